@@ -142,6 +142,7 @@ class SlurmLab:
         self.root, self.home, self.logs = sandbox.root, sandbox.home, sandbox.logs
         self.workspaces, self.node_tmp = sandbox.workspaces, sandbox.node_tmp
         self.scratch = sandbox.make_folder("scratch")
+        self._allow_loopback_registries()
 
         self._programs = Programs(sandbox)
         self._slurm = Slurm(sandbox, self._cpus, self._initial_slurm_settings)
@@ -154,6 +155,14 @@ class SlurmLab:
         self._sshd.apply(self._initial_sshd_settings)
         self.ssh_config = self._sshd.client_config
         self.key, self.known_hosts = self._sshd.key, self._sshd.known_hosts
+
+    def _allow_loopback_registries(self) -> None:
+        # Without this, `apptainer pull` insists on HTTPS when it asks for an image's digest.
+        self._sandbox.make_folder("home/.config")
+        folder = self._sandbox.make_folder("home/.config/containers")
+        self._sandbox.write(
+            folder / "registries.conf", '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n'
+        )
 
     def _check_containers(self) -> None:
         if self.run(["test", "-r", self.sif], check=False).returncode:

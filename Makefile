@@ -1,0 +1,45 @@
+PYTHON ?= python3
+WORKERS ?= 4
+PYTEST_ARGS ?=
+
+BIN := .venv/bin
+VENV := .venv/installed
+INSTALL_LAB := PYTHON=$(BIN)/python tests/lab/install.sh
+
+.PHONY: help demo test lint lab
+
+help:
+	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
+	@echo "make test   lint, then run all tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
+	@echo "make lint   ruff, mypy and shellcheck"
+	@echo "make lab    keep a throwaway Slurm cluster running until Ctrl-C"
+
+# Where the lab cannot be installed, the demo goes on with the local backend.
+demo: $(VENV)
+	@$(INSTALL_LAB) || true
+	@PYTHONPATH=tests $(BIN)/python -m lab.demo
+
+test: lint
+	$(INSTALL_LAB)
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+
+lint: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	git ls-files -z '*.sh' '*.bash' | xargs -0 $(BIN)/shellcheck -x .ci/run
+
+lab: $(VENV)
+	@$(INSTALL_LAB)
+	@PYTHONPATH=tests $(BIN)/python -m lab
+
+$(VENV): pyproject.toml setup.py
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "$(PYTHON) is not Python 3.11 or newer. Name one that is: make PYTHON=python3.11 $(MAKECMDGOALS)" >&2; \
+		exit 1; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+		echo "$(PYTHON) has no venv module. On Debian and Ubuntu: sudo apt-get install python3-venv" >&2; \
+		exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e '.[yadage,dev]'
+	@touch $@
