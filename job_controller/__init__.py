@@ -1,0 +1,1 @@
+"""Run the steps of REANA workflows on pluggable compute backends."""

@@ -1,0 +1,3 @@
+from job_controller.cli import main
+
+main(prog_name="job-controller")

@@ -1,0 +1,119 @@
+"""All that a backend needs from the controller. docs/backends.md explains how to write one."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from job_controller.errors import ControllerError, TransientError
+from job_controller.jobs import Job, JobSpec, Report
+from job_controller.logs import LogPart, read_part
+from job_controller.states import Event, State
+
+__all__ = [
+    "Backend",
+    "BackendContext",
+    "BackendSettings",
+    "ControllerError",
+    "Event",
+    "Job",
+    "JobSpec",
+    "LogPart",
+    "Report",
+    "Secrets",
+    "State",
+    "TransientError",
+]
+
+
+class BackendSettings(BaseModel):
+    """One entry under `backends` in the config. A backend adds its own keys in a subclass."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    type: str
+    max_jobs: int | None = Field(None, ge=1, description="Jobs in the backend at once; the rest wait here.")
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """For steps only: never to be put in a command line, a report or a log."""
+
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """By name. Steps find them, read-only, in /etc/reana/secrets."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendContext:
+    name: str
+    """The backend's name in the config."""
+    controller_id: str
+    """Stays the same across restarts, and differs between controllers."""
+    folder: Path
+    """Private, and kept across restarts."""
+    log_path: Callable[[str], Path]
+    """Where a job's output must be once it is collected."""
+    record: Callable[[Sequence[Report]], None]
+    """Write reports to the journal now, for what must be on disk before the next action."""
+    job: Callable[[str], Job]
+    """A job as it stands now, to notice a cancel during slow work."""
+    live_jobs: Callable[[], Sequence[Job]]
+    """The jobs of all backends that have not reached a final state."""
+    wake: Callable[[], None]
+    """Have `observe` called at once, because there is news."""
+    secrets: Callable[[], Secrets]
+    closing: threading.Event
+    """Set when the controller is about to close: give up slow work, and leave the jobs running."""
+
+
+class Backend(ABC):
+    """Runs jobs somewhere. Methods take batches, are called from several threads, and are safe to repeat.
+
+    `submit` and `collect` get the jobs of one workspace; a job that they leave unmoved is offered again.
+    An exception stands for each job of the batch that has no report yet: TransientError means "later".
+    """
+
+    settings_type: ClassVar[type[BackendSettings]] = BackendSettings
+
+    def __init__(self, settings: BackendSettings, context: BackendContext) -> None:
+        """Must be quick, and must work while the compute system is out of reach."""
+        self.settings = settings
+        self.context = context
+
+    @abstractmethod
+    def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        """Hand the jobs over, unless an earlier call did: QUEUED, STARTED, ENDED, FAILED or WAITING."""
+
+    @abstractmethod
+    def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        """News of handed-over jobs, an earlier process's too: QUEUED, STARTED or ENDED. Called each second."""
+
+    @abstractmethod
+    def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        """Put ended jobs' results in the workspace and their output at `log_path`: SUCCEEDED or FAILED."""
+
+    @abstractmethod
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        """Stop the jobs. `observe` must then come to report ENDED, also for one that was never handed over."""
+
+    def validate(self, spec: JobSpec) -> Sequence[str]:
+        """Raise ControllerError for a job that cannot run here, and return warnings. No slow work."""
+        return ()
+
+    def check(self) -> None:  # noqa: B027
+        """Raise ControllerError if the set-up cannot run jobs."""
+
+    def read_log(self, job: Job, offset: int, length: int) -> LogPart:
+        """Part of the output of a job that is not collected yet."""
+        return read_part(self.context.log_path(job.id), offset, length)
+
+    def release(self, jobs: Sequence[Job]) -> None:  # noqa: B027
+        """Clean up after jobs whose final state is in the journal."""
+
+    def close(self) -> None:  # noqa: B027
+        """End threads and connections. Jobs go on running."""

@@ -1,0 +1,87 @@
+"""SQLite files with a format version."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from job_controller.errors import ControllerError, TransientError
+
+_PASSING_ERRORS = ("SQLITE_IOERR", "SQLITE_BUSY")
+_PAUSES = (0.02, 0.1, 0.3)
+
+
+class Database:
+    """`migrations[n]` takes the file from version n to n + 1; released ones are never edited."""
+
+    def __init__(self, path: Path, migrations: Sequence[str], *, durable: bool) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        with self._explained():
+            self._connection = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
+        self.query("PRAGMA journal_mode=WAL")
+        self.query(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+        if self._version() != len(migrations):
+            self._migrate(migrations)
+
+    def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        with self._lock, self._explained():
+            for pause in _PAUSES:
+                try:
+                    return self._connection.execute(statement, values).fetchall()
+                except sqlite3.OperationalError as error:
+                    # EIO and ESTALE from a network file system often pass. Anything else will not.
+                    if not error.sqlite_errorname.startswith(_PASSING_ERRORS):
+                        raise
+                    time.sleep(pause)
+            return self._connection.execute(statement, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._explained():
+            self._connection.execute("BEGIN IMMEDIATE")
+            try:
+                yield self._connection
+                self._connection.execute("COMMIT")
+            except BaseException:
+                self._connection.rollback()
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def _version(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    def _migrate(self, migrations: Sequence[str]) -> None:
+        with self.transaction() as connection:
+            version = self._version()
+            if version > len(migrations):
+                raise ControllerError(
+                    f"{self.path} has format {version}, from a newer job-controller. "
+                    "Upgrade this one, or use another state_dir."
+                )
+            for statement in ";".join(migrations[version:]).split(";"):
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version={len(migrations)}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise TransientError(
+                f"Cannot use {self.path}: {error}. Check that its disk has room and can be written."
+            ) from error
+        except sqlite3.ProgrammingError as error:
+            raise TransientError(f"Cannot use {self.path}: {error}") from error
+        except sqlite3.DatabaseError as error:
+            raise ControllerError(
+                f"{self.path} is damaged: {error}. Restore it, or move its folder away to start afresh."
+            ) from error

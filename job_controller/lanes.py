@@ -1,0 +1,78 @@
+"""Queues of jobs that are worked off in batches, each on a thread of its own."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+
+BATCH_LIMIT = 1000
+
+
+@dataclass
+class _Lane:
+    changed: threading.Condition
+    due: dict[str, float] = field(default_factory=dict)
+    last_arrival: float = 0
+
+
+class Lanes(Generic[Key]):
+    """A lane and its thread exist only while it has work."""
+
+    def __init__(self, work: Callable[[Key, list[str]], None], linger: Callable[[Key], float]) -> None:
+        """`linger` is how long a lane waits for one more job to join a batch."""
+        self._work = work
+        self._linger = linger
+        self._lock = threading.Lock()
+        self._lanes: dict[Key, _Lane] = {}
+        self._threads: set[threading.Thread] = set()
+        self._closed = False
+
+    def put(self, key: Key, job_id: str, delay: float = 0) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            lane = self._lanes.get(key)
+            if lane is None:
+                lane = self._lanes[key] = _Lane(threading.Condition(self._lock))
+                thread = threading.Thread(target=self._run, args=(key, lane), name=f"lane {key}", daemon=True)
+                self._threads.add(thread)
+                thread.start()
+            lane.last_arrival = time.monotonic()
+            lane.due[job_id] = lane.last_arrival + delay
+            lane.changed.notify()
+
+    def close(self) -> Iterable[threading.Thread]:
+        """Start no more batches. Returns the threads that may still be in one."""
+        with self._lock:
+            self._closed = True
+            for lane in self._lanes.values():
+                lane.changed.notify()
+            return list(self._threads)
+
+    def _run(self, key: Key, lane: _Lane) -> None:
+        while batch := self._next_batch(key, lane):
+            self._work(key, batch)
+
+    def _next_batch(self, key: Key, lane: _Lane) -> list[str]:
+        linger = self._linger(key)
+        with self._lock:
+            while lane.due and not self._closed:
+                pause = min(lane.due.values()) - time.monotonic()
+                if pause > 0:
+                    lane.changed.wait(pause)
+                    continue
+                give_up = time.monotonic() + 10 * linger
+                while (pause := min(lane.last_arrival + linger, give_up) - time.monotonic()) > 0:
+                    lane.changed.wait(pause)
+                # Jobs that were put off together come back together.
+                horizon = time.monotonic() + 0.05
+                batch = [job_id for job_id, due in lane.due.items() if due <= horizon][:BATCH_LIMIT]
+                for job_id in batch:
+                    del lane.due[job_id]
+                return batch
+            del self._lanes[key]
+            self._threads.discard(threading.current_thread())
+            return []

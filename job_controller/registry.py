@@ -1,0 +1,24 @@
+"""Finds backend classes through the entry-point group, so that the core imports none of them."""
+
+from importlib.metadata import entry_points
+
+from job_controller.backend import Backend
+from job_controller.errors import ControllerError
+
+GROUP = "job_controller.backends"
+
+
+def backend_class(type_name: str) -> type[Backend]:
+    installed = entry_points(group=GROUP)
+    if type_name not in installed.names:
+        raise ControllerError(
+            f"There is no backend of type {type_name!r}. Installed types: {', '.join(sorted(installed.names))}."
+        )
+    entry = installed[type_name]
+    try:
+        found = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise ControllerError(f"Cannot load the backend {entry.value}: {error}. Reinstall it.") from error
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise ControllerError(f"{entry.value} is not a subclass of job_controller.backend.Backend.")
+    return found

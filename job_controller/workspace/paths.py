@@ -1,0 +1,66 @@
+"""Paths within a workspace: relative, as bytes, since file names need not be text."""
+
+import os
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+BOOKKEEPING = b".job-controller"
+"""The one name in a workspace that is the controller's."""
+
+
+def parent(path: bytes) -> bytes:
+    """The workspace itself is b""."""
+    return path.rpartition(b"/")[0]
+
+
+def join(folder: bytes, name: bytes) -> bytes:
+    return folder + b"/" + name if folder else name
+
+
+def ancestors(path: bytes) -> Iterator[bytes]:
+    """Nearest first, without the workspace itself."""
+    while path := parent(path):
+        yield path
+
+
+def is_within(path: bytes, folder: bytes) -> bool:
+    return path == folder or path.startswith(folder + b"/")
+
+
+def is_plain(path: bytes) -> bool:
+    """True if the path, read without links, cannot leave the folder that it is relative to."""
+    return b"\0" not in path and not any(part in (b"", b".", b"..") for part in path.split(b"/"))
+
+
+def outermost(paths: Iterable[bytes]) -> list[bytes]:
+    """Those that lie within no other."""
+    chosen = set(paths)
+    return sorted(path for path in chosen if chosen.isdisjoint(ancestors(path)))
+
+
+def matches(path: bytes, patterns: Iterable[str]) -> bool:
+    """A pattern with a slash matches from the workspace down, any other a name at any depth.
+
+    What lies within a match matches too.
+    """
+    names = os.fsdecode(path).split("/")
+    for pattern in patterns:
+        if "/" in pattern.rstrip("/"):
+            parts = pattern.strip("/").split("/")
+            if len(parts) <= len(names) and all(map(fnmatchcase, names, parts)):
+                return True
+        elif any(fnmatchcase(name, pattern.rstrip("/")) for name in names):
+            return True
+    return False
+
+
+def show(path: bytes) -> str:
+    """For messages: on one line, and valid text whatever the bytes."""
+    text = path.decode("utf-8", "backslashreplace")
+    return text if text.isprintable() else repr(text)
+
+
+def show_some(paths: Iterable[bytes], limit: int = 10) -> str:
+    listed = sorted(paths)
+    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(map(show, listed[:limit])) + more

@@ -1,0 +1,42 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lab import SlurmLab
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_personal_settings(monkeypatch, tmp_path):
+    """No test may find the config of whoever runs it, which names real hosts."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    for name in ("JOB_CONTROLLER_CONFIG", "SSH_AUTH_SOCK", "KUBERNETES_SERVICE_HOST"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared_lab():
+    with SlurmLab() as started:
+        yield started
+
+
+@pytest.fixture
+def lab(shared_lab):
+    yield shared_lab
+    shared_lab.reset()
+
+
+@pytest.fixture
+def workspace(lab):
+    """An empty workspace that the Slurm lab cannot see."""
+    path = Path(tempfile.mkdtemp(prefix="workspace-", dir=lab.workspaces))
+    path.chmod(0o755)
+    return path
