@@ -1,4 +1,4 @@
-"""The two public exceptions. Their messages are written for users: the cause, then the cure."""
+"""The public exceptions. Their messages are written for users: the cause, then the cure."""
 
 
 class ControllerError(Exception):
@@ -7,3 +7,7 @@ class ControllerError(Exception):
 
 class TransientError(ControllerError):
     """The same call may work later, so the manager repeats it and no job changes state."""
+
+
+class Forbidden(ControllerError):
+    """The request is well formed, but asks for more than the administrator allows."""
