@@ -1,0 +1,64 @@
+"""Every name under `remote_root`. docs/formats.md describes the layout; the shell files get paths from here."""
+
+from dataclasses import dataclass
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: str
+    account: str
+    """The user name on the cluster. All but the cache is private to it."""
+    controller_id: str
+
+    @property
+    def private(self) -> str:
+        return f"{self.root}/account-{self.account}"
+
+    @property
+    def trash(self) -> str:
+        """What is moved here is removed in the background, by any controller."""
+        return f"{self.private}/trash"
+
+    @property
+    def expiring(self) -> str:
+        """Links to failed jobs' folders. A link's mtime says when the folder goes to the trash."""
+        return f"{self.private}/expiring"
+
+    @property
+    def workspaces(self) -> str:
+        return f"{self.private}/workspaces"
+
+    @property
+    def controller(self) -> str:
+        return f"{self.private}/controllers/{self.controller_id}"
+
+    @property
+    def signals(self) -> str:
+        """Empty files whose names say how the jobs stand, so that one listing serves all."""
+        return f"{self.controller}/signals"
+
+    def submission(self, token: str) -> str:
+        return f"{self.controller}/submissions/{token}"
+
+    def workspace(self, key: str) -> str:
+        """Holds mirror/, incoming/, jobs/ and the mirror's bookkeeping."""
+        return f"{self.workspaces}/{key}"
+
+    def mirror(self, key: str) -> str:
+        return f"{self.workspace(key)}/mirror"
+
+    def incoming(self, key: str) -> str:
+        return f"{self.workspace(key)}/incoming"
+
+    def jobs(self, key: str) -> str:
+        return f"{self.workspace(key)}/jobs"
+
+    def job(self, key: str, job_id: str) -> str:
+        return f"{self.jobs(key)}/{job_id}"
+
+
+def try_folder(job_id: str, number: int) -> str:
+    """Relative to jobs/ on the cluster, and to the bookkeeping folder in the workspace."""
+    return f"{job_id}/try-{number}"

@@ -1,0 +1,1 @@
+"""The link to the login node: commands through `shell`, files through `rsync`."""

@@ -1,0 +1,42 @@
+"""Chooses the transport."""
+
+from job_controller_slurm.remote.openssh import OpenSsh
+from job_controller_slurm.remote.target import Target
+from job_controller_slurm.remote.transport import LoginRefused, Stream, Transport
+from job_controller_slurm.settings import SlurmSettings
+
+
+class Link:
+    def __init__(self, settings: SlurmSettings) -> None:
+        self._settings = settings
+        self.target = Target.of(settings)
+        self.openssh = OpenSsh(self.target, settings.link_timeout)
+        self._transport: Transport | None = None
+
+    def open_stream(self) -> Stream:
+        """Not for two threads at once."""
+        self._transport = self._transport or self._choose()
+        try:
+            return self._transport.open_stream()
+        except LoginRefused:
+            # Most systems switch GSSAPI on for every host, so only a refusal shows that it is needed.
+            may_use_kerberos = self.target.value("gssapiauthentication") == "yes"
+            if self._transport is self.openssh or self._settings.transport != "auto" or not may_use_kerberos:
+                raise
+        self._transport.close()
+        self._transport = self.openssh
+        return self._transport.open_stream()
+
+    def close(self) -> None:
+        self.openssh.close()
+        if self._transport:
+            self._transport.close()
+
+    def _choose(self) -> Transport:
+        wanted = self._settings.transport
+        if wanted == "openssh" or (wanted == "auto" and self.target.needs_openssh()):
+            return self.openssh
+        # Imported late: it takes longer than all the rest of a command's start.
+        from job_controller_slurm.remote.fabric_transport import FabricTransport
+
+        return FabricTransport(self.target, self._settings.link_timeout)

@@ -1,0 +1,159 @@
+"""The system's ssh with one shared connection. It is the `openssh` transport, and rsync always runs over it."""
+
+import os
+import select
+import shutil
+import stat
+import subprocess
+import tempfile
+import threading
+import time
+import uuid
+from pathlib import Path
+
+from job_controller.errors import ControllerError
+from job_controller_slurm.remote.children import Child
+from job_controller_slurm.remote.target import Target
+from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer
+
+_SOCKET_PATH_LIMIT = 100
+
+
+class OpenSsh:
+    def __init__(self, target: Target, link_timeout: float) -> None:
+        self._target = target
+        self._link_timeout = link_timeout
+        self._pacer = LoginPacer()
+        self._master: Child | None = None
+        self._socket: Path | None = None
+        self._closed = threading.Event()
+        self.environment: dict[str, str] = {}
+
+    def client_command(self) -> list[str]:
+        """An ssh command line, short of the host, that uses the shared connection. Logs in where needed."""
+        if self._target.value("controlpath") and self._users_master_runs():
+            return [*self._ssh(), "-oControlMaster=no"]
+        with self._pacer.turn():
+            if not (self._master and self._master.is_running and self._listens()):
+                self._log_in()
+        return [*self._ssh(), "-oControlMaster=no", f"-S{self._socket}"]
+
+    def open_stream(self) -> "_ProcessStream":
+        command = [*self.client_command(), self._target.name, SESSION_COMMAND]
+        return _ProcessStream(Child(command, self.environment, piped=True))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._end_master()
+
+    def _ssh(self) -> list[str]:
+        forced = {
+            "BatchMode": "yes",
+            "StrictHostKeyChecking": "yes",
+            "UpdateHostKeys": "no",
+            "ClearAllForwardings": "yes",
+            "ForwardAgent": "no",
+            "ForwardX11": "no",
+            "RemoteCommand": "none",
+            "RequestTTY": "no",
+            "ControlPersist": "no",
+            "LogLevel": "ERROR",
+            "ConnectTimeout": max(1, round(self._link_timeout)),
+            "ServerAliveInterval": max(1, round(self._link_timeout / 3)),
+            "ServerAliveCountMax": 2,
+        }
+        return ["ssh", *(f"-o{key}={value}" for key, value in forced.items()), *self._target.options]
+
+    def _users_master_runs(self) -> bool:
+        check = [*self._ssh(), "-Ocheck", self._target.name]
+        try:
+            return subprocess.run(check, capture_output=True, timeout=self._link_timeout).returncode == 0
+        except subprocess.TimeoutExpired:
+            return False
+
+    def _listens(self) -> bool:
+        return self._socket is not None and self._socket.exists()
+
+    def _log_in(self) -> None:
+        self._end_master()
+        self._socket = socket_folder() / uuid.uuid4().hex[:12]
+        command = [*self._ssh(), "-oControlMaster=yes", f"-S{self._socket}", "-N", self._target.name]
+        master = self._master = Child(command, self.environment)
+        deadline = time.monotonic() + 2 * self._link_timeout
+        while not self._listens():
+            if not master.is_running:
+                raise self._explain(master.errors())
+            if self._closed.wait(0.01) or time.monotonic() > deadline:
+                self._end_master()
+                raise self._target.unreachable("the login did not finish in time")
+
+    def _end_master(self) -> None:
+        master, self._master = self._master, None
+        if master:
+            master.close()
+        if self._socket:
+            self._socket.unlink(missing_ok=True)
+
+    def _explain(self, errors: str) -> ControllerError:
+        if "IDENTIFICATION HAS CHANGED" in errors or "REVOKED" in errors:
+            return self._target.changed_key()
+        if "Host key verification failed" in errors:
+            return self._target.unknown_key()
+        lines = [line.strip().rstrip(".") for line in errors.splitlines()] or ["the connection was closed"]
+        for line in lines:
+            if "Permission denied (" in line or "Too many authentication failures" in line:
+                return self._target.refused(line.rpartition(": ")[2])
+        return self._target.unreachable(lines[-1].removeprefix("ssh: "))
+
+
+def socket_folder() -> Path:
+    """Private, and short enough for a socket's address."""
+    base = tempfile.gettempdir()
+    folder = Path(
+        base if len(base) < _SOCKET_PATH_LIMIT - 60 else "/tmp", f"job-controller-ssh-{os.getuid()}"
+    )
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
+        raise ControllerError(f"{folder} is not a private folder of yours. Remove it, or set TMPDIR.")
+    return folder
+
+
+def require_program(name: str) -> None:
+    if shutil.which(name) is None:
+        raise ControllerError(f"{name} is not on this machine's PATH. Install it.")
+
+
+class _ProcessStream:
+    def __init__(self, child: Child) -> None:
+        assert child.process.stdin and child.process.stdout
+        self._child = child
+        self._input, self._output = child.process.stdin, child.process.stdout
+        os.set_blocking(self._input.fileno(), False)
+
+    def send(self, data: bytes, timeout: float) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._ready(select.POLLOUT, timeout), rest) :]
+
+    def receive(self, timeout: float) -> bytes:
+        return os.read(self._ready(select.POLLIN, timeout), 1 << 20)
+
+    def errors(self) -> str:
+        return self._child.errors()
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _ready(self, event: int, timeout: float) -> int:
+        file = self._output if event == select.POLLIN else self._input
+        if file.closed:
+            raise LinkDown("The session was closed.")
+        descriptor = file.fileno()
+        poll = select.poll()
+        poll.register(descriptor, event)
+        if not poll.poll(timeout * 1000):
+            raise TimeoutError
+        if file.closed:
+            raise LinkDown("The session was closed.")
+        return descriptor

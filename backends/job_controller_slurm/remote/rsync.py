@@ -1,0 +1,118 @@
+"""Moves listed files between this machine and the login node."""
+
+import re
+import shlex
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Callable, Sequence
+
+from job_controller.errors import ControllerError, TransientError
+from job_controller_slurm import shell_files
+from job_controller_slurm.remote.children import Child
+from job_controller_slurm.remote.link import Link
+from job_controller_slurm.remote.shell import remote_error
+from job_controller_slurm.remote.transport import LinkDown
+from job_controller_slurm.settings import SlurmSettings
+
+_SOME_FILES_FAILED = (23, 24)
+_NO_ROOM = re.compile(".*(No space left|Disk quota exceeded|File too large|Read-only file system).*")
+
+_OPTIONS = (
+    "--from0",
+    "--dirs",
+    "--links",
+    "--perms",
+    "--times",
+    "--omit-dir-times",
+    "--sparse",
+    "--force",
+    # The caller knows what changed. Equal size and mtime prove nothing.
+    "--ignore-times",
+    # What arrived before a cut is the basis of the next try.
+    "--partial",
+    # Paths travel within the protocol, where no login shell sees them.
+    "-s",
+    # The real modes are set once the files are in place.
+    "--chmod=Du+rwx,Fu+r,ug-s",
+    # The filter in remote_shell.sh is an ordinary program that expects an ordinary pipe.
+    "--blocking-io",
+)
+
+
+class Rsync:
+    """A file that is missing or unreadable fails no transfer: callers check what arrived, and get the errors."""
+
+    def __init__(self, link: Link, settings: SlurmSettings, remote_program: Callable[[], str]) -> None:
+        self._link = link
+        self._settings = settings
+        self._remote_program = remote_program
+
+    def upload(
+        self,
+        folder: str,
+        paths: Sequence[bytes],
+        remote_folder: str,
+        *,
+        abandoned: Callable[[], bool],
+        options: Sequence[str] = (),
+    ) -> str:
+        errors = self._run([*options, f"{folder}/", self._remote(remote_folder)], paths, abandoned)
+        if full := _NO_ROOM.search(errors):
+            raise remote_error(self._settings.host, "store the workspace's files", full[0])
+        return errors
+
+    def download(
+        self, remote_folder: str, paths: Sequence[bytes], folder: str, *, abandoned: Callable[[], bool]
+    ) -> str:
+        errors = self._run([self._remote(remote_folder), f"{folder}/"], paths, abandoned)
+        if full := _NO_ROOM.search(errors):
+            raise ControllerError(
+                f"Cannot store the results in {folder} on the controller's side: {full[0]}."
+            )
+        return errors
+
+    def _remote(self, folder: str) -> str:
+        name = self._link.target.name
+        return f"[{name}]:{folder}/" if ":" in name else f"{name}:{folder}/"
+
+    def _run(self, arguments: Sequence[str], paths: Sequence[bytes], abandoned: Callable[[], bool]) -> str:
+        marker = uuid.uuid4().hex
+        ssh = self._link.openssh
+        remote_shell = ["bash", "--norc", shell_files.path("remote_shell.sh"), marker, *ssh.client_command()]
+        with tempfile.NamedTemporaryFile(prefix="job-controller-files-") as listing:
+            # rsync takes a line that starts with "#" or ";" for a comment.
+            listing.write(b"".join(b"./" + path + b"\0" for path in paths))
+            listing.flush()
+            command = [
+                "rsync",
+                *_OPTIONS,
+                f"--files-from={listing.name}",
+                f"--timeout={round(max(self._settings.link_timeout, self._settings.command_timeout))}",
+                f"--rsh={shlex.join(remote_shell)}",
+                f"--rsync-path=echo {marker} && {shlex.quote(self._remote_program())}",
+                *arguments,
+            ]
+            child = Child(command, {**ssh.environment, "RSYNC_OLD_ARGS": "0"})
+            try:
+                status = _wait(child, abandoned)
+                errors = child.errors()
+            finally:
+                child.close()
+        if status == 0:
+            return ""
+        if status in _SOME_FILES_FAILED or _NO_ROOM.search(errors):
+            return errors
+        said = next((line for line in errors.splitlines() if line.startswith("rsync: ")), "")
+        if status in (12, 20, 30, 255) or not said:
+            raise LinkDown(f"The link to {self._settings.host} broke during a transfer.")
+        raise TransientError(f"A transfer to or from {self._settings.host} failed: {said}")
+
+
+def _wait(child: Child, abandoned: Callable[[], bool]) -> int:
+    while not abandoned():
+        try:
+            return child.wait(0.2)
+        except subprocess.TimeoutExpired:
+            pass
+    raise TransientError("The transfer was given up.")

@@ -1,0 +1,201 @@
+"""Calls functions of our shell files on the login node, in bash sessions that stay open.
+
+scripts/session.sh is the other end.
+"""
+
+import os
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from job_controller.errors import ControllerError, TransientError
+from job_controller_slurm import shell_files
+from job_controller_slurm.remote.link import Link
+from job_controller_slurm.remote.transport import LinkDown, Stream
+from job_controller_slurm.settings import SlurmSettings
+
+Argument = str | bytes | int
+
+MOST_SESSIONS = 8
+IDLE_SESSIONS = 4
+ANSWER_LIMIT = 1 << 30
+_LASTING = re.compile(
+    "No space left|Disk quota exceeded|File too large|Permission denied|Read-only file system|Not a directory"
+)
+
+
+class RemoteFailure(ControllerError):
+    """The cluster refused, and will again."""
+
+
+def remote_error(host: str, doing: str, errors: str) -> ControllerError:
+    """Decides whether an error of the cluster's file system is worth another try."""
+    lines = [line for line in errors.splitlines() if line.strip()]
+    for line in lines:
+        if _LASTING.search(line):
+            return RemoteFailure(
+                f"Cannot {doing} on {host}: {line}. Check the room, quota and permissions of remote_root there."
+            )
+    return TransientError(f"Cannot {doing} on {host} just now: {' '.join(lines[-3:]) or 'no reason given'}")
+
+
+class Session:
+    def __init__(self, stream: Stream, settings: SlurmSettings) -> None:
+        self._stream = stream
+        self._settings = settings
+        self._marker = uuid.uuid4().hex.encode()
+        self._buffer = bytearray()
+
+    def start(self, scripts: Sequence[str]) -> None:
+        program = shell_files.joined(*scripts)
+        serve = b'eval "$(head -c %d)"; serve %s' % (len(program), self._marker)
+        # A bash whose script is its standard input can crash when a function redirects that input.
+        first_line = b"exec bash --noprofile --norc -c '%s' job-controller\n" % serve
+        deadline = time.monotonic() + self._settings.command_timeout
+        self._send(first_line + program + self._settings.setup.encode() + b"\0")
+        # Login scripts may print anything, so only what follows a marker counts.
+        self._read_through(self._marker + b"\n", deadline, "start bash")
+        status, output, _ = self.answer(deadline, "run `setup`")
+        if status:
+            words = output.decode(errors="replace").strip()[-1000:]
+            raise ControllerError(
+                f"`setup` failed on {self._settings.host} with exit code {status}: {words}. Mend it in the config."
+            )
+
+    def request(self, function: str, arguments: Sequence[Argument], data: bytes = b"") -> None:
+        words = [b"%d" % word if isinstance(word, int) else os.fsencode(word) for word in arguments]
+        if any(b"\0" in word for word in words):
+            raise ValueError(f"An argument of {function} holds a NUL")
+        head = b"%s %d %d\n" % (function.encode(), len(words), len(data))
+        self._send(head + b"".join(word + b"\0" for word in words) + b"\n" + data)
+
+    def answer(self, deadline: float, doing: str) -> tuple[int, bytes, str]:
+        """The exit status, standard output and standard error."""
+        output = self._read_through(self._marker + b" ", deadline, doing)
+        status, _, errors = self._read_through(b"\0", deadline, doing).partition(b" ")
+        return int(status), output, errors.decode(errors="replace")
+
+    def read_line(self, timeout: float, doing: str) -> bytes:
+        """From a function that goes on printing."""
+        line = self._read_through(b"\n", time.monotonic() + timeout, doing)
+        if self._marker in line:
+            raise LinkDown(f"Cannot {doing} on {self._settings.host} any more.")
+        return line
+
+    def nudge(self) -> None:
+        """Send an empty line to a function that goes on running."""
+        self._send(b"\n")
+
+    def is_open(self) -> bool:
+        try:
+            self._stream.receive(0)
+        except TimeoutError:
+            return True
+        except (OSError, LinkDown):
+            pass
+        return False
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _send(self, data: bytes) -> None:
+        try:
+            self._stream.send(data, self._settings.link_timeout)
+        except OSError as error:
+            raise self._broken() from error
+
+    def _read_through(self, end: bytes, deadline: float, doing: str) -> bytes:
+        searched = 0
+        while (found := self._buffer.find(end, searched)) < 0:
+            searched = max(0, len(self._buffer) - len(end))
+            try:
+                received = self._stream.receive(max(0.001, deadline - time.monotonic()))
+            except TimeoutError:
+                raise LinkDown(f"{self._settings.host} took too long to {doing}.") from None
+            except OSError as error:
+                raise self._broken() from error
+            if not received or len(self._buffer) > ANSWER_LIMIT:
+                raise self._broken(doing)
+            self._buffer += received
+        before = bytes(self._buffer[:found])
+        del self._buffer[: found + len(end)]
+        return before
+
+    def _broken(self, doing: str = "") -> LinkDown:
+        said = ""
+        if doing in ("start bash", "run `setup`"):
+            said = (self._stream.errors() or self._buffer.decode(errors="replace")).strip()[-300:]
+        return LinkDown(
+            f"The link to {self._settings.host} broke." + (f" Its last words: {said}" if said else "")
+        )
+
+
+class Shell:
+    def __init__(self, link: Link, settings: SlurmSettings) -> None:
+        self._link = link
+        self._settings = settings
+        # Each file under scripts/ with this prefix defines functions that can be called.
+        self._scripts = ["common.sh", *sorted(path.name for path in shell_files.FOLDER.glob("login_*.sh"))]
+        self._places = threading.BoundedSemaphore(MOST_SESSIONS)
+        self._opening = threading.Lock()
+        self._idle: list[Session] = []
+        self._closed = False
+
+    def call(
+        self, doing: str, function: str, *arguments: Argument, data: bytes = b"", timeout: float | None = None
+    ) -> bytes:
+        """Run a function under `set -e`, with `data` as its standard input, and return what it prints.
+
+        `doing` completes "Cannot ..." in an error.
+        """
+        with self._session() as session:
+            session.request(function, arguments, data)
+            deadline = time.monotonic() + (timeout or 2 * self._settings.command_timeout)
+            status, output, errors = session.answer(deadline, doing)
+        if status:
+            raise remote_error(self._settings.host, doing, errors)
+        return output
+
+    def open_session(self) -> Session:
+        """One that the caller keeps to itself, and closes."""
+        with self._opening:
+            if self._closed:
+                raise LinkDown("The controller is closing.")
+            session = Session(self._link.open_stream(), self._settings)
+        try:
+            session.start([*self._scripts, "session.sh"])
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def close(self) -> None:
+        self._closed = True
+        self._link.close()
+        while session := self._take_idle():
+            session.close()
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with self._places:
+            while (session := self._take_idle()) and not session.is_open():
+                session.close()
+            session = session or self.open_session()
+            try:
+                yield session
+            except BaseException:
+                session.close()
+                raise
+            if self._closed or len(self._idle) >= IDLE_SESSIONS:
+                session.close()
+            else:
+                self._idle.append(session)
+
+    def _take_idle(self) -> Session | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None

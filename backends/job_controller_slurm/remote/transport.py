@@ -1,0 +1,65 @@
+"""What the two SSH transports have in common."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from job_controller.errors import ControllerError, TransientError
+
+# Every login shell, tcsh too, understands this line. All else travels on standard input.
+SESSION_COMMAND = "bash --noprofile --norc -s"
+
+
+class LinkDown(TransientError):
+    """The cluster cannot be reached, or the link broke. What was asked of it may or may not have happened."""
+
+
+class LoginRefused(ControllerError):
+    """Asking again soon would only get the account locked."""
+
+
+class Stream(Protocol):
+    """A running SESSION_COMMAND. Raises OSError, of which TimeoutError is one."""
+
+    def send(self, data: bytes, timeout: float) -> None: ...
+
+    def receive(self, timeout: float) -> bytes:
+        """Some of its standard output, or b"" at the end."""
+
+    def errors(self) -> str:
+        """The end of its standard error."""
+
+    def close(self) -> None: ...
+
+
+class Transport(Protocol):
+    def open_stream(self) -> Stream:
+        """Logs in where needed. Raises LinkDown or LoginRefused."""
+
+    def close(self) -> None: ...
+
+
+class LoginPacer:
+    """Lets one login happen at a time, and answers from memory for a while after one has failed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failure: ControllerError | None = None
+        self._pause = 0.0
+        self._next_try = 0.0
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._lock:
+            if self._failure and time.monotonic() < self._next_try:
+                raise type(self._failure)(*self._failure.args)
+            try:
+                yield
+            except ControllerError as error:
+                shortest, longest = (60, 900) if isinstance(error, LoginRefused) else (0.25, 30)
+                self._pause = min(max(self._pause * 1.5, shortest), longest)
+                self._failure, self._next_try = error, time.monotonic() + self._pause
+                raise
+            self._failure, self._pause = None, 0.0

@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Functions that both the login node and the wrapper use. They need bash 4.4, coreutils and findutils.
+
+run_setup() {
+  [[ $1 ]] || return 0
+  local profile
+  # Only a login shell has the `module` function, and a command that comes through ssh gets none.
+  for profile in /etc/profile.d/{modules,lmod,z00_lmod}.sh; do
+    # shellcheck source=/dev/null
+    declare -F module >/dev/null || [[ ! -r $profile ]] || source "$profile"
+  done
+  eval "$1"
+}
+
+# remove_tree PATH: removes what it can, follows no link, and fails if something is left.
+# What a network file system refuses now (.nfs* and .panfs* files, stale handles) is left for a later call.
+remove_tree() {
+  rm -rf --one-file-system -- "$1" 2>/dev/null && return
+  # find changes each folder before it enters it. -execdir needs a PATH with no relative part.
+  PATH=/usr/bin:/bin find -P "$1" -xdev -type d ! -perm -u=rwx -execdir chmod u+rwx {} \; 2>/dev/null || :
+  rm -rf --one-file-system -- "$1" 2>/dev/null || :
+  [[ ! -e $1 && ! -L $1 ]]
+}
+
+# list_tree FOLDER PATH: a sorted record for each thing at or under PATH, which starts with "./".
+# The record changes whenever the thing does. What its owner could not read is made readable afterwards.
+list_tree() (
+  cd -- "$1" || exit
+  find -P "$2" -printf '%y %m %s %T@ %C@ %i %p\0' \
+    \( -type d ! -perm -u=rwx -exec chmod u+rwx {} \; -o -type f ! -perm -u=r -exec chmod u+r {} \; \) |
+    sort -z
+)
+
+# describe_writes FOLDER: turns the records of list_tree into those of a receipt, and adds the checksums.
+describe_writes() (
+  cd -- "$1" || exit
+  local records
+  mapfile -t -d '' records
+  ((${#records[@]})) || exit 0
+  printf 'entry %s\0' "${records[@]}"
+  local record files=()
+  for record in "${records[@]}"; do
+    [[ $record != f* ]] || files+=("./${record#* ./}")
+  done
+  ((${#files[@]} == 0)) || printf '%s\0' "${files[@]}" | xargs -0 sha256sum -z
+)
+
+# describe_changes TRY PATH: the records of a receipt for what differs from TRY/before, under PATH in TRY/out.
+# It writes no file, so that it also works on a full disk.
+describe_changes() {
+  local after
+  mapfile -t -d '' after < <(list_tree "$1/out" "$2" || printf 'unlisted\0')
+  [[ ${after[*]: -1} != unlisted ]] || return 1
+  printf '%s\0' "${after[@]}" | comm -z -13 "$1/before" - | describe_writes "$1/out" || return
+  local before deleted
+  mapfile -t -d '' -n 2 before <"$1/before"
+  ((${#before[@]} > 1)) || return 0
+  mapfile -t -d '' deleted < <(comm -z -23 <(paths_of <"$1/before") <(printf '%s\0' "${after[@]}" | paths_of))
+  ((${#deleted[@]} == 0)) || printf 'deleted %s\0' "${deleted[@]}"
+}
+
+paths_of() {
+  cut -z -d ' ' -f 7- | sort -z
+}

@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# The cluster as a whole: what it has, and our folder on it.
+
+# describe_site NAME...: the place of each program that we need, and each variable's value.
+describe_site() {
+  local name
+  for name in rsync sbatch squeue scancel; do
+    printf '%s\0' "$(type -P "$name" || :)"
+  done
+  for name in "$@"; do
+    printf '%s\0' "${!name-}"
+  done
+}
+
+# prepare_root ROOT VERSION FOLDER...: prints the version of the layout that is there.
+prepare_root() {
+  local root=$1 version=$2
+  shift 2
+  umask 022
+  mkdir -p -- "$root"
+  if [[ ! -s $root/layout ]]; then
+    printf '%s\n' "$version" >"$root/layout.$HOSTNAME.$BASHPID"
+    mv -f -- "$root/layout.$HOSTNAME.$BASHPID" "$root/layout"
+  fi
+  umask 077
+  [[ $(<"$root/layout") != "$version" ]] || mkdir -p -- "$@"
+  cat -- "$root/layout"
+}

@@ -1,0 +1,76 @@
+"""The keys of a backend with `type: slurm`."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from job_controller.backend import BackendSettings
+
+HOST = re.compile(
+    r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:\[(?P<address>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
+)
+# Mount options, Slurm's file patterns and rsync each give some of these a meaning.
+NOT_IN_ROOT = re.compile(r"""[\x00-\x1f,:%\\*?\[\]"']""")
+SLURM_NAMES = re.compile(r"\w[\w.+@/-]*(,\w[\w.+@/-]*)*", re.ASCII)
+SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|(?i:infinite|unlimited)", re.ASCII)
+
+
+class SlurmSettings(BackendSettings):
+    host: str = Field(description="A name, user@name:port, or an alias in ssh_config.")
+    ssh_config: Path | None = Field(None, description="Default: the files that ssh reads.")
+    identity_file: Path | None = Field(None, description="A private key, tried before those in ssh_config.")
+    known_hosts: Path | None = Field(None, description="Used in place of ssh_config's UserKnownHostsFile.")
+    transport: Literal["auto", "paramiko", "openssh"] = "auto"
+    setup: str = Field("", description="Bash that runs first on the login and compute nodes: module load.")
+    link_timeout: float = Field(60, ge=1, description="Seconds of silence after which the link is dropped.")
+    command_timeout: float = Field(120, ge=1, description="Seconds that one Slurm command may take.")
+
+    remote_root: str = Field("~/.job-controller", description="A folder that login and compute nodes share.")
+    node_scratch: str = Field("", description="Node-local disk. Default: the node's $TMPDIR, else /tmp.")
+    isolation: Literal["auto", "overlay", "readonly", "copy"] = "auto"
+    stage_out: Literal["writes", "workdir"] = "writes"
+    on_conflict: Literal["fail", "keep-both"] = "fail"
+    disposable: tuple[str, ...] = Field(
+        ("__pycache__", "cwl/outdir", "cwl/tmpdir", "/.snakemake", "/_yadage"),
+        description="Paths that never clash, and that no step waits for while they change.",
+    )
+    sync_timeout: float = Field(120, gt=0, description="Seconds to wait for files that are late.")
+    fixed_wait: float | None = Field(None, ge=0, description="Wait this many seconds, and trust no sizes.")
+    keep_failed: float = Field(7 * 86400, ge=0, description="Seconds that a failed job's folder is kept.")
+
+    partition: str | None = None
+    time: str | None = Field(None, description="The time limit, as sbatch writes it.")
+    poll_interval: float = Field(30, gt=0, description="Seconds between questions to Slurm.")
+    arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
+    image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
+
+    @field_validator("host")
+    @classmethod
+    def _host(cls, value: str) -> str:
+        match = HOST.fullmatch(value)
+        if not match or not 0 < int(match["port"] or 22) < 65536:
+            raise ValueError("write it as name, user@name or user@name:port")
+        return value
+
+    @field_validator("remote_root", "node_scratch")
+    @classmethod
+    def _folder(cls, value: str) -> str:
+        if found := NOT_IN_ROOT.search(value):
+            raise ValueError(f"choose a folder without {found[0]!r} in its path")
+        return value
+
+    @field_validator("partition")
+    @classmethod
+    def _partition(cls, value: str | None) -> str | None:
+        if value is not None and not SLURM_NAMES.fullmatch(value):
+            raise ValueError("write the name of a partition, or several with commas between them")
+        return value
+
+    @field_validator("time")
+    @classmethod
+    def _time(cls, value: str | None) -> str | None:
+        if value is not None and not SLURM_TIME.fullmatch(value):
+            raise ValueError("write minutes, hours:minutes:seconds or days-hours:minutes:seconds")
+        return value
