@@ -1,0 +1,176 @@
+"""The Backend interface, over supervised processes on this machine."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from job_controller.backend import (
+    Backend,
+    BackendContext,
+    ControllerError,
+    Event,
+    Job,
+    JobSpec,
+    Report,
+    State,
+    TransientError,
+)
+from job_controller.workspace.removal import remove_tree
+from job_controller_local.probing import Runtimes, find_bash
+from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime
+from job_controller_local.settings import LocalSettings
+from job_controller_local.step_folder import StepFolder
+
+_UNSUPPORTED_OPTIONS = ("kerberos", "voms_proxy", "rucio", "cvmfs_mounts")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class LocalBackend(Backend):
+    settings_type = LocalSettings
+    settings: LocalSettings
+
+    def __init__(self, settings: LocalSettings, context: BackendContext) -> None:
+        super().__init__(settings, context)
+        self._runtimes = Runtimes(settings.runtime, context.folder.absolute())
+        self._lock = threading.RLock()
+        self._watched: set[str] = set()
+
+    def validate(self, spec: JobSpec) -> Sequence[str]:
+        return [
+            f"The local backend ignores {name}: the step runs without it."
+            for name in _UNSUPPORTED_OPTIONS
+            if spec.options.get(name) not in (None, False, "", "false", "[]", [])
+        ]
+
+    def check(self) -> None:
+        find_bash()
+        runtime = self.settings.runtime
+        if runtime not in ("auto", "none") and not shutil.which(runtime):
+            raise ControllerError(f"{runtime} is not on the PATH. Install it, or change `runtime`.")
+
+    def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        by_image: dict[str, list[Job]] = defaultdict(list)
+        for job in jobs:
+            if self._folder(job).was_started():
+                yield Report(job.id, Event.STARTED, details={"backend_job_id": job.id})
+            else:
+                by_image[self._image(job.spec)].append(job)
+        for image in sorted(by_image, key=lambda image: not self._runtimes.is_quick(image)):
+            yield from self._start_all(image, by_image[image])
+
+    def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        for job in jobs:
+            if self._folder(job).is_alive():
+                self._watch(job)
+            else:
+                yield Report(job.id, Event.ENDED)
+
+    def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        return [_outcome(job, self._folder(job)) for job in jobs]
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self._folder(job).cancel()
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        paths = [self._folder(job).path for job in jobs]
+        if left := [path for path in paths if not remove_tree(path)]:
+            raise TransientError(f"Cannot remove {left[0]} yet.")
+
+    def _folder(self, job: Job) -> StepFolder:
+        return StepFolder(self.context.folder.absolute() / "steps" / job.id)
+
+    def _image(self, spec: JobSpec) -> str:
+        """A name, or an absolute path."""
+        image = spec.image
+        if image in self.settings.image_map:
+            image = os.path.expanduser(self.settings.image_map[image])
+        return os.path.join(spec.workspace, image) if image.endswith(".sif") and "://" not in image else image
+
+    def _is_wanted(self, job: Job) -> bool:
+        return not self.context.closing.is_set() and self.context.job(job.id).state is State.SUBMITTING
+
+    def _start_all(self, image: str, jobs: Sequence[Job]) -> Iterator[Report]:
+        if not self._runtimes.is_quick(image):
+            self.context.record([Report(job.id, Event.WAITING, f"Preparing {image}.") for job in jobs])
+        try:
+            runtime = self._runtimes.for_image(image, give_up=lambda: not any(map(self._is_wanted, jobs)))
+        except TransientError:
+            return
+        except ControllerError as error:
+            yield from (Report(job.id, Event.FAILED, str(error)) for job in jobs)
+            return
+        # First, so that no crash can leave a step on the host with a log that does not say so.
+        self.context.record([Report(job.id, Event.WAITING, notes=[runtime.note]) for job in jobs])
+        for job in filter(self._is_wanted, jobs):
+            try:
+                yield self._start(job, runtime)
+            except BlockingIOError as error:
+                raise TransientError(f"This machine can start no more processes: {error}.") from error
+            except OSError as error:
+                reason = f"Cannot start the step: {error}. Check the workspace and state_dir."
+                yield Report(job.id, Event.FAILED, reason)
+
+    def _start(self, job: Job, runtime: Runtime) -> Report:
+        spec, folder, secrets = job.spec, self._folder(job), self.context.secrets()
+        # bash would refuse any other name with a message that shows the value.
+        variables = {name: value for name, value in secrets.env.items() if _VARIABLE_NAME.fullmatch(name)}
+        notes = [
+            f"The secret {name!r} is left out: it is no variable name."
+            for name in secrets.env.keys() - variables
+        ]
+        files = {} if isinstance(runtime, Host) else secrets.files
+        if secrets.files and not files:
+            notes.append(f"On the host, the secret files are not at {SECRETS_PATH}.")
+        workdir = os.path.join(spec.workspace, spec.workdir) if spec.workdir else spec.workspace
+        with self._lock:
+            if not folder.was_started():
+                os.stat(spec.workspace)  # a workspace that has gone must not be made anew
+                os.makedirs(workdir, exist_ok=True)
+                folder.write_input(spec.command, {**variables, **spec.environment}, files)
+                launch = runtime.launch(folder, spec.workspace, workdir)
+                self._watch(job, folder.start(find_bash(), launch, self.context.log_path(job.id).absolute()))
+        return Report(job.id, Event.STARTED, details={"backend_job_id": job.id}, notes=notes)
+
+    def _watch(self, job: Job, supervisor: "subprocess.Popen[bytes] | None" = None) -> None:
+        def wake_at_end() -> None:
+            if supervisor:
+                supervisor.wait()
+            self._folder(job).wait()
+            self._watched.discard(job.id)
+            self.context.wake()
+
+        with self._lock:
+            if supervisor or job.id not in self._watched:
+                self._watched.add(job.id)
+                threading.Thread(target=wake_at_end, name=f"step {job.id}", daemon=True).start()
+
+
+def _outcome(job: Job, folder: StepFolder) -> Report:
+    ending = folder.ending()
+    cancelled = folder.was_cancelled()
+    if ending is None:
+        errors = folder.supervisor_errors()
+        cause = f"It said: {errors}" if errors else "It was killed, or the machine restarted."
+        lost = f"The step's supervisor ended without an exit code. {cause} Run the step again."
+        return Report(job.id, Event.FAILED, "Cancelled on request." if cancelled else lost)
+    details = {"exit_code": ending.exit_code, "run_seconds": ending.run_seconds}
+    if cancelled:
+        return Report(job.id, Event.FAILED, f"Cancelled on request. {_explain(ending.exit_code)}", details)
+    if ending.exit_code:
+        return Report(job.id, Event.FAILED, _explain(ending.exit_code), details)
+    return Report(job.id, Event.SUCCEEDED, details=details)
+
+
+def _explain(exit_code: int) -> str:
+    text = f"The command ended with exit code {exit_code}"
+    try:
+        killer = signal.Signals(exit_code - 128)
+    except ValueError:
+        return f"{text}."
+    return f"{text}, which stands for signal {killer.value} ({killer.name})."

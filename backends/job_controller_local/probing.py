@@ -1,0 +1,197 @@
+"""Finds a runtime that really runs an image, by trying."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from job_controller.backend import ControllerError, TransientError
+from job_controller.homes import folder_name
+from job_controller.workspace.removal import remove_tree
+from job_controller_local.runtimes import Apptainer, Engine, Host, Runtime
+from job_controller_local.step_folder import StepFolder
+
+RUNTIMES = ("apptainer", "singularity", "podman", "docker")
+QUESTION_SECONDS = 15
+TRIAL_SECONDS = 120
+PULL_SECONDS = 1800
+
+
+class _Unusable(Exception):
+    """This runtime cannot run this image."""
+
+
+def find_bash() -> str:
+    if bash := shutil.which("bash") or shutil.which("bash", path=os.defpath):
+        return bash
+    raise ControllerError("The local backend needs bash, which is not on the PATH. Install it.")
+
+
+class Runtimes:
+    """Remembers the answer for each image. A named runtime that failed is tried again for the next step."""
+
+    def __init__(self, wanted: str, folder: Path) -> None:
+        self._wanted = wanted
+        self._folder = folder
+        self._found: dict[str, Runtime] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def is_quick(self, image: str) -> bool:
+        return self._wanted == "none" or image in self._found
+
+    def for_image(self, image: str, give_up: Callable[[], bool]) -> Runtime:
+        with self._locks.setdefault(image, threading.Lock()):
+            if image not in self._found:
+                self._found[image] = self._choose(_Probe(image, self._folder, give_up))
+            return self._found[image]
+
+    def _choose(self, probe: "_Probe") -> Runtime:
+        if self._wanted == "none":
+            return _host(probe.image, "the backend has `runtime: none`")
+        if self._wanted != "auto":
+            try:
+                return probe.attempt(self._wanted)
+            except _Unusable as error:
+                raise ControllerError(
+                    f"{self._wanted} cannot run the image {probe.image}: {error}. "
+                    "Check the image's name and that it has bash, or change `runtime` or `image_map`."
+                ) from None
+        problems = []
+        for name in filter(shutil.which, RUNTIMES):
+            try:
+                return probe.attempt(name)
+            except _Unusable as error:
+                problems.append(f"{name}: {error}")
+        if problems:
+            return _host(probe.image, f"no container runtime can run it ({'; '.join(problems)})")
+        return _host(probe.image, "none of Apptainer, Singularity, Podman and Docker is installed")
+
+
+def _host(image: str, why: str) -> Host:
+    return Host(program=find_bash(), note=f"This step runs on the host, not in the image {image}: {why}.")
+
+
+@dataclass(frozen=True)
+class _Probe:
+    image: str
+    folder: Path
+    give_up: Callable[[], bool]
+
+    def attempt(self, name: str) -> Runtime:
+        program = shutil.which(name)
+        if program is None:
+            raise _Unusable("it is not on the PATH")
+        program = os.path.abspath(program)
+        runtime = self._engine(program) if name in ("podman", "docker") else self._apptainer(program)
+        return replace(runtime, note=f"This step runs in the image {self.image}, with {name}.")
+
+    def _engine(self, program: str) -> Runtime:
+        if os.path.isabs(self.image):
+            raise _Unusable("only Apptainer and Singularity run a file or a folder")
+        image = self.image.removeprefix("docker://")
+        self._run([program, "info"], QUESTION_SECONDS)
+        inspect = [program, "image", "inspect", "--format", "{{.Config.WorkingDir}}", image]
+        try:
+            workdir = self._run(inspect, QUESTION_SECONDS)
+        except _Unusable:
+            self._run([program, "pull", "--quiet", image], PULL_SECONDS)
+            workdir = self._run(inspect, QUESTION_SECONDS)
+        return self._tried(Engine(program=program, image=image, image_workdir=workdir.strip()))
+
+    def _apptainer(self, program: str) -> Runtime:
+        path = self.image if os.path.isabs(self.image) else self._pulled(program)
+        if not os.path.exists(path):
+            raise _Unusable("there is no such file or folder")
+        if os.path.isdir(path):
+            return self._tried(Apptainer(program=program, image=path))
+        runtime = Apptainer(program=program, image=path, image_workdir=self._sif_workdir(program, path))
+        try:
+            return self._tried(runtime)
+        except _Unusable:
+            # Without /dev/fuse, an unprivileged Apptainer cannot mount a SIF file.
+            return self._tried(replace(runtime, unsquash=True))
+
+    def _pulled(self, program: str) -> str:
+        path = self.folder / "images" / f"{folder_name(self.image)}.sif"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            draft = path.with_suffix(".part")
+            source = self.image if "://" in self.image else f"docker://{self.image}"
+            self._run([program, "--quiet", "pull", "--force", str(draft), source], PULL_SECONDS)
+            draft.rename(path)
+        return str(path)
+
+    def _sif_workdir(self, program: str, path: str) -> str:
+        """Apptainer ignores WORKDIR, but keeps the source image's config as an object in the file."""
+        with suppress(_Unusable):
+            listing = self._run([program, "sif", "list", path], QUESTION_SECONDS)
+            for number in reversed(re.findall(r"^\s*(\d+)\s*\|.*JSON\.Generic", listing, re.MULTILINE)):
+                with suppress(ValueError):
+                    match json.loads(self._run([program, "sif", "dump", number, path], QUESTION_SECONDS)):
+                        case {"WorkingDir": str(workdir)}:
+                            return workdir
+        return ""
+
+    def _tried(self, runtime: Runtime) -> Runtime:
+        """Start it as a step is started, and see that a file written inside arrives."""
+        step = StepFolder(self.folder / "trials" / str(uuid.uuid4()))
+        workspace = step.path / "workspace"
+        try:
+            step.write_input(': >"$PROOF"', {"PROOF": str(workspace / "proof")}, {})
+            workspace.mkdir()
+            launch = runtime.launch(step, str(workspace), str(workspace))
+            self._run(launch.arguments, TRIAL_SECONDS, launch.environment)
+            if not (workspace / "proof").exists():
+                raise _Unusable("its containers do not share this machine's files")
+        finally:
+            remove_tree(step.path)
+        return runtime
+
+    def _run(
+        self, arguments: Sequence[str], seconds: float, environment: Mapping[str, str] | None = None
+    ) -> str:
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            try:
+                process = subprocess.Popen(
+                    arguments,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=errors,
+                    env=environment,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise _Unusable(f"it does not start: {error.strerror}") from error
+            self._wait(process, seconds)
+            output.seek(0)
+            errors.seek(0)
+            answer, complaint = (file.read().decode(errors="replace") for file in (output, errors))
+        if process.returncode:
+            words = re.sub(r"\x1b\[[0-9;]*m", "", complaint.strip() or answer).split()
+            raise _Unusable(" ".join(words)[-400:].rstrip(".") or f"it exited with code {process.returncode}")
+        return answer
+
+    def _wait(self, process: "subprocess.Popen[bytes]", seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        try:
+            while time.monotonic() < deadline:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.1)
+                    return
+                if self.give_up():
+                    raise TransientError(f"Preparing the image {self.image} was interrupted.")
+            raise _Unusable(f"it gave no answer within {seconds:g} s")
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()

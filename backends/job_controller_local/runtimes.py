@@ -1,0 +1,93 @@
+"""The command line that starts a step, for each place where one can run."""
+
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from job_controller_local.step_folder import Launch, StepFolder
+
+SECRETS_PATH = "/etc/reana/secrets"
+_INPUT_PATH = "/.job-controller-step"
+_HOST_VARIABLES = ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LANGUAGE")
+_APPTAINER_VARIABLES = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "XDG_RUNTIME_DIR")
+_ENGINE_VARIABLES = ("DOCKER_", "CONTAINER_", "CONTAINERS_", "XDG_", "DBUS_", "SSH_AUTH_SOCK")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime(ABC):
+    program: str
+    image: str = ""
+    image_workdir: str = ""
+    """Empty where it is not known."""
+    note: str = ""
+    """For the step's log."""
+
+    @abstractmethod
+    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch: ...
+
+    def _step_arguments(self, input_path: str, workdir: str) -> list[str]:
+        return [f"{input_path}/step.sh", input_path, self.image_workdir, workdir]
+
+
+class Host(Runtime):
+    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch:
+        return Launch([self.program, *self._step_arguments(str(folder.input), workdir)], _kept_variables())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Apptainer(Runtime):
+    """Singularity takes the same arguments."""
+
+    unsquash: bool = False
+
+    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch:
+        arguments = [self.program, "--quiet", "exec", "--contain", "--cleanenv", "--pid", "--pwd", "/"]
+        # With --contain alone, /tmp is a few megabytes of memory.
+        arguments += ["--workdir", str(folder.scratch)]
+        if os.geteuid() == 0:
+            arguments.append("--no-privs")
+        if self.unsquash:
+            arguments.append("--unsquash")
+        arguments += [*_mounts(folder, workspace), self.image, "bash"]
+        return Launch(
+            [*arguments, *self._step_arguments(_INPUT_PATH, workdir)], _kept_variables(*_APPTAINER_VARIABLES)
+        )
+
+
+class Engine(Runtime):
+    """Docker or Podman."""
+
+    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch:
+        container = f"job-controller-{folder.path.name}"
+        # Results must belong to the user, who is root inside a rootless Podman container.
+        user = "0:0" if Path(self.program).name == "podman" else f"{os.getuid()}:{os.getgid()}"
+        arguments = [self.program, "run", "--rm", "--init", "--name", container, "--user", user]
+        arguments += [*_mounts(folder, workspace), "--entrypoint", "bash", self.image]
+        return Launch(
+            [*arguments, *self._step_arguments(_INPUT_PATH, workdir)],
+            _kept_variables(*_ENGINE_VARIABLES),
+            engine=self.program,
+            container=container,
+        )
+
+
+def _mounts(folder: StepFolder, workspace: str) -> list[str]:
+    mounts = [_mount(workspace, workspace), _mount(str(folder.input), _INPUT_PATH, "readonly")]
+    if any(folder.secrets.iterdir()):
+        mounts.append(_mount(str(folder.secrets), SECRETS_PATH, "readonly"))
+    return [word for mount in mounts for word in ("--mount", mount)]
+
+
+def _mount(source: str, destination: str, *options: str) -> str:
+    """A line of CSV, which unlike --bind and --volume can hold commas and colons."""
+    fields = ("type=bind", f"source={source}", f"destination={destination}", *options)
+    return ",".join('"{}"'.format(text.replace('"', '""')) if {*text} & {*',"'} else text for text in fields)
+
+
+def _kept_variables(*prefixes: str) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _HOST_VARIABLES or name.startswith(("LC_", *prefixes))
+    }

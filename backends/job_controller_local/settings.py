@@ -1,0 +1,22 @@
+"""The keys of a `local` backend in the config."""
+
+import os
+from typing import Literal
+
+from pydantic import Field
+
+from job_controller.backend import BackendSettings
+
+
+class LocalSettings(BackendSettings):
+    max_jobs: int | None = Field(
+        default_factory=lambda: max(8, os.cpu_count() or 1),
+        ge=1,
+        description="Steps that run at once; the rest wait.",
+    )
+    runtime: Literal["auto", "apptainer", "singularity", "podman", "docker", "none"] = Field(
+        "auto", description="`auto` takes the first that can run the image, else the host."
+    )
+    image_map: dict[str, str] = Field(
+        {}, description="From an image's name to a .sif file, an unpacked folder or another name."
+    )

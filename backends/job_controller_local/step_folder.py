@@ -1,0 +1,133 @@
+"""One step's files and its supervisor. All that is known about a step is read from here."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SCRIPTS = Path(__file__).parent / "scripts"
+GRACE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: Sequence[str]
+    environment: Mapping[str, str] = field(repr=False)
+    """Of the runtime's client, not of the step."""
+    engine: str = ""
+    container: str = ""
+    """With `engine`: what has to be removed once the step has ended."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int
+    run_seconds: float
+
+
+@dataclass(frozen=True)
+class StepFolder:
+    path: Path
+
+    @property
+    def input(self) -> Path:
+        """Holds the secrets, so the supervisor removes it when the step ends."""
+        return self.path / "input"
+
+    @property
+    def secrets(self) -> Path:
+        return self.input / "secrets"
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
+    def write_input(self, command: str, variables: Mapping[str, str], files: Mapping[str, bytes]) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.secrets.mkdir(parents=True, exist_ok=True)
+        self.scratch.mkdir(exist_ok=True)
+        shutil.copyfile(SCRIPTS / "step.sh", self.input / "step.sh")
+        (self.input / "command").write_bytes(command.encode())
+        entries = "".join(f"{name}={value}\0" for name, value in variables.items())
+        _write_private(self.input / "environment", entries.encode(errors="surrogateescape"))
+        for name, content in files.items():
+            _write_private(self.secrets / name, content)
+
+    def start(self, bash: str, launch: Launch, log: Path) -> "subprocess.Popen[bytes]":
+        with suppress(FileExistsError):
+            os.mkfifo(self.path / "control", 0o600)
+        settings = [self.path, log, str(GRACE_SECONDS), launch.engine, launch.container]
+        with (self.path / "lock").open("a+b") as lock, (self.path / "errors").open("ab") as errors:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return subprocess.Popen(
+                [bash, SCRIPTS / "supervise.sh", *map(str, settings), *launch.arguments],
+                stdin=lock,
+                stdout=errors,
+                stderr=errors,
+                cwd="/",
+                env=launch.environment,
+                start_new_session=True,
+            )
+
+    def was_started(self) -> bool:
+        # In this order: a supervisor writes its mark before it lets go of the lock.
+        return self.is_alive() or (self.path / "started").exists()
+
+    def is_alive(self) -> bool:
+        try:
+            with self._lock(fcntl.LOCK_NB):
+                return False
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return False
+
+    def wait(self) -> None:
+        with suppress(FileNotFoundError), self._lock(0):
+            pass
+
+    def cancel(self) -> None:
+        """The mark is for a supervisor that does not listen yet."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.path / "cancelled").touch()
+        with suppress(FileNotFoundError):
+            # Opened for reading too, so that it cannot block or break when nobody listens.
+            pipe = os.open(self.path / "control", os.O_RDWR | os.O_NONBLOCK)
+            try:
+                os.write(pipe, b"\n")
+            finally:
+                os.close(pipe)
+
+    def was_cancelled(self) -> bool:
+        return (self.path / "cancelled").exists()
+
+    def ending(self) -> Ending | None:
+        """None if the supervisor never ran the step, or did not live to see its end."""
+        started, ended = self.path / "started", self.path / "exit"
+        try:
+            seconds = ended.stat().st_mtime - started.stat().st_mtime
+            return Ending(int(ended.read_text()), round(max(0, seconds), 3))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def supervisor_errors(self) -> str:
+        try:
+            return (self.path / "errors").read_text(errors="replace").strip()[-500:]
+        except FileNotFoundError:
+            return ""
+
+    @contextmanager
+    def _lock(self, flags: int) -> Iterator[None]:
+        with (self.path / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | flags)
+            yield
+
+
+def _write_private(path: Path, content: bytes) -> None:
+    path.unlink(missing_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400), "wb") as file:
+        file.write(content)
