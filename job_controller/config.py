@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny
 
+from job_controller import registry
 from job_controller.backend import BackendSettings
 from job_controller.errors import ControllerError
-from job_controller.registry import backend_class
+from job_controller.yaml_models import build, known_entries
+from job_controller.yaml_reader import Node, read_yaml, spelled_like, suggestion
 
 REANA_NAMES = {"slurmcern": "slurm", "kubernetes": "kubernetes"}
 
 
 def _default_state_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "job-controller"
+    base = os.path.expanduser(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+    return Path(base).absolute() / "job-controller"
 
 
 class Config(BaseModel):
@@ -30,25 +34,62 @@ class Config(BaseModel):
 
     def backend_name(self, requested: str) -> str:
         """The configured backend that a request for this name reaches."""
-        if requested in self.backends:
-            return requested
+        if name := spelled_like(requested, self.backends):
+            return name
         default = self.default_backend or next(iter(self.backends), "")
         if not requested and default:
             return default
-        fitting = [name for name, entry in self.backends.items() if entry.type == REANA_NAMES.get(requested)]
+        wanted_type = REANA_NAMES.get(requested.strip().lower())
+        fitting = [name for name, entry in self.backends.items() if entry.type == wanted_type]
         if fitting:
             return default if default in fitting else fitting[0]
         known = ", ".join(self.backends) or "none"
-        raise ControllerError(f"There is no backend {requested!r} in the config. Configured: {known}.")
+        raise ControllerError(
+            f"There is no backend {requested!r} in the config. Configured: {known}. "
+            "Name one of those, or add it under `backends`."
+        )
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
-    backends = {
-        name: backend_class(entry["type"]).settings_type.model_validate(entry)
-        for name, entry in data.get("backends", {}).items()
-    }
-    return Config.model_validate({**data, "backends": backends})
+    """Relative paths resolve from the current folder."""
+    return _config(Node.of(data, "The config"), Path())
 
 
 def load_config(path: Path) -> Config:
-    return parse_config(yaml.safe_load(path.read_bytes()))
+    path = Path(os.path.expanduser(path))
+    return _config(read_yaml(path), path.parent)
+
+
+def _config(node: Node, folder: Path) -> Config:
+    entries = known_entries(node, "the config", Config.model_fields)
+    backends = entries["backends"].as_mapping("backends") if "backends" in entries else {}
+    settings = {name: Node(_backend(name, entry, folder), entry.source) for name, entry in backends.items()}
+    entries["backends"] = replace(node, value=settings)
+    config = build(Config, replace(node, value=entries), "the config", folder)
+    if not config.default_backend:
+        return config
+    try:
+        return config.model_copy(update={"default_backend": config.backend_name(config.default_backend)})
+    except ControllerError as error:
+        raise entries["default_backend"].error(f"default_backend: {error}") from None
+
+
+def _backend(name: str, node: Node, folder: Path) -> BackendSettings:
+    what = f"the backend {name!r}"
+    if not name.strip() or not name.isprintable() or "," in name:
+        raise node.error(f"{name!r} cannot be a backend's name. Use letters, digits, '-' and '_'.")
+    entries = dict(node.as_mapping(f"The backend {name!r}"))
+    installed = sorted(entry_points(group=registry.GROUP).names)
+    key = spelled_like("type", entries)
+    if key is None:
+        raise node.error(f"There is no `type` in {what}. Add one of: {', '.join(installed)}.")
+    typed = entries[key].as_text("type")
+    type_name = spelled_like(typed, installed) or REANA_NAMES.get(typed.lower())
+    if type_name is None:
+        raise entries[key].error(f"There is no backend of type {typed!r}. {suggestion(typed, installed)}")
+    entries[key] = replace(entries[key], value=type_name, text=type_name)
+    try:
+        settings_type = registry.backend_class(type_name).settings_type
+    except ControllerError as error:
+        raise entries[key].error(str(error)) from error
+    return build(settings_type, replace(node, value=entries), what, folder)
