@@ -1,0 +1,208 @@
+"""Requests to the API server, each with a deadline, and what their failures mean to a user.
+
+The official client supplies credentials, TLS and connections. Objects stay plain JSON: its generated
+models take a second to import, and their calling conventions change between releases.
+"""
+
+import json
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from job_controller.errors import ControllerError, TransientError
+from job_controller_kubernetes.login import Login, log_in
+from job_controller_kubernetes.settings import KubernetesSettings
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
+
+Object = dict[str, Any]
+
+JOBS = "/apis/batch/v1/namespaces/{namespace}/jobs"
+PODS = "/api/v1/namespaces/{namespace}/pods"
+EVENTS = "/api/v1/namespaces/{namespace}/events"
+SECRETS = "/api/v1/namespaces/{namespace}/secrets"
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 30
+RBAC_CURE = "Have an administrator apply docker/kubernetes-rbac.yaml there and bind its Role to this account."
+
+_PAGE_SIZE = 500
+_CHUNK_BYTES = 256 * 1024
+
+
+class NotFound(ControllerError):
+    pass
+
+
+class AlreadyExists(ControllerError):
+    pass
+
+
+class Expired(TransientError):
+    """The server no longer has the history that a watch or a listing wanted to go on from."""
+
+
+class QuotaExceeded(TransientError):
+    pass
+
+
+def error_for(code: int, status: Object) -> ControllerError:
+    """`status` is the Status object that came with the HTTP code."""
+    words = str(status.get("message") or f"HTTP {code}").strip().rstrip(".")
+    if code == 404:
+        no_namespace = status.get("details", {}).get("kind") == "namespaces"
+        cure = " Create it, or set the backend's namespace." if no_namespace else ""
+        return NotFound(f"Kubernetes says: {words}.{cure}")
+    if status.get("reason") == "AlreadyExists":
+        return AlreadyExists(f"Kubernetes says: {words}.")
+    if code == 410:
+        return Expired(f"Kubernetes says: {words}.")
+    if code == 403 and ("exceeded quota" in words or "status unknown for quota" in words):
+        return QuotaExceeded(f"Waiting for room in the namespace's quota: {words}.")
+    if code in (408, 409, 429) or code >= 500:
+        return TransientError(f"Kubernetes cannot serve the request just now ({code}): {words}.")
+    if code == 401:
+        cure = "Log in to the cluster again, or renew the token in the kubeconfig."
+    elif code == 403 and " cannot " in words:
+        cure = RBAC_CURE
+    else:
+        cure = "Change the step's options or the backend's settings to suit."
+    return ControllerError(f"Kubernetes refused the request ({code}): {words}. {cure}")
+
+
+class Api:
+    """Logs in at the first request. Paths may hold `{namespace}`. Safe to share between threads."""
+
+    def __init__(self, settings: KubernetesSettings) -> None:
+        self._settings = settings
+        self._login: Login | None = None
+        self._login_lock = threading.Lock()
+        self._streams: set[BaseHTTPResponse] = set()
+        self._closed = False
+
+    @property
+    def namespace(self) -> str:
+        return self._logged_in().namespace
+
+    def get(self, path: str, **query: str) -> Object:
+        return self._call("GET", path, None, query)
+
+    def create(self, path: str, body: Object, **query: str) -> Object:
+        return self._call("POST", path, body, query)
+
+    def delete(self, path: str) -> None:
+        """What is gone already is no error."""
+        with suppress(NotFound):
+            # Unless told, the API server leaves a Job's pods running.
+            self._call("DELETE", path, None, {"propagationPolicy": "Background"})
+
+    def pages(self, path: str, **query: str) -> Iterator[Object]:
+        while True:
+            page = self.get(path, limit=str(_PAGE_SIZE), **query)
+            yield page
+            if not (position := page["metadata"].get("continue")):
+                return
+            query["continue"] = position
+
+    def items(self, path: str, **query: str) -> Iterator[Object]:
+        return (item for page in self.pages(path, **query) for item in page["items"])
+
+    def stream(self, path: str, **query: str) -> Iterator[bytes]:
+        """The first chunk is empty, and comes as soon as the server has accepted the request."""
+        with self._response("GET", path, None, query) as response:
+            self._streams.add(response)
+            try:
+                yield b""
+                yield from response.stream(_CHUNK_BYTES)
+            finally:
+                self._streams.discard(response)
+
+    def close(self) -> None:
+        self._closed = True
+        for response in list(self._streams):
+            # Closing a socket does not wake a thread that reads it.
+            with suppress(OSError, ValueError), socket.socket(fileno=os.dup(response.fileno())) as link:
+                link.shutdown(socket.SHUT_RDWR)
+        if login := self._login:
+            login.pool.clear()
+
+    def _logged_in(self) -> Login:
+        with self._login_lock:
+            if self._closed:
+                raise TransientError("The controller is closing.")
+            if self._login is None:
+                self._login = log_in(self._settings)
+            return self._login
+
+    def _call(self, method: str, path: str, body: Object | None, query: dict[str, str]) -> Object:
+        with self._response(method, path, body, query) as response:
+            if (answer := _as_object(response.read())) is None:
+                raise ControllerError(
+                    f"{self._logged_in().server} does not answer like a Kubernetes API server. "
+                    "Check the server in the kubeconfig."
+                )
+            return answer
+
+    @contextmanager
+    def _response(
+        self, method: str, path: str, body: Object | None, query: dict[str, str]
+    ) -> Iterator["BaseHTTPResponse"]:
+        import urllib3
+
+        login = self._logged_in()
+        try:
+            response = login.pool.urlopen(
+                method,
+                f"{login.server}{path.format(namespace=login.namespace)}?{urlencode(query)}",
+                body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
+                headers={
+                    "Content-Type": "application/json",
+                    "User-Agent": "job-controller",
+                    **login.headers(),
+                },
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENCE_SECONDS),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            try:
+                if response.status == 401:
+                    self._login = None  # the kubeconfig may hold a new token by the next request
+                if response.status >= 300:
+                    text = response.read()
+                    status = _as_object(text) or {"message": text[:500].decode(errors="replace")}
+                    raise error_for(response.status, status)
+                yield response
+            finally:
+                response.close()  # does not touch the connection of an answer that was read to its end
+                response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            raise _unreachable(login.server, error) from error
+
+
+def _as_object(text: bytes) -> Object | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _unreachable(server: str, error: BaseException) -> ControllerError:
+    while cause := error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None):
+        error = cause
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return ControllerError(
+            f"The certificate of the Kubernetes API server {server} is not trusted: {error.verify_message}. "
+            "Get a current kubeconfig from the cluster's administrator."
+        )
+    return TransientError(
+        f"Cannot reach the Kubernetes API server {server}: {getattr(error, 'strerror', None) or error}. "
+        "Check that the cluster is up and that the kubeconfig names the right one."
+    )

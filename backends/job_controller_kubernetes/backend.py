@@ -1,0 +1,122 @@
+"""Puts the parts together behind the Backend interface."""
+
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from job_controller.backend import (
+    Backend,
+    BackendContext,
+    ControllerError,
+    Job,
+    JobSpec,
+    LogPart,
+    Report,
+    Secrets,
+    State,
+)
+from job_controller_kubernetes.access import require_rights
+from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
+from job_controller_kubernetes.batches import for_each
+from job_controller_kubernetes.collector import Collector
+from job_controller_kubernetes.log_copies import LogCopies
+from job_controller_kubernetes.manifest import OWNER_LABEL, Account, job_manifest, owner_label
+from job_controller_kubernetes.observer import Observer
+from job_controller_kubernetes.options import step_options, unused_options
+from job_controller_kubernetes.settings import KubernetesSettings
+from job_controller_kubernetes.submitter import Submitter
+from job_controller_kubernetes.tickets import Ticket
+from job_controller_kubernetes.watch import PodWatch
+
+
+class KubernetesBackend(Backend):
+    settings_type = KubernetesSettings
+    settings: KubernetesSettings
+
+    def __init__(self, settings: KubernetesSettings, context: BackendContext) -> None:
+        super().__init__(settings, context)
+        self._owner = owner_label(context.controller_id, context.name)
+        selector = f"{OWNER_LABEL}={self._owner}"
+        self._api = Api(settings)
+        self._watch = PodWatch(self._api, selector, self._is_live, context.wake)
+        self._copies = LogCopies(self._api, context.log_path, context.folder)
+        self._submitter = Submitter(self._api, self._owner, settings, context)
+        self._observer = Observer(self._api, self._watch, selector, settings)
+        self._collector = Collector(self._api, self._watch, self._copies, context.log_path)
+
+    def validate(self, spec: JobSpec) -> Sequence[str]:
+        step_options(spec, self.settings)
+        return unused_options(spec)
+
+    def check(self) -> None:
+        secrets = self.context.secrets()
+        require_rights(
+            self._api, sends_secrets=bool(secrets.env or secrets.files), user_secret=self.settings.user_secret
+        )
+        trial = Job(
+            id=str(uuid.uuid4()), spec=JobSpec(name="check", workspace="/check", image="check", command="")
+        )
+        account = Account(os.geteuid(), os.getegid())
+        manifest = job_manifest(trial, self.settings, owner=self._owner, account=account, secrets=Secrets())
+        with suppress(QuotaExceeded):  # jobs wait for room
+            self._api.create(JOBS, manifest.body, dryRun="All")
+
+    def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        self._watch.require()  # start nothing whose end could not be seen
+        return self._submitter.submit(jobs)
+
+    def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        for job in jobs:
+            pod = self._watch.pod_of(job.id)
+            if pod and pod.step_started and not (pod.ending or pod.is_gone):
+                self._copies.follow(job.id, pod.name, is_last_chance=pod.is_leaving)
+        return self._observer.reports(jobs)
+
+    def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        return for_each(self._collector.collect, jobs, self.context.closing)
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            Ticket(job).withdraw()  # a pod that starts from now on runs nothing
+        list(for_each(self._cancel_one, jobs, self.context.closing))
+
+    def read_log(self, job: Job, offset: int, length: int) -> LogPart:
+        if job.state is State.RUNNING:
+            with suppress(NotFound):
+                self._copies.update(job.id, job.details["pod"])
+        return super().read_log(job, offset, length)
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        list(for_each(self._release_one, jobs, self.context.closing))
+
+    def close(self) -> None:
+        self._watch.close()
+        self._copies.close()
+        self._api.close()
+
+    def _is_live(self, job_id: str) -> bool:
+        try:
+            return not self.context.job(job_id).state.is_final
+        except KeyError:
+            return False
+
+    def _cancel_one(self, job: Job) -> None:
+        known = self._watch.pod_of(job.id)
+        if pod := known.name if known and known.step_started else job.details.get("pod"):
+            with suppress(ControllerError):  # stopping the step matters more than its log
+                self._copies.update(job.id, pod)
+            self._copies.follow(job.id, pod, is_last_chance=True)
+        self._delete(job)
+
+    def _release_one(self, job: Job) -> None:
+        Ticket(job).withdraw()
+        self._copies.forget(job.id)
+        self._watch.forget(job.id)
+        # A Job that was given up on could still get a pod, so it is never kept.
+        if not (job.state.status in self.settings.keep_statuses and job.details.get("ended_by_itself")):
+            self._delete(job)
+
+    def _delete(self, job: Job) -> None:
+        if name := job.details.get("backend_job_id"):
+            self._api.delete(f"{JOBS}/{name}")

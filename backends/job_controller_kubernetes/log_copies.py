@@ -1,0 +1,136 @@
+"""Copies steps' output from their nodes while they run.
+
+A node serves only the newest part of a rotated log, and nothing of a pod that is evicted or deleted.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from job_controller.errors import ControllerError, TransientError
+from job_controller_kubernetes.api import PODS, Api
+from job_controller_kubernetes.manifest import STEP_CONTAINER
+from job_controller_kubernetes.stamped_lines import Position, StampedLines
+
+# Each costs a thread and a connection here, and on the node one of its 128 inotify instances.
+MOST_FOLLOWED = 50
+# Room for pods that are about to go, whose logs cannot be read later.
+MOST_FOLLOWED_IN_ALL = 100
+
+_BOOKMARK_BYTES = 100
+
+logger = logging.getLogger(__name__)
+
+
+class LogCopies:
+    """Each copy has a bookmark file, so that it goes on after a restart with nothing twice."""
+
+    def __init__(self, api: Api, log_path: Callable[[str], Path], folder: Path) -> None:
+        self._api = api
+        self._log_path = log_path
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._writers: dict[str, threading.Lock] = {}
+        self._followed: dict[str, threading.Event] = {}
+        self._closed = False
+
+    def follow(self, job_id: str, pod: str, *, is_last_chance: bool = False) -> None:
+        """Keeps the copy up to date in the background, if there is room."""
+        with self._lock:
+            limit = MOST_FOLLOWED_IN_ALL if is_last_chance else MOST_FOLLOWED
+            if job_id in self._followed or len(self._followed) >= limit or self._closed:
+                return
+            done = self._followed[job_id] = threading.Event()
+        threading.Thread(
+            target=self._follow, args=(job_id, pod, done), name=f"log of {pod}", daemon=True
+        ).start()
+
+    def update(self, job_id: str, pod: str, *, wait: float = 0) -> bool:
+        """Brings the copy up to date. False if another thread is still at it after `wait` seconds."""
+        writer = self._writer(job_id)
+        if not writer.acquire(timeout=wait):
+            return False
+        try:
+            self._copy(job_id, pod)
+        finally:
+            writer.release()
+        return True
+
+    def stop_following(self, job_id: str) -> None:
+        """A transfer that is under way goes on to its end."""
+        with self._lock:
+            if done := self._followed.pop(job_id, None):
+                done.set()
+
+    def forget(self, job_id: str) -> None:
+        self.stop_following(job_id)
+        self._writers.pop(job_id, None)
+        self._bookmark_path(job_id).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._closed = True
+        for job_id in list(self._followed):
+            self.stop_following(job_id)
+
+    def _writer(self, job_id: str) -> threading.Lock:
+        return self._writers.setdefault(job_id, threading.Lock())
+
+    def _bookmark_path(self, job_id: str) -> Path:
+        return self._folder / f"{job_id}.bookmark"
+
+    def _follow(self, job_id: str, pod: str, done: threading.Event) -> None:
+        writer = self._writer(job_id)
+        while not done.is_set():
+            try:
+                with writer:
+                    if not done.is_set():
+                        self._copy(job_id, pod, follow="true")
+            except ControllerError as error:
+                # A quiet step ends up here too. If it lasts, the final update reports it.
+                logger.debug("Following the log of %s: %s", pod, error)
+            done.wait(1)
+
+    def _copy(self, job_id: str, pod: str, **query: str) -> None:
+        path = self._log_path(job_id)
+        try:
+            with (
+                open(self._bookmark_path(job_id), "r+b", buffering=0, opener=_creating) as bookmark,
+                open(path, "r+b", opener=_creating) as log,
+            ):
+                size, position = _read_bookmark(bookmark.read(), os.fstat(log.fileno()).st_size)
+                log.truncate(log.seek(size))
+                if position.stamp:
+                    query["sinceTime"] = position.second
+                lines = StampedLines(position)
+                for chunk in self._api.stream(
+                    f"{PODS}/{pod}/log", container=STEP_CONTAINER, timestamps="true", **query
+                ):
+                    if self._closed:
+                        raise TransientError("The controller is closing.")
+                    if output := lines.feed(chunk):
+                        log.write(output)
+                        log.flush()
+                        mark = b"%d %b %d" % (log.tell(), *lines.position)
+                        os.pwrite(bookmark.fileno(), mark.ljust(_BOOKMARK_BYTES), 0)
+        except OSError as error:
+            raise ControllerError(
+                f"Cannot write {path}: {error.strerror}. Make room in state_dir."
+            ) from error
+        if lines.complaint:
+            raise ControllerError(f"The node says: {lines.complaint}")
+
+
+def _creating(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)
+
+
+def _read_bookmark(mark: bytes, log_size: int) -> tuple[int, Position]:
+    """Without a bookmark that fits the log, as after a power cut, the copy starts again."""
+    with suppress(ValueError):
+        size, stamp, length = mark.split()
+        if int(size) <= log_size:
+            return int(size), Position(stamp, int(length))
+    return 0, Position()

@@ -1,0 +1,169 @@
+"""The Job that runs a step. No I/O."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from job_controller.backend import Job, Secrets
+from job_controller_kubernetes import step_secrets
+from job_controller_kubernetes.api import Object
+from job_controller_kubernetes.containers import Mount, script, variables, verbatim
+from job_controller_kubernetes.credentials import Credential, Helper, credentials
+from job_controller_kubernetes.mounts import site_mounts, workspace_mount
+from job_controller_kubernetes.options import step_options
+from job_controller_kubernetes.quantities import for_kubernetes
+from job_controller_kubernetes.settings import KubernetesSettings
+from job_controller_kubernetes.tickets import Ticket
+
+STEP_CONTAINER = "job"
+OWNER_LABEL = "job-controller/owner"
+JOB_LABEL = "job-controller/job"
+TERMINATION_SECONDS = 5
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    body: Object
+    uid: int
+    warnings: Sequence[str]
+
+
+def owner_label(controller_id: str, backend_name: str) -> str:
+    """Tells one backend's Jobs from all others in the namespace."""
+    return hashlib.sha256(f"{controller_id}/{backend_name}".encode()).hexdigest()[:20]
+
+
+def job_name(job: Job, settings: KubernetesSettings) -> str:
+    """The same at every try, so the API server itself refuses a second Job."""
+    return job.details.get("backend_job_id") or f"{settings.name_prefix}-{job.id}"
+
+
+def default_account(workspace_owner: Account, own_uid: int) -> Account:
+    """Who can write the workspace. Only a controller that is root itself hands out root."""
+    return Account(workspace_owner.uid or own_uid, workspace_owner.gid)
+
+
+def job_manifest(
+    job: Job, settings: KubernetesSettings, *, owner: str, account: Account, secrets: Secrets
+) -> Manifest:
+    """`account` counts where neither the step nor the settings name one."""
+    spec, name = job.spec, job_name(job, settings)
+    options = step_options(spec, settings)
+    uid = account.uid if options.uid is None else options.uid
+    gid = account.gid if settings.gid is None else settings.gid
+    wanted = credentials(options, secrets, uid, settings)
+
+    mounts = [workspace_mount(spec.workspace, settings), *site_mounts(options.cvmfs_repositories, settings)]
+    mounts += _secret_mounts(secrets, name) + [mount for each in wanted for mount in each.mounts]
+    env = {**settings.env, **{k: v for each in wanted for k, v in each.env.items()}, **spec.environment}
+    step = {
+        "name": STEP_CONTAINER,
+        "image": options.image,
+        "command": ["bash", "-p", "-c", script("step.sh"), "job-controller"],
+        "args": _step_arguments(job, env.pop("PATH", "")),
+        "env": _environment(env, secrets, name),
+        "resources": _resources(options.resources),
+        "securityContext": {"allowPrivilegeEscalation": False},
+        "volumeMounts": [mount.in_container() for mount in mounts],
+    }
+    pod = {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": TERMINATION_SECONDS,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {"runAsUser": uid, "runAsGroup": gid, "runAsNonRoot": uid != 0},
+        "containers": [step],
+        "volumes": list({mount.volume: mount.in_pod() for mount in mounts}.values()),
+    }
+    where_set = {
+        "initContainers": [
+            _helper(helper, each, secrets, name) for each in wanted for helper in each.helpers
+        ],
+        # The Job's own deadline would count the wait in the queue, and delete the pod with its log.
+        "activeDeadlineSeconds": options.timeout,
+        "nodeSelector": settings.node_selector,
+        "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
+    }
+    pod |= {key: value for key, value in where_set.items() if value}
+
+    labels = {OWNER_LABEL: owner, JOB_LABEL: job.id}
+    queue = {"kueue.x-k8s.io/queue-name": settings.kueue_queue} if settings.kueue_queue else {}
+    workflow = (
+        {"reana-run-job-workflow-uuid": spec.workflow_uuid}
+        if _LABEL_VALUE.fullmatch(spec.workflow_uuid)
+        else {}
+    )
+    body = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": name,
+            "labels": labels | queue,
+            "annotations": {"job-controller/step": spec.name},
+        },
+        "spec": {
+            "backoffLimit": 0,
+            "template": {"metadata": {"labels": settings.pod_labels | workflow | labels}, "spec": pod},
+        },
+    }
+    return Manifest(body, uid, [each.warning for each in wanted if each.warning])
+
+
+def _step_arguments(job: Job, search_path: str) -> list[str]:
+    """In the order of scripts/step.sh."""
+    spec, ticket = job.spec, Ticket(job)
+    workdir = os.path.join(spec.workspace, spec.workdir or "")
+    return [verbatim(text) for text in (spec.workspace, ticket.path, workdir, search_path, ticket.command)]
+
+
+def _environment(values: Mapping[str, str], secrets: Secrets, name: str) -> list[Object]:
+    hidden = [
+        variable
+        for variable in step_secrets.secret_variables(secrets, name)
+        if variable["name"] not in values
+    ]
+    return hidden + variables(values)
+
+
+def _secret_mounts(secrets: Secrets, name: str) -> list[Mount]:
+    if not secrets.files:
+        return []
+    return [
+        Mount("secrets", step_secrets.secret_volume(secrets, name), step_secrets.FOLDER, {"readOnly": True})
+    ]
+
+
+def _resources(chosen: Mapping[str, str]) -> Object:
+    resources: Object = {}
+    for resource, text in chosen.items():
+        kind, bound = resource.split("_")
+        resources.setdefault(f"{bound}s", {})[kind] = for_kubernetes(text)
+    return resources
+
+
+def _helper(helper: Helper, credential: Credential, secrets: Secrets, name: str) -> Object:
+    mounts = [*_secret_mounts(secrets, name), *credential.mounts]
+    container = {
+        "name": helper.name,
+        "image": helper.image,
+        "command": ["bash", "-c", script(helper.script), helper.name, *map(verbatim, helper.arguments)],
+        "env": _environment(credential.env, secrets, name),
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumeMounts": [mount.in_container() for mount in mounts],
+    }
+    # This makes it a sidecar, which the kubelet stops however the step ends.
+    return container | {"restartPolicy": "Always"} if helper.stays else container

@@ -1,0 +1,45 @@
+"""The folders that a step gets from the node and from claims."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from job_controller_kubernetes.containers import Mount
+from job_controller_kubernetes.settings import KubernetesSettings
+
+WORKSPACE_VOLUME = "workspace"
+# The node mounts EOS and CVMFS on demand, after the container has started.
+_FOLLOW_HOST = {"mountPropagation": "HostToContainer"}
+
+
+def workspace_mount(workspace: str, settings: KubernetesSettings) -> Mount:
+    path = PurePosixPath(workspace)
+    holding = [volume for volume in settings.workspace_volumes if path.is_relative_to(volume.path)]
+    on_node = path
+    if volume := max(holding, key=lambda volume: len(volume.path), default=None):
+        within = path.relative_to(volume.path)
+        if volume.host_path is None:
+            claim = {"persistentVolumeClaim": {"claimName": volume.claim}}
+            return Mount(WORKSPACE_VOLUME, claim, workspace, {"subPath": str(within)} if within.parts else {})
+        on_node = volume.host_path / within
+    # With no type, a node that lacks the folder would make an empty one.
+    return Mount(WORKSPACE_VOLUME, {"hostPath": {"path": str(on_node), "type": "Directory"}}, workspace)
+
+
+def site_mounts(cvmfs_repositories: Sequence[str], settings: KubernetesSettings) -> list[Mount]:
+    mounts = [
+        Mount(
+            f"host-{number}",
+            {"hostPath": {"path": mount.host_path}},
+            mount.mount_path or mount.host_path,
+            {"readOnly": mount.read_only},
+        )
+        for number, mount in enumerate(settings.host_mounts)
+    ]
+    if settings.eos:
+        mounts.append(Mount("eos", {"hostPath": {"path": "/var/eos"}}, "/eos", _FOLLOW_HOST))
+    cvmfs = {"persistentVolumeClaim": {"claimName": settings.cvmfs_claim, "readOnly": True}}
+    for name in cvmfs_repositories:
+        mounts.append(
+            Mount("cvmfs", cvmfs, f"/cvmfs/{name}", {"subPath": name, "readOnly": True, **_FOLLOW_HOST})
+        )
+    return mounts

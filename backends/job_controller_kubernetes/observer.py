@@ -1,0 +1,152 @@
+"""Turns what the cluster shows into reports, and gives up on steps that cannot start."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from job_controller.backend import Event, Job, Report, State
+from job_controller_kubernetes.api import PODS, Api
+from job_controller_kubernetes.manifest import JOB_LABEL, TERMINATION_SECONDS, job_name
+from job_controller_kubernetes.obstacles import Obstacle, Patience
+from job_controller_kubernetes.pods import DELETED, Ending, Pod
+from job_controller_kubernetes.settings import KubernetesSettings
+from job_controller_kubernetes.survey import JobState, Survey, take_survey
+from job_controller_kubernetes.watch import PodWatch
+
+SURVEY_SECONDS = 2.0
+LEAVING_SECONDS = TERMINATION_SECONDS + 60
+
+_JOB_DELETED = (
+    "The Job was deleted before the step ended. Ask the cluster's administrator why, and submit it again."
+)
+_NODE_SILENT = "The pod was deleted, and its node has not confirmed that it stopped. Check the node."
+_SUSPENDED = "The Job is suspended until its queue admits it."
+_NO_POD_LEFT = (
+    "The pod was removed before its end was seen, so its output may be incomplete. Its Job says it succeeded."
+)
+
+
+@dataclass
+class _Clocks:
+    """When each kind of wait began for one job, by this process's monotonic clock."""
+
+    first_seen: float
+    leaving: float | None = None
+    held_up: dict[Patience, float] = field(default_factory=dict)
+
+
+class Observer:
+    """For one thread at a time."""
+
+    def __init__(self, api: Api, watch: PodWatch, selector: str, settings: KubernetesSettings) -> None:
+        self._api = api
+        self._watch = watch
+        self._selector = selector
+        self._settings = settings
+        self._clocks: dict[str, _Clocks] = {}
+        self._survey = Survey()
+        self._next_survey = 0.0
+
+    def reports(self, jobs: Sequence[Job]) -> list[Report]:
+        # Cancelled before they were sent, so they end even while the cluster is out of reach.
+        if never_sent := [job for job in jobs if not job.details.get("backend_job_id")]:
+            return [_ended(job, None, Ending(failure=_JOB_DELETED)) for job in never_sent]
+        self._watch.require()
+        now = time.monotonic()
+        self._clocks = {job.id: self._clocks.get(job.id) or _Clocks(now) for job in jobs}
+        pods = {job.id: self._watch.pod_of(job.id) for job in jobs}
+        if any(pod and pod.has_node and not (pod.ending or pod.is_gone) for pod in pods.values()):
+            for clocks in self._clocks.values():
+                clocks.held_up.pop(Patience.ROOM, None)
+        surveyed = self._renew_survey(pods, now)
+        reports = (self._report(job, pods[job.id], job.id in surveyed, now) for job in jobs)
+        return [report for report in reports if report]
+
+    def _renew_survey(self, pods: dict[str, Pod | None], now: float) -> set[str]:
+        """Returns the jobs without a pod that a new survey speaks for."""
+        if now < self._next_survey:
+            return set()
+        old = {
+            job_id: pod
+            for job_id, pod in pods.items()
+            if now - self._clocks[job_id].first_seen > SURVEY_SECONDS
+        }
+        without_pod = {
+            job_id for job_id, pod in old.items() if pod is None or (pod.is_gone and not pod.ending)
+        }
+        if without_pod or any(pod and _is_being_set_up(pod) for pod in old.values()):
+            self._survey = take_survey(self._api, self._selector, of_jobs=bool(without_pod))
+            self._next_survey = now + max(SURVEY_SECONDS, 10 * (time.monotonic() - now))
+        return without_pod
+
+    def _report(self, job: Job, pod: Pod | None, is_surveyed: bool, now: float) -> Report | None:
+        if pod and pod.ending:
+            return _ended(job, pod, pod.ending, by_itself=not pod.is_leaving)
+        if pod is None or pod.is_gone:
+            if job.state is State.STOPPING:
+                return _ended(job, pod, Ending(failure=DELETED))
+            return self._without_pod(job, pod, now) if is_surveyed else None
+        if pod.is_leaving:
+            clocks = self._clocks[job.id]
+            clocks.leaving = clocks.leaving or now
+            if now - clocks.leaving > LEAVING_SECONDS:
+                return _ended(job, pod, Ending(failure=_NODE_SILENT))
+        if job.state is State.STOPPING:
+            return None
+        if pod.step_started:
+            return (
+                None
+                if job.state is State.RUNNING
+                else Report(job.id, Event.STARTED, details={"pod": pod.name})
+            )
+        obstacle = self._survey.obstacles.get(pod.name) if _is_being_set_up(pod) else pod.obstacle
+        return self._waiting(job, pod, obstacle, now)
+
+    def _without_pod(self, job: Job, pod: Pod | None, now: float) -> Report | None:
+        name = job_name(job, self._settings)
+        state = self._survey.jobs.get(name)
+        had_pod = pod is not None or job.state is State.RUNNING
+        if state is JobState.SUSPENDED and not had_pod:
+            return Report(job.id, Event.QUEUED, _SUSPENDED)
+        if state is JobState.OPEN and not had_pod:
+            return self._waiting(job, None, self._survey.obstacles.get(name), now)
+        if pod is None and self._api.get(PODS, labelSelector=f"{JOB_LABEL}={job.id}")["items"]:
+            return None  # the watch is behind
+        if state is JobState.SUCCEEDED:
+            return _ended(job, pod, Ending(failure="", exit_code=0), notes=[_NO_POD_LEFT], by_itself=True)
+        return _ended(job, pod, Ending(failure=DELETED if state else _JOB_DELETED))
+
+    def _waiting(self, job: Job, pod: Pod | None, obstacle: Obstacle | None, now: float) -> Report | None:
+        if obstacle:
+            patience = self._seconds_of(obstacle.patience)
+            if now - self._clocks[job.id].held_up.setdefault(obstacle.patience, now) >= patience:
+                setting = "start_timeout" if obstacle.patience is Patience.START else "schedule_timeout"
+                waited = f" The step waited {patience:g} s ({setting})." if patience else ""
+                return _ended(job, pod, Ending(failure=f"{obstacle}{waited}"))
+        reason = str(obstacle or "")
+        return None if reason == job.reason else Report(job.id, Event.QUEUED, reason)
+
+    def _seconds_of(self, patience: Patience) -> float:
+        if patience is Patience.NONE:
+            return 0
+        return self._settings.start_timeout if patience is Patience.START else self._settings.schedule_timeout
+
+
+def _is_being_set_up(pod: Pod) -> bool:
+    return pod.has_node and not (pod.has_begun or pod.obstacle or pod.ending)
+
+
+def _ended(
+    job: Job, pod: Pod | None, ending: Ending, *, by_itself: bool = False, notes: Sequence[str] = ()
+) -> Report:
+    """Carries all that `collect` needs, since the pod may be gone by then."""
+    details = {
+        "failure": ending.failure,
+        "exit_code": ending.exit_code,
+        "run_seconds": ending.run_seconds,
+        "failed_helper": ending.failed_helper,
+        "ended_by_itself": by_itself,
+        "pod": pod.name if pod and pod.has_begun else None,
+    }
+    known = {key: value for key, value in details.items() if value is not None}
+    return Report(job.id, Event.ENDED, details=known, notes=notes)

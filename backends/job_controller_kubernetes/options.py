@@ -1,0 +1,135 @@
+"""What a step asks of Kubernetes, checked against the caps and completed with the defaults."""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from job_controller.errors import ControllerError, Forbidden
+from job_controller.jobs import JobSpec
+from job_controller_kubernetes.quantities import amount
+from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
+
+_UNDERSTOOD = {f"kubernetes_{name}" for name in (*Resources.model_fields, "uid", "job_timeout")}
+_REPOSITORY = re.compile(r"[A-Za-z0-9][-A-Za-z0-9._]*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepOptions:
+    image: str
+    resources: Mapping[str, str]
+    timeout: int | None
+    uid: int | None
+    cvmfs_repositories: tuple[str, ...]
+    kerberos: bool
+    voms_proxy: bool
+    rucio: bool
+
+
+def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
+    asked = {name: value for name, value in spec.options.items() if value not in (None, "")}
+    return StepOptions(
+        image=_image(spec.image, settings),
+        resources=_resources(asked, settings),
+        timeout=_timeout(asked, settings),
+        uid=_uid(asked, settings),
+        cvmfs_repositories=_repositories(asked.get("cvmfs_mounts", "false"), settings),
+        kerberos=_switch(asked, "kerberos"),
+        voms_proxy=_switch(asked, "voms_proxy"),
+        rucio=_switch(asked, "rucio"),
+    )
+
+
+def unused_options(spec: JobSpec) -> list[str]:
+    return [
+        f"{name} has no effect on Kubernetes."
+        for name, value in spec.options.items()
+        if value and (name == "unpacked_img" or (name.startswith("kubernetes_") and name not in _UNDERSTOOD))
+    ]
+
+
+def _image(asked: str, settings: KubernetesSettings) -> str:
+    image = settings.image_map.get(asked, asked).removeprefix("docker://")
+    if image.startswith(("/", ".")):
+        raise ControllerError(
+            f"The image {image!r} is a path, and Kubernetes takes images from a registry only. "
+            "Name one that is in a registry, or map this one in image_map."
+        )
+    return image
+
+
+def _resources(asked: Mapping[str, Any], settings: KubernetesSettings) -> dict[str, str]:
+    chosen: dict[str, str] = settings.resources.model_dump(exclude_none=True)
+    for resource, cap in settings.max_resources:
+        if (option := f"kubernetes_{resource}") not in asked:
+            continue
+        text = chosen[resource] = str(asked[option])
+        try:
+            wanted = amount(resource, text)
+        except ValueError as error:
+            raise ControllerError(f"{option}: {error}") from None
+        if cap and wanted > amount(resource, cap):
+            raise Forbidden(f"{option} is {text}, and the most allowed is {cap}. Ask for less.")
+    for kind in ("cpu", "memory"):
+        request, limit = chosen.get(f"{kind}_request"), chosen.get(f"{kind}_limit")
+        if request and limit and amount(kind, request) > amount(kind, limit):
+            raise ControllerError(
+                f"The {kind} request ({request}) is above the {kind} limit ({limit}). "
+                f"Lower kubernetes_{kind}_request or raise kubernetes_{kind}_limit."
+            )
+    return chosen
+
+
+def _timeout(asked: Mapping[str, Any], settings: KubernetesSettings) -> int | None:
+    seconds = _whole_number(asked, "kubernetes_job_timeout", least=1)
+    if seconds and settings.max_timeout and seconds > settings.max_timeout:
+        # Not Forbidden: REANA answers 400 for this one cap.
+        raise ControllerError(
+            f"kubernetes_job_timeout is {seconds} s, and the most allowed is {settings.max_timeout} s. "
+            "Ask for less."
+        )
+    return seconds or settings.timeout or settings.max_timeout
+
+
+def _uid(asked: Mapping[str, Any], settings: KubernetesSettings) -> int | None:
+    uid = _whole_number(asked, "kubernetes_uid", least=-LARGEST_NUMBER)
+    if uid is not None and uid < settings.min_uid:
+        raise Forbidden(
+            f"kubernetes_uid is {uid}, and the lowest allowed is {settings.min_uid}. "
+            "Choose a higher one, or leave it out."
+        )
+    return settings.uid if uid is None else uid
+
+
+def _whole_number(asked: Mapping[str, Any], option: str, *, least: int) -> int | None:
+    if option not in asked:
+        return None
+    text = str(asked[option])
+    if not (re.fullmatch(r"-?[0-9]{1,10}", text) and least <= int(text) <= LARGEST_NUMBER):
+        raise ControllerError(
+            f"{option} is {text!r}. Give a whole number from {max(least, 0)} to {LARGEST_NUMBER}."
+        )
+    return int(text)
+
+
+def _switch(asked: Mapping[str, Any], option: str) -> bool:
+    value = asked.get(option, False)
+    if not isinstance(value, bool):
+        raise ControllerError(f"{option} is {value!r}. Give true or false.")
+    return value
+
+
+def _repositories(asked: object, settings: KubernetesSettings) -> tuple[str, ...]:
+    try:
+        names = [] if asked == "false" else ast.literal_eval(str(asked))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        names = None
+    if not (isinstance(names, list) and all(isinstance(n, str) and _REPOSITORY.fullmatch(n) for n in names)):
+        raise ControllerError(f"cvmfs_mounts is {asked!r}. Give a list such as \"['atlas.cern.ch']\".")
+    if names and not settings.cvmfs_claim:
+        raise ControllerError(
+            "The step asks for CVMFS, and the backend has no cvmfs_claim. "
+            "Set it to a PersistentVolumeClaim that holds the repositories."
+        )
+    return tuple(dict.fromkeys(names))
