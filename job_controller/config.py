@@ -30,7 +30,7 @@ class Config(BaseModel):
     workspace_roots: list[Path] = [Path("/var/reana")]
     default_backend: str | None = None
     backends: dict[str, SerializeAsAny[BackendSettings]] = {}
-    max_waiting_jobs: int = Field(100_000, ge=1)
+    max_waiting_jobs: int = Field(default=100_000, ge=1)
 
     def backend_name(self, requested: str) -> str:
         """The configured backend that a request for this name reaches."""

@@ -1,0 +1,26 @@
+"""What the subcommands that wait for jobs share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from job_controller.workflow.interrupts import Interrupts
+from job_controller.workflow.progress import write_line
+
+reana_yaml_argument = click.argument("reana_yaml", type=click.Path(path_type=Path, readable=False))
+parameter_option = click.option(
+    "-p", "--parameter", "parameters", multiple=True, metavar="KEY=VALUE", help="Set a parameter."
+)
+
+
+@contextmanager
+def interruptible() -> Iterator[Interrupts]:
+    with Interrupts() as interrupts:
+        try:
+            yield interrupts
+        except KeyboardInterrupt:
+            write_line(sys.stderr, "Interrupted.")
+            sys.exit(interrupts.exit_code)

@@ -1,0 +1,69 @@
+"""`job-controller run`"""
+
+import sys
+from pathlib import Path
+
+import click
+
+from job_controller.cli._options import config_option, find_config
+from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
+from job_controller.errors import ControllerError
+from job_controller.workflow.backends import LOCAL, with_local_backend
+from job_controller.workflow.endings import announce_outputs, describe_failure
+from job_controller.workflow.progress import Progress, write_line
+from job_controller.workflow.reana_yaml import load_analysis
+from job_controller.workflow.record import last_workspace
+from job_controller.workflow.runs import checked_run
+from job_controller.workflow.workspaces import fresh_folder
+
+
+@click.command("run")
+@reana_yaml_argument
+@click.option(
+    "--backend", default="", metavar="NAME", help="Run every step here, whatever its compute_backend."
+)
+@click.option(
+    "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Where to run. Default: a new folder."
+)
+@parameter_option
+@click.option("--resume", is_flag=True, help="Continue a run that failed or was cut off. Default: the last.")
+@config_option
+def command(
+    reana_yaml: Path,
+    backend: str,
+    workspace: Path | None,
+    parameters: tuple[str, ...],
+    resume: bool,
+    config_path: Path | None,
+) -> None:
+    """Run a serial or Yadage workflow.
+
+    \b
+    Examples:
+      job-controller run reana.yaml --backend slurm -p events=1000
+      job-controller run reana.yaml --resume
+    """
+    progress = Progress(sys.stdout)
+    with interruptible() as interrupts:
+        found = find_config(config_path)
+        config = with_local_backend(found)
+        if found is None or not found.backends:
+            lack = "There is no config file" if found is None else "The config lists no backend"
+            if backend and backend.lower() != LOCAL:
+                raise ControllerError(f"{lack}, so there is no backend {backend!r}. Name one with --config.")
+            progress.say(f"{lack}, so all steps run on this machine, with the local backend.")
+            backend = LOCAL
+        backend = backend and config.backend_name(backend)
+        analysis = load_analysis(reana_yaml, parameters, progress.warn)
+        if workspace is None and resume:
+            workspace = last_workspace(config.state_dir, analysis.path)
+        workspace = workspace or fresh_folder(config, analysis.path, "run")
+        with checked_run(analysis, config, workspace, backend, progress, resume=resume) as run:
+            progress.say(f"Workspace: {run.workspace.path}")
+            outcome = run.execute(interrupts)
+            if outcome.succeeded:
+                announce_outputs(run, outcome, progress)
+                return
+            write_line(sys.stderr, f"Error: {describe_failure(run, outcome)}")
+            write_line(sys.stderr, "To continue from here, give the same command with --resume.")
+        sys.exit(interrupts.exit_code or 1)

@@ -1,0 +1,1 @@
+"""Runs a reana.yaml on an embedded controller, for `run` and `compare`."""

@@ -1,0 +1,1 @@
+"""Workflows of type `yadage`. Only this package imports the extra of that name."""
