@@ -1,0 +1,91 @@
+"""`job-controller compare`"""
+
+import json
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from job_controller.cli._options import config_option, find_config
+from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
+from job_controller.config import Config
+from job_controller.errors import ControllerError
+from job_controller.homes import folder_name
+from job_controller.workflow.backends import with_local_backend
+from job_controller.workflow.comparison.text import describe
+from job_controller.workflow.comparison.trials import run_trial
+from job_controller.workflow.comparison.verdict import judge
+from job_controller.workflow.progress import Progress, write_line
+from job_controller.workflow.reana_yaml import load_analysis
+from job_controller.workflow.runs import checked_run
+from job_controller.workflow.workspaces import fresh_folder
+
+
+@click.command("compare")
+@reana_yaml_argument
+@click.option(
+    "--backends", required=True, metavar="A,B", help="Two or more. Each is compared with the first."
+)
+@click.option("--ignore", multiple=True, metavar="GLOB", help="Leave these paths out.")
+@click.option(
+    "--workspace",
+    "parent",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Where to make a workspace for each backend. Default: a new folder.",
+)
+@parameter_option
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@config_option
+def command(
+    reana_yaml: Path,
+    backends: str,
+    ignore: tuple[str, ...],
+    parent: Path | None,
+    parameters: tuple[str, ...],
+    as_json: bool,
+    config_path: Path | None,
+) -> None:
+    """Run a workflow on several backends, and compare the files that it leaves.
+
+    \b
+    Example:
+      job-controller compare reana.yaml --backends kubernetes,slurm --ignore '*.log'
+    """
+    progress = Progress(sys.stderr)
+    with interruptible() as interrupts, ExitStack() as held:
+        config = with_local_backend(find_config(config_path))
+        named = _named_backends(backends, config)
+        analysis = load_analysis(reana_yaml, parameters, progress.warn)
+        parent = Path(os.path.expanduser(parent or fresh_folder(config, analysis.path, "compare")))
+        runs = {}
+        for number, (name, backend) in enumerate(named.items(), 1):
+            workspace = parent / f"{number}-{folder_name(backend).rpartition('-')[0]}"
+            if os.path.lexists(workspace):
+                raise ControllerError(
+                    f"{workspace} exists already. Remove it, or choose another --workspace."
+                )
+            runs[name] = held.enter_context(checked_run(analysis, config, workspace, backend, progress))
+        trials = []
+        for name, run in runs.items():
+            progress.say(f"Running on {name}, in {run.workspace.path}")
+            trials.append(run_trial(name, run, ignore, interrupts))
+            if interrupts.exit_code:
+                raise KeyboardInterrupt
+        verdict = judge(trials)
+        write_line(sys.stdout, json.dumps(asdict(verdict), indent=2) if as_json else describe(verdict))
+    sys.exit(0 if verdict.agree else 1)
+
+
+def _named_backends(text: str, config: Config) -> dict[str, str]:
+    """From the name in the report to the backend. Naming one twice tests that a run is repeatable."""
+    backends = [config.backend_name(name.strip()) for name in text.split(",") if name.strip()]
+    if len(backends) < 2:
+        raise ControllerError("--backends needs two names or more, with commas between them: local,slurm.")
+    return {
+        f"{backend}#{number}" if backends.count(backend) > 1 else backend: backend
+        for number, backend in enumerate(backends, 1)
+    }

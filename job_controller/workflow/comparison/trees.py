@@ -1,0 +1,100 @@
+"""What a workspace holds, in a form that can be compared with another's."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from job_controller.errors import ControllerError
+from job_controller.workspace import paths
+
+PLACEHOLDER = b"$WORKSPACE"
+_CHUNK = 1024 * 1024
+
+
+class Entry(NamedTuple):
+    kind: str
+    executable: bool = False
+    content: bytes = b""
+    """A digest of a file's bytes or a link's target."""
+    portable: bytes = b""
+    """The same, with no regard to what the workspace's own path is."""
+
+    def agrees_with(self, other: "Entry") -> bool:
+        same_content = self.content == other.content or self.portable == other.portable
+        return self.kind == other.kind and self.executable == other.executable and same_content
+
+
+Tree = dict[bytes, Entry]
+
+
+class Scanner:
+    """Reads a file again only when it has changed since the last scan."""
+
+    def __init__(self, workspace: Path, ignore: Sequence[str]) -> None:
+        self._root = os.fsencode(workspace)
+        self._ignore = [
+            f"/{os.fsdecode(paths.BOOKKEEPING)}",
+            *(glob.removeprefix(".") if glob.startswith("./") else glob for glob in ignore),
+        ]
+        self._known: dict[tuple[int, ...], Entry] = {}
+
+    def scan(self) -> Tree:
+        tree: Tree = {}
+        folders = [b""]
+        try:
+            while folders:
+                folder = folders.pop()
+                for name in os.listdir(os.path.join(self._root, folder)):
+                    path = paths.join(folder, name)
+                    if not paths.matches(path, self._ignore):
+                        tree[path] = self._entry(os.path.join(self._root, path))
+                        if tree[path].kind == "folder":
+                            folders.append(path)
+        except OSError as error:
+            raise ControllerError(
+                f"Cannot read {os.fsdecode(error.filename or self._root)}: {error.strerror}. "
+                "Have the step make it readable, or leave it out with --ignore."
+            ) from error
+        return tree
+
+    def _entry(self, path: bytes) -> Entry:
+        status = os.lstat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return Entry("folder")
+        if stat.S_ISLNK(status.st_mode):
+            return Entry("link", False, *digests([os.readlink(path)], self._root))
+        if not stat.S_ISREG(status.st_mode):
+            return Entry("special file")
+        stamp = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if stamp not in self._known:
+            executable = bool(status.st_mode & stat.S_IXUSR)
+            self._known[stamp] = Entry("file", executable, *digests(_chunks(path), self._root))
+        return self._known[stamp]
+
+
+def digests(chunks: Iterable[bytes], workspace: bytes) -> tuple[bytes, bytes]:
+    """Of the bytes, and of the pieces that lie between mentions of the workspace."""
+    whole, pieces, piece = hashlib.sha256(), hashlib.sha256(), hashlib.sha256()
+    held = b""
+    for chunk in chunks:
+        whole.update(chunk)
+        *ended, rest = (held + chunk).split(workspace)
+        for part in ended:
+            piece.update(part)
+            pieces.update(piece.digest())
+            piece = hashlib.sha256()
+        # The next chunk may complete a mention that begins in these last bytes.
+        piece.update(rest[: -len(workspace)])
+        held = rest[-len(workspace) :]
+    piece.update(held)
+    pieces.update(piece.digest())
+    return whole.digest(), pieces.digest()
+
+
+def _chunks(path: bytes) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
