@@ -1,0 +1,75 @@
+"""What a step may ask for beyond its command and image, under REANA's names. It becomes `JobSpec.options`."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+_REPOSITORY = r"""(?:'[A-Za-z0-9][\w.-]*'|"[A-Za-z0-9][\w.-]*")"""
+_CVMFS_MOUNTS = re.compile(
+    rf"|false|False|\[ *(?:{_REPOSITORY} *(?:, *{_REPOSITORY} *)*(?:, *)?)?\]", re.ASCII
+)
+_LARGEST_NUMBER = 2**31 - 1
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must be one line of text, with no control characters")
+    return text
+
+
+def _no_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number")
+    return value
+
+
+def _repositories(text: str) -> str:
+    if not _CVMFS_MOUNTS.fullmatch(text):
+        raise ValueError("""must be "false" or a list of repositories such as "['atlas.cern.ch']\"""")
+    return text
+
+
+_Line = Annotated[str, Field(max_length=4096), AfterValidator(_one_line)]
+_Uid = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
+_Seconds = Annotated[int, Field(gt=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
+
+
+class StepOptions(BaseModel):
+    """Only types are checked here. Whether a value makes sense is for the backend that reads it."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True)
+
+    cvmfs_mounts: Annotated[_Line, AfterValidator(_repositories)] = Field(
+        "", description="`false`, or a Python list such as `['atlas.cern.ch']`."
+    )
+    shared_file_system: bool = True
+    kerberos: bool = False
+    voms_proxy: bool = False
+    rucio: bool = False
+    unpacked_img: bool = False
+
+    kubernetes_uid: _Uid | None = None
+    kubernetes_job_timeout: _Seconds | None = Field(None, description="In seconds.")
+    kubernetes_cpu_request: _Line = ""
+    kubernetes_cpu_limit: _Line = ""
+    kubernetes_memory_request: _Line = ""
+    kubernetes_memory_limit: _Line = ""
+
+    slurm_partition: _Line = ""
+    slurm_time: _Line = Field("", description="In the syntax of `sbatch --time`.")
+
+    htcondor_max_runtime: _Line = ""
+    htcondor_accounting_group: _Line = ""
+    htcondor_request_cpus: _Line = ""
+    htcondor_request_memory: _Line = ""
+    htcondor_request_disk: _Line = ""
+    htcondor_requirements: _Line = ""
+
+    c4p_cpu_cores: _Line = ""
+    c4p_memory_limit: _Line = ""
+    c4p_additional_requirements: _Line = ""
+
+    def as_options(self) -> dict[str, Any]:
+        """Those that were set."""
+        return self.model_dump(include=set(StepOptions.model_fields), exclude_unset=True, exclude_none=True)
