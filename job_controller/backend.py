@@ -91,7 +91,7 @@ class Backend(ABC):
 
     @abstractmethod
     def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        """News of handed-over jobs, an earlier process's too: QUEUED, STARTED or ENDED. Called each second."""
+        """Each second, news of handed-over jobs, an earlier process's too: QUEUED, STARTED or ENDED."""
 
     @abstractmethod
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
@@ -99,7 +99,7 @@ class Backend(ABC):
 
     @abstractmethod
     def cancel(self, jobs: Sequence[Job]) -> None:
-        """Stop the jobs. `observe` must then come to report ENDED, also for one that was never handed over."""
+        """Stop the jobs. `observe` must come to report ENDED, also for one that was never handed over."""
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         """Raise ControllerError for a job that cannot run here, and return warnings. No slow work."""

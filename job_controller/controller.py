@@ -36,7 +36,7 @@ class TooManyJobs(TransientError):
 
 
 class Controller:
-    """Claims its home when made, takes up the journal's jobs at `start`, and leaves them running at `close`."""
+    """Claims its home when made, takes up the journal's jobs at `start`, leaves them running at `close`."""
 
     def __init__(self, config: Config, home: Home, secrets: Callable[[], Secrets] = Secrets) -> None:
         self.config = config
@@ -52,6 +52,7 @@ class Controller:
         self._manager = Manager(self._ledger, self.backend, self._job_limit)
         self._backends: dict[str, Backend] = {}
         self._backends_lock = threading.Lock()
+        self._accepting = threading.Lock()
         self._closing = threading.Event()
         self._started = False
 
@@ -76,7 +77,10 @@ class Controller:
         workers = self._manager.close()
         self._closing.set()
         for backend in list(self._backends.values()):
-            backend.close()
+            try:
+                backend.close()
+            except Exception:
+                logger.exception("The backend %s did not close cleanly", backend.context.name)
         deadline = time.monotonic() + CLOSE_TIMEOUT
         for worker in workers:
             worker.join(max(0, deadline - time.monotonic()))
@@ -97,17 +101,18 @@ class Controller:
 
     def submit_all(self, specs: Sequence[JobSpec], notes: Sequence[str] = ()) -> list[Job]:
         """Accept all the jobs or none. They are in the journal when this returns."""
-        if self._ledger.live_count() + len(specs) > self.config.max_waiting_jobs:
-            raise TooManyJobs(
-                f"No more than {self.config.max_waiting_jobs} jobs can wait or run at once. "
-                "Submit later, or raise max_waiting_jobs."
-            )
         jobs = []
         for spec in specs:
             spec = replace(admission.checked(spec), backend=self.config.backend_name(spec.backend))
             warnings = (*notes, *self.backend(spec.backend).validate(spec))
             jobs.append(Job(id=str(uuid.uuid4()), spec=spec, notes=warnings, times={"accepted": time.time()}))
-        self._ledger.add(jobs)
+        with self._accepting:
+            if self._ledger.live_count() + len(jobs) > self.config.max_waiting_jobs:
+                raise TooManyJobs(
+                    f"No more than {self.config.max_waiting_jobs} jobs can wait or run at once. "
+                    "Submit later, or raise max_waiting_jobs."
+                )
+            self._ledger.add(jobs)
         return jobs
 
     def job(self, job_id: str) -> Job:
@@ -153,7 +158,7 @@ class Controller:
             if live and not job.state.is_final:
                 read = partial(self.backend(job.spec.backend).read_log, job)
             output = logs.head_and_tail(read, limit, path)
-        except ControllerError as error:
+        except (ControllerError, OSError) as error:
             output = f"{logs.PREFIX}The output cannot be read just now: {logs.printable(str(error))}\n"
         return logs.with_notes(output, job)
 
@@ -186,8 +191,10 @@ class Controller:
         while not self._closing.is_set():
             try:
                 if requests := self._journal.requests():
-                    self.cancel(job_id for _, job_id, event in requests if event is Event.CANCEL)
-                    for _, job_id, event in requests:
+                    known = {job.id for job in self.jobs()}
+                    wishes = [(job_id, event) for _, job_id, event in requests if job_id in known]
+                    self.cancel(job_id for job_id, event in wishes if event is Event.CANCEL)
+                    for job_id, event in wishes:
                         job = self.job(job_id)
                         if event is Event.FETCH and job.state.is_final and job.details.get("unfetched"):
                             self.fetch(job_id)

@@ -3,15 +3,17 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from job_controller.errors import ControllerError, TransientError
 
 _PASSING_ERRORS = ("SQLITE_IOERR", "SQLITE_BUSY")
 _PAUSES = (0.02, 0.1, 0.3)
+
+_Result = TypeVar("_Result")
 
 
 class Database:
@@ -24,37 +26,57 @@ class Database:
             self._connection = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
-        self.query("PRAGMA journal_mode=WAL")
-        self.query(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-        if self._version() != len(migrations):
-            self._migrate(migrations)
+        try:
+            self.query("PRAGMA journal_mode=WAL")
+            self.query(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            if self._version() != len(migrations):
+                self._migrate(migrations)
+        except BaseException:
+            self._connection.close()
+            raise
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        with self._lock, self._explained():
-            for pause in _PAUSES:
-                try:
-                    return self._connection.execute(statement, values).fetchall()
-                except sqlite3.OperationalError as error:
-                    # EIO and ESTALE from a network file system often pass. Anything else will not.
-                    if not error.sqlite_errorname.startswith(_PASSING_ERRORS):
-                        raise
-                    time.sleep(pause)
-            return self._connection.execute(statement, values).fetchall()
+        return self._retried(lambda: self._connection.execute(statement, values).fetchall())
+
+    def write(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+        """The statement for every row, in one transaction, which is repeated after a passing error."""
+
+        def attempt() -> None:
+            with self._atomic():
+                self._connection.executemany(statement, rows)
+
+        self._retried(attempt)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained():
-            self._connection.execute("BEGIN IMMEDIATE")
-            try:
-                yield self._connection
-                self._connection.execute("COMMIT")
-            except BaseException:
-                self._connection.rollback()
-                raise
+        with self._lock, self._explained(), self._atomic():
+            yield self._connection
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _retried(self, attempt: Callable[[], _Result]) -> _Result:
+        with self._lock, self._explained():
+            for pause in _PAUSES:
+                try:
+                    return attempt()
+                except sqlite3.OperationalError as error:
+                    # EIO and ESTALE from a network file system often pass. Anything else will not.
+                    if not getattr(error, "sqlite_errorname", "").startswith(_PASSING_ERRORS):
+                        raise
+                    time.sleep(pause)
+            return attempt()
+
+    @contextmanager
+    def _atomic(self) -> Iterator[None]:
+        self._connection.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self._connection.execute("COMMIT")
+        except BaseException:
+            self._connection.rollback()
+            raise
 
     def _version(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from job_controller.database import Database
+from job_controller.errors import ControllerError
 from job_controller.jobs import Job, JobSpec
 from job_controller.states import Event, State
 
@@ -40,36 +41,45 @@ class Journal:
     def jobs(self) -> list[Job]:
         """In the order in which they were accepted."""
         rows = self._database.query("SELECT id, spec, progress FROM jobs ORDER BY number")
-        return [_decode(*row) for row in rows]
+        return [self._decoded(*row) for row in rows]
 
     def job(self, job_id: str) -> Job:
-        return _decode(*self._database.query("SELECT id, spec, progress FROM jobs WHERE id = ?", [job_id])[0])
+        """Raises KeyError for an unknown id."""
+        rows = self._database.query("SELECT id, spec, progress FROM jobs WHERE id = ?", [job_id])
+        if not rows:
+            raise KeyError(job_id)
+        return self._decoded(*rows[0])
 
     def add(self, jobs: Iterable[Job]) -> None:
         rows = [(job.id, json.dumps(asdict(job.spec)), _progress(job)) for job in jobs]
-        with self._database.transaction() as connection:
-            connection.executemany("INSERT INTO jobs (id, spec, progress) VALUES (?, ?, ?)", rows)
+        self._database.write("INSERT INTO jobs (id, spec, progress) VALUES (?, ?, ?)", rows)
 
     def update(self, jobs: Iterable[Job]) -> None:
         rows = [(_progress(job), job.id) for job in jobs]
-        with self._database.transaction() as connection:
-            connection.executemany("UPDATE jobs SET progress = ? WHERE id = ?", rows)
+        self._database.write("UPDATE jobs SET progress = ? WHERE id = ?", rows)
 
     def leave_request(self, job_id: str, event: Event) -> None:
         """Ask the controller, from another process, for a CANCEL or a FETCH."""
-        with self._database.transaction() as connection:
-            connection.execute("INSERT INTO requests (job, event) VALUES (?, ?)", [job_id, event.value])
+        self._database.write("INSERT INTO requests (job, event) VALUES (?, ?)", [(job_id, event.value)])
 
     def requests(self) -> list[tuple[int, str, Event]]:
         rows = self._database.query("SELECT number, job, event FROM requests ORDER BY number")
         return [(number, job_id, Event(event)) for number, job_id, event in rows]
 
     def drop_requests(self, up_to: int) -> None:
-        with self._database.transaction() as connection:
-            connection.execute("DELETE FROM requests WHERE number <= ?", [up_to])
+        self._database.write("DELETE FROM requests WHERE number <= ?", [(up_to,)])
 
     def close(self) -> None:
         self._database.close()
+
+    def _decoded(self, job_id: str, spec: str, progress: str) -> Job:
+        try:
+            return _decode(job_id, spec, progress)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ControllerError(
+                f"{self._database.path} is damaged: the record of job {job_id} cannot be read ({error}). "
+                "Restore it, or move its folder away to start afresh."
+            ) from error
 
 
 def _progress(job: Job) -> str:

@@ -82,5 +82,9 @@ class Ledger:
             else:
                 self._live[job.id] = job
         for listener in self._listeners:
-            listener(jobs)
+            try:
+                listener(jobs)
+            except Exception:
+                # The change is on disk, so the other listeners must still hear of it.
+                logger.exception("A listener to job changes failed")
         self._changed.notify_all()

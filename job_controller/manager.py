@@ -59,7 +59,7 @@ class Manager:
         self._admitted: dict[str, set[str]] = defaultdict(set)
         self._held_back: dict[str, deque[str]] = defaultdict(deque)
         self._news: dict[str, threading.Event] = {}
-        self._problems: dict[tuple[str, str], RepeatLog] = {}
+        self._problems: dict[Lane, RepeatLog] = {}
 
     def start(self) -> None:
         self._ledger.subscribe(self._route_all)
@@ -138,11 +138,13 @@ class Manager:
             self._in_hand.update(job_ids)
         if not job_ids:
             return
-        problems = self._problem_log(lane.backend, lane.task)
+        # One for each lane: a workspace that works must not reset the count of one that fails.
+        problems = self._problems.pop(lane, None) or RepeatLog(logger, f"{lane.backend}, {lane.task}")
         try:
             self._perform(lane, job_ids)
             problems.worked()
         except Exception as error:
+            self._problems[lane] = problems
             if not self._closed.is_set():
                 problems.failed(_describe(error), trace=None if isinstance(error, ControllerError) else error)
                 with suppress(ControllerError):  # the journal itself may be what fails
@@ -208,6 +210,7 @@ class Manager:
                     self._surprises.pop(job.id, None)
                 if job.state.is_final:
                     self._cancel_sent.discard(job.id)
+                    self._tries.pop((job.id, Task.SUBMIT), None)
                 self._route(job)
 
     def _watch(self, job: Job) -> None:
@@ -221,7 +224,7 @@ class Manager:
             self._news[name].set()
 
     def _observe(self, name: str) -> None:
-        news, problems = self._news[name], self._problem_log(name, "observe")
+        news, problems = self._news[name], RepeatLog(logger, f"{name}, observe")
         failures = 0
         while not self._closed.is_set():
             news.wait(OBSERVE_INTERVAL if self._watched[name] else None)
@@ -250,9 +253,6 @@ class Manager:
                 problems.worked()
                 # With very many jobs a round is dear, so let news gather.
                 self._closed.wait(min(10 * (time.thread_time() - began), OBSERVE_INTERVAL))
-
-    def _problem_log(self, backend: str, activity: str) -> RepeatLog:
-        return self._problems.setdefault((backend, activity), RepeatLog(logger, f"{backend}, {activity}"))
 
 
 def _pause(tries: int) -> float:

@@ -11,9 +11,8 @@ GROUP = "job_controller.backends"
 def backend_class(type_name: str) -> type[Backend]:
     installed = entry_points(group=GROUP)
     if type_name not in installed.names:
-        raise ControllerError(
-            f"There is no backend of type {type_name!r}. Installed types: {', '.join(sorted(installed.names))}."
-        )
+        known = ", ".join(sorted(installed.names))
+        raise ControllerError(f"There is no backend of type {type_name!r}. Installed types: {known}.")
     entry = installed[type_name]
     try:
         found = entry.load()
