@@ -1,0 +1,6 @@
+"""REANA's REST interface over a Controller. docs/api.md describes it."""
+
+from job_controller.api.access import AccessPolicy
+from job_controller.api.app import create_app
+
+__all__ = ["AccessPolicy", "create_app"]

@@ -1,0 +1,85 @@
+"""From the bytes of a request to a job that may be submitted."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from job_controller.api.models import JobRequest
+from job_controller.config import Config
+from job_controller.errors import ControllerError, Forbidden
+from job_controller.jobs import JobSpec
+
+SIZE_LIMIT = 16 * 1024 * 1024
+NESTING_LIMIT = 32
+VALUE_LIMIT = 10_000
+_NOT_BUILT = ("htcondorcern", "compute4punch")
+_SHOWN = 10
+
+
+def parse_job(body: bytes, config: Config) -> tuple[JobSpec, list[str]]:
+    """The job, and warnings for its log."""
+    data = parse_json(body, "The request")
+    if not isinstance(data, dict):
+        raise ControllerError("The request must be a JSON object with the job's fields.")
+    try:
+        spec = JobRequest.model_validate(data).as_spec()
+    except ValidationError as error:
+        raise ControllerError(_explain(error)) from None
+    if spec.backend in _NOT_BUILT and spec.backend not in config.backends:
+        raise ControllerError(
+            f"The backend {spec.backend!r} is not built yet. Use one of: {', '.join(config.backends)}."
+        )
+    _check_roots(spec.workspace, config.workspace_roots)
+    unknown = [repr(name[:100]) for name in data if name not in JobRequest.model_fields]
+    return spec, [f"Unknown fields of the request are ignored: {_some(unknown, ', ')}."] if unknown else []
+
+
+def parse_json(text: bytes, what: str) -> Any:
+    too_deep = f"{what} is nested more than {NESTING_LIMIT} levels deep. Flatten it."
+    try:
+        data = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        problem = too_deep if "recursion limit" in str(error) else f"{what} is not valid JSON: {error}."
+        raise ControllerError(problem) from None
+    level, count = [data], 0
+    for _ in range(NESTING_LIMIT + 1):
+        groups = [item.values() if isinstance(item, dict) else item for item in level if _is_group(item)]
+        if not groups:
+            return data
+        count += sum(map(len, groups))
+        if count > VALUE_LIMIT:
+            raise ControllerError(f"{what} has more than {VALUE_LIMIT} values. Put such data in a file.")
+        level = [item for group in groups for item in group]
+    raise ControllerError(too_deep)
+
+
+def _is_group(value: object) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _check_roots(workspace: str, roots: Sequence[Path]) -> None:
+    """Before any check that would tell whether a folder outside the roots exists."""
+    if "\0" in workspace or not os.path.isabs(workspace):
+        raise ControllerError(f"workflow_workspace {workspace!r} must be an absolute path.")
+    real = Path(os.path.realpath(workspace))
+    if not any(real.is_relative_to(os.path.realpath(root)) for root in roots):
+        raise Forbidden(
+            f"workflow_workspace {workspace!r} is outside workspace_roots ({', '.join(map(str, roots))}). "
+            "Use a folder in one of them, or add its root to the config."
+        )
+
+
+def _explain(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors(include_input=False):
+        field = ".".join(str(part)[:100] for part in problem["loc"])
+        problems.append(f"{field}: {problem['msg'].removeprefix('Value error, ')}")
+    return f"{_some(problems, '; ')}."
+
+
+def _some(items: Sequence[str], separator: str) -> str:
+    return separator.join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if items[_SHOWN:] else "")

@@ -1,0 +1,113 @@
+"""`job-controller serve`."""
+
+import ipaddress
+import logging
+import os
+import re
+import signal
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from job_controller.api import AccessPolicy, create_app, server
+from job_controller.cli._options import config_option, default_config_path, find_config
+from job_controller.config import Config
+from job_controller.controller import Controller
+from job_controller.errors import ControllerError
+from job_controller.homes import Home
+
+TOKEN_VARIABLE = "JOB_CONTROLLER_TOKEN"
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("serve")
+@config_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=5000, show_default=True, help="0 takes a free one."
+)
+@click.option(
+    "--token-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help=f"Require the token in this file of every client. Default: the one in ${TOKEN_VARIABLE}, if set.",
+)
+@click.option("--no-token", is_flag=True, help="Let anyone who can reach --host run commands as you.")
+def command(config_path: Path | None, host: str, port: int, token_file: Path | None, no_token: bool) -> None:
+    """Serve REANA's job controller API.
+
+    Jobs go on running when it stops, and the next start takes them up again.
+
+    \b
+    Examples:
+      job-controller serve --config cluster.yaml
+      job-controller serve --host 0.0.0.0 --token-file ~/.config/job-controller/token
+    """
+    config = _config(config_path)
+    address = server.resolve(host)
+    policy = _policy(address, _token(token_file), no_token)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("job_controller").setLevel(logging.INFO)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    with (
+        closing(Controller(config, Home.of_serve(config.state_dir))) as controller,
+        server.listen(address, port) as listener,
+    ):
+        http = server.make_server(create_app(controller, policy), listener)
+        controller.start()
+        shown = f"[{address}]" if ":" in address else address
+        backends = ", ".join(config.backends)
+        logger.info(
+            "Listening on http://%s:%d with the backends: %s", shown, listener.getsockname()[1], backends
+        )
+        if no_token and not policy.loopback:
+            logger.warning("There is no token: anyone who can reach this address can run commands.")
+        http.run()
+        logger.info("Stopping. Jobs left for the next start: %d", len(controller.live_jobs()))
+
+
+def _config(path: Path | None) -> Config:
+    config = find_config(path)
+    if config is None:
+        raise ControllerError(
+            f"serve needs a config. Name one with --config, or write {default_config_path()}."
+        )
+    if not config.backends:
+        raise ControllerError(
+            f"{path or default_config_path()} lists no backends. Add one, such as "
+            "`backends: {local: {type: local}}`."
+        )
+    return config
+
+
+def _token(file: Path | None) -> str | None:
+    if file is None:
+        source, text = f"${TOKEN_VARIABLE}", os.environ.get(TOKEN_VARIABLE)
+    else:
+        try:
+            with file.open(errors="replace") as opened:
+                source, text = str(file), opened.read(4096)
+        except OSError as error:
+            raise ControllerError(f"Cannot read {file}: {error.strerror}. Check --token-file.") from error
+    if text is not None and not re.fullmatch(r"[!-~]{16,1024}", text.strip()):
+        raise ControllerError(
+            f"The token in {source} must be 16 to 1024 ASCII characters with no spaces. "
+            "`openssl rand -hex 32` makes one."
+        )
+    return text and text.strip()
+
+
+def _policy(address: str, token: str | None, no_token: bool) -> AccessPolicy:
+    loopback = ipaddress.ip_address(address).is_loopback
+    if token and no_token:
+        raise ControllerError(f"--no-token contradicts --token-file or ${TOKEN_VARIABLE}. Drop one of them.")
+    if not (loopback or token or no_token):
+        raise ControllerError(
+            f"Other machines can reach {address}, and this API runs commands. "
+            f"Give a token with --token-file or ${TOKEN_VARIABLE}, or accept that with --no-token."
+        )
+    return AccessPolicy(token=token, loopback=loopback)
