@@ -1,0 +1,234 @@
+"""What is the local backend's own. The conformance suite has the rest."""
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from conformance.harness import BACKEND, Harness, Target
+from job_controller_local.runtimes import Host
+from job_controller_local.step_folder import StepFolder
+from lab import machine, write_image_archive
+from lab.images import cached_images
+from lab.waiting import wait_until
+
+from job_controller.backend import ControllerError, Secrets
+
+TOOLS = ("bash", "sh", "rm", "mv", "sleep")
+# Stands in for Docker: it runs the step on the host, with the mounted input folder's real path.
+FAKE_ENGINE = """
+echo "$*" >> "${0%/*}/calls"
+case $1 in
+image) echo /usr ;;
+run)
+    for word; do
+        [[ $word == *,destination=/.job-controller-step,* ]] && input=${word#*source=} input=${input%%,*}
+    done
+    exec bash "$input/step.sh" "$input" "${@: -2}" ;;
+esac
+"""
+
+
+@pytest.fixture
+def local(tmp_path, monkeypatch):
+    with ExitStack() as stack:
+
+        def make(workspace="workspace", **settings):
+            (tmp_path / workspace).mkdir()
+            target = Target({"type": "local", "runtime": "none"} | settings, tmp_path / workspace)
+            return stack.enter_context(Harness(target, tmp_path / "state", monkeypatch))
+
+        yield make
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    """Leaves no real runtime on the PATH. Gives a function that puts a made-up one there."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for name in TOOLS:
+        (folder / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(folder))
+
+    def add(name, text):
+        (folder / name).write_text(f"#!{folder}/bash\n{text}\n")
+        (folder / name).chmod(0o755)
+        return folder
+
+    return add
+
+
+@pytest.fixture
+def apptainer(monkeypatch):
+    monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
+    return machine.apptainer_folder() / "apptainer"
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until_gone(harness):
+    pids = (harness.workspace / "pids").read_text().split()
+    assert pids
+    wait_until(lambda: not any(map(is_running, pids)), "the step's processes to end", 10)
+
+
+def test_a_step_on_the_host_says_so_and_starts_in_its_workdir(local):
+    harness = local()
+    harness.secrets = Secrets(env={"no.name": "hush"}, files={"key": b"hush"})
+    job = harness.run(
+        "pwd", workdir="own", options={"kerberos": True, "rucio": False, "cvmfs_mounts": "false"}
+    )
+    assert harness.output(job).decode() == f"{harness.workspace}/own\n"
+    assert harness.output(harness.run("pwd")).decode() == f"{harness.workspace}\n"
+    log = harness.log(job)
+    assert f"runs on the host, not in the image {Target.image}" in log
+    assert "secret files are not at" in log
+    assert "'no.name' is left out" in log
+    assert "hush" not in log
+    assert (log.count("ignores"), "ignores kerberos" in log) == (1, True)
+
+
+def test_no_value_is_on_a_command_line(local):
+    harness = local()
+    harness.secrets = Secrets(env={"TOKEN": "hush-hush"})
+    job = harness.run("cat /proc/$$/cmdline /proc/$PPID/cmdline", env={"PLAIN": "hush-hush"})
+    assert b"supervise.sh" in harness.output(job)
+    assert b"hush-hush" not in harness.output(job)
+
+
+def test_background_processes_end_with_the_step(local):
+    harness = local()
+    harness.run("sleep 600 & echo $! > pids; set -m; sleep 600 & echo $! >> pids")
+    wait_until_gone(harness)
+    harness.close()
+    assert list(harness.state_dir.glob("serve/backends/*/steps/*")) == []
+
+
+def test_the_end_of_a_step_is_noticed_without_polling(local, monkeypatch):
+    monkeypatch.setattr("job_controller.manager.OBSERVE_INTERVAL", 3600)
+    harness = local()
+    job = harness.submit("echo up; until [ -e go ]; do sleep 0.02; done")
+    harness.wait_for_log(job, "up\n")
+    (harness.workspace / "go").touch()
+    harness.finished(job)
+
+
+def test_a_cancel_asks_first_and_then_kills(local, monkeypatch):
+    monkeypatch.setattr("job_controller_local.step_folder.GRACE_SECONDS", 1)
+    harness = local()
+    job = harness.submit(
+        "echo $$ > pids; trap 'echo asked' TERM; echo up; while :; do sleep 600 & wait; done"
+    )
+    harness.wait_for_log(job, "up\n")
+    harness.controller.cancel([job.id])
+    job = harness.ended(job)
+    assert (job.state, job.details["exit_code"]) == ("stopped", 137)
+    assert harness.output(job) == b"up\nasked\n"
+    wait_until_gone(harness)
+
+
+def test_a_killed_supervisor_is_noticed_and_its_step_ends(local):
+    harness = local()
+    job = harness.submit("sleep 600 & echo $$ $! > pids; echo $PPID up; wait")
+    harness.wait_for_log(job, "up\n")
+    os.kill(int(harness.output(job).split()[0]), signal.SIGKILL)
+    job = harness.ended(job)
+    assert job.state == "failed"
+    assert "supervisor ended without an exit code" in job.reason
+    wait_until_gone(harness)
+
+
+@pytest.mark.parametrize(("cancel_first", "output"), [(False, "ran\n"), (True, "")])
+def test_a_supervisor_refuses_a_second_or_cancelled_start(tmp_path, cancel_first, output):
+    folder, log = StepFolder(tmp_path / "step"), tmp_path / "log"
+    log.touch()
+    if cancel_first:
+        folder.cancel()
+    for _ in range(2):
+        folder.write_input("echo ran", {}, {})
+        folder.start("bash", Host(program="bash").launch(folder, "/", "/"), log).wait()
+    assert log.read_text() == output
+
+
+def test_auto_without_a_runtime_uses_the_host(local, programs):
+    harness = local(runtime="auto")
+    assert "none of Apptainer, Singularity, Podman and Docker" in harness.log(harness.run("true"))
+
+
+def test_auto_probes_once_with_a_deadline_and_says_what_failed(local, programs, monkeypatch):
+    monkeypatch.setattr("job_controller_local.probing.QUESTION_SECONDS", 1)
+    programs("podman", "sleep 600")
+    folder = programs("docker", 'echo "$*" >> "${0%/*}/calls"; echo "No engine." >&2; exit 1')
+    harness = local(runtime="auto")
+    harness.run("true")
+    log = harness.log(harness.run("true"))
+    assert "on the host" in log
+    assert "podman: it gave no answer within 1 s; docker: No engine" in log
+    assert (folder / "calls").read_text() == "info\n"
+
+
+def test_a_named_runtime_never_falls_back(local, programs):
+    harness = local(runtime="docker")
+    with pytest.raises(ControllerError, match="docker is not on the PATH"):
+        harness.controller.backend(BACKEND).check()
+    programs("docker", 'echo "No engine." >&2; exit 1')
+    job = harness.ended(harness.submit(": > ran"))
+    assert job.state == "failed"
+    assert "No engine" in job.reason
+    assert not (harness.workspace / "ran").exists()
+
+
+def test_a_cancel_interrupts_a_pull(local, programs):
+    folder = programs("apptainer", ': > "${0%/*}/pulling"; sleep 600')
+    harness = local(runtime="apptainer")
+    job = harness.submit("true")
+    wait_until((folder / "pulling").exists, "the pull")
+    assert harness.controller.job(job.id).reason == f"Preparing {Target.image}."
+    harness.controller.cancel([job.id])
+    assert harness.ended(job).state == "stopped"
+
+
+def test_an_engine_gets_the_workspace_and_its_container_is_removed(local, programs):
+    folder = programs("docker", FAKE_ENGINE)
+    harness = local(runtime="auto", image_map={Target.image: "other:1"})
+    job = harness.run("pwd")
+    assert harness.output(job) == b"/usr\n"
+    run, removal = (folder / "calls").read_text().splitlines()[-2:]
+    assert f"--mount type=bind,source={harness.workspace},destination={harness.workspace} " in run
+    assert "--entrypoint bash other:1 " in run
+    assert removal == f"rm --force job-controller-{job.id}"
+
+
+def test_apptainer_runs_a_sif_from_its_workdir_in_an_oddly_named_workspace(local, apptainer, tmp_path):
+    archive = write_image_archive(tmp_path / "image.tar", workdir="/opt/start")
+    build = [
+        apptainer,
+        "--quiet",
+        "build",
+        "--disable-cache",
+        tmp_path / "image.sif",
+        f"docker-archive:{archive}",
+    ]
+    subprocess.run(
+        build, check=True, capture_output=True, env={"PATH": machine.SYSTEM_PATH, "HOME": tmp_path}
+    )
+    harness = local("a b,c:d'e", runtime="apptainer", image_map={Target.image: str(tmp_path / "image.sif")})
+    job = harness.run('pwd; echo "$IMAGE_VARIABLE"; : > "$REANA_WORKSPACE/made"', workdir="own")
+    assert harness.output(job) == b"/opt/start\nfrom-image\n"
+    assert (harness.workspace / "made").exists()
+
+
+def test_a_sif_that_cannot_be_mounted_is_unpacked(local, apptainer, programs):
+    # The wrapper refuses to mount, whoever runs the test, and has an unpacked copy at hand.
+    unpacked, sif = cached_images()
+    programs("apptainer", f'[[ " $* " == *" --unsquash "* ]] && exec {apptainer} "${{@/"{sif}"/{unpacked}}}"')
+    harness = local(runtime="apptainer", image_map={Target.image: str(sif)})
+    assert harness.output(harness.run('echo "$IMAGE_VARIABLE"')) == b"from-image\n"
