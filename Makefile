@@ -5,12 +5,15 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 VENV := .venv/installed
 INSTALL_LAB := PYTHON=$(BIN)/python tests/lab/install.sh
+INSTALL_KUBERNETES := PYTHON=$(BIN)/python tests/lab/kubernetes/install.sh
+ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help demo test lint lab
+.PHONY: help demo test test-kubernetes lint lab
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
 	@echo "make test   lint, then run all tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
+	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
 	@echo "make lint   ruff, mypy and shellcheck"
 	@echo "make lab    keep a throwaway Slurm cluster running until Ctrl-C"
 
@@ -21,7 +24,15 @@ demo: $(VENV)
 
 test: lint
 	$(INSTALL_LAB)
+	$(INSTALL_KUBERNETES) control-plane
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+
+# The lab's own tests boot a guest of their own, so they run apart: one guest at a time.
+test-kubernetes: $(VENV)
+	$(INSTALL_LAB)
+	$(INSTALL_KUBERNETES) node
+	$(ON_GUEST) tests/kubernetes_backend/test_lab.py
+	$(ON_GUEST) -m kubernetes $(PYTEST_ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

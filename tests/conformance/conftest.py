@@ -3,10 +3,17 @@
 import pytest
 from conformance.harness import Harness, Target
 from conformance.third_party import install
+from kubernetes_backend.sites import Site, shared_cluster
 from lab import machine
 from lab.images import cached_images
 
-TARGETS = ["local_host", "local_apptainer", "third_party", "slurm"]
+TARGETS = [
+    "local_host",
+    "local_apptainer",
+    "third_party",
+    "slurm",
+    pytest.param("kubernetes", marks=pytest.mark.kubernetes),
+]
 
 
 @pytest.fixture
@@ -29,6 +36,12 @@ def third_party(plain_workspace, installed_third_party):
 @pytest.fixture
 def slurm(lab, workspace):
     return Target(lab.backend_config(), workspace)
+
+
+@pytest.fixture
+def kubernetes(pytestconfig):
+    with Site(shared_cluster(pytestconfig)) as site:
+        yield site.target()
 
 
 @pytest.fixture
