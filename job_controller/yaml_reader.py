@@ -17,6 +17,7 @@ DEPTH_LIMIT = 100
 VALUE_LIMIT = 200_000
 TEXT_LIMIT = 4 * SIZE_LIMIT
 
+_TOO_DEEP = f"This is nested more than {DEPTH_LIMIT} levels deep, the limit. Flatten it."
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -106,7 +107,7 @@ class Budget:
         if isinstance(node.value, dict):
             self.characters += sum(map(len, node.value))
         if depth > DEPTH_LIMIT:
-            raise node.error(f"This is nested more than {DEPTH_LIMIT} levels deep, the limit. Flatten it.")
+            raise node.error(_TOO_DEEP)
         if self.values > VALUE_LIMIT or self.characters > TEXT_LIMIT:
             raise node.error(
                 f"With aliases and references written out, this is over the limit of {VALUE_LIMIT} values "
@@ -184,10 +185,17 @@ def _decode(content: bytes, source: str) -> str:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ControllerError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a larger limit of its own
+        return Node(None, source, line).error(_TOO_DEEP)
     typed = "".join(text.splitlines()[line - 1 : line])
     cure = "Check the indentation, and put text that holds ': ' or begins with a sign in quotes."
     if re.match(r" *[\t\xa0]", typed):
         cure = "Indent with plain spaces, not tabs or no-break spaces."
+    elif typed.startswith("```"):
+        cure = "Remove the lines of backticks."
+    elif found := re.search(":\xa0", text):
+        line = text.count("\n", 0, found.start()) + 1
+        cure = "The space after ':' is a no-break space. Type a plain one."
     began = ""
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         began = f" ({error.context} from line {error.context_mark.line + 1})"

@@ -102,6 +102,7 @@ class Workspace:
             raise ControllerError(f"Cannot read {path}: {error}. Remove it to start afresh.") from error
 
     def set_mark(self, mark: Mark) -> None:
+        self.unfinished_file.unlink(missing_ok=True)  # a killed run may have left a read-only one
         with self.unfinished_file.open("w") as file:
             json.dump({"format": _MARK_FORMAT, "run": mark.run_id, "home": mark.home}, file)
             file.flush()

@@ -25,6 +25,13 @@ INIT = "init"
 PLACE, NEEDS = "_place", "_needs"
 """Keys that the loader adds: a scheduler's file and line, and a step's number in the list of needs."""
 
+_CURES = {
+    "is not iterable": "Only a list can be scattered. Check the parameter, and that its glob matches files.",
+    "AssertionError": "`step:` must select exactly one step. Use `stages:` for several.",
+    "format string": "Write {{ and }} for braces that are meant as text.",
+    "": "Check its parameters, and what the stages before it publish.",
+}
+
 
 class YadageEngine:
     def __init__(
@@ -205,7 +212,6 @@ def _explained(context: str) -> Iterator[None]:
             "and write {{ and }} for braces that are meant as text."
         ) from error
     except Exception as error:
-        raise ControllerError(
-            f"{context}: Yadage says {type(error).__name__}: {str(error)[:1000]}. "
-            "Check its parameters, and what the stages before it publish."
-        ) from error
+        said = f"{type(error).__name__}: {str(error)[:1000]}".rstrip(":. ")
+        cure = next(cure for sign, cure in _CURES.items() if sign in said)
+        raise ControllerError(f"{context}: Yadage says {said}. {cure}") from error

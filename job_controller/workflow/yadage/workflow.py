@@ -45,11 +45,16 @@ def load_yadage(
     else:
         body = entries["specification"]
     initdir = relative_path(options["initdir"], "initdir") if "initdir" in options else "."
-    return YadageWorkflow(schema.completed(References(toplevel).resolved(body)), initdir, shared, warn)
+    return YadageWorkflow(
+        schema.completed(References(toplevel).resolved(body)), folder, initdir, shared, warn
+    )
 
 
 class YadageWorkflow:
-    def __init__(self, node: Node, initdir: str, shared: Mapping[str, Node], warn: Warn) -> None:
+    def __init__(
+        self, node: Node, folder: Path, initdir: str, shared: Mapping[str, Node], warn: Warn
+    ) -> None:
+        self._folder = folder
         self._initdir = initdir
         self._shared = shared
         self._warn = warn
@@ -76,6 +81,11 @@ class YadageWorkflow:
                     f"The parameter {name!r} has no value. "
                     f"Set it under inputs.parameters or with -p {name}=VALUE. {hint}".strip()
                 )
+        # Unfolding writes nothing. Globs look for inputs, which are still beside the reana.yaml.
+        try:
+            self.start(parameters, Path(os.path.realpath(self._folder)), {}).ready()
+        except ControllerError:
+            self.start(parameters, workspace, {}).ready()
 
     def start(
         self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]
