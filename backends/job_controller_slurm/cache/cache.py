@@ -1,30 +1,38 @@
 """The cache as the backend uses it."""
 
+import hashlib
+import logging
+import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from job_controller.backend import BackendContext, ControllerError, Job
+from job_controller_slurm.cache.images import Images
+from job_controller_slurm.cache.inputs import Delivery, LargeFile
+from job_controller_slurm.cache.locks import Locks
+from job_controller_slurm.cache.pruning import Survey
+from job_controller_slurm.cache.pulls import Image
+from job_controller_slurm.cache.references import parse_reference
+from job_controller_slurm.cache.store import Store
 from job_controller_slurm.cluster import Cluster
 
+__all__ = ["Cache", "Image", "LargeFile"]
 
-class Image(NamedTuple):
-    path: str
-    workdir: str
-
-
-class LargeFile(NamedTuple):
-    path: bytes
-    size: int
-    mode: int
-    sha256: str
+logger = logging.getLogger(__name__)
 
 
 class Cache:
     def __init__(self, cluster: Cluster, context: BackendContext) -> None:
-        self._cluster = cluster
+        self._store = Store(cluster)
+        self._closing = context.closing
+        owner = hashlib.sha256(f"{context.controller_id} {context.name}".encode()).hexdigest()[:20]
+        self._locks = Locks(self._store.call, owner, self._store.settings.lock_lease)
+        self._images = Images(self._store, self._locks, context, self._grew)
+        self._trimming = threading.Lock()
+        self._may_be_too_large = False
 
     def image(self, reference: str, jobs: Sequence[Job]) -> Image | None:
-        raise ControllerError(f"The image {reference!r} is not in image_map. Add it there.")
+        """The image, with a reference for each job. None while it is being pulled: ask again."""
+        return self._images.get(parse_reference(reference), jobs)
 
     def deliver(
         self,
@@ -33,10 +41,39 @@ class Cache:
         upload: Callable[[Sequence[bytes]], None],
         abandoned: Callable[[], bool],
     ) -> None:
-        upload([file.path for file in files])
+        """Put each file at its path under `incoming`, and call `upload` for those that the cache lacks.
+
+        A file from the cache has the mtime of its first upload, and may be a hard link: never change it.
+        """
+        delivery = Delivery(self._store, self._locks, incoming, upload)
+        try:
+            delivery.run(files, abandoned)
+        finally:
+            if delivery.added:
+                self._grew()
 
     def release(self, jobs: Sequence[Job]) -> None:
-        pass
+        """Drop the references of jobs in a final state."""
+        self._images.release(jobs)
+        self._trim()
 
     def close(self) -> None:
-        pass
+        self._images.close()
+
+    def _grew(self) -> None:
+        threading.Thread(target=self._trim, kwargs={"grew": True}, name="trim cache", daemon=True).start()
+
+    def _trim(self, *, grew: bool = False) -> None:
+        """What is in use may keep the cache over its limit. Then each release tries again."""
+        with self._trimming:
+            self._may_be_too_large |= grew
+            if not self._may_be_too_large:
+                return
+            limit = self._store.settings.max_size
+            try:
+                survey = Survey(self._store)
+                freed = sum(entry.size for entry in survey.prune(self._locks, limit))
+                self._may_be_too_large = survey.size - freed > limit
+            except ControllerError as error:
+                if not self._closing.is_set():
+                    logger.warning("The cache was not brought down to its limit. %s", error)

@@ -1,0 +1,58 @@
+"""Looks at the cache, and removes entries that are not in use."""
+
+import logging
+import math
+from itertools import chain
+
+from job_controller.errors import ControllerError
+from job_controller_slurm.cache import contents
+from job_controller_slurm.cache.contents import Entry, Queue
+from job_controller_slurm.cache.locks import Locks
+from job_controller_slurm.cache.store import Store
+
+LEFTOVER_MINUTES = 60
+
+logger = logging.getLogger(__name__)
+
+
+class Survey:
+    """The cache at one moment. Whatever changes afterwards, `prune` removes nothing that is in use."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.entries = contents.parse_survey(store.call("cache_survey"))
+        self.size = sum(entry.size for entry in self.entries)
+
+    def in_use(self) -> set[str]:
+        settings = self._store.settings
+        queue = self._queue() if contents.depends_on_slurm(self.entries, settings) else None
+        return {
+            entry.name
+            for entry in self.entries
+            if any(contents.is_live(use, settings, queue) for use in entry.uses.values())
+        }
+
+    def surplus(self, limit: int) -> list[Entry]:
+        if self.size <= limit and all(entry.size for entry in self.entries):
+            return []
+        return contents.surplus(self.entries, self.in_use(), limit)
+
+    def prune(self, locks: Locks, limit: int) -> list[Entry]:
+        """Returns what this call removed. Others that prune now choose the same entries."""
+        minutes = max(LEFTOVER_MINUTES, math.ceil(self._store.settings.lock_lease))
+        self._store.call("cache_sweep", minutes)
+        return [entry for entry in self.surplus(limit) if self._evict(locks, entry)]
+
+    def _evict(self, locks: Locks, entry: Entry) -> bool:
+        ended = chain(*((use.name, use.mtime) for use in entry.uses.values()))
+        with locks.holding([entry.name], locks.silences()) as hold:
+            return bool(hold.names and self._store.call("cache_evict", hold.holder, entry.name, *ended))
+
+    def _queue(self) -> Queue | None:
+        cluster = self._store.cluster
+        try:
+            listing = self._store.call("cache_queue", math.ceil(cluster.settings.command_timeout))
+        except ControllerError as error:
+            logger.warning("No reference in the cache expires, since squeue failed. %s", error)
+            return None
+        return Queue.parse(listing, cluster.layout.account)

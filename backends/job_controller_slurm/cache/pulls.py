@@ -1,0 +1,160 @@
+"""Gets one image into the cache: starts tasks on the login node, or waits for another's."""
+
+import json
+import logging
+import math
+import re
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
+
+from job_controller.errors import ControllerError, TransientError
+from job_controller_slurm.cache.layout import CacheLayout
+from job_controller_slurm.cache.locks import BEATS_PER_LEASE, Locks
+from job_controller_slurm.cache.references import Reference
+from job_controller_slurm.cache.store import Store
+
+MOST_STARTS = 3
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
+_REFUSAL = re.compile(r"(manifest|name)[ _]unknown|unauthorized|denied|invalid username", re.IGNORECASE)
+_NO_ACCESS = re.compile(
+    r"unauthorized|access .*denied|authentication required|invalid username", re.IGNORECASE
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Image(NamedTuple):
+    path: str
+    """Absolute, on the cluster."""
+    workdir: str
+    """The image's WORKDIR, or empty."""
+
+
+class _Missing(NamedTuple):
+    lock: str
+    tag_record: str
+
+
+class Pull:
+    """`jobs` gives the folder of each job that wants the image, by its id. Those jobs get references."""
+
+    def __init__(
+        self, store: Store, locks: Locks, reference: Reference, jobs: Callable[[], Mapping[str, str]]
+    ) -> None:
+        self._store = store
+        self._settings = store.settings
+        self._locks = locks
+        self._silences = locks.silences()
+        self._reference = reference
+        self._jobs = jobs
+        self._outdated = "unknown"
+        self._holder = ""
+        self._starts: Counter[str] = Counter()
+        self._tick = min(self._settings.lock_lease / BEATS_PER_LEASE, LONGEST_PAUSE)
+
+    def look(self) -> Image | None:
+        found = self._find()
+        return found if isinstance(found, Image) else None
+
+    def complete(self, closing: threading.Event) -> Image:
+        while isinstance(found := self._find(), _Missing):
+            holder = f"{CacheLayout.PIN_PREFIX}{uuid.uuid4().hex}"
+            login = self._settings.login(self._reference.registry)
+            if self._locks.take(holder, [found.lock], self._silences):
+                self._start(holder, found, login)
+            if errors := self._follow(found.lock, holder, closing):
+                return self._despite(registry_words(errors, login[1]), found)
+        return found
+
+    def _find(self, *, renew: bool = False) -> Image | _Missing:
+        reference = self._reference
+        name = CacheLayout.image(reference.digest) if reference.digest else CacheLayout.tag(str(reference))
+        lifetime = "renew" if renew else math.ceil(self._settings.tag_lifetime)
+        jobs = chain(*self._jobs().items())
+        answer = self._store.call("cache_find_image", name, lifetime, self._outdated, self._holder, *jobs)
+        verdict, name, text = answer.decode(errors="replace").split("\0")
+        if verdict == "ready":
+            return Image(self._store.layout.data(name), _workdir(text))
+        if CacheLayout.kind(name) == "tag":
+            self._outdated = text
+        elif self._outdated == "unknown":
+            self._outdated = ""  # the tag may grow old during the pull
+        return _Missing(name, text)
+
+    def _start(self, holder: str, missing: _Missing, login: tuple[str, str]) -> None:
+        self._starts[missing.lock] += 1
+        if self._starts[missing.lock] > MOST_STARTS:
+            self._store.call("cache_unlock", holder, missing.lock)
+            raise self._failure(
+                f"it was cut short {MOST_STARTS} times. See if the login node kills such work"
+            )
+        self._holder = holder
+        if CacheLayout.kind(missing.lock) == "tag":
+            patience = math.ceil(self._store.cluster.settings.link_timeout)
+            task = ["cache_check_tag", str(self._reference), missing.tag_record, str(patience)]
+        else:
+            source = self._reference.at(CacheLayout.digest(missing.lock))
+            task = ["cache_pull", str(source), str(self._reference)]
+        times = (
+            f"{self._tick:.3f}",
+            *map(math.ceil, (self._settings.lock_lease, self._settings.pull_timeout)),
+        )
+        self._store.call("cache_start_task", *login, holder, missing.lock, *times, *task)
+
+    def _follow(self, lock: str, holder: str, closing: threading.Event) -> str:
+        """Waits until the lock is free or dead. Returns the errors of this holder's task, if it failed."""
+        pause = FIRST_PAUSE
+        while not closing.wait(pause) and self._jobs():
+            answer = self._store.call("cache_follow", lock, holder)
+            state, _, errors = answer.decode(errors="replace").partition("\n")
+            self._silences.saw(lock, state)
+            if errors or not state or self._silences.too_long(lock):
+                return errors
+            pause = min(1.2 * pause, self._tick)
+        raise TransientError(f"The pull of {self._reference} was given up.")
+
+    def _despite(self, words: str, missing: _Missing) -> Image:
+        """A registry that is down does not stop steps whose image is here. One that says no does."""
+        if CacheLayout.kind(missing.lock) != "tag":
+            if self._reference.tag:
+                # The registry may have dropped the digest that the tag stood for.
+                self._store.call("cache_forget_tag", CacheLayout.tag(str(self._reference)))
+        elif not _REFUSAL.search(words) and isinstance(found := self._find(renew=True), Image):
+            logger.warning(
+                "The cached %s is used, since its tag cannot be checked: %s", self._reference, words
+            )
+            return found
+        raise self._failure(words)
+
+    def _failure(self, words: str) -> ControllerError:
+        cure = "Check the image's name, and that the login node reaches the registry."
+        if _NO_ACCESS.search(words):
+            cure = (
+                f"Check the image's name, and the login for {self._reference.registry} in cache.registries."
+            )
+        return ControllerError(
+            f"Cannot pull {self._reference} on {self._store.cluster.settings.host}: {words}. {cure}"
+        )
+
+
+def registry_words(errors: str, password: str) -> str:
+    """The cause, out of what a failed task printed. Its last line is the exit code."""
+    if password:
+        errors = errors.replace(password, "***")
+    *lines, exit_code = [line.strip() for line in errors.splitlines() if line.strip()]
+    said = [
+        line.removeprefix("FATAL:").strip() for line in lines if not line.startswith(("INFO:", "WARNING:"))
+    ]
+    return " ".join(said[-6:]).rstrip(".") or exit_code
+
+
+def _workdir(text: str) -> str:
+    with suppress(ValueError):
+        if isinstance(folder := json.loads(text), str) and "\0" not in folder:
+            return folder
+    return ""
