@@ -58,7 +58,7 @@ class LocalBash:
 
 
 class Worker:
-    """One group's process in one lane. Its counters outlive it, and need no lock that a kill could leave held."""
+    """One group's process in one lane. Its counters outlive it, and have no lock for a kill to leave."""
 
     def __init__(self):
         self.rounds, self.holds, self.refusals, self.overlaps, self.holding = (
@@ -165,7 +165,7 @@ class Contest:
         return not names
 
     def use(self, names, worker):
-        """The witness is the kernel's flock, which owes nothing to the lock under test and ends with a kill."""
+        """The witness is the kernel's flock, which is independent of our lock and ends with a kill."""
         worker.holding.value = 1
         with ExitStack() as witnesses:
             for name in names:

@@ -100,11 +100,8 @@ class Pull:
         else:
             source = self._reference.at(CacheLayout.digest(missing.lock))
             task = ["cache_pull", str(source), str(self._reference)]
-        times = (
-            f"{self._tick:.3f}",
-            *map(math.ceil, (self._settings.lock_lease, self._settings.pull_timeout)),
-        )
-        self._store.call("cache_start_task", *login, holder, missing.lock, *times, *task)
+        times = map(math.ceil, (self._settings.lock_lease, self._settings.pull_timeout))
+        self._store.call("cache_start_task", *login, holder, missing.lock, f"{self._tick:.3f}", *times, *task)
 
     def _follow(self, lock: str, holder: str, closing: threading.Event) -> str:
         """Waits until the lock is free or dead. Returns the errors of this holder's task, if it failed."""

@@ -16,8 +16,10 @@ class RegistryLogin(BaseModel):
     model_config = _STRICT
 
     username: str = Field(pattern=r"^[^\x00-\x1f]+$")
-    password_file: Path | None = Field(None, description="A file on the controller's machine.")
-    password_variable: str | None = Field(None, description="A variable in the controller's environment.")
+    password_file: Path | None = Field(default=None, description="A file on the controller's machine.")
+    password_variable: str | None = Field(
+        default=None, description="A variable in the controller's environment."
+    )
 
     @model_validator(mode="after")
     def _one_password(self) -> Self:
@@ -43,18 +45,30 @@ class RegistryLogin(BaseModel):
 class CacheSettings(BaseModel):
     model_config = _STRICT
 
-    max_size: ByteSize = Field(ByteSize(100 << 30), description="What is not in use goes to keep this limit.")
-    min_input_size: ByteSize = Field(ByteSize(8 << 20), ge=1, description="Smaller inputs are not cached.")
-    tag_lifetime: float = Field(3600, ge=0, description="Seconds after which a tag is looked up again.")
-    lock_lease: float = Field(60, ge=1, description="Seconds of silence after which a holder counts as dead.")
+    max_size: ByteSize = Field(
+        default=ByteSize(100 << 30), description="What is not in use goes to keep this limit."
+    )
+    min_input_size: ByteSize = Field(
+        default=ByteSize(8 << 20), ge=1, description="Smaller inputs are not cached."
+    )
+    tag_lifetime: float = Field(
+        default=3600, ge=0, description="Seconds after which a tag is looked up again."
+    )
+    lock_lease: float = Field(
+        default=60, ge=1, description="Seconds of silence after which a holder counts as dead."
+    )
     reference_lease: float = Field(
-        7 * 86400, ge=1, description="Seconds that a job which Slurm does not know keeps its image."
+        default=7 * 86400, ge=1, description="Seconds that a job which Slurm does not know keeps its image."
     )
-    pull_timeout: float = Field(7200, ge=1, description="Seconds that one pull may take.")
+    pull_timeout: float = Field(default=7200, ge=1, description="Seconds that one pull may take.")
     group: str | None = Field(
-        None, pattern=r"^\w[\w.@ -]*$", description="Share the cache with the accounts of this Unix group."
+        default=None,
+        pattern=r"^\w[\w.@ -]*$",
+        description="Share the cache with the accounts of this Unix group.",
     )
-    registries: dict[str, RegistryLogin] = Field({}, description="Logins, by the registry's host and port.")
+    registries: dict[str, RegistryLogin] = Field(
+        default={}, description="Logins, by the registry's host and port."
+    )
 
     @field_validator("registries")
     @classmethod

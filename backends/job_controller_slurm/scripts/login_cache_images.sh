@@ -142,19 +142,23 @@ cache_check_tag() {
   mv -fT "locks/$name/$holder/record" "tags/$name"
 }
 
-# cache_pull_tag SOURCE: for a runtime that tells no digest. Sets `entry`. The layers are kept for the next time.
+# cache_pull_tag SOURCE: for a runtime that tells no digest. Sets `entry`, which is named after the image's bytes.
+# The runtime's own cache is kept as an entry, so that an unchanged tag costs no download and gives the same bytes.
 cache_pull_tag() {
-  local layers=entries/layers-${name#tag-} blobs=$work/cache/blob/blobs
-  mkdir -p "${blobs%/*}"
-  mv -T "$layers/data" "$blobs" 2>/dev/null || :
-  "$runtime" pull --force "$work/data" "docker://$1"
-  [[ -e ${blobs%/*}/index.json && $(<"${blobs%/*}/index.json") =~ sha256:([0-9a-f]{64}) ]] ||
-    [[ $(sha256sum <"$work/data") =~ ([0-9a-f]{64}) ]]
-  entry=built-${BASH_REMATCH[1]}-$HOSTTYPE
-  if [[ -d $blobs ]]; then
-    [[ ! $cache_group ]] || chmod -R g+rwX "$blobs"
-    { mkdir -p "$layers" && printf %s "$1" >"$layers/label" && mv -T "$blobs" "$layers/data"; } || :
+  local layers=entries/layers-${name#tag-} status=0
+  if mv -T "$layers/data" "$work/cache" 2>/dev/null; then
+    (cd "$work/cache" && [[ -O . ]] && sha256sum --status -c sums) || remove_tree "$work/cache"
   fi
+  "$runtime" pull "$work/data" "docker://$1" || status=$?
+  if [[ -d $work/cache/oci-tmp && $(ls "$work/cache/oci-tmp") ]]; then
+    (cd "$work/cache" && find ./*/ -type f -exec sha256sum {} + >sums)
+    [[ ! $cache_group ]] || chmod -R g+rwX "$work/cache"
+    { mkdir -p "$layers" && printf %s "$1" >"$layers/label" && mv -T "$work/cache" "$layers/data"; } || :
+    touch "$layers/used" || :
+  fi
+  ((status == 0)) || return "$status"
+  entry=$(sha256sum <"$work/data")
+  entry=built-${entry%% *}-$HOSTTYPE
   [[ $(cache_lock "$holder" "$entry" '') == "$holder "* ]] || return 0
   cache_mend "$entry" || cache_add_image "$entry" "$1"
   cache_unlock "$holder" "$entry"
