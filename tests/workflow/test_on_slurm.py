@@ -1,0 +1,148 @@
+"""`run` and `compare` on the Slurm lab."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+from workflow.projects import CHECKOUT, EXAMPLES, LOCAL, serial, stage, wait_for, yadage
+
+
+@pytest.fixture
+def cluster(project, lab, workspace):
+    project.configure(slurm=lab.backend_config(), local=LOCAL)
+    project.workspace = workspace / "run"
+    return project
+
+
+def completed(lab, count):
+    """Slurm's record of a job comes a moment after its results."""
+    wait_for(lambda: not lab.run("squeue --noheader").stdout, "an empty queue")
+    wait_for(lambda: len(lab.completed_jobs()) >= count, "Slurm's records")
+    return [job["state"] for job in lab.completed_jobs()]
+
+
+@pytest.mark.parametrize(
+    ("example", "path", "content"),
+    [
+        ("mixed", "sum/total.txt", "91\n"),
+        ("nested", "sum/total.txt", "180\n"),
+        ("serial", "results/top.txt", "3 muon\n2 electron\n"),
+    ],
+)
+def test_example(cluster, example, path, content):
+    cluster.reana_yaml = EXAMPLES / example / "reana.yaml"
+    cluster.run("--backend", "slurmcern")
+    assert cluster.result(path) == content
+
+
+def test_steps_on_two_backends_see_each_others_results(cluster, lab):
+    cluster.configure(slurm=lab.backend_config(), kubernetes=LOCAL)
+    cluster.reana_yaml = EXAMPLES / "mixed/reana.yaml"
+    cluster.run()
+    assert cluster.result("sum/total.txt") == "91\n"
+    assert completed(lab, 6) == ["COMPLETED"] * 6
+
+
+def test_a_clash_that_was_kept_reaches_the_user_once(cluster, lab):
+    cluster.configure(slurm=lab.backend_config(on_conflict="keep-both"))
+    cluster.write(yadage(stage("a", "echo {x} > {dir}/../shared.txt", scatter="x", x=[1, 2])))
+    notes = [line for line in cluster.run().stderr.splitlines() if "shared.txt" in line]
+    assert len(notes) == 1
+    assert notes[0].startswith("Note from a_")
+
+
+def test_a_failed_step_shows_its_log_and_runs_again_on_resume(cluster, lab):
+    cluster.write(serial("echo ran >> starts", "cat mended"))
+    message = cluster.run(status=1).stderr
+    assert "The step s2 failed on slurm" in message
+    assert "| cat: can't open 'mended'" in message
+    (cluster.workspace / "mended").touch()
+    cluster.run("--resume")
+    assert cluster.result("starts") == "ran\n"
+    assert len(completed(lab, 3)) == 3
+
+
+def test_an_unreachable_host_is_one_message(cluster, lab):
+    cluster.write(serial("true"))
+    with lab.relay.refusing():
+        message = cluster.run(status=1).stderr
+    assert message.startswith("Error: The backend 'slurm' cannot run jobs")
+    assert not cluster.workspace.exists()
+
+
+def test_ctrl_c_cancels_the_slurm_jobs(cluster, lab):
+    cluster.write(yadage(stage("a", "sleep 200", scatter="x", x=[1, 2])))
+    process = cluster.start_run()
+    cluster.wait_until_running(process, "a_0", "a_1")
+    os.killpg(process.pid, signal.SIGINT)
+    cluster.finish(process, 130)
+    assert cluster.states() == [("a_0", "stopped"), ("a_1", "stopped")]
+    assert len(completed(lab, 2)) == 2
+
+
+def test_after_kills_each_step_has_run_once(cluster, lab):
+    cluster.reana_yaml = EXAMPLES / "multistep/reana.yaml"
+    for jobs, arguments in [(1, []), (7, ["--resume"])]:
+        process = cluster.start_run(*arguments)
+        wait_for(lambda: len(cluster.jobs()) >= jobs, "the jobs")  # noqa: B023
+        cluster.kill(process)
+    with lab.shim("apptainer", 'sleep 2; exec "$REAL" "$@"'):
+        process = cluster.start_run("--resume")
+        wait_for(lambda: lab.run("squeue --noheader").stdout.count("\n") >= 2, "the squares")
+        cluster.kill(process)
+        cluster.run("--resume")
+    assert cluster.result("sum/total.txt") == "91\n"
+    assert completed(lab, 8) == ["COMPLETED"] * 8
+
+
+def test_compare_passes_equal_results_and_names_noise(cluster):
+    arguments = ["compare", cluster.reana_yaml, "--backends", "local,slurm", "--workspace"]
+    cluster.write(serial("seq 5 > result.txt"))
+    assert "The runs agree" in cluster.call(*arguments, cluster.workspace / "same").stdout
+    cluster.write(serial("head -c 9 /dev/urandom > noise.bin"))
+    assert "noise.bin: differs" in cluster.call(*arguments, cluster.workspace / "noise", status=1).stdout
+
+
+def install_wheel(folder):
+    """A new environment that borrows this one's libraries, but not the .pth files that lead here."""
+    source = folder / "source"
+    for name in ("job_controller", "backends"):
+        shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(CHECKOUT / name, source)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, source], check=True)
+    shutil.rmtree(source)
+    venv.create(folder / "venv", symlinks=True)
+    python = folder / "venv/bin/python"
+    subprocess.run([*pip, "--python", python, "install", "--no-deps", *folder.glob("*.whl")], check=True)
+    (packages,) = (folder / "venv/lib").glob("*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    where = [python, "-c", "import job_controller, job_controller_slurm as s; print(job_controller, s)"]
+    assert subprocess.check_output(where, cwd=folder, text=True).count(str(packages)) == 2
+    return folder / "venv/bin/job-controller"
+
+
+def test_an_installed_wheel_gives_91_with_the_six_squares_at_once(cluster, lab):
+    program = install_wheel(cluster.root)
+    shutil.copytree(EXAMPLES / "multistep", cluster.folder, dirs_exist_ok=True)
+    # No square's container starts until all six are about to.
+    meeting = lab.scratch / f"meeting-{cluster.workspace.parent.name}"
+    barrier = f"""
+        if [[ -n ${{SLURM_JOB_ID-}} && "$*" = *square_* ]]; then
+            mkdir -p {meeting}/$SLURM_JOB_ID
+            until [ $(ls {meeting} | wc -l) -ge 6 ]; do [ $SECONDS -lt 90 ] || exit 1; sleep 0.1; done
+        fi
+        exec "$REAL" "$@"
+    """
+    with lab.shim("apptainer", barrier):
+        command = [program, "run", "reana.yaml", "--config", cluster.config, "--workspace", cluster.workspace]
+        subprocess.run(command, cwd=cluster.folder, check=True)
+    assert cluster.result("sum/total.txt") == "91\n"
+    assert len(os.listdir(meeting)) == 6
+    assert completed(lab, 8) == ["COMPLETED"] * 8
