@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from job_controller.homes import folder_name
+
 VERSION = 1
 
 
@@ -62,3 +64,8 @@ class Layout:
 def try_folder(job_id: str, number: int) -> str:
     """Relative to jobs/ on the cluster, and to the bookkeeping folder in the workspace."""
     return f"{job_id}/try-{number}"
+
+
+def workspace_key(workspace: str, controller_id: str) -> str:
+    """Each controller has a mirror of its own, since only its index knows what is in it."""
+    return f"{folder_name(workspace)}-{controller_id[:12]}"

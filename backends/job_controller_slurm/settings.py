@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from job_controller.backend import BackendSettings
+from job_controller_slurm.cache.settings import CacheSettings
 
 HOST = re.compile(
     r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:\[(?P<address>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
@@ -45,6 +46,7 @@ class SlurmSettings(BackendSettings):
     poll_interval: float = Field(30, gt=0, description="Seconds between questions to Slurm.")
     arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
     image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
+    cache: CacheSettings = CacheSettings()
 
     @field_validator("host")
     @classmethod

@@ -150,7 +150,7 @@ def _known_keys(target: Target) -> list[paramiko.PKey]:
     keys = []
     for words in lines:
         if len(words) > 2 and not words[0].startswith("@") and words[2] not in revoked:
-            with suppress(ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+            with suppress(ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
                 keys.append(paramiko.PKey.from_type_string(words[1], base64.b64decode(words[2])))
     return keys
 

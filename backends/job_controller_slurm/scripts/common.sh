@@ -31,31 +31,35 @@ list_tree() (
     sort -z
 )
 
-# describe_writes FOLDER: turns the records of list_tree into those of a receipt, and adds the checksums.
-describe_writes() (
-  cd -- "$1" || exit
-  local records
-  mapfile -t -d '' records
-  ((${#records[@]})) || exit 0
-  printf 'entry %s\0' "${records[@]}"
-  local record files=()
+# describe_writes FOLDER LISTING: turns records of list_tree into those of a receipt, with the checksums.
+# Lists go through files because bash reads a pipe one byte at a time.
+describe_writes() {
+  local records record files=()
+  mapfile -t -d '' records <"$2"
+  ((${#records[@]})) || return 0
+  printf 'entry %s\0' "${records[@]}" || return
   for record in "${records[@]}"; do
-    [[ $record != f* ]] || files+=("./${record#* ./}")
+    [[ $record == f* ]] || continue
+    files+=("./${record#* ./}")
+    record=${record#f * }
+    written_bytes=$((${written_bytes:-0} + ${record%% *}))
   done
-  ((${#files[@]} == 0)) || printf '%s\0' "${files[@]}" | xargs -0 sha256sum -z
-)
+  ((${#files[@]})) || return 0
+  printf '%s\0' "${files[@]}" >"$2" || return
+  (cd -- "$1" && exec xargs -0 sha256sum -z) <"$2"
+}
 
-# describe_changes TRY PATH: the records of a receipt for what differs from TRY/before, under PATH in TRY/out.
-# It writes no file, so that it also works on a full disk.
+# describe_changes TRY PATH TEMPORARY: a receipt's records for what differs from TRY/before, under PATH in TRY/out.
 describe_changes() {
-  local after
-  mapfile -t -d '' after < <(list_tree "$1/out" "$2" || printf 'unlisted\0')
-  [[ ${after[*]: -1} != unlisted ]] || return 1
-  printf '%s\0' "${after[@]}" | comm -z -13 "$1/before" - | describe_writes "$1/out" || return
+  list_tree "$1/out" "$2" >"$3/after" || return
+  comm -z -13 "$1/before" "$3/after" >"$3/changed" || return
+  describe_writes "$1/out" "$3/changed" || return
   local before deleted
   mapfile -t -d '' -n 2 before <"$1/before"
   ((${#before[@]} > 1)) || return 0
-  mapfile -t -d '' deleted < <(comm -z -23 <(paths_of <"$1/before") <(printf '%s\0' "${after[@]}" | paths_of))
+  paths_of <"$3/after" >"$3/paths" || return
+  paths_of <"$1/before" | comm -z -23 - "$3/paths" >"$3/deleted" || return
+  mapfile -t -d '' deleted <"$3/deleted"
   ((${#deleted[@]} == 0)) || printf 'deleted %s\0' "${deleted[@]}"
 }
 

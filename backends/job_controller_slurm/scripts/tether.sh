@@ -8,10 +8,10 @@ shift
   kill -TERM -- "-$$"
 } </dev/null >/dev/null 2>&1 &
 watcher=$!
+disown
 # Stay until the command has gone, so that whoever waits for this script has waited for the command.
 trap : TERM
 "$@"
 status=$?
 kill -KILL "$watcher" 2>/dev/null
-wait "$watcher" 2>/dev/null
 exit "$status"

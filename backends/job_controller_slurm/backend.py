@@ -1,0 +1,144 @@
+"""The Slurm backend. docs/staging.md follows a step through it."""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+
+from job_controller.backend import (
+    Backend,
+    BackendContext,
+    ControllerError,
+    Job,
+    JobSpec,
+    LogPart,
+    Report,
+    State,
+    TransientError,
+)
+from job_controller_slurm import resources, slurm
+from job_controller_slurm.cache.cache import Cache
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.collector import Collector, publication_note
+from job_controller_slurm.janitor import Janitor
+from job_controller_slurm.layout import workspace_key
+from job_controller_slurm.mirror import Mirror
+from job_controller_slurm.settings import SlurmSettings
+from job_controller_slurm.staging_folder import StagingFolder
+from job_controller_slurm.submitter import Submitter
+from job_controller_slurm.tracker import Tracker
+
+logger = logging.getLogger(__name__)
+
+
+class SlurmBackend(Backend):
+    settings_type = SlurmSettings
+    settings: SlurmSettings
+
+    def __init__(self, settings: SlurmSettings, context: BackendContext) -> None:
+        super().__init__(settings, context)
+        self._cluster = Cluster(settings, context.controller_id)
+        self._cache = Cache(self._cluster, context)
+        self._submitter = Submitter(self._cluster, self._cache, context)
+        self._tracker = Tracker(self._cluster, context, self._repair)
+        self._collector = Collector(self._cluster, context)
+        self._janitor = Janitor(self._cluster)
+        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors_lock = threading.Lock()
+
+    def validate(self, spec: JobSpec) -> Sequence[str]:
+        resources.sbatch_options(self.settings, spec)
+        resources.cvmfs_repositories(spec)
+        return resources.warnings(spec)
+
+    def check(self) -> None:
+        _ = self._cluster.layout  # logs in, finds the programs and makes remote_root
+        self._cluster.link.openssh.client_command()  # rsync's own login
+
+    def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        self._submitter.submit(self._mirror(jobs[0].spec.workspace), jobs)
+        if self._cluster.was_reached:
+            self._tracker.signals.expect_news()
+        return ()
+
+    def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        return self._tracker.observe(jobs)
+
+    def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        return self._collector.collect(self._mirror(jobs[0].spec.workspace), jobs)
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
+        if jobs := [job for job in jobs if job.details.get("token")]:
+            self._cluster.shell.call("cancel", "mark_cancelled", *map(self._folder, jobs))
+            known = [job.details for job in jobs if job.details.get("backend_job_id")]
+            slurm.cancel(
+                self._cluster, [(details["cluster"], details["backend_job_id"]) for details in known]
+            )
+            self._tracker.signals.expect_news()
+
+    def read_log(self, job: Job, offset: int, length: int) -> LogPart:
+        if self.context.log_path(job.id).exists() or not job.details.get("backend_job_id"):
+            return super().read_log(job, offset, length)
+        answer = self._cluster.shell.call("read the log", "read_log", self._folder(job), offset, length)
+        size, _, data = answer.partition(b"\n")
+        return LogPart(data[: max(0, int(size) - offset)], int(size))
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        if staged := [job for job in jobs if job.details.get("has_folder")]:
+            self._release_folders(staged)
+        self._cache.release(jobs)
+        self._tracker.signals.forget(job.id for job in jobs)
+        stuck = []
+        for job in staged:
+            if not job.details.get("unfetched"):
+                mirror = self._mirror(job.spec.workspace)
+                with mirror.lock:
+                    mirror.index.set_note(publication_note(job.id), "")
+                    stuck += [job.id] * (not StagingFolder(job.spec.workspace, job.id).remove())
+        if stuck:
+            logger.debug("The staging folders of %s would not go yet.", stuck)
+            raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
+
+    def close(self) -> None:
+        self._janitor.close()
+        self._cache.close()
+        self._cluster.close()
+        for mirror in list(self._mirrors.values()):
+            with mirror.lock:
+                mirror.index.close()
+
+    def _release_folders(self, jobs: Sequence[Job]) -> None:
+        layout = self._cluster.layout
+        fates = []
+        for job in jobs:
+            is_done_with = job.state is State.FINISHED or not job.details.get("token")
+            fate = "keep" if job.details.get("unfetched") else "trash" if is_done_with else "expire"
+            fates += [fate, self._folder(job)]
+        in_use = {job.details.get("token") for job in self.context.live_jobs()}
+        for token in {job.details.get("token") for job in jobs} - in_use - {None}:
+            fates += ["trash", layout.submission(str(token))]
+        arguments = (layout.trash, layout.expiring, round(self.settings.keep_failed), layout.signals)
+        self._cluster.shell.call("clean up", "release_jobs", *arguments, *fates)
+        self._janitor.wake()
+
+    def _folder(self, job: Job) -> str:
+        return self._cluster.layout.job(workspace_key(job.spec.workspace, self.context.controller_id), job.id)
+
+    def _mirror(self, workspace: str) -> Mirror:
+        with self._mirrors_lock:
+            if workspace not in self._mirrors:
+                self._mirrors[workspace] = Mirror(self._cluster, self._cache, self.context, workspace)
+            return self._mirrors[workspace]
+
+    def _repair(self, workspace: str) -> None:
+        def stage_in() -> None:
+            for pause in (1, 5, 30):
+                try:
+                    self._mirror(workspace).stage_in(self.context.closing.is_set)
+                    return
+                except ControllerError as error:
+                    logger.info("Cannot repair the mirror of %s. %s", workspace, error)
+                if self.context.closing.wait(pause):
+                    return
+
+        threading.Thread(target=stage_in, name="repair", daemon=True).start()

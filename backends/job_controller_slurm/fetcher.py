@@ -1,0 +1,185 @@
+"""Brings ended steps' receipts, logs and files from the cluster into their own folders, and verifies them."""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from job_controller.backend import BackendContext, ControllerError, Job, State, TransientError
+from job_controller.workspace.manifest import BadManifest, Manifest
+from job_controller.workspace.paths import is_within, show_some
+from job_controller.workspace.scan import FILE
+from job_controller.workspace.tree import Tree
+from job_controller_slurm import slurm_syntax
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.layout import try_folder
+from job_controller_slurm.mirror import Mirror
+from job_controller_slurm.receipts import IncompleteReceipt, Receipt, parse_receipt
+from job_controller_slurm.remote.transport import LoginRefused
+from job_controller_slurm.staging_folder import StagingFolder
+
+# From this size on, the workspace's version is worth a local copy as the basis of a delta transfer.
+DELTA_FROM = 1024 * 1024
+FAILED_RECEIPT_PATIENCE = 2.0
+
+
+@dataclass
+class Ending:
+    """One job on its way from the cluster. It stays with the fetcher until it `is_whole` or has a `failure`."""
+
+    job: Job
+    try_number: int = 0
+    slurm_output: str = ""
+    receipt_data: bytes = b""
+    receipt: Receipt | None = None
+    manifest: Manifest = field(default_factory=Manifest)
+    """The part of the receipt's that is to be published."""
+    withheld: list[bytes] = field(default_factory=list)
+    missing: list[bytes] = field(default_factory=list)
+    is_whole: bool = False
+    failure: str = ""
+    waiting_for: str = ""
+    waiting_since: float | None = None
+
+    @property
+    def folder(self) -> StagingFolder:
+        return StagingFolder(self.job.spec.workspace, self.job.id)
+
+    def take_receipt(self, data: bytes, only_workdir: bool) -> None:
+        self.receipt, self.receipt_data = parse_receipt(data), data
+        self.manifest = self.receipt.manifest
+        if only_workdir and (workdir := self.job.details.get("workdir")):
+            self.manifest, self.withheld = self.manifest.split(
+                lambda path: is_within(path, os.fsencode(workdir))
+            )
+        self.missing = self.manifest.files
+
+    def waited(self) -> float:
+        self.waiting_since = self.waiting_since or time.monotonic()
+        return time.monotonic() - self.waiting_since
+
+
+class Fetcher:
+    def __init__(self, cluster: Cluster, context: BackendContext) -> None:
+        self._cluster = cluster
+        self._settings = cluster.settings
+        self._context = context
+
+    def advance(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
+        """One more try for each. It never waits."""
+        if (pause := self._settings.fixed_wait) is not None:
+            endings = [ending for ending in endings if ending.receipt or ending.waited() >= pause]
+        # A salvaged listing may have been of files that were still being written.
+        self._read_receipts(mirror, [e for e in endings if e.receipt is None or e.receipt.salvaged])
+        ready = [ending for ending in endings if ending.receipt and not ending.failure]
+        for ending in ready:
+            try:
+                with mirror.lock:  # another job's clean-up removes the bookkeeping folder once it is empty
+                    ending.folder.make(ending.try_number)
+            except OSError as error:
+                ending.failure = f"Cannot write in {ending.folder.bookkeeping}: {error.strerror}."
+        self._fetch(mirror, [ending for ending in ready if not ending.failure])
+
+    def _read_receipts(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
+        if not endings:
+            return
+        layout, boundary = self._cluster.layout, uuid.uuid4().hex
+        arguments: list[str] = []
+        for ending in endings:
+            details = ending.job.details
+            output = slurm_syntax.output_file(layout.submission(details["token"]), details["task"])
+            salvage = "yes" if self._has_no_receipt_coming(ending) else ""
+            arguments += [layout.job(mirror.key, ending.job.id), str(details.get("try", "")), output, salvage]
+        # Salvaging reads all that the step wrote.
+        timeout = 30 * self._settings.command_timeout if "yes" in arguments else None
+        answer = self._cluster.shell.call(
+            "read the receipts", "read_ends", boundary, *arguments, timeout=timeout
+        )
+        parts = iter(answer.split(boundary.encode()))
+        for ending, number, output_tail, data in zip(endings, parts, parts, parts, strict=False):
+            ending.try_number = int(number) if number.isdigit() else 0
+            ending.slurm_output = output_tail.decode(errors="replace").strip()
+            path = f"{layout.jobs(mirror.key)}/{try_folder(ending.job.id, ending.try_number)}/receipt"
+            try:
+                is_first = ending.receipt is None
+                ending.take_receipt(data, self._settings.stage_out == "workdir")
+                ending.waiting_since = None if is_first else ending.waiting_since
+            except IncompleteReceipt:
+                ending.receipt, ending.waiting_for = None, "its receipt"
+                if data and ending.waited() > self._settings.sync_timeout + (self._settings.fixed_wait or 0):
+                    ending.failure = f"The receipt {path} is still incomplete after sync_timeout."
+            except BadManifest as error:
+                ending.failure = f"The receipt {path} cannot be used: {error}."
+
+    def _has_no_receipt_coming(self, ending: Ending) -> bool:
+        details, patience = ending.job.details, self._settings.sync_timeout
+        if "try" not in details and details.get("slurm_state") != "COMPLETED":
+            is_plain_failure = details.get("slurm_state") == "FAILED" and ending.job.state is State.COLLECTING
+            patience = min(patience, FAILED_RECEIPT_PATIENCE) if is_plain_failure else 0
+        return ending.waited() >= patience
+
+    def _fetch(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
+        errors = ""
+        try:
+            if paths := [path for ending in endings for path in self._paths_to_fetch(ending)]:
+                jobs, here = self._cluster.layout.jobs(mirror.key), str(endings[0].folder.bookkeeping)
+                errors = self._cluster.rsync.download(
+                    jobs, paths, here, abandoned=self._context.closing.is_set
+                )
+        except (TransientError, LoginRefused):
+            raise
+        except ControllerError as error:
+            # The disk is full. Those that fit are not to fail with the one that does not.
+            if len(endings) == 1:
+                endings[0].failure = str(error)
+                endings[0].folder.remove()
+                return
+            for ending in endings:
+                ending.folder.remove()
+                ending.missing = ending.manifest.files
+            for ending in sorted(endings, key=lambda ending: ending.job.details.get("result_bytes", 0)):
+                self.advance(mirror, [ending])
+            return
+        for ending in endings:
+            self._verify(ending, errors)
+
+    def _paths_to_fetch(self, ending: Ending) -> Iterator[bytes]:
+        prefix = os.fsencode(try_folder(ending.job.id, ending.try_number))
+        if ending.receipt and ending.receipt.has_log:
+            yield prefix + b"/log"
+        for path in ending.missing:
+            if (ending.manifest.written[path].size or 0) >= DELTA_FROM:
+                _lay_basis(ending, path)
+            yield prefix + b"/out/" + path
+
+    def _verify(self, ending: Ending, errors: str) -> None:
+        fetched = ending.folder.fetched(ending.try_number)
+        with Tree(fetched / "out") as staged:
+            trust_sizes = self._settings.fixed_wait is None
+            ending.missing = ending.manifest.mismatches(staged, ending.missing, trust_sizes=trust_sizes)
+        log_is_late = bool(ending.receipt and ending.receipt.has_log) and not (fetched / "log").exists()
+        if not ending.missing and not (log_is_late and ending.waited() < self._settings.sync_timeout):
+            ending.is_whole = True
+        elif ending.waited() <= self._settings.sync_timeout:
+            ending.waiting_for = show_some(ending.missing) or "its log"
+        else:
+            said = next((line for line in errors.splitlines() if ending.job.id in line), "")
+            ending.failure = (
+                "These results are missing or differ from what the step wrote, even after sync_timeout: "
+                f"{show_some(ending.missing)}. {said}"
+            ).strip()
+
+
+def _lay_basis(ending: Ending, path: bytes) -> None:
+    """So that a step that appends to a large file sends back only the new part."""
+    target = ending.folder.fetched(ending.try_number) / "out" / os.fsdecode(path)
+    with suppress(OSError), Tree(ending.job.spec.workspace) as workspace:
+        old = workspace.entry(path)
+        if old and old.kind == FILE and old.size >= DELTA_FROM and not os.path.lexists(target):
+            if target.parent.resolve().is_relative_to(ending.folder.bookkeeping.resolve()):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with open(workspace.open(path), "rb") as source, target.open("xb") as copy:
+                    shutil.copyfileobj(source, copy, 1 << 20)

@@ -1,0 +1,112 @@
+"""The files that tell the wrapper what to run. No I/O."""
+
+import math
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from job_controller.backend import Job, Secrets
+from job_controller_slurm import resources, shell_files
+from job_controller_slurm.cache.cache import Image
+from job_controller_slurm.layout import Layout
+from job_controller_slurm.mirror import StagedIn
+from job_controller_slurm.settings import SlurmSettings
+
+_WRAPPER_PARTS = ("common.sh", "node_inputs.sh", "node_isolation.sh", "node_container.sh", "wrapper.sh")
+
+
+@dataclass(frozen=True)
+class Step:
+    job: Job
+    image: Image
+    workdir: str | None
+
+
+@dataclass
+class Files:
+    folders: list[str] = field(default_factory=list)
+    contents: dict[str, bytes] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        """For the shell function `write_files`."""
+        return b"".join(
+            os.fsencode(path) + b"\0" + content.replace(b"\\", b"\\\\").replace(b"\0", b"\\0000") + b"\0"
+            for path, content in self.contents.items()
+        )
+
+
+def submission_files(
+    settings: SlurmSettings,
+    layout: Layout,
+    key: str,
+    token: str,
+    steps: Sequence[Step],
+    staged: StagedIn,
+    secrets: Secrets,
+) -> Files:
+    submission = layout.submission(token)
+    files = Files([submission, layout.signals])
+    for step in steps:
+        folder = layout.job(key, step.job.id)
+        files.folders.append(f"{folder}/step")
+        files.contents[f"{folder}/token"] = token.encode()
+        files.contents[f"{folder}/step/command"] = step.job.spec.command.encode()
+        files.contents[f"{folder}/step/environment"] = _exports(step.job.spec.environment)
+        _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
+        files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key))
+    files.contents[f"{submission}/wrapper"] = b"#!/usr/bin/env bash\n" + shell_files.joined(*_WRAPPER_PARTS)
+    files.contents[f"{submission}/spec"] = _fields(
+        workspace_folder=layout.workspace(key),
+        signals=layout.signals,
+        jobs=" ".join(step.job.id for step in steps),
+        setup=settings.setup,
+        node_scratch=settings.node_scratch,
+    )
+    return files
+
+
+def isolation_modes(setting: str, workdir: str | None) -> list[str]:
+    """In the order in which the node tries them. Without a workdir, a read-only view has no place to write."""
+    modes = ["overlay", "readonly", "copy"] if setting == "auto" else [setting]
+    return [mode for mode in modes if workdir or mode != "readonly"] or ["copy"]
+
+
+def _job_spec(settings: SlurmSettings, step: Step, staged: StagedIn, mirror: str) -> bytes:
+    spec, image = step.job.spec, step.image.path
+    if image.startswith(f"{spec.workspace}/"):
+        image = mirror + image.removeprefix(spec.workspace)
+    return _fields(
+        workspace=spec.workspace,
+        workdir=step.workdir or "",
+        start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),
+        image=image,
+        isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
+        cvmfs=",".join(resources.cvmfs_repositories(spec)),
+        epoch=staged.epoch,
+        changes_from=staged.changes.start,
+        changes_to=staged.changes.stop,
+        survey_age=staged.survey_age,
+        sync_timeout=math.ceil(settings.sync_timeout),
+        fixed_wait="" if settings.fixed_wait is None else f"{settings.fixed_wait:f}",
+    )
+
+
+def _add_secrets(files: Files, folder: str, secrets: Secrets, own_variables: Mapping[str, str]) -> None:
+    if variables := {name: value for name, value in secrets.env.items() if name not in own_variables}:
+        files.folders.append(folder)
+        files.contents[f"{folder}/environment"] = _exports(variables)
+    if secrets.files:
+        files.folders.append(f"{folder}/files")
+    for name, content in secrets.files.items():
+        files.contents[f"{folder}/files/{os.path.basename(name)}"] = content
+
+
+def _exports(variables: Mapping[str, str]) -> bytes:
+    """The runtime's own --env splits at commas and evaluates what it is given."""
+    usable = {name: value for name, value in variables.items() if name.isascii() and name.isidentifier()}
+    return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in usable.items()))
+
+
+def _fields(**fields: str | int) -> bytes:
+    return os.fsencode("".join(f"{name}={value}\0" for name, value in {**fields, "end": ""}.items()))

@@ -1,0 +1,283 @@
+"""Keeps a workspace's mirror on the cluster up to date: stage-in before steps, promotion after them."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from job_controller.backend import BackendContext, ControllerError, State, TransientError
+from job_controller.workspace.index import Index, differences
+from job_controller.workspace.paths import is_within, matches, show_some
+from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, checksum, scan
+from job_controller.workspace.tree import Tree
+from job_controller.workspace.workdir import infer_workdir
+from job_controller_slurm.cache.cache import Cache, LargeFile
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.layout import workspace_key
+from job_controller_slurm.mirror_plan import Source, plan_changes, reconcile
+from job_controller_slurm.remote.shell import remote_error
+
+# No network file system's cache is this stale, so compute nodes need not check older changes.
+SETTLED_AFTER = 600.0
+LONGEST_WAIT_FOR_A_WRITER = 30.0
+# Compute nodes check every size, and the checksums of this much of each batch of changes.
+CHECKED_FILES, CHECKED_BYTES = 1000, 16 * 1024 * 1024
+ENTRIES_SURVEYED_A_SECOND = 1000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StagedIn:
+    generation: int
+    epoch: str
+    changes: range
+    """The bytes of the list of changes that a compute node has to check."""
+    survey_age: int
+    notes: tuple[str, ...]
+
+
+class Mirror:
+    def __init__(self, cluster: Cluster, cache: Cache, context: BackendContext, workspace: str) -> None:
+        self.workspace = workspace
+        self.key = workspace_key(workspace, context.controller_id)
+        self.index = Index(context.folder / f"{self.key}.sqlite")
+        self.lock = threading.RLock()
+        """Guards the index, publishing and changes to the mirror. It is not held during a transfer."""
+        self._cluster = cluster
+        self._cache = cache
+        self._context = context
+        self._uploading = threading.Lock()
+        self._changes_size = 0
+        self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
+        self._vanished: set[bytes] = set()
+        self._restless: set[bytes] = set()
+        self._incoming_is_clean = False
+
+    def stage_in(self, abandoned: Callable[[], bool]) -> StagedIn:
+        settings = self._cluster.settings
+        with self._uploading:
+            generation, unsettled, notes = self._send_changes(abandoned)
+            deadline = time.monotonic() + min(settings.sync_timeout, LONGEST_WAIT_FOR_A_WRITER)
+            awaited = {path for path in unsettled - self._restless if not matches(path, settings.disposable)}
+            tries = 1
+            while awaited and (tries < 3 or time.monotonic() < deadline):
+                if self._context.closing.wait(min(0.05 * tries, 1)) or abandoned():
+                    raise TransientError("The stage-in was given up.")
+                generation, unsettled, notes = self._send_changes(abandoned)
+                awaited &= unsettled
+                tries += 1
+            self._restless = awaited | (self._restless & unsettled)
+        if self._restless:
+            notes.append(
+                "Somebody kept writing to these during the stage-in, so the step sees an earlier version "
+                f"or none: {show_some(self._restless)}"
+            )
+        with self.lock:
+            changes = range(self._settled_size(), self._changes_size)
+            age = len(self.index.mirrored) // ENTRIES_SURVEYED_A_SECOND
+            return StagedIn(generation, self.index.note("epoch"), changes, age, tuple(notes))
+
+    def promote(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
+        """Never fails: what is not promoted is uploaded by the next stage-in."""
+        checked = _within_budget({path: source.version for path, source in sources.items()})
+        sources = {path: s if path in checked else s._replace(sha256="") for path, s in sources.items()}
+        try:
+            with self.lock:
+                if not (self.index.note("epoch") and self._changes_size):
+                    self._survey()
+                self._apply(paths, sources)
+        except ControllerError as error:
+            logger.info("The results in %s will be uploaded again. %s", self.workspace, error)
+
+    def distrust(self, paths: Iterable[bytes]) -> None:
+        """Have the next stage-in list the mirror, and send these again."""
+        with self.lock:
+            held = {path: self.index.mirrored[path] for path in paths if path in self.index.mirrored}
+            self.index.record_mirrored({path: Entry(*entry[:3]) for path, entry in held.items()})
+            self.index.set_note("epoch", "")
+
+    def is_folder(self, path: str) -> bool:
+        entry = self.index.mirrored.get(os.fsencode(path))
+        return entry is not None and entry.kind == FOLDER
+
+    def _send_changes(self, abandoned: Callable[[], bool]) -> tuple[int, set[bytes], list[str]]:
+        """Returns the generation that was sent, the files that changed on their way, and notes."""
+        with self.lock:
+            self._survey()
+            notes = self._scan()
+            generation = self.index.generation
+            outdated = differences(self.index.seen, self.index.mirrored)
+        files = {path: entry for path, entry in outdated.items() if entry and entry.kind in (FILE, LINK)}
+        if special := [path for path, entry in outdated.items() if entry and entry.kind == SPECIAL]:
+            notes.append(f"Not staged, being sockets, FIFOs or devices: {show_some(special)}")
+
+        was_clean, self._incoming_is_clean = self._incoming_is_clean, False
+        sources = self._upload(files, abandoned) if files else {}
+        with self.lock:
+            if not self.index.note("epoch"):
+                self._survey()
+            self._apply(outdated, sources)
+            unsettled = {path for path in files if self.index.mirrored.get(path) != self.index.seen.get(path)}
+        if files and (unsettled or not was_clean):
+            self._cluster.shell.call("tidy up", "discard_incoming", self._cluster.layout.incoming(self.key))
+        self._incoming_is_clean = was_clean or bool(files)
+        return generation, unsettled, notes
+
+    def _scan(self) -> list[str]:
+        entries, unreadable = scan(self.workspace)
+        busy = self._folders_of_other_backends()
+
+        def is_withheld(path: bytes, entry: Entry) -> bool:
+            if entry.kind != FILE:
+                return False
+            if any(entry.ctime_ns >= since and is_within(path, folder) for folder, since in busy):
+                return True
+            whole_path = os.fsencode(self.workspace) + b"/" + path
+            if not os.access(whole_path, os.R_OK) and os.path.exists(whole_path):
+                unreadable.append(path)
+                return True
+            return False
+
+        self.index.take_in_scan(entries, is_withheld)
+        return [f"Not staged, since the controller cannot read them: {show_some(unreadable)}"] * bool(
+            unreadable
+        )
+
+    def _folders_of_other_backends(self) -> list[tuple[bytes, int]]:
+        """Such a step writes straight into the workspace, and its files are unfinished until it ends."""
+        busy = []
+        for job in self._context.live_jobs():
+            spec = job.spec
+            is_foreign = spec.backend != self._context.name and spec.workspace == self.workspace
+            if is_foreign and job.state in (State.PENDING, State.RUNNING):
+                workdir = spec.workdir or infer_workdir(
+                    spec, lambda path: os.path.isdir(f"{self.workspace}/{path}")
+                )
+                if workdir:
+                    busy.append((os.fsencode(workdir), int(job.times[State.SUBMITTING] * 1e9)))
+        return busy
+
+    def _upload(self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool]) -> dict[bytes, Source]:
+        """Into incoming/. Returns those files that stayed the same all the while, and so are not torn."""
+        layout, threshold = self._cluster.layout, self._cluster.settings.cache.min_input_size
+        incoming = layout.incoming(self.key)
+        errors = []
+
+        def send(paths: Sequence[bytes]) -> None:
+            basis = [f"--copy-dest={layout.mirror(self.key)}"]
+            rsync = self._cluster.rsync
+            errors.append(rsync.upload(self.workspace, paths, incoming, abandoned=abandoned, options=basis))
+
+        _await_next_tick(files.values())
+        checked = _within_budget(files)
+        large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
+        with Tree(self.workspace) as tree:
+            sums = {
+                path: self._checksum(tree, path, files[path], path in large)
+                for path in sorted(checked | large)
+            }
+        cached = [
+            LargeFile(path, files[path].size, files[path].mode | 0o400, sums[path])
+            for path in sorted(large)
+            if sums[path]
+        ]
+        if direct := sorted(files.keys() - large):
+            send(direct)
+        if cached:
+            self._cache.deliver(cached, incoming, send, abandoned)
+        with Tree(self.workspace) as tree:
+            whole = [
+                path for path in sorted(files) if tree.entry(path) == files[path] and sums.get(path) != ""
+            ]
+        # rsync goes on past a file that it cannot handle. Unless that file was changing, that is our problem.
+        if trouble := [text for text in errors if text and "vanished" not in text]:
+            if len(whole) == len(files):
+                raise remote_error(self._cluster.settings.host, "store the workspace's files", trouble[0])
+            return {}
+        return {path: Source(incoming, files[path], sums[path] if path in checked else "") for path in whole}
+
+    def _checksum(self, tree: Tree, path: bytes, version: Entry, remember: bool) -> str:
+        """Empty if the file is no longer that version."""
+        with self.lock:
+            known = self.index.checksum(path, version)
+        if known:
+            return known
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            if (
+                tree.entry(path) == version
+                and (found := checksum(tree.open(path)))
+                and tree.entry(path) == version
+            ):
+                if remember:
+                    with self.lock:
+                        self.index.remember_checksum(path, version, found)
+                return found
+        return ""
+
+    def _survey(self) -> None:
+        """Make sure that the index knows what is in the mirror."""
+        shell, folder = self._cluster.shell, self._cluster.layout.workspace(self.key)
+        epoch = self.index.note("epoch")
+        if epoch and (answer := shell.call("look at the mirror", "survey_mirror", folder, epoch).split()):
+            self._changes_size = int(answer[1])
+            return
+        self.index.set_note("epoch", "")
+        epoch = uuid.uuid4().hex
+        size, *listing = shell.call("list the mirror", "list_mirror", folder, epoch, self.workspace).split(
+            b"\0"
+        )
+        corrections = reconcile(listing[:-1], self.index.mirrored)
+        self.index.record_mirrored(corrections)
+        self.index.set_note("epoch", epoch)
+        self._vanished |= {path for path, entry in corrections.items() if entry is None}
+        if int(size) < self._changes_size:
+            self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
+        self._changes_size = int(size)
+
+    def _apply(self, paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> None:
+        vanished = [path for path in self._vanished if path not in self.index.mirrored]
+        plan = plan_changes(paths, self.index.seen, self.index.mirrored, sources, vanished)
+        if not plan.orders:
+            return
+        layout, epoch = self._cluster.layout, self.index.note("epoch")
+        # If no answer comes, nobody knows how far the orders got, and the mirror has to be listed.
+        self.index.set_note("epoch", "")
+        arguments = (layout.workspace(self.key), epoch, layout.trash, len(plan.orders))
+        timeout = 2 * self._cluster.settings.command_timeout + len(plan.versions) / 10
+        size = self._cluster.shell.call(
+            "update the mirror", "change_mirror", *arguments, data=plan.orders, timeout=timeout
+        )
+        self.index.record_mirrored(plan.versions)
+        self.index.set_note("epoch", epoch)
+        self._vanished.clear()
+        self._changes_size = int(size)
+        self._earlier_sizes.append((time.monotonic(), self._changes_size))
+
+    def _settled_size(self) -> int:
+        sizes = self._earlier_sizes
+        while len(sizes) > 1 and sizes[1][0] < time.monotonic() - SETTLED_AFTER:
+            sizes.popleft()
+        return sizes[0][1]
+
+
+def _within_budget(files: Mapping[bytes, Entry]) -> set[bytes]:
+    chosen: set[bytes] = set()
+    room = CHECKED_BYTES
+    for path, entry in files.items():
+        if entry.kind == FILE and entry.size <= room and len(chosen) < CHECKED_FILES:
+            chosen.add(path)
+            room -= entry.size
+    return chosen
+
+
+def _await_next_tick(files: Iterable[Entry]) -> None:
+    """A second write within one tick of the file system's clock would leave no trace, so read after the tick."""
+    newest = max(entry.ctime_ns for entry in files)
+    tick = 2.0 if newest % 10**9 == 0 else 0.01
+    time.sleep(min(max(0, newest / 1e9 + tick - time.time()), tick))

@@ -1,0 +1,127 @@
+"""Works out the orders that bring the mirror in line with the workspace. `change_mirror` carries them out."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from job_controller.workspace.paths import ancestors, outermost, parent
+from job_controller.workspace.scan import FOLDER, SPECIAL, Entry, staged_mode
+
+ROOT_MODE = 0o755
+
+
+class Source(NamedTuple):
+    """A version of a file that is on the cluster already, at its own path under `folder`."""
+
+    folder: str
+    version: Entry
+    sha256: str = ""
+    """For the compute node to check."""
+    stays: bool = False
+
+
+class MirrorPlan(NamedTuple):
+    orders: bytes
+    versions: dict[bytes, Entry | None]
+    """What the mirror holds afterwards, where that differs from before."""
+
+
+def plan_changes(
+    paths: Iterable[bytes],
+    wanted: Mapping[bytes, Entry],
+    mirrored: Mapping[bytes, Entry],
+    sources: Mapping[bytes, Source],
+    vanished: Collection[bytes] = (),
+) -> MirrorPlan:
+    """For `paths` and their folders. A file with no source of the wanted version is left as it is."""
+    scope = set(paths)
+    scope |= {folder for path in scope for folder in ancestors(path)}
+    versions: dict[bytes, Entry | None] = {}
+    doomed, made, placed = [], [], []
+    folders = {b""}
+    for path in sorted(scope):
+        want, have = wanted.get(path), mirrored.get(path)
+        if want and (want.kind == SPECIAL or parent(path) not in folders):
+            want = None
+        if have and (not want or (want.kind == FOLDER) != (have.kind == FOLDER)):
+            doomed.append(path)
+            versions[path] = have = None
+        if want and want.kind == FOLDER:
+            folders.add(path)
+            if have is None:
+                made.append(path)
+            if have != want:
+                versions[path] = want
+        elif want and want != have and path in sources and sources[path].version == want:
+            placed.append(path)
+            versions[path] = want
+    if doomed_folders := {path for path in doomed if mirrored[path].kind == FOLDER}:
+        for path in mirrored:
+            if not doomed_folders.isdisjoint(ancestors(path)):
+                versions[path] = None
+    if not versions and not vanished:
+        return MirrorPlan(b"", {})
+
+    doomed = outermost(doomed)
+    touched = {parent(path) for path in (*doomed, *made, *placed)}
+    touched |= {path for path, entry in versions.items() if entry and entry.kind == FOLDER}
+    orders = [b"enter " + _relative(path) for path in sorted(touched - set(made))]
+    orders += [b"entered", *(b"delete " + _relative(path) for path in doomed), b"deleted"]
+    orders += [*(b"name " + _relative(path) for path in made), b"make"]
+    orders += _placing(placed, sources)
+    orders += _setting_modes(touched, wanted)
+    orders += (_record(path, None, "") for path in vanished if path not in versions)
+    orders += (
+        _record(path, entry, sources[path].sha256 if path in sources else "")
+        for path, entry in versions.items()
+    )
+    return MirrorPlan(b"".join(order + b"\0" for order in orders), versions)
+
+
+def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[bytes]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[sources[path].folder, parent(path), sources[path].stays].append(path)
+    orders = []
+    for (source, folder, stays), files in groups.items():
+        orders += [b"source " + os.fsencode(source), *(b"file " + path for path in files)]
+        orders.append((b"link " if stays else b"move ") + _relative(folder))
+    return orders
+
+
+def _setting_modes(folders: Iterable[bytes], wanted: Mapping[bytes, Entry]) -> list[bytes]:
+    groups = defaultdict(list)
+    for path in sorted(folders):
+        groups[staged_mode(FOLDER, wanted[path].mode) if path else ROOT_MODE].append(path)
+    orders = []
+    for mode, paths in groups.items():
+        orders += [*(b"name " + _relative(path) for path in paths), b"mode %o" % mode]
+    return orders
+
+
+def _record(path: bytes, entry: Entry | None, sha256: str) -> bytes:
+    """For the list of changes, which compute nodes check their view against."""
+    if entry is None:
+        return b"record x 0 - ./" + path
+    checked = sha256 if entry.kind == "f" and sha256 else "-"
+    return f"record {entry.kind} {entry.size} {checked} ./".encode() + path
+
+
+def _relative(path: bytes) -> bytes:
+    return b"./" + path if path else b"."
+
+
+def reconcile(listing: Iterable[bytes], mirrored: Mapping[bytes, Entry]) -> dict[bytes, Entry | None]:
+    """Corrections to what the index believes of the mirror, from the records of `list_mirror`."""
+    corrections: dict[bytes, Entry | None] = dict.fromkeys(mirrored)
+    for record in listing:
+        letter, mode, size, path = record.split(b" ", 3)
+        kind = letter.decode()
+        found = Entry(kind, int(mode, 8) & 0o777, 0 if kind == FOLDER else int(size))
+        believed = mirrored.get(path)
+        if believed and (believed.kind, staged_mode(kind, believed.mode), believed.size) == found[:3]:
+            del corrections[path]
+        else:
+            corrections[path] = found  # a file with no times is no version of the workspace's
+    return corrections

@@ -1,0 +1,92 @@
+"""Reads the receipt that a wrapper leaves. It comes from the cluster, so nothing in it is taken on trust."""
+
+import re
+from dataclasses import dataclass, field
+
+from job_controller.workspace.manifest import BadManifest, Manifest, Written
+from job_controller.workspace.paths import BOOKKEEPING, is_within
+from job_controller.workspace.scan import FILE, FOLDER, LINK
+
+HEADER = b"job-controller receipt 1"
+_ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) \S+ \S+ \S+ (\.|\./.+)", re.DOTALL)
+_CHECKSUM = re.compile(rb"([0-9a-f]{64}) [ *]\./(.+)", re.DOTALL)
+_FIELD = re.compile(rb"([a-z_]+)=(.*)", re.DOTALL)
+
+
+class IncompleteReceipt(Exception):
+    """It may be whole at the next look."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    manifest: Manifest = field(default_factory=Manifest)
+    exit_code: int | None = None
+    problem: str = ""
+    """Why the wrapper could not run the step or store its results."""
+    isolation: str = ""
+    node: str = ""
+    run_seconds: float | None = None
+    interrupted: bool = False
+    out_of_memory: bool = False
+    salvaged: bool = False
+    """The wrapper left none, and this one was made from the job's folder."""
+    has_log: bool = False
+    notes: tuple[str, ...] = ()
+    late: tuple[bytes, ...] = ()
+    """Inputs that did not reach the node."""
+    skipped: tuple[bytes, ...] = ()
+    """Sockets, FIFOs, and what the step put in our bookkeeping folder."""
+
+
+def parse_receipt(data: bytes) -> Receipt:
+    """Raises IncompleteReceipt, or BadManifest for one that will never be usable."""
+    header, *records = data.split(b"\0")
+    if header != HEADER and re.fullmatch(rb"job-controller receipt [0-9]+", header) and records:
+        raise BadManifest("it comes from a newer job-controller")
+    # NFS shows a part that has not arrived as NULs.
+    if header != HEADER or records[-2:] != [b"end", b""] or not all(records[:-1]):
+        raise IncompleteReceipt
+    written: dict[bytes, Written] = {}
+    checksums, deleted, skipped = {}, set(), []
+    fields: dict[bytes, list[bytes]] = {}
+    for record in records[:-2]:
+        if entry := _ENTRY.fullmatch(record):
+            kind, path = entry[1].decode("latin-1"), entry[4][2:]
+            if kind not in (FILE, FOLDER, LINK) or is_within(path, BOOKKEEPING):
+                skipped.append(path)
+            elif path:
+                written[path] = Written(
+                    kind, int(entry[2], 8) & 0o777, None if entry[3] == b"-" else int(entry[3])
+                )
+        elif checksum := _CHECKSUM.fullmatch(record):
+            checksums[checksum[2]] = checksum[1].decode()
+        elif record.startswith(b"deleted ./"):
+            deleted.add(record.removeprefix(b"deleted ./"))
+        elif pair := _FIELD.fullmatch(record):
+            fields.setdefault(pair[1], []).append(pair[2])
+        else:
+            raise BadManifest(f"it holds the record {record[:200]!r}")
+
+    def text(name: bytes) -> str:
+        return fields.get(name, [b""])[-1].decode(errors="replace")[:4000]
+
+    written = {path: value._replace(sha256=checksums.get(path)) for path, value in written.items()}
+    # What a socket or FIFO has replaced is gone.
+    deleted = {path for path in (*deleted, *skipped) if path and not is_within(path, BOOKKEEPING)}
+    times = [text(name).replace(",", ".") for name in (b"began", b"ended")]
+    timed = all(re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", time) for time in times)
+    return Receipt(
+        manifest=Manifest(written, deleted),
+        exit_code=int(text(b"exit_code")) if re.fullmatch("[0-9]{1,3}", text(b"exit_code")) else None,
+        problem=text(b"problem"),
+        isolation=text(b"isolation"),
+        node=text(b"node"),
+        run_seconds=round(float(times[1]) - float(times[0]), 3) if timed else None,
+        interrupted=bool(text(b"interrupted")),
+        out_of_memory=bool(text(b"out_of_memory")),
+        salvaged=bool(text(b"salvaged")),
+        has_log=bool(text(b"log")),
+        notes=tuple(note.decode(errors="replace")[:4000] for note in fields.get(b"note", [])[:100]),
+        late=tuple(path.removeprefix(b"./") or b"." for path in fields.get(b"late", [])),
+        skipped=tuple(skipped),
+    )

@@ -1,0 +1,116 @@
+# shellcheck shell=bash
+# The mirror of a workspace. docs/staging.md explains the stamp, the epoch and the list of changes.
+
+# survey_mirror WORKSPACE EPOCH: "intact" and the size of the list of changes, if nobody else has touched the mirror.
+survey_mirror() {
+  [[ -f $1/epoch && -f $1/stamp && -f $1/changes && -d $1/mirror && $(<"$1/epoch") == "$2" ]] || return 0
+  touch -- "$1/used" "$1/surveyed"
+  [[ ! $(find -P "$1/mirror" -type d -newer "$1/stamp" -print -quit) ]] || return 0
+  stat -c 'intact %s' -- "$1/changes"
+}
+
+# list_mirror WORKSPACE EPOCH PATH: starts a new epoch, and prints the size of the list of changes and all that is there.
+list_mirror() {
+  mkdir -p -- "$1"/{jobs,seen,mirror}
+  cd -- "$1" || return
+  printf '%s\n' "$2" >epoch
+  printf '%s\n' "$3" >path
+  touch used surveyed changes
+  chmod 755 mirror
+  # Back-dated, so that a change within the same tick of a coarse clock is still newer.
+  [[ -f stamp ]] || touch -r used -d '-5 seconds' stamp
+  find -P mirror -type d -newer stamp -exec touch -r stamp {} +
+  stat --printf '%s\0' changes
+  find -P mirror -mindepth 1 -printf '%y %m %s %P\0'
+}
+
+# change_mirror WORKSPACE EPOCH TRASH SIZE: carries out the SIZE bytes of orders on standard input, which
+# mirror_plan.py writes, and prints the new size of the list of changes.
+change_mirror() {
+  local workspace=$1 trash=$3 orders order value source='' folder='' count=0
+  local entering=() names=() records=() settled=() touched=()
+  local -A foreign=()
+  cd -- "$workspace/mirror" || return
+  cat >"../orders.$2"
+  [[ $(stat -c %s "../orders.$2") == "$4" ]]
+  mapfile -t -d '' orders <"../orders.$2"
+  rm -f "../orders.$2"
+  # A request that a broken link delivers late must not undo what has happened since.
+  [[ $(<../epoch) == "$2" ]] || { echo 'the mirror has been listed anew' >&2 && return 1; }
+
+  for order in "${orders[@]}"; do
+    value=${order#* }
+    case ${order%% *} in
+      enter) entering+=("$value") ;;
+      entered)
+        # A folder that somebody else has changed keeps its mtime, for the next survey to find.
+        for folder in "${entering[@]}"; do
+          [[ ! $folder -nt ../stamp ]] || foreign[$folder]=1
+          [[ -w $folder ]] || chmod u+w "$folder"
+        done
+        ;;
+      delete)
+        if [[ -d $value && ! -L $value ]]; then
+          chmod u+rwx "$value"
+          mkdir -p -- "$trash"
+          mv -T "$value" "$trash/$2.$BASHPID.$RANDOM.$((++count))"
+        else
+          names+=("$value")
+        fi
+        ;;
+      deleted) for_all rm -f ;;
+      name) names+=("$value") ;;
+      make) for_all mkdir -p ;;
+      source) source=$value ;;
+      file) names+=("$source/$value") ;;
+      move) for_all mv -f -t "$value" ;;
+      link) for_all link_into "$value" ;;
+      mode) touched+=("${names[@]}") && for_all chmod "$value" ;;
+      record) records+=("$value") ;;
+    esac
+  done
+
+  for folder in "${touched[@]}"; do
+    [[ ${foreign[$folder]-} ]] || settled+=("$folder")
+  done
+  names=("${settled[@]}")
+  for_all touch -r ../stamp
+  append_changes
+}
+
+# for_all COMMAND...: runs it on the caller's `names`, a safe number at a time, and empties that list.
+for_all() {
+  local start
+  for ((start = 0; start < ${#names[@]}; start += 400)); do
+    "$@" "${names[@]:start:400}"
+  done
+  names=()
+}
+
+# link_into FOLDER FILE...: like mv, but the files also stay where they are.
+link_into() {
+  local folder=$1 passing=../linking.$BASHPID file moved=()
+  shift
+  mkdir -p "$passing"
+  cp -Plf -t "$passing" "$@" 2>/dev/null || cp -Pf --preserve=mode,timestamps -t "$passing" "$@"
+  for file in "$@"; do
+    moved+=("$passing/${file##*/}")
+  done
+  mv -f -t "$folder" "${moved[@]}"
+  rmdir "$passing"
+}
+
+append_changes() {
+  local size
+  size=$(stat -c %s ../changes)
+  if ((${#records[@]})) && ! printf '%s\0' "${records[@]}" >>../changes; then
+    truncate -s "$size" ../changes
+    return 1
+  fi
+  stat -c %s ../changes
+}
+
+# discard_incoming FOLDER: what is left there was cut short, or changed on its way.
+discard_incoming() {
+  remove_tree "$1" || :
+}

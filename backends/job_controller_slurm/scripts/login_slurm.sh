@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Slurm's commands. slurm_syntax.py writes their arguments and reads what they print.
+
+# slurm SECONDS COMMAND...: prints the exit status, the output and the errors, each ending in NUL.
+slurm() {
+  local seconds=$1 status=0 output
+  shift
+  # Variables such as SQUEUE_STATES in a login script would hide jobs.
+  unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SINFO_@}" "${!SACCT_@}" SBATCH_WAIT
+  output=$({ errors=$(timeout -k 5 "$seconds" "$@" 2>&1 >&3 3>&-) || status=$?; } 3>&1 &&
+    printf '\1%s\1%s' "$status" "${errors//$'\1'/}")
+  local errors=${output##*$'\1'}
+  output=${output%$'\1'*}
+  printf '%s\0' "${output##*$'\1'}" "${output%$'\1'*}" "$errors"
+}
+
+# A submission's `fate` is a link, made once by whoever comes first: to "." if its jobs may run, to nowhere if not.
+# So a submission that the controller has given up on can never start a job, however late Slurm gets to it.
+
+# submit SUBMISSION SECONDS SBATCH...: runs sbatch at most once for this submission.
+submit() {
+  local submission=$1 pid=$BASHPID status
+  shift
+  cd -- "$submission" || return
+  touch ../../used
+  (set -C && printf '%s %s\n' "$HOSTNAME" "$pid" >attempt)
+  [[ ! -L fate ]]
+  slurm "$@" >answering || :
+  IFS= read -r -d '' status <answering
+  [[ $status != 0 ]] || ln -sT . fate 2>/dev/null || :
+  mv answering answer
+  cat answer
+}
+
+# recall_submission SUBMISSION SECONDS: "answered" and what sbatch said, "untried", "busy" while sbatch may
+# still run, or "silent".
+recall_submission() {
+  local host='' pid=''
+  if [[ -f $1/answer ]]; then
+    printf 'answered\0'
+    cat -- "$1/answer"
+    return
+  fi
+  [[ ! -f $1/attempt ]] || read -r host pid <"$1/attempt" || :
+  if [[ ! -f $1/attempt ]]; then
+    printf 'untried\0'
+  elif [[ $host && ! $(find "$1/attempt" ! -newermt "-$2 seconds") ]] &&
+    { [[ $host != "$HOSTNAME" ]] || kill -0 "$pid" 2>/dev/null; }; then
+    printf 'busy\0'
+  else
+    printf 'silent\0'
+  fi
+}
+
+# void_submission SUBMISSION TRASH: prints "void", or "accepted" if that comes too late.
+void_submission() {
+  mkdir -p -- "$1"
+  ln -sT void "$1/fate" 2>/dev/null || [[ -L $1/fate ]] || ln -sT void "$1/fate"
+  [[ ! -d $1/fate ]] || { echo accepted && return; }
+  mv --backup=numbered -t "$2" -- "$1" || :
+  echo void
+}
+
+# mark_cancelled JOB...: a wrapper that starts after all does not run the step.
+mark_cancelled() {
+  local job
+  for job in "$@"; do
+    [[ ! -d $job ]] || : >"$job/cancelled" || :
+  done
+}

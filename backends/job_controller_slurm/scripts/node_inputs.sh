@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# On the compute node: waits until the mirror looks here as it does on the login node.
+# shellcheck disable=SC2154 # wrapper.sh sets spec, scratch, try and workspace_folder
+
+# Sets `late` to the paths that never came, and fails if there are any.
+await_inputs() {
+  late=()
+  if [[ ${spec[fixed_wait]} ]]; then
+    sleep "${spec[fixed_wait]}"
+    return 0
+  fi
+  local deadline=$((SECONDS + spec[sync_timeout] + 1)) pauses=(0.02 0.05 0.1 0.2 0.5 1) round=0
+  until inputs_are_there && mirror_is_untouched; do
+    ((SECONDS < deadline)) && [[ ! $interrupted ]] || return 1
+    # The controller sends again what the site has purged.
+    ((round != 5)) || signal stale
+    sleep "${pauses[round < 5 ? round : 5]}"
+    round=$((round + 1))
+  done
+}
+
+# Checks each change that no earlier step on this node has checked.
+inputs_are_there() {
+  local marker=$workspace_folder/seen/$HOSTNAME from=0 to=${spec[changes_to]} epoch=''
+  [[ ! -f $marker ]] || read -r epoch from <"$marker"
+  [[ $epoch == "${spec[epoch]}" && $from =~ ^[0-9]+$ ]] && ((from > spec[changes_from])) ||
+    from=${spec[changes_from]}
+  ((from < to)) || return 0
+
+  late=('the list of changes')
+  local records record path files=() sums=() length
+  local -A expected=()
+  tail -c "+$((from + 1))" -- "$workspace_folder/changes" >"$scratch/changes" 2>/dev/null || return
+  mapfile -t -d '' records <"$scratch/changes"
+  # A later change, which this step may or may not see, replaces an earlier one of the same path.
+  for record in "${records[@]}"; do
+    path=./${record#* ./}
+    ((from >= to)) && [[ ! ${expected[$path]-} ]] || expected[$path]=${record%% ./*}
+    length=${#record}
+    from=$((from + length + 1))
+  done
+  ((from >= to)) || return
+
+  for path in "${!expected[@]}"; do
+    record=${expected[$path]}
+    [[ $record != x* ]] || continue
+    files+=("$path")
+    [[ $record == *- ]] || sums+=("$path")
+  done
+  compare_inputs || return
+  printf '%s %s\n' "${spec[epoch]}" "$to" >"$marker" 2>/dev/null || :
+}
+
+compare_inputs() {
+  late=()
+  ((${#files[@]})) || return 0
+  local -A sizes=() checksums=()
+  (
+    cd -- "$workspace_folder/mirror" || exit
+    printf '%s\0' "${files[@]}" |
+      xargs -0 sh -c 'exec find "$@" -maxdepth 0 -type d -printf "d 0 %p\\0" -o -printf "%y %s %p\\0"' find
+    ((${#sums[@]} == 0)) || printf '%s\0' "${sums[@]}" | xargs -0 sha256sum -z
+  ) >"$scratch/found" 2>/dev/null
+  mapfile -t -d '' records <"$scratch/found"
+  for record in "${records[@]}"; do
+    if [[ $record == ?\ * ]]; then
+      sizes[./${record#* ./}]=${record%% ./*}
+    else
+      checksums[./${record#* ./}]=${record%% *}
+    fi
+  done
+  for path in "${files[@]}"; do
+    [[ "${sizes[$path]-} ${checksums[$path]:--}" == "${expected[$path]}" ]] || late+=("$path")
+  done
+  ((${#late[@]} == 0))
+}
+
+# A purge while the job waited in the queue shows in a folder's mtime.
+mirror_is_untouched() {
+  local surveyed=$workspace_folder/surveyed age=${spec[survey_age]}
+  # The larger the mirror, the longer one look serves for all steps.
+  ((age == 0)) || [[ ! $(find "$surveyed" -newermt "-$age seconds" 2>/dev/null) ]] || return 0
+  late=('./')
+  [[ -d $workspace_folder/mirror ]] || return
+  mapfile -t -d '' late < <(
+    find -P "$workspace_folder/mirror" -type d -newer "$workspace_folder/stamp" -printf './%P\0' -quit 2>/dev/null
+  )
+  ((${#late[@]} == 0)) || return
+  ((age == 0)) || touch -- "$surveyed"
+}

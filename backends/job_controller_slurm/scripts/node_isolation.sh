@@ -1,0 +1,106 @@
+# shellcheck shell=bash
+# On the compute node: the step's private view of the workspace, and what it wrote there.
+# Whatever the mode, what the step wrote ends up in TRY/out, at its path within the workspace.
+# shellcheck disable=SC2154 # wrapper.sh sets spec, scratch, try and workspace_folder
+
+# prepare_view MODE: adds the view to `binds`. `scope` is the part of TRY/out that the step writes directly.
+prepare_view() {
+  local mirror=$workspace_folder/mirror workdir=${spec[workdir]} wanted=${spec[workdir]:+./${spec[workdir]}}
+  [[ $1 != copy ]] || wanted=.
+  if [[ $wanted != "$scope" ]]; then
+    seed "$wanted" || return
+    scope=$wanted
+  fi
+  case $1 in
+    overlay)
+      ln -sfT -- "$mirror" "$scratch/lower" || return
+      add_bind "$scratch/view" "${spec[workspace]}" rw
+      ;;
+    readonly) add_bind "$mirror" "${spec[workspace]}" ro ;;
+    copy) add_bind "$try/out" "${spec[workspace]}" rw ;;
+  esac
+  [[ $1 == copy || ! $workdir ]] || add_bind "$try/out/$workdir" "${spec[workspace]}/$workdir" rw
+}
+
+# seed PATH: copies that part of the mirror. Never hard links: an edit would reach every other step.
+seed() {
+  local attempt target=$try/out/$1
+  [[ $1 != . ]] || target=$try/out
+  for attempt in 1 2 3 4 5; do
+    # cp fails if a file is replaced under it, and the second time it is likely to get through.
+    [[ ! -e $try/out ]] || remove_tree "$try/out"
+    [[ ${target%/*} == "$try" ]] || mkdir -p -- "${target%/*}" || return
+    cp -RPT --preserve=mode,timestamps --reflink=auto -- "$workspace_folder/mirror/$1" "$target" \
+      2>"$scratch/copying" && break
+    ((attempt < 5)) && [[ ! $interrupted ]] || { head -n 3 -- "$scratch/copying" >&2 && return 1; }
+  done
+  list_tree "$try/out" "$1" >"$try/before" && printf '%s\n' "$1" >"$try/scope"
+}
+
+add_bind() {
+  if [[ $1$2 != *[,:\"\\]* ]]; then
+    binds+=(--bind "$1:$2:$3")
+  else
+    # --bind splits at commas and colons. --mount reads CSV, but older runtimes lack it.
+    local options="type=bind,\"src=${1//\"/\"\"}\",\"dst=${2//\"/\"\"}\""
+    [[ $3 == rw ]] || options+=,ro
+    binds+=(--mount "$options")
+  fi
+}
+
+# in_overlay COMMAND...: mounts the view as root of a user namespace, then becomes the user again.
+# The paths are relative because mount options cannot hold every character.
+in_overlay() {
+  # shellcheck disable=SC2016
+  exec unshare -Urm sh -c '
+    mount -t overlay overlay -o userxattr,lowerdir=lower,upperdir=upper,workdir=work view || exit
+    user=$1 group=$2
+    shift 2
+    exec unshare -U --map-user="$user" --map-group="$group" "$@"
+  ' overlay "$UID" "${GROUPS[0]}" "$@"
+}
+
+# Prints a receipt's records for the overlay's upper folder, and moves its files to TRY/out.
+describe_upper() {
+  local upper=$scratch/upper inside
+  inside=("$upper"/*)
+  ((${#inside[@]})) || return 0
+  list_tree "$upper" . >"$scratch/written" || return
+  local records record kept=() folders=() path
+  mapfile -t -d '' records <"$scratch/written"
+  for record in "${records[@]}"; do
+    [[ $record == *' ./'* ]] || continue
+    path=./${record#* ./}
+    if [[ $record == c* ]]; then
+      printf 'deleted %s\0' "$path" # how an overlay writes down a deletion
+    else
+      kept+=("$record")
+      [[ $record != d* || ! -d $workspace_folder/mirror/$path ]] || folders+=("$path")
+    fi
+  done
+  describe_replaced_folders || return
+  : >"$scratch/written"
+  ((${#kept[@]} == 0)) || printf '%s\0' "${kept[@]}" >"$scratch/written" || return
+  describe_writes "$upper" "$scratch/written" || return
+  find -P "$upper" ! -type d ! -type f ! -type l -delete || return
+  cp -RPlT -- "$upper" "$try/out" 2>/dev/null ||
+    cp -RPT --remove-destination --preserve=mode,timestamps -- "$upper" "$try/out"
+}
+
+# A folder that was removed and made again hides all that the mirror has in it. Only an extended attribute says so,
+# and no tool to read one is sure to be there. So ask the kernel: which markers show through the upper folder?
+describe_replaced_folders() (
+  ((${#folders[@]})) || exit 0
+  mkdir -- "$scratch/markers" && cd -- "$scratch/markers" || exit
+  printf '%s\0' "${folders[@]}" >../folders && xargs -0 mkdir -p <../folders && cd .. || exit
+  for path in "${folders[@]}"; do
+    : >"markers/$path/.job-controller-marker" || exit
+  done
+  # shellcheck disable=SC2016
+  unshare -Urm "$BASH" -c '
+    mount -t overlay overlay -o userxattr,lowerdir=upper:markers view || exit
+    while IFS= read -r -d "" path; do
+      [[ -e view/$path/.job-controller-marker ]] || printf "deleted %s\0" "$path"
+    done <folders
+  '
+)

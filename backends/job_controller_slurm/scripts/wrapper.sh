@@ -1,0 +1,157 @@
+# shellcheck shell=bash
+# The batch script of every job. It is sent with common.sh and node_*.sh in front of it.
+# Its one argument is the submission's folder. All that a user wrote is data in files.
+# shellcheck disable=SC2034,SC2154 # the files in front share these variables
+
+main() {
+  local submission=$1 jobs
+  local -A shared=()
+  set -o pipefail
+  shopt -s nullglob dotglob
+  umask 077
+  # The files were written before sbatch ran, but a network file system may show them late.
+  local deadline=$((SECONDS + $2))
+  until read_fields shared "$submission/spec"; do
+    ((SECONDS < deadline)) || refuse "$submission cannot be read on $HOSTNAME. Is remote_root shared with it?"
+    sleep 1
+  done
+  [[ -d $submission/fate ]] || ln -sT . "$submission/fate" 2>/dev/null
+  [[ -d $submission/fate ]] || refuse 'This submission was given up, and its steps were submitted again.'
+
+  setup_problem=''
+  run_setup "${shared[setup]}" </dev/null >&2 || setup_problem="\`setup\` failed on $HOSTNAME with exit code $?."
+  export LC_ALL=C
+  read -r -a jobs <<<"${shared[jobs]}"
+  run_step "${shared[workspace_folder]}" "${jobs[${SLURM_ARRAY_TASK_ID:-0}]}"
+}
+
+refuse() {
+  echo "job-controller: $1" >&2
+  exit 1
+}
+
+# read_fields ARRAY FILE: the file has KEY=VALUE records that end in NUL, and is whole if the last is "end=".
+read_fields() {
+  local -n fields=$1
+  local records record
+  [[ -f $2 ]] && mapfile -t -d '' records <"$2" || return
+  for record in "${records[@]}"; do
+    [[ $record == ?*=* ]] || return
+    fields[${record%%=*}]=${record#*=}
+  done
+  [[ ${fields[end]+there} ]]
+}
+
+signal() {
+  : >"${shared[signals]}/$job_id.$try_number.$1"
+}
+
+run_step() {
+  workspace_folder=$1 job_id=$2 job=$1/jobs/$2 try_number=${SLURM_RESTART_COUNT:-0}
+  try=$job/try-$try_number
+  declare -gA spec=()
+  until read_fields spec "$job/spec"; do
+    ((SECONDS < deadline)) || refuse "$job cannot be read on $HOSTNAME."
+    sleep 1
+  done
+  claim_step
+  signal "started.${SLURMD_NODENAME:-$HOSTNAME}"
+
+  interrupted='' problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
+  trap 'interrupted=yes' TERM INT
+  make_scratch
+  [[ $problem ]] || await_inputs || [[ $interrupted ]] ||
+    problem="These inputs did not reach $HOSTNAME within sync_timeout, so the command did not run"
+  local began=${EPOCHREALTIME:-$SECONDS}
+  [[ $problem || $interrupted ]] || run_container
+  local ended=${EPOCHREALTIME:-$SECONDS}
+  # From here on a signal could only cost the results.
+  trap '' TERM INT
+  finish_step
+}
+
+claim_step() {
+  local owner=''
+  [[ ! -e $job/cancelled ]] || refuse 'The step was cancelled.'
+  # A step that ran to its end is not run again, even if Slurm requeues its job afterwards.
+  [[ ! -e $job/complete ]] || exit 0
+  set -C
+  { echo "$SLURM_JOB_ID" >"$job/claim"; } 2>/dev/null
+  set +C
+  [[ -s $job/claim ]] || mkdir -- "$job/claim" || refuse "Cannot write in $job. Is its disk or quota full?"
+  read -r owner <"$job/claim"
+  [[ $owner == "$SLURM_JOB_ID" ]] || refuse "The step was already started, by Slurm job $owner."
+  mkdir -- "$try" || refuse "Cannot start in $try."
+}
+
+make_scratch() {
+  local base=${shared[node_scratch]:-${TMPDIR:-/tmp}} name
+  # A site names the job's own disk in a variable, such as $SLURM_TMPDIR.
+  if [[ $base =~ ^\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(.*)$ ]]; then
+    name=${BASH_REMATCH[1]}
+    base=${!name:-/tmp}${BASH_REMATCH[2]}
+  fi
+  scratch=$base/job-controller.$job_id.$try_number.$RANDOM
+  if ! mkdir -- "$scratch" 2>/dev/null; then
+    notes+=("Cannot write in $base on $HOSTNAME, so the job's own folder serves as node_scratch.")
+    scratch=$try/scratch
+    mkdir -- "$scratch"
+  fi
+  mkdir -m 755 -- "$scratch"/{upper,work,view,container} || problem="Cannot write in $scratch on $HOSTNAME."
+  export APPTAINER_TMPDIR=$scratch SINGULARITY_TMPDIR=$scratch
+}
+
+finish_step() {
+  local complaint
+  if ! write_receipt describe_results >"$try/receipt.part" 2>"$scratch/complaint"; then
+    complaint=$(head -n 3 -- "$scratch/complaint")
+    echo "job-controller: cannot store the results in $try: $complaint" >&2
+    problem="Its results cannot be stored in $try on the cluster: $complaint"
+    write_receipt : >"$try/receipt.part" || { remove_tree "$scratch"; exit 74; }
+  fi
+  # A signal may have been Slurm's doing. Whether it was the end or a requeue, only Slurm can say.
+  local outcome=interrupted
+  [[ $interrupted ]] || ((${exit_code:-0} > 128)) || outcome=done
+  mv -- "$try/receipt.part" "$try/receipt"
+  [[ $outcome != 'done' ]] || : >"$job/complete"
+  [[ ! -s $try/log ]] || written_bytes=$((written_bytes + $(stat -c %s -- "$try/log")))
+  signal "$outcome.$written_bytes"
+  [[ $outcome != 'done' || ! -d $job/secrets ]] || remove_tree "$job/secrets"
+  # The kernel leaves the overlay's work folder with no permissions at all.
+  [[ ! -d $scratch/work/work ]] || rmdir -- "$scratch/work/work" 2>/dev/null
+  remove_tree "$scratch"
+  exit "${exit_code:-1}"
+}
+
+write_receipt() {
+  printf '%s\0' 'job-controller receipt 1' "exit_code=$exit_code" "isolation=$isolation" "problem=$problem" \
+    "interrupted=$interrupted" "node=$HOSTNAME" "began=$began" "ended=$ended" || return
+  ((${#notes[@]} == 0)) || printf 'note=%s\0' "${notes[@]}"
+  ((${#late[@]} == 0)) || printf 'late=%s\0' "${late[@]}"
+  [[ ! -s $try/log ]] || printf 'log=yes\0'
+  ! killed_for_memory || printf 'out_of_memory=yes\0'
+  "$1" && printf 'end\0'
+}
+
+describe_results() {
+  [[ $exit_code ]] || return 0
+  [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return
+  [[ $isolation != overlay ]] || describe_upper
+}
+
+# Slurm only says so once the job has ended, which is after its results are published.
+killed_for_memory() {
+  local group name count
+  [[ -r /proc/self/cgroup ]] || return
+  while IFS=: read -r _ name group; do
+    [[ $group == */job_"$SLURM_JOB_ID"/* ]] || continue
+    group=${group%%/job_"$SLURM_JOB_ID"/*}/job_$SLURM_JOB_ID
+    [[ ! $name && -r /sys/fs/cgroup$group/memory.events ]] || continue
+    while read -r name count; do
+      [[ $name == oom_kill && $count != 0 ]] && return
+    done <"/sys/fs/cgroup$group/memory.events"
+  done </proc/self/cgroup
+  return 1
+}
+
+main "$@"

@@ -1,0 +1,31 @@
+"""Runs Slurm's commands on the login node."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from job_controller.backend import TransientError
+from job_controller_slurm import slurm_syntax
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.slurm_syntax import Answer, QueueRow
+
+
+def run(cluster: Cluster, command: Sequence[str]) -> Answer:
+    seconds = round(cluster.settings.command_timeout)
+    return Answer.parse(cluster.shell.call(f"run {command[0]}", "slurm", seconds, *command))
+
+
+def queue(cluster: Cluster, cluster_name: str) -> list[QueueRow]:
+    answer = run(cluster, slurm_syntax.squeue(cluster_name))
+    # Some versions report a lost controller and still exit with 0.
+    if answer.status or "slurm_load_jobs error" in answer.errors:
+        raise TransientError(f"squeue fails on {cluster.settings.host}: {answer.words}")
+    return slurm_syntax.parse_squeue(answer.output)
+
+
+def cancel(cluster: Cluster, tasks: Iterable[tuple[str, str]]) -> None:
+    """Takes cluster names and task ids. scancel also fails for a job that has just ended, so the queue decides."""
+    by_cluster = defaultdict(list)
+    for cluster_name, task_id in tasks:
+        by_cluster[cluster_name].append(task_id)
+    for cluster_name, task_ids in by_cluster.items():
+        run(cluster, slurm_syntax.scancel(cluster_name, task_ids))

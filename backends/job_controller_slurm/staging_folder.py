@@ -1,0 +1,48 @@
+"""A job's own folder in the workspace, where its results wait until they are verified and published."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from job_controller.workspace.paths import BOOKKEEPING
+from job_controller.workspace.removal import remove_tree
+from job_controller.workspace.tree import Tree
+from job_controller_slurm.layout import try_folder
+
+
+@dataclass(frozen=True)
+class StagingFolder:
+    workspace: str
+    job_id: str
+
+    @property
+    def bookkeeping(self) -> Path:
+        return Path(self.workspace, os.fsdecode(BOOKKEEPING))
+
+    @property
+    def kept(self) -> Path:
+        """The step's versions of the paths that clashed."""
+        return self.bookkeeping / self.job_id / "kept"
+
+    def fetched(self, try_number: int) -> Path:
+        """Holds out/ and log, as the try's folder on the cluster does."""
+        return self.bookkeeping / try_folder(self.job_id, try_number)
+
+    def make(self, try_number: int) -> None:
+        """Follows no link, and does not bring back a workspace that has been removed."""
+        parts = os.fsencode(self.fetched(try_number).relative_to(self.workspace) / "out").split(b"/")
+        with Tree(self.workspace) as tree:
+            for depth in range(len(parts)):
+                tree.make_folder(b"/".join(parts[: depth + 1]))
+
+    def remove(self) -> bool:
+        """All but `kept`. False if something would not go yet."""
+        own = self.bookkeeping / self.job_id
+        if self.bookkeeping.is_symlink() or own.is_symlink():
+            return True
+        outcomes = [remove_tree(folder) for folder in own.glob("try-*")]
+        with suppress(OSError):
+            own.rmdir()
+            self.bookkeeping.rmdir()
+        return all(outcomes)

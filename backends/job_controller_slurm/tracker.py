@@ -1,0 +1,209 @@
+"""Works out how each job stands, from its wrapper's signals and from Slurm's queue."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from job_controller.backend import BackendContext, Event, Job, Report, State
+from job_controller_slurm import slurm, slurm_syntax
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.queue_watch import QueueWatch, Questions, Snapshot
+from job_controller_slurm.signals import Signals, SignalWatch
+from job_controller_slurm.slurm_syntax import RUNNING_STATES, WAITING_STATES, QueueRow
+
+FORGOTTEN = "FORGOTTEN"
+"""Our word for a job that Slurm no longer lists."""
+
+
+@dataclass
+class _Watch:
+    since: float = field(default_factory=time.monotonic)
+    """A queue from before this moment need not hold the job."""
+    missing_since: float | None = None
+    judged: tuple[object, ...] = ()
+    is_doubtful: bool = False
+    suspect_node: str = ""
+    last_state: str = ""
+    repaired_try: int = -1
+
+
+class Tracker:
+    def __init__(self, cluster: Cluster, context: BackendContext, repair: Callable[[str], None]) -> None:
+        """`repair` brings a workspace's mirror up to date, in the background."""
+        self._cluster = cluster
+        self._context = context
+        self._repair = repair
+        self.signals = SignalWatch(cluster, context.wake, context.closing)
+        self._queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
+        self._watches: dict[str, _Watch] = {}
+        self._awaiting_last_word: dict[str, float] = {}
+        self._lock = threading.Lock()
+        self._hurried_after: Snapshot | None = None
+
+    def observe(self, jobs: Sequence[Job]) -> list[Report]:
+        # Only a cancel brings a job here that has no token.
+        reports = [Report(job.id, Event.ENDED) for job in jobs if not job.details.get("token")]
+        jobs = [job for job in jobs if job.details.get("token")]
+        if reports or not jobs:
+            self._context.wake()
+            return reports
+        with self._lock:
+            self._watches = {job.id: self._watches.get(job.id) or _Watch() for job in jobs}
+        self._queue.keep_asking()
+        signals, snapshot = self.signals.current(), self._queue.snapshot
+        to_cancel: list[tuple[str, str]] = []
+        new_doubt = False
+        for job in jobs:
+            watch, said = self._watches[job.id], signals.get(job.id)
+            facts = (job.state, job.reason, said, snapshot.asked_at)
+            if facts != watch.judged:
+                was_doubtful = watch.is_doubtful
+                reports += self._judge(job, watch, said, snapshot, to_cancel)
+                new_doubt |= watch.is_doubtful and not was_doubtful
+                watch.judged = facts
+        if new_doubt or (
+            snapshot is not self._hurried_after and any(w.is_doubtful for w in self._watches.values())
+        ):
+            self._queue.hurry(again=not new_doubt)
+            self._hurried_after = snapshot
+        # Should this call or the journal fail, the same facts have to be judged again.
+        for report in reports:
+            self._watches[report.job_id].judged = ()
+        slurm.cancel(self._cluster, to_cancel)
+        return reports
+
+    def _judge(
+        self,
+        job: Job,
+        watch: _Watch,
+        said: Signals | None,
+        snapshot: Snapshot,
+        to_cancel: list[tuple[str, str]],
+    ) -> Iterator[Report]:
+        rows = _rows(job, snapshot) if snapshot.asked_at > watch.since else None
+        row = min(rows, key=lambda row: slurm_syntax.is_final(row.state)) if rows else None
+        watch.is_doubtful = job.state is State.STOPPING or bool(said and said.outcome)
+        watch.suspect_node = ""
+        if said and said.is_stale and not said.outcome and watch.repaired_try < said.try_number:
+            watch.repaired_try = said.try_number
+            self._repair(job.spec.workspace)
+
+        if said and said.outcome == "done":
+            if row is None or not slurm_syntax.is_final(row.state):
+                self._awaiting_last_word[job.id] = watch.since
+                row = None
+            yield _ended(job, said, row)
+        elif row is not None:
+            watch.missing_since, watch.last_state = None, row.state
+            yield from self._judge_listed(job, watch, said, row, snapshot, to_cancel)
+        elif rows is not None and (verdict := self._judge_missing(job, watch, snapshot)):
+            yield _ended(job, said, verdict)
+        elif said and job.state is State.PENDING and not said.outcome:
+            yield Report(job.id, Event.STARTED)
+
+    def _judge_listed(
+        self,
+        job: Job,
+        watch: _Watch,
+        said: Signals | None,
+        row: QueueRow,
+        snapshot: Snapshot,
+        to_cancel: list[tuple[str, str]],
+    ) -> Iterator[Report]:
+        task = (job.details.get("cluster", ""), slurm_syntax.task_id(row.slurm_id, row.task))
+        is_strange = row.state not in RUNNING_STATES and row.state not in WAITING_STATES
+        if slurm_syntax.is_final(row.state) or (is_strange and said and said.outcome):
+            yield _ended(job, said, row)
+            return
+        if job.state is State.STOPPING:
+            to_cancel += [task] * (row.state != "COMPLETING")
+            return
+        is_requeued = said is not None and row.restarts > said.try_number
+        is_waiting = (said is None or is_requeued) and row.state not in ("RUNNING", "SUSPENDED")
+        if is_waiting and slurm_syntax.is_hopeless(row.reason):
+            to_cancel.append(task)
+            yield _ended(job, said, row._replace(state="PENDING"))
+            return
+        if said and is_requeued and is_waiting:
+            # Slurm requeues the job of a node that went down, which would run the step twice.
+            if said.node in snapshot.down_nodes:
+                to_cancel.append(task)
+                reason = f"{said.node} is down: {snapshot.down_nodes[said.node]}"
+                yield _ended(job, said, row._replace(state="NODE_FAIL", reason=reason, wait_status=0))
+                return
+            watch.suspect_node = said.node
+            watch.is_doubtful = True
+        reason = f"Slurm: {row.state}" + (f" ({row.reason})" if row.reason else "")
+        if not is_waiting and row.state in ("RUNNING", "COMPLETING", *WAITING_STATES):
+            reason = ""
+        state, event = (State.PENDING, Event.QUEUED) if is_waiting else (State.RUNNING, Event.STARTED)
+        if (job.state, job.reason, job.details.get("backend_job_id")) != (state, reason, task[1]):
+            notes = [f"Slurm requeued the job; try {row.restarts + 1} starts afresh."] * bool(row.restarts)
+            yield Report(job.id, event, reason, {"backend_job_id": task[1]}, notes)
+
+    def _judge_missing(self, job: Job, watch: _Watch, snapshot: Snapshot) -> QueueRow | None:
+        """Absence proves nothing at once: the wrapper's signal may only be late."""
+        known = QueueRow(job.details["token"], job.details["task"], "", FORGOTTEN, watch.last_state)
+        if account := snapshot.accounts.get(job.details.get("backend_job_id", "")):
+            return known._replace(state=account[0], reason="", wait_status=account[1], time_limit=account[2])
+        if watch.missing_since is None:
+            watch.missing_since = snapshot.asked_at
+        is_overdue = snapshot.asked_at - watch.missing_since >= self._cluster.settings.sync_timeout
+        # With a receipt or a cancel, there is nothing more to wait for.
+        return (
+            known if is_overdue or (watch.is_doubtful and snapshot.asked_at > watch.missing_since) else None
+        )
+
+    def _questions(self) -> dict[str, Questions]:
+        questions: dict[str, Questions] = defaultdict(Questions)
+        with self._lock:
+            watches = dict(self._watches)
+        for job_id in {*watches, *self._awaiting_last_word.copy()}:
+            job, watch = self._context.job(job_id), watches.get(job_id)
+            is_live = job.state in (State.PENDING, State.RUNNING, State.STOPPING)
+            if is_live or job_id in self._awaiting_last_word:
+                asked = questions[job.details.get("cluster", "")]
+                if watch and is_live and watch.missing_since and job.details.get("backend_job_id"):
+                    asked.forgotten_jobs.add(job.details["backend_job_id"])
+                if watch and is_live and watch.suspect_node:
+                    asked.suspect_nodes.add(watch.suspect_node)
+        return questions
+
+    def _on_snapshot(self) -> None:
+        """Slurm's last word on a job can come after its results were published."""
+        snapshot, reports = self._queue.snapshot, []
+        for job_id, since in self._awaiting_last_word.copy().items():
+            rows = _rows(self._context.job(job_id), snapshot)
+            if snapshot.asked_at > since and all(slurm_syntax.is_final(row.state) for row in rows):
+                del self._awaiting_last_word[job_id]
+                if any(row.state == "OUT_OF_MEMORY" for row in rows):
+                    note = "Slurm says OUT_OF_MEMORY: it killed a process of this step. Check the results."
+                    reports.append(
+                        Report(job_id, Event.WAITING, "", {"slurm_state": "OUT_OF_MEMORY"}, [note])
+                    )
+        if reports:
+            self._context.record(reports)
+        self._context.wake()
+
+
+def _rows(job: Job, snapshot: Snapshot) -> list[QueueRow]:
+    return snapshot.rows.get((job.details["token"], job.details["task"]), [])
+
+
+def _ended(job: Job, said: Signals | None, row: QueueRow | None) -> Report:
+    details: dict[str, Any] = {}
+    if said and said.outcome:
+        details["result_bytes"] = said.result_bytes
+        if row is None or row.restarts <= said.try_number:
+            details["try"] = said.try_number
+    if row:
+        details |= {
+            "slurm_state": row.state,
+            "slurm_reason": row.reason,
+            "slurm_status": row.wait_status,
+            "time_limit": row.time_limit,
+        }
+    return Report(job.id, Event.ENDED, "", details)

@@ -1,0 +1,63 @@
+"""What a step wrote and deleted."""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from job_controller.errors import ControllerError
+from job_controller.workspace.paths import ancestors, is_plain, show
+from job_controller.workspace.scan import FILE, FOLDER, checksum
+from job_controller.workspace.tree import Tree
+
+
+class Written(NamedTuple):
+    kind: str
+    mode: int
+    size: int | None = None
+    sha256: str | None = None
+
+
+class BadManifest(ControllerError):
+    pass
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Cannot be made with a path that leads out of the workspace."""
+
+    written: Mapping[bytes, Written] = field(default_factory=dict)
+    deleted: Set[bytes] = frozenset()
+    """Each stands for all that was at or under it, bar what is in `written`."""
+
+    def __post_init__(self) -> None:
+        for path in (*self.written, *self.deleted):
+            if not is_plain(path):
+                raise BadManifest(f"the path {show(path)!r} leads out of the workspace")
+        for path in self.written:
+            for folder in ancestors(path):
+                if folder in self.written and self.written[folder].kind != FOLDER:
+                    raise BadManifest(f"the path {show(path)} leads through a link or a file")
+
+    @property
+    def files(self) -> list[bytes]:
+        """And links: all that has to be fetched."""
+        return sorted(path for path, written in self.written.items() if written.kind != FOLDER)
+
+    def split(self, wanted: Callable[[bytes], bool]) -> tuple["Manifest", list[bytes]]:
+        """The wanted part, and the other files and deletions."""
+        written = {path: value for path, value in self.written.items() if wanted(path)}
+        others = sorted(path for path in {*self.files, *self.deleted} if not wanted(path))
+        return Manifest(written, frozenset(filter(wanted, self.deleted))), others
+
+    def mismatches(self, staged: Tree, paths: Iterable[bytes], *, trust_sizes: bool = True) -> list[bytes]:
+        """Those of the paths that are not in `staged` as the step left them."""
+
+        def is_whole(path: bytes) -> bool:
+            written, entry = self.written[path], staged.entry(path)
+            if entry is None or entry.kind != written.kind:
+                return False
+            if trust_sizes and written.size not in (None, entry.size):
+                return False
+            return entry.kind != FILE or not written.sha256 or checksum(staged.open(path)) == written.sha256
+
+        return [path for path in paths if not is_whole(path)]

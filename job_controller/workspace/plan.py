@@ -1,0 +1,122 @@
+"""Decides what publishing a manifest does to the workspace, and what clashes. No I/O of its own."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from job_controller.workspace.manifest import Manifest, Written
+from job_controller.workspace.paths import ancestors, join, outermost, parent
+from job_controller.workspace.scan import FOLDER, Entry, staged_mode
+
+
+class Situation(Protocol):
+    """The workspace as it is now, seen from one step."""
+
+    def entry(self, path: bytes) -> Entry | None: ...
+
+    def names(self, folder: bytes) -> list[bytes]: ...
+
+    def changed(self, path: bytes, now: Entry | None) -> bool:
+        """Since the step's stage-in."""
+
+    def is_disposable(self, path: bytes) -> bool: ...
+
+    def equals_staged(self, path: bytes, now: Entry) -> bool: ...
+
+
+@dataclass
+class Plan:
+    remove: dict[bytes, Entry] = field(default_factory=dict)
+    create: list[bytes] = field(default_factory=list)
+    """Folders."""
+    place: dict[bytes, Entry | None] = field(default_factory=dict)
+    """The step's files and links, with the version that each replaces."""
+    modes: dict[bytes, int] = field(default_factory=dict)
+    """Of folders, at the end. Until then these are writable."""
+    clashes: list[bytes] = field(default_factory=list)
+
+
+def make_plan(manifest: Manifest, situation: Situation) -> Plan:
+    return _Planner(manifest, situation).plan
+
+
+class _Planner:
+    def __init__(self, manifest: Manifest, situation: Situation) -> None:
+        self.plan = Plan()
+        self._written = manifest.written
+        self._situation = situation
+        self._folders = {folder for path in manifest.written for folder in ancestors(path)}
+        self._folders |= {path for path, written in manifest.written.items() if written.kind == FOLDER}
+        self._created: set[bytes] = set()
+        self._blocked: set[bytes] = set()
+
+        # A file in the place of a folder means that the step removed the folder.
+        for root in outermost({*manifest.deleted, *manifest.files}):
+            self._clear(root)
+        for path in sorted({*self._folders, *manifest.written}):
+            self._write(path)
+        self._unlock_folders()
+
+    def _may_replace(self, path: bytes, now: Entry | None) -> bool:
+        return not self._situation.changed(path, now) or self._situation.is_disposable(path)
+
+    def _clear(self, root: bytes) -> None:
+        found = []
+        waiting = [root]
+        while waiting:
+            path = waiting.pop()
+            if entry := self._situation.entry(path):
+                found.append((path, entry))
+                if entry.kind == FOLDER:
+                    waiting += (join(path, name) for name in self._situation.names(path))
+        occupied = set()
+        for path, entry in reversed(found):
+            rewritten = path in self._folders or (entry.kind != FOLDER and path in self._written)
+            if not rewritten and path not in occupied and self._may_replace(path, entry):
+                self.plan.remove[path] = entry
+                continue
+            occupied.add(parent(path))
+            if not rewritten and entry.kind != FOLDER:
+                self.plan.clashes.append(path)
+
+    def _write(self, path: bytes) -> None:
+        written = self._written.get(path)
+        if parent(path) in self._blocked:
+            self._blocked.add(path)
+            if path not in self._folders:
+                self.plan.clashes.append(path)
+            return
+        gone = path in self.plan.remove or parent(path) in self._created
+        now = None if gone else self._situation.entry(path)
+        if path in self._folders:
+            self._write_folder(path, written, now)
+        elif now is not None and now.kind == FOLDER:
+            self.plan.clashes.append(path)
+        elif path in self.plan.remove or self._may_replace(path, now):
+            self.plan.place[path] = now
+        elif now is None or not self._situation.equals_staged(path, now):
+            self.plan.clashes.append(path)
+
+    def _write_folder(self, path: bytes, written: Written | None, now: Entry | None) -> None:
+        if now is not None and now.kind == FOLDER:
+            differs = written and written.mode != staged_mode(FOLDER, now.mode)
+            if written and differs and not self._situation.changed(path, now):
+                self.plan.modes[path] = written.mode
+            return
+        if now is not None:
+            if written is None or not self._may_replace(path, now):
+                self._blocked.add(path)
+                self.plan.clashes.append(path)
+                return
+            self.plan.remove[path] = now
+        self._created.add(path)
+        self.plan.create.append(path)
+        if written:
+            self.plan.modes[path] = written.mode
+
+    def _unlock_folders(self) -> None:
+        """A read-only folder is opened up while it is worked in, and gets its mode back."""
+        touched = {parent(path) for path in (*self.plan.remove, *self.plan.create, *self.plan.place)}
+        for folder in sorted(touched - self._created - {b""}):
+            now = self._situation.entry(folder)
+            if now is not None and now.mode & 0o700 != 0o700:
+                self.plan.modes.setdefault(folder, now.mode)

@@ -1,0 +1,102 @@
+"""Reaches paths under a root without following any link on the way."""
+
+import errno
+import os
+import stat
+from typing import Self
+
+from job_controller.workspace.removal import OPEN_FOLDER
+from job_controller.workspace.scan import Entry, briefly_retried, entry_of
+
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class Tree:
+    """Keeps the last folder open, so work in sorted order. After removing a folder, call `forget`."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self._root = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        self._last: tuple[bytes, int] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.forget()
+        os.close(self._root)
+
+    def locate(self, path: bytes) -> tuple[int, bytes]:
+        """The descriptor of the path's folder, valid until the next call, and the name in it."""
+        folder, _, name = path.rpartition(b"/")
+        return self._folder(folder), name
+
+    def entry(self, path: bytes) -> Entry | None:
+        try:
+            return briefly_retried(self._entry, path)
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return None
+            raise
+
+    def names(self, folder: bytes) -> list[bytes]:
+        return sorted(os.fsencode(name) for name in os.listdir(self._folder(folder)))
+
+    def open(self, path: bytes) -> int:
+        folder, name = self.locate(path)
+        return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+    def link_target(self, path: bytes) -> bytes:
+        folder, name = self.locate(path)
+        return os.readlink(name, dir_fd=folder)
+
+    def make_folder(self, path: bytes) -> None:
+        folder, name = self.locate(path)
+        try:
+            os.mkdir(name, dir_fd=folder)
+        except FileExistsError:
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+                raise
+
+    def set_mode(self, path: bytes, mode: int) -> None:
+        """Of a file or folder. The setgid bit of a shared folder stays."""
+        folder, name = self.locate(path)
+        now = os.lstat(name, dir_fd=folder).st_mode
+        if now & 0o777 == mode or stat.S_ISLNK(now):
+            return
+        if not now & 0o400:
+            os.chmod(name, now & 0o3000 | mode, dir_fd=folder, follow_symlinks=False)
+            return
+        descriptor = self.open(path)
+        try:
+            os.fchmod(descriptor, now & 0o3000 | mode)
+        finally:
+            os.close(descriptor)
+
+    def move_to(self, other: "Tree", path: bytes) -> None:
+        (source, name), (target, _) = self.locate(path), other.locate(path)
+        os.rename(name, name, src_dir_fd=source, dst_dir_fd=target)
+
+    def forget(self) -> None:
+        if self._last:
+            os.close(self._last[1])
+            self._last = None
+
+    def _entry(self, path: bytes) -> Entry:
+        folder, name = self.locate(path)
+        return entry_of(os.lstat(name, dir_fd=folder))
+
+    def _folder(self, path: bytes) -> int:
+        if not path:
+            return self._root
+        if self._last and self._last[0] == path:
+            return self._last[1]
+        self.forget()
+        descriptor = os.dup(self._root)
+        for name in path.split(b"/"):
+            try:
+                inner = os.open(name, OPEN_FOLDER, dir_fd=descriptor)
+            finally:
+                os.close(descriptor)
+            descriptor = inner
+        self._last = (path, descriptor)
+        return descriptor

@@ -1,0 +1,111 @@
+"""A controller on the Slurm lab, with short ways to do what the tests keep doing."""
+
+import os
+import shlex
+import stat
+from pathlib import Path
+
+from job_controller.config import parse_config
+from job_controller.controller import Controller
+from job_controller.homes import Home
+from job_controller.jobs import JobSpec
+from lab.waiting import wait_until
+
+IMAGE = "docker.io/library/bash:5"
+PATIENCE = 120
+
+
+class Bench:
+    def __init__(self, lab, workspace, state_dir, settings):
+        self.lab, self.workspace = lab, workspace
+        self.settings = lab.backend_config(**settings)
+        self.remote_root = Path(self.settings["remote_root"])
+        self.config = parse_config({"state_dir": str(state_dir), "backends": {"slurm": self.settings}})
+        self.open()
+
+    def open(self):
+        self.controller = Controller(self.config, Home.of_serve(self.config.state_dir))
+        self.controller.start()
+
+    def spec(self, command, name="step", workdir=None, image=IMAGE, env=None, **options):
+        return JobSpec(
+            name=name,
+            workspace=str(self.workspace),
+            image=image,
+            command=f"cd {shlex.quote(str(self.workspace))} && {{ {command}\n}}",
+            workdir=workdir,
+            env=env or {},
+            options=options,
+        )
+
+    def submit(self, command, **fields):
+        return self.controller.submit(self.spec(command, **fields)).id
+
+    def submit_all(self, commands):
+        return [job.id for job in self.controller.submit_all([self.spec(command) for command in commands])]
+
+    def job(self, job_id):
+        return self.controller.job(job_id)
+
+    def log(self, job_id):
+        return self.controller.log_text(job_id)
+
+    def wait(self, job_id, state="finished"):
+        """Returns the log."""
+        assert self.controller.wait([job_id], PATIENCE), self.job(job_id)
+        assert self.job(job_id).state == state, self.log(job_id)
+        return self.log(job_id)
+
+    def run(self, command, state="finished", **fields):
+        return self.wait(self.submit(command, **fields), state)
+
+    def until(self, condition, what="the condition"):
+        wait_until(condition, what, PATIENCE)
+
+    def submit_gated(self, before=":", after=":", **fields):
+        """A step that stops between its two commands until `open_gate`. Returns once it is there."""
+        gate = "until [ -e /.job-controller/step/go ]; do sleep 0.1; done"
+        job_id = self.submit(f"{before}; touch /.job-controller/step/at-gate; {gate}; {after}", **fields)
+        self.until(lambda: self._is_at_gate(job_id), "the gate")
+        return job_id
+
+    def open_gate(self, job_id):
+        (self.folder(job_id) / "step/go").touch()
+
+    def folder(self, job_id):
+        """The job's folder on the cluster, or None."""
+        return next(self.remote_root.glob(f"*/workspaces/*/jobs/{job_id}"), None)
+
+    @property
+    def mirror(self):
+        return next(self.remote_root.glob("*/workspaces/*/mirror"))
+
+    def slurm_id(self, job_id):
+        self.until(lambda: self.job(job_id).details.get("backend_job_id"), "a Slurm id")
+        return self.job(job_id).details["backend_job_id"]
+
+    def slurm_runs(self):
+        """Slurm's own records, once its queue is empty."""
+        self.until(lambda: not self.lab.run("squeue -h").stdout, "an empty queue")
+        return self.lab.completed_jobs()
+
+    def _is_at_gate(self, job_id):
+        assert not self.job(job_id).state.is_final, self.log(job_id)
+        return self.folder(job_id) and (self.folder(job_id) / "step/at-gate").exists()
+
+
+def tree_of(root):
+    """Kind, mode and content of all under root, bar the controller's bookkeeping."""
+    found = {}
+    for folder, folders, files in os.walk(os.fsencode(root)):
+        folders[:] = [name for name in folders if name != b".job-controller"]
+        for name in (*folders, *files):
+            path = os.path.join(folder, name)
+            mode = os.lstat(path).st_mode
+            content = None
+            if stat.S_ISLNK(mode):
+                content = os.readlink(path)
+            elif stat.S_ISREG(mode) and os.access(path, os.R_OK):
+                content = Path(os.fsdecode(path)).read_bytes()
+            found[os.path.relpath(path, os.fsencode(root))] = (stat.filemode(mode), content)
+    return found
