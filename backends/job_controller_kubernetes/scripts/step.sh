@@ -30,7 +30,8 @@ echo used >"$2" || refuse "The pod cannot write in the workspace $1. Check the v
 
 # Process 1 ignores signals that it does not handle, so the step runs as a child, in a group of its own.
 trap 'kill -TERM -- "-$!"; wait "$!"; exit 143' TERM
-set -m
-"$BASH" -c -- "$5" bash &
+# bash announces the child's end, which may come before the next line.
 exec 2>/dev/null
+set -m
+"$BASH" -c -- "$5" bash 2>&1 &
 wait "$!"
