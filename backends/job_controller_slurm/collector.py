@@ -83,9 +83,7 @@ class Collector:
                 shutil.move(log, self._context.log_path(ending.job.id))
             except OSError as error:
                 ending.is_whole = False
-                ending.failure = (
-                    f"Cannot store the log in state_dir on the controller's side: {error.strerror}."
-                )
+                ending.failure = f"Cannot store the log in the controller's state_dir: {error.strerror}."
 
     def _publish(self, mirror: Mirror, ending: Ending) -> Published | None:
         job, folder = ending.job, ending.folder
@@ -140,8 +138,9 @@ class Collector:
         notes = self._notes(ending, failed=bool(cause))
         notes += [clash.describe() for clash in published.clashes[:CLASHES_SHOWN]]
         if published.clashes and self._settings.on_conflict == "fail" and not cause:
+            paths = show_some(clash.path for clash in published.clashes)
             cause = (
-                f"Somebody else changed {show_some(clash.path for clash in published.clashes)} while the step ran. "
+                f"Clash: somebody else changed {paths} while the step ran. "
                 f"The workspace's versions stay, and this step's are under {ending.folder.kept}. "
                 "Give parallel steps their own files, or set on_conflict: keep-both."
             )
@@ -172,7 +171,7 @@ class Collector:
             failed or self._log_mentions(ending.job, b"Read-only file system")
         ):
             notes.append(
-                f"With isolation: readonly, the step could write only in its workdir, {ending.job.details['workdir']}. "
+                "With isolation: readonly, the step could write only in its workdir. "
                 "If it has to write elsewhere in the workspace, set isolation to overlay or copy."
             )
         if failed:
@@ -191,8 +190,9 @@ class Collector:
         if not mirror.index.note(publication_note(job.id)):
             ending.folder.remove()
         own_cause = cause_of_failure(ending.receipt, job.details) if ending.receipt else ""
+        folder = self._cluster.layout.job(mirror.key, job.id)
         reason = (
-            f"{own_cause} {ending.failure} The step's files stay in {self._cluster.layout.job(mirror.key, job.id)} "
+            f"{own_cause} {ending.failure} The step's files stay in {folder} "
             f"on {self._settings.host}; `job-controller fetch {job.id}` tries again."
         )
         return Report(job.id, Event.FAILED, reason.strip(), {"unfetched": True})

@@ -28,7 +28,7 @@ FAILED_RECEIPT_PATIENCE = 2.0
 
 @dataclass
 class Ending:
-    """One job on its way from the cluster. It stays with the fetcher until it `is_whole` or has a `failure`."""
+    """One job on its way from the cluster, until it `is_whole` or has a `failure`."""
 
     job: Job
     try_number: int = 0
@@ -178,8 +178,9 @@ def _lay_basis(ending: Ending, path: bytes) -> None:
     target = ending.folder.fetched(ending.try_number) / "out" / os.fsdecode(path)
     with suppress(OSError), Tree(ending.job.spec.workspace) as workspace:
         old = workspace.entry(path)
-        if old and old.kind == FILE and old.size >= DELTA_FROM and not os.path.lexists(target):
-            if target.parent.resolve().is_relative_to(ending.folder.bookkeeping.resolve()):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with open(workspace.open(path), "rb") as source, target.open("xb") as copy:
-                    shutil.copyfileobj(source, copy, 1 << 20)
+        if not old or old.kind != FILE or old.size < DELTA_FROM or os.path.lexists(target):
+            return
+        if target.parent.resolve().is_relative_to(ending.folder.bookkeeping.resolve()):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with open(workspace.open(path), "rb") as source, target.open("xb") as copy:
+                shutil.copyfileobj(source, copy, 1 << 20)

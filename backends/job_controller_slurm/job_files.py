@@ -67,7 +67,7 @@ def submission_files(
 
 
 def isolation_modes(setting: str, workdir: str | None) -> list[str]:
-    """In the order in which the node tries them. Without a workdir, a read-only view has no place to write."""
+    """In the order that the node tries. Without a workdir, a read-only view has no place to write."""
     modes = ["overlay", "readonly", "copy"] if setting == "auto" else [setting]
     return [mode for mode in modes if workdir or mode != "readonly"] or ["copy"]
 

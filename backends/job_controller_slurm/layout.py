@@ -1,4 +1,4 @@
-"""Every name under `remote_root`. docs/formats.md describes the layout; the shell files get paths from here."""
+"""Every name under `remote_root`. docs/formats.md describes the layout."""
 
 from dataclasses import dataclass
 

@@ -277,7 +277,7 @@ def _within_budget(files: Mapping[bytes, Entry]) -> set[bytes]:
 
 
 def _await_next_tick(files: Iterable[Entry]) -> None:
-    """A second write within one tick of the file system's clock would leave no trace, so read after the tick."""
+    """A second write within one tick of the file system's clock leaves no trace, so read after it."""
     newest = max(entry.ctime_ns for entry in files)
     tick = 2.0 if newest % 10**9 == 0 else 0.01
     time.sleep(min(max(0, newest / 1e9 + tick - time.time()), tick))

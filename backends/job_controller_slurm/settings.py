@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
 from job_controller_slurm.cache.settings import CacheSettings
@@ -18,12 +18,21 @@ SLURM_NAMES = re.compile(r"\w[\w.+@/-]*(,\w[\w.+@/-]*)*", re.ASCII)
 SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|(?i:infinite|unlimited)", re.ASCII)
 
 
+class KerberosSettings(BaseModel):
+    model_config = BackendSettings.model_config
+
+    principal: str = Field(pattern=r"^\w\S*$", description="name@REALM.")
+    keytab: Path
+    config: Path | None = Field(None, description="A krb5.conf. Default: the system's.")
+
+
 class SlurmSettings(BackendSettings):
     host: str = Field(description="A name, user@name:port, or an alias in ssh_config.")
     ssh_config: Path | None = Field(None, description="Default: the files that ssh reads.")
     identity_file: Path | None = Field(None, description="A private key, tried before those in ssh_config.")
     known_hosts: Path | None = Field(None, description="Used in place of ssh_config's UserKnownHostsFile.")
     transport: Literal["auto", "paramiko", "openssh"] = "auto"
+    kerberos: KerberosSettings | None = Field(None, description="Log in with a ticket from a keytab.")
     setup: str = Field("", description="Bash that runs first on the login and compute nodes: module load.")
     link_timeout: float = Field(60, ge=1, description="Seconds of silence after which the link is dropped.")
     command_timeout: float = Field(120, ge=1, description="Seconds that one Slurm command may take.")
@@ -47,6 +56,12 @@ class SlurmSettings(BackendSettings):
     arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
     image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
     cache: CacheSettings = CacheSettings()
+
+    @model_validator(mode="after")
+    def _transport_has_kerberos(self) -> Self:
+        if self.kerberos and self.transport == "paramiko":
+            raise ValueError("paramiko has no Kerberos, so set transport to auto or openssh")
+        return self
 
     @field_validator("host")
     @classmethod

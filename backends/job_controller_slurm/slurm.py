@@ -23,7 +23,7 @@ def queue(cluster: Cluster, cluster_name: str) -> list[QueueRow]:
 
 
 def cancel(cluster: Cluster, tasks: Iterable[tuple[str, str]]) -> None:
-    """Takes cluster names and task ids. scancel also fails for a job that has just ended, so the queue decides."""
+    """Takes cluster names and task ids. scancel fails for a job that has just ended, so ignore it."""
     by_cluster = defaultdict(list)
     for cluster_name, task_id in tasks:
         by_cluster[cluster_name].append(task_id)

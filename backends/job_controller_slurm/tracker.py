@@ -10,7 +10,7 @@ from typing import Any
 from job_controller.backend import BackendContext, Event, Job, Report, State
 from job_controller_slurm import slurm, slurm_syntax
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.queue_watch import QueueWatch, Questions, Snapshot
+from job_controller_slurm.queue_watch import Questions, QueueWatch, Snapshot
 from job_controller_slurm.signals import Signals, SignalWatch
 from job_controller_slurm.slurm_syntax import RUNNING_STATES, WAITING_STATES, QueueRow
 

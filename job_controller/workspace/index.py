@@ -20,7 +20,7 @@ _MIGRATIONS = [
 
 
 class Record(NamedTuple):
-    """`born` and `changed` are generations: the first in which the path was seen, and that of this version."""
+    """`born` and `changed` are the generations in which the path, and this version, were first seen."""
 
     born: int
     changed: int

@@ -1,4 +1,4 @@
-"""Moves a step's verified results from its own folder into the workspace, so that a restart can complete it."""
+"""Moves a step's verified results into the workspace, in a way that a restart can complete."""
 
 import errno
 import os

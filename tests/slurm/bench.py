@@ -1,27 +1,41 @@
 """A controller on the Slurm lab, with short ways to do what the tests keep doing."""
 
+import json
 import os
 import shlex
 import stat
 from pathlib import Path
 
+from lab.waiting import wait_until
+
 from job_controller.config import parse_config
 from job_controller.controller import Controller
 from job_controller.homes import Home
 from job_controller.jobs import JobSpec
-from lab.waiting import wait_until
 
 IMAGE = "docker.io/library/bash:5"
 PATIENCE = 120
+TRANSPORT = os.environ.get("JOB_CONTROLLER_TEST_TRANSPORT", "paramiko")
+MIB = 1024 * 1024
 
 
 class Bench:
     def __init__(self, lab, workspace, state_dir, settings):
         self.lab, self.workspace = lab, workspace
-        self.settings = lab.backend_config(**settings)
+        self.settings = lab.backend_config(**{"transport": TRANSPORT, **settings})
         self.remote_root = Path(self.settings["remote_root"])
-        self.config = parse_config({"state_dir": str(state_dir), "backends": {"slurm": self.settings}})
+        self._config = {
+            "state_dir": str(state_dir),
+            "workspace_roots": [str(lab.workspaces)],
+            "backends": {"slurm": self.settings},
+        }
+        self.config = parse_config(self._config)
         self.open()
+
+    def write_config(self):
+        path = self.config.state_dir.with_suffix(".yaml")
+        path.write_text(json.dumps(self._config))
+        return path
 
     def open(self):
         self.controller = Controller(self.config, Home.of_serve(self.config.state_dir))
@@ -83,6 +97,10 @@ class Bench:
     def slurm_id(self, job_id):
         self.until(lambda: self.job(job_id).details.get("backend_job_id"), "a Slurm id")
         return self.job(job_id).details["backend_job_id"]
+
+    def counter(self):
+        """A file on the cluster that shims can write to."""
+        return Path(self.lab.run(["mktemp", "-p", self.lab.scratch]).stdout.strip())
 
     def slurm_runs(self):
         """Slurm's own records, once its queue is empty."""

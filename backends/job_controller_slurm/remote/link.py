@@ -1,5 +1,6 @@
 """Chooses the transport."""
 
+from job_controller_slurm.remote.kerberos import Ticket
 from job_controller_slurm.remote.openssh import OpenSsh
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import LoginRefused, Stream, Transport
@@ -10,7 +11,8 @@ class Link:
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
         self.target = Target.of(settings)
-        self.openssh = OpenSsh(self.target, settings.link_timeout)
+        ticket = Ticket(settings.kerberos, settings.link_timeout) if settings.kerberos else None
+        self.openssh = OpenSsh(self.target, settings.link_timeout, ticket)
         self._transport: Transport | None = None
 
     def open_stream(self) -> Stream:
@@ -33,7 +35,7 @@ class Link:
             self._transport.close()
 
     def _choose(self) -> Transport:
-        wanted = self._settings.transport
+        wanted = "openssh" if self._settings.kerberos else self._settings.transport
         if wanted == "openssh" or (wanted == "auto" and self.target.needs_openssh()):
             return self.openssh
         # Imported late: it takes longer than all the rest of a command's start.

@@ -1,4 +1,4 @@
-"""The system's ssh with one shared connection. It is the `openssh` transport, and rsync always runs over it."""
+"""The system's ssh with one shared connection. It is the `openssh` transport, and rsync's too."""
 
 import os
 import select
@@ -13,15 +13,17 @@ from pathlib import Path
 
 from job_controller.errors import ControllerError
 from job_controller_slurm.remote.children import Child
+from job_controller_slurm.remote.kerberos import Ticket
 from job_controller_slurm.remote.target import Target
-from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer
+from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer, LoginRefused
 
 _SOCKET_PATH_LIMIT = 100
 
 
 class OpenSsh:
-    def __init__(self, target: Target, link_timeout: float) -> None:
+    def __init__(self, target: Target, link_timeout: float, ticket: Ticket | None = None) -> None:
         self._target = target
+        self._ticket = ticket
         self._link_timeout = link_timeout
         self._pacer = LoginPacer()
         self._master: Child | None = None
@@ -45,6 +47,8 @@ class OpenSsh:
     def close(self) -> None:
         self._closed.set()
         self._end_master()
+        if self._ticket:
+            self._ticket.close()
 
     def _ssh(self) -> list[str]:
         forced = {
@@ -76,6 +80,8 @@ class OpenSsh:
 
     def _log_in(self) -> None:
         self._end_master()
+        if self._ticket:
+            self.environment = self._ticket.environment(socket_folder())
         self._socket = socket_folder() / uuid.uuid4().hex[:12]
         command = [*self._ssh(), "-oControlMaster=yes", f"-S{self._socket}", "-N", self._target.name]
         master = self._master = Child(command, self.environment)
@@ -101,6 +107,12 @@ class OpenSsh:
             return self._target.unknown_key()
         lines = [line.strip().rstrip(".") for line in errors.splitlines()] or ["the connection was closed"]
         for line in lines:
+            if "Permission denied (" in line and self._ticket:
+                return LoginRefused(
+                    f"{self._target.host} refused the Kerberos ticket of {self._ticket.principal}: {line}. "
+                    "Check that the site takes Kerberos logins, that this principal may use the account, and "
+                    "that the host's name is the one that Kerberos knows it by."
+                )
             if "Permission denied (" in line or "Too many authentication failures" in line:
                 return self._target.refused(line.rpartition(": ")[2])
         return self._target.unreachable(lines[-1].removeprefix("ssh: "))

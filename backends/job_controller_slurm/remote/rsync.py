@@ -41,7 +41,7 @@ _OPTIONS = (
 
 
 class Rsync:
-    """A file that is missing or unreadable fails no transfer: callers check what arrived, and get the errors."""
+    """A missing or unreadable file fails no transfer: callers get the errors, and check what arrived."""
 
     def __init__(self, link: Link, settings: SlurmSettings, remote_program: Callable[[], str]) -> None:
         self._link = link

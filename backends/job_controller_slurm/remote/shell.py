@@ -37,7 +37,7 @@ def remote_error(host: str, doing: str, errors: str) -> ControllerError:
     for line in lines:
         if _LASTING.search(line):
             return RemoteFailure(
-                f"Cannot {doing} on {host}: {line}. Check the room, quota and permissions of remote_root there."
+                f"Cannot {doing} on {host}: {line}. Check remote_root's room, quota and permissions."
             )
     return TransientError(f"Cannot {doing} on {host} just now: {' '.join(lines[-3:]) or 'no reason given'}")
 
@@ -62,7 +62,8 @@ class Session:
         if status:
             words = output.decode(errors="replace").strip()[-1000:]
             raise ControllerError(
-                f"`setup` failed on {self._settings.host} with exit code {status}: {words}. Mend it in the config."
+                f"`setup` failed on {self._settings.host} with exit code {status}: {words}. "
+                "Mend it in the config."
             )
 
     def request(self, function: str, arguments: Sequence[Argument], data: bytes = b"") -> None:

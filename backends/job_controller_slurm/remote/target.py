@@ -37,7 +37,8 @@ class Target:
         config = ("-F", str(settings.ssh_config.expanduser())) if settings.ssh_config else ()
         files = {"IdentityFile": settings.identity_file, "UserKnownHostsFile": settings.known_hosts}
         own = tuple(f'-o{key}="{path.expanduser()}"' for key, path in files.items() if path)
-        return cls(settings.host, config, own)
+        kerberos = ("-oGSSAPIAuthentication=yes",) if settings.kerberos else ()
+        return cls(settings.host, config, own + kerberos)
 
     @property
     def name(self) -> str:

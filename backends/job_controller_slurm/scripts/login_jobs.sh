@@ -56,7 +56,7 @@ latest_try() {
 # read_ends BOUNDARY (JOB TRY SLURM_OUTPUT SALVAGE)...: for each job its try, what Slurm printed, and its receipt.
 # With SALVAGE set, a job that has left no receipt gets one that is made from its folder.
 read_ends() {
-  local boundary=$1 try records
+  local boundary=$1 try
   shift
   while (($#)); do
     try=$2

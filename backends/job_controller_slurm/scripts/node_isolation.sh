@@ -5,7 +5,8 @@
 
 # prepare_view MODE: adds the view to `binds`. `scope` is the part of TRY/out that the step writes directly.
 prepare_view() {
-  local mirror=$workspace_folder/mirror workdir=${spec[workdir]} wanted=${spec[workdir]:+./${spec[workdir]}}
+  local mirror=$workspace_folder/mirror workdir=${spec[workdir]}
+  local wanted=${workdir:+./$workdir}
   [[ $1 != copy ]] || wanted=.
   if [[ $wanted != "$scope" ]]; then
     seed "$wanted" || return

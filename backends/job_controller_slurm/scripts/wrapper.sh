@@ -111,7 +111,7 @@ finish_step() {
   fi
   # A signal may have been Slurm's doing. Whether it was the end or a requeue, only Slurm can say.
   local outcome=interrupted
-  [[ $interrupted ]] || ((${exit_code:-0} > 128)) || outcome=done
+  [[ $interrupted ]] || ((${exit_code:-0} > 128)) || outcome='done'
   mv -- "$try/receipt.part" "$try/receipt"
   [[ $outcome != 'done' ]] || : >"$job/complete"
   [[ ! -s $try/log ]] || written_bytes=$((written_bytes + $(stat -c %s -- "$try/log")))
@@ -133,6 +133,7 @@ write_receipt() {
   "$1" && printf 'end\0'
 }
 
+# shellcheck disable=SC2329 # write_receipt calls it by name
 describe_results() {
   [[ $exit_code ]] || return 0
   [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return

@@ -1,0 +1,131 @@
+"""What comes from the cluster is parsed, or refused, and never crashes us."""
+
+import base64
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from job_controller.jobs import JobSpec
+from job_controller.workspace.manifest import BadManifest
+from job_controller.workspace.workdir import infer_workdir
+from job_controller_slurm import signals, slurm_syntax
+from job_controller_slurm.causes import cause_of_failure
+from job_controller_slurm.receipts import HEADER, IncompleteReceipt, parse_receipt
+from job_controller_slurm.slurm_syntax import Answer, Verdict
+
+TOKEN = "0123456789ab"
+names = st.binary(min_size=1, max_size=8).filter(lambda name: not set(name) & set(b"/\0") and name.strip(b"."))
+wild_paths = st.lists(st.sampled_from([b"..", b".", b"", b"a", b"b", b".job-controller"]), min_size=1).map(b"/".join)
+wild_records = st.one_of(
+    st.binary(max_size=30),
+    st.builds(lambda kind, path: b"entry %s 644 1 0 0 0 ./%s" % (kind, path), st.sampled_from([b"f", b"d", b"l", b"p"]), wild_paths),
+    wild_paths.map(lambda path: b"deleted ./" + path),
+    st.builds(b"%s=%s".__mod__, st.tuples(st.sampled_from([b"exit_code", b"began", b"ended", b"late"]), st.binary())),
+)
+
+
+def receipt(records):
+    return b"\0".join([HEADER, *records, b"end", b""])
+
+
+@given(st.dictionaries(names, st.integers(0, 2**62), min_size=1), st.data())
+def test_a_receipt_is_read_whole_or_not_at_all(sizes, data):
+    whole = receipt([b"exit_code=3", *(b"entry f 755 %d 1.5 2.5 9 ./%s" % (size, name) for name, size in sizes.items())])
+    parsed = parse_receipt(whole)
+    assert {path: written.size for path, written in parsed.manifest.written.items()} == sizes
+    assert parsed.exit_code == 3
+    with pytest.raises(IncompleteReceipt):
+        parse_receipt(whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+@given(st.lists(wild_records, max_size=4))
+def test_no_receipt_yields_a_path_outside_the_workspace(records):
+    with contextlib.suppress(IncompleteReceipt, BadManifest):
+        parsed = parse_receipt(receipt(records))
+        for path in (*parsed.manifest.written, *parsed.manifest.deleted):
+            parts = path.split(b"/")
+            assert not {b"", b".", b".."} & set(parts) and parts[0] != b".job-controller"
+        assert (cause_of_failure(parsed, {}) == "") == (parsed.exit_code == 0 and not parsed.problem)
+
+
+def test_a_receipt_that_writes_through_its_own_link_or_is_newer_is_refused():
+    with pytest.raises(BadManifest, match="through a link"):
+        parse_receipt(receipt([b"entry l 777 4 0 0 0 ./a", b"entry f 644 1 0 0 0 ./a/b"]))
+    with pytest.raises(BadManifest, match="newer"):
+        parse_receipt(b"job-controller receipt 2\0end\0")
+
+
+@given(st.binary() | st.text("0123456789|;_:.\n\0 ²N/A").map(str.encode))
+def test_nonsense_is_never_taken_for_one_of_our_jobs(printed):
+    answer = Answer.parse(printed)
+    submitted = slurm_syntax.parse_sbatch(answer)
+    assert (submitted.verdict is Verdict.ACCEPTED) == (submitted.slurm_id.isdigit() and answer.status == 0)
+    text, known = printed.decode(errors="replace"), {}
+    signals.take_in(known, text)
+    assert slurm_syntax.parse_sacct(text) == slurm_syntax.parse_down_nodes(text) == known == {}
+    assert all(row.token in text for row in slurm_syntax.parse_squeue(text))
+
+
+@given(st.lists(st.text(), min_size=1, max_size=3), st.text().filter(lambda text: "|" not in text))
+def test_any_step_is_found_in_the_queue_by_its_token(step_names, notice):
+    name = slurm_syntax.job_name(step_names, TOKEN)
+    assert name.isascii() and not set(name) & set("%, \n|/") and name[0] != "-"
+    (row,) = slurm_syntax.parse_squeue(f"{notice}\n12|3|CANCELLED by 1001|None|15|1:00|0|{name}|\n")
+    assert (row.token, row.task, row.slurm_id, slurm_syntax.is_final(row.state)) == (TOKEN, 3, "12", True)
+
+
+@given(st.permutations(["j.0.started.n1", "j.0.interrupted.5", "j.1.started.n2.site", "j.1.stale", "j.1.done.7"]))
+def test_signals_mean_the_same_in_any_order(order):
+    known = {}
+    for name in order:
+        signals.take_in(known, name)
+    assert known == {"j": signals.Signals(1, "n2.site", "done", 7, True)}
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict"),
+    [
+        ("AssocMaxSubmitJobLimit\nsbatch: error: Job violates accounting/QOS policy (job submit limit, user's size", Verdict.LIMIT_REACHED),
+        ("QOSMaxWallDurationPerJobLimit\nsbatch: error: Job violates accounting/QOS policy (job submit limit, u", Verdict.REFUSED),
+        ("Unable to contact slurm controller (connect failure)", Verdict.BUSY),
+        ("Invalid job array specification", Verdict.ARRAY_REFUSED),
+        ("please name a project with -A", Verdict.UNCLEAR),
+    ],
+)  # fmt: skip
+def test_sbatchs_refusals_are_told_apart(errors, verdict):
+    assert slurm_syntax.parse_sbatch(Answer(1, "", f"sbatch: error: {errors}")).verdict is verdict
+
+
+def test_the_sbatch_line():
+    assert " ".join(slurm_syntax.sbatch("a+2.t", "/s", 3, ["--time=5"], 120)) == (
+        "sbatch --time=5 --parsable --job-name=a+2.t --chdir=/s --output=/s/slurm-%a.out --error=/s/slurm-%a.out "
+        "--open-mode=append --array=0-2 /s/wrapper /s 120"
+    )
+
+
+def script(text):
+    return f"echo {base64.b64encode(text.encode()).decode()}|base64 -d|sh"
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "workdir"),
+    [
+        ("s", "true", "s"),
+        ("m_1", "tool /w/s/in /w/m_1/out", "m_1"),
+        ("m_1", "tool /w/m_10/out", "m_1"),
+        ("t", "tool /w/s/in >/w/m_1/t/out", "m_1/t"),
+        ("t", script("cd '/w/m_0/t'; cat /w/m_0/tt/x"), "m_0/t"),
+        ("s", "tool --out=/w/m_0/s", "m_0/s"),
+        ("t", "cp /w/m_0/t/x /w/m_1/t/", None),
+        ("t", "true", None),
+        ("s", "cd /w && make", None),
+        ("", "true", None),
+        ("..", "ls /w/..", None),
+    ],
+)
+def test_workdir_inference(name, command, workdir):
+    folders = {"s", "m_0", "m_1", "m_10", "m_0/t", "m_0/tt", "m_1/t", "m_0/s"}
+    spec = JobSpec(name=name, workspace="/w", image="i", command=command)
+    assert infer_workdir(spec, folders.__contains__) == workdir
