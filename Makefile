@@ -1,6 +1,7 @@
 PYTHON ?= python3
 WORKERS ?= 4
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
 
 BIN := .venv/bin
 VENV := .venv/installed
@@ -8,12 +9,13 @@ INSTALL_LAB := PYTHON=$(BIN)/python tests/lab/install.sh
 INSTALL_KUBERNETES := PYTHON=$(BIN)/python tests/lab/kubernetes/install.sh
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help demo test test-kubernetes lint lab
+.PHONY: help bench demo test test-kubernetes lint lab
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
 	@echo "make test   lint, then run all tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
+	@echo "make bench  measure the speed table on a throwaway Slurm cluster (BENCH_ARGS=--help)"
 	@echo "make lint   ruff, mypy and shellcheck"
 	@echo "make lab    keep a throwaway Slurm cluster running until Ctrl-C"
 
@@ -40,9 +42,17 @@ lint: $(VENV)
 	$(BIN)/mypy
 	git ls-files -z '*.sh' '*.bash' | xargs -0 $(BIN)/shellcheck -x .ci/run
 
+bench: $(VENV)-bench
+	@$(INSTALL_LAB)
+	@PYTHONPATH=tests $(BIN)/python -m benchmarks.speed $(BENCH_ARGS)
+
 lab: $(VENV)
 	@$(INSTALL_LAB)
 	@PYTHONPATH=tests $(BIN)/python -m lab
+
+$(VENV)-bench: $(VENV)
+	$(BIN)/pip install --quiet -e '.[bench]'
+	@touch $@
 
 $(VENV): pyproject.toml setup.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \

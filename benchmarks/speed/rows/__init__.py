@@ -1,0 +1,19 @@
+"""The rows by name, with their usual repeats. Each takes a site and the repeats, and yields lines."""
+
+from benchmarks.speed.rows import crowds, files, steps
+
+LIGHT, HEAVY = 3, 1
+
+ROWS = {
+    "steps": (steps.trivial, LIGHT),
+    "peer": (steps.against_peer, HEAVY),
+    "delay": (steps.delayed, HEAVY),
+    "chain": (steps.chain, LIGHT),
+    "packing": (steps.packed, HEAVY),
+    "workspace": (files.full_workspace, LIGHT),
+    "large-result": (files.large_result, HEAVY),
+    "small-results": (files.small_results, HEAVY),
+    "append": (files.appended_input, HEAVY),
+    "jobs": (crowds.many_jobs, HEAVY),
+    "waiting": (crowds.waiting_jobs, HEAVY),
+}

@@ -1,0 +1,89 @@
+"""The rows about many files and large ones."""
+
+import itertools
+import re
+import shutil
+import time
+
+from benchmarks.speed import floor, product, work
+from benchmarks.speed.sampling import WrongResult, alternate
+from benchmarks.speed.site import THROUGH_RELAY
+from benchmarks.speed.table import Line
+
+STAGE = 16
+FILES_PER_FOLDER = 250
+
+
+def full_workspace(site, repeats):
+    count, full, empty = site.scaled(50_000), site.local_folder(), site.local_folder()
+    for number in range(count):
+        folder = full / f"data-{number // FILES_PER_FOLDER}"
+        folder.mkdir(exist_ok=True)
+        (folder / f"{number}.txt").write_text(f"input {number}\n")
+    numbers = itertools.count(1)
+    with product.serve(site) as server:
+
+        def stage(workspace, steps=STAGE):
+            site.settle()
+            return server.time_steps(workspace, list(itertools.islice(numbers, steps)))
+
+        first = stage(full, 1)
+        stage(empty, 1)
+        in_full, in_empty = alternate(repeats, lambda: stage(full), lambda: stage(empty))
+    title = f"{STAGE} steps in a staged workspace of {count:,} files, against an empty one"
+    yield Line(title, "s", in_full, in_empty, at_most=1.5)
+    yield Line("the first step there, which stages them", "s", [first])
+
+
+def large_result(site, repeats):
+    mib = site.scaled(1024)
+    command = f"dd if=/dev/urandom of=large bs={work.MIB} count={mib} iflag=fullblock"
+    yield _against_rsync(site, repeats, f"a result of {mib:,} MiB", command, 1, 1.3)
+
+
+def small_results(site, repeats):
+    count = site.scaled(20_000)
+    command = f"for ((n = 0; n < {count}; n++)); do echo result $n > $n; done"
+    yield _against_rsync(site, repeats, f"{count:,} small results", command, count, 2)
+
+
+def appended_input(site, repeats):
+    mib, workspace, shares = site.scaled(1024), site.local_folder(), []
+    path, relay = workspace / "input", site.lab.relay
+    work.append_random(path, mib)
+    with product.serve(site, host=THROUGH_RELAY) as server:
+        server.await_state([server.submit(workspace, "test -s input")])
+        for _ in range(repeats):
+            work.append_random(path, 1)
+            relay.reset_counts()
+            job = server.submit(workspace, "md5sum input")
+            server.await_state([job])
+            shares.append(100 * (relay.bytes_up + relay.bytes_down) / path.stat().st_size)
+            work.check_checksum(server.log(job), [path])
+    yield Line(f"traffic for an input of {mib:,} MiB with 1 MiB appended, of its size", "%", shares, under=2)
+
+
+def _against_rsync(site, repeats, title, command, file_count, at_most):
+    ours, bare = [], []
+    for _ in range(repeats):
+        workspace = site.local_folder()
+        ours.append(_time_way_back(site, workspace, command, file_count))
+        bare.append(floor.time_rsync(site, workspace / "results"))
+        shutil.rmtree(workspace)
+    return Line(f"{title}, against `rsync -a`", "s", ours, bare, at_most=at_most)
+
+
+def _time_way_back(site, workspace, command, file_count):
+    """Seconds from the end of the step's command to `finished`. The lab shares this machine's clock."""
+    site.settle()
+    summing_up = 'printf "%s\\n" * | xargs cat | md5sum && echo "ended at $EPOCHREALTIME"'
+    with product.serve(site) as server:
+        job = server.submit(workspace, f"mkdir results && cd results && {command} && {summing_up}")
+        server.await_state([job])
+        finished = time.time()
+        log = server.log(job)
+    results = sorted((workspace / "results").iterdir())
+    if len(results) != file_count:
+        raise WrongResult(f"{len(results)} of {file_count} results came back")
+    work.check_checksum(log, results)
+    return finished - float(re.search(r"ended at (\d+\.\d+)", log)[1])
