@@ -9,6 +9,7 @@ import os
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,8 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = 30
 RBAC_CURE = "Have an administrator apply docker/kubernetes-rbac.yaml there and bind its Role to this account."
 
+# A server that has just started turns everyone away until it has loaded its accounts and roles.
+_WARM_UP_SECONDS = 30
 _PAGE_SIZE = 500
 _CHUNK_BYTES = 256 * 1024
 
@@ -85,6 +88,7 @@ class Api:
         self._login_lock = threading.Lock()
         self._streams: set[BaseHTTPResponse] = set()
         self._closed = False
+        self._warm_at = 0.0
 
     @property
     def namespace(self) -> str:
@@ -177,12 +181,17 @@ class Api:
                 if response.status >= 300:
                     text = response.read()
                     status = _as_object(text) or {"message": text[:500].decode(errors="replace")}
-                    raise error_for(response.status, status)
+                    refusal = error_for(response.status, status)
+                    if response.status in (401, 403) and time.monotonic() < self._warm_at:
+                        raise refusal if isinstance(refusal, TransientError) else TransientError(str(refusal))
+                    raise refusal
                 yield response
             finally:
                 response.close()  # does not touch the connection of an answer that was read to its end
                 response.release_conn()
         except urllib3.exceptions.HTTPError as error:
+            if not isinstance(error, urllib3.exceptions.ReadTimeoutError):  # a quiet log is no outage
+                self._warm_at = time.monotonic() + _WARM_UP_SECONDS
             raise _unreachable(login.server, error) from error
 
 

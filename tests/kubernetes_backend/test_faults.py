@@ -11,7 +11,7 @@ from job_controller_kubernetes.api import JOBS
 from job_controller_kubernetes.login import log_in
 from job_controller_kubernetes.settings import KubernetesSettings
 from kubernetes import client
-from kubernetes_backend.sites import TIMEOUT
+from kubernetes_backend.sites import RBAC, TIMEOUT
 from lab.waiting import wait_until
 
 from job_controller.backend import Event, Report, Secrets, State
@@ -221,6 +221,17 @@ def test_jobs_outlast_an_api_server_that_is_down(harness, site, throwaway):
     assert harness.output(harness.finished(first)) == b"before\nafter\n"
     harness.finished(second)
     assert (site.workspace / "second").read_text() == "once\n"
+
+
+def test_a_refusal_just_after_an_outage_is_not_final(harness, site, throwaway):
+    """As from an API server that has not loaded its roles yet."""
+    client.RbacAuthorizationV1Api(site.client).delete_namespaced_role("job-controller", site.namespace)
+    with throwaway.relay.refusing():
+        job = harness.submit("true")
+        says(harness, job, "Cannot reach")
+    assert says(harness, job, "(403)").state is State.SUBMITTING
+    site.apply(RBAC.read_text())
+    harness.finished(job)
 
 
 def test_a_log_goes_on_after_cut_links_with_nothing_lost_or_repeated(harness, site, throwaway):
