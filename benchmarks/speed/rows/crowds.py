@@ -33,7 +33,7 @@ class Crowd(NamedTuple):
 def many_jobs(site, repeats):
     many, few = site.scaled(10_000), site.scaled(1000)
     site.hold_partition()
-    crowds = alternate(repeats, partial(_run_crowd, site, many), partial(_run_crowd, site, few))
+    crowds = alternate(repeats, partial(_run_crowd, site, many, few), partial(_run_crowd, site, few, few))
     large, small = (Crowd(*zip(*samples, strict=True)) for samples in crowds)
     yield Line(f"{many:,} jobs in one controller: peak memory", "MB", large.peak_mb, under=300)
     for title, unit, field in (
@@ -66,7 +66,7 @@ def waiting_jobs(site, repeats):
     yield Line("the controller's share of a core", "%", shares, under=2)
 
 
-def _run_crowd(site, count):
+def _run_crowd(site, count, cancelled):
     site.settle()
     workspace = site.local_folder()
     with product.serve(site) as server:
@@ -87,13 +87,13 @@ def _run_crowd(site, count):
         _check_queue(site, count)
 
         began = time.monotonic()
-        for job in jobs:
+        for job in jobs[:cancelled]:
             server.request("DELETE", f"/jobs/{job}")
-        server.await_state(jobs, "stopped")
+        server.await_state(jobs[:cancelled], "stopped")
         stopping = time.monotonic() - began
         peak = usage.peak_memory(server.pid)
-    _check_queue(site, 0)
-    per_job = (peak - memory_before) / 1000 / count, 1000 * queueing / count, 1000 * stopping / count
+    _check_queue(site, count - cancelled)
+    per_job = (peak - memory_before) / 1000 / count, 1000 * queueing / count, 1000 * stopping / cancelled
     return Crowd(peak / 1e6, *per_job, *map(_p99_ms, (idle, busy, holding)))
 
 

@@ -52,8 +52,13 @@ def trivial(site, repeats):
 
 def delayed(site, repeats):
     count = site.scaled(100)
-    work = f"{count:,} trivial steps with 50 ms of round-trip delay"
-    yield from against_sbatch(site, repeats, count, work, 1.5, one_way_delay=0.025, host=THROUGH_RELAY)
+    ours, loop = alternate(
+        repeats,
+        lambda: run_batch(site, count, one_way_delay=0.025, host=THROUGH_RELAY).seconds,
+        partial(floor.time_sbatch, site, "loop", count),
+    )
+    work = f"{count:,} trivial steps with 50 ms of round-trip delay, against a loop of `sbatch`"
+    yield Line(work, "s", ours, loop, at_most=1.5)
 
 
 def packed(site, repeats):
