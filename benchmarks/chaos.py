@@ -21,7 +21,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import requests
-
 from lab import SlurmLab, machine
 
 IMAGE = "docker.io/library/bash:5"
@@ -82,7 +81,9 @@ class Server:
         while True:
             try:
                 answer = requests.post(
-                    f"http://127.0.0.1:{self.port}/jobs", json=body | {"docker_img": IMAGE, "cmd": encoded}, timeout=60
+                    f"http://127.0.0.1:{self.port}/jobs",
+                    json=body | {"docker_img": IMAGE, "cmd": encoded},
+                    timeout=60,
                 )
                 answer.raise_for_status()
                 return answer.json()["job_id"]
@@ -100,7 +101,15 @@ class Faults(threading.Thread):
         self.chance, self.counts, self.done = random.Random(seed), Counter(), threading.Event()
 
     def run(self):
-        kinds = [self.kill, self.kill, self.cut, self.outage, self.failing_slurm, self.lying_sbatch, self.requeue]
+        kinds = [
+            self.kill,
+            self.kill,
+            self.cut,
+            self.outage,
+            self.failing_slurm,
+            self.lying_sbatch,
+            self.requeue,
+        ]
         while True:
             for fault in self.chance.sample(kinds, len(kinds)):
                 if self.done.wait(self.chance.uniform(0, 2 * self.mean_pause)):
@@ -136,7 +145,9 @@ class Faults(threading.Thread):
 
 def plan_stage(chance, stage, size, expected):
     """Each step hashes two results of the last stage, so one wrong byte spreads to all later ones."""
-    earlier = sorted(path for path in expected if path.startswith((f"s{stage - 1}_", "seed")) and path.endswith("value"))
+    earlier = sorted(
+        path for path in expected if path.startswith((f"s{stage - 1}_", "seed")) and path.endswith("value")
+    )
     steps = {}
     for index in range(size):
         name, inputs = f"s{stage}_{index}", chance.choices(earlier, k=2)
@@ -161,7 +172,9 @@ def run_stages(server, workspace, seed, steps, stage_size):
         waiting = set()
         for name, command in plan_stage(chance, stage, min(stage_size, steps - start), expected).items():
             (workspace / name).mkdir()
-            waiting.add(server.submit(name, workspace, f"test -d {workspace}/{name}; cd {workspace}; {command}"))
+            waiting.add(
+                server.submit(name, workspace, f"test -d {workspace}/{name}; cd {workspace}; {command}")
+            )
         deadline = time.monotonic() + STAGE_PATIENCE
         while waiting and time.monotonic() < deadline:
             time.sleep(0.5)
@@ -184,7 +197,11 @@ def run(lab, seed, steps, stage_size, mean_pause):
             faults.join()
         unfinished = [key for key, job in server.jobs().items() if job["status"] != "finished"]
         for job_id in unfinished[:5]:
-            print(server.get(f"/jobs/{job_id}/details").text, server.get(f"/jobs/{job_id}/logs").text, file=sys.stderr)
+            print(
+                server.get(f"/jobs/{job_id}/details").text,
+                server.get(f"/jobs/{job_id}/logs").text,
+                file=sys.stderr,
+            )
     finally:
         server.kill()
 

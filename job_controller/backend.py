@@ -105,6 +105,10 @@ class Backend(ABC):
         """Raise ControllerError for a job that cannot run here, and return warnings. No slow work."""
         return ()
 
+    def describe(self, spec: JobSpec) -> str:
+        """What the job would ask of the compute system, on one line. No slow work."""
+        return ""
+
     def check(self) -> None:  # noqa: B027
         """Raise ControllerError if the set-up cannot run jobs."""
 

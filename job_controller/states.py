@@ -35,6 +35,7 @@ class Event(StrEnum):
     ENDED = "ended"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    RETRY = "retry"  # from `collect`: submit it again
     # Raised by the controller.
     SUBMIT = "submit"
     CANCEL = "cancel"
@@ -57,6 +58,7 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     (State.RUNNING, Event.CANCEL): State.STOPPING,
     (State.COLLECTING, Event.SUCCEEDED): State.FINISHED,
     (State.COLLECTING, Event.FAILED): State.FAILED,
+    (State.COLLECTING, Event.RETRY): State.SUBMITTING,
     (State.STOPPING, Event.ENDED): State.SALVAGING,
     (State.STOPPING, Event.FAILED): State.STOPPED,
     (State.SALVAGING, Event.SUCCEEDED): State.STOPPED,

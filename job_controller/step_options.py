@@ -32,7 +32,8 @@ def _repositories(text: str) -> str:
 
 _Line = Annotated[str, Field(max_length=4096), AfterValidator(_one_line)]
 _Uid = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
-_Seconds = Annotated[int, Field(gt=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
+_Amount = Annotated[_Line, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+_Count = Annotated[int, Field(gt=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
 
 
 class StepOptions(BaseModel):
@@ -50,7 +51,7 @@ class StepOptions(BaseModel):
     unpacked_img: bool = False
 
     kubernetes_uid: _Uid | None = None
-    kubernetes_job_timeout: _Seconds | None = Field(None, description="In seconds.")
+    kubernetes_job_timeout: _Count | None = Field(None, description="In seconds.")
     kubernetes_cpu_request: _Line = ""
     kubernetes_cpu_limit: _Line = ""
     kubernetes_memory_request: _Line = ""
@@ -58,6 +59,16 @@ class StepOptions(BaseModel):
 
     slurm_partition: _Line = ""
     slurm_time: _Line = Field("", description="In the syntax of `sbatch --time`.")
+    slurm_cpus: _Count | None = None
+    slurm_memory: _Amount = Field("", description="For each node, such as `4G`.")
+    slurm_gpus: _Amount = Field("", description="For each node: a number, or `type:number`.")
+    slurm_nodes: _Count | None = None
+    slurm_tasks: _Count | None = None
+    slurm_account: _Line = ""
+    slurm_qos: _Line = ""
+    slurm_constraint: _Line = ""
+    slurm_reservation: _Line = ""
+    slurm_options: list[_Line] = Field([], max_length=100, description="Each as `--name=value`.")
 
     htcondor_max_runtime: _Line = ""
     htcondor_accounting_group: _Line = ""

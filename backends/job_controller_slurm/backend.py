@@ -1,6 +1,7 @@
 """The Slurm backend. docs/staging.md follows a step through it."""
 
 import logging
+import shlex
 import threading
 from collections.abc import Iterable, Sequence
 
@@ -15,22 +16,26 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller_slurm import resources, slurm
+from job_controller_slurm import resources, retries, slurm
 from job_controller_slurm.cache.cache import Cache
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.collector import Collector, publication_note
+from job_controller_slurm.collector import Collector, publication_note, withdraw
 from job_controller_slurm.janitor import Janitor
-from job_controller_slurm.layout import workspace_key
 from job_controller_slurm.mirror import Mirror
+from job_controller_slurm.set_up.diagnosis import SlurmDiagnosis
+from job_controller_slurm.set_up.discovery import SlurmDiscovery
+from job_controller_slurm.set_up.login import SlurmLogin
 from job_controller_slurm.settings import SlurmSettings
 from job_controller_slurm.staging_folder import StagingFolder
 from job_controller_slurm.submitter import Submitter
 from job_controller_slurm.tracker import Tracker
 
+IDLE_MIRRORS = 4
+
 logger = logging.getLogger(__name__)
 
 
-class SlurmBackend(Backend):
+class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin):
     settings_type = SlurmSettings
     settings: SlurmSettings
 
@@ -46,9 +51,13 @@ class SlurmBackend(Backend):
         self._mirrors_lock = threading.Lock()
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
-        resources.sbatch_options(self.settings, spec)
+        resources.request_for(self.settings, spec)
         resources.cvmfs_repositories(spec)
-        return resources.warnings(spec)
+        return resources.warnings(self.settings, spec)
+
+    def describe(self, spec: JobSpec) -> str:
+        request = resources.request_for(self.settings, spec)
+        return shlex.join(["sbatch", *request.sbatch_options()]) + " (may be packed)" * request.is_packable
 
     def check(self) -> None:
         _ = self._cluster.layout  # logs in, finds the programs and makes remote_root
@@ -69,8 +78,9 @@ class SlurmBackend(Backend):
     def cancel(self, jobs: Sequence[Job]) -> None:
         """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
         if jobs := [job for job in jobs if job.details.get("token")]:
-            self._cluster.shell.call("cancel", "mark_cancelled", *map(self._folder, jobs))
-            known = [job.details for job in jobs if job.details.get("backend_job_id")]
+            withdraw(self._cluster, jobs, cancel=True)
+            # An allocation stops a packed step itself, and goes on with the others.
+            known = [j.details for j in jobs if j.details.get("backend_job_id") and not j.details["packed"]]
             slurm.cancel(
                 self._cluster, [(details["cluster"], details["backend_job_id"]) for details in known]
             )
@@ -79,7 +89,14 @@ class SlurmBackend(Backend):
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         if self.context.log_path(job.id).exists() or not job.details.get("backend_job_id"):
             return super().read_log(job, offset, length)
-        answer = self._cluster.shell.call("read the log", "read_log", self._folder(job), offset, length)
+        answer = self._cluster.shell.call(
+            "read the log",
+            "read_log",
+            self._cluster.layout.folder_of(job),
+            retries.first_try(job),
+            offset,
+            length,
+        )
         size, _, data = answer.partition(b"\n")
         return LogPart(data[: max(0, int(size) - offset)], int(size))
 
@@ -95,8 +112,8 @@ class SlurmBackend(Backend):
                 with mirror.lock:
                     mirror.index.set_note(publication_note(job.id), "")
                     stuck += [job.id] * (not StagingFolder(job.spec.workspace, job.id).remove())
+        self._close_idle_mirrors()
         if stuck:
-            logger.debug("The staging folders of %s would not go yet.", stuck)
             raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
 
     def close(self) -> None:
@@ -113,22 +130,30 @@ class SlurmBackend(Backend):
         for job in jobs:
             is_done_with = job.state is State.FINISHED or not job.details.get("token")
             fate = "keep" if job.details.get("unfetched") else "trash" if is_done_with else "expire"
-            fates += [fate, self._folder(job)]
+            fates += [fate, layout.folder_of(job)]
         in_use = {job.details.get("token") for job in self.context.live_jobs()}
         for token in {job.details.get("token") for job in jobs} - in_use - {None}:
             fates += ["trash", layout.submission(str(token))]
+        # Allocations that are still in the queue have nothing left to do.
+        spent = [j.details for j in jobs if j.details.get("packed") and j.details["token"] not in in_use]
+        allocations = [(d["cluster"], d["allocation"]) for d in spent if d.get("allocation")]
+        slurm.cancel(self._cluster, allocations, only_pending=True)
         arguments = (layout.trash, layout.expiring, round(self.settings.keep_failed), layout.signals)
         self._cluster.shell.call("clean up", "release_jobs", *arguments, *fates)
         self._janitor.wake()
-
-    def _folder(self, job: Job) -> str:
-        return self._cluster.layout.job(workspace_key(job.spec.workspace, self.context.controller_id), job.id)
 
     def _mirror(self, workspace: str) -> Mirror:
         with self._mirrors_lock:
             if workspace not in self._mirrors:
                 self._mirrors[workspace] = Mirror(self._cluster, self._cache, self.context, workspace)
             return self._mirrors[workspace]
+
+    def _close_idle_mirrors(self) -> None:
+        """A long-lived server meets ever more workspaces, and each index holds memory and descriptors."""
+        with self._mirrors_lock:
+            in_use = {job.spec.workspace for job in self.context.live_jobs()}
+            for workspace in [path for path in self._mirrors if path not in in_use][:-IDLE_MIRRORS]:
+                self._mirrors.pop(workspace).index.close()
 
     def _repair(self, workspace: str) -> None:
         def stage_in() -> None:

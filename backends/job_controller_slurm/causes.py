@@ -13,7 +13,7 @@ _OUT_OF_MEMORY = "The step ran out of memory (Slurm: OUT_OF_MEMORY). Ask for mor
 
 def cause_of_failure(receipt: Receipt, details: Mapping[str, Any]) -> str:
     """Empty if the step succeeded. `details` are the job's, with what the tracker learned from Slurm."""
-    state = details.get("slurm_state", "")
+    state = details.get("slurm_state") or ""
     if state == "OUT_OF_MEMORY" or receipt.out_of_memory:
         return f"{_OUT_OF_MEMORY} {_exit(receipt.exit_code)}".strip()
     if receipt.problem:
@@ -27,12 +27,11 @@ def cause_of_failure(receipt: Receipt, details: Mapping[str, Any]) -> str:
 
 
 def _slurms_verdict(details: Mapping[str, Any], receipt: Receipt) -> str:
-    state, reason = details.get("slurm_state", ""), details.get("slurm_reason", "")
+    state, reason = details.get("slurm_state") or "", details.get("slurm_reason") or ""
     words = f"{state} ({reason})" if reason else state
     if state == "TIMEOUT":
-        return (
-            f"The step reached its time limit of {details['time_limit']} (Slurm: TIMEOUT). Raise slurm_time."
-        )
+        cure = "Raise packing.longest_step" if details.get("packed") else "Raise slurm_time"
+        return f"The step reached its time limit of {details['time_limit']} (Slurm: TIMEOUT). {cure}."
     if state == "PENDING":
         limit = f" Its time limit is {details['time_limit']}." if "Time" in reason or "Wall" in reason else ""
         return f"Slurm would never start the job, so it was cancelled: {reason}.{limit}"
@@ -45,7 +44,7 @@ def _slurms_verdict(details: Mapping[str, Any], receipt: Receipt) -> str:
         )
     if not receipt.salvaged:
         return f"Slurm ended the job: {words}."
-    status = details.get("slurm_status", 0)
+    status = details.get("slurm_status") or 0
     ending = (
         f", {_signal(status & 0x7F)}" if status & 0x7F else f", exit code {status >> 8}" if status else ""
     )

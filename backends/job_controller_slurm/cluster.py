@@ -24,6 +24,13 @@ class _Site(NamedTuple):
     rsync: str
 
 
+def layout_error(root: str, host: str) -> ControllerError:
+    return ControllerError(
+        f"{root} on {host} is not laid out as this job-controller knows it. "
+        "Upgrade job-controller, or choose another remote_root."
+    )
+
+
 class Cluster:
     """Connects at first use."""
 
@@ -31,7 +38,7 @@ class Cluster:
         self.settings = settings
         self.link = Link(settings)
         self.shell = Shell(self.link, settings)
-        self.rsync = Rsync(self.link, settings, lambda: self._known_site().rsync)
+        self.rsync = Rsync(self.link, settings, lambda anew: self._known_site(anew).rsync)
         self._controller_id = controller_id
         self._site: _Site | None = None
         self._lock = threading.Lock()
@@ -47,12 +54,8 @@ class Cluster:
     def close(self) -> None:
         self.shell.close()
 
-    def _known_site(self) -> _Site:
-        with self._lock:
-            self._site = self._site or self._explore()
-            return self._site
-
-    def _explore(self) -> _Site:
+    def locate(self) -> _Site:
+        """Changes nothing on the cluster."""
         require_program("rsync")
         host, wanted = self.settings.host, self.settings.remote_root
         names = ["HOME", "USER", *(braced or bare for braced, bare in _VARIABLE.findall(wanted))]
@@ -66,15 +69,20 @@ class Cluster:
             )
         variables = dict(zip(names, values[len(_PROGRAMS) :], strict=True))
         account = re.sub(r"[^\w.@-]", "_", variables["USER"] or self.link.target.value("user"))
-        found = Layout(self._resolve_root(variables), account, self._controller_id)
+        return _Site(Layout(self._resolve_root(variables), account, self._controller_id), programs["rsync"])
+
+    def _known_site(self, anew: bool = False) -> _Site:
+        with self._lock:
+            self._site = self._explore() if anew or not self._site else self._site
+            return self._site
+
+    def _explore(self) -> _Site:
+        found, rsync = self.locate()
         folders = (found.trash, found.expiring, found.workspaces, found.signals)
         version = self.shell.call("use remote_root", "prepare_root", found.root, layout.VERSION, *folders)
         if version.strip() != b"%d" % layout.VERSION:
-            raise ControllerError(
-                f"{found.root} on {host} is not laid out as this job-controller knows it. "
-                "Upgrade job-controller, or choose another remote_root."
-            )
-        return _Site(found, programs["rsync"])
+            raise layout_error(found.root, self.settings.host)
+        return _Site(found, rsync)
 
     def _resolve_root(self, variables: dict[str, str]) -> str:
         def value(reference: re.Match[str]) -> str:

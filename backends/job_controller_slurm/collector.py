@@ -10,12 +10,14 @@ from job_controller.backend import BackendContext, Event, Job, Report, State, Tr
 from job_controller.workspace.paths import show_some
 from job_controller.workspace.publish import Publication, Published, plan_from_json, plan_to_json
 from job_controller.workspace.scan import FOLDER
+from job_controller_slurm import retries
 from job_controller_slurm.causes import cause_of_failure
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.fetcher import Ending, Fetcher
 from job_controller_slurm.layout import try_folder
 from job_controller_slurm.mirror import Mirror
 from job_controller_slurm.mirror_plan import Source
+from job_controller_slurm.receipts import Receipt
 from job_controller_slurm.remote.transport import LoginRefused
 
 CANCELLED = "Cancelled on request."
@@ -25,6 +27,16 @@ CLASHES_SHOWN = 50
 def publication_note(job_id: str) -> str:
     """The name, in the index, of all that a restart needs to complete the job's publication."""
     return f"publication {job_id}"
+
+
+def withdraw(cluster: Cluster, jobs: Sequence[Job], *, cancel: bool) -> set[str]:
+    """Claim the jobs as a wrapper would. Returns those that no wrapper had claimed first."""
+    if not jobs:
+        return set()
+    layout = cluster.layout
+    words = [word for job in jobs for word in (layout.folder_of(job), str(retries.first_try(job)))]
+    answer = cluster.shell.call("withdraw jobs", "withdraw", layout.signals, "cancel" * cancel, *words)
+    return set(answer.decode(errors="replace").split())
 
 
 class Collector:
@@ -37,8 +49,12 @@ class Collector:
 
     def collect(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
         yield from (Report(job.id, Event.FAILED, CANCELLED) for job in jobs if not job.details.get("token"))
-        endings = [self._ending(mirror, job) for job in jobs if job.details.get("token")]
         try:
+            unstarted = self._withdraw_unstarted(jobs)
+            yield from unstarted.values()
+            endings = [
+                self._ending(mirror, j) for j in jobs if j.details.get("token") and j.id not in unstarted
+            ]
             self._fetcher.advance(mirror, [ending for ending in endings if not ending.is_whole])
         except LoginRefused as error:
             raise TransientError(str(error)) from error
@@ -51,7 +67,9 @@ class Collector:
         # One hold of the lock, or a stage-in would find the published files and upload them.
         with mirror.lock:
             for ending in endings:
-                if ending.is_whole and (published := self._publish(mirror, ending)):
+                if retry := self._retry(ending):
+                    reports.append(retry)
+                elif ending.is_whole and (published := self._publish(mirror, ending)):
                     reports.append(self._verdict(ending, published))
                     changed.update(published.versions)
                     sources.update(self._sources(mirror, ending, published, reports[-1]))
@@ -65,6 +83,37 @@ class Collector:
             if report.event is not Event.WAITING:
                 del self._endings[report.job_id]
         yield from reports
+
+    def _withdraw_unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
+        """Reports for packed steps that no allocation has started, and that none can start any more."""
+        jobs = [job for job in jobs if job.details.get("token") and job.details["packed"]]
+        jobs = [job for job in jobs if not job.details.get("has_started")]
+        withdrawn = withdraw(self._cluster, jobs, cancel=False)
+        reports = {}
+        for job in jobs:
+            if job.id in withdrawn and job.state is State.SALVAGING:
+                reports[job.id] = Report(job.id, Event.FAILED, CANCELLED)
+            elif job.id in withdrawn:
+                cause = cause_of_failure(Receipt(salvaged=True), job.details)
+                reports[job.id] = retries.after_no_start(job) or Report(job.id, Event.FAILED, cause)
+        return reports
+
+    def _retry(self, ending: Ending) -> Report | None:
+        job, receipt = self._context.job(ending.job.id), ending.receipt
+        if not (receipt and ending.is_whole and job.state is State.COLLECTING):
+            return None
+        cause = cause_of_failure(receipt, job.details)
+        raised = retries.after_failure(self._settings, job, receipt) if cause else None
+        if raised is None:
+            return None
+        number, log = job.details.get("retries", 0) + 1, self._context.log_path(job.id)
+        note = f"Try {number} failed, and its files were dropped. {cause}"
+        if log.exists():
+            note += f" Its output is kept as {log.replace(log.with_suffix(f'.try-{number}.log'))}."
+        units = {"memory": "MiB", "time": "minutes"}
+        note += "".join(f" Next {name}: {amount} {units[name]}." for name, amount in raised.items())
+        ending.folder.remove()
+        return retries.again(job, (note,), retries=number, raised=raised)
 
     def _ending(self, mirror: Mirror, job: Job) -> Ending:
         if job.id not in self._endings:
@@ -147,6 +196,8 @@ class Collector:
         details: dict[str, Any] = {
             "exit_code": receipt.exit_code,
             "run_seconds": receipt.run_seconds,
+            "cpu_seconds": receipt.cpu_seconds,
+            "peak_memory": receipt.peak_memory,
             "isolation": receipt.isolation,
             "node": receipt.node,
             "unfetched": False,

@@ -7,13 +7,14 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
-from job_controller.backend import BackendContext, ControllerError, Job, State, TransientError
+from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
 from job_controller.workspace.manifest import BadManifest, Manifest
 from job_controller.workspace.paths import is_within, show_some
 from job_controller.workspace.scan import FILE
 from job_controller.workspace.tree import Tree
-from job_controller_slurm import slurm_syntax
+from job_controller_slurm import retries, slurm_syntax
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import try_folder
 from job_controller_slurm.mirror import Mirror
@@ -92,7 +93,11 @@ class Fetcher:
             details = ending.job.details
             output = slurm_syntax.output_file(layout.submission(details["token"]), details["task"])
             salvage = "yes" if self._has_no_receipt_coming(ending) else ""
-            arguments += [layout.job(mirror.key, ending.job.id), str(details.get("try", "")), output, salvage]
+            # With ">=", the last try that this attempt has made.
+            wanted = (
+                f">={retries.first_try(ending.job)}" if details.get("try") is None else str(details["try"])
+            )
+            arguments += [layout.job(mirror.key, ending.job.id), wanted, output, salvage]
         # Salvaging reads all that the step wrote.
         timeout = 30 * self._settings.command_timeout if "yes" in arguments else None
         answer = self._cluster.shell.call(
@@ -116,7 +121,7 @@ class Fetcher:
 
     def _has_no_receipt_coming(self, ending: Ending) -> bool:
         details, patience = ending.job.details, self._settings.sync_timeout
-        if "try" not in details and details.get("slurm_state") != "COMPLETED":
+        if details.get("try") is None and details.get("slurm_state") != "COMPLETED":
             is_plain_failure = details.get("slurm_state") == "FAILED" and ending.job.state is State.COLLECTING
             patience = min(patience, FAILED_RECEIPT_PATIENCE) if is_plain_failure else 0
         return ending.waited() >= patience
@@ -127,7 +132,11 @@ class Fetcher:
             if paths := [path for ending in endings for path in self._paths_to_fetch(ending)]:
                 jobs, here = self._cluster.layout.jobs(mirror.key), str(endings[0].folder.bookkeeping)
                 errors = self._cluster.rsync.download(
-                    jobs, paths, here, abandoned=self._context.closing.is_set
+                    jobs,
+                    paths,
+                    here,
+                    abandoned=self._context.closing.is_set,
+                    progress=partial(self._show_progress, endings),
                 )
         except (TransientError, LoginRefused):
             raise
@@ -145,6 +154,10 @@ class Fetcher:
             return
         for ending in endings:
             self._verify(ending, errors)
+
+    def _show_progress(self, endings: Sequence[Ending], progress: str) -> None:
+        reason = f"Fetching the results: {progress}"
+        self._context.record([Report(ending.job.id, Event.WAITING, reason) for ending in endings])
 
     def _paths_to_fetch(self, ending: Ending) -> Iterator[bytes]:
         prefix = os.fsencode(try_folder(ending.job.id, ending.try_number))

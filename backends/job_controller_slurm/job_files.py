@@ -1,19 +1,30 @@
 """The files that tell the wrapper what to run. No I/O."""
 
+import base64
 import math
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import Job, Secrets
-from job_controller_slurm import resources, shell_files
+from job_controller.workspace.workdir import ENCODED_SCRIPT
+from job_controller_slurm import resources, retries, shell_files
 from job_controller_slurm.cache.cache import Image
 from job_controller_slurm.layout import Layout
 from job_controller_slurm.mirror import StagedIn
+from job_controller_slurm.needs import seconds
 from job_controller_slurm.settings import SlurmSettings
 
-_WRAPPER_PARTS = ("common.sh", "node_inputs.sh", "node_isolation.sh", "node_container.sh", "wrapper.sh")
+_WRAPPER_PARTS = (
+    "common.sh",
+    "node_inputs.sh",
+    "node_isolation.sh",
+    "node_container.sh",
+    "node_packing.sh",
+    "wrapper.sh",
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Step:
     job: Job
     image: Image
     workdir: str | None
+    request: resources.Request
 
 
 @dataclass
@@ -44,26 +56,60 @@ def submission_files(
     steps: Sequence[Step],
     staged: StagedIn,
     secrets: Secrets,
+    steps_at_once: int,
 ) -> Files:
+    """`steps_at_once` is 0 unless the steps are packed."""
     submission = layout.submission(token)
     files = Files([submission, layout.signals])
     for step in steps:
         folder = layout.job(key, step.job.id)
         files.folders.append(f"{folder}/step")
         files.contents[f"{folder}/token"] = token.encode()
-        files.contents[f"{folder}/step/command"] = step.job.spec.command.encode()
-        files.contents[f"{folder}/step/environment"] = _exports(step.job.spec.environment)
+        command, variables = step.job.spec.command, step.job.spec.environment
+        if settings.container == "none":
+            moved = (step.job.spec.workspace, f"{folder}/workspace")
+            command = _with_workspace_moved(command, *moved)
+            variables = {name: _with_workspace_moved(value, *moved) for name, value in variables.items()}
+            variables["JOB_CONTROLLER_SECRETS"] = f"{folder}/secrets/files"
+        files.contents[f"{folder}/step/command"] = command.encode()
+        files.contents[f"{folder}/step/environment"] = _exports(variables)
         _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
         files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key))
     files.contents[f"{submission}/wrapper"] = b"#!/usr/bin/env bash\n" + shell_files.joined(*_WRAPPER_PARTS)
     files.contents[f"{submission}/spec"] = _fields(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
-        jobs=" ".join(step.job.id for step in steps),
+        jobs=" ".join(f"{step.job.id}:{retries.first_try(step.job)}" for step in steps),
+        steps_at_once=steps_at_once,
+        last_start=_last_start(settings),
+        container=settings.container,
+        binds="\n".join(settings.binds),
         setup=settings.setup,
         node_scratch=settings.node_scratch,
     )
     return files
+
+
+def _last_start(settings: SlurmSettings) -> int:
+    """Seconds into an allocation after which no packed step starts."""
+    packing = settings.packing
+    return int(min(seconds(packing.time) - packing.longest_step, 2**31)) if packing else 0
+
+
+def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
+    """Also within the encoded scripts of Yadage."""
+
+    def move(plain: str) -> str:
+        return re.sub(rf"(?<![\w./-]){re.escape(usual)}(?![\w.-])", lambda _: actual, plain)
+
+    def move_in_script(script: re.Match[str]) -> str:
+        try:
+            moved = move(base64.b64decode(script[1]).decode())
+        except ValueError:
+            return script[0]
+        return script[0].replace(script[1], base64.b64encode(moved.encode()).decode())
+
+    return ENCODED_SCRIPT.sub(move_in_script, move(text))
 
 
 def isolation_modes(setting: str, workdir: str | None) -> list[str]:
@@ -81,6 +127,7 @@ def _job_spec(settings: SlurmSettings, step: Step, staged: StagedIn, mirror: str
         workdir=step.workdir or "",
         start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),
         image=image,
+        gpu_flag=f"--{settings.gpu_driver}" if step.request.gpu_count else "",
         isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         epoch=staged.epoch,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from job_controller.homes import folder_name
+from job_controller.jobs import Job
 
 VERSION = 1
 
@@ -59,6 +60,9 @@ class Layout:
 
     def job(self, key: str, job_id: str) -> str:
         return f"{self.jobs(key)}/{job_id}"
+
+    def folder_of(self, job: Job) -> str:
+        return self.job(workspace_key(job.spec.workspace, self.controller_id), job.id)
 
 
 def try_folder(job_id: str, number: int) -> str:

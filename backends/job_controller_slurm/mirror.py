@@ -20,6 +20,7 @@ from job_controller_slurm.cache.cache import Cache, LargeFile
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import workspace_key
 from job_controller_slurm.mirror_plan import Source, plan_changes, reconcile
+from job_controller_slurm.remote.rsync import Progress
 from job_controller_slurm.remote.shell import remote_error
 
 # No network file system's cache is this stale, so compute nodes need not check older changes.
@@ -39,6 +40,8 @@ class StagedIn:
     changes: range
     """The bytes of the list of changes that a compute node has to check."""
     survey_age: int
+    sent_bytes: int
+    """The size of the files that the mirror lacked. Deltas and the cache may have spared most of it."""
     notes: tuple[str, ...]
 
 
@@ -58,10 +61,13 @@ class Mirror:
         self._vanished: set[bytes] = set()
         self._restless: set[bytes] = set()
         self._incoming_is_clean = False
+        self._progress: Progress | None = None
+        self._sent_bytes = 0
 
-    def stage_in(self, abandoned: Callable[[], bool]) -> StagedIn:
+    def stage_in(self, abandoned: Callable[[], bool], progress: Progress | None = None) -> StagedIn:
         settings = self._cluster.settings
         with self._uploading:
+            self._progress, self._sent_bytes = progress, 0
             generation, unsettled, notes = self._send_changes(abandoned)
             deadline = time.monotonic() + min(settings.sync_timeout, LONGEST_WAIT_FOR_A_WRITER)
             awaited = {path for path in unsettled - self._restless if not matches(path, settings.disposable)}
@@ -73,6 +79,7 @@ class Mirror:
                 awaited &= unsettled
                 tries += 1
             self._restless = awaited | (self._restless & unsettled)
+            sent_bytes = self._sent_bytes
         if self._restless:
             notes.append(
                 "Somebody kept writing to these during the stage-in, so the step sees an earlier version "
@@ -81,7 +88,7 @@ class Mirror:
         with self.lock:
             changes = range(self._settled_size(), self._changes_size)
             age = len(self.index.mirrored) // ENTRIES_SURVEYED_A_SECOND
-            return StagedIn(generation, self.index.note("epoch"), changes, age, tuple(notes))
+            return StagedIn(generation, self.index.note("epoch"), changes, age, sent_bytes, tuple(notes))
 
     def promote(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
         """Never fails: what is not promoted is uploaded by the next stage-in."""
@@ -119,6 +126,7 @@ class Mirror:
 
         was_clean, self._incoming_is_clean = self._incoming_is_clean, False
         sources = self._upload(files, abandoned) if files else {}
+        self._sent_bytes += sum(source.version.size for source in sources.values())
         with self.lock:
             if not self.index.note("epoch"):
                 self._survey()
@@ -172,7 +180,16 @@ class Mirror:
         def send(paths: Sequence[bytes]) -> None:
             basis = [f"--copy-dest={layout.mirror(self.key)}"]
             rsync = self._cluster.rsync
-            errors.append(rsync.upload(self.workspace, paths, incoming, abandoned=abandoned, options=basis))
+            errors.append(
+                rsync.upload(
+                    self.workspace,
+                    paths,
+                    incoming,
+                    abandoned=abandoned,
+                    progress=self._progress,
+                    options=basis,
+                )
+            )
 
         _await_next_tick(files.values())
         checked = _within_budget(files)

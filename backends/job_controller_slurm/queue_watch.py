@@ -26,15 +26,19 @@ class Questions:
 
     forgotten_jobs: set[str] = field(default_factory=set)
     suspect_nodes: set[str] = field(default_factory=set)
+    outputs: set[str] = field(default_factory=set)
+    """Slurm's output files of jobs that it has requeued."""
 
 
 @dataclass
 class Snapshot:
     asked_at: float = float("-inf")
     rows: dict[tuple[str, int | None], list[QueueRow]] = field(default_factory=lambda: defaultdict(list))
-    """By token and task. Several, if the site ran one sbatch twice."""
+    """By token and task; the task None has all of a token's rows. Several, if the site ran sbatch twice."""
     accounts: dict[str, tuple[str, int, str]] = field(default_factory=dict)
     down_nodes: dict[str, str] = field(default_factory=dict)
+    last_words: dict[str, str] = field(default_factory=dict)
+    """The last line of each of those output files."""
 
 
 class QueueWatch:
@@ -73,17 +77,24 @@ class QueueWatch:
             self._due = min(self._due, time.monotonic() + self._pause)
             self._changed.notify()
 
+    def ask_now(self) -> None:
+        self._last_asked = time.monotonic()
+        self._take_snapshot(self._questions())
+
     def _run(self) -> None:
         while questions := self._await_turn():
-            try:
-                self.snapshot = self._ask(questions)
-            except ControllerError as error:
-                # The listing of signals reports a broken link.
-                if isinstance(error, TransientError) and not isinstance(error, LinkDown):
-                    self._problems.failed(str(error))
-            else:
-                self._problems.worked()
-                self._on_news()
+            self._take_snapshot(questions)
+
+    def _take_snapshot(self, questions: Mapping[str, Questions]) -> None:
+        try:
+            self.snapshot = self._ask(questions)
+        except ControllerError as error:
+            # The listing of signals reports a broken link.
+            if isinstance(error, TransientError) and not isinstance(error, LinkDown):
+                self._problems.failed(str(error))
+        else:
+            self._problems.worked()
+            self._on_news()
 
     def _await_turn(self) -> Mapping[str, Questions]:
         with self._changed:
@@ -100,7 +111,11 @@ class QueueWatch:
         snapshot = Snapshot(self._last_asked)
         for name, extra in questions.items():
             for row in slurm.queue(self._cluster, name):
-                snapshot.rows[row.token, row.task].append(row)
+                for task in {row.task, None}:
+                    snapshot.rows[row.token, task].append(row)
+            if outputs := sorted(extra.outputs):
+                lines = self._cluster.shell.call("read Slurm's output", "last_lines", *outputs)
+                snapshot.last_words |= zip(outputs, lines.decode(errors="replace").split("\0"), strict=False)
             if extra.forgotten_jobs:
                 # Many sites keep no accounts, so a failure here means nothing.
                 answer = slurm.run(self._cluster, slurm_syntax.sacct(name, sorted(extra.forgotten_jobs)))

@@ -26,6 +26,9 @@ class Receipt:
     isolation: str = ""
     node: str = ""
     run_seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    """In bytes. It is sampled, so a short step has none."""
     interrupted: bool = False
     out_of_memory: bool = False
     salvaged: bool = False
@@ -75,7 +78,13 @@ def parse_receipt(data: bytes) -> Receipt:
     deleted = {path for path in (*deleted, *skipped) if path and not is_within(path, BOOKKEEPING)}
     times = [text(name).replace(",", ".") for name in (b"began", b"ended")]
     timed = all(re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", time) for time in times)
+    # The second line of bash's `times` is about its children.
+    used = re.findall(r"([0-9]{1,12})m([0-9]{1,2}\.[0-9]+)s", text(b"times"))[2:]
     return Receipt(
+        cpu_seconds=round(sum(60 * int(minutes) + float(rest) for minutes, rest in used), 3)
+        if used
+        else None,
+        peak_memory=int(text(b"peak_kib")) << 10 if re.fullmatch("[0-9]{1,15}", text(b"peak_kib")) else None,
         manifest=Manifest(written, deleted),
         exit_code=int(text(b"exit_code")) if re.fullmatch("[0-9]{1,3}", text(b"exit_code")) else None,
         problem=text(b"problem"),

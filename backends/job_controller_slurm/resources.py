@@ -1,41 +1,146 @@
-"""What a step asks of Slurm and of its container."""
+"""What one step asks of Slurm and of its container. No I/O."""
 
-import ast
+import math
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic import ValidationError
 
 from job_controller.backend import ControllerError, JobSpec
-from job_controller_slurm.settings import SLURM_NAMES, SLURM_TIME, SlurmSettings
+from job_controller.errors import Forbidden
+from job_controller.step_options import StepOptions
+from job_controller_slurm.needs import Caps, Needs, Packing, mebibytes, seconds
+from job_controller_slurm.settings import SlurmSettings
 
-_REPOSITORY = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 _NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
+_FLAGS = {"cpus": "cpus-per-task", "memory": "mem", "gpus": "gpus-per-node", "tasks": "ntasks"}
+_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?)(m|[KMGTPE]i?)?")
+NO_CONTAINER = (
+    "With container: none, the step runs in the node's own environment and not in its image. It works in a "
+    "private copy of the workspace at another path, which replaces the usual one in its command and "
+    "variables, but not within files. Secret files are in $JOB_CONTROLLER_SECRETS."
+)
 
 
-def sbatch_options(settings: SlurmSettings, spec: JobSpec) -> tuple[str, ...]:
-    partition = str(spec.options.get("slurm_partition") or settings.partition or "")
-    time = str(spec.options.get("slurm_time") or settings.time or "")
-    if partition and not SLURM_NAMES.fullmatch(partition):
-        raise ControllerError(f"slurm_partition {partition!r} is not the name of a partition.")
-    if time and not SLURM_TIME.fullmatch(time):
-        raise ControllerError(
-            f"slurm_time {time!r} is no time limit. Write minutes, hours:minutes:seconds or days-hours."
+@dataclass(frozen=True)
+class Request:
+    """Steps with equal requests can share a Slurm job."""
+
+    needs: Needs
+    is_packable: bool
+
+    @property
+    def gpu_count(self) -> int:
+        return int((self.needs.gpus or "0").rpartition(":")[2])
+
+    def sbatch_options(self) -> list[str]:
+        values = self.needs.model_dump(exclude={"options"}, exclude_none=True)
+        if self.needs.memory:
+            values["memory"] = f"{mebibytes(self.needs.memory)}M"
+        if not self.gpu_count:
+            values.pop("gpus", None)
+        return [
+            *self.needs.options,
+            *(f"--{_FLAGS.get(name, name)}={value}" for name, value in values.items()),
+        ]
+
+    def allocation_options(self, packing: Packing, steps_at_once: int) -> list[str]:
+        grown: dict[str, Any] = {"time": packing.time, "cpus": (self.needs.cpus or 1) * steps_at_once}
+        if self.needs.memory:
+            grown["memory"] = str(mebibytes(self.needs.memory) * steps_at_once)
+        # A requeue would run the steps that had started a second time.
+        return [*Request(self.needs.model_copy(update=grown), True).sbatch_options(), "--no-requeue"]
+
+
+def request_for(settings: SlurmSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
+    """Later ones win: defaults, the step's Kubernetes fields, rules, its Slurm fields, a retry's."""
+    own = {name: spec.options.get(f"slurm_{name}") for name in Needs.model_fields}
+    own = {name: value for name, value in own.items() if value not in (None, "", [], ())}
+    if own.get("options") and settings.caps:
+        raise Forbidden(
+            "slurm_options could get round this backend's caps. Ask its admin for a rule instead."
         )
-    return tuple(f"--{name}={value}" for name, value in (("partition", partition), ("time", time)) if value)
+    rules = [_given(rule) for rule in settings.rules if fnmatchcase(spec.name, rule.match)]
+    chosen = _given(settings)
+    for layer in (_from_kubernetes(spec), *rules, own, raised or {}):
+        chosen = {**chosen, **layer, "options": (*chosen.get("options", ()), *layer.get("options", ()))}
+    try:
+        needs = Needs.model_validate(chosen)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cure = first["msg"].removeprefix("Value error, ")
+        raise ControllerError(f"slurm_{first['loc'][0]} cannot be {first['input']!r}: {cure}.") from None
+    if settings.caps:
+        needs = _capped(needs, settings.caps)
+    has_own_time = any("time" in layer for layer in (*rules, own))
+    is_plain = not (needs.gpus or needs.nodes or needs.tasks or has_own_time or raised)
+    return Request(needs, is_plain and settings.packing is not None)
+
+
+def grown(settings: SlurmSettings, name: str, amount: float, factor: float) -> str | None:
+    """The next try's `memory` in MiB or `time` in minutes, or None if the cap leaves no room."""
+    cap = getattr(settings.caps, name, None)
+    limit = math.inf if not cap else mebibytes(cap) if name == "memory" else seconds(cap) // 60
+    larger = min(math.ceil(amount * factor), limit)
+    return str(int(larger)) if larger > amount else None
 
 
 def cvmfs_repositories(spec: JobSpec) -> list[str]:
-    text = spec.options.get("cvmfs_mounts") or "false"
+    text = spec.options.get("cvmfs_mounts", "")
     try:
-        names = [] if text == "false" else ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        names = None
-    if not isinstance(names, list) or not all(isinstance(n, str) and _REPOSITORY.fullmatch(n) for n in names):
-        raise ControllerError(f"cvmfs_mounts {text!r} is no list of repositories, such as ['atlas.cern.ch'].")
-    return names
+        StepOptions(cvmfs_mounts=text)
+    except ValidationError:
+        raise ControllerError(f"cvmfs_mounts {text!r} is no list such as ['atlas.cern.ch'].") from None
+    return re.findall(r"""['"]([\w.-]+)['"]""", text)
 
 
-def warnings(spec: JobSpec) -> list[str]:
+def warnings(settings: SlurmSettings, spec: JobSpec) -> list[str]:
     return [
         f"`{name}` has no effect on Slurm: the step runs with the cluster account's identity and credentials."
         for name in _NOT_HONOURED
         if spec.options.get(name)
-    ]
+    ] + [NO_CONTAINER] * (settings.container == "none")
+
+
+def _given(needs: Needs) -> dict[str, Any]:
+    return {name: value for name in Needs.model_fields if (value := getattr(needs, name))}
+
+
+def _from_kubernetes(spec: JobSpec) -> dict[str, Any]:
+    """Slurm's CPUs are a reservation, like a request. Its memory is a ceiling, like a limit."""
+    found: dict[str, Any] = {}
+    if cpus := _quantity(spec, "kubernetes_cpu_request", "kubernetes_cpu_limit"):
+        found["cpus"] = math.ceil(cpus)
+    if memory := _quantity(spec, "kubernetes_memory_limit", "kubernetes_memory_request"):
+        found["memory"] = str(math.ceil(memory / 2**20))
+    return found
+
+
+def _quantity(spec: JobSpec, *fields: str) -> float | None:
+    for field in fields:
+        if text := str(spec.options.get(field) or ""):
+            if not (match := _QUANTITY.fullmatch(text)):
+                raise ControllerError(f"{field} cannot be {text!r}: write it like 2, 500m or 4Gi.")
+            unit = match[2] or ""
+            power = -1 if unit == "m" else " KMGTPE".index(unit[:1] or " ")
+            return float(match[1]) * (1024.0 if unit.endswith("i") else 1000.0) ** power
+    return None
+
+
+def _capped(needs: Needs, caps: Caps) -> Needs:
+    def amount(name: str, value: str | int) -> float:
+        if name == "time":
+            return seconds(str(value))
+        # Slurm takes a memory of 0 for all that the node has.
+        return (mebibytes(str(value)) or math.inf) if name == "memory" else int(str(value).rpartition(":")[2])
+
+    for name, cap in caps.model_dump(exclude_none=True).items():
+        if (asked := getattr(needs, name)) and amount(name, asked) > amount(name, cap):
+            raise Forbidden(
+                f"The step asks for {name}: {asked}, and this backend allows {cap}. Ask for less."
+            )
+    # With no limit of its own, a step would get the partition's, which may be longer.
+    return needs.model_copy(update={"time": needs.time or caps.time})

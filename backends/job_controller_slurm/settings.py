@@ -8,14 +8,13 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
 from job_controller_slurm.cache.settings import CacheSettings
+from job_controller_slurm.needs import Bind, Caps, Needs, Packing, Retries, Rule
 
 HOST = re.compile(
     r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:\[(?P<address>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
 )
 # Mount options, Slurm's file patterns and rsync each give some of these a meaning.
 NOT_IN_ROOT = re.compile(r"""[\x00-\x1f,:%\\*?\[\]"']""")
-SLURM_NAMES = re.compile(r"\w[\w.+@/-]*(,\w[\w.+@/-]*)*", re.ASCII)
-SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|(?i:infinite|unlimited)", re.ASCII)
 
 
 class KerberosSettings(BaseModel):
@@ -26,7 +25,9 @@ class KerberosSettings(BaseModel):
     config: Path | None = Field(None, description="A krb5.conf. Default: the system's.")
 
 
-class SlurmSettings(BackendSettings):
+class SlurmSettings(Needs, BackendSettings):
+    """The keys of Needs are the defaults for all steps."""
+
     host: str = Field(description="A name, user@name:port, or an alias in ssh_config.")
     ssh_config: Path | None = Field(None, description="Default: the files that ssh reads.")
     identity_file: Path | None = Field(None, description="A private key, tried before those in ssh_config.")
@@ -50,8 +51,13 @@ class SlurmSettings(BackendSettings):
     fixed_wait: float | None = Field(None, ge=0, description="Wait this many seconds, and trust no sizes.")
     keep_failed: float = Field(7 * 86400, ge=0, description="Seconds that a failed job's folder is kept.")
 
-    partition: str | None = None
-    time: str | None = Field(None, description="The time limit, as sbatch writes it.")
+    rules: tuple[Rule, ...] = Field((), description="Needs by step name. Later rules win.")
+    caps: Caps | None = Field(None, description="The most that a step may ask for.")
+    packing: Packing | None = Field(None, description="Run many short steps in one allocation.")
+    retries: Retries | None = Field(None, description="Run a step again after certain ends.")
+    container: Literal["apptainer", "none"] = Field("apptainer", description="`none` ignores images.")
+    gpu_driver: Literal["nv", "rocm"] = Field("nv", description="The runtime's flag for steps with GPUs.")
+    binds: tuple[Bind, ...] = Field((), description="Folders of the node for containers: /from:/to:ro.")
     poll_interval: float = Field(30, gt=0, description="Seconds between questions to Slurm.")
     arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
     image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
@@ -76,18 +82,4 @@ class SlurmSettings(BackendSettings):
     def _folder(cls, value: str) -> str:
         if found := NOT_IN_ROOT.search(value):
             raise ValueError(f"choose a folder without {found[0]!r} in its path")
-        return value
-
-    @field_validator("partition")
-    @classmethod
-    def _partition(cls, value: str | None) -> str | None:
-        if value is not None and not SLURM_NAMES.fullmatch(value):
-            raise ValueError("write the name of a partition, or several with commas between them")
-        return value
-
-    @field_validator("time")
-    @classmethod
-    def _time(cls, value: str | None) -> str | None:
-        if value is not None and not SLURM_TIME.fullmatch(value):
-            raise ValueError("write minutes, hours:minutes:seconds or days-hours:minutes:seconds")
         return value

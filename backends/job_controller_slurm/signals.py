@@ -13,7 +13,10 @@ from job_controller_slurm.remote.shell import Session
 
 IDLE_FOR = 60.0
 _HEARTBEAT = 8.0
-_NAME = re.compile(r"([\w-]+)\.([0-9]{1,6})\.(started|stale|done|interrupted)(?:\.([\w.-]+))?", re.ASCII)
+_NAME = re.compile(
+    r"([\w-]+)\.([0-9]{1,9})\.(started|stale|done|interrupted|withdrawn)(?:-([0-9]{1,9}))?(?:\.([\w.-]+))?",
+    re.ASCII,
+)
 
 
 class Signals(NamedTuple):
@@ -22,24 +25,26 @@ class Signals(NamedTuple):
     try_number: int
     node: str = ""
     outcome: str = ""
-    """"done", or "interrupted" if a signal ended it and only Slurm knows why."""
+    """"done"; "interrupted" if only Slurm knows why it ended; "withdrawn" if a cancel came before it."""
     result_bytes: int = 0
     is_stale: bool = False
     """It waits for inputs."""
+    task: int | None = None
+    """Of the array that it runs in."""
 
 
 def take_in(known: dict[str, Signals], name: str) -> None:
     match = _NAME.fullmatch(name)
     if match is None:
         return
-    job_id, number, kind, value = match[1], int(match[2]), match[3], match[4] or ""
+    job_id, number, kind, value = match[1], int(match[2]), match[3], match[5] or ""
     signals = known.get(job_id)
     if signals is None or signals.try_number < number:
         signals = Signals(number)
     if signals.try_number > number:
         return
     if kind == "started":
-        known[job_id] = signals._replace(node=value)
+        known[job_id] = signals._replace(node=value, task=int(match[4]) if match[4] else None)
     elif kind == "stale":
         known[job_id] = signals._replace(is_stale=True)
     else:

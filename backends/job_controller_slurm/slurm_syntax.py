@@ -168,8 +168,8 @@ def is_hopeless(reason: str) -> bool:
     return bool(_HOPELESS.fullmatch(reason))
 
 
-def scancel(cluster: str, task_ids: Iterable[str]) -> list[str]:
-    return ["scancel", *_on(cluster), *task_ids]
+def scancel(cluster: str, task_ids: Iterable[str], only_pending: bool) -> list[str]:
+    return ["scancel", *_on(cluster), *["--state=PENDING"] * only_pending, *task_ids]
 
 
 def sacct(cluster: str, task_ids: Iterable[str]) -> list[str]:

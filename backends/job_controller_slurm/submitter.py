@@ -9,6 +9,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
@@ -19,6 +20,7 @@ from job_controller_slurm.cache.cache import Cache, Image
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.job_files import Step, submission_files
 from job_controller_slurm.mirror import Mirror, StagedIn
+from job_controller_slurm.needs import mebibytes
 from job_controller_slurm.remote.transport import LoginRefused
 from job_controller_slurm.slurm_syntax import Answer, Submitted, Verdict
 
@@ -70,17 +72,35 @@ class Submitter:
         jobs = [job for job in jobs if job.spec.image in images and self._make_workdir(job)]
         if not jobs:
             return
-        staged = mirror.stage_in(lambda: self._context.closing.is_set() or not self._any_wanted(jobs))
-        steps = [Step(job, images[job.spec.image], _workdir(job, mirror)) for job in self._still_fresh(jobs)]
-        by_options = _grouped(steps, lambda step: resources.sbatch_options(self._settings, step.job.spec))
-        for options, waiting in by_options.items():
+        staged = mirror.stage_in(
+            lambda: self._context.closing.is_set() or not self._any_wanted(jobs),
+            partial(self._show_progress, jobs),
+        )
+        share = staged.sent_bytes // len(jobs)
+        steps = [
+            Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job))
+            for job in self._still_fresh(jobs)
+        ]
+        for request, waiting in _grouped(steps, lambda step: step.request).items():
             while waiting and time.monotonic() >= self._paused_until:
-                size = min(self._site_array_limit, self._room)
-                self._hand_over(mirror, waiting[:size], options, staged)
+                size = len(waiting) if request.is_packable else self._largest_array
+                self._hand_over(mirror, waiting[:size], staged, share)
                 waiting = waiting[size:]
+
+    @property
+    def _largest_array(self) -> int:
+        return min(self._site_array_limit, self._room)
+
+    def _request(self, job: Job) -> resources.Request:
+        return resources.request_for(self._settings, job.spec, job.details.get("raised"))
+
+    def _show_progress(self, jobs: Sequence[Job], progress: str) -> None:
+        self._report(self._still_fresh(jobs), Event.WAITING, f"Sending the workspace: {progress}")
 
     def _images(self, jobs: Sequence[Job]) -> dict[str, Image]:
         """Those that are ready. The other jobs are told why they wait or fail."""
+        if self._settings.container == "none":
+            return {job.spec.image: Image("", "") for job in jobs}
         ready = {}
         for name, group in _grouped(jobs, lambda job: job.spec.image).items():
             reference = self._settings.image_map.get(name, name)
@@ -110,18 +130,29 @@ class Submitter:
             return False
         return True
 
-    def _hand_over(
-        self, mirror: Mirror, steps: Sequence[Step], options: Sequence[str], staged: StagedIn
-    ) -> None:
+    def _hand_over(self, mirror: Mirror, steps: Sequence[Step], staged: StagedIn, bytes_in: int) -> None:
         token, layout = uuid.uuid4().hex[:12], self._cluster.layout
+        request, packing = steps[0].request, self._settings.packing
+        tasks, at_once, options = len(steps), 0, request.sbatch_options()
+        if packing and request.is_packable and len(steps) > 1:
+            at_once = min(packing.steps_at_once, len(steps))
+            tasks = min(packing.allocations, -(-len(steps) // at_once), self._largest_array)
+            options = request.allocation_options(packing, at_once)
+        memory = request.needs.memory
         reports = []
         for index, step in enumerate(steps):
             details = {
                 "token": token,
-                "task": index if len(steps) > 1 else None,
+                "tasks": tasks,
+                # A packed step's task is known once one of them has started it.
+                "task": index if tasks > 1 and not at_once else None,
+                "packed": bool(at_once),
                 "generation": staged.generation,
                 "workdir": step.workdir,
                 "has_folder": True,
+                "bytes_in": step.job.details.get("bytes_in", 0) + bytes_in,
+                "cpus_asked": request.needs.cpus or 1,
+                "memory_asked": mebibytes(memory) << 20 if memory else None,
             }
             notes = list(staged.notes)
             if self._settings.isolation == "readonly" and not step.workdir:
@@ -131,7 +162,7 @@ class Submitter:
 
         jobs = self._current(step.job for step in steps)
         files = submission_files(
-            self._settings, layout, mirror.key, token, steps, staged, self._context.secrets()
+            self._settings, layout, mirror.key, token, steps, staged, self._context.secrets(), at_once
         )
         data = files.encode()
         try:
@@ -143,7 +174,7 @@ class Submitter:
             raise
         name = slurm_syntax.job_name([job.spec.name for job in jobs], token)
         submission = layout.submission(token)
-        command = slurm_syntax.sbatch(name, submission, len(jobs), options, self._settings.sync_timeout)
+        command = slurm_syntax.sbatch(name, submission, tasks, options, self._settings.sync_timeout)
         seconds = round(self._settings.command_timeout)
         answer = Answer.parse(self._cluster.shell.call("run sbatch", "submit", submission, seconds, *command))
         self._context.record(list(self._judge(token, jobs, answer)))
@@ -162,20 +193,20 @@ class Submitter:
         return self._judge(token, jobs, Answer.parse(answer) if outcome == b"answered" else lost)
 
     def _judge(self, token: str, jobs: Sequence[Job], answer: Answer) -> Iterable[Report]:
-        submitted = slurm_syntax.parse_sbatch(answer)
+        submitted, tasks = slurm_syntax.parse_sbatch(answer), jobs[0].details["tasks"]
         match submitted.verdict:
             case Verdict.ACCEPTED:
                 self._cluster_name = submitted.cluster
-                self._room = min(self._room * 2, LARGEST_ARRAY) if len(jobs) > 1 else self._room + 1
+                self._room = min(self._room * 2, LARGEST_ARRAY) if tasks > 1 else self._room + 1
                 return _queued(jobs, submitted)
             case Verdict.LIMIT_REACHED:
                 reason = f"Slurm takes no more jobs just now: {answer.words}"
-                self._room = max(1, len(jobs) // 2)
-                if len(jobs) == 1:
+                self._room = max(1, tasks // 2)
+                if tasks == 1:
                     self._pause(reason)
                 return self._give_up(token, jobs, Event.WAITING, reason)
-            case Verdict.ARRAY_REFUSED if len(jobs) > 1:
-                self._site_array_limit = len(jobs) // 2
+            case Verdict.ARRAY_REFUSED if tasks > 1:
+                self._site_array_limit = tasks // 2
                 return self._give_up(token, jobs, Event.WAITING, "")
             case Verdict.REFUSED | Verdict.ARRAY_REFUSED:
                 return self._give_up(token, jobs, Event.FAILED, f"Slurm refused the job: {answer.words}")
@@ -228,6 +259,7 @@ def _queued(jobs: Iterable[Job], submitted: Submitted) -> Iterator[Report]:
     for job in jobs:
         details = {"cluster": submitted.cluster}
         if submitted.slurm_id:
+            details["allocation"] = submitted.slurm_id
             details["backend_job_id"] = slurm_syntax.task_id(submitted.slurm_id, job.details["task"])
         yield Report(job.id, Event.QUEUED, "", details)
 

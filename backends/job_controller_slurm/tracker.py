@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from job_controller.backend import BackendContext, Event, Job, Report, State
-from job_controller_slurm import slurm, slurm_syntax
+from job_controller_slurm import retries, slurm, slurm_syntax
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.queue_watch import Questions, QueueWatch, Snapshot
 from job_controller_slurm.signals import Signals, SignalWatch
@@ -16,10 +16,12 @@ from job_controller_slurm.slurm_syntax import RUNNING_STATES, WAITING_STATES, Qu
 
 FORGOTTEN = "FORGOTTEN"
 """Our word for a job that Slurm no longer lists."""
+WAITING_IN_ALLOCATION = "Waiting for a place in its allocation."
 
 
 @dataclass
 class _Watch:
+    token: str
     since: float = field(default_factory=time.monotonic)
     """A queue from before this moment need not hold the job."""
     missing_since: float | None = None
@@ -39,9 +41,10 @@ class Tracker:
         self.signals = SignalWatch(cluster, context.wake, context.closing)
         self._queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
         self._watches: dict[str, _Watch] = {}
-        self._awaiting_last_word: dict[str, float] = {}
+        self._awaiting_last_word: dict[str, tuple[float, str, int | None]] = {}
         self._lock = threading.Lock()
         self._hurried_after: Snapshot | None = None
+        self._began: float | None = time.time()
 
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
         # Only a cancel brings a job here that has no token.
@@ -51,13 +54,19 @@ class Tracker:
             self._context.wake()
             return reports
         with self._lock:
-            self._watches = {job.id: self._watches.get(job.id) or _Watch() for job in jobs}
+            self._watches = {job.id: self._watch_of(job) for job in jobs}
+        began, self._began = self._began, None
+        if began and any(job.times[State.SUBMITTING] < began for job in jobs):
+            # What Slurm has said while no controller was there may change a verdict.
+            self._queue.ask_now()
         self._queue.keep_asking()
         signals, snapshot = self.signals.current(), self._queue.snapshot
         to_cancel: list[tuple[str, str]] = []
         new_doubt = False
         for job in jobs:
             watch, said = self._watches[job.id], signals.get(job.id)
+            if said and said.try_number < retries.first_try(job):
+                said = None
             facts = (job.state, job.reason, said, snapshot.asked_at)
             if facts != watch.judged:
                 was_doubtful = watch.is_doubtful
@@ -75,6 +84,10 @@ class Tracker:
         slurm.cancel(self._cluster, to_cancel)
         return reports
 
+    def _watch_of(self, job: Job) -> _Watch:
+        watch = self._watches.get(job.id)
+        return watch if watch and watch.token == job.details["token"] else _Watch(job.details["token"])
+
     def _judge(
         self,
         job: Job,
@@ -83,19 +96,24 @@ class Tracker:
         snapshot: Snapshot,
         to_cancel: list[tuple[str, str]],
     ) -> Iterator[Report]:
-        rows = _rows(job, snapshot) if snapshot.asked_at > watch.since else None
+        is_packed = job.details["packed"]
+        task = said.task if said and is_packed else job.details["task"]
+        rows = snapshot.rows.get((watch.token, task), []) if snapshot.asked_at > watch.since else None
         row = min(rows, key=lambda row: slurm_syntax.is_final(row.state)) if rows else None
-        watch.is_doubtful = job.state is State.STOPPING or bool(said and said.outcome)
+        watch.is_doubtful = (job.state is State.STOPPING and not is_packed) or bool(said and said.outcome)
         watch.suspect_node = ""
         if said and said.is_stale and not said.outcome and watch.repaired_try < said.try_number:
             watch.repaired_try = said.try_number
             self._repair(job.spec.workspace)
 
         if said and said.outcome == "done":
-            if row is None or not slurm_syntax.is_final(row.state):
-                self._awaiting_last_word[job.id] = watch.since
-                row = None
-            yield _ended(job, said, row)
+            # What Slurm says of an allocation is not about a step that ran to its end in it.
+            is_known = row is not None and slurm_syntax.is_final(row.state) and not is_packed
+            if not (is_known or is_packed):
+                self._awaiting_last_word[job.id] = (watch.since, watch.token, task)
+            yield _ended(job, said, row if is_known else None)
+        elif said and said.outcome == "withdrawn" and is_packed:
+            yield _ended(job, None, None)
         elif row is not None:
             watch.missing_since, watch.last_state = None, row.state
             yield from self._judge_listed(job, watch, said, row, snapshot, to_cancel)
@@ -119,19 +137,24 @@ class Tracker:
             yield _ended(job, said, row)
             return
         if job.state is State.STOPPING:
-            to_cancel += [task] * (row.state != "COMPLETING")
+            to_cancel += [task] * (row.state != "COMPLETING" and not job.details["packed"])
             return
-        is_requeued = said is not None and row.restarts > said.try_number
+        is_requeued = said is not None and retries.first_try(job) + row.restarts > said.try_number
         is_waiting = (said is None or is_requeued) and row.state not in ("RUNNING", "SUSPENDED")
+        if said is None and job.details["packed"] and not is_waiting:
+            if job.reason != WAITING_IN_ALLOCATION:
+                yield Report(job.id, Event.QUEUED, WAITING_IN_ALLOCATION)
+            return
         if is_waiting and slurm_syntax.is_hopeless(row.reason):
             to_cancel.append(task)
             yield _ended(job, said, row._replace(state="PENDING"))
             return
         if said and is_requeued and is_waiting:
             # Slurm requeues the job of a node that went down, which would run the step twice.
-            if said.node in snapshot.down_nodes:
+            output = self._output_file(job)
+            if said.node in snapshot.down_nodes or "NODE FAILURE" in snapshot.last_words.get(output, ""):
                 to_cancel.append(task)
-                reason = f"{said.node} is down: {snapshot.down_nodes[said.node]}"
+                reason = f"{said.node} went down. {snapshot.down_nodes.get(said.node, '')}".rstrip(". ")
                 yield _ended(job, said, row._replace(state="NODE_FAIL", reason=reason, wait_status=0))
                 return
             watch.suspect_node = said.node
@@ -170,34 +193,38 @@ class Tracker:
                     asked.forgotten_jobs.add(job.details["backend_job_id"])
                 if watch and is_live and watch.suspect_node:
                     asked.suspect_nodes.add(watch.suspect_node)
+                    asked.outputs.add(self._output_file(job))
         return questions
+
+    def _output_file(self, job: Job) -> str:
+        return slurm_syntax.output_file(
+            self._cluster.layout.submission(job.details["token"]), job.details["task"]
+        )
 
     def _on_snapshot(self) -> None:
         """Slurm's last word on a job can come after its results were published."""
         snapshot, reports = self._queue.snapshot, []
-        for job_id, since in self._awaiting_last_word.copy().items():
-            rows = _rows(self._context.job(job_id), snapshot)
+        for job_id, (since, token, task) in self._awaiting_last_word.copy().items():
+            rows = snapshot.rows.get((token, task), [])
             if snapshot.asked_at > since and all(slurm_syntax.is_final(row.state) for row in rows):
                 del self._awaiting_last_word[job_id]
                 if any(row.state == "OUT_OF_MEMORY" for row in rows):
                     note = "Slurm says OUT_OF_MEMORY: it killed a process of this step. Check the results."
-                    reports.append(
-                        Report(job_id, Event.WAITING, "", {"slurm_state": "OUT_OF_MEMORY"}, [note])
-                    )
+                    is_same_try = self._context.job(job_id).details["token"] == token
+                    details = {"slurm_state": "OUT_OF_MEMORY"}
+                    reports += [Report(job_id, Event.WAITING, "", details, [note])] * is_same_try
         if reports:
             self._context.record(reports)
         self._context.wake()
 
 
-def _rows(job: Job, snapshot: Snapshot) -> list[QueueRow]:
-    return snapshot.rows.get((job.details["token"], job.details["task"]), [])
-
-
 def _ended(job: Job, said: Signals | None, row: QueueRow | None) -> Report:
-    details: dict[str, Any] = {}
-    if said and said.outcome:
+    details: dict[str, Any] = {"has_started": said is not None}
+    if job.details["packed"] and (known := said or row):
+        details["task"] = known.task
+    if said and said.outcome in ("done", "interrupted"):
         details["result_bytes"] = said.result_bytes
-        if row is None or row.restarts <= said.try_number:
+        if row is None or retries.first_try(job) + row.restarts <= said.try_number:
             details["try"] = said.try_number
     if row:
         details |= {

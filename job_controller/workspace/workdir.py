@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from job_controller.jobs import JobSpec
 
-_SCRIPT = re.compile(r"echo ([A-Za-z0-9+/=]+) ?\| ?base64 -d ?\|")
+ENCODED_SCRIPT = re.compile(r"echo ([A-Za-z0-9+/=]+) ?\| ?base64 -d ?\|")
 _END_OF_NAME = r"(?![^\s/'\"`;&|<>(),:\]}\\])"
 _SEPARATORS = r"\s'\"`;&|<>(),:="
 
@@ -37,7 +37,7 @@ def infer_workdir(spec: JobSpec, is_folder: Callable[[str], bool]) -> str | None
 def _with_scripts(command: str) -> str:
     """Yadage sends a script step as `echo <base64>|base64 -d|<interpreter>`."""
     parts = [command]
-    for encoded in _SCRIPT.findall(command):
+    for encoded in ENCODED_SCRIPT.findall(command):
         try:
             parts.append(base64.b64decode(encoded).decode(errors="replace"))
         except ValueError:

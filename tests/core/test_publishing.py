@@ -23,7 +23,9 @@ from job_controller.workspace.tree import Tree
 
 # A tree maps each path to None for a folder, to "@..." for a link, or to a file's text.
 nodes = st.recursive(
-    st.sampled_from(["1", "2", "@outside"]), lambda inner: st.dictionaries(st.sampled_from("abc"), inner), max_leaves=6
+    st.sampled_from(["1", "2", "@outside"]),
+    lambda inner: st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=6,
 )
 
 
@@ -79,9 +81,14 @@ def publish(base, step, meanwhile, die_after=None):
         generation = index.generation
         become(workspace, meanwhile, outside)
         become(staged, step, outside)
-        kinds = {path: "d" if content is None else "l" if content[0] == "@" else "f" for path, content in step.items()}
+        kinds = {
+            path: "d" if content is None else "l" if content[0] == "@" else "f"
+            for path, content in step.items()
+        }
         written = {
-            path.encode(): Written(kinds[path], 0o755) for path in step if base.get(path, "gone") != step[path]
+            path.encode(): Written(kinds[path], 0o755)
+            for path in step
+            if base.get(path, "gone") != step[path]
         }
         manifest = Manifest(written, {path.encode() for path in base.keys() - step.keys()})
         publication = Publication(
@@ -101,7 +108,11 @@ def publish(base, step, meanwhile, die_after=None):
         clashes = publication.carry_out(plan_from_json(json.loads(plan))).clashes
         index.close()
         assert not list(outside.iterdir())
-        return read(workspace), read(kept) if kept.exists() else {}, {clash.path.decode() for clash in clashes}
+        return (
+            read(workspace),
+            read(kept) if kept.exists() else {},
+            {clash.path.decode() for clash in clashes},
+        )
 
 
 @given(trees, trees)
@@ -164,7 +175,14 @@ def test_only_passing_errors_are_retried_and_briefly(tmp_path, code, failures, c
 
 @pytest.mark.parametrize(
     ("path", "is_match"),
-    [(b"a/__pycache__/x", True), (b"cwl/outdir/h/f", True), (b"a/cwl/outdir", False), (b"cwl", False), (b"a/top", False), (b"top", True)],
+    [
+        (b"a/__pycache__/x", True),
+        (b"cwl/outdir/h/f", True),
+        (b"a/cwl/outdir", False),
+        (b"cwl", False),
+        (b"a/top", False),
+        (b"top", True),
+    ],
 )
 def test_patterns(path, is_match):
     assert paths.matches(path, ["__pycache__", "cwl/out*", "/top"]) == is_match

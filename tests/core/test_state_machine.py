@@ -41,6 +41,8 @@ class Model:
                 phase = "over"
             case Event.SUCCEEDED if phase == "collecting":
                 phase, succeeded = "over", not cancelled
+            case Event.RETRY if phase == "collecting" and not cancelled:
+                phase = "submitting"
             case Event.FETCH if phase == "over" and not succeeded:
                 phase = "collecting"
         return Model(phase, cancelled, succeeded)

@@ -1,4 +1,4 @@
-"""`python dying.py CONFIG POINT`: runs serve's controller, and dies by kill -9 just before or after one call."""
+"""`python dying.py CONFIG POINT`: a controller that dies by kill -9 just before or after one call."""
 
 import importlib
 import os

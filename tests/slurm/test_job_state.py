@@ -16,9 +16,7 @@ def test_the_receipt_decides_once_slurm_has_forgotten_the_job(slurm, lab, worksp
         lost = bench.submit_gated("echo partial; echo y > own/y", workdir="own")
         bench.controller.close()
         bench.open_gate(good), bench.open_gate(bad)
-        lab.run(
-            f"scancel --full --signal=KILL {bench.slurm_id(lost)}; scontrol listpids {bench.slurm_id(lost)} || true"
-        )
+        lab.run(f"scancel --full --signal=KILL {bench.slurm_id(lost)}")
         bench.until(lambda: len(lab.completed_jobs()) == 3)
         (bench.folder(lost) / "try-0/receipt").unlink(missing_ok=True)
         for signal in bench.remote_root.glob(f"*/controllers/*/signals/{lost}.0.interrupted*"):
@@ -64,7 +62,7 @@ def test_a_node_that_goes_down_fails_the_step(slurm, lab):
     job = bench.submit_gated("echo partial")
     lab.run(f"scontrol update NodeName={lab.node} State=DOWN Reason='fan broke'")
     log = bench.wait(job, "failed")
-    assert "NODE_FAIL" in log and "fan broke" in log and "partial" in log
+    assert "NODE_FAIL" in log and "node1 went down" in log and "partial" in log
     assert lab.run("squeue -h -t PENDING").stdout == ""
 
 

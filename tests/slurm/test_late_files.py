@@ -169,10 +169,13 @@ def test_removal_on_the_cluster_takes_locked_and_deep_trees_and_follows_no_link(
     from job_controller_slurm import shell_files
 
     script = """
-        set -e; cd "$(mktemp -d)"; mkdir -p outside tree/locked/inner; touch outside/file tree/locked/inner/file
-        ln -s ../outside tree/link; ln -s outside top-link; chmod 0 tree/locked/inner tree/locked; chmod 500 outside
+        set -e; cd "$(mktemp -d)"; mkdir -p outside tree/locked/inner
+        touch outside/file tree/locked/inner/file
+        ln -s ../outside tree/link; ln -s outside top-link
+        chmod 0 tree/locked/inner tree/locked; chmod 500 outside
         deep=$(printf 'dddddddd/%.0s' {1..400})
-        (cd tree; for _ in 1 2 3; do mkdir -p "$deep"; cd "$deep"; done; mkdir last; touch last/file; chmod 500 last)
+        (cd tree; for _ in 1 2 3; do mkdir -p "$deep"; cd "$deep"; done
+        mkdir last; touch last/file; chmod 500 last)
         remove_tree tree; remove_tree top-link; remove_tree never-there
         find . -mindepth 1 -printf '%P %m\\n'
     """

@@ -6,23 +6,34 @@ import contextlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from job_controller.jobs import JobSpec
-from job_controller.workspace.manifest import BadManifest
-from job_controller.workspace.workdir import infer_workdir
 from job_controller_slurm import signals, slurm_syntax
 from job_controller_slurm.causes import cause_of_failure
 from job_controller_slurm.receipts import HEADER, IncompleteReceipt, parse_receipt
 from job_controller_slurm.slurm_syntax import Answer, Verdict
 
+from job_controller.jobs import JobSpec
+from job_controller.workspace.manifest import BadManifest
+from job_controller.workspace.workdir import infer_workdir
+
+POLICY = "sbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time)"
 TOKEN = "0123456789ab"
-names = st.binary(min_size=1, max_size=8).filter(lambda name: not set(name) & set(b"/\0") and name.strip(b"."))
-wild_paths = st.lists(st.sampled_from([b"..", b".", b"", b"a", b"b", b".job-controller"]), min_size=1).map(b"/".join)
+names = st.binary(min_size=1, max_size=8).filter(
+    lambda name: not set(name) & set(b"/\0") and name.strip(b".")
+)
+wild_paths = st.lists(st.sampled_from([b"..", b".", b"", b"a", b"b", b".job-controller"]), min_size=1).map(
+    b"/".join
+)
 wild_records = st.one_of(
     st.binary(max_size=30),
-    st.builds(lambda kind, path: b"entry %s 644 1 0 0 0 ./%s" % (kind, path), st.sampled_from([b"f", b"d", b"l", b"p"]), wild_paths),
+    st.builds(
+        lambda kind, path: b"entry %s 644 1 0 0 0 ./%s" % (kind, path),
+        st.sampled_from([b"f", b"d", b"l", b"p"]),
+        wild_paths,
+    ),
     wild_paths.map(lambda path: b"deleted ./" + path),
-    st.builds(b"%s=%s".__mod__, st.tuples(st.sampled_from([b"exit_code", b"began", b"ended", b"late"]), st.binary())),
+    st.builds(
+        b"%s=%s".__mod__, st.tuples(st.sampled_from([b"exit_code", b"began", b"ended", b"late"]), st.binary())
+    ),
 )
 
 
@@ -32,7 +43,9 @@ def receipt(records):
 
 @given(st.dictionaries(names, st.integers(0, 2**62), min_size=1), st.data())
 def test_a_receipt_is_read_whole_or_not_at_all(sizes, data):
-    whole = receipt([b"exit_code=3", *(b"entry f 755 %d 1.5 2.5 9 ./%s" % (size, name) for name, size in sizes.items())])
+    whole = receipt(
+        [b"exit_code=3", *(b"entry f 755 %d 1.5 2.5 9 ./%s" % (size, name) for name, size in sizes.items())]
+    )
     parsed = parse_receipt(whole)
     assert {path: written.size for path, written in parsed.manifest.written.items()} == sizes
     assert parsed.exit_code == 3
@@ -76,7 +89,9 @@ def test_any_step_is_found_in_the_queue_by_its_token(step_names, notice):
     assert (row.token, row.task, row.slurm_id, slurm_syntax.is_final(row.state)) == (TOKEN, 3, "12", True)
 
 
-@given(st.permutations(["j.0.started.n1", "j.0.interrupted.5", "j.1.started.n2.site", "j.1.stale", "j.1.done.7"]))
+@given(
+    st.permutations(["j.0.started.n1", "j.0.interrupted.5", "j.1.started.n2.site", "j.1.stale", "j.1.done.7"])
+)
 def test_signals_mean_the_same_in_any_order(order):
     known = {}
     for name in order:
@@ -87,8 +102,8 @@ def test_signals_mean_the_same_in_any_order(order):
 @pytest.mark.parametrize(
     ("errors", "verdict"),
     [
-        ("AssocMaxSubmitJobLimit\nsbatch: error: Job violates accounting/QOS policy (job submit limit, user's size", Verdict.LIMIT_REACHED),
-        ("QOSMaxWallDurationPerJobLimit\nsbatch: error: Job violates accounting/QOS policy (job submit limit, u", Verdict.REFUSED),
+        (f"AssocMaxSubmitJobLimit\n{POLICY}", Verdict.LIMIT_REACHED),
+        (f"QOSMaxWallDurationPerJobLimit\n{POLICY}", Verdict.REFUSED),
         ("Unable to contact slurm controller (connect failure)", Verdict.BUSY),
         ("Invalid job array specification", Verdict.ARRAY_REFUSED),
         ("please name a project with -A", Verdict.UNCLEAR),
@@ -100,8 +115,8 @@ def test_sbatchs_refusals_are_told_apart(errors, verdict):
 
 def test_the_sbatch_line():
     assert " ".join(slurm_syntax.sbatch("a+2.t", "/s", 3, ["--time=5"], 120)) == (
-        "sbatch --time=5 --parsable --job-name=a+2.t --chdir=/s --output=/s/slurm-%a.out --error=/s/slurm-%a.out "
-        "--open-mode=append --array=0-2 /s/wrapper /s 120"
+        "sbatch --time=5 --parsable --job-name=a+2.t --chdir=/s --output=/s/slurm-%a.out "
+        "--error=/s/slurm-%a.out --open-mode=append --array=0-2 /s/wrapper /s 120"
     )
 
 

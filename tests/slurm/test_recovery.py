@@ -56,8 +56,19 @@ def test_the_step_runs_once_and_its_results_are_whole(slurm, workspace, point):
 
 def test_a_small_run_of_the_chaos_benchmark():
     root = Path(__file__).parents[2]
-    command = [sys.executable, root / "benchmarks/chaos.py", "--steps=45", "--stage-size=15", "--seeds=1", "--mean-pause=1.5"]
+    command = [
+        sys.executable,
+        root / "benchmarks/chaos.py",
+        "--steps=45",
+        "--stage-size=15",
+        "--seeds=1",
+        "--mean-pause=1.5",
+    ]
     ran = subprocess.run(command, cwd=root, env={**os.environ, "PYTHONPATH": "tests"}, stdout=subprocess.PIPE)
     outcome = json.loads(ran.stdout)
-    assert (outcome["lost_or_corrupt_files"], outcome["started_twice"], outcome["stuck_or_failed_jobs"]) == (0, 0, 0)
+    assert (outcome["lost_or_corrupt_files"], outcome["started_twice"], outcome["stuck_or_failed_jobs"]) == (
+        0,
+        0,
+        0,
+    )
     assert outcome["faults"]

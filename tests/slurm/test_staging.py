@@ -63,7 +63,8 @@ def test_every_kind_of_write_comes_back(slurm, workspace, tmp_path, isolation):
     before = "mkdir -p old/deep replaced/deep moved/deep; for f in keep gone grow old/deep/x replaced/deep/x moved/deep/x; do echo $f > $f; done"  # noqa: E501
     step = """set -e; echo more >> grow; rm gone; rm -r old; mv moved elsewhere; mv keep renamed
         rm -r replaced; mkdir -p replaced/deep empty; echo new > replaced/new
-        ln -s renamed link; ln -s nowhere dangling; ln -s /etc outside; echo '#!/bin/sh' > tool; chmod +x tool"""
+        ln -s renamed link; ln -s nowhere dangling; ln -s /etc outside
+        echo '#!/bin/sh' > tool; chmod +x tool"""
     (plain := tmp_path / "plain").mkdir()
     for root, command in ((workspace, before), (plain, before), (plain, step)):
         subprocess.run(["bash", "-c", command], cwd=root, check=True, umask=0o022)
@@ -108,7 +109,8 @@ def test_odd_names_and_modes_travel_both_ways(slurm, workspace, isolation):
     assert (workspace / "holes").stat().st_blocks * 512 < MIB
     assert (bench.mirror / "given/sparse").stat().st_blocks * 512 < MIB
     bench.run(
-        "chmod u+w copy/locked; echo y > copy/locked/more; chmod u-w copy/locked; chmod u+w given/locked; rm -r given"
+        "chmod u+w copy/locked; echo y > copy/locked/more; chmod u-w copy/locked; "
+        "chmod u+w given/locked; rm -r given"
     )
     assert tree_of(bench.mirror / "copy") == tree_of(workspace / "copy")
     assert (workspace / "copy/locked/more").exists() and not given.exists()
@@ -207,7 +209,8 @@ def test_a_stray_write_under_readonly_fails_and_the_log_explains(slurm, workspac
 
 def test_auto_takes_the_first_mode_that_works(slurm, lab):
     bench = slurm()
-    assert bench.wait(first := bench.submit("true")) == ""
+    first = bench.submit("true")
+    assert bench.wait(first) == ""
     with lab.shim("unshare", "echo 'unshare failed: Operation not permitted' >&2; exit 1"):
         jobs = [first, bench.submit("echo x > own/x", workdir="own"), bench.submit("echo x > x")]
         assert "Operation not permitted" in bench.wait(jobs[1])

@@ -73,7 +73,8 @@ def test_the_wrapper_refuses_a_second_start(slurm, lab, workspace):
 def test_later_commands_use_the_clusters_name(slurm, lab):
     bench = slurm()
     calls = bench.counter()
-    needs_name = f'echo "$0 $1" >> {calls}; [[ $1 == --clusters=far ]] || exit 1; echo "CLUSTER: far"; "$REAL" "${{@:2}}"'
+    needs_name = f"""echo "$0 $1" >> {calls}; [[ $1 == --clusters=far ]] || exit 1
+        echo 'CLUSTER: far'; "$REAL" "${{@:2}}" """
     with (
         lab.shim("sbatch", 'echo "$("$REAL" "$@");far"'),
         lab.shim("squeue", needs_name),
@@ -121,7 +122,7 @@ def test_what_slurm_refuses_fails_with_its_words(slurm, lab):
     bench = slurm()
     assert "Invalid partition name specified" in bench.run("true", "failed", slurm_partition="nowhere")
     assert "Requested time limit is invalid" in bench.run("true", "failed", slurm_time="2-0")
-    account = "sbatch: error: Batch job submission failed: Invalid account or account/partition combination specified"
+    account = "sbatch: error: Invalid account or account/partition combination specified"
     with lab.shim("sbatch", f"echo '{account}' >&2; exit 1"):
         assert "Invalid account" in slurm().run("true", "failed")
     assert bench.slurm_runs() == []

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import IO
 
 from job_controller_slurm import shell_files
 
@@ -25,11 +26,11 @@ class Child:
         self, command: Sequence[str], environment: Mapping[str, str], *, piped: bool = False
     ) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        standard = subprocess.PIPE if piped else subprocess.DEVNULL
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             ["bash", "--norc", shell_files.path("tether.sh"), str(_lifeline()), *command],
-            stdin=standard,
-            stdout=standard,
+            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+            stdout=subprocess.PIPE if piped else self._output,
             stderr=self._errors,
             bufsize=0,
             env={**os.environ, "SSH_ASKPASS_REQUIRE": "never", "LC_MESSAGES": "C", **environment},
@@ -45,10 +46,11 @@ class Child:
 
     def errors(self) -> str:
         """The end of its standard error."""
-        with suppress(ValueError, OSError):  # another thread has closed it
-            size = os.fstat(self._errors.fileno()).st_size
-            return os.pread(self._errors.fileno(), 8192, max(0, size - 8192)).decode(errors="replace").strip()
-        return ""
+        return _tail(self._errors)
+
+    def output(self) -> str:
+        """The end of its standard output, unless that is piped."""
+        return _tail(self._output)
 
     def wait(self, timeout: float) -> int:
         """Popen's own wait with a time-out polls, and so notices the end late."""
@@ -65,10 +67,17 @@ class Child:
 
     def close(self) -> None:
         self.stop()
-        for file in (self.process.stdin, self.process.stdout, self._errors):
+        for file in (self.process.stdin, self.process.stdout, self._errors, self._output):
             if file:
                 file.close()
 
     def _reap(self) -> None:
         self.process.wait()
         self._ended.set()
+
+
+def _tail(file: IO[bytes]) -> str:
+    with suppress(ValueError, OSError):  # another thread has closed it
+        size = os.fstat(file.fileno()).st_size
+        return os.pread(file.fileno(), 8192, max(0, size - 8192)).decode(errors="replace").strip()
+    return ""

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Sequence
 
@@ -15,6 +16,11 @@ from job_controller_slurm.remote.shell import remote_error
 from job_controller_slurm.remote.transport import LinkDown
 from job_controller_slurm.settings import SlurmSettings
 
+Progress = Callable[[str], None]
+
+PROGRESS_INTERVAL = 2.0
+_PROGRESS = re.compile(r"([\d.,]+[KMGT]?) +(\d+%) +(\S+/s)")
+_NOT_FOUND = 127
 _SOME_FILES_FAILED = (23, 24)
 _NO_ROOM = re.compile(".*(No space left|Disk quota exceeded|File too large|Read-only file system).*")
 
@@ -27,6 +33,8 @@ _OPTIONS = (
     "--omit-dir-times",
     "--sparse",
     "--force",
+    "--info=progress2",
+    "--human-readable",
     # The caller knows what changed. Equal size and mtime prove nothing.
     "--ignore-times",
     # What arrived before a cut is the basis of the next try.
@@ -43,10 +51,12 @@ _OPTIONS = (
 class Rsync:
     """A missing or unreadable file fails no transfer: callers get the errors, and check what arrived."""
 
-    def __init__(self, link: Link, settings: SlurmSettings, remote_program: Callable[[], str]) -> None:
+    def __init__(self, link: Link, settings: SlurmSettings, remote_program: Callable[[bool], str]) -> None:
+        """`remote_program` gives the path of rsync on the login node, and looks again if told to."""
         self._link = link
         self._settings = settings
         self._remote_program = remote_program
+        self._program_is_lost = False
 
     def upload(
         self,
@@ -55,17 +65,24 @@ class Rsync:
         remote_folder: str,
         *,
         abandoned: Callable[[], bool],
+        progress: Progress | None = None,
         options: Sequence[str] = (),
     ) -> str:
-        errors = self._run([*options, f"{folder}/", self._remote(remote_folder)], paths, abandoned)
+        errors = self._run([*options, f"{folder}/", self._remote(remote_folder)], paths, abandoned, progress)
         if full := _NO_ROOM.search(errors):
             raise remote_error(self._settings.host, "store the workspace's files", full[0])
         return errors
 
     def download(
-        self, remote_folder: str, paths: Sequence[bytes], folder: str, *, abandoned: Callable[[], bool]
+        self,
+        remote_folder: str,
+        paths: Sequence[bytes],
+        folder: str,
+        *,
+        abandoned: Callable[[], bool],
+        progress: Progress | None = None,
     ) -> str:
-        errors = self._run([self._remote(remote_folder), f"{folder}/"], paths, abandoned)
+        errors = self._run([self._remote(remote_folder), f"{folder}/"], paths, abandoned, progress)
         if full := _NO_ROOM.search(errors):
             raise ControllerError(
                 f"Cannot store the results in {folder} on the controller's side: {full[0]}."
@@ -76,7 +93,13 @@ class Rsync:
         name = self._link.target.name
         return f"[{name}]:{folder}/" if ":" in name else f"{name}:{folder}/"
 
-    def _run(self, arguments: Sequence[str], paths: Sequence[bytes], abandoned: Callable[[], bool]) -> str:
+    def _run(
+        self,
+        arguments: Sequence[str],
+        paths: Sequence[bytes],
+        abandoned: Callable[[], bool],
+        progress: Progress | None,
+    ) -> str:
         marker = uuid.uuid4().hex
         ssh = self._link.openssh
         remote_shell = ["bash", "--norc", shell_files.path("remote_shell.sh"), marker, *ssh.client_command()]
@@ -90,29 +113,35 @@ class Rsync:
                 f"--files-from={listing.name}",
                 f"--timeout={round(max(self._settings.link_timeout, self._settings.command_timeout))}",
                 f"--rsh={shlex.join(remote_shell)}",
-                f"--rsync-path=echo {marker} && {shlex.quote(self._remote_program())}",
+                f"--rsync-path=echo {marker} && {shlex.quote(self._remote_program(self._program_is_lost))}",
                 *arguments,
             ]
             child = Child(command, {**ssh.environment, "RSYNC_OLD_ARGS": "0"})
             try:
-                status = _wait(child, abandoned)
+                status = _wait(child, abandoned, progress)
                 errors = child.errors()
             finally:
                 child.close()
+        # The site may have moved the module that it came from.
+        self._program_is_lost = status == _NOT_FOUND or (status != 0 and "(0 bytes received" in errors)
         if status == 0:
             return ""
         if status in _SOME_FILES_FAILED or _NO_ROOM.search(errors):
             return errors
         said = next((line for line in errors.splitlines() if line.startswith("rsync: ")), "")
-        if status in (12, 20, 30, 255) or not said:
+        if status in (12, 20, 30, 255) or not said or "unexpectedly closed" in said:
             raise LinkDown(f"The link to {self._settings.host} broke during a transfer.")
         raise TransientError(f"A transfer to or from {self._settings.host} failed: {said}")
 
 
-def _wait(child: Child, abandoned: Callable[[], bool]) -> int:
+def _wait(child: Child, abandoned: Callable[[], bool], progress: Progress | None) -> int:
+    shown = time.monotonic()
     while not abandoned():
         try:
             return child.wait(0.2)
         except subprocess.TimeoutExpired:
-            pass
+            if progress and time.monotonic() > shown + PROGRESS_INTERVAL:
+                shown = time.monotonic()
+                for amount, share, speed in _PROGRESS.findall(child.output())[-1:]:
+                    progress(f"{share}, {amount}B at {speed}")
     raise TransientError("The transfer was given up.")

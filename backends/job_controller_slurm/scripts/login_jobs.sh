@@ -44,12 +44,12 @@ watch_signals() {
   done
 }
 
-# latest_try JOB: sets `try` to the number of the job's last start, or to nothing.
+# latest_try JOB FIRST: sets `try` to the number of the job's last start, and to no less than FIRST.
 latest_try() {
   local folder
-  try=''
+  try=$2
   for folder in "$1"/try-*; do
-    [[ ! -d $folder ]] || ((${folder##*-} < ${try:-0})) || try=${folder##*-}
+    [[ ! -d $folder ]] || ((${folder##*-} < try)) || try=${folder##*-}
   done
 }
 
@@ -60,7 +60,7 @@ read_ends() {
   shift
   while (($#)); do
     try=$2
-    [[ $try ]] || latest_try "$1"
+    [[ $try != '>='* ]] || latest_try "$1" "${try#>=}"
     printf '%s%s' "$try" "$boundary"
     [[ ! -s $3 ]] || tail -c 4000 -- "$3"
     printf '%s' "$boundary"
@@ -90,13 +90,13 @@ salvage() {
   printf 'end\0'
 }
 
-# read_log JOB OFFSET LENGTH: the log's size on one line, then that part of it.
+# read_log JOB FIRST_TRY OFFSET LENGTH: the log's size on one line, then that part of it.
 read_log() {
   local try
-  latest_try "$1"
+  latest_try "$1" "$2"
   [[ -f $1/try-$try/log ]] || { echo 0 && return; }
   stat -c %s -- "$1/try-$try/log"
-  dd if="$1/try-$try/log" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64k status=none
+  dd if="$1/try-$try/log" iflag=skip_bytes,count_bytes skip="$3" count="$4" bs=64k status=none
 }
 
 # release_jobs TRASH EXPIRING SECONDS SIGNALS (FATE PATH)...: FATE is trash, expire or keep.

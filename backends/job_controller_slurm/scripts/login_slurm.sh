@@ -61,10 +61,31 @@ void_submission() {
   echo void
 }
 
-# mark_cancelled JOB...: a wrapper that starts after all does not run the step.
-mark_cancelled() {
-  local job
-  for job in "$@"; do
-    [[ ! -d $job ]] || : >"$job/cancelled" || :
+# withdraw SIGNALS CANCEL (JOB FIRST_TRY)...: claims each job as a wrapper would, and prints those where it came first.
+# With CANCEL set, a step that has started in an allocation is told to stop, and one that has not is at its end.
+withdraw() {
+  local signals=$1 cancel=$2 owner
+  shift 2
+  while (($#)); do
+    owner=withdrawn
+    if [[ -d $1 ]]; then
+      [[ ! $cancel ]] || : >"$1/cancelled" || :
+      set -C
+      { echo withdrawn >"$1/claim-$2"; } 2>/dev/null || read -r owner <"$1/claim-$2" || owner=''
+      set +C
+    fi
+    if [[ $owner == withdrawn ]]; then
+      echo "${1##*/}"
+      [[ ! $cancel ]] || : >"$signals/${1##*/}.$2.withdrawn" || :
+    fi
+    shift 2
+  done
+}
+
+last_lines() {
+  local file
+  for file in "$@"; do
+    tail -n 1 -- "$file" 2>/dev/null || :
+    printf '\0'
   done
 }

@@ -3,17 +3,30 @@
 # shellcheck disable=SC2154 # wrapper.sh sets spec, job, scratch, try and try_number
 
 # The first thing that runs in the container. Its marker tells a step that failed from one that never began.
+# Its arguments are the try, the folder to start in, and where step/ and secrets/ are.
 # shellcheck disable=SC2016
 LAUNCHER='
   exec 2>&1 </dev/null
-  . /.job-controller/step/environment
-  [ ! -f /.job-controller/secrets/environment ] || . /.job-controller/secrets/environment
+  . "$3/step/environment"
+  [ ! -f "$3/secrets/environment" ] || . "$3/secrets/environment"
   umask 022
   [ -d "$2" ] && cd "$2" || cd "$REANA_WORKSPACE"
-  true >"/.job-controller/step/started-$1" || exit
-  command -v bash >/dev/null && exec bash /.job-controller/step/command
-  exec sh /.job-controller/step/command
+  true >"$3/step/started-$1" || exit
+  command -v bash >/dev/null && exec bash "$3/step/command"
+  exec sh "$3/step/command"
 '
+
+run_on_node() {
+  local status
+  # shellcheck disable=SC2034 # for the receipt
+  if seed . 2>"$scratch/runtime" && ln -sfT -- "$try/out" "$job/workspace" 2>"$scratch/runtime"; then
+    scope=.
+    supervise exec env -u LC_ALL /bin/sh -c "$LAUNCHER" launch "$try_number" "$job/workspace/${spec[workdir]}" "$job"
+    isolation=copy exit_code=$status
+  else
+    problem="The workspace cannot be copied on $HOSTNAME: $(<"$scratch/runtime")"
+  fi
+}
 
 # Sets `isolation` and `exit_code` if the step began, else `problem`.
 run_container() {
@@ -58,6 +71,7 @@ image_starts() {
 runtime_options() {
   # The default binds of $HOME and /tmp would show the step other steps' files.
   options=(--quiet exec --contain --cleanenv --workdir "$scratch/container" --pwd /)
+  [[ ! ${spec[gpu_flag]} ]] || options+=("${spec[gpu_flag]}")
   [[ $1 == mount ]] || options+=(--unsquash)
 }
 
@@ -70,7 +84,7 @@ start_in() {
     [[ ! $interrupted ]] || return
     runtime_options "$way"
     command=("$runtime" "${options[@]}" "${binds[@]}" "${spec[image]}")
-    command+=(/bin/sh -c "$LAUNCHER" launch "$try_number" "${spec[start_in]}")
+    command+=(/bin/sh -c "$LAUNCHER" launch "$try_number" "${spec[start_in]}" /.job-controller)
     if [[ $1 == overlay ]]; then command=(in_overlay "${command[@]}"); else command=(exec "${command[@]}"); fi
     supervise "${command[@]}"
     if [[ -e $job/step/started-$try_number ]]; then
@@ -83,7 +97,15 @@ start_in() {
 }
 
 add_site_binds() {
-  local repository repositories
+  local repository repositories from to access name
+  # What a step needs to know of its allocation.
+  for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES SLURM_CPUS_PER_TASK SLURM_NTASKS; do
+    [[ ! ${!name-} || $name == SLURM* && ${shared[steps_at_once]} != 0 ]] ||
+      export "APPTAINERENV_$name=${!name}" "SINGULARITYENV_$name=${!name}"
+  done
+  [[ ! ${shared[binds]} ]] || while IFS=: read -r from to access; do
+    add_bind "$from" "${to:-$from}" "${access:-rw}"
+  done <<<"${shared[binds]}"
   add_bind "$job/step" /.job-controller/step rw
   [[ ! -d $job/secrets ]] || add_bind "$job/secrets" /.job-controller/secrets ro
   [[ ! -d $job/secrets/files ]] || add_bind "$job/secrets/files" /etc/reana/secrets ro
@@ -99,10 +121,13 @@ add_site_binds() {
 
 # Runs the container in a process group of its own, sets `status`, and leaves nothing of it running.
 supervise() {
-  local child patience=50
+  local child sampler patience=50
   set -m
   (cd -- "$scratch" && "$@") </dev/null >>"$try/log" 2>"$scratch/runtime" &
   child=$!
+  sample_memory "$child" </dev/null >/dev/null 2>&1 &
+  sampler=$!
+  disown
   set +m
   [[ $interrupted ]] || wait "$child" 2>/dev/null
   if [[ $interrupted ]]; then
@@ -110,7 +135,27 @@ supervise() {
     kill -TERM -- "-$child" 2>/dev/null
     while ((patience--)) && kill -0 "$child" 2>/dev/null; do sleep 0.1; done
   fi
-  kill -KILL -- "-$child" 2>/dev/null
+  kill -KILL -- "-$child" "-$sampler" 2>/dev/null
   wait "$child" 2>/dev/null
   status=$?
+}
+
+# Keeps the most resident memory that the process group was seen to have, in KiB.
+sample_memory() {
+  local pause=1 peak=0 total file fields name amount
+  while sleep "$pause"; do
+    total=0
+    for file in /proc/[0-9]*/stat; do
+      read -r fields <"$file" || continue
+      # After the name and the state come the parent and the group.
+      fields=${fields##*) ? } && fields=${fields#* }
+      [[ ${fields%% *} == "$1" ]] || continue
+      while read -r name amount _; do
+        [[ $name != VmRSS: ]] || total=$((total + amount))
+      done <"${file}us"
+    done
+    ((total)) || return
+    ((total <= peak)) || { peak=$total && echo "$peak" >"$scratch/peak"; }
+    ((pause > 8)) || pause=$((pause + 1))
+  done
 }

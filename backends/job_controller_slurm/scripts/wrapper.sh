@@ -10,7 +10,7 @@ main() {
   shopt -s nullglob dotglob
   umask 077
   # The files were written before sbatch ran, but a network file system may show them late.
-  local deadline=$((SECONDS + $2))
+  local patience=$2 deadline=$((SECONDS + $2))
   until read_fields shared "$submission/spec"; do
     ((SECONDS < deadline)) || refuse "$submission cannot be read on $HOSTNAME. Is remote_root shared with it?"
     sleep 1
@@ -22,7 +22,15 @@ main() {
   run_setup "${shared[setup]}" </dev/null >&2 || setup_problem="\`setup\` failed on $HOSTNAME with exit code $?."
   export LC_ALL=C
   read -r -a jobs <<<"${shared[jobs]}"
-  run_step "${shared[workspace_folder]}" "${jobs[${SLURM_ARRAY_TASK_ID:-0}]}"
+  workspace_folder=${shared[workspace_folder]}
+  ((shared[steps_at_once] == 0)) || run_packed
+  choose_job "${jobs[${SLURM_ARRAY_TASK_ID:-0}]}"
+  await_job
+  # A step that ran to its end is not run again, even if Slurm requeues its job afterwards.
+  [[ ! -e $job/complete-$first_try ]] || exit 0
+  [[ ! -e $job/cancelled ]] || refuse 'The step was cancelled.'
+  claim_job || [[ $owner == "$SLURM_JOB_ID" ]] || refuse "The step was already claimed: $owner."
+  run_step
 }
 
 refuse() {
@@ -46,16 +54,38 @@ signal() {
   : >"${shared[signals]}/$job_id.$try_number.$1"
 }
 
-run_step() {
-  workspace_folder=$1 job_id=$2 job=$1/jobs/$2 try_number=${SLURM_RESTART_COUNT:-0}
+# choose_job ID:FIRST_TRY
+choose_job() {
+  job_id=${1%:*} first_try=${1#*:}
+  job=$workspace_folder/jobs/$job_id try_number=$((first_try + ${SLURM_RESTART_COUNT:-0}))
   try=$job/try-$try_number
+}
+
+await_job() {
   declare -gA spec=()
+  deadline=$((SECONDS + patience))
   until read_fields spec "$job/spec"; do
     ((SECONDS < deadline)) || refuse "$job cannot be read on $HOSTNAME."
     sleep 1
   done
-  claim_step
-  signal "started.${SLURMD_NODENAME:-$HOSTNAME}"
+}
+
+# Only one claim ever succeeds. If not this one, `owner` is the Slurm job that made it, or "withdrawn".
+claim_job() {
+  local claim=$job/claim-$first_try status=0
+  owner=''
+  set -C
+  { echo "$SLURM_JOB_ID" >"$claim"; } 2>/dev/null || status=1
+  set +C
+  ((status)) || return 0
+  [[ ! -f $claim ]] || read -r owner <"$claim"
+  [[ $owner ]] || owner="nobody, but $claim cannot be written. Is its disk or quota full?"
+  return 1
+}
+
+run_step() {
+  mkdir -- "$try" || refuse "Cannot start in $try."
+  signal "started${SLURM_ARRAY_TASK_ID:+-$SLURM_ARRAY_TASK_ID}.${SLURMD_NODENAME:-$HOSTNAME}"
 
   interrupted='' problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
   trap 'interrupted=yes' TERM INT
@@ -63,25 +93,13 @@ run_step() {
   [[ $problem ]] || await_inputs || [[ $interrupted ]] ||
     problem="These inputs did not reach $HOSTNAME within sync_timeout, so the command did not run"
   local began=${EPOCHREALTIME:-$SECONDS}
-  [[ $problem || $interrupted ]] || run_container
+  if [[ ! $problem && ! $interrupted ]]; then
+    if [[ ${shared[container]} == none ]]; then run_on_node; else run_container; fi
+  fi
   local ended=${EPOCHREALTIME:-$SECONDS}
   # From here on a signal could only cost the results.
   trap '' TERM INT
   finish_step
-}
-
-claim_step() {
-  local owner=''
-  [[ ! -e $job/cancelled ]] || refuse 'The step was cancelled.'
-  # A step that ran to its end is not run again, even if Slurm requeues its job afterwards.
-  [[ ! -e $job/complete ]] || exit 0
-  set -C
-  { echo "$SLURM_JOB_ID" >"$job/claim"; } 2>/dev/null
-  set +C
-  [[ -s $job/claim ]] || mkdir -- "$job/claim" || refuse "Cannot write in $job. Is its disk or quota full?"
-  read -r owner <"$job/claim"
-  [[ $owner == "$SLURM_JOB_ID" ]] || refuse "The step was already started, by Slurm job $owner."
-  mkdir -- "$try" || refuse "Cannot start in $try."
 }
 
 make_scratch() {
@@ -112,8 +130,10 @@ finish_step() {
   # A signal may have been Slurm's doing. Whether it was the end or a requeue, only Slurm can say.
   local outcome=interrupted
   [[ $interrupted ]] || ((${exit_code:-0} > 128)) || outcome='done'
+  # An allocation goes on, and Slurm has nothing to say, unless the signal was for all of it.
+  ((shared[steps_at_once] == 0)) || [[ $interrupted && ! -e $job/cancelled ]] || outcome='done'
   mv -- "$try/receipt.part" "$try/receipt"
-  [[ $outcome != 'done' ]] || : >"$job/complete"
+  [[ $outcome != 'done' ]] || : >"$job/complete-$first_try"
   [[ ! -s $try/log ]] || written_bytes=$((written_bytes + $(stat -c %s -- "$try/log")))
   signal "$outcome.$written_bytes"
   [[ $outcome != 'done' || ! -d $job/secrets ]] || remove_tree "$job/secrets"
@@ -129,7 +149,10 @@ write_receipt() {
   ((${#notes[@]} == 0)) || printf 'note=%s\0' "${notes[@]}"
   ((${#late[@]} == 0)) || printf 'late=%s\0' "${late[@]}"
   [[ ! -s $try/log ]] || printf 'log=yes\0'
-  ! killed_for_memory || printf 'out_of_memory=yes\0'
+  local peak=''
+  [[ ! -f $scratch/peak ]] || read -r peak <"$scratch/peak"
+  printf 'peak_kib=%s\0times=' "$peak" && times && printf '\0'
+  ((shared[steps_at_once])) || ! killed_for_memory || printf 'out_of_memory=yes\0'
   "$1" && printf 'end\0'
 }
 

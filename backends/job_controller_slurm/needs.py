@@ -1,0 +1,135 @@
+"""The settings that say what steps ask of Slurm: defaults, rules, caps, packing and retries."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from job_controller.backend import BackendSettings
+
+SLURM_NAMES = re.compile(r"\w[\w.+@/-]*(,\w[\w.+@/-]*)*", re.ASCII)
+# The controller's own. sbatch also takes any beginning of an option's name.
+_RESERVED = (
+    "job-name",
+    "output",
+    "error",
+    "input",
+    "open-mode",
+    "array",
+    "chdir",
+    "wrap",
+    "wait",
+    "parsable",
+)
+_UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
+_MEMORY = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([KMGT]?)(?:(?<=[KMGT])I?B?)"
+
+
+def _like(pattern: str, cure: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE):
+            raise ValueError(cure)
+        return text
+
+    return AfterValidator(check)
+
+
+def _free_option(text: str) -> str:
+    name = text.partition("=")[0].removeprefix("--")
+    if name != "wait-all-nodes" and any(reserved.startswith(name) for reserved in (*_RESERVED, "test-only")):
+        raise ValueError(f"--{name} is the controller's own; leave it out")
+    return text
+
+
+Names = Annotated[str, _like(SLURM_NAMES.pattern, "write a name, or several with commas between them")]
+TimeLimit = Annotated[
+    str,
+    _like(
+        r"(\d{1,5}-)?\d{1,9}(:\d{1,9}){0,2}|infinite|unlimited",
+        "write minutes, hours:minutes:seconds or days-hours:minutes:seconds",
+    ),
+]
+Memory = Annotated[str, _like(f"{_MEMORY}|[0-9]{{1,12}}", "write it like 500M or 4G")]
+Gpus = Annotated[str, _like(r"([\w.-]+:)?\d{1,6}", "write a number, or type:number")]
+Constraint = Annotated[str, _like(r"[\w\[(][\w.,&|*\[\]()=:+-]*", "write it as sbatch --constraint takes it")]
+Option = Annotated[
+    str,
+    _like(r"--[a-z][a-z-]*(=[ -~]*)?", "write each as --name or --name=value"),
+    AfterValidator(_free_option),
+]
+Bind = Annotated[
+    str, _like(r"/[^\x00-\x1f:]*(:/[^\x00-\x1f:]*(:ro|:rw)?)?", "write /from, /from:/to or /from:/to:ro")
+]
+Count = Annotated[int, Field(ge=1, le=10**6)]
+
+
+class Needs(BaseModel):
+    model_config = BackendSettings.model_config
+
+    partition: Names | None = Field(None, description="One partition, or several with commas.")
+    time: TimeLimit | None = Field(None, description="The time limit, as sbatch writes it.")
+    cpus: Count | None = Field(None, description="CPUs for each task.")
+    memory: Memory | None = Field(None, description="For each node, such as 4G.")
+    gpus: Gpus | None = Field(None, description="For each node: a number, or type:number.")
+    nodes: Count | None = Field(None, description="The command runs once, on the first of them.")
+    tasks: Count | None = Field(None, description="For sbatch --ntasks.")
+    account: Names | None = Field(None, description="For sbatch --account.")
+    qos: Names | None = Field(None, description="For sbatch --qos.")
+    constraint: Constraint | None = Field(None, description="For sbatch --constraint.")
+    reservation: Names | None = Field(None, description="For sbatch --reservation.")
+    options: tuple[Option, ...] = Field((), description="Further options of sbatch, each as --name=value.")
+
+
+class Rule(Needs):
+    match: str = Field(description="A glob for the names of the steps that get these.")
+
+
+class Caps(BaseModel):
+    model_config = BackendSettings.model_config
+
+    time: TimeLimit | None = Field(None, description="The longest time limit.")
+    cpus: Count | None = Field(None, description="The most CPUs for each task.")
+    memory: Memory | None = Field(None, description="The most memory for each node.")
+    gpus: int | None = Field(None, ge=0, description="The most GPUs for each node.")
+    nodes: Count | None = Field(None, description="The most nodes.")
+    tasks: Count | None = Field(None, description="The most tasks.")
+
+
+class Packing(BaseModel):
+    model_config = BackendSettings.model_config
+
+    allocations: Count = Field(4, description="The most Slurm jobs for one batch of steps.")
+    steps_at_once: Count = Field(
+        8, description="In each allocation, which asks for so many steps' resources."
+    )
+    time: TimeLimit = Field("30", description="The time limit of an allocation.")
+    longest_step: float = Field(300, ge=0, description="No step starts with fewer seconds than this left.")
+
+
+class Retries(BaseModel):
+    model_config = BackendSettings.model_config
+
+    after: tuple[Literal["node_failure", "preemption", "memory", "time"], ...] = Field(
+        ("node_failure", "preemption"), description="The ends after which a step is run again."
+    )
+    tries: int = Field(3, ge=1, le=100, description="In all, the first one included.")
+    factor: float = Field(2, gt=1, le=100, description="By how much the memory or time that ran out grows.")
+
+
+def mebibytes(memory: str) -> int:
+    match = re.fullmatch(_MEMORY, memory.upper())
+    return math.ceil(float(match[1]) * _UNITS[match[2]]) if match else int(memory)
+
+
+def seconds(time_limit: str) -> float:
+    """Slurm takes a limit of 0 for none."""
+    if not time_limit[0].isdigit():
+        return math.inf
+    days, _, clock = time_limit.rpartition("-")
+    parts = [int(part) for part in clock.split(":")]
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return (
+        int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+        or math.inf
+    )
