@@ -38,6 +38,15 @@ class Home:
     def backend_folder(self, name: str) -> Path:
         return self.folder / "backends" / folder_name(name)
 
+    def is_claimed(self) -> bool:
+        """False if no controller is moving this home's jobs on."""
+        try:
+            with open(self.folder / "lock", "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def claim(self) -> int:
         """Take the home for this process, until the returned descriptor is closed or the process dies."""
         try:

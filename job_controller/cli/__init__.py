@@ -30,4 +30,15 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="job-controller")
 def main() -> None:
-    """Run REANA and Yadage workflows on Slurm, Kubernetes or this machine."""
+    """Run REANA and Yadage workflows on Slurm, Kubernetes or this machine.
+
+    \b
+    Examples:
+      job-controller run reana.yaml --backend slurm
+      job-controller status
+      job-controller logs -f fit_3
+
+    \b
+    For completion in bash (with zsh_source, in zsh):
+      eval "$(_JOB_CONTROLLER_COMPLETE=bash_source job-controller)"
+    """

@@ -14,6 +14,8 @@ from job_controller.cli._workflows import interruptible, parameter_option, reana
 from job_controller.config import Config
 from job_controller.errors import ControllerError
 from job_controller.homes import folder_name
+from job_controller.report.page import check_destination, write_report
+from job_controller.report.rows import Column
 from job_controller.workflow.backends import with_local_backend
 from job_controller.workflow.comparison.text import describe
 from job_controller.workflow.comparison.trials import run_trial
@@ -39,6 +41,12 @@ from job_controller.workflow.workspaces import fresh_folder
 )
 @parameter_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option(
+    "--report",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also write an HTML page with the backends side by side.",
+)
 @config_option
 def command(
     reana_yaml: Path,
@@ -47,17 +55,21 @@ def command(
     parent: Path | None,
     parameters: tuple[str, ...],
     as_json: bool,
+    report: Path | None,
     config_path: Path | None,
 ) -> None:
     """Run a workflow on several backends, and compare the files that it leaves.
 
     \b
-    Example:
+    Examples:
       job-controller compare reana.yaml --backends kubernetes,slurm --ignore '*.log'
+      job-controller compare reana.yaml --backends local,slurm --report compare.html
     """
     progress = Progress(sys.stderr)
     with interruptible() as interrupts, ExitStack() as held:
         config = with_local_backend(find_config(config_path))
+        if report:
+            check_destination(report)
         named = _named_backends(backends, config)
         analysis = load_analysis(reana_yaml, parameters, progress.warn)
         parent = Path(os.path.expanduser(parent or fresh_folder(config, analysis.path, "compare")))
@@ -77,6 +89,17 @@ def command(
                 raise KeyboardInterrupt
         verdict = judge(trials)
         write_line(sys.stdout, json.dumps(asdict(verdict), indent=2) if as_json else describe(verdict))
+        if report:
+            columns = [
+                Column(
+                    trial.name,
+                    runs[trial.name].controller.home,
+                    [job for _, job in trial.outcome.steps.values()],
+                )
+                for trial in trials
+            ]
+            write_report(report, analysis.path.parent.name, columns, verdict)
+            progress.say(f"The report is {report}")
     sys.exit(0 if verdict.agree else 1)
 
 

@@ -1,36 +1,33 @@
 """`job-controller fetch`"""
 
 import sys
-import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import click
 
+from job_controller.cli._jobs import complete_job
 from job_controller.cli._options import config_option, find_config
 from job_controller.cli._workflows import interruptible
-from job_controller.config import Config
-from job_controller.controller import Controller
 from job_controller.errors import ControllerError
-from job_controller.homes import Home, HomeInUse
 from job_controller.jobs import Job
-from job_controller.journal import Journal
 from job_controller.lookup import find_job
 from job_controller.states import Event, State
+from job_controller.watching.requests import carry_out
 from job_controller.workflow.backends import with_local_backend
 from job_controller.workflow.progress import Progress
 
-WATCH_INTERVAL = 0.1
-
 
 @click.command("fetch")
-@click.argument("name", metavar="JOB")
+@click.argument("name", metavar="JOB", shell_complete=complete_job)
 @config_option
 def command(name: str, config_path: Path | None) -> None:
     """Try again to bring back the files of a job, as after a full disk.
 
     JOB is an id, the start of one, or a name. This works beside a running `run` or `serve`.
+
+    \b
+    Example:
+      job-controller fetch 3f2a
     """
     progress = Progress(sys.stdout)
     with interruptible():
@@ -42,7 +39,7 @@ def command(name: str, config_path: Path | None) -> None:
             raise ControllerError(
                 f"Job {before.id} is {before.state.status}. Its files come back when it ends."
             )
-        job = _fetch(config, home, before, progress.warn)
+        (job,) = carry_out(config, home, [before], Event.FETCH, progress.warn)
     for note in job.notes[len(before.notes) :]:
         progress.warn(note)
     if _is_unfetched(job):
@@ -54,24 +51,3 @@ def command(name: str, config_path: Path | None) -> None:
 
 def _is_unfetched(job: Job) -> bool:
     return job.state in (State.FAILED, State.STOPPED) and bool(job.details.get("unfetched"))
-
-
-def _fetch(config: Config, home: Home, job: Job, tell: Callable[[str], None]) -> Job:
-    """Whoever holds the home does the work. If nobody does, or its holder leaves, that is this process."""
-    with closing(Journal(home.folder)) as journal, ExitStack() as held:
-        controller = None
-        journal.leave_request(job.id, Event.FETCH)
-        while True:
-            if controller is None:
-                with suppress(HomeInUse):
-                    controller = held.enter_context(closing(Controller(config, home)))
-                    controller.backend(job.spec.backend)
-                    controller.start()
-            # In this order: a request is dropped only after the job has moved.
-            asked = any(request[1:] == (job.id, Event.FETCH) for request in journal.requests())
-            job = journal.job(job.id)
-            if not asked and job.state.is_final:
-                return job
-            if job.reason and not job.state.is_final:
-                tell(job.reason)
-            time.sleep(WATCH_INTERVAL)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import click
 
+from job_controller.cli._jobs import complete_backend
 from job_controller.cli._options import config_option, find_config
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
 from job_controller.errors import ControllerError
 from job_controller.workflow.backends import LOCAL, with_local_backend
+from job_controller.workflow.dry_run import describe_run
 from job_controller.workflow.endings import announce_outputs, describe_failure
 from job_controller.workflow.progress import Progress, write_line
 from job_controller.workflow.reana_yaml import load_analysis
@@ -20,13 +22,18 @@ from job_controller.workflow.workspaces import fresh_folder
 @click.command("run")
 @reana_yaml_argument
 @click.option(
-    "--backend", default="", metavar="NAME", help="Run every step here, whatever its compute_backend."
+    "--backend",
+    default="",
+    metavar="NAME",
+    shell_complete=complete_backend,
+    help="Run every step here, whatever its compute_backend.",
 )
 @click.option(
     "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Where to run. Default: a new folder."
 )
 @parameter_option
 @click.option("--resume", is_flag=True, help="Continue a run that failed or was cut off. Default: the last.")
+@click.option("--dry-run", is_flag=True, help="Check it, show what would be sent and submitted, and stop.")
 @config_option
 def command(
     reana_yaml: Path,
@@ -34,6 +41,7 @@ def command(
     workspace: Path | None,
     parameters: tuple[str, ...],
     resume: bool,
+    dry_run: bool,
     config_path: Path | None,
 ) -> None:
     """Run a serial or Yadage workflow.
@@ -42,7 +50,10 @@ def command(
     Examples:
       job-controller run reana.yaml --backend slurm -p events=1000
       job-controller run reana.yaml --resume
+      job-controller run reana.yaml --dry-run
     """
+    if dry_run and resume:
+        raise click.UsageError("--dry-run shows a run from its start. Leave --resume out.")
     progress = Progress(sys.stdout)
     with interruptible() as interrupts:
         found = find_config(config_path)
@@ -58,6 +69,9 @@ def command(
         if workspace is None and resume:
             workspace = last_workspace(config.state_dir, analysis.path)
         workspace = workspace or fresh_folder(config, analysis.path, "run")
+        if dry_run:
+            progress.say(describe_run(analysis, config, workspace, backend, progress.warn))
+            return
         with checked_run(analysis, config, workspace, backend, progress, resume=resume) as run:
             progress.say(f"Workspace: {run.workspace.path}")
             outcome = run.execute(interrupts)

@@ -27,7 +27,7 @@ class Inputs:
     """Links are followed, so that the workspace gets the content."""
 
     def __init__(self, folder: Path, listed: Sequence[Node], warn: Warn) -> None:
-        self._folder = folder
+        self.folder = folder
         self._warn = warn
         self.contents: dict[str, str] = {}
         """From each path, folders before what they hold, to FOLDER or a file's digest."""
@@ -50,7 +50,7 @@ class Inputs:
     ) -> None:
         """What is in the way is set aside, unless it is a copy that an `earlier` run made. Safe to repeat."""
         for path, content in self.contents.items():
-            source, target = self._folder / path, workspace.path / path
+            source, target = self.folder / path, workspace.path / path
             if target.exists() and target.samefile(source):
                 continue
             if target.is_symlink() or (target.exists() and target.is_dir() != (content == FOLDER)):
@@ -71,7 +71,7 @@ class Inputs:
         waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(top, frozenset())]
         while waiting:
             path, above = waiting.pop()
-            source = self._folder / path
+            source = self.folder / path
             status = source.stat() if source.exists() else source.lstat()
             identity = (status.st_dev, status.st_ino)
             if stat.S_ISREG(status.st_mode):

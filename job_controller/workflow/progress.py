@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,9 @@ from job_controller.states import State
 from job_controller.workflow.steps import Step
 
 _COLUMNS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
+_NUMBER = re.compile(r"[\d.]+(?: ?[kKMGT]?i?B)?")
+_SECONDS_BETWEEN_FIGURES = 10
+_REASONS_SHOWN = 3
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -42,7 +46,7 @@ class Progress:
         self._live: Live | None = None
         self._stages: dict[str, dict[str, Job]] = {}
         self._warned: set[str] = set()
-        self._reasons: set[tuple[str, str]] = set()
+        self._reasons: dict[tuple[str, str], tuple[str, float]] = {}
 
     def say(self, text: str) -> None:
         self._write(self._stream, text, "")
@@ -73,14 +77,22 @@ class Progress:
         jobs = self._stages.setdefault(step.stage, {})
         before, jobs[step.key] = jobs.get(step.key), job
         is_news = before is None or before.state.status != job.state.status
-        if job.reason and not job.state.is_final and (step.stage, job.reason) not in self._reasons:
-            self._reasons.add((step.stage, job.reason))
+        if job.reason and not job.state.is_final and self._is_new_reason(step.stage, job.reason):
             is_news = True
         if is_news and (self._live is None or job.state is State.FAILED):
             reason = f": {job.reason}" if job.reason else ""
             self.say(f"{step.label}: {job.state.status} on {job.spec.backend}{reason}")
         for note in job.notes:
             self._once(f"Note from {step.label}: ", note)
+
+    def _is_new_reason(self, stage: str, reason: str) -> bool:
+        """One that differs only in its figures, as a transfer's does, is news only now and then."""
+        key, now = (stage, _NUMBER.sub("", reason)), time.monotonic()
+        last = self._reasons.get(key)
+        if last and (reason == last[0] or now - last[1] < _SECONDS_BETWEEN_FIGURES):
+            return False
+        self._reasons[key] = (reason, now)
+        return True
 
     def _once(self, prefix: str, text: str) -> None:
         if text not in self._warned:
@@ -106,12 +118,20 @@ class Progress:
         for name, jobs in stages:
             if name not in hidden:
                 counts = Counter(job.state.status for job in jobs)
-                reasons = Counter(job.reason for job in jobs if job.reason and not job.state.is_final)
                 table.add_row(
                     Text(harmless(name)),
                     *(Text(str(counts[status] or ""), style) for status, style in _COLUMNS.items()),
-                    Text(harmless(max(reasons, key=reasons.__getitem__, default="")), "dim"),
+                    Text(harmless("\n".join(_main_reasons(jobs))), "dim"),
                 )
         if hidden:
             table.caption = f"and {len(hidden)} finished stages"
         return table
+
+
+def _main_reasons(jobs: list[Job]) -> list[str]:
+    """Several, so that a long queue does not hide a transfer."""
+    reasons = Counter(job.reason for job in jobs if job.reason and not job.state.is_final)
+    kinds: dict[str, str] = {}
+    for reason, _ in reasons.most_common():
+        kinds.setdefault(_NUMBER.sub("", reason), reason)
+    return list(kinds.values())[:_REASONS_SHOWN]

@@ -11,12 +11,13 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from job_controller import admission, journal
+from job_controller import journal
 from job_controller.config import Config
 from job_controller.controller import Controller
 from job_controller.errors import ControllerError
 from job_controller.homes import Home, HomeInUse
-from job_controller.jobs import Job, JobSpec
+from job_controller.jobs import Job
+from job_controller.workflow.backends import backend_for, check_needs
 from job_controller.workflow.driver import Driver, Outcome
 from job_controller.workflow.interrupts import Interrupts
 from job_controller.workflow.progress import Progress
@@ -173,35 +174,14 @@ class Run:
                 )
 
     def _backend_for(self, needs: Needs) -> str:
-        return self.controller.config.backend_name(self.facts.backend or needs.backend)
+        return backend_for(needs, self.controller.config, self.facts.backend)
 
     def _check_backends(self) -> None:
         names = dict.fromkeys(job.spec.backend for job in self.controller.live_jobs())
         for needs in self.analysis.workflow.needs:
-            try:
-                name = self._backend_for(needs)
-            except ControllerError as error:
-                raise ControllerError(
-                    f"{needs.place}: {error} Or run all steps on one with --backend."
-                ) from None
+            name = self._backend_for(needs)
             names[name] = None
-            trial = JobSpec(
-                name="trial",
-                workspace=str(self.workspace.path),
-                image=needs.image,
-                command="true",
-                backend=name,
-                env=needs.env,
-                options=needs.options,
-                workflow_uuid=self.facts.id,
-            )
-            backend = self.controller.backend(name)
-            try:
-                # The workspace may not exist yet, so a folder that does stands in for it.
-                admission.checked(replace(trial, workspace=os.path.realpath(self.controller.home.folder)))
-                backend.validate(trial)
-            except ControllerError as error:
-                raise ControllerError(f"{needs.place}: {error}") from error
+            check_needs(needs, self.controller.backend(name), self.workspace.path, self.facts.id)
         for name in names:
             try:
                 self.controller.backend(name).check()

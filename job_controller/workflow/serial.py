@@ -55,6 +55,12 @@ class SerialWorkflow:
                     )
 
     def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> "_Engine":
+        return _Engine(self._steps(parameters, workspace))
+
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+        return self._steps(parameters, workspace), []
+
+    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[Step]:
         steps = []
         for number, command in enumerate(self._commands, 1):
             text = command.template.safe_substitute(parameters)
@@ -69,7 +75,7 @@ class SerialWorkflow:
                     needs=command.needs,
                 )
             )
-        return _Engine(steps)
+        return steps
 
 
 class _Engine:

@@ -74,5 +74,8 @@ class Workflow(Protocol):
     def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
 
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+        """The steps that are known before any has run, and the stages that unfold later. Writes nothing."""
+
     def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> Engine:
         """The engine adds to `published` what it must be told again when the run is resumed."""

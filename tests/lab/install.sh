@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gets the programs of the Slurm lab: Debian's packages, and Apptainer from conda-forge.
+# Gets the programs of the Slurm lab, a browser and a terminal: Debian's packages, and Apptainer from conda-forge.
 #
 #   install.sh              everything that is missing
 #   install.sh --packages   only Debian's packages, the one part that needs root
@@ -14,6 +14,7 @@ declare -A package_of=(
     [busybox]=busybox-static [docker-registry]=docker-registry [munged]=munge [rsync]=rsync
     [sbatch]=slurm-client [skopeo]=skopeo [slurmctld]=slurmctld [slurmd]=slurmd
     [ssh]=openssh-client [sshd]=openssh-server [tcsh]=tcsh [nsenter]=util-linux [mount]=mount
+    [chromium]=chromium [chromedriver]=chromium-driver [tmux]=tmux
 )
 declare -A service_of=(
     [docker-registry]=docker-registry [munge]=munge [openssh-server]=ssh [rsync]=rsync

@@ -10,8 +10,8 @@ from workflow.projects import EXAMPLES, LOCAL, serial, stage, yadage
 
 from job_controller.jobs import Job, JobSpec
 from job_controller.states import State
+from job_controller.watching.phases import seconds_spent
 from job_controller.workflow.comparison.trees import digests
-from job_controller.workflow.comparison.trials import seconds_spent
 
 ON_B = "[[ `printenv REANA_WORKSPACE` = *-b ]]"
 

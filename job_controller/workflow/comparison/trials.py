@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from job_controller.jobs import Job
 from job_controller.workflow.comparison.trees import Entry, Scanner, Tree
 from job_controller.workflow.driver import Outcome
 from job_controller.workflow.endings import describe_failure
@@ -48,24 +47,3 @@ def run_trial(name: str, run: Run, ignore: Sequence[str], interrupts: Interrupts
             results.setdefault(owner, {})[path] = entry
     failure = "" if outcome.succeeded else describe_failure(run, outcome)
     return Trial(name, run.workspace.path, outcome, failure, tree, results)
-
-
-def seconds_spent(job: Job) -> dict[str, float]:
-    """A state that the job skipped took no time, so it counts as entered with the next."""
-    moments: list[float] = []
-    for state in (job.state.value, "collecting", "running", "pending", "accepted"):
-        entered = job.times.get(state)
-        moments.append(min([*moments, *([] if entered is None else [entered])]))
-    done, collecting, running, pending, accepted = moments
-    run = job.details.get("run_seconds")
-    if run is None:
-        run = collecting - running
-    # A start is noticed late or not at all, so the measured run time is counted back from the end.
-    started = max(pending, min(running, collecting - run))
-    spent = {
-        "stage_in": pending - accepted,
-        "queue": started - pending,
-        "run": run,
-        "stage_out": done - collecting,
-    }
-    return {phase: round(seconds, 3) for phase, seconds in spent.items()}

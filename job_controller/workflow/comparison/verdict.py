@@ -5,8 +5,9 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from job_controller.watching.phases import seconds_spent
 from job_controller.workflow.comparison.trees import PLACEHOLDER, Entry
-from job_controller.workflow.comparison.trials import Trial, seconds_spent
+from job_controller.workflow.comparison.trials import Trial
 from job_controller.workspace.paths import show
 
 DIFF_FILE_LIMIT = 1024 * 1024

@@ -82,8 +82,13 @@ class YadageEngine:
         with _explained(f"The step {step.label} finished, but its publisher failed"):
             self._publish(self._running.pop(step.key))
 
+    def waiting_stages(self) -> Sequence[str]:
+        return list(
+            dict.fromkeys(_without_items(f"{r.offset}/{r.rule.name}") for r in self._waiting.values())
+        )
+
     def skipped(self) -> Sequence[str]:
-        names = dict.fromkeys(_without_items(f"{r.offset}/{r.rule.name}") for r in self._waiting.values())
+        names = self.waiting_stages()
         return [f"The stage {name} never ran: a stage that it waits for made no step." for name in names]
 
     def _is_blocked(self, rule: Any) -> bool:

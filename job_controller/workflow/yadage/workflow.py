@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from string import Formatter
@@ -14,7 +15,7 @@ import jsonpath_rw
 from job_controller.errors import ControllerError
 from job_controller.workflow.inputs import relative_path
 from job_controller.workflow.needs import OPTION_KEYS, read_needs
-from job_controller.workflow.steps import Needs
+from job_controller.workflow.steps import Needs, Step
 from job_controller.workflow.workspaces import OWN_FOLDER, SAFE_IN_SHELL
 from job_controller.workflow.yadage import schema, tuning
 from job_controller.workflow.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
@@ -81,11 +82,21 @@ class YadageWorkflow:
                     f"The parameter {name!r} has no value. "
                     f"Set it under inputs.parameters or with -p {name}=VALUE. {hint}".strip()
                 )
+        self.preview(parameters, workspace)
+
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
         # Unfolding writes nothing. Globs look for inputs, which are still beside the reana.yaml.
+        folder = Path(os.path.realpath(self._folder))
         try:
-            self.start(parameters, Path(os.path.realpath(self._folder)), {}).ready()
+            engine = self.start(parameters, folder, {})
+            steps = [
+                replace(step, pretty_command=step.pretty_command.replace(f"{folder}/", f"{workspace}/"))
+                for step in engine.ready()
+            ]
         except ControllerError:
-            self.start(parameters, workspace, {}).ready()
+            engine = self.start(parameters, workspace, {})
+            steps = list(engine.ready())
+        return steps, engine.waiting_stages()
 
     def start(
         self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]

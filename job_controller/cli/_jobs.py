@@ -1,0 +1,79 @@
+"""What the subcommands that look at jobs share."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from job_controller.cli._options import find_config
+from job_controller.config import Config
+from job_controller.errors import ControllerError
+from job_controller.jobs import Job
+from job_controller.lookup import jobs_in
+from job_controller.watching.wording import label
+from job_controller.workflow.backends import with_local_backend
+from job_controller.workflow.progress import harmless, write_line
+
+_COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+workspace_option = click.option(
+    "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Only the jobs of this workspace."
+)
+
+
+def config_at(path: Path | None) -> Config:
+    return with_local_backend(find_config(path))
+
+
+def complete_job(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    try:
+        state_dir = config_at(context.params.get("config_path")).state_dir
+        jobs = [found.job for found in jobs_in(state_dir, context.params.get("workspace"))]
+    except ControllerError:
+        return []
+    words = {label(job) for job in jobs} | {job.id for job in jobs if start}
+    # The shell puts a word on the command line unquoted.
+    return sorted(word for word in words if word.startswith(start) and _is_one_word(word))
+
+
+def complete_backend(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    try:
+        names = config_at(context.params.get("config_path")).backends
+    except ControllerError:
+        return []
+    return [name for name in names if name.startswith(start) and _is_one_word(name)]
+
+
+def job_json(job: Job) -> dict[str, Any]:
+    """As GET /jobs/{id}/details gives it."""
+    from job_controller.api.models import job_details  # Flask is slow to import
+
+    return job_details(job).model_dump()
+
+
+def print_json(data: object) -> None:
+    write_line(sys.stdout, json.dumps(data, indent=2))
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = [list(head), *([harmless(cell).replace("\n", " ") for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    encoding = sys.stdout.encoding or "utf-8"
+    for row in table:
+        cells = [
+            click.style(cell.ljust(width), fg=_COLOURS[cell])
+            if coloured and title == "STATUS" and cell in _COLOURS
+            else cell.ljust(width)
+            for title, cell, width in zip(head, row, widths, strict=True)
+        ]
+        click.echo("  ".join(cells).rstrip().encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _is_one_word(text: str) -> bool:
+    return all(character.isalnum() or character in "_-./" for character in text)

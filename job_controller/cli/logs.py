@@ -1,0 +1,73 @@
+"""`job-controller logs`"""
+
+import codecs
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from job_controller.cli import _jobs
+from job_controller.cli._options import config_option
+from job_controller.cli._workflows import interruptible
+from job_controller.logs import with_notes
+from job_controller.lookup import matching_jobs, of_newest_run, only_one
+from job_controller.watching.output import Output
+from job_controller.workflow.progress import Progress, harmless, write_line
+
+
+@click.command("logs")
+@click.argument("name", metavar="JOB", shell_complete=_jobs.complete_job)
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended.")
+@_jobs.workspace_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, an object on each line.")
+@config_option
+def command(name: str, follow: bool, workspace: Path | None, as_json: bool, config_path: Path | None) -> None:
+    """Print a job's output, live from where it runs.
+
+    JOB is an id, the start of one, a name or a step's folder. A name means the job that is under way, else
+    the one in the newest run that has it.
+
+    \b
+    Examples:
+      job-controller logs -f fit_3
+      job-controller logs 3f2a > fit.log
+    """
+    with interruptible():
+        config = _jobs.config_at(config_path)
+        fitting = matching_jobs(config.state_dir, name, workspace)
+        if all(name in (found.job.spec.name, found.job.spec.workdir) for found in fitting):
+            live = [found for found in fitting if not found.job.state.is_final]
+            # A resumed run has a job for each try of a step.
+            tries = {found.job.spec.key or found.job.id: found for found in of_newest_run(fitting)}
+            fitting = live or list(tries.values())
+        with closing(Output(config, only_one(fitting, name), Progress(sys.stderr).warn)) as output:
+            pieces = output.pieces(follow=follow)
+            if as_json:
+                for text in _decoded(pieces):
+                    click.echo(json.dumps({"text": text}))
+                click.echo(json.dumps({"job": _jobs.job_json(output.job)}))
+                return
+            _print(pieces)
+            if notes := with_notes("", output.job):
+                write_line(sys.stderr, notes.removesuffix("\n"))
+
+
+def _print(pieces: Iterable[bytes]) -> None:
+    """A pipe gets the very bytes. A terminal gets none that could steer it."""
+    if not sys.stdout.isatty():
+        for piece in pieces:
+            click.echo(piece, nl=False)
+        return
+    text = "\n"
+    for text in _decoded(pieces):
+        shown = "\r".join(map(harmless, text.split("\r")))  # progress bars redraw their line
+        click.echo(shown.encode(sys.stdout.encoding, "backslashreplace"), nl=False)
+    if not text.endswith("\n"):
+        click.echo()
+
+
+def _decoded(pieces: Iterable[bytes]) -> Iterator[str]:
+    return codecs.iterdecode(pieces, "utf-8", "replace")

@@ -1,0 +1,52 @@
+"""`job-controller report`"""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from job_controller.cli import _jobs
+from job_controller.cli._options import config_option
+from job_controller.errors import ControllerError
+from job_controller.lookup import jobs_in, matching_jobs
+from job_controller.report.page import write_report
+from job_controller.report.rows import Column
+from job_controller.watching.wording import counted
+from job_controller.workflow.progress import write_line
+
+
+@click.command("report")
+@click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    default="report.html",
+    show_default=True,
+    metavar="FILE",
+    help="Where to write the page.",
+)
+@_jobs.workspace_option
+@config_option
+def command(name: str | None, output: Path, workspace: Path | None, config_path: Path | None) -> None:
+    """Write an HTML page on a run's times, bytes, CPU, memory and failures.
+
+    It is about the newest run, or with JOB the newest that has such a job.
+
+    \b
+    Examples:
+      job-controller report
+      job-controller report --workspace fit-run -o fit.html
+    """
+    state_dir = _jobs.config_at(config_path).state_dir
+    everything = jobs_in(state_dir, workspace)
+    candidates = everything if name is None else matching_jobs(state_dir, name, workspace)
+    if not candidates:
+        raise ControllerError(
+            f"There are no jobs in {workspace or state_dir}. Run a workflow, or use the run's own config."
+        )
+    newest = candidates[-1]
+    jobs = [found.job for found in everything if found.run == newest.run]
+    write_report(output, os.path.basename(newest.job.spec.workspace), [Column("", newest.home, jobs)])
+    write_line(sys.stdout, f"Wrote {output}: {counted(len(jobs), 'job')} in {newest.job.spec.workspace}")

@@ -1,0 +1,60 @@
+"""Fills the template, and writes the page."""
+
+import base64
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from job_controller.errors import ControllerError
+from job_controller.logs import printable
+from job_controller.report.rows import Column, Sheet
+from job_controller.watching import wording
+from job_controller.workflow.comparison.verdict import Verdict
+
+PHASES = {"stage_in": "staging", "queue": "queue", "run": "run", "stage_out": "fetch"}
+
+
+def check_destination(path: Path) -> None:
+    """Before long work, whose report would be lost."""
+    folder = path.absolute().parent
+    if os.path.isdir(path) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise ControllerError(f"Cannot write the report as {path}. Name a file in a folder of yours.")
+
+
+def write_report(path: Path, title: str, columns: Sequence[Column], verdict: Verdict | None = None) -> None:
+    try:
+        path.write_text(printable(_page(title, columns, verdict)), encoding="utf-8")
+    except OSError as error:
+        raise ControllerError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+
+
+def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(size=wording.size, duration=wording.duration, counted=wording.counted)
+    sheets = [Sheet(column) for column in columns]
+    script = _asset("page.js")
+    return environment.from_string(_asset("page.html")).render(
+        title=title,
+        sheets=sheets,
+        steps={key: cell.name for sheet in sheets for key, cell in sheet.cells.items()},
+        statuses=sorted({status for sheet in sheets for status in sheet.statuses}),
+        span=max(0.001, *(sheet.seconds for sheet in sheets)),
+        began=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(sheets[0].began or None)),
+        verdict=verdict,
+        phases=PHASES,
+        unknown=wording.UNKNOWN,
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return files("job_controller.report").joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,95 @@
+"""The figures of the page, from jobs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from job_controller.homes import Home
+from job_controller.jobs import Job
+from job_controller.logs import read_part
+from job_controller.states import State
+from job_controller.watching.phases import seconds_spent
+from job_controller.watching.wording import label
+
+TAIL_BYTES, TAIL_LINES = 4096, 20
+
+
+class Column(NamedTuple):
+    """One run."""
+
+    name: str
+    home: Home
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One job."""
+
+    job: Job
+    name: str
+    start: float
+    """Seconds after the run's first job was accepted."""
+    phases: dict[str, float]
+    log_tail: str
+
+    @property
+    def end(self) -> float:
+        return self.start + sum(self.phases.values())
+
+    @property
+    def has_failed(self) -> bool:
+        return self.job.state in (State.FAILED, State.STOPPED)
+
+    @property
+    def cpus_used(self) -> float | None:
+        """On average."""
+        used, run = self.figure("cpu_seconds"), self.figure("run_seconds")
+        return used / run if used is not None and run else None
+
+    def figure(self, key: str) -> float | None:
+        value = self.job.details.get(key)
+        return value if isinstance(value, int | float) else None
+
+
+class Sheet:
+    """A run's cells, and their totals."""
+
+    def __init__(self, column: Column) -> None:
+        self.name = column.name
+        self.began = min((job.times["accepted"] for job in column.jobs), default=0.0)
+        self.cells: dict[tuple[str, int], Cell] = {}
+        """By the step, and the number of its try."""
+        tries: Counter[str] = Counter()
+        for job in column.jobs:
+            step = job.spec.key or job.id
+            tries[step] += 1
+            name = label(job) + (f" (try {tries[step]})" if tries[step] > 1 else "")
+            tail = _log_tail(column.home, job) if job.state in (State.FAILED, State.STOPPED) else ""
+            start = job.times["accepted"] - self.began
+            self.cells[step, tries[step]] = Cell(job, name, start, seconds_spent(job), tail)
+        self.seconds = max((cell.end for cell in self.cells.values()), default=0.0)
+        self.statuses = Counter(job.state.status for job in column.jobs)
+        self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))
+
+    def total(self, key: str) -> float | None:
+        known = [figure for cell in self.cells.values() if (figure := cell.figure(key)) is not None]
+        return sum(known) if known else None
+
+    def failures(self) -> dict[str, list[Cell]]:
+        """By cause."""
+        causes: dict[str, list[Cell]] = {}
+        for cell in self.cells.values():
+            if cell.has_failed:
+                causes.setdefault(cell.job.reason, []).append(cell)
+        return causes
+
+
+def _log_tail(home: Home, job: Job) -> str:
+    path = home.log_path(job.id)
+    try:
+        data = read_part(path, max(0, read_part(path, 0, 0).size - TAIL_BYTES), TAIL_BYTES).data
+    except OSError as error:
+        return f"The log cannot be read: {error.strerror}."
+    return "\n".join(data.decode(errors="replace").splitlines()[-TAIL_LINES:])

@@ -1,0 +1,167 @@
+"""The Python API: submit steps and wait for them, from a script or a notebook."""
+
+import os
+import shlex
+import uuid
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Literal, Self, cast
+
+from job_controller.cli._options import find_config
+from job_controller.config import parse_config
+from job_controller.controller import Controller
+from job_controller.errors import ControllerError
+from job_controller.homes import Home
+from job_controller.jobs import JobSpec
+from job_controller.states import State
+from job_controller.step_options import StepOptions
+from job_controller.workflow.backends import with_local_backend
+from job_controller.workflow.workspaces import Workspace
+from job_controller.yaml_models import build
+from job_controller.yaml_reader import Node
+
+Status = Literal["queued", "running", "finished", "failed", "stopped"]
+_TAIL_BYTES = 2048
+
+
+class Step:
+    """A submitted step. Its properties are always up to date."""
+
+    def __init__(self, session: "Session", job_id: str) -> None:
+        self._session = session
+        self._controller = session._controller
+        self.id = job_id
+        self.name = self._controller.job(job_id).spec.name
+
+    def __repr__(self) -> str:
+        return f"<Step {self.name!r} {self.id[:8]} {self.status}>"
+
+    @property
+    def status(self) -> Status:
+        return cast(Status, self._controller.job(self.id).state.status)
+
+    @property
+    def reason(self) -> str:
+        """Why it waits, or why it failed."""
+        return self._controller.job(self.id).reason
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._controller.job(self.id).details.get("exit_code")
+
+    def log(self) -> str:
+        """Its output so far, cut to 1 MiB, and then the controller's own lines."""
+        return self._controller.log_text(self.id, live=self._session._is_open)
+
+    def cancel(self) -> None:
+        """Returns at once. A step that has ended is left alone."""
+        self._session._require_open()
+        self._controller.cancel([self.id])
+
+    def wait(self, *, timeout: float | None = None, check: bool = True) -> None:
+        """As `Session.wait`, for this step."""
+        self._session.wait([self], timeout=timeout, check=check)
+
+
+class StepFailed(ControllerError):
+    """`steps` are those that failed or were stopped."""
+
+    def __init__(self, message: str, steps: Iterable[Step] = ()) -> None:
+        super().__init__(message)
+        self.steps = list(steps)
+
+
+class Session:
+    """Holds a workspace, which is made if need be. Closing it leaves its steps running."""
+
+    def __init__(
+        self,
+        workspace: str | os.PathLike[str],
+        *,
+        config: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    ) -> None:
+        """`config` is a file or its content. Without it, the file is found as the commands find it."""
+        if isinstance(config, Mapping):
+            settings = with_local_backend(parse_config(config))
+        else:
+            path = config or os.environ.get("JOB_CONTROLLER_CONFIG")
+            settings = with_local_backend(find_config(Path(path) if path else None))
+        folder = Workspace(Path(workspace))
+        self.workspace = folder.path
+        self._run_id = str(uuid.uuid4())
+        with ExitStack() as held:
+            held.callback(folder.release)
+            folder.claim()
+            home = Home.of_run(settings.state_dir, folder.path)
+            self._controller = held.enter_context(closing(Controller(settings, home)))
+            self._controller.start()
+            self._held = held.pop_all()
+        self._is_open = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._is_open = False
+        self._held.close()
+
+    def submit(
+        self,
+        command: str,
+        *,
+        image: str,
+        name: str = "",
+        backend: str = "",
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+        options: Mapping[str, object] | None = None,
+    ) -> Step:
+        """Returns once the step is on record. `command` is for bash, in `workdir` or else the workspace."""
+        self._require_open()
+        if wrong := [key for key, value in (env or {}).items() if not isinstance(value, str)]:
+            raise ControllerError(f"The value of {wrong[0]!r} in env is not a string. Put str() around it.")
+        checked = build(StepOptions, Node.of(dict(options or {}), "options"), "a step's options", Path())
+        folder = shlex.quote(str(self.workspace / (workdir or "")))
+        spec = JobSpec(
+            name=name,
+            workspace=str(self.workspace),
+            image=image,
+            command=f"cd {folder} || exit\n{command}",
+            pretty_command=command,
+            backend=backend,
+            workdir=workdir,
+            env=dict(env or {}),
+            options=checked.as_options(),
+            workflow_uuid=self._run_id,
+        )
+        return Step(self, self._controller.submit(spec).id)
+
+    def steps(self) -> list[Step]:
+        """All of this workspace, oldest first, those of earlier sessions too."""
+        return [Step(self, job.id) for job in self._controller.jobs()]
+
+    def wait(self, steps: Iterable[Step], *, timeout: float | None = None, check: bool = True) -> None:
+        """Until all have ended and their files are in the workspace.
+
+        Raises TimeoutError after `timeout` seconds, and with `check` StepFailed unless all finished.
+        """
+        self._require_open()
+        steps = list(steps)
+        if any(step._session is not self for step in steps):
+            raise ControllerError("A step belongs to another session. Get it anew from `steps()`.")
+        if not self._controller.wait([step.id for step in steps], timeout):
+            raise TimeoutError(f"Not all steps had ended after {timeout} s. They go on; wait again.")
+        failed = [step for step in steps if step.status != State.FINISHED.status]
+        if failed and check:
+            log = self._controller.log_text(failed[0].id, _TAIL_BYTES)
+            raise StepFailed(
+                f"{len(failed)} of {len(steps)} steps did not finish. {failed[0]!r}:\n{log}", failed
+            )
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise ControllerError("This session is closed. Open a new one, and use its `steps()`.")

@@ -1,0 +1,157 @@
+"""The paths on which a job clashed: their two versions, and the user's choice between them."""
+
+import difflib
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from job_controller.errors import ControllerError
+from job_controller.jobs import Job
+from job_controller.watching.wording import size
+from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, show
+from job_controller.workspace.scan import FILE, FOLDER, LINK
+from job_controller.workspace.tree import Tree
+
+STEP, WORKSPACE = "step", "workspace"
+DIFF_LIMIT = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """All paths are relative to the workspace, and are reached without following a link."""
+
+    job: Job
+    path: bytes
+
+    @property
+    def kept(self) -> bytes:
+        return b"/".join((BOOKKEEPING, self.job.id.encode(), b"kept", self.path))
+
+    def versions(self) -> dict[str, str]:
+        """Each side in a few words."""
+        with self._tree() as tree:
+            return {WORKSPACE: _describe(tree, self.path), STEP: _describe(tree, self.kept)}
+
+    def taken(self) -> str | None:
+        """The side that was chosen."""
+        with self._tree() as tree:
+            kept = tree.entry(self.kept)
+            # The mark comes before the move, so with the file still here the choice was cut off.
+            if tree.entry(self._mark(STEP)) and (kept is None or kept.kind == FOLDER):
+                return STEP
+            return WORKSPACE if tree.entry(self._mark(WORKSPACE)) else None
+
+    def diff(self) -> str:
+        name = show(self.path)
+        with self._tree() as tree:
+            ours, theirs = _lines(tree, self.path), _lines(tree, self.kept)
+        if ours is not None and theirs is not None:
+            lines = difflib.unified_diff(ours, theirs, f"{WORKSPACE}/{name}", f"{STEP}/{name}")
+            if text := "".join(line if line.endswith("\n") else f"{line}\n\\ No newline\n" for line in lines):
+                return text
+        versions = self.versions()
+        return f"{name} has no lines to compare. Workspace: {versions[WORKSPACE]}. Step: {versions[STEP]}.\n"
+
+    def take(self, side: str) -> bytes | None:
+        """Returns where the other version is now, if there is one. Nothing is ever deleted."""
+        if self.taken() == STEP:
+            raise self.settled_already()
+        with self._tree() as source, self._tree() as target:
+            kept = source.entry(self.kept)
+            if side == WORKSPACE:
+                _touch(target, self._mark(WORKSPACE))
+                return self.kept if kept else None
+            if kept:
+                _make_parents(target, self.path)
+            aside = None
+            now = source.entry(self.path)
+            if now and not (kept and kept.kind == now.kind == FOLDER):
+                stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}".encode()
+                aside = b"/".join((BOOKKEEPING, b"set-aside", stamp, self.path))
+                _move(source, self.path, target, aside)
+            _touch(target, self._mark(STEP))
+            if kept and kept.kind == FOLDER:
+                target.make_folder(self.path)  # each file in it is a conflict of its own
+            elif kept:
+                _move(source, self.kept, target, self.path)
+            return aside
+
+    def settled_already(self) -> ControllerError:
+        return ControllerError(
+            f"The step's version of {show(self.path)} has been taken already. What it replaced is under "
+            f"{self.job.spec.workspace}/{show(BOOKKEEPING)}/set-aside."
+        )
+
+    def _mark(self, side: str) -> bytes:
+        name = f"{hashlib.sha256(self.path).hexdigest()}.{side}"
+        return b"/".join((BOOKKEEPING, self.job.id.encode(), b"taken", name.encode()))
+
+    @contextmanager
+    def _tree(self) -> Iterator[Tree]:
+        try:
+            with Tree(self.job.spec.workspace) as tree:
+                yield tree
+        except OSError as error:
+            raise ControllerError(
+                f"Cannot work on {show(self.path)} in {self.job.spec.workspace}: {error.strerror}. "
+                "Check the permissions of its folders, and that the disk has room."
+            ) from error
+
+
+def conflicts_of(job: Job) -> list[Conflict]:
+    """Folders before what they hold. A workspace that has been removed has none."""
+    paths = sorted(map(os.fsencode, job.details.get("conflicts", ())))
+    if not paths or not os.path.isdir(job.spec.workspace):
+        return []
+    return [Conflict(job, path) for path in paths if is_plain(path)]
+
+
+def _describe(tree: Tree, path: bytes) -> str:
+    entry = tree.entry(path)
+    if entry is None:
+        return "absent"
+    if entry.kind == LINK:
+        return f"link to {show(tree.link_target(path))}"
+    return {FILE: f"file of {size(entry.size)}", FOLDER: "folder"}.get(entry.kind, "special file")
+
+
+def _lines(tree: Tree, path: bytes) -> list[str] | None:
+    """None for what is not text, or is too large."""
+    entry = tree.entry(path)
+    if entry is None:
+        return []
+    if entry.kind != FILE or entry.size > DIFF_LIMIT:
+        return None
+    with open(tree.open(path), "rb") as file:
+        content = file.read(DIFF_LIMIT)
+    try:
+        return None if b"\0" in content else [line.decode() for line in content.splitlines(keepends=True)]
+    except UnicodeDecodeError:
+        return None
+
+
+def _make_parents(tree: Tree, path: bytes) -> None:
+    for folder in reversed(list(ancestors(path))):
+        try:
+            tree.make_folder(folder)
+        except FileExistsError:
+            raise ControllerError(
+                f"{show(folder)} in the workspace is a link or a file, so nothing is put under it. "
+                "Move it away, or if it is a conflict too, take the step's version of it first."
+            ) from None
+
+
+def _move(source: Tree, path: bytes, target: Tree, new_path: bytes) -> None:
+    _make_parents(target, new_path)
+    (old_folder, old_name), (new_folder, new_name) = source.locate(path), target.locate(new_path)
+    os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+
+
+def _touch(tree: Tree, path: bytes) -> None:
+    _make_parents(tree, path)
+    folder, name = tree.locate(path)
+    os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder))

@@ -1,0 +1,43 @@
+"""Has jobs cancelled or fetched by whoever holds their home."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+
+from job_controller.config import Config
+from job_controller.controller import Controller
+from job_controller.homes import Home, HomeInUse
+from job_controller.jobs import Job
+from job_controller.journal import Journal
+from job_controller.states import Event
+
+WATCH_INTERVAL = 0.1
+
+
+def carry_out(
+    config: Config, home: Home, jobs: Sequence[Job], event: Event, tell: Callable[[str], None]
+) -> list[Job]:
+    """The jobs once they have ended. If nobody holds the home, or its holder leaves, this process does."""
+    ids = [job.id for job in jobs]
+    with closing(Journal(home.folder)) as journal, ExitStack() as held:
+        controller = None
+        for job_id in ids:
+            journal.leave_request(job_id, event)
+        while True:
+            if controller is None:
+                with suppress(HomeInUse):
+                    controller = held.enter_context(closing(Controller(config, home)))
+                    if event is Event.CANCEL:
+                        controller.cancel(ids)  # before the start, which would submit those that still wait
+                    for job in jobs:
+                        controller.backend(job.spec.backend)
+                    controller.start()
+            # In this order: a request is dropped only after the job has moved.
+            asked = any(job_id in ids and wish is event for _, job_id, wish in journal.requests())
+            jobs = [journal.job(job_id) for job_id in ids]
+            if not asked and all(job.state.is_final for job in jobs):
+                return jobs
+            for job in jobs:
+                if job.reason and not job.state.is_final:
+                    tell(job.reason)
+            time.sleep(WATCH_INTERVAL)

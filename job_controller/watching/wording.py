@@ -1,0 +1,33 @@
+"""Jobs, sizes and times as people read them."""
+
+from job_controller.jobs import Job
+
+UNKNOWN = "\N{EN DASH}"
+
+
+def label(job: Job) -> str:
+    """Yadage's names repeat among subworkflows, and its folders do not."""
+    spec = job.spec
+    return (spec.workdir if spec.key else None) or spec.name or job.id[:8]
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return UNKNOWN
+    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
+        if count >= 1024**power:
+            return f"{count / 1024**power:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
