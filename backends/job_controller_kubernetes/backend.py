@@ -20,6 +20,7 @@ from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.collector import Collector
+from job_controller_kubernetes.diagnosis import KubernetesDiagnosis
 from job_controller_kubernetes.log_copies import LogCopies
 from job_controller_kubernetes.manifest import OWNER_LABEL, Account, job_manifest, owner_label
 from job_controller_kubernetes.observer import Observer
@@ -30,7 +31,7 @@ from job_controller_kubernetes.tickets import Ticket
 from job_controller_kubernetes.watch import PodWatch
 
 
-class KubernetesBackend(Backend):
+class KubernetesBackend(Backend, KubernetesDiagnosis):
     settings_type = KubernetesSettings
     settings: KubernetesSettings
 

@@ -21,6 +21,7 @@ from job_controller.backend import (
     TransientError,
 )
 from job_controller.workspace.removal import remove_tree
+from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime
 from job_controller_local.settings import LocalSettings
@@ -30,7 +31,7 @@ _UNSUPPORTED_OPTIONS = ("kerberos", "voms_proxy", "rucio", "cvmfs_mounts")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class LocalBackend(Backend):
+class LocalBackend(Backend, LocalDiagnosis):
     settings_type = LocalSettings
     settings: LocalSettings
 

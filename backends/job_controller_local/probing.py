@@ -22,6 +22,7 @@ from job_controller_local.runtimes import Apptainer, Engine, Host, Runtime
 from job_controller_local.step_folder import StepFolder
 
 RUNTIMES = ("apptainer", "singularity", "podman", "docker")
+ON_THE_HOST = "This step runs on the host"
 QUESTION_SECONDS = 15
 TRIAL_SECONDS = 120
 PULL_SECONDS = 1800
@@ -78,7 +79,7 @@ class Runtimes:
 
 
 def _host(image: str, why: str) -> Host:
-    return Host(program=find_bash(), note=f"This step runs on the host, not in the image {image}: {why}.")
+    return Host(program=find_bash(), note=f"{ON_THE_HOST}, not in the image {image}: {why}.")
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ class Sandbox:
 
     def _write_etc(self) -> None:
         etc = self.make_folder("etc")
+        self.make_folder("etc/pam.d")
         self.set_login_shell("/bin/bash")
         self.write(etc / "group", f"root:*:0:\n{USER}:*:{self.gid}:\nnogroup:*:65534:\n")
         self.write(etc / "hosts", f"127.0.0.1 {HOSTNAME} localhost\n")
@@ -111,8 +112,8 @@ class Daemon:
         self, sandbox: Sandbox, name: str, arguments: Sequence[str | Path], is_ready: Callable[[], object]
     ) -> None:
         self._sandbox = sandbox
-        self._name = name
         self._argv = [machine.program(name), *arguments]
+        self._name = name = Path(name).name
         self._is_ready = is_ready
         self._pid_file = sandbox.logs / f"{name}.pid"
         self._process: subprocess.Popen[bytes] | None = None

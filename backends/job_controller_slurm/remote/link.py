@@ -17,6 +17,12 @@ class Link:
 
     def open_stream(self) -> Stream:
         """Not for two threads at once."""
+        if self.openssh.standing_login.is_open():
+            return self.openssh.open_stream()
+        with self.openssh.standing_login.awaited():
+            return self._open_own_stream()
+
+    def _open_own_stream(self) -> Stream:
         self._transport = self._transport or self._choose()
         try:
             return self._transport.open_stream()

@@ -14,6 +14,7 @@ from pathlib import Path
 from job_controller.errors import ControllerError
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.kerberos import Ticket
+from job_controller_slurm.remote.standing_login import StandingLogin
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer, LoginRefused
 
@@ -25,6 +26,7 @@ class OpenSsh:
         self._target = target
         self._ticket = ticket
         self._link_timeout = link_timeout
+        self.standing_login = StandingLogin(target, socket_folder)
         self._pacer = LoginPacer()
         self._master: Child | None = None
         self._socket: Path | None = None
@@ -33,9 +35,11 @@ class OpenSsh:
 
     def client_command(self) -> list[str]:
         """An ssh command line, short of the host, that uses the shared connection. Logs in where needed."""
+        if self.standing_login.is_open():
+            return [*self._ssh(), *self.standing_login.client_options()]
         if self._target.value("controlpath") and self._users_master_runs():
             return [*self._ssh(), "-oControlMaster=no"]
-        with self._pacer.turn():
+        with self.standing_login.awaited(), self._pacer.turn():
             if not (self._master and self._master.is_running and self._listens()):
                 self._log_in()
         return [*self._ssh(), "-oControlMaster=no", f"-S{self._socket}"]

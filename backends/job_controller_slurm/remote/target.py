@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from job_controller.errors import ControllerError
-from job_controller_slurm.remote.transport import LinkDown, LoginRefused
+from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_slurm.settings import HOST, SlurmSettings
 
 _ONLY_OPENSSH = (
@@ -100,18 +100,18 @@ class Target:
     def refused(self, detail: str) -> LoginRefused:
         return LoginRefused(
             f"{self.host} refused the login as {self.value('user')}: {detail}. Check that `{self._command}` "
-            "logs in without a question: name your key in ssh_config, and load it with ssh-add if it has a "
-            "passphrase. If the site asks for a password or a one-time code, keep a ControlMaster open."
+            "logs in, and name your key in ssh_config. If it asks for a passphrase, a password or a "
+            "one-time code, answer once with `job-controller login`."
         )
 
-    def unknown_key(self) -> LoginRefused:
-        return LoginRefused(
+    def unknown_key(self) -> HostKeyRefused:
+        return HostKeyRefused(
             f"The host key of {self.host} is not in known_hosts. "
             f"Run `{self._command}` once, compare the fingerprint with the site's, and accept it."
         )
 
-    def changed_key(self) -> LoginRefused:
-        return LoginRefused(
+    def changed_key(self) -> HostKeyRefused:
+        return HostKeyRefused(
             f"The host key of {self.host} has changed. Ask the site whether it should have. If so, remove "
             f"the old one with `ssh-keygen -R '{self.host_key_name}'` and run `{self._command}` once."
         )

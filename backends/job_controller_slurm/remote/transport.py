@@ -20,6 +20,14 @@ class LoginRefused(ControllerError):
     """Asking again soon would only get the account locked."""
 
 
+class HostKeyRefused(LoginRefused):
+    """The host is not known to be the one that it claims to be."""
+
+
+class LoginLapsed(LoginRefused, TransientError):
+    """Jobs wait until somebody runs `job-controller login` again."""
+
+
 class Stream(Protocol):
     """A running SESSION_COMMAND. Raises OSError, of which TimeoutError is one."""
 

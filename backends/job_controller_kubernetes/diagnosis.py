@@ -1,0 +1,51 @@
+"""The Kubernetes backend's side of `doctor`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from job_controller.backend import BackendSettings
+from job_controller.set_up import Diagnosis, Finding, Trial
+from job_controller_kubernetes.access import require_rights
+from job_controller_kubernetes.api import Api
+from job_controller_kubernetes.settings import KubernetesSettings
+
+
+class KubernetesDiagnosis(Diagnosis):
+    @classmethod
+    def diagnose(cls, settings: BackendSettings, trial: Trial) -> Iterator[Finding]:
+        assert isinstance(settings, KubernetesSettings)
+        with closing(Api(settings)) as api:
+            for check, attempt in (
+                ("login", lambda: _login(api)),
+                ("rights", lambda: _rights(api, settings)),
+                ("admission", lambda: _admission(trial)),
+            ):
+                yield (finding := Finding.of(check, attempt))
+                if finding.status == "failed":
+                    yield Finding("the rest", "skipped", "Mend that first.")
+                    return
+        if image := trial.image or next(iter(settings.image_map), None):
+            yield Finding.of("job", lambda: _job(settings, trial, image))
+        else:
+            lack = "With no image, it is not known whether pods start and see the workspace."
+            yield Finding("job", "skipped", f"{lack} Give --image one that has bash.")
+
+
+def _login(api: Api) -> str:
+    api.get("/api")  # unlike /version, it is closed to strangers
+    return f"Kubernetes {api.get('/version').get('gitVersion', '')} accepts the credentials."
+
+
+def _rights(api: Api, settings: KubernetesSettings) -> str:
+    require_rights(api, sends_secrets=False, user_secret=settings.user_secret)
+    return f"The account has those it needs in the namespace {api.namespace}."
+
+
+def _admission(trial: Trial) -> str:
+    trial.check()
+    return "The API server accepts a Job with these settings."
+
+
+def _job(settings: KubernetesSettings, trial: Trial, image: str) -> str:
+    job = trial.run_step(settings.model_copy(update={"keep_statuses": []}), image)
+    return f"A pod ran {image}, and read and wrote a workspace in {job.spec.workspace.rpartition('/')[0]}."

@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# On the login node, for `doctor` and `init` alone. Every value that is printed ends in NUL.
+
+# find_programs NAME...
+find_programs() {
+  local name
+  for name in "$@"; do
+    printf '%s\0' "$(type -P "$name" || :)"
+  done
+}
+
+free_kibibytes() {
+  timeout 10 df -k --output=avail -- "$1" | tail -n 1
+}
+
+# nearest_folder ROOT PATH: the first of PATH and its parents that exists, and the version of the layout.
+nearest_folder() {
+  local path=$2
+  while [[ $path && ! -e $path ]]; do path=${path%/*}; done
+  printf '%s\0' "${path:-/}" "$(cat -- "$1/layout" 2>/dev/null || :)"
+}
+
+# make_trial_folder ROOT FOLDER: prints the room there.
+make_trial_folder() {
+  (umask 022 && mkdir -p -- "$1")
+  mkdir -p -- "$2/mirror/own"
+  printf '%s\0' "$(free_kibibytes "$2" || :)"
+}
+
+# remove_trial_folder FOLDER NEAREST: also the parents that were made for it, unless they have come into use.
+remove_trial_folder() {
+  local path=${1%/*}
+  remove_tree "$1" || { echo "$1 does not go" >&2 && return 1; }
+  while ((${#path} > ${#2})) && { [[ ! -e $path ]] || rmdir -- "$path" 2>/dev/null; }; do path=${path%/*}; done
+}
+
+read_if_there() {
+  [[ ! -f $1 ]] || cat -- "$1"
+}
+
+has_any() {
+  type -P "$@" >/dev/null || [[ $(type -P "$@") ]]
+}
+
+# load_module PATTERN PROGRAM...: if no such program is there, loads a module that brings one, and adds to `setup`.
+load_module() {
+  local pattern=$1 line name names
+  shift
+  has_any "$@" && return
+  for line in '' 'source /etc/profile; '; do
+    mapfile -t names < <(
+      run_setup "${line}module -t avail" 2>&1 </dev/null | grep -iE "^([[:alnum:]_-]+/)?($pattern)" |
+        grep -oE '^[[:alnum:]][[:alnum:]_./+-]*' | sed 's|/$||' | sort -rV | head -n 8
+    )
+    # With no version, a module means the site's default, which stays valid longest.
+    for name in "${@/#sbatch/slurm}" "${names[@]}"; do
+      (run_setup "${line}module load $name" && has_any "$@") &>/dev/null </dev/null || continue
+      run_setup "${line}module load $name" &>/dev/null </dev/null
+      setup+="${setup:+ && }${line}module load $name"
+      return
+    done
+  done
+}
+
+# survey_site: records of the form KEY=VALUE.
+survey_site() {
+  set +euo pipefail
+  local setup='' name folder user=${USER:-$(id -un)}
+  load_module slurm sbatch
+  load_module rsync rsync
+  load_module 'apptainer|singularity' apptainer singularity
+  unset "${!SINFO_@}"
+  printf 'setup=%s\0' "$setup"
+  for name in sbatch rsync apptainer singularity; do
+    printf '%s=%s\0' "$name" "$(type -P "$name")"
+  done
+  printf 'partitions=%s\0' "$(timeout 20 sinfo --noheader --format='%P|%a|%l|')"
+  printf 'accounts=%s\0' "$(timeout 20 sacctmgr -np show associations "user=$user" format=account)"
+  printf 'default_account=%s\0' "$(timeout 20 sacctmgr -np show user "$user" format=defaultaccount)"
+  for folder in "$SCRATCH" "$PSCRATCH" "$SCRATCHDIR" "$WORK" "$HOME/scratch" \
+    {/scratch,/scratch/users,/scratch/user,/cluster/scratch,/lustre/scratch,/gpfs/scratch,/work}/"$user"; do
+    [[ $folder == /* && -d $folder && -w $folder ]] || continue
+    printf 'scratch=%s %s\0' "$(free_kibibytes "$folder" | tr -d ' ')" "$folder"
+  done
+}

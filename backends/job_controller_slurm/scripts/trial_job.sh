@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# The job of `doctor`. It is sent with the wrapper's functions in front, so it tries what a step would.
+# Its arguments are its folder, and the seconds to wait for that.
+# shellcheck disable=SC2034,SC2154 # the files in front share these variables
+
+try_node() {
+  workspace_folder=$1 job_id=doctor
+  local -A shared=()
+  local mode runtime
+  set -o pipefail
+  shopt -s nullglob dotglob
+  umask 077
+  # With the folder out of sight, only the exit code can tell.
+  until read_fields shared "$1/spec"; do
+    ((SECONDS < $2)) || exit 66
+    sleep 1
+  done
+  exec 9>"$1/answer.part" || exit 73
+  tell node "${SLURMD_NODENAME:-$HOSTNAME}"
+  run_setup "${shared[setup]}" </dev/null >&2 9>&- || tell setup "exit code $?"
+  export LC_ALL=C
+  runtime=$(type -P apptainer || type -P singularity) && tell runtime "$("$runtime" --version 2>&1)"
+  interrupted=''
+  trap 'interrupted=yes' TERM INT
+  for mode in ${shared[modes]}; do
+    [[ $interrupted ]] || try_isolation "$mode"
+  done
+  exec 9>&-
+  mv -- "$1/answer.part" "$1/answer" || exit 73
+}
+
+tell() {
+  printf '%s=%s\0' "$1" "$2" >&9
+}
+
+# Tells what is wrong with the mode, which is nothing if it works.
+try_isolation() {
+  job=$workspace_folder/$1 try=$workspace_folder/$1/try try_number=0
+  problem='' exit_code='' isolation='' scope='' notes=()
+  declare -gA spec=([workspace]=/job-controller-doctor [workdir]=own [image]=${shared[image]} [isolation]=$1)
+  spec[start_in]=${spec[workspace]}/own
+  mkdir -p -- "$job/step" "$try"
+  make_scratch
+  ((${#notes[@]} == 0)) || tell scratch "${notes[0]}"
+  if [[ ${spec[image]} || ${shared[container]} == none ]]; then try_step "$1"; else try_overlay_mount; fi 9>&-
+  [[ $problem || ! -e $workspace_folder/mirror/stray ]] || problem='A write reached the files of other steps.'
+  tell "$1" "$problem"
+  remove_tree "$scratch"
+}
+
+try_step() {
+  : >"$job/step/environment"
+  # shellcheck disable=SC2016
+  echo 'cd .. && read -r word <input && echo "$word" >own/output || exit; echo >stray' >"$job/step/command"
+  [[ $1 != readonly ]] || echo '[ ! -e stray ]' >>"$job/step/command"
+  [[ $problem ]] || if [[ ${shared[container]} == none ]]; then run_on_node; else run_container; fi
+  [[ $problem ]] || [[ $exit_code == 0 && $(<"$try/out/own/output") == word ]] ||
+    problem="The step cannot use its workspace: $(tail -n 3 -- "$try/log")"
+}
+
+try_overlay_mount() {
+  local binds=() said
+  said=$({ prepare_view overlay && cd -- "$scratch" && in_overlay cp view/input view/stray; } 2>&1) ||
+    problem="isolation: overlay does not work on $HOSTNAME: $said"
+}
+
+try_node "$@"

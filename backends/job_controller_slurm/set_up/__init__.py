@@ -1,0 +1,1 @@
+"""The Slurm backend's side of `doctor`, `init` and `login`."""

@@ -1,0 +1,123 @@
+"""`doctor`: the checks on this machine and on the login node, in the order that a step depends on them."""
+
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+from job_controller.backend import BackendSettings, ControllerError
+from job_controller.set_up import Diagnosis, Finding, Trial
+from job_controller_slurm import slurm
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.remote.openssh import require_program
+from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
+from job_controller_slurm.set_up.calls import call
+from job_controller_slurm.set_up.trial_folder import TrialFolder
+from job_controller_slurm.set_up.trial_job import MODULE_CURE, TrialJob, default_options
+from job_controller_slurm.settings import SlurmSettings
+
+_SHORTEST_PATIENCE = 10
+_PROGRAMS = ("rsync", "sbatch", "squeue", "scancel", "apptainer", "singularity")
+_STOP = Finding("the rest", "skipped", "Mend what failed first.")
+
+
+class SlurmDiagnosis(Diagnosis):
+    @classmethod
+    def diagnose(cls, settings: BackendSettings, trial: Trial) -> Iterator[Finding]:
+        assert isinstance(settings, SlurmSettings)
+        patience = max(_SHORTEST_PATIENCE, trial.timeout / 3)
+        limits = {key: min(getattr(settings, key), patience) for key in ("link_timeout", "command_timeout")}
+        with closing(Cluster(settings.model_copy(update=limits), "doctor")) as cluster:
+            programs = yield from _log_in(cluster)
+            if programs is None or not (yield from _check_programs(cluster, programs)):
+                yield _STOP
+                return
+            yield (partition := Finding.of("partition", lambda: _partition(cluster)))
+            folder = TrialFolder(cluster)
+            try:
+                works = yield from _passed(Finding.of("remote_root", folder.make))
+                works = works and (yield from _passed(Finding.of("transfer", folder.exchange_files)))
+                if works and partition.status == "ok":
+                    yield from TrialJob(cluster, folder.path, trial).run()
+                else:
+                    yield _STOP
+            finally:
+                removal = Finding.of("clean-up", folder.remove)
+            if removal.status == "failed":
+                yield removal
+
+
+def _passed(finding: Finding) -> Generator[Finding, None, bool]:
+    yield finding
+    return finding.status == "ok"
+
+
+def _log_in(cluster: Cluster) -> Generator[Finding, None, dict[str, str] | None]:
+    """Returns where the programs are on the login node."""
+    try:
+        user = cluster.link.target.value("user")
+    except ControllerError as error:
+        yield Finding("login", "failed", str(error))
+        return None
+    try:
+        paths = call(cluster, "look around", "find_programs", *_PROGRAMS)
+    except HostKeyRefused as error:
+        yield Finding("host key", "failed", str(error))
+        return None
+    except ControllerError as error:
+        is_setup = cluster.settings.setup and not isinstance(error, LoginRefused | LinkDown)
+        yield Finding("setup" if is_setup else "login", "failed", str(error))
+        return None
+    way = ", through `job-controller login`" if cluster.link.openssh.standing_login.is_open() else ""
+    yield Finding("host key", "ok", f"That of {cluster.settings.host} is known.")
+    yield Finding("login", "ok", f"As {user}{way}.")
+    return dict(zip(_PROGRAMS, paths, strict=True))
+
+
+def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Finding, None, bool]:
+    """Returns whether the checks can go on."""
+    host = cluster.settings.host
+
+    def require(*names: str) -> None:
+        if missing := [name for name in names if not programs[name]]:
+            raise ControllerError(f"{', '.join(missing)} cannot be found on {host}. {MODULE_CURE}")
+
+    def rsync() -> str:
+        require_program("rsync")
+        require("rsync")
+        return f"It is on this machine and on {host}."
+
+    def queue() -> str:
+        require("sbatch", "squeue", "scancel")
+        try:
+            slurm.queue(cluster, "")
+        except ControllerError as error:
+            raise ControllerError(
+                f"{error}. Try again later, or tell the site that Slurm is down."
+            ) from error
+        return f"{slurm.run(cluster, ['sbatch', '--version']).output.strip()[-100:]} answers."
+
+    has_slurm = yield from _passed(Finding.of("Slurm", queue))
+    has_rsync = yield from _passed(Finding.of("rsync", rsync))
+    lack = f"Neither apptainer nor singularity is on {host}, so no image can be pulled."
+    if cluster.settings.container == "none":
+        yield Finding("runtime", "skipped", "With `container: none`, steps run without their images.")
+    elif runtime := programs["apptainer"] or programs["singularity"]:
+        yield Finding("runtime", "ok", f"{runtime} is on {host}, to pull images.")
+    elif any(image.startswith("/") for image in cluster.settings.image_map.values()):
+        yield Finding("runtime", "skipped", f"{lack} The files in image_map need no pull.")
+    else:
+        yield Finding("runtime", "failed", f"{lack} {MODULE_CURE} If it has none, set `container: none`.")
+    return has_slurm and has_rsync
+
+
+def _partition(cluster: Cluster) -> str:
+    options = default_options(cluster.settings)
+    answer = slurm.run(cluster, ["sbatch", *options, "--test-only", "--output=/dev/null", "--wrap=true"])
+    if answer.status:
+        listed = slurm.run(cluster, ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]).output
+        raise ControllerError(
+            f"Slurm refuses a job with {' '.join(options) or 'no options'}: {answer.words}. Change that "
+            f"in the config. The partitions are: {', '.join(listed.splitlines()) or 'not known'}."
+        )
+    named = re.search(r"in partition (\S+)", answer.errors)
+    return f"Slurm would take a job{f' in {named[1]}' if named else ''}."

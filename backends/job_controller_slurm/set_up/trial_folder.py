@@ -1,0 +1,66 @@
+"""The folder that `doctor` has under remote_root for as long as it runs."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+from pydantic import ByteSize
+
+from job_controller.errors import ControllerError
+from job_controller_slurm import layout
+from job_controller_slurm.cluster import Cluster, layout_error
+from job_controller_slurm.remote.rsync import Rsync
+from job_controller_slurm.set_up.calls import call
+
+LEAST_ROOM = 1 << 30
+
+
+class TrialFolder:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.path = self._nearest = self._rsync = ""
+
+    def make(self) -> str:
+        host = self._cluster.settings.host
+        place, self._rsync = self._cluster.locate()
+        self._nearest, version = call(
+            self._cluster, "look around", "nearest_folder", place.root, place.private
+        )
+        if version not in ("", str(layout.VERSION)):
+            raise layout_error(place.root, host)
+        self.path = f"{place.private}/doctor-{uuid.uuid4().hex[:12]}"
+        [free] = call(self._cluster, "use remote_root", "make_trial_folder", place.root, self.path)
+        if not free.strip().isdecimal():
+            return f"{place.root} can be written. df does not say how much room it has."
+        room = ByteSize(int(free) << 10)
+        words = f"{room.human_readable(separator=' ')} free"
+        if room < LEAST_ROOM:
+            raise ControllerError(
+                f"{place.root} on {host} has only {words}, too little for most images. "
+                "Make room, perhaps with `job-controller gc`, or choose another remote_root."
+            )
+        return f"{place.root} can be written, and has {words}, quotas aside."
+
+    def exchange_files(self) -> str:
+        rsync = Rsync(self._cluster.link, self._cluster.settings, lambda _: self._rsync)
+        content = os.urandom(1 << 16)
+        with tempfile.TemporaryDirectory(prefix="job-controller-doctor-") as here:
+            file = Path(here, "sample")
+            file.write_bytes(content)
+            errors = rsync.upload(here, [b"sample"], self.path, abandoned=lambda: False)
+            file.unlink()
+            errors += rsync.download(self.path, [b"sample"], here, abandoned=lambda: False)
+            if not file.is_file() or file.read_bytes() != content:
+                raise ControllerError(
+                    f"A file did not come back whole: {errors}. Check remote_root's quota and permissions."
+                )
+        return "rsync took a file there and back."
+
+    def remove(self) -> str:
+        try:
+            if self.path:
+                call(self._cluster, "clean up", "remove_trial_folder", self.path, self._nearest)
+        except ControllerError as error:
+            raise ControllerError(f"{error} Remove {self.path} yourself.") from error
+        return ""

@@ -1,0 +1,67 @@
+"""`job-controller init`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import yaml
+
+from job_controller.cli._options import config_option, default_config_path
+from job_controller.errors import ControllerError
+from job_controller.registry import backend_class
+from job_controller.set_up import Discovery, Suggestion
+
+_TYPE = "slurm"
+
+
+@click.command("init")
+@click.argument("host")
+@click.option(
+    "--ssh-config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Default: the files that ssh reads.",
+)
+@config_option
+def command(host: str, ssh_config: Path | None, config_path: Path | None) -> None:
+    """Look at a Slurm cluster, and write a config for it.
+
+    HOST is a name, user@name:port, or an alias in ssh_config. Nothing is changed on the cluster.
+
+    \b
+    Examples:
+      job-controller init me@login.example.org
+      job-controller init cluster --ssh-config ~/work/ssh_config --config cluster.yaml
+    """
+    path = Path(os.path.expanduser(config_path or default_config_path()))
+    may_ask, exists = sys.stdin.isatty(), os.path.lexists(path)
+    if exists and not (may_ask and click.confirm(f"{path} exists. Replace it?")):
+        raise ControllerError(f"{path} exists, and is left as it is. Name another file with --config.")
+    backend = backend_class(_TYPE)
+    assert issubclass(backend, Discovery)
+    text = _config_text(
+        backend.discover(host, ssh_config and ssh_config.absolute(), click.echo, may_ask=may_ask)
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w" if exists else "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise ControllerError(f"Cannot write {path}: {error.strerror}. Choose another --config.") from error
+    option = f" --config {shlex.quote(str(path))}" if config_path else ""
+    click.echo(f"Wrote {path}:\n\n{text}\nNext: job-controller doctor{option}")
+
+
+def _config_text(suggestions: Sequence[Suggestion]) -> str:
+    lines = [f"default_backend: {_TYPE}", "backends:", f"  {_TYPE}:", f"    type: {_TYPE}"]
+    for suggestion in suggestions:
+        if suggestion.comment:
+            # A line break of any kind would end the comment.
+            lines.append("    # " + "".join(c if c.isprintable() else "?" for c in suggestion.comment))
+        if suggestion.value is not None:
+            quoted = yaml.safe_dump(suggestion.value, default_style='"', width=sys.maxsize).strip()
+            lines.append(f"    {suggestion.key}: {quoted}")
+    return "\n".join(lines) + "\n"

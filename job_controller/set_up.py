@@ -1,0 +1,85 @@
+"""What `doctor`, `init` and `login` need from a backend. A Backend may also inherit any of the classes.
+
+Their methods need no controller, and are safe beside running ones.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from job_controller.backend import BackendSettings, ControllerError, Job
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "failed", "skipped"]
+    message: str
+    """What was seen. For a failure, the cause and the cure; for a skipped check, how to have it made."""
+
+    @classmethod
+    def of(cls, check: str, attempt: Callable[[], str]) -> "Finding":
+        """`attempt` returns what it saw, or raises ControllerError."""
+        try:
+            return cls(check, "ok", attempt())
+        except ControllerError as error:
+            return cls(check, "failed", str(error))
+
+
+class Trial(ABC):
+    """What `doctor` hands to a backend."""
+
+    image: str | None
+    """The one that the user named."""
+    timeout: float
+
+    @abstractmethod
+    def seconds_left(self) -> float: ...
+
+    @abstractmethod
+    def check(self) -> None:
+        """Call `check` of a backend that is made for the purpose."""
+
+    @abstractmethod
+    def run_step(self, settings: BackendSettings, image: str) -> Job:
+        """Have a tiny step copy a file in a new workspace. Raises ControllerError unless it does in time."""
+
+
+class Diagnosis(ABC):
+    @classmethod
+    @abstractmethod
+    def diagnose(cls, settings: BackendSettings, trial: Trial) -> Iterator[Finding]:
+        """Leaves nothing behind, even when it is interrupted. May stop after a failure."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A line of a backend's entry in the config. One without a value is only a comment."""
+
+    key: str
+    value: str | None
+    comment: str = ""
+
+
+class Discovery(ABC):
+    @classmethod
+    @abstractmethod
+    def discover(
+        cls, host: str, ssh_config: Path | None, tell: Callable[[str], None], *, may_ask: bool
+    ) -> Sequence[Suggestion]:
+        """Changes nothing on the host. With `may_ask`, the login may ask questions on the terminal."""
+
+
+class Login(ABC):
+    """A login that outlives the command that made it. The methods return what to tell the user."""
+
+    @classmethod
+    @abstractmethod
+    def log_in(cls, settings: BackendSettings) -> str:
+        """May ask questions on the terminal."""
+
+    @classmethod
+    @abstractmethod
+    def log_out(cls, settings: BackendSettings) -> str: ...
