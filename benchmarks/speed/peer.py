@@ -17,11 +17,12 @@ from benchmarks.speed.site import DIRECT
 
 TIME_LIMIT = 120
 
+PACKED = "packed in one job, polling fast"
 _HURRIED = {"profile": {"tar_compress": False}, "run": {"check_interval": 0.2}}
 SETTINGS = {
     "at its defaults": {"batch_type": "Slurm", "resources": {"group_size": 1}, "profile": {}, "run": {}},
     "as one array, polling fast": {"batch_type": "SlurmJobArray", "resources": {"group_size": 0}, **_HURRIED},
-    "packed in one job, polling fast": {
+    PACKED: {
         "batch_type": "Slurm",
         "resources": {"group_size": 0, "para_deg": 16, "cpu_per_node": 16},
         **_HURRIED,

@@ -68,15 +68,18 @@ def packed(site, repeats):
 
 def against_peer(site, repeats):
     count = site.scaled(100)
-    ours, *theirs = alternate(
+    ours, ours_packed, *theirs = alternate(
         repeats,
         lambda: run_batch(site, count).seconds,
+        lambda: run_batch(site, count, packing=PACKING).seconds,
         *(partial(peer.time_steps, site, settings, count) for settings in peer.SETTINGS.values()),
     )
     for name, seconds in zip(peer.SETTINGS, theirs, strict=True):
         stopped = f" (stopped at {peer.TIME_LIMIT} s)" if peer.TIME_LIMIT in seconds else ""
         work = f"{count:,} trivial steps, against dpdispatcher {name}{stopped}"
         yield Line(work, "s", ours, seconds, under=1)
+        if name == peer.PACKED:
+            yield Line("the same, with packing on here too", "s", ours_packed, seconds, under=1)
 
 
 def chain(site, repeats):
