@@ -18,6 +18,7 @@ from job_controller.backend import (
 )
 from job_controller_slurm import resources, retries, slurm
 from job_controller_slurm.cache.cache import Cache
+from job_controller_slurm.cache.upkeep import SlurmUpkeep
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.collector import Collector, publication_note, withdraw
 from job_controller_slurm.janitor import Janitor
