@@ -17,13 +17,24 @@ def _size(context: click.Context, parameter: click.Parameter, text: str) -> int:
 
 @click.group("cache")
 def command() -> None:
-    """Show or free a cluster's cache of images and large inputs."""
+    """Show or free a cluster's cache of images and large inputs.
+
+    \b
+    Examples:
+      job-controller cache ls
+      job-controller cache prune --max-size 20GiB
+    """
 
 
 @command.command("ls")
 @_upkeep.upkeep_options
 def list_entries(config_path: Path | None, backend: str | None, as_json: bool) -> None:
-    """List the entries, least recently used first."""
+    """List the entries, least recently used first.
+
+    \b
+    Example:
+      job-controller cache ls --backend slurm --json
+    """
     keeper = _upkeep.find_keeper(config_path, backend)
     entries = keeper.upkeep.list_cache(keeper.settings)
     if as_json:
@@ -40,7 +51,12 @@ def list_entries(config_path: Path | None, backend: str | None, as_json: bool) -
 @_upkeep.dry_run_option
 @_upkeep.upkeep_options
 def prune(config_path: Path | None, backend: str | None, as_json: bool, max_size: int, dry_run: bool) -> None:
-    """Remove the entries that are not in use, least recently used first."""
+    """Remove the entries that are not in use, least recently used first.
+
+    \b
+    Example:
+      job-controller cache prune --max-size 20GiB --dry-run
+    """
     keeper = _upkeep.find_keeper(config_path, backend)
     removed = keeper.upkeep.prune_cache(keeper.settings, max_size, dry_run)
     if as_json:

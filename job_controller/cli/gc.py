@@ -34,6 +34,10 @@ def command(
     """Remove what workflows that ended long ago left on a cluster.
 
     A workspace with a job that is live, or whose results were not fetched, is left whole.
+
+    \b
+    Example:
+      job-controller gc --older-than 30d --dry-run
     """
     keeper = _upkeep.find_keeper(config_path, backend)
     idle = keeper.upkeep.collect_garbage(keeper.settings, older_than, dry_run)
