@@ -36,7 +36,7 @@ IDLE_MIRRORS = 4
 logger = logging.getLogger(__name__)
 
 
-class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin):
+class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmUpkeep):
     settings_type = SlurmSettings
     settings: SlurmSettings
 
