@@ -35,7 +35,7 @@ class BackendSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    type: str
+    type: str = Field(description="The kind of backend.")
     max_jobs: int | None = Field(None, ge=1, description="Jobs in the backend at once; the rest wait here.")
 
 

@@ -26,11 +26,14 @@ def _default_state_dir() -> Path:
 class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    state_dir: Path = Field(default_factory=_default_state_dir)
-    workspace_roots: list[Path] = [Path("/var/reana")]
-    default_backend: str | None = None
-    backends: dict[str, SerializeAsAny[BackendSettings]] = {}
-    max_waiting_jobs: int = Field(default=100_000, ge=1)
+    state_dir: Path = Field(
+        default_factory=_default_state_dir,
+        description="For journals and logs. Default: job-controller in the XDG state folder.",
+    )
+    workspace_roots: list[Path] = Field([Path("/var/reana")], description="serve refuses other workspaces.")
+    default_backend: str | None = Field(None, description="Default: the first one.")
+    backends: dict[str, SerializeAsAny[BackendSettings]] = Field({}, description="By a name of your choice.")
+    max_waiting_jobs: int = Field(100_000, ge=1, description="The most jobs that wait or run at once.")
 
     def backend_name(self, requested: str) -> str:
         """The configured backend that a request for this name reaches."""

@@ -82,7 +82,7 @@ class Needs(BaseModel):
 
 
 class Rule(Needs):
-    match: str = Field(description="A glob for the names of the steps that get these.")
+    match: str = Field(description="A glob for step names. A rule takes the keys from partition to options.")
 
 
 class Caps(BaseModel):

@@ -21,7 +21,7 @@ class KerberosSettings(BaseModel):
     model_config = BackendSettings.model_config
 
     principal: str = Field(pattern=r"^\w\S*$", description="name@REALM.")
-    keytab: Path
+    keytab: Path = Field(description="The file with the principal's key.")
     config: Path | None = Field(None, description="A krb5.conf. Default: the system's.")
 
 
@@ -32,7 +32,7 @@ class SlurmSettings(Needs, BackendSettings):
     ssh_config: Path | None = Field(None, description="Default: the files that ssh reads.")
     identity_file: Path | None = Field(None, description="A private key, tried before those in ssh_config.")
     known_hosts: Path | None = Field(None, description="Used in place of ssh_config's UserKnownHostsFile.")
-    transport: Literal["auto", "paramiko", "openssh"] = "auto"
+    transport: Literal["auto", "paramiko", "openssh"] = Field("auto", description="What carries commands.")
     kerberos: KerberosSettings | None = Field(None, description="Log in with a ticket from a keytab.")
     setup: str = Field("", description="Bash that runs first on the login and compute nodes: module load.")
     link_timeout: float = Field(60, ge=1, description="Seconds of silence after which the link is dropped.")
@@ -40,9 +40,9 @@ class SlurmSettings(Needs, BackendSettings):
 
     remote_root: str = Field("~/.job-controller", description="A folder that login and compute nodes share.")
     node_scratch: str = Field("", description="Node-local disk. Default: the node's $TMPDIR, else /tmp.")
-    isolation: Literal["auto", "overlay", "readonly", "copy"] = "auto"
-    stage_out: Literal["writes", "workdir"] = "writes"
-    on_conflict: Literal["fail", "keep-both"] = "fail"
+    isolation: Literal["auto", "overlay", "readonly", "copy"] = Field("auto", description="A step's view.")
+    stage_out: Literal["writes", "workdir"] = Field("writes", description="What is published.")
+    on_conflict: Literal["fail", "keep-both"] = Field("fail", description="What a clash does to the step.")
     disposable: tuple[str, ...] = Field(
         ("__pycache__", "cwl/outdir", "cwl/tmpdir", "/.snakemake", "/_yadage"),
         description="Paths that never clash, and that no step waits for while they change.",
@@ -61,7 +61,7 @@ class SlurmSettings(Needs, BackendSettings):
     poll_interval: float = Field(30, gt=0, description="Seconds between questions to Slurm.")
     arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
     image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
-    cache: CacheSettings = CacheSettings()
+    cache: CacheSettings = Field(CacheSettings(), description="The cache of images and large inputs.")
 
     @model_validator(mode="after")
     def _transport_has_kerberos(self) -> Self:

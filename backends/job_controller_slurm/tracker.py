@@ -100,7 +100,9 @@ class Tracker:
         task = said.task if said and is_packed else job.details["task"]
         rows = snapshot.rows.get((watch.token, task), []) if snapshot.asked_at > watch.since else None
         row = min(rows, key=lambda row: slurm_syntax.is_final(row.state)) if rows else None
-        watch.is_doubtful = (job.state is State.STOPPING and not is_packed) or bool(said and said.outcome)
+        watch.is_doubtful = (job.state is State.STOPPING and not is_packed) or bool(
+            said and said.outcome == "interrupted"
+        )
         watch.suspect_node = ""
         if said and said.is_stale and not said.outcome and watch.repaired_try < said.try_number:
             watch.repaired_try = said.try_number

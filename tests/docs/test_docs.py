@@ -1,0 +1,100 @@
+"""The docs are held to the code."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+from docs.reference import commands, models_in, reference
+
+from job_controller.config import load_config
+from job_controller.registry import backend_class
+from job_controller.states import diagram
+from job_controller_slurm.cache.settings import CacheSettings
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(language):
+    pattern = rf"^```{language}\n(.*?)^```"
+    return [
+        pytest.param(block, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, block in enumerate(re.findall(pattern, page.read_text(), re.DOTALL | re.MULTILINE))
+    ]
+
+
+def test_the_reference_is_current():
+    page = ROOT / "docs/reference.md"
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(reference())
+    assert page.read_text() == reference()
+
+
+def test_the_state_diagram_is_the_transition_table():
+    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/architecture.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("model", "page"),
+    [
+        (backend_class("kubernetes").settings_type, "kubernetes.md"),
+        (backend_class("local").settings_type, "backends.md"),
+        (CacheSettings, "cache.md"),
+    ],
+)
+def test_each_key_is_on_its_page(model, page):
+    def keys(model):
+        for name, field in model.model_fields.items():
+            yield name
+            for inner in models_in(field.annotation):
+                yield from keys(inner)
+
+    text = (ROOT / "docs" / page).read_text()
+    assert [key for key in keys(model) if not re.search(rf"\b{key}\b", text)] == []
+
+
+@pytest.mark.parametrize(
+    "text", [b for b in blocks("yaml") if re.search("^backends:", b.values[0], re.MULTILINE)]
+)
+def test_each_config_example_loads(text, tmp_path):
+    (tmp_path / "config.yaml").write_text(text)
+    assert load_config(tmp_path / "config.yaml").backends
+
+
+@pytest.mark.parametrize("text", [b for b in blocks("sh") if "job-controller " in b.values[0]])
+def test_each_example_command_has_its_options(text):
+    known = {context.info_name: command for command, context in commands()}
+    for line in re.findall(
+        r"^(?:\.venv/bin/)?(job-controller [a-z].*?)(?: [&|>#].*)?$", text.replace("\\\n", ""), re.MULTILINE
+    ):
+        words = shlex.split(line)
+        depth = 3 if " ".join(words[:3]) in known else 2
+        command = known[" ".join(words[:depth])]
+        flags = {
+            flag
+            for option in command.get_params(click.Context(command))
+            for flag in (*option.opts, *option.secondary_opts)
+        }
+        assert {word.partition("=")[0] for word in words[depth:] if word.startswith("-")} <= flags, line
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_troubleshooting_quotes_real_messages():
+    files = [path for top in ("job_controller", "backends") for path in (ROOT / top).rglob("*.*")]
+    source = "\n".join(path.read_text() for path in files if path.suffix in (".py", ".sh"))
+    quoted = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in source] == []
