@@ -41,6 +41,19 @@ def test_from_a_site_with_modules_to_a_finished_workflow(user, lab, workspace):
     assert (workspace / "results/top.txt").read_text()
 
 
+def test_slurm_that_only_a_login_shell_finds(user, lab):
+    profile = lab.root / "etc/profile"
+    usual = profile.read_text()
+    with lab.hidden("sbatch", "sinfo") as folder:
+        profile.write_text(f"PATH={folder}:$PATH\n")
+        try:
+            init(user, lab)
+        finally:
+            profile.write_text(usual)
+    settings = load_config(user.config).backends["slurm"]
+    assert (settings.setup, settings.partition) == ("source /etc/profile", "short")
+
+
 def test_what_the_cluster_says_stays_text(user, lab):
     scratch = lab.scratch / "é #x {y} &z"
     lab.run(["mkdir", scratch])

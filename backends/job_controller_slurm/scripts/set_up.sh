@@ -39,25 +39,31 @@ read_if_there() {
 }
 
 has_any() {
-  type -P "$@" >/dev/null || [[ $(type -P "$@") ]]
+  [[ $(type -P "$@") ]]
 }
 
-# load_module PATTERN PROGRAM...: if no such program is there, loads a module that brings one, and adds to `setup`.
-load_module() {
-  local pattern=$1 line name names
+# try_setup LINE PROGRAM...: if the line brings one of the programs, runs it and adds it to `setup`.
+try_setup() {
+  (run_setup "$1" && has_any "${@:2}") &>/dev/null </dev/null || return
+  run_setup "$1" &>/dev/null </dev/null
+  setup+=${setup:+; }$1
+}
+
+# look_for PATTERN PROGRAM...: finds what brings one of the programs. The pattern is for names of modules.
+look_for() {
+  local pattern=$1 before name names
   shift
   has_any "$@" && return
-  for line in '' 'source /etc/profile; '; do
+  # A command that comes through ssh gets no login shell, and so not all that a person would.
+  for before in '' 'source /etc/profile; '; do
+    [[ $before ]] && try_setup "${before%; }" "$@" && return
     mapfile -t names < <(
-      run_setup "${line}module -t avail" 2>&1 </dev/null | grep -iE "^([[:alnum:]_-]+/)?($pattern)" |
+      run_setup "${before}module -t avail" 2>&1 </dev/null | grep -iE "^([[:alnum:]_-]+/)?($pattern)" |
         grep -oE '^[[:alnum:]][[:alnum:]_./+-]*' | sed 's|/$||' | sort -rV | head -n 8
     )
     # With no version, a module means the site's default, which stays valid longest.
     for name in "${@/#sbatch/slurm}" "${names[@]}"; do
-      (run_setup "${line}module load $name" && has_any "$@") &>/dev/null </dev/null || continue
-      run_setup "${line}module load $name" &>/dev/null </dev/null
-      setup+="${setup:+ && }${line}module load $name"
-      return
+      try_setup "${before}module load $name" "$@" && return
     done
   done
 }
@@ -66,9 +72,9 @@ load_module() {
 survey_site() {
   set +euo pipefail
   local setup='' name folder user=${USER:-$(id -un)}
-  load_module slurm sbatch
-  load_module rsync rsync
-  load_module 'apptainer|singularity' apptainer singularity
+  look_for slurm sbatch
+  look_for rsync rsync
+  look_for 'apptainer|singularity' apptainer singularity
   unset "${!SINFO_@}"
   printf 'setup=%s\0' "$setup"
   for name in sbatch rsync apptainer singularity; do
