@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from lab import machine
 from lab.images import cached_images
+from lab.kdc import Kdc
 from lab.machine import LabUnavailable
 from lab.programs import Programs
 from lab.relay import Relay
@@ -111,6 +112,25 @@ class SlurmLab:
 
     def sshd_settings(self, settings: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
         return _with_settings(self._sshd, settings)
+
+    @contextlib.contextmanager
+    def kerberos(self) -> Iterator[Kdc]:
+        """A realm, and an sshd that takes its tickets and no keys."""
+        kdc, before = Kdc(self._sandbox), self._sandbox.environment
+        self._sandbox.environment = before | kdc.environment
+        only_tickets = {
+            "PubkeyAuthentication": "no",
+            "GSSAPIAuthentication": "yes",
+            "GSSAPIKeyExchange": "yes",
+            "GSSAPIStrictAcceptorCheck": "no",
+        }
+        try:
+            kdc.start()
+            with self.sshd_settings(only_tickets):
+                yield kdc
+        finally:
+            kdc.stop()
+            self._sandbox.environment = before
 
     def slurm_settings(self, settings: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
         return _with_settings(self._slurm, settings)
