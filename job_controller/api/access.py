@@ -2,11 +2,16 @@
 
 import hmac
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from flask import Request
 from werkzeug.exceptions import Forbidden, Unauthorized
+
+from job_controller.errors import ControllerError
+
+TOKEN_VARIABLE = "JOB_CONTROLLER_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,15 @@ class AccessPolicy:
             scheme, _, given = request.headers.get("Authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), self.token.encode()):
                 raise Unauthorized("The token is missing or wrong. Send `Authorization: Bearer TOKEN`.")
+
+
+def checked_token(text: str, source: str) -> str:
+    if not re.fullmatch(r"[!-~]{16,1024}", text.strip()):
+        raise ControllerError(
+            f"The token in {source} must be 16 to 1024 ASCII characters with no spaces. "
+            "`openssl rand -hex 32` makes one."
+        )
+    return text.strip()
 
 
 def _is_this_machine(host: str) -> bool:

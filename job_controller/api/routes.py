@@ -1,7 +1,7 @@
 """What each route does. The table at the end feeds both the application and the OpenAPI document."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flask import request
@@ -10,19 +10,26 @@ from werkzeug.exceptions import BadRequest, InternalServerError, NotFound, Unsup
 
 from job_controller.api import models
 from job_controller.api.live_logs import LiveLogs
+from job_controller.api.metrics import Metrics
+from job_controller.api.output import OutputPiece, OutputReader
 from job_controller.api.parsing import parse_job, parse_json
 from job_controller.controller import Controller
-from job_controller.jobs import Job
+from job_controller.jobs import Job, JobSpec
 
 SHUTDOWN_TIMEOUT = 100.0
 """REANA gives its pod 120 s of grace."""
 _CACHE_QUERY = ("job_spec", "workflow_json", "workflow_workspace")
 
+Review = Callable[[JobSpec], Sequence[str]]
+
 
 class Handlers:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, review: Review) -> None:
         self._controller = controller
+        self._review = review
         self._logs = LiveLogs(controller)
+        self._output = OutputReader(controller)
+        self._metrics = Metrics(controller)
         self._gate = threading.Condition()
         self._submissions = 0
         self._shut_down = False
@@ -31,6 +38,7 @@ class Handlers:
         if not request.is_json:
             raise UnsupportedMediaType("The request must be JSON. Send `Content-Type: application/json`.")
         spec, warnings = parse_job(request.get_data(), self._controller.config)
+        warnings += self._review(spec)
         with self._gate:
             if self._shut_down:
                 raise BadRequest("The controller has been shut down and takes no more jobs. Restart it.")
@@ -53,6 +61,9 @@ class Handlers:
 
     def get_logs(self, job_id: str) -> str:
         return self._logs.text(self._job(job_id).id)
+
+    def get_output(self, job_id: str) -> OutputPiece:
+        return self._output.piece(self._job(job_id), request.args.get("offset", ""))
 
     def delete_job(self, job_id: str) -> None:
         self._controller.cancel([self._job(job_id).id])
@@ -77,6 +88,9 @@ class Handlers:
 
     def health(self) -> models.Health:
         return models.Health(status="shut down" if self._shut_down else "ok")
+
+    def metrics(self) -> str:
+        return self._metrics.text()
 
     def _job(self, job_id: str) -> Job:
         try:
@@ -124,6 +138,14 @@ ROUTES = (
     Route("DELETE", "/jobs/<job_id>/", Handlers.delete_job, _CANCEL, 204, _UNKNOWN_JOB | _NO_JOURNAL),
     Route("DELETE", "/jobs/<job_id>", Handlers.delete_job, _CANCEL, 204, _UNKNOWN_JOB | _NO_JOURNAL),
     Route("GET", "/jobs/<job_id>/logs", Handlers.get_logs, "Get a job's log so far.", errors=_UNKNOWN_JOB),
+    Route(
+        "GET",
+        "/jobs/<job_id>/output",
+        Handlers.get_output,
+        "Get a job's output from a byte offset on, to follow it.",
+        query=("offset",),
+        errors={400: "`offset` is not a number.", 503: "It cannot be read just now.", **_UNKNOWN_JOB},
+    ),
     Route("GET", "/jobs/<job_id>/details", Handlers.get_details, "Get more on a job.", errors=_UNKNOWN_JOB),
     Route(
         "GET",
@@ -141,4 +163,5 @@ ROUTES = (
         errors={500: "Some jobs have not stopped yet.", **_NO_JOURNAL},
     ),
     Route("GET", "/health", Handlers.health, "See that the server answers. It needs no token."),
+    Route("GET", "/metrics", Handlers.metrics, "Get metrics in Prometheus's text format."),
 )

@@ -3,7 +3,6 @@
 import ipaddress
 import logging
 import os
-import re
 import signal
 import sys
 from contextlib import closing
@@ -12,13 +11,13 @@ from pathlib import Path
 import click
 
 from job_controller.api import AccessPolicy, create_app, server
+from job_controller.api.access import TOKEN_VARIABLE, checked_token
 from job_controller.cli._options import config_option, default_config_path, find_config
 from job_controller.config import Config
 from job_controller.controller import Controller
 from job_controller.errors import ControllerError
 from job_controller.homes import Home
-
-TOKEN_VARIABLE = "JOB_CONTROLLER_TOKEN"
+from job_controller.json_logs import JsonFormatter
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,10 @@ logger = logging.getLogger(__name__)
     help=f"Require the token in this file of every client. Default: the one in ${TOKEN_VARIABLE}, if set.",
 )
 @click.option("--no-token", is_flag=True, help="Let anyone who can reach --host run commands as you.")
-def command(config_path: Path | None, host: str, port: int, token_file: Path | None, no_token: bool) -> None:
+@click.option("--json-logs", is_flag=True, help="Write the server's own log as a JSON object on each line.")
+def command(
+    config_path: Path | None, host: str, port: int, token_file: Path | None, no_token: bool, json_logs: bool
+) -> None:
     """Serve REANA's job controller API.
 
     Jobs go on running when it stops, and the next start takes them up again.
@@ -50,6 +52,8 @@ def command(config_path: Path | None, host: str, port: int, token_file: Path | N
     address = server.resolve(host)
     policy = _policy(address, _token(token_file), no_token)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    if json_logs:
+        logging.getLogger().handlers[0].setFormatter(JsonFormatter())
     logging.getLogger("job_controller").setLevel(logging.INFO)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
@@ -93,12 +97,7 @@ def _token(file: Path | None) -> str | None:
                 source, text = str(file), opened.read(4096)
         except OSError as error:
             raise ControllerError(f"Cannot read {file}: {error.strerror}. Check --token-file.") from error
-    if text is not None and not re.fullmatch(r"[!-~]{16,1024}", text.strip()):
-        raise ControllerError(
-            f"The token in {source} must be 16 to 1024 ASCII characters with no spaces. "
-            "`openssl rand -hex 32` makes one."
-        )
-    return text and text.strip()
+    return None if text is None else checked_token(text, source)
 
 
 def _policy(address: str, token: str | None, no_token: bool) -> AccessPolicy:
