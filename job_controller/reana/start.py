@@ -1,0 +1,151 @@
+"""Puts the parts together, and serves until the pod ends."""
+
+import logging
+import os
+import signal
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import click
+import flask
+
+from job_controller import api
+from job_controller.api import server
+from job_controller.config import Config
+from job_controller.controller import Controller
+from job_controller.errors import ControllerError
+from job_controller.homes import Home
+from job_controller.jobs import JobSpec
+from job_controller.reana import rules, user_secrets
+from job_controller.reana.configuration import configure
+from job_controller.reana.job_table import JobTable, connection_settings
+from job_controller.reana.old_mirrors import OldMirrors
+from job_controller.reana.variables import Variables
+
+# Of the 120 s that REANA gives its pod.
+GRACE_SECONDS = 112
+CLEAN_UP_SECONDS = 10
+_LOG_FORMAT = "%(asctime)s | %(name)s | %(threadName)s | %(levelname)s | %(message)s"
+
+logger = logging.getLogger(__name__)
+
+
+def create_app() -> NoReturn:
+    """Serves at the address of `flask run`, instead of returning to it.
+
+    Flask's own server is not for production. In debug mode, which any user's secret can switch on, it would
+    also start a second manager and offer a Python console.
+    """
+    context = click.get_current_context(silent=True)
+    if context is None or context.command.name != "run":
+        raise click.ClickException("This application is only for `flask run`. See `job-controller serve`.")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    variables = Variables(os.environ)
+    _start_logging(variables)
+    try:
+        with (
+            server.listen(server.resolve(context.params["host"]), context.params["port"]) as listener,
+            ExitStack() as stack,
+        ):
+            http = server.make_server(_Pod(variables, stack).app, listener)
+            logger.info("Listening on http://%s:%d", *listener.getsockname()[:2])
+            http.run()
+    except ControllerError as error:
+        raise click.ClickException(str(error)) from None
+    sys.exit(0)
+
+
+class _Pod:
+    def __init__(self, variables: Variables, stack: ExitStack) -> None:
+        private = _private_folder()
+        config = Config(state_dir=private / "state")
+        self._secrets = user_secrets.UserSecrets(variables)
+        self._token = self._problem = database = None
+        try:
+            if uri := variables.text("REANA_SQLALCHEMY_DATABASE_URI"):
+                database = connection_settings(uri)
+            self._token = rules.token_for_other_pods(variables)
+            configuration = configure(variables, private, user_secrets.FILES)
+            self._rules, config = rules.JobRules(variables, configuration), configuration.config
+        except ControllerError as error:
+            # Users see the reason of a refused job. Of a container that ends, they see nothing.
+            self._problem = f"The job controller's settings are wrong. {error}"
+            logger.error("%s", self._problem)
+        if not uri:
+            logger.warning("REANA_SQLALCHEMY_DATABASE_URI is not set, so users see no jobs and no logs.")
+        with suppress(ControllerError):  # each job asks again, and reports it
+            self._secrets()
+
+        home = Home.of_serve(config.state_dir)
+        self._controller = stack.enter_context(closing(Controller(config, home, self._secrets)))
+        self._table = JobTable(self._controller, database) if database else None
+        self._controller.subscribe(OldMirrors(config))
+        self._controller.start()
+        stack.callback(self._stop_jobs)
+        self.app = api.create_app(
+            self._controller, api.AccessPolicy(loopback=False), self._check, self._review
+        )
+
+    def _check(self, request: flask.Request) -> None:
+        rules.check_sender(request, self._token)
+        if request.method == "POST" and self._problem:
+            self._secrets.warnings()  # a secret that hides a setting is the likelier cause
+            raise ControllerError(self._problem)
+        if (request.method, request.path) == ("GET", "/shutdown"):
+            deadline = time.monotonic() + GRACE_SECONDS
+
+            @flask.after_this_request
+            def hold_back(response: flask.Response) -> flask.Response:
+                """The answer lets the kubelet end the pod, and the journal with it."""
+                self._settle(deadline)
+                return response
+
+    def _review(self, spec: JobSpec) -> Sequence[str]:
+        return [*self._secrets.warnings(), *self._rules.review(spec)]
+
+    def _stop_jobs(self) -> None:
+        """For a pod that ends without /shutdown: no later start would take its jobs up."""
+        job_ids = [job.id for job in self._controller.live_jobs()]
+        self._controller.cancel(job_ids)
+        self._controller.wait(job_ids, CLEAN_UP_SECONDS)
+        self._settle(time.monotonic() + CLEAN_UP_SECONDS)
+
+    def _settle(self, deadline: float) -> None:
+        """Waits until the secrets have left the cluster, and the last states are in the database."""
+        while time.monotonic() < deadline:
+            if all(job.released for job in self._controller.jobs() if job.state.is_final):
+                break
+            time.sleep(0.1)
+        if self._table:
+            self._table.flush(deadline - time.monotonic())
+
+
+def _private_folder() -> Path:
+    """In place of the home that the account does not have."""
+    folder = Path(tempfile.gettempdir(), f"job-controller-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
+        raise ControllerError(f"{folder} is not a private folder of this account. Remove it, or set TMPDIR.")
+    return folder
+
+
+def _start_logging(variables: Variables) -> None:
+    try:
+        formatter = logging.Formatter(variables.text("REANA_LOG_FORMAT", _LOG_FORMAT))
+    except ValueError:
+        formatter = logging.Formatter(_LOG_FORMAT)
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    # Only our own loggers follow the level: the Kubernetes client's debug lines hold Secrets.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    level = logging.getLevelNamesMapping().get(variables.text("REANA_LOG_LEVEL").upper(), logging.INFO)
+    for name in ("job_controller", "job_controller_slurm", "job_controller_kubernetes"):
+        logging.getLogger(name).setLevel(level)
