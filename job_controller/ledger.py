@@ -75,7 +75,9 @@ class Ledger:
             earlier = self._jobs.get(job.id)
             if earlier is None or earlier.state is not job.state:
                 level = logging.INFO if job.state.is_final else logging.DEBUG
-                logger.log(level, "Job %s (%r) is %s. %s", job.id, job.spec.name, job.state, job.reason)
+                fields = {"job_id": job.id, "backend": job.spec.backend, "state": job.state.value}
+                words = (job.id, job.spec.name, job.state, job.reason)
+                logger.log(level, "Job %s (%r) is %s. %s", *words, extra={"fields": fields})
             self._jobs[job.id] = job
             if job.state.is_final:
                 self._live.pop(job.id, None)

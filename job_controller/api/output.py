@@ -33,16 +33,18 @@ class OutputReader:
         if not re.fullmatch(r"[0-9]{1,13}", offset_text):
             raise ControllerError("offset must be a number of bytes. Send 0, then each answer's next_offset.")
         offset = int(offset_text)
-        if job.state.is_final:
-            data, size = read_part(self._controller.home.log_path(job.id), offset, PIECE)
-        else:
-            data, size = self._live_part(job, offset)
+        data, size = self._part(job, offset)
+        if 0 < size < offset:  # the log has started over, with another try
+            offset = 0
+            data, size = self._part(job, offset)
         ended = job.state.is_final and offset + len(data) >= size
         # A character that is cut in two is left for the next piece.
         text, used = codecs.utf_8_decode(data, "replace", ended)
         return OutputPiece(text=text, next_offset=offset + used, ended=ended)
 
-    def _live_part(self, job: Job, offset: int) -> LogPart:
+    def _part(self, job: Job, offset: int) -> LogPart:
+        if job.state.is_final:
+            return read_part(self._controller.home.log_path(job.id), offset, PIECE)
         result: Future[LogPart] = Future()
 
         def read() -> None:

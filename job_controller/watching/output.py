@@ -40,7 +40,7 @@ class Output:
         """What there is now, or with `follow` all until the job ends."""
         offset, pause = 0, SHORTEST_PAUSE
         while True:
-            self.job = self._journal.job(self.job.id)
+            before, self.job = self.job, self._journal.job(self.job.id)
             if not self.job.state.is_final and not self._home.is_claimed():
                 self._tell(UNATTENDED)
             try:
@@ -53,7 +53,8 @@ class Output:
                     raise
                 self._tell(f"The output cannot be read just now. {error}")
                 data, size = b"", 0
-            if 0 < size < offset:
+            is_new_try = before.times.get("submitting") != self.job.times.get("submitting")
+            if 0 < size < offset or (offset and is_new_try):
                 self._tell("The log has started over, as it does when a job is tried again.")
                 offset = 0
                 continue

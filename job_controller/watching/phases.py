@@ -3,17 +3,24 @@
 import time
 
 from job_controller.jobs import Job
+from job_controller.states import State
+
+_LAST_FIRST = ("collecting", "running", "pending", "accepted")
 
 
 def seconds_spent(job: Job) -> dict[str, float]:
     """A state that the job skipped took no time, so it counts as entered with the next."""
     times = {"collecting": job.times.get("salvaging"), **job.times}
+    run = job.details.get("run_seconds")
+    if job.state in (State.SUBMITTING, State.PENDING, State.RUNNING):
+        # Any record of what lies ahead of it is from an earlier try.
+        later = {State.SUBMITTING: 3, State.PENDING: 2, State.RUNNING: 1}[job.state]
+        times, run = times | dict.fromkeys(_LAST_FIRST[:later]), None
     moments = [job.times[job.state.value] if job.state.is_final else time.time()]
-    for state in ("collecting", "running", "pending", "accepted"):
+    for state in _LAST_FIRST:
         entered = times.get(state)
         moments.append(moments[-1] if entered is None else min(moments[-1], entered))
     done, collecting, running, pending, accepted = moments
-    run = job.details.get("run_seconds")
     if run is None:
         run = collecting - running
     # A start is noticed late or not at all, so the measured run time is counted back from the end.

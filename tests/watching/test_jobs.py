@@ -2,9 +2,15 @@
 
 import json
 import subprocess
+from contextlib import closing
+from dataclasses import replace
 
 from watching.records import ended_job, record
 from workflow.projects import serial, until_exists
+
+from job_controller.journal import Journal
+from job_controller.states import State
+from job_controller.watching.phases import seconds_spent
 
 
 def statuses(call, *arguments):
@@ -55,6 +61,23 @@ def test_after_a_run_was_killed_status_says_so_and_cancel_does_the_work(project,
     assert "No `run` or `serve` is looking after" in call("logs", "s1").stderr
     assert "is stopped" in call("cancel", "s1").stdout
     assert project.jobs()[0].details["exit_code"] > 128
+
+
+def test_a_second_try_is_followed_from_its_start_and_timed_by_itself(project):
+    first = replace(ended_job(project, "fit", run_seconds=4), state=State.RUNNING)
+    home = record(project, first)
+    home.log_path(first.id).write_text("one\n")
+    follower = project.start("logs", "-f", "fit")
+    assert follower.stdout.readline() == "one\n"
+    second = replace(
+        first, times=first.times | {"submitting": 1e9 + 10, "pending": 1e9 + 11, "running": 1e9 + 12}
+    )
+    assert seconds_spent(second)["stage_out"] == 0
+    assert seconds_spent(second)["run"] > 4
+    home.log_path(first.id).write_text("a longer second\n")
+    with closing(Journal(home.folder)) as journal:
+        journal.update([replace(second, state=State.FINISHED)])
+    assert project.finish(follower).stdout.endswith("a longer second\n")
 
 
 def test_a_name_means_the_newest_run(project, call):

@@ -1,0 +1,114 @@
+"""The live table in a real terminal, plain lines, help and completion."""
+
+import io
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from watching.examples import code_in
+from watching.records import ended_job, record
+from workflow.projects import EXAMPLES, stage, wait_for, yadage
+
+from job_controller.states import State
+from job_controller.workflow.progress import Progress
+from job_controller.workflow.steps import Step
+
+COMMAND = str(Path(sys.executable).with_name("job-controller"))
+
+
+@pytest.fixture
+def tmux():
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory() as folder:
+
+        def ask(*arguments):
+            command = ["tmux", "-f", os.devnull, "-S", f"{folder}/socket", *arguments]
+            return subprocess.run(command, capture_output=True, text=True).stdout
+
+        yield ask
+        ask("kill-server")
+
+
+def test_the_live_table_shows_counts_and_slurms_reason_without_colour(project, lab, workspace, tmux):
+    project.configure(slurm=lab.backend_config())
+    project.write(yadage(stage("fit", "echo {x}", scatter="x", x=[1, 2])))
+    run = [COMMAND, "run", project.reana_yaml, "--workspace", workspace, "--config", project.config]
+    lab.run("scontrol update PartitionName=short State=DOWN")
+    try:
+        tmux("new-session", "-d", f"NO_COLOR=1 {shlex.join(map(str, run))}; sleep 300")
+        wait_for(lambda: re.search(r"(?s)fit +2 .*PartitionDown", tmux("capture-pane", "-p")), "the reason")
+        assert not re.search(r"\x1b\[(\d+;)*3\d", tmux("capture-pane", "-p", "-e"))
+    finally:
+        lab.run("scontrol update PartitionName=short State=UP")
+    wait_for(lambda: "The workflow finished" in tmux("capture-pane", "-p"), "the end")
+
+
+def test_a_pipe_is_spared_most_of_a_transfers_figures(project):
+    stream = io.StringIO()
+    progress = Progress(stream)
+    step = Step(key="1", label="fit", stage="fit", name="", command="", pretty_command="", needs=None)
+    job = replace(ended_job(project, "fit"), state=State.SUBMITTING)
+    for reason in ("Sending 10 KiB of 2 GiB.", "Sending 1.5 MiB of 2 GiB.", "Priority"):
+        progress.show(step, replace(job, reason=reason))
+    assert [line.split(": ")[-1] for line in stream.getvalue().splitlines()] == [
+        "Sending 10 KiB of 2 GiB.",
+        "Priority",
+    ]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "",
+        "run",
+        "serve",
+        "compare",
+        "fetch",
+        "cache",
+        "cache ls",
+        "cache prune",
+        "gc",
+        "status",
+        "logs",
+        "cancel",
+        "conflicts",
+        "report",
+    ],
+)
+def test_help_has_an_example(call, command):
+    assert re.search(rf"Examples?:\n +job-controller {command}", call(*command.split(), "--help").stdout)
+
+
+def test_version(call):
+    assert version("job-controller") in call("--version").stdout
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("sta", "status"), ("logs f", "fit_1"), ("run x --backend l", "local")]
+)
+def test_completion_in_bash(project, typed, offered):
+    record(project, ended_job(project, "fit_1"), ended_job(project, "f; rm x"), ended_job(project, "plot"))
+    script = f"""
+        eval "$(_JOB_CONTROLLER_COMPLETE=bash_source {COMMAND})"
+        COMP_WORDS=(job-controller {typed}) COMP_CWORD={len(typed.split())}
+        _job_controller_completion {COMMAND}
+        printf '%s\\n' "${{COMPREPLY[@]}}"
+    """
+    environment = os.environ | {"JOB_CONTROLLER_CONFIG": str(project.config)}
+    words = subprocess.check_output(["bash", "-c", script], env=environment, text=True).splitlines()
+    ids = {job.id for job in project.jobs()}
+    assert [word for word in words if word not in ids] == [offered]
+
+
+def test_the_commands_in_the_docs(project):
+    (project.root / "workflows").symlink_to(EXAMPLES)
+    for line in code_in("watching.md", "sh").splitlines():
+        project.call(*shlex.split(line)[1:])
+    assert "8 finished" in (project.root / "squares.html").read_text()
