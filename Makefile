@@ -7,13 +7,15 @@ BIN := .venv/bin
 VENV := .venv/installed
 INSTALL_LAB := PYTHON=$(BIN)/python tests/lab/install.sh
 INSTALL_KUBERNETES := PYTHON=$(BIN)/python tests/lab/kubernetes/install.sh
+INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help bench demo test test-kubernetes lint lab
+.PHONY: help bench demo test test-image test-kubernetes lint lab
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
 	@echo "make test   lint, then run all tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
+	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
 	@echo "make bench  measure the speed table on a throwaway Slurm cluster (BENCH_ARGS=--help)"
 	@echo "make lint   ruff, mypy and shellcheck"
@@ -27,12 +29,19 @@ demo: $(VENV)
 test: lint
 	$(INSTALL_LAB)
 	$(INSTALL_KUBERNETES) control-plane
+	$(INSTALL_REANA)
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+
+test-image: $(VENV)
+	$(INSTALL_LAB)
+	$(INSTALL_REANA)
+	nice tests/reana/check_image.sh $(PYTEST_ARGS)
 
 # The lab's own tests boot a guest of their own, so they run apart: one guest at a time.
 test-kubernetes: $(VENV)
 	$(INSTALL_LAB)
 	$(INSTALL_KUBERNETES) node
+	$(INSTALL_REANA)
 	$(ON_GUEST) tests/kubernetes_backend/test_lab.py
 	$(ON_GUEST) -m kubernetes $(PYTEST_ARGS)
 

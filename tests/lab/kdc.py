@@ -27,13 +27,14 @@ class Kdc:
             folder / "krb5.conf",
             f"[libdefaults]\ndefault_realm = {REALM}\nforwardable = true\ndns_lookup_kdc = false\n"
             "dns_lookup_realm = false\ndns_canonicalize_hostname = false\nrdns = false\n"
-            'qualify_shortname = ""\nclockskew = 1\n'
+            'qualify_shortname = ""\n'
             f"[realms]\n{REALM} = {{\nkdc = 127.0.0.1:{port}\n}}\n",
         )
         profile = sandbox.write(
             folder / "kdc.conf",
             f"[realms]\n{REALM} = {{\ndatabase_name = {folder}/principals\nkey_stash_file = {folder}/stash\n"
-            f"kdc_listen = 127.0.0.1:{port}\nkdc_tcp_listen = 127.0.0.1:{port}\n}}\n[logging]\nkdc = STDERR\n",
+            f"kdc_listen = 127.0.0.1:{port}\nkdc_tcp_listen = 127.0.0.1:{port}\n}}\n"
+            "[logging]\nkdc = STDERR\n",
         )
         self.environment = {
             "KRB5_CONFIG": str(self.config),
