@@ -44,7 +44,7 @@ def test_the_live_table_shows_counts_and_slurms_reason_without_colour(project, l
     try:
         tmux("new-session", "-d", f"NO_COLOR=1 {shlex.join(map(str, run))}; sleep 300")
         wait_for(lambda: re.search(r"(?s)fit +2 .*PartitionDown", tmux("capture-pane", "-p")), "the reason")
-        assert not re.search(r"\x1b\[(\d+;)*3\d", tmux("capture-pane", "-p", "-e"))
+        assert not re.search(r"\x1b\[(\d+;)*3[0-8]", tmux("capture-pane", "-p", "-e"))
     finally:
         lab.run("scontrol update PartitionName=short State=UP")
     wait_for(lambda: "The workflow finished" in tmux("capture-pane", "-p"), "the end")
