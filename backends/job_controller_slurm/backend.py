@@ -4,6 +4,7 @@ import logging
 import shlex
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from job_controller.backend import (
     Backend,
@@ -50,6 +51,7 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmUpk
         self._janitor = Janitor(self._cluster)
         self._mirrors: dict[str, Mirror] = {}
         self._mirrors_lock = threading.Lock()
+        self._transfers_prepared = False
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         resources.request_for(self.settings, spec)
@@ -68,6 +70,7 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmUpk
         self._submitter.submit(self._mirror(jobs[0].spec.workspace), jobs)
         if self._cluster.was_reached:
             self._tracker.signals.expect_news()
+            self._prepare_transfers()
         return ()
 
     def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
@@ -124,6 +127,17 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmUpk
         for mirror in list(self._mirrors.values()):
             with mirror.lock:
                 mirror.index.close()
+
+    def _prepare_transfers(self) -> None:
+        """rsync logs in while the first jobs wait in the queue, and not once their results do."""
+
+        def log_in() -> None:
+            with suppress(ControllerError):  # the first transfer reports it
+                self._cluster.link.openssh.client_command()
+
+        if not self._transfers_prepared:
+            self._transfers_prepared = True
+            threading.Thread(target=log_in, name="log in", daemon=True).start()
 
     def _release_folders(self, jobs: Sequence[Job]) -> None:
         layout = self._cluster.layout

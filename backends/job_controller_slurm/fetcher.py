@@ -19,6 +19,7 @@ from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import try_folder
 from job_controller_slurm.mirror import Mirror
 from job_controller_slurm.receipts import IncompleteReceipt, Receipt, parse_receipt
+from job_controller_slurm.remote.rsync import sparse_option
 from job_controller_slurm.remote.transport import LoginRefused
 from job_controller_slurm.staging_folder import StagingFolder
 
@@ -131,12 +132,15 @@ class Fetcher:
         try:
             if paths := [path for ending in endings for path in self._paths_to_fetch(ending)]:
                 jobs, here = self._cluster.layout.jobs(mirror.key), str(endings[0].folder.bookkeeping)
+                sizes = (e.manifest.written[path].size or 0 for e in endings for path in e.missing)
+                has_holes = any(ending.receipt and ending.receipt.has_holes for ending in endings)
                 errors = self._cluster.rsync.download(
                     jobs,
                     paths,
                     here,
                     abandoned=self._context.closing.is_set,
                     progress=partial(self._show_progress, endings),
+                    options=sparse_option(max(sizes, default=0), has_holes),
                 )
         except (TransientError, LoginRefused):
             raise

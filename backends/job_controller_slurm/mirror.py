@@ -20,7 +20,7 @@ from job_controller_slurm.cache.cache import Cache, LargeFile
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import workspace_key
 from job_controller_slurm.mirror_plan import Source, plan_changes, reconcile
-from job_controller_slurm.remote.rsync import Progress
+from job_controller_slurm.remote.rsync import LARGE_FILE, Progress, sparse_option
 from job_controller_slurm.remote.shell import remote_error
 
 # No network file system's cache is this stale, so compute nodes need not check older changes.
@@ -178,7 +178,9 @@ class Mirror:
         errors = []
 
         def send(paths: Sequence[bytes]) -> None:
-            basis = [f"--copy-dest={layout.mirror(self.key)}"]
+            largest = max(files[path].size for path in paths)
+            has_holes = any(self._has_holes(path) for path in paths if files[path].size >= LARGE_FILE)
+            options = [f"--copy-dest={layout.mirror(self.key)}", *sparse_option(largest, has_holes)]
             rsync = self._cluster.rsync
             errors.append(
                 rsync.upload(
@@ -187,7 +189,7 @@ class Mirror:
                     incoming,
                     abandoned=abandoned,
                     progress=self._progress,
-                    options=basis,
+                    options=options,
                 )
             )
 
@@ -217,7 +219,18 @@ class Mirror:
             if len(whole) == len(files):
                 raise remote_error(self._cluster.settings.host, "store the workspace's files", trouble[0])
             return {}
-        return {path: Source(incoming, files[path], sums[path] if path in checked else "") for path in whole}
+        return {
+            path: Source(
+                incoming, files[path], sums[path] if path in checked else "", is_cached=path in large
+            )
+            for path in whole
+        }
+
+    def _has_holes(self, path: bytes) -> bool:
+        with suppress(OSError):
+            status = os.lstat(os.fsencode(self.workspace) + b"/" + path)
+            return status.st_blocks * 512 < 0.9 * status.st_size
+        return False
 
     def _checksum(self, tree: Tree, path: bytes, version: Entry, remember: bool) -> str:
         """Empty if the file is no longer that version."""

@@ -19,6 +19,7 @@ class Source(NamedTuple):
     sha256: str = ""
     """For the compute node to check."""
     stays: bool = False
+    is_cached: bool = False
 
 
 class MirrorPlan(NamedTuple):
@@ -70,7 +71,7 @@ def plan_changes(
     orders += [b"entered", *(b"delete " + _relative(path) for path in doomed), b"deleted"]
     orders += [*(b"name " + _relative(path) for path in made), b"make"]
     orders += _placing(placed, sources)
-    orders += _setting_modes(touched, wanted)
+    orders += [*_setting_modes(touched, wanted), b"records"]
     orders += (_record(path, None, "") for path in vanished if path not in versions)
     orders += (
         _record(path, entry, sources[path].sha256 if path in sources else "")
@@ -82,10 +83,13 @@ def plan_changes(
 def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[bytes]:
     groups = defaultdict(list)
     for path in paths:
-        groups[sources[path].folder, parent(path), sources[path].stays].append(path)
+        source = sources[path]
+        groups[source.folder, parent(path), source.stays, path if source.is_cached else b""].append(path)
     orders = []
-    for (source, folder, stays), files in groups.items():
-        orders += [b"source " + os.fsencode(source), *(b"file " + path for path in files)]
+    for (origin, folder, stays, cached), files in groups.items():
+        prefix = os.fsencode(origin) + b"/"
+        orders += [b"names %d" % len(files), *(prefix + path for path in files)]
+        orders += [b"unless " + _relative(cached)] * bool(cached)
         orders.append((b"link " if stays else b"move ") + _relative(folder))
     return orders
 
@@ -103,9 +107,9 @@ def _setting_modes(folders: Iterable[bytes], wanted: Mapping[bytes, Entry]) -> l
 def _record(path: bytes, entry: Entry | None, sha256: str) -> bytes:
     """For the list of changes, which compute nodes check their view against."""
     if entry is None:
-        return b"record x 0 - ./" + path
+        return b"x 0 - ./" + path
     checked = sha256 if entry.kind == "f" and sha256 else "-"
-    return f"record {entry.kind} {entry.size} {checked} ./".encode() + path
+    return f"{entry.kind} {entry.size} {checked} ./".encode() + path
 
 
 def _relative(path: bytes) -> bytes:

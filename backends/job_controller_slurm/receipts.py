@@ -34,6 +34,8 @@ class Receipt:
     salvaged: bool = False
     """The wrapper left none, and this one was made from the job's folder."""
     has_log: bool = False
+    has_holes: bool = False
+    """One of its large files is sparse."""
     notes: tuple[str, ...] = ()
     late: tuple[bytes, ...] = ()
     """Inputs that did not reach the node."""
@@ -94,6 +96,7 @@ def parse_receipt(data: bytes) -> Receipt:
         interrupted=bool(text(b"interrupted")),
         out_of_memory=bool(text(b"out_of_memory")),
         salvaged=bool(text(b"salvaged")),
+        has_holes=bool(text(b"sparse")),
         has_log=bool(text(b"log")),
         notes=tuple(note.decode(errors="replace")[:4000] for note in fields.get(b"note", [])[:100]),
         late=tuple(path.removeprefix(b"./") or b"." for path in fields.get(b"late", [])),

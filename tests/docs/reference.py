@@ -4,11 +4,11 @@ import inspect
 import typing
 
 import click
+from job_controller_slurm.settings import SlurmSettings
 from pydantic import BaseModel
 
 from job_controller.cli import main
 from job_controller.config import Config
-from job_controller_slurm.settings import SlurmSettings
 
 HEAD = """# Reference
 
@@ -16,8 +16,9 @@ Generated from the code. After a change, run `UPDATE_DOCS=1 .venv/bin/pytest tes
 
 ## Config
 
-The file is `--config`, else `$JOB_CONTROLLER_CONFIG`, else `job-controller/config.yaml` in the XDG config folder.
-Relative paths start at its folder, and an unknown key is an error. Other keys are listed with
+The file is `--config`, else `$JOB_CONTROLLER_CONFIG`, else `job-controller/config.yaml` in the XDG config
+folder. Relative paths start at its folder, and an unknown key is an error.
+Other keys are listed with
 [Kubernetes](kubernetes.md), [`local`](backends.md#the-local-backend) and [the cache](cache.md#settings).
 """
 

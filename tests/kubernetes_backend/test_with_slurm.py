@@ -1,4 +1,4 @@
-"""Kubernetes and Slurm in one workflow, and side by side. The Slurm lab cannot see these workspaces either."""
+"""Kubernetes and Slurm in one workflow, and side by side. The Slurm lab cannot see these workspaces."""
 
 import json
 import subprocess
@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from lab.waiting import wait_until
 
 from job_controller.config import load_config
 from job_controller.controller import Controller
 from job_controller.homes import Home
 from job_controller.jobs import JobSpec
-from lab.waiting import wait_until
 
 pytestmark = pytest.mark.kubernetes
 

@@ -102,7 +102,7 @@ def test_odd_names_and_modes_travel_both_ways(slurm, workspace, isolation):
         sparse.truncate(4 * MIB)
     bench = slurm(isolation=isolation)
     bench.run(
-        "cp -a given copy; echo s > secret; chmod 0 secret; truncate -s 4M holes; cp -a given/-rf ./#top"
+        "cp -a given copy; echo s > secret; chmod 0 secret; truncate -s 9M holes; cp -a given/-rf ./#top"
     )
     assert tree_of(workspace / "copy") == tree_of(given)
     assert (workspace / "secret").stat().st_mode & 0o777 == 0

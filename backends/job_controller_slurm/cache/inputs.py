@@ -38,7 +38,6 @@ class Delivery:
         layout = store.cluster.layout
         key = posixpath.relpath(incoming, layout.workspaces).partition("/")[0]
         self._folders = (incoming, layout.jobs(key))
-        self._mirror = layout.mirror(key)
         self._upload = upload
         self._uploading = False
         self._missing: list[LargeFile] = []
@@ -74,7 +73,7 @@ class Delivery:
 
     def _place(self, files: Sequence[LargeFile]) -> list[LargeFile]:
         """Returns those that the cache lacks."""
-        digits = self._call("cache_place_files", files, self._mirror).decode()
+        digits = self._call("cache_place_files", files).decode()
         answers = dict(zip(files, digits, strict=True))
         self._missing = [file for file in self._missing if answers.get(file) != "1"]
         return [file for file in files if answers[file] != "1"]
@@ -86,10 +85,10 @@ class Delivery:
         sent = set(files)
         self._missing = [file for file in self._missing if file not in sent]
 
-    def _call(self, function: str, files: Sequence[LargeFile], argument: str) -> bytes:
+    def _call(self, function: str, files: Sequence[LargeFile], *arguments: str) -> bytes:
         records = b"".join(
             b"%s %o %s\0" % (CacheLayout.file(file.sha256).encode(), file.mode & 0o7777, file.path)
             for file in files
         )
         size = sum(file.size for file in files)
-        return self._store.call(function, *self._folders, argument, data=records, size=size)
+        return self._store.call(function, *self._folders, *arguments, data=records, size=size)

@@ -19,6 +19,7 @@ from job_controller_slurm.settings import SlurmSettings
 Progress = Callable[[str], None]
 
 PROGRESS_INTERVAL = 2.0
+LARGE_FILE = 8 * 1024 * 1024
 _PROGRESS = re.compile(r"([\d.,]+[KMGT]?) +(\d+%) +(\S+/s)")
 _NOT_FOUND = 127
 _SOME_FILES_FAILED = (23, 24)
@@ -31,7 +32,6 @@ _OPTIONS = (
     "--perms",
     "--times",
     "--omit-dir-times",
-    "--sparse",
     "--force",
     "--info=progress2",
     "--human-readable",
@@ -46,6 +46,11 @@ _OPTIONS = (
     # The filter in remote_shell.sh is an ordinary program that expects an ordinary pipe.
     "--blocking-io",
 )
+
+
+def sparse_option(largest: int, has_large_holes: bool) -> list[str]:
+    """--sparse keeps holes, but writes in pieces so small that it slows a large dense file down."""
+    return ["--sparse"] if largest < LARGE_FILE or has_large_holes else []
 
 
 class Rsync:
@@ -81,8 +86,9 @@ class Rsync:
         *,
         abandoned: Callable[[], bool],
         progress: Progress | None = None,
+        options: Sequence[str] = (),
     ) -> str:
-        errors = self._run([self._remote(remote_folder), f"{folder}/"], paths, abandoned, progress)
+        errors = self._run([*options, self._remote(remote_folder), f"{folder}/"], paths, abandoned, progress)
         if full := _NO_ROOM.search(errors):
             raise ControllerError(
                 f"Cannot store the results in {folder} on the controller's side: {full[0]}."

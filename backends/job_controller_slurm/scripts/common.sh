@@ -31,18 +31,35 @@ list_tree() (
     sort -z
 )
 
+# The SHA-256 of standard input. Where there is an openssl, it is several times as fast as coreutils.
+checksum() {
+  local line
+  if type -P openssl >/dev/null && openssl dgst -sha256 </dev/null &>/dev/null; then
+    line=$(openssl dgst -sha256 -r) || return
+  else
+    line=$(sha256sum) || return
+  fi
+  printf '%s' "${line:0:64}"
+}
+
 # describe_writes FOLDER LISTING: turns records of list_tree into those of a receipt, with the checksums.
 # Lists go through files because bash reads a pipe one byte at a time.
 describe_writes() {
-  local records record files=()
+  local records record path size sum files=()
   mapfile -t -d '' records <"$2"
   ((${#records[@]})) || return 0
   printf 'entry %s\0' "${records[@]}" || return
   for record in "${records[@]}"; do
     [[ $record == f* ]] || continue
-    files+=("./${record#* ./}")
-    record=${record#f * }
-    written_bytes=$((${written_bytes:-0} + ${record%% *}))
+    path=./${record#* ./} size=${record#f * }
+    size=${size%% *}
+    written_bytes=$((${written_bytes:-0} + size))
+    if ((size < 8388608)); then
+      files+=("$path")
+      continue
+    fi
+    sum=$(checksum <"$1/$path") && printf '%s  %s\0' "$sum" "$path" || return
+    (($(stat -c '%b * %B' -- "$1/$path") * 10 > size * 9)) || printf 'sparse=yes\0'
   done
   ((${#files[@]})) || return 0
   printf '%s\0' "${files[@]}" >"$2" || return

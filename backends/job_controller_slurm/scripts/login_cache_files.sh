@@ -4,7 +4,7 @@
 
 # cache_has_sum FILE SHA256
 cache_has_sum() {
-  [[ -f $1 && ! -L $1 && $(sha256sum <"$1") == "$2 "* ]]
+  [[ -f $1 && ! -L $1 && $(checksum <"$1") == "$2" ]]
 }
 
 # cache_note_use ENTRY JOBS: the reference is named like the workspace's folder.
@@ -23,14 +23,13 @@ cache_clear_way() {
   mkdir -p -- "$place" && remove_tree "$place/$rest"
 }
 
-# cache_copy FROM TO MODE [NEXT]: a hard link shares the mode, and in a shared cache the owner, who could change it.
-# NEXT is where TO will be moved, and mv refuses to put a file onto itself.
+# cache_copy FROM TO MODE: a hard link shares the mode, and in a shared cache the owner, who could change it.
 cache_copy() {
-  [[ ! $cache_group && ! $1 -ef ${4-} && $(stat -c %a -- "$1") == "$3" ]] && ln -T -- "$1" "$2" && return
+  [[ ! $cache_group && $(stat -c %a -- "$1") == "$3" ]] && ln -T -- "$1" "$2" && return
   cp -T --reflink=auto --preserve=timestamps -- "$1" "$2" && chmod "00$3" -- "$2"
 }
 
-# cache_place_files INCOMING JOBS MIRROR: prints 1 for each file that is now in place, and 0 for the others.
+# cache_place_files INCOMING JOBS: prints 1 for each file that is now in place, and 0 for the others.
 cache_place_files() {
   local record entry mode path
   while IFS= read -r -d '' record; do
@@ -38,7 +37,7 @@ cache_place_files() {
     mode=${record%% *} path=${record#* }
     if [[ -f entries/$entry/data ]] && cache_clear_way "$1" "$path"; then
       cache_note_use "$entry" "$2"
-      if cache_copy "entries/$entry/data" "$1/$path" "$mode" "$3/$path"; then
+      if cache_copy "entries/$entry/data" "$1/$path" "$mode"; then
         cache_has_sum "$1/$path" "${entry#*-}" && printf 1 && continue
         # Nothing reads an input from the cache itself, so a damaged one can go without its lock.
         [[ ! -r $1/$path ]] || rm -f "entries/$entry/data"

@@ -27,18 +27,18 @@ list_mirror() {
 # change_mirror WORKSPACE EPOCH TRASH SIZE: carries out the SIZE bytes of orders on standard input, which
 # mirror_plan.py writes, and prints the new size of the list of changes.
 change_mirror() {
-  local workspace=$1 trash=$3 orders order value source='' folder='' count=0
-  local entering=() names=() records=() settled=() touched=()
+  local workspace=$1 trash=$3 order value folder count=0
+  local entering=() names=() settled=() touched=()
   local -A foreign=()
   cd -- "$workspace/mirror" || return
   cat >"../orders.$2"
   [[ $(stat -c %s "../orders.$2") == "$4" ]]
-  mapfile -t -d '' orders <"../orders.$2"
+  exec 5<"../orders.$2"
   rm -f "../orders.$2"
   # A request that a broken link delivers late must not undo what has happened since.
   [[ $(<../epoch) == "$2" ]] || { echo 'the mirror has been listed anew' >&2 && return 1; }
 
-  for order in "${orders[@]}"; do
+  while IFS= read -r -d '' -u 5 order; do
     value=${order#* }
     case ${order%% *} in
       enter) entering+=("$value") ;;
@@ -61,12 +61,13 @@ change_mirror() {
       deleted) for_all rm -f ;;
       name) names+=("$value") ;;
       make) for_all mkdir -p ;;
-      source) source=$value ;;
-      file) names+=("$source/$value") ;;
+      names) mapfile -t -d '' -n "$value" -u 5 names ;;
+      # mv refuses to put a file onto another name of itself, which the cache can hand us.
+      unless) [[ -L $value || -L ${names[0]} || ! ${names[0]} -ef $value ]] || names=() ;;
       move) for_all mv -f -t "$value" ;;
       link) for_all link_into "$value" ;;
       mode) touched+=("${names[@]}") && for_all chmod "$value" ;;
-      record) records+=("$value") ;;
+      records) break ;;
     esac
   done
 
@@ -100,10 +101,11 @@ link_into() {
   rmdir "$passing"
 }
 
+# What is left of the orders goes to the list of changes.
 append_changes() {
   local size
   size=$(stat -c %s ../changes)
-  if ((${#records[@]})) && ! printf '%s\0' "${records[@]}" >>../changes; then
+  if ! cat <&5 >>../changes; then
     truncate -s "$size" ../changes
     return 1
   fi

@@ -67,10 +67,12 @@ describe_upper() {
   inside=("$upper"/*)
   ((${#inside[@]})) || return 0
   list_tree "$upper" . >"$scratch/written" || return
-  local records record kept=() folders=() path
+  local records record kept=() folders=() path has_special=''
   mapfile -t -d '' records <"$scratch/written"
   for record in "${records[@]}"; do
     [[ $record == *' ./'* ]] || continue
+    [[ $record != [fl]* ]] || { kept+=("$record") && continue; }
+    [[ $record == d* ]] || has_special=yes
     path=./${record#* ./}
     if [[ $record == c* ]]; then
       printf 'deleted %s\0' "$path" # how an overlay writes down a deletion
@@ -83,7 +85,8 @@ describe_upper() {
   : >"$scratch/written"
   ((${#kept[@]} == 0)) || printf '%s\0' "${kept[@]}" >"$scratch/written" || return
   describe_writes "$upper" "$scratch/written" || return
-  find -P "$upper" ! -type d ! -type f ! -type l -delete || return
+  [[ ! $has_special ]] || find -P "$upper" ! -type d ! -type f ! -type l -delete || return
+  [[ $scope ]] || { mv -T -- "$upper" "$try/out"; return; }
   cp -RPlT -- "$upper" "$try/out" 2>/dev/null ||
     cp -RPT --remove-destination --preserve=mode,timestamps -- "$upper" "$try/out"
 }
