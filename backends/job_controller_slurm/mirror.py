@@ -125,6 +125,8 @@ class Mirror:
             notes.append(f"Not staged, being sockets, FIFOs or devices: {show_some(special)}")
 
         was_clean, self._incoming_is_clean = self._incoming_is_clean, False
+        if not was_clean:
+            self._adopt_partials(files)
         sources = self._upload(files, abandoned) if files else {}
         self._sent_bytes += sum(source.version.size for source in sources.values())
         with self.lock:
@@ -225,6 +227,11 @@ class Mirror:
             )
             for path in whole
         }
+
+    def _adopt_partials(self, files: Mapping[bytes, Entry]) -> None:
+        incoming = os.fsencode(self._cluster.layout.incoming(self.key))
+        if large := [incoming + b"/" + path for path, entry in files.items() if entry.size >= LARGE_FILE]:
+            self._cluster.shell.call("resume an upload", "adopt_partials", *large)
 
     def _has_holes(self, path: bytes) -> bool:
         with suppress(OSError):

@@ -15,7 +15,7 @@ from typing import TypeVar
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
 from job_controller.workspace.tree import Tree
 from job_controller.workspace.workdir import infer_workdir
-from job_controller_slurm import resources, slurm, slurm_syntax
+from job_controller_slurm import image_names, resources, slurm, slurm_syntax
 from job_controller_slurm.cache.cache import Cache, Image
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.job_files import Step, submission_files
@@ -103,10 +103,10 @@ class Submitter:
             return {job.spec.image: Image("", "") for job in jobs}
         ready = {}
         for name, group in _grouped(jobs, lambda job: job.spec.image).items():
-            reference = self._settings.image_map.get(name, name)
+            reference = image_names.mapped(name, self._settings.image_map)
             try:
-                image = Image(reference, "") if reference.startswith("/") else None
-                image = image or _in_workspace(reference, group[0]) or self._cache.image(reference, group)
+                path = image_names.path_of(reference, group[0].spec.workspace)
+                image = Image(path, "") if path else self._cache.image(reference, group)
             except (TransientError, LoginRefused):
                 raise
             except ControllerError as error:
@@ -267,12 +267,6 @@ def _queued(jobs: Iterable[Job], submitted: Submitted) -> Iterator[Report]:
 def _workdir(job: Job, mirror: Mirror) -> str | None:
     workdir = job.spec.workdir or infer_workdir(job.spec, mirror.is_folder)
     return workdir if workdir and mirror.is_folder(workdir) else None
-
-
-def _in_workspace(reference: str, job: Job) -> Image | None:
-    """A SIF file named by a relative path is one of the workspace's, as in REANA."""
-    is_file = reference.endswith(".sif") and "://" not in reference
-    return Image(os.path.join(job.spec.workspace, reference), "") if is_file else None
 
 
 def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

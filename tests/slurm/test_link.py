@@ -74,6 +74,21 @@ def test_a_cut_transfer_resumes(linked, lab, workspace, direction):
     assert len(bench.slurm_runs()) == 1
 
 
+def test_an_upload_resumes_while_the_rsync_of_a_silent_link_still_waits(slurm, lab, workspace):
+    size = 24 * MIB
+    (workspace / "data").write_bytes(random.Random(0).randbytes(size))
+    once = Path(lab.run(["mktemp", "-u", "-p", lab.scratch]).stdout.strip())
+    # The first rsync is fed two thirds, and then neither more nor the end of its input.
+    stalls = f'exec "$REAL" "$@" < <(stdbuf -o0 head -c {size * 2 // 3}; touch {once}/stalled; sleep 100)'
+    with lab.shim("rsync", f'mkdir {once} 2>/dev/null || exec "$REAL" "$@"; {stalls}'):
+        bench = slurm()
+        job = bench.submit("wc -c < data")
+        bench.until((once / "stalled").exists)
+        lab.relay.cut()
+        assert bench.wait(job) == f"{size}\n"
+    assert lab.relay.bytes_up < 1.3 * size
+
+
 @pytest.mark.parametrize("fault", ["refusing", "silenced"])
 def test_jobs_wait_out_an_outage_and_say_why(linked, lab, workspace, caplog, fault):
     bench = linked(link_timeout=3, poll_interval=0.2)

@@ -258,6 +258,12 @@ def test_a_sif_file_runs_and_a_missing_or_broken_image_is_named(slurm, lab, work
     assert "The container does not start" in bench.wait(broken, "failed")
 
 
+def test_image_map_fits_every_spelling_and_knows_the_home_folder(slurm, lab):
+    lab.run(["ln", "-sfT", lab.image, lab.home / "image"])
+    bench = slurm(image_map={"127.0.0.1:1/tool": "~/image"})
+    assert bench.run("echo $IMAGE_VARIABLE", image="docker://127.0.0.1:1/tool:latest") == "from-image\n"
+
+
 def test_no_torn_input_reaches_a_step(slurm, lab, workspace):
     file, size = workspace / "input", 2 * MIB
     file.write_bytes(b"a" * size)

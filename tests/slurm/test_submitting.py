@@ -1,5 +1,9 @@
 """Each step runs once, whatever sbatch does or says."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from job_controller.errors import ControllerError
@@ -17,6 +21,17 @@ def test_partition_and_time_take_effect_and_names_stay_text(slurm):
     bench.run("true", name="plain")
     runs = {(run["name"].split(".")[0], run["partition"], run["time_limit"]) for run in bench.slurm_runs()}
     assert runs == {("j_x_a_SBATCH_-p_nowhere", "long", "120"), ("plain", "short", "7")}
+
+
+def test_a_run_works_beside_a_serve_with_the_same_config(slurm, workspace):
+    bench = slurm()
+    held = bench.submit_gated()
+    example = Path(__file__).parents[2] / "workflows/serial/reana.yaml"
+    options = ["--config", bench.write_config(), "--workspace", workspace / "run"]
+    subprocess.run([sys.executable, "-m", "job_controller", "run", example, *options], check=True)
+    bench.open_gate(held)
+    bench.wait(held)
+    assert (workspace / "run/results/top.txt").read_text() == "3 muon\n2 electron\n"
 
 
 @pytest.mark.parametrize("field", ["slurm_partition", "slurm_time", "cvmfs_mounts"])

@@ -24,6 +24,7 @@ IDLE_SESSIONS = 4
 ANSWER_LIMIT = 1 << 30
 _LASTING = re.compile(
     "No space left|Disk quota exceeded|File too large|Permission denied|Read-only file system|Not a directory"
+    "|File name too long|Invalid argument|Operation not permitted|not supported"
 )
 
 

@@ -116,3 +116,14 @@ append_changes() {
 discard_incoming() {
   remove_tree "$1" || :
 }
+
+# adopt_partials FILE...: an rsync whose link went silent still waits, with its part under a temporary name.
+# Under the file's own name that part is the basis of the next try, and the old rsync cannot overwrite the new file.
+adopt_partials() {
+  local file part
+  for file in "$@"; do
+    for part in "${file%/*}/.${file##*/}".??????; do
+      [[ ! -f $part || -L $part ]] || mv -fT -- "$part" "$file" || :
+    done
+  done
+}

@@ -36,6 +36,7 @@ run_container() {
     problem+=" If the site needs \`module load\` first, put that line in the backend's \`setup\` setting."
     return
   }
+  [[ ${spec[image]} != \~/* ]] || spec[image]=$HOME/${spec[image]:2}
   [[ -e ${spec[image]} ]] || {
     problem="The image ${spec[image]} is not on $HOSTNAME. Check its path, and image_map."
     return
