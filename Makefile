@@ -27,7 +27,7 @@ demo: $(VENV)
 	@PYTHONPATH=tests $(BIN)/python -m lab.demo
 
 test: lint
-	$(INSTALL_LAB)
+	$(INSTALL_LAB) --tests
 	$(INSTALL_KUBERNETES) control-plane
 	$(INSTALL_REANA)
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)

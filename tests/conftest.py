@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-
 from lab import SlurmLab
 
 settings.register_profile(

@@ -47,6 +47,10 @@ class AlreadyExists(ControllerError):
     pass
 
 
+class MissingRight(ControllerError):
+    pass
+
+
 class Expired(TransientError):
     """The server no longer has the history that a watch or a listing wanted to go on from."""
 
@@ -73,7 +77,7 @@ def error_for(code: int, status: Object) -> ControllerError:
     if code == 401:
         cure = "Log in to the cluster again, or renew the token in the kubeconfig."
     elif code == 403 and " cannot " in words:
-        cure = RBAC_CURE
+        return MissingRight(f"Kubernetes refused the request ({code}): {words}. {RBAC_CURE}")
     else:
         cure = "Change the step's options or the backend's settings to suit."
     return ControllerError(f"Kubernetes refused the request ({code}): {words}. {cure}")

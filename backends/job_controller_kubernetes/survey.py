@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from job_controller_kubernetes.api import EVENTS, JOBS, Api, Object
+from job_controller_kubernetes.api import EVENTS, JOBS, Api, MissingRight, Object
 from job_controller_kubernetes.obstacles import Obstacle, of_warning
 
 
@@ -26,7 +26,11 @@ class Survey:
 def take_survey(api: Api, selector: str, *, of_jobs: bool) -> Survey:
     listed = api.items(JOBS, labelSelector=selector) if of_jobs else ()
     jobs = {job["metadata"]["name"]: _state(job) for job in listed}
-    warnings = sorted(api.items(EVENTS, fieldSelector="type=Warning"), key=_time)
+    try:
+        warnings = sorted(api.items(EVENTS, fieldSelector="type=Warning"), key=_time)
+    except MissingRight:
+        # REANA's own role may lack this right, and jobs that run well need none.
+        return Survey(jobs)
     obstacles = {_subject(event): obstacle for event in warnings if (obstacle := of_warning(event))}
     if obstacles:
         # Warnings are never taken back. A pod that pulls its image has got past them.

@@ -1,13 +1,13 @@
 """What needs no cluster: names, settings, and the choice of what goes."""
 
 import pytest
+
+from job_controller.config import parse_config
+from job_controller.errors import ControllerError
 from job_controller_slurm.cache.contents import Entry, Queue, Use, is_live, surplus
 from job_controller_slurm.cache.pulls import registry_words
 from job_controller_slurm.cache.references import parse_reference
 from job_controller_slurm.cache.settings import CacheSettings
-
-from job_controller.config import parse_config
-from job_controller.errors import ControllerError
 
 DIGEST = "sha256:" + "ab" * 32
 

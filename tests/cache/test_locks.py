@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 from cache.site import until
-from job_controller_slurm import shell_files
-from job_controller_slurm.cache.locks import Locks
 
 from job_controller.errors import ControllerError
+from job_controller_slurm import shell_files
+from job_controller_slurm.cache.locks import Locks
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SCRIPT = shell_files.joined("common.sh", "login_cache.sh") + b'set -euo pipefail; in_cache "$@"'

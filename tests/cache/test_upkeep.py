@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cache.site import MIB, noise, sha256, until
 from click.testing import CliRunner
-from job_controller_slurm import SlurmBackend
 
 from job_controller.cli import main
 from job_controller.config import load_config
 from job_controller.states import State
+from job_controller_slurm import SlurmBackend
 
 SMALL = {"min_input_size": "1MiB"}
 

@@ -4,11 +4,11 @@ import inspect
 import typing
 
 import click
-from job_controller_slurm.settings import SlurmSettings
 from pydantic import BaseModel
 
 from job_controller.cli import main
 from job_controller.config import Config
+from job_controller_slurm.settings import SlurmSettings
 
 HEAD = """# Reference
 

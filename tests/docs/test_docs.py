@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 import pytest
 from docs.reference import commands, models_in, reference
-from job_controller_slurm.cache.settings import CacheSettings
 
 from job_controller.config import load_config
 from job_controller.registry import backend_class
 from job_controller.states import diagram
+from job_controller_slurm.cache.settings import CacheSettings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,12 +5,13 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.transport import LoginRefused
-from job_controller_slurm.settings import SlurmSettings
 from lab.one_time_codes import PROMPT, one_time_codes
 from lab.waiting import wait_until
 from slurm.bench import Bench
+
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.remote.transport import LoginRefused
+from job_controller_slurm.settings import SlurmSettings
 
 
 def keygen(*arguments):

@@ -7,14 +7,14 @@ import threading
 import pytest
 import urllib3
 from conformance.harness import BACKEND
-from job_controller_kubernetes.api import JOBS
-from job_controller_kubernetes.login import log_in
-from job_controller_kubernetes.settings import KubernetesSettings
 from kubernetes import client
 from kubernetes_backend.sites import RBAC, TIMEOUT
 from lab.waiting import wait_until
 
 from job_controller.backend import Event, Report, Secrets, State
+from job_controller_kubernetes.api import JOBS
+from job_controller_kubernetes.login import log_in
+from job_controller_kubernetes.settings import KubernetesSettings
 
 pytestmark = pytest.mark.kubernetes
 

@@ -8,8 +8,11 @@ import yaml
 from conformance.harness import BACKEND
 from kubernetes_backend.sites import RBAC
 from lab import machine
+from lab.waiting import wait_until
 
 from job_controller.backend import ControllerError, Secrets, State, TransientError
+from job_controller_kubernetes.api import EVENTS, MissingRight
+from job_controller_kubernetes.survey import Survey, take_survey
 
 pytestmark = pytest.mark.kubernetes
 
@@ -74,6 +77,20 @@ def test_a_certificate_that_does_not_fit(harness, site, tmp_path):
 def test_an_account_without_rights(harness, site):
     kubeconfig = site.cluster.kubeconfig_for(site.namespace, "default")
     assert_check_and_submit_say(harness, "kubernetes-rbac.yaml", kubeconfig=str(kubeconfig))
+
+
+def test_jobs_are_followed_without_the_right_to_list_events(harness, site):
+    site.apply(RBAC.read_text().replace("[events]", "[configmaps]"))
+    api = harness.open().backend(BACKEND)._api
+
+    def is_refused():
+        try:
+            list(api.items(EVENTS))
+        except ControllerError as error:
+            return isinstance(error, MissingRight)
+
+    wait_until(is_refused, "the narrower role")
+    assert take_survey(api, "app=none", of_jobs=True) == Survey()
 
 
 def test_a_setting_that_the_api_server_rejects(harness, site):

@@ -2,6 +2,7 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
+
 from job_controller_kubernetes.stamped_lines import GAP, Position, StampedLines
 
 

@@ -7,11 +7,11 @@ import threading
 import tracemalloc
 
 import pytest
-from job_controller_kubernetes import log_copies
 from kubernetes_backend.sites import TIMEOUT
 from lab.waiting import wait_until
 
 from job_controller.backend import Secrets, State
+from job_controller_kubernetes import log_copies
 
 pytestmark = pytest.mark.kubernetes
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 from conformance.harness import BACKEND, Harness, Target
-from job_controller_local.runtimes import Host
-from job_controller_local.step_folder import StepFolder
 from lab import machine, write_image_archive
 from lab.images import cached_images
 from lab.waiting import wait_until
 
 from job_controller.backend import ControllerError, Secrets
+from job_controller_local.runtimes import Host
+from job_controller_local.step_folder import StepFolder
 
 TOOLS = ("bash", "sh", "rm", "mv", "sleep")
 # Stands in for Docker: it runs the step on the host, with the mounted input folder's real path.

@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 import pytest
-from job_controller_slurm.cluster import Cluster
 from lab import machine
 from lab.waiting import wait_until
 
 from job_controller.config import parse_config
 from job_controller.errors import ControllerError, TransientError
+from job_controller_slurm.cluster import Cluster
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.transport import LinkDown
-from job_controller_slurm.settings import SlurmSettings
 from lab.waiting import wait_until
 from slurm.bench import MIB
 
 from job_controller.errors import ControllerError
+from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.remote.transport import LinkDown
+from job_controller_slurm.settings import SlurmSettings
 
 
 @pytest.fixture(params=["paramiko", "openssh"])

@@ -6,14 +6,14 @@ import contextlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from job_controller_slurm import signals, slurm_syntax
-from job_controller_slurm.causes import cause_of_failure
-from job_controller_slurm.receipts import HEADER, IncompleteReceipt, parse_receipt
-from job_controller_slurm.slurm_syntax import Answer, Verdict
 
 from job_controller.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
+from job_controller_slurm import signals, slurm_syntax
+from job_controller_slurm.causes import cause_of_failure
+from job_controller_slurm.receipts import HEADER, IncompleteReceipt, parse_receipt
+from job_controller_slurm.slurm_syntax import Answer, Verdict
 
 POLICY = "sbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time)"
 TOKEN = "0123456789ab"

@@ -20,7 +20,7 @@ DASH = "\N{EN DASH}"
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert program and driver, "Chromium is missing. tests/lab/install.sh installs it."
+    assert program and driver, "Chromium is missing. tests/lab/install.sh --tests installs it."
     options = webdriver.ChromeOptions()
     options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

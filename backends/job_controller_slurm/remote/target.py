@@ -107,7 +107,8 @@ class Target:
     def unknown_key(self) -> HostKeyRefused:
         return HostKeyRefused(
             f"The host key of {self.host} is not in known_hosts. "
-            f"Run `{self._command}` once, compare the fingerprint with the site's, and accept it."
+            f"Run `{self._command}` once, compare the fingerprint with the site's, and accept it. "
+            "On a service, give it in the known_hosts setting (under REANA: SLURM_SSH_KNOWN_HOSTS)."
         )
 
     def changed_key(self) -> HostKeyRefused:

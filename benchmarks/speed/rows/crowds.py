@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from job_controller_slurm.settings import SlurmSettings
-
 from benchmarks.speed import product, usage, work
 from benchmarks.speed.sampling import WrongResult, alternate
 from benchmarks.speed.site import HELD_PARTITION
 from benchmarks.speed.table import Line
+from job_controller_slurm.settings import SlurmSettings
 
 PROBE_PAUSE = 0.01
 PROBE_SECONDS = 3

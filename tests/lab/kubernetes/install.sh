@@ -6,10 +6,9 @@
 #
 # The kubelet, containerd and runc are only unpacked. Never run them outside the guest: a kubelet
 # rewrites its host's sysctls and cgroups.
-set -euo pipefail
-umask 022
+# shellcheck source=tests/lab/installing.sh
+source "$(dirname "$0")/../installing.sh"
 
-cache=${JOB_CONTROLLER_LAB_CACHE:-/var/tmp/job-controller-lab-$UID}
 programs=$cache/kubernetes
 guest=$cache/kubernetes-guest
 downloads=$cache/kubernetes-downloads
@@ -21,59 +20,21 @@ guest_packages=(
 )
 guest_modules=(virtio_pci virtio_net 9p 9pnet_virtio overlay veth)
 
-die() {
-    printf 'lab: %s\n' "$@" >&2
-    exit 1
-}
-
-# The default place is in a folder that everyone can write, and the lab runs what it finds there.
-lock_cache() {
-    mkdir -p "$cache"
-    [[ -O $cache && ! -L $cache ]] ||
-        die "$cache is not a folder of yours. Set JOB_CONTROLLER_LAB_CACHE to one that is."
-    exec 9>"$cache/kubernetes.lock"
-    flock 9
-    trap 'rm -rf "$downloads"' EXIT
-}
-
 require_program() {
     local program=$1 package=$2
     command -v "$program" >/dev/null && return
     if ((UID != 0)) || ! command -v apt-get >/dev/null; then
         die "$program is missing. On Debian: sudo apt-get install --no-install-recommends $package"
     fi
-    echo "lab: installing $package"
-    apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install -y \
-        --no-install-recommends "$package" >/dev/null
-}
-
-install_with_rattler() {
-    "${PYTHON:-python3}" -m venv "$downloads/venv"
-    "$downloads/venv/bin/pip" install --quiet 'py-rattler>=0.20'
-    "$downloads/venv/bin/python" - "$programs" "$downloads/packages" "${conda_specs[@]}" <<'PYTHON'
-import asyncio, sys
-import rattler
-
-async def install(prefix, downloads, *specs):
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
-
-asyncio.run(install(*sys.argv[1:]))
-PYTHON
+    package_of=([$program]=$package)
+    install_packages
 }
 
 install_control_plane() {
     require_program busybox busybox-static
     [[ -e $programs/installed ]] && return
     echo "lab: installing the Kubernetes control plane from conda-forge into $cache"
-    rm -rf "$programs"
-    if command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --root-prefix "$downloads/conda" --prefix "$programs" \
-            --override-channels --channel conda-forge "${conda_specs[@]}" >/dev/null
-    else
-        install_with_rattler
-    fi
+    install_from_conda_forge "$programs" "${conda_specs[@]}"
     rm -f "$programs"/bin/{kubeadm,kube-aggregator,kube-proxy}
     touch "$programs/installed"
 }
@@ -140,10 +101,12 @@ install_guest() {
 case ${1:-} in
 control-plane)
     lock_cache
+    trap 'rm -rf "$downloads"' EXIT
     install_control_plane
     ;;
 node)
     lock_cache
+    trap 'rm -rf "$downloads"' EXIT
     install_control_plane
     install_guest
     ;;

@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# What the labs' install scripts share. Each sets `package_of` (by program) and `service_of` (by package).
+set -euo pipefail
+umask 022
+PATH=$PATH:/usr/sbin:/sbin
+
+cache=${JOB_CONTROLLER_LAB_CACHE:-/var/tmp/job-controller-lab-$UID}
+declare -A package_of=() service_of=()
+apt_prefix=()
+
+die() {
+    printf 'lab: %s\n' "$@" >&2
+    exit 1
+}
+
+missing_packages() {
+    local program
+    for program in "${!package_of[@]}"; do
+        # A program that is on no PATH is given as a pattern of its place.
+        command -v "$program" >/dev/null || { [[ $program == /* ]] && compgen -G "$program" >/dev/null; } ||
+            echo "${package_of[$program]}"
+    done | sort
+}
+
+# The default place is in a folder that everyone can write, and the lab runs what it finds there.
+lock_cache() {
+    mkdir -p "$cache"
+    [[ -O $cache && ! -L $cache ]] ||
+        die "$cache is not a folder of yours. Set JOB_CONTROLLER_LAB_CACHE to one that is."
+    exec 9>"$cache/install.lock"
+    flock 9
+}
+
+apt_get() {
+    local attempt
+    # The time-out covers dpkg's lock only; the locks of the lists and archives fail at once.
+    for attempt in 1 2 3 4 5; do
+        DEBIAN_FRONTEND=noninteractive "${apt_prefix[@]}" apt-get -qq -o DPkg::Lock::Timeout=300 "$@" \
+            9>&- >/dev/null && return
+        sleep $((attempt * 2))
+    done
+    return 1
+}
+
+disable_services() {
+    local package service
+    for package in "$@"; do
+        service=${service_of[$package]:-}
+        [[ $service ]] || continue
+        # Which of these exist depends on the release and its init system.
+        systemctl disable "$service.socket" &>/dev/null || true
+        systemctl disable "$service.service" &>/dev/null || true
+        update-rc.d "$service" disable &>/dev/null || true
+    done
+}
+
+install_packages() (
+    mapfile -t packages < <(missing_packages)
+    ((${#packages[@]})) || exit 0
+    command -v apt-get >/dev/null ||
+        die "There is no apt-get here. Install your system's counterparts of: ${packages[*]}"
+    ((UID == 0)) || die "These packages are missing: ${packages[*]}" \
+        "Install them, with no service enabled or started: sudo $(realpath "$0") --packages"
+
+    echo "lab: installing ${packages[*]}"
+    # Debian starts a daemon on installing it, unless this file forbids that.
+    policy=/usr/sbin/policy-rc.d
+    own_policy=
+    trap 'disable_services "${packages[@]}"; [[ -z $own_policy ]] || rm -f "$policy"' EXIT
+    if [[ ! -e $policy ]]; then
+        own_policy=yes
+        printf '#!/bin/sh\nexit 101\n' >"$policy"
+        chmod +x "$policy"
+    fi
+    apt_get update || die "apt-get update failed."
+    apt_get install -y --no-install-recommends --download-only "${packages[@]}" ||
+        die "apt-get could not fetch: ${packages[*]}"
+    # With no network, where that is allowed: Kerberos's set-up script would ask DNS for a realm.
+    ! unshare --net true 2>/dev/null || apt_prefix=(unshare --net)
+    apt_get install -y --no-install-recommends --no-download "${packages[@]}" ||
+        die "apt-get could not install: ${packages[*]}"
+)
+
+# install_from_conda_forge PREFIX SPEC...
+install_from_conda_forge() {
+    local prefix=$1 downloads=$1.downloads
+    shift
+    rm -rf "$prefix" "$downloads"
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --root-prefix "$downloads" --prefix "$prefix" \
+            --override-channels --channel conda-forge "$@" >/dev/null
+    else
+        # py-rattler is the conda project's own installer library, and needs nothing but PyPI.
+        "${PYTHON:-python3}" -m venv "$downloads/venv"
+        "$downloads/venv/bin/pip" install --quiet 'py-rattler>=0.20'
+        "$downloads/venv/bin/python" - "$prefix" "$downloads/packages" "$@" <<'PYTHON'
+import asyncio, os, sys
+import rattler
+
+async def install(prefix, downloads, *specs):
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
+
+asyncio.run(install(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can abort an interpreter that shuts down in good order
+PYTHON
+    fi
+    rm -rf "$downloads"
+}
