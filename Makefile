@@ -30,7 +30,7 @@ test: lint
 	$(INSTALL_LAB) --tests
 	$(INSTALL_KUBERNETES) control-plane
 	$(INSTALL_REANA)
-	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
 test-image: $(VENV)
 	$(INSTALL_LAB)

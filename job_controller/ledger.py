@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from job_controller.jobs import Job, Report
 from job_controller.journal import Journal
+from job_controller.logs import printable
 
 Listener = Callable[[Sequence[Job]], None]
 

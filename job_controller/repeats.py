@@ -4,6 +4,8 @@ import logging
 import threading
 from collections import Counter
 
+from job_controller.logs import printable
+
 _REMEMBERED = 100
 
 
@@ -15,6 +17,7 @@ class RepeatLog:
         self._lock = threading.Lock()
 
     def failed(self, message: str, *, trace: BaseException | None = None) -> None:
+        message = printable(message)
         with self._lock:
             if len(self._counts) > _REMEMBERED:
                 self._counts.clear()
