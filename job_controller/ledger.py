@@ -77,7 +77,7 @@ class Ledger:
             if earlier is None or earlier.state is not job.state:
                 level = logging.INFO if job.state.is_final else logging.DEBUG
                 fields = {"job_id": job.id, "backend": job.spec.backend, "state": job.state.value}
-                words = (job.id, job.spec.name, job.state, job.reason)
+                words = (job.id, job.spec.name, job.state, printable(job.reason))
                 logger.log(level, "Job %s (%r) is %s. %s", *words, extra={"fields": fields})
             self._jobs[job.id] = job
             if job.state.is_final:

@@ -51,10 +51,12 @@ add_bind() {
 
 # in_overlay COMMAND...: mounts the view as root of a user namespace, then becomes the user again.
 # The paths are relative because mount options cannot hold every character.
+# Without `volatile`, unmounting would sync the node's whole disk. With it, a work folder serves only one mount.
 in_overlay() {
+  [[ ! -d work/work ]] || remove_tree work/work
   # shellcheck disable=SC2016
   exec unshare -Urm sh -c '
-    mount -t overlay overlay -o userxattr,lowerdir=lower,upperdir=upper,workdir=work view || exit
+    mount -t overlay overlay -o volatile,userxattr,lowerdir=lower,upperdir=upper,workdir=work view || exit
     user=$1 group=$2
     shift 2
     exec unshare -U --map-user="$user" --map-group="$group" "$@"

@@ -138,7 +138,7 @@ finish_step() {
   signal "$outcome.$written_bytes"
   [[ $outcome != 'done' || ! -d $job/secrets ]] || remove_tree "$job/secrets"
   # The kernel leaves the overlay's work folder with no permissions at all.
-  [[ ! -d $scratch/work/work ]] || rmdir -- "$scratch/work/work" 2>/dev/null
+  [[ ! -d $scratch/work/work ]] || chmod -R u+rwx -- "$scratch/work"
   remove_tree "$scratch"
   exit "${exit_code:-1}"
 }
