@@ -33,8 +33,13 @@ def call(tmp_path):
 def test_a_slow_live_holder_is_not_robbed(call):
     slow, waiter = Locks(call, "slow", 2), Locks(call, "waiter", 2)
     silences = waiter.silences()
+
+    def beats_seen():
+        """The file is empty for a moment at each beat."""
+        return int(silences.state("x").partition(" ")[2] or 0)
+
     with slow.holding(["x"], slow.silences()):
-        until(lambda: waiter.take("w", ["x"], silences) or int(silences.state("x").split()[1]) > 12)
+        until(lambda: waiter.take("w", ["x"], silences) or beats_seen() > 12)
         assert silences.state("x").startswith("slow_")
     assert waiter.take("w", ["x"], silences) == ["x"]
 

@@ -75,7 +75,7 @@ cache_start_task() {
   [[ ! $1 ]] || export {APPTAINER,SINGULARITY}_DOCKER_USERNAME="$1" {APPTAINER,SINGULARITY}_DOCKER_PASSWORD="$2"
   local functions
   mapfile -t functions < <(compgen -A function cache_)
-  export -f remove_tree "${functions[@]}"
+  export -f checksum remove_tree "${functions[@]}"
   # A new bash, since a subshell would keep the session's descriptors open.
   cache_group=$cache_group "$BASH" --norc -O nullglob -c 'cache_supervise "$@"' job-controller-pull "${@:3}" \
     </dev/null &>/dev/null 3>&- 4<&- &
@@ -157,8 +157,7 @@ cache_pull_tag() {
     touch "$layers/used" || :
   fi
   ((status == 0)) || return "$status"
-  entry=$(sha256sum <"$work/data")
-  entry=built-${entry%% *}-$HOSTTYPE
+  entry=built-$(checksum <"$work/data")-$HOSTTYPE
   [[ $(cache_lock "$holder" "$entry" '') == "$holder "* ]] || return 0
   cache_mend "$entry" || cache_add_image "$entry" "$1"
   cache_unlock "$holder" "$entry"
@@ -189,8 +188,7 @@ cache_add_image() {
     [[ $text == '{"data"'* || ! $text =~ \"WorkingDir\":(\"([^\"\\]|\\.)*\") ]] ||
       printf %s "${BASH_REMATCH[1]}" >"$own/workdir"
   done <<<"$objects"
-  text=$(sha256sum <"$work/data")
-  echo "${text%% *}" >"$own/sum"
+  checksum <"$work/data" >"$own/sum"
   printf %s "$2" >"$own/label"
   chmod 440 "$work/data"
   mv -T "$work/data" "$own/data"
