@@ -4,11 +4,18 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 
 BATCH_LIMIT = 1000
+
+
+class Pace(NamedTuple):
+    """A batch starts once no job has joined it for `quiet` seconds, or after `longest`."""
+
+    quiet: float = 0
+    longest: float = 0
 
 
 @dataclass
@@ -21,10 +28,9 @@ class _Lane:
 class Lanes(Generic[Key]):
     """A lane and its thread exist only while it has work."""
 
-    def __init__(self, work: Callable[[Key, list[str]], None], linger: Callable[[Key], float]) -> None:
-        """`linger` is how long a lane waits for one more job to join a batch."""
+    def __init__(self, work: Callable[[Key, list[str]], None], pace: Callable[[Key], Pace]) -> None:
         self._work = work
-        self._linger = linger
+        self._pace = pace
         self._lock = threading.Lock()
         self._lanes: dict[Key, _Lane] = {}
         self._threads: set[threading.Thread] = set()
@@ -57,15 +63,17 @@ class Lanes(Generic[Key]):
             self._work(key, batch)
 
     def _next_batch(self, key: Key, lane: _Lane) -> list[str]:
-        linger = self._linger(key)
         with self._lock:
             while lane.due and not self._closed:
                 pause = min(lane.due.values()) - time.monotonic()
                 if pause > 0:
                     lane.changed.wait(pause)
                     continue
-                give_up = time.monotonic() + 10 * linger
-                while (pause := min(lane.last_arrival + linger, give_up) - time.monotonic()) > 0:
+                began = time.monotonic()
+                while not self._closed:
+                    quiet, longest = self._pace(key)
+                    if (pause := min(lane.last_arrival + quiet, began + longest) - time.monotonic()) <= 0:
+                        break
                     lane.changed.wait(pause)
                 # Jobs that were put off together come back together.
                 horizon = time.monotonic() + 0.05

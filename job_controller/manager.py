@@ -12,7 +12,7 @@ from typing import NamedTuple
 from job_controller.backend import Backend
 from job_controller.errors import ControllerError, TransientError
 from job_controller.jobs import Job, Report
-from job_controller.lanes import Lanes
+from job_controller.lanes import Lanes, Pace
 from job_controller.ledger import Ledger
 from job_controller.repeats import RepeatLog
 from job_controller.states import Event, State
@@ -32,9 +32,6 @@ class Task(StrEnum):
     RELEASE = "release"
 
 
-_LINGER = {Task.SUBMIT: 0.02, Task.RELEASE: 0.2}
-
-
 class Lane(NamedTuple):
     task: Task
     backend: str
@@ -48,7 +45,7 @@ class Manager:
         self._ledger = ledger
         self._backend = backend
         self._limit = limit
-        self._lanes = Lanes(self._work, lambda lane: _LINGER.get(lane.task, 0))
+        self._lanes = Lanes(self._work, self._pace)
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._in_hand: set[str] = set()
@@ -127,6 +124,15 @@ class Manager:
             case State.FINISHED | State.FAILED | State.STOPPED if not job.released:
                 return Lane(Task.RELEASE, name)
         return None
+
+    def _pace(self, lane: Lane) -> Pace:
+        """A batch costs much the same whatever its size, so wait for company while more jobs are to end."""
+        patience = min(0.05 * len(self._watched.get(lane.backend, ())), 1.5)
+        if lane.task is Task.COLLECT:
+            return Pace(patience, patience)
+        if lane.task is Task.RELEASE:
+            return Pace(0.2 + patience, 2 + patience)
+        return Pace(0.02, 0.3) if lane.task is Task.SUBMIT else Pace()
 
     def _work(self, lane: Lane, job_ids: list[str]) -> None:
         with self._lock:
