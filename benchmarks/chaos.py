@@ -210,6 +210,8 @@ def run(lab, seed, steps, stage_size, mean_pause):
     deadline = time.monotonic() + 60
     while (left := lab.run("squeue -h -r").stdout.splitlines()) and time.monotonic() < deadline:
         time.sleep(0.5)
+    if left:
+        print("Still in Slurm's queue:", *left, sep="\n", file=sys.stderr)
     # A requeued job keeps its id, so more ids than steps means that a step was submitted twice.
     records = lab.completed_jobs()
     slurm_jobs = {record["id"] for record in records}

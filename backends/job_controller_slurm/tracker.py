@@ -4,10 +4,11 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from job_controller.backend import BackendContext, Event, Job, Report, State
+from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State
 from job_controller_slurm import retries, slurm, slurm_syntax
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.queue_watch import Questions, QueueWatch, Snapshot
@@ -206,6 +207,7 @@ class Tracker:
     def _on_snapshot(self) -> None:
         """Slurm's last word on a job can come after its results were published."""
         snapshot, reports = self._queue.snapshot, []
+        needless = []
         for job_id, (since, token, task) in self._awaiting_last_word.copy().items():
             rows = snapshot.rows.get((token, task), [])
             if snapshot.asked_at > since and all(slurm_syntax.is_final(row.state) for row in rows):
@@ -215,6 +217,11 @@ class Tracker:
                     is_same_try = self._context.job(job_id).details["token"] == token
                     details = {"slurm_state": "OUT_OF_MEMORY"}
                     reports += [Report(job_id, Event.WAITING, "", details, [note])] * is_same_try
+            elif requeued := [row for row in rows if row.restarts and row.state in WAITING_STATES]:
+                cluster = self._context.job(job_id).details.get("cluster", "")
+                needless += [(cluster, slurm_syntax.task_id(row.slurm_id, row.task)) for row in requeued]
+        with suppress(ControllerError):  # the next snapshot shows them again
+            slurm.cancel(self._cluster, needless, only_pending=True)
         if reports:
             self._context.record(reports)
         self._context.wake()

@@ -99,6 +99,29 @@ def test_suspension_and_requeue_are_no_end_and_the_rerun_starts_clean(slurm, lab
     assert (workspace / "own/tries").read_text() == (workspace / "tries").read_text() == "try\n"
 
 
+def test_a_job_requeued_as_it_ends_does_not_hold_a_node(slurm, lab, workspace):
+    bench = slurm(poll_interval=600, sync_timeout=600)
+    quick, slow = bench.submit_all(["echo ran >> quick", "sleep 500"])
+    # The sibling keeps the submission's folder there.
+    bench.until(lambda: bench.job(quick).released)
+    slurm_id = bench.slurm_id(quick)
+    bench.until(lambda: lab.run(["scontrol", "requeue", slurm_id], check=False).returncode == 0)
+    bench.until(lambda: not lab.run(["squeue", "-h", "-j", slurm_id]).stdout, "the job to leave the queue")
+    assert (workspace / "quick").read_text() == "ran\n"
+    assert not bench.job(slow).state.is_final
+
+
+def test_a_job_requeued_after_its_step_has_ended_is_taken_out_of_the_queue(slurm, lab):
+    bench = slurm()
+    # The wrapper's last command comes after its receipt.
+    with lab.shim(
+        "rm",
+        '[[ ! $SLURM_JOB_ID ]] || { scontrol requeuehold "$SLURM_JOB_ID"; sleep 60; }; exec "$REAL" "$@"',
+    ):
+        bench.run("true")
+        assert [run["state"] for run in bench.slurm_runs()][-1] == "CANCELLED"
+
+
 def test_the_time_limit_is_named_and_the_files_come_back(slurm, lab, workspace):
     bench = slurm()
     job = bench.submit_gated("echo partial; echo x > own/x", workdir="own", slurm_time="30")

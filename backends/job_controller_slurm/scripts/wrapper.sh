@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034,SC2154 # the files in front share these variables
 
 main() {
-  local submission=$1 jobs
+  local submission=$1 jobs interrupted=''
   local -A shared=()
   set -o pipefail
   shopt -s nullglob dotglob
@@ -25,10 +25,12 @@ main() {
   workspace_folder=${shared[workspace_folder]}
   ((shared[steps_at_once] == 0)) || run_packed
   choose_job "${jobs[${SLURM_ARRAY_TASK_ID:-0}]}"
+  # Slurm may requeue a job whose step has ended. By its next start the step's own folder may have gone.
+  [[ ! -e $submission/ended-$job_id ]] || exit 0
   await_job
-  # A step that ran to its end is not run again, even if Slurm requeues its job afterwards.
-  [[ ! -e $job/complete-$first_try ]] || exit 0
   [[ ! -e $job/cancelled ]] || refuse 'The step was cancelled.'
+  # Killed halfway, a claim would have no owner, and would lock out the job's next start.
+  trap 'interrupted=yes' TERM INT
   claim_job || [[ $owner == "$SLURM_JOB_ID" ]] || refuse "The step was already claimed: $owner."
   run_step
 }
@@ -84,11 +86,11 @@ claim_job() {
 }
 
 run_step() {
+  trap 'interrupted=yes' TERM INT
   mkdir -- "$try" || refuse "Cannot start in $try."
   signal "started${SLURM_ARRAY_TASK_ID:+-$SLURM_ARRAY_TASK_ID}.${SLURMD_NODENAME:-$HOSTNAME}"
 
-  interrupted='' problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
-  trap 'interrupted=yes' TERM INT
+  problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
   make_scratch
   [[ $problem ]] || await_inputs || [[ $interrupted ]] ||
     problem="These inputs did not reach $HOSTNAME within sync_timeout, so the command did not run"
@@ -133,7 +135,7 @@ finish_step() {
   # An allocation goes on, and Slurm has nothing to say, unless the signal was for all of it.
   ((shared[steps_at_once] == 0)) || [[ $interrupted && ! -e $job/cancelled ]] || outcome='done'
   mv -- "$try/receipt.part" "$try/receipt"
-  [[ $outcome != 'done' ]] || : >"$job/complete-$first_try"
+  [[ $outcome != 'done' ]] || : >"$submission/ended-$job_id"
   [[ ! -s $try/log ]] || written_bytes=$((written_bytes + $(stat -c %s -- "$try/log")))
   signal "$outcome.$written_bytes"
   [[ $outcome != 'done' || ! -d $job/secrets ]] || remove_tree "$job/secrets"
