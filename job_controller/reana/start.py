@@ -3,13 +3,11 @@
 import logging
 import os
 import signal
-import stat
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -22,6 +20,7 @@ from job_controller.controller import Controller
 from job_controller.errors import ControllerError
 from job_controller.homes import Home
 from job_controller.jobs import JobSpec
+from job_controller.private_folder import private_folder
 from job_controller.reana import rules, user_secrets
 from job_controller.reana.configuration import configure
 from job_controller.reana.job_table import JobTable, connection_settings
@@ -64,7 +63,7 @@ def create_app() -> NoReturn:
 
 class _Pod:
     def __init__(self, variables: Variables, stack: ExitStack) -> None:
-        private = _private_folder()
+        private = private_folder(tempfile.gettempdir(), "job-controller")  # the account has no home
         config = Config(state_dir=private / "state")
         self._secrets = user_secrets.UserSecrets(variables)
         self._token = self._problem = database = None
@@ -125,16 +124,6 @@ class _Pod:
             time.sleep(0.1)
         if self._table:
             self._table.flush(deadline - time.monotonic())
-
-
-def _private_folder() -> Path:
-    """In place of the home that the account does not have."""
-    folder = Path(tempfile.gettempdir(), f"job-controller-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
-        raise ControllerError(f"{folder} is not a private folder of this account. Remove it, or set TMPDIR.")
-    return folder
 
 
 def _start_logging(variables: Variables) -> None:

@@ -3,7 +3,6 @@
 import os
 import select
 import shutil
-import stat
 import subprocess
 import tempfile
 import threading
@@ -12,6 +11,7 @@ import uuid
 from pathlib import Path
 
 from job_controller.errors import ControllerError
+from job_controller.private_folder import private_folder
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.kerberos import Ticket
 from job_controller_slurm.remote.standing_login import StandingLogin
@@ -125,14 +125,7 @@ class OpenSsh:
 def socket_folder() -> Path:
     """Private, and short enough for a socket's address."""
     base = tempfile.gettempdir()
-    folder = Path(
-        base if len(base) < _SOCKET_PATH_LIMIT - 60 else "/tmp", f"job-controller-ssh-{os.getuid()}"
-    )
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
-        raise ControllerError(f"{folder} is not a private folder of yours. Remove it, or set TMPDIR.")
-    return folder
+    return private_folder(base if len(base) < _SOCKET_PATH_LIMIT - 60 else "/tmp", "job-controller-ssh")
 
 
 def require_program(name: str) -> None:
