@@ -1,7 +1,5 @@
 """Puts the parts together behind the Backend interface."""
 
-import os
-import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -13,16 +11,15 @@ from job_controller.backend import (
     JobSpec,
     LogPart,
     Report,
-    Secrets,
     State,
 )
 from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.collector import Collector
-from job_controller_kubernetes.diagnosis import KubernetesDiagnosis
+from job_controller_kubernetes.diagnosis import KubernetesDiagnosis, offer_job
 from job_controller_kubernetes.log_copies import LogCopies
-from job_controller_kubernetes.manifest import OWNER_LABEL, Account, job_manifest, owner_label
+from job_controller_kubernetes.manifest import OWNER_LABEL, owner_label
 from job_controller_kubernetes.observer import Observer
 from job_controller_kubernetes.options import step_options, unused_options
 from job_controller_kubernetes.settings import KubernetesSettings
@@ -55,13 +52,8 @@ class KubernetesBackend(Backend, KubernetesDiagnosis):
         require_rights(
             self._api, sends_secrets=bool(secrets.env or secrets.files), user_secret=self.settings.user_secret
         )
-        trial = Job(
-            id=str(uuid.uuid4()), spec=JobSpec(name="check", workspace="/check", image="check", command="")
-        )
-        account = Account(os.geteuid(), os.getegid())
-        manifest = job_manifest(trial, self.settings, owner=self._owner, account=account, secrets=Secrets())
         with suppress(QuotaExceeded):  # jobs wait for room
-            self._api.create(JOBS, manifest.body, dryRun="All")
+            offer_job(self._api, self.settings)
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         self._watch.require()  # start nothing whose end could not be seen

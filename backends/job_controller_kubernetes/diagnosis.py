@@ -1,12 +1,15 @@
 """The Kubernetes backend's side of `doctor`."""
 
+import os
+import uuid
 from collections.abc import Iterator
 from contextlib import closing
 
-from job_controller.backend import BackendSettings
+from job_controller.backend import BackendSettings, ControllerError, Job, JobSpec, Secrets
 from job_controller.set_up import Diagnosis, Finding, Trial
 from job_controller_kubernetes.access import require_rights
-from job_controller_kubernetes.api import Api
+from job_controller_kubernetes.api import JOBS, Api, QuotaExceeded
+from job_controller_kubernetes.manifest import Account, job_manifest
 from job_controller_kubernetes.settings import KubernetesSettings
 
 
@@ -18,7 +21,7 @@ class KubernetesDiagnosis(Diagnosis):
             for check, attempt in (
                 ("login", lambda: _login(api)),
                 ("rights", lambda: _rights(api, settings)),
-                ("admission", lambda: _admission(trial)),
+                ("admission", lambda: _admission(api, settings)),
             ):
                 yield (finding := Finding.of(check, attempt))
                 if finding.status == "failed":
@@ -28,7 +31,7 @@ class KubernetesDiagnosis(Diagnosis):
             yield Finding.of("job", lambda: _job(settings, trial, image))
         else:
             lack = "With no image, it is not known whether pods start and see the workspace."
-            yield Finding("job", "skipped", f"{lack} Give --image one that has bash.")
+            yield Finding("job", "skipped", f"{lack} Name one: --image docker.io/library/bash:5")
 
 
 def _login(api: Api) -> str:
@@ -41,8 +44,19 @@ def _rights(api: Api, settings: KubernetesSettings) -> str:
     return f"The account has those it needs in the namespace {api.namespace}."
 
 
-def _admission(trial: Trial) -> str:
-    trial.check()
+def offer_job(api: Api, settings: KubernetesSettings) -> None:
+    """The API server judges it, and stores nothing."""
+    spec = JobSpec(name="check", workspace="/check", image="check", command="")
+    job, account = Job(id=str(uuid.uuid4()), spec=spec), Account(os.geteuid(), os.getegid())
+    manifest = job_manifest(job, settings, owner="check", account=account, secrets=Secrets())
+    api.create(JOBS, manifest.body, dryRun="All")
+
+
+def _admission(api: Api, settings: KubernetesSettings) -> str:
+    try:
+        offer_job(api, settings)
+    except QuotaExceeded as error:
+        raise ControllerError(f"Steps would be held up. {error} Delete old Jobs, or ask for more.") from error
     return "The API server accepts a Job with these settings."
 
 

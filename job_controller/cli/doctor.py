@@ -21,7 +21,7 @@ from job_controller.workflow.backends import LOCAL, with_local_backend
 @click.option(
     "--image",
     metavar="IMAGE",
-    help="For the tiny job; on Slurm, a path on the cluster. Default: one from image_map.",
+    help="One with bash to try, by name or path. Default: one from image_map; Slurm needs none.",
 )
 @click.option(
     "--timeout",
@@ -42,7 +42,7 @@ def command(
     \b
     Examples:
       job-controller doctor
-      job-controller doctor --backend slurm --image /images/ubuntu.sif
+      job-controller doctor --backend slurm --image docker.io/library/bash:5
       job-controller doctor --timeout 600 --json
     """
     # The findings say all that the controller's log would.

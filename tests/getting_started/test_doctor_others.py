@@ -4,7 +4,7 @@ import os
 
 import pytest
 from conformance.third_party import install
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site, set_quota, shared_cluster
 from lab import machine
 from lab.images import cached_images
 
@@ -60,3 +60,11 @@ def test_kubernetes_deletes_a_pod_that_waits(site, user):
 def test_kubernetes_names_missing_rights(site, user):
     configure(user, site, namespace="default")
     assert "may not create jobs" in user.doctor(code=1)["rights"]
+
+
+@pytest.mark.kubernetes
+def test_kubernetes_without_an_image_and_with_a_full_quota(site, user):
+    configure(user, site)
+    assert "--image" in user.doctor()["job"]
+    set_quota(site, {"count/jobs.batch": "0"})
+    assert "exceeded quota" in user.doctor(code=1)["admission"]

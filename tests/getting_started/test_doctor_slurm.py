@@ -2,6 +2,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from lab import Registry
 from lab.waiting import wait_until
 from slurm.bench import Bench
 
@@ -30,7 +31,8 @@ def test_beside_a_running_controller_and_with_no_image(user, lab, workspace, tmp
         job = bench.submit_gated(after="echo x > x")
         user.configure({"state_dir": str(tmp_path / "state")}, slurm=bench.settings | {"image_map": {}})
         said = user.run("doctor")
-        assert "An overlay can be mounted. No container was started" in said and "0 failed, 1 skipped" in said
+        assert "node's bash: overlay, readonly, copy. Steps get overlay" in said
+        assert "0 failed, 0 skipped" in said
         assert not list(bench.remote_root.glob("*/doctor*"))
         bench.open_gate(job)
         bench.wait(job)
@@ -41,7 +43,7 @@ def test_beside_a_running_controller_and_with_no_image(user, lab, workspace, tmp
 def test_a_node_without_user_namespaces(user, lab):
     with lab.shim("unshare", "echo 'unshare failed: Operation not permitted' >&2; exit 1"):
         user.configure(slurm=lab.backend_config(image_map={}, isolation="overlay"))
-        said = user.doctor("--image", lab.image, code=1)["isolation"]
+        said = user.doctor(code=1)["isolation"]
     assert ": readonly, copy." in said and "not permitted" in said and "to auto" in said
 
 
@@ -54,6 +56,21 @@ def test_a_site_with_no_runtime(user, lab):
 def test_an_image_that_is_not_there(user, lab):
     user.configure(slurm=lab.backend_config())
     assert "/absent.sif is not on" in user.doctor("--image", "/absent.sif", code=1)["isolation"]
+
+
+def test_a_named_image_is_pulled_and_run(user, lab):
+    user.configure({"workspace_roots": [str(lab.workspaces)]}, slurm=lab.backend_config())
+    with Registry() as registry:
+        registry.push("tools/bash:5")
+        name = f"{registry.address}/tools/bash"
+        assert "with isolation: overlay" in user.doctor("--image", f"{name}:5")["image"]
+        assert f"Cannot pull {name}:6" in user.doctor("--image", f"{name}:6", code=1)["image"]
+
+
+def test_a_node_whose_bash_makes_no_image(user, lab):
+    user.configure(slurm=lab.backend_config(image_map={}))
+    with lab.shim("ldd", "echo 'ldd: out of order' >&2; exit 1"):
+        assert "out of order. Give --image" in user.doctor(code=1)["isolation"]
 
 
 def test_a_folder_that_the_node_does_not_see(user, lab):
@@ -111,4 +128,11 @@ def test_a_disk_with_no_room(user, lab):
     user.configure(slurm=(settings := lab.backend_config()))
     with lab.shim("df", "printf 'Avail\\n 2048\\n'"):
         assert "only 2.0 MiB free" in user.doctor(code=1)["remote_root"]
+    assert not Path(settings["remote_root"]).exists()
+
+
+def test_a_limit_that_df_does_not_show(user, lab):
+    user.configure(slurm=(settings := lab.backend_config()))
+    (lab.home / ".bashrc").write_text("ulimit -f 1024")
+    assert "does not take 16 MiB: File too large. Check your quota" in user.doctor(code=1)["remote_root"]
     assert not Path(settings["remote_root"]).exists()

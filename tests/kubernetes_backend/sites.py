@@ -1,6 +1,7 @@
 """One cluster for a whole test process, and in it a namespace for each test."""
 
 import contextlib
+import json
 import tempfile
 from pathlib import Path
 
@@ -78,3 +79,15 @@ class Site:
 
         wait_until(created, "the Job controller's events", TIMEOUT)
         return sum(event.count for event in created())
+
+
+def set_quota(site: Site, hard: dict[str, str]) -> None:
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "quota"},
+        "spec": {"hard": hard},
+    }
+    site.apply(json.dumps(quota))
+    read = site.core.read_namespaced_resource_quota
+    wait_until(lambda: read("quota", site.namespace).status.hard == hard, "the quota to count", TIMEOUT)

@@ -8,7 +8,7 @@ import pytest
 import urllib3
 from conformance.harness import BACKEND
 from kubernetes import client
-from kubernetes_backend.sites import RBAC, TIMEOUT
+from kubernetes_backend.sites import RBAC, TIMEOUT, set_quota
 from lab.waiting import wait_until
 
 from job_controller.backend import Event, Report, Secrets, State
@@ -39,18 +39,6 @@ def failed(harness, job):
     job = harness.ended(job)
     assert job.state is State.FAILED, harness.log(job)
     return job
-
-
-def set_quota(site, hard):
-    quota = {
-        "apiVersion": "v1",
-        "kind": "ResourceQuota",
-        "metadata": {"name": "quota"},
-        "spec": {"hard": hard},
-    }
-    site.apply(json.dumps(quota))
-    read = site.core.read_namespaced_resource_quota
-    wait_until(lambda: read("quota", site.namespace).status.hard == hard, "the quota to count", TIMEOUT)
 
 
 def test_a_deleted_pod_fails_its_step_keeps_its_last_words_and_is_not_replaced(harness, site):

@@ -27,6 +27,16 @@ make_trial_folder() {
   printf '%s\0' "$(free_kibibytes "$2" || :)"
 }
 
+# try_writing FOLDER MEBIBYTES: prints what went wrong. df knows nothing of quotas, and NFS tells only at a sync.
+try_writing() {
+  local said=''
+  trap '' XFSZ
+  said=$(dd if=/dev/urandom of="$1/filler" bs=1M count="$2" conv=fsync status=none 2>&1) && said='' ||
+    said=${said:-dd failed}
+  rm -f -- "$1/filler"
+  printf '%s\0' "$said"
+}
+
 # remove_trial_folder FOLDER NEAREST: also the parents that were made for it, unless they have come into use.
 remove_trial_folder() {
   local path=${1%/*}

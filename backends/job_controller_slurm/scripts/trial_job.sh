@@ -6,7 +6,7 @@
 try_node() {
   workspace_folder=$1 job_id=doctor
   local -A shared=()
-  local mode runtime
+  local mode runtime said
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077
@@ -20,6 +20,10 @@ try_node() {
   run_setup "${shared[setup]}" </dev/null >&2 9>&- || tell setup "exit code $?"
   export LC_ALL=C
   runtime=$(type -P apptainer || type -P singularity) && tell runtime "$("$runtime" --version 2>&1)"
+  if [[ ! ${shared[image]} && ${shared[container]} != none ]]; then
+    shared[image]=$1/image
+    said=$(make_image "$1/image" 2>&1 9>&-) || { tell image "$said" && shared[modes]=''; }
+  fi
   interrupted=''
   trap 'interrupted=yes' TERM INT
   for mode in ${shared[modes]}; do
@@ -33,6 +37,18 @@ tell() {
   printf '%s=%s\0' "$1" "$2" >&9
 }
 
+# make_image FOLDER: the least that a runtime starts, which is the node's own bash and its libraries.
+make_image() (
+  umask 022
+  unset LD_LIBRARY_PATH LD_PRELOAD
+  mkdir -p -- "$1"/{bin,dev,etc,home,proc,sys,tmp,var/tmp} && touch -- "$1"/etc/{passwd,group} || exit
+  cp -L -- /bin/bash "$1/bin/bash" && ln -s bash "$1/bin/sh" || exit
+  libraries=$(ldd /bin/bash) || exit
+  for word in $libraries; do
+    [[ $word != /* ]] || { mkdir -p -- "$1${word%/*}" && cp -L -- "$word" "$1$word"; } || exit
+  done
+)
+
 # Tells what is wrong with the mode, which is nothing if it works.
 try_isolation() {
   job=$workspace_folder/$1 try=$workspace_folder/$1/try try_number=0
@@ -42,7 +58,7 @@ try_isolation() {
   mkdir -p -- "$job/step" "$try"
   make_scratch
   ((${#notes[@]} == 0)) || tell scratch "${notes[0]}"
-  if [[ ${spec[image]} || ${shared[container]} == none ]]; then try_step "$1"; else try_overlay_mount; fi 9>&-
+  try_step "$1" 9>&-
   [[ $problem || ! -e $workspace_folder/mirror/stray ]] || problem='A write reached the files of other steps.'
   tell "$1" "$problem"
   remove_tree "$scratch"
@@ -56,12 +72,6 @@ try_step() {
   [[ $problem ]] || if [[ ${shared[container]} == none ]]; then run_on_node; else run_container; fi
   [[ $problem ]] || [[ $exit_code == 0 && $(<"$try/out/own/output") == word ]] ||
     problem="The step cannot use its workspace: $(tail -n 3 -- "$try/log")"
-}
-
-try_overlay_mount() {
-  local binds=() said
-  said=$({ prepare_view overlay && cd -- "$scratch" && in_overlay cp view/input view/stray; } 2>&1) ||
-    problem="isolation: overlay does not work on $HOSTNAME: $said"
 }
 
 try_node "$@"

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 
 from job_controller.backend import BackendSettings, ControllerError
 from job_controller.set_up import Diagnosis, Finding, Trial
-from job_controller_slurm import slurm
+from job_controller_slurm import image_names, slurm
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.remote.openssh import require_program
 from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
@@ -32,18 +33,34 @@ class SlurmDiagnosis(Diagnosis):
                 yield _STOP
                 return
             yield (partition := Finding.of("partition", lambda: _partition(cluster)))
-            folder = TrialFolder(cluster)
+            folder, has_passed = TrialFolder(cluster), False
             try:
                 works = yield from _passed(Finding.of("remote_root", folder.make))
                 works = works and (yield from _passed(Finding.of("transfer", folder.exchange_files)))
                 if works and partition.status == "ok":
-                    yield from TrialJob(cluster, folder.path, trial).run()
+                    has_passed = True
+                    for finding in TrialJob(cluster, folder.path, trial, _image_path(settings, trial)).run():
+                        has_passed &= yield from _passed(finding)
                 else:
                     yield _STOP
             finally:
                 removal = Finding.of("clean-up", folder.remove)
             if removal.status == "failed":
                 yield removal
+        if has_passed and trial.image and not _image_path(settings, trial) and settings.container != "none":
+            yield Finding.of("image", partial(_pull_and_run, settings, trial, trial.image))
+
+
+def _image_path(settings: SlurmSettings, trial: Trial) -> str:
+    """Of the image to try, if that is on the cluster already."""
+    known = settings.image_map
+    images = [image_names.mapped(trial.image, known)] if trial.image else known.values()
+    return next((image for image in images if image.startswith(("/", "~/"))), "")
+
+
+def _pull_and_run(settings: SlurmSettings, trial: Trial, image: str) -> str:
+    job = trial.run_step(settings, image)
+    return f"A step ran in {image}, with isolation: {job.details.get('isolation')}. The cache keeps it."
 
 
 def _passed(finding: Finding) -> Generator[Finding, None, bool]:
@@ -103,7 +120,7 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
         yield Finding("runtime", "skipped", "With `container: none`, steps run without their images.")
     elif runtime := programs["apptainer"] or programs["singularity"]:
         yield Finding("runtime", "ok", f"{runtime} is on {host}, to pull images.")
-    elif any(image.startswith("/") for image in cluster.settings.image_map.values()):
+    elif any(image.startswith(("/", "~/")) for image in cluster.settings.image_map.values()):
         yield Finding("runtime", "skipped", f"{lack} The files in image_map need no pull.")
     else:
         yield Finding("runtime", "failed", f"{lack} {MODULE_CURE} If it has none, set `container: none`.")

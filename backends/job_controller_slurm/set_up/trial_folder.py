@@ -14,6 +14,7 @@ from job_controller_slurm.remote.rsync import Rsync
 from job_controller_slurm.set_up.calls import call
 
 LEAST_ROOM = 1 << 30
+WRITTEN_MEBIBYTES = 16
 
 
 class TrialFolder:
@@ -31,8 +32,15 @@ class TrialFolder:
             raise layout_error(place.root, host)
         self.path = f"{place.private}/doctor-{uuid.uuid4().hex[:12]}"
         [free] = call(self._cluster, "use remote_root", "make_trial_folder", place.root, self.path)
+        [problem] = call(self._cluster, "use remote_root", "try_writing", self.path, str(WRITTEN_MEBIBYTES))
+        if problem := problem.rpartition(": ")[2]:
+            raise ControllerError(
+                f"{place.root} on {host} does not take {WRITTEN_MEBIBYTES} MiB: {problem}. "
+                "Check your quota there. Make room with `job-controller gc`, or choose another remote_root."
+            )
+        took = f"{place.root} took a file of {WRITTEN_MEBIBYTES} MiB"
         if not free.strip().isdecimal():
-            return f"{place.root} can be written. df does not say how much room it has."
+            return f"{took}. df does not say how much room it has."
         room = ByteSize(int(free) << 10)
         words = f"{room.human_readable(separator=' ')} free"
         if room < LEAST_ROOM:
@@ -40,7 +48,7 @@ class TrialFolder:
                 f"{place.root} on {host} has only {words}, too little for most images. "
                 "Make room, perhaps with `job-controller gc`, or choose another remote_root."
             )
-        return f"{place.root} can be written, and has {words}, quotas aside."
+        return f"{took}, and its disk has {words}."
 
     def exchange_files(self) -> str:
         rsync = Rsync(self._cluster.link, self._cluster.settings, lambda _: self._rsync)

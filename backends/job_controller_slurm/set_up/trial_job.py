@@ -30,14 +30,13 @@ def default_options(settings: SlurmSettings) -> Sequence[str]:
 
 
 class TrialJob:
-    def __init__(self, cluster: Cluster, folder: str, trial: Trial) -> None:
+    def __init__(self, cluster: Cluster, folder: str, trial: Trial, image: str) -> None:
+        """`image` is a path on the cluster. If it is empty, the job makes one."""
         self._cluster, self._settings, self._folder, self._trial = cluster, cluster.settings, folder, trial
         self._token = uuid.uuid4().hex[:12]
         self._name = f"doctor.{self._token}"
         self._cluster_name = ""
-        mapped = self._settings.image_map
-        images = [mapped.get(trial.image, trial.image)] if trial.image else mapped.values()
-        self._image = next((image for image in images if image.startswith("/")), "")
+        self._image = image
 
     def run(self) -> Iterator[Finding]:
         try:
@@ -66,44 +65,35 @@ class TrialJob:
             yield Finding("node runtime", "failed", f"{lack} {MODULE_CURE}")
             return
         yield Finding("node runtime", "ok", f"{answer['runtime']}.")
-        yield self._isolation(answer) if self._image else self._isolation_without_image(answer)
+        yield self._isolation(answer)
 
     def _isolation(self, answer: dict[str, str]) -> Finding:
-        wanted = self._settings.isolation
+        if "image" in answer:
+            lack = f"No image could be made of the node's bash: {answer['image']}."
+            return Finding("isolation", "failed", f"{lack} Give --image the path of one on the cluster.")
+        wanted, image = self._settings.isolation, self._image or "an image made of the node's bash"
         working = [mode for mode in _MODES if answer.get(mode) == ""]
         problems = " ".join(
             dict.fromkeys(answer[mode].rstrip(".") + "." for mode in _MODES if answer.get(mode))
         )
         if not working:
-            cure = "Check the image and `binds`, or show that to the site."
-            return Finding("isolation", "failed", f"No mode works with {self._image}. {problems} {cure}")
-        said = f"These work with {self._image}: {', '.join(working)}. {problems}".strip()
+            cure = "Check `binds`, try another image with --image, or show that to the site."
+            return Finding("isolation", "failed", f"No mode works with {image}. {problems} {cure}")
+        said = f"These work with {image}: {', '.join(working)}. {problems}".strip()
         if wanted in (*working, "auto"):
             return Finding(
                 "isolation", "ok", f"{said} Steps get {working[0] if wanted == 'auto' else wanted}."
             )
         return Finding("isolation", "failed", f"{said} Change `isolation: {wanted}` to auto.")
 
-    def _isolation_without_image(self, answer: dict[str, str]) -> Finding:
-        problem = answer.get("overlay", "The job was stopped")
-        if problem and self._settings.isolation == "overlay":
-            return Finding("isolation", "failed", f"{problem}. Change `isolation: overlay` to auto.")
-        return Finding(
-            "isolation",
-            "skipped",
-            f"{problem or 'An overlay can be mounted'}. No container was started, so no mode was tried "
-            "in full: doctor pulls no image. Give --image the path of a .sif file on the cluster.",
-        )
-
     def _submit(self) -> None:
-        modes = " ".join(_MODES) if self._image else "overlay"
         fields = {
             "container": self._settings.container,
             "binds": "\n".join(self._settings.binds),
             "setup": self._settings.setup,
             "node_scratch": self._settings.node_scratch,
             "image": self._image,
-            "modes": "copy" if self._settings.container == "none" else modes,
+            "modes": "copy" if self._settings.container == "none" else " ".join(_MODES),
             "end": "",
         }
         contents = {
