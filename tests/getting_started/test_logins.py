@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from lab.one_time_codes import PROMPT, one_time_codes
@@ -131,6 +131,42 @@ def test_jobs_wait_between_two_logins_also_in_a_new_controller(user, lab, worksp
             bench.controller.close()
     assert (workspace / "first").read_text() == (workspace / "second").read_text() == "x"
     assert lab.logins() == 2 and lab.relay.connections <= 4
+
+
+def test_jobs_wait_for_a_session_and_say_so(user, lab, workspace, tmp_path):
+    with lab.sshd_settings({"MaxSessions": "3"}), ExitStack() as others:
+        bench = Bench(lab, workspace, tmp_path / "state", {})
+        with closing(bench.controller):
+            user.configure(slurm=bench.settings)
+            user.run("login")
+            cluster = others.enter_context(closing(Cluster(SlurmSettings(**bench.settings), "other")))
+            ssh = [*cluster.link.openssh.client_command(), "lab", "echo in; cat"]
+            for _ in range(3):
+                holder = subprocess.Popen(ssh, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                assert others.enter_context(holder).stdout.readline() == b"in\n"
+            job = bench.submit("echo x > x")
+            bench.until(lambda: "MaxSessions" in bench.job(job).reason)
+            others.close()
+            bench.wait(job)
+    assert (workspace / "x").exists() and lab.logins() == 1
+
+
+def test_controllers_give_up_idle_sessions_to_each_other(user, lab, workspace, tmp_path):
+    # Each keeps one session to listen on, which leaves two for all their commands and transfers.
+    with lab.sshd_settings({"MaxSessions": "5"}), ExitStack() as stack:
+        benches = []
+        for name in "abc":
+            (workspace / name).mkdir()
+            (workspace / name / "input").write_text(name)
+            benches.append(Bench(lab, workspace / name, tmp_path / name, {}))
+            stack.callback(benches[-1].controller.close)
+        user.configure(slurm=benches[0].settings)
+        user.run("login")
+        jobs = [bench.submit("cp input output") for bench in benches]
+        for bench, job in zip(benches, jobs, strict=True):
+            bench.wait(job)
+    assert [(workspace / name / "output").read_text() for name in "abc"] == ["a", "b", "c"]
+    assert lab.logins() == 1
 
 
 def test_a_backend_that_has_no_login(user):

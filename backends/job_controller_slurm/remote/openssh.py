@@ -14,6 +14,7 @@ from job_controller.errors import ControllerError
 from job_controller.private_folder import private_folder
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.kerberos import Ticket
+from job_controller_slurm.remote.shared_sessions import SharedSessions
 from job_controller_slurm.remote.standing_login import StandingLogin
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer, LoginRefused
@@ -31,12 +32,15 @@ class OpenSsh:
         self._master: Child | None = None
         self._socket: Path | None = None
         self._closed = threading.Event()
+        self._shared = SharedSessions(self.standing_login, target.host, link_timeout, self._closed)
         self.environment: dict[str, str] = {}
 
     def client_command(self) -> list[str]:
         """An ssh command line, short of the host, that uses the shared connection. Logs in where needed."""
         if self.standing_login.is_open():
-            return [*self._ssh(), *self.standing_login.client_options()]
+            command = [*self._ssh(), *self.standing_login.client_options()]
+            self._shared.await_place([*command, self._target.name])
+            return command
         if self._target.value("controlpath") and self._users_master_runs():
             return [*self._ssh(), "-oControlMaster=no"]
         with self.standing_login.awaited(), self._pacer.turn():
@@ -46,7 +50,10 @@ class OpenSsh:
 
     def open_stream(self) -> "_ProcessStream":
         command = [*self.client_command(), self._target.name, SESSION_COMMAND]
-        return _ProcessStream(Child(command, self.environment, piped=True))
+        stream = _ProcessStream(Child(command, self.environment, piped=True))
+        if self.standing_login.is_open():
+            self._shared.hold(stream)
+        return stream
 
     def close(self) -> None:
         self._closed.set()
@@ -139,6 +146,8 @@ class _ProcessStream:
         self._child = child
         self._input, self._output = child.process.stdin, child.process.stdout
         os.set_blocking(self._input.fileno(), False)
+        self._last_used = time.monotonic()
+        self._waiters: set[int] = set()
 
     def send(self, data: bytes, timeout: float) -> None:
         rest = memoryview(data)
@@ -147,6 +156,12 @@ class _ProcessStream:
 
     def receive(self, timeout: float) -> bytes:
         return os.read(self._ready(select.POLLIN, timeout), 1 << 20)
+
+    def end_if_idle(self, seconds: float) -> bool:
+        """Its owner finds it ended, as after a dropped link, and opens another."""
+        if not self._waiters and time.monotonic() - self._last_used > seconds:
+            self._child.stop()
+        return not self._child.is_running
 
     def errors(self) -> str:
         return self._child.errors()
@@ -161,8 +176,13 @@ class _ProcessStream:
         descriptor = file.fileno()
         poll = select.poll()
         poll.register(descriptor, event)
-        if not poll.poll(timeout * 1000):
-            raise TimeoutError
+        self._waiters.add(event)
+        try:
+            if not poll.poll(timeout * 1000):
+                raise TimeoutError
+        finally:
+            self._last_used = time.monotonic()
+            self._waiters.discard(event)
         if file.closed:
             raise LinkDown("The session was closed.")
         return descriptor

@@ -3,8 +3,10 @@
 import fcntl
 import hashlib
 import os
+import shlex
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from job_controller.errors import ControllerError
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import HostKeyRefused, LoginLapsed, LoginRefused
 
+_CROWDED_FOR = 30
 _MASTER_OPTIONS = {
     "ControlMaster": "yes",
     "ControlPersist": "yes",
@@ -42,7 +45,16 @@ class StandingLogin:
 
     def client_options(self) -> list[str]:
         # An ssh that the master turns away would try a login of its own, and such failures lock accounts.
-        return ["-oControlMaster=no", f"-S{self._socket}", "-oProxyCommand=false"]
+        # In its place, it leaves word of the refusal for all who share the login.
+        leave_word = shlex.join(["touch", str(self._refusal)]).replace("%", "%%")
+        return ["-oControlMaster=no", f"-S{self._socket}", f"-oProxyCommand={leave_word}"]
+
+    def is_crowded(self) -> bool:
+        """Some process was refused a session just now, as happens at the server's MaxSessions."""
+        try:
+            return abs(time.time() - self._refusal.stat().st_mtime) < _CROWDED_FOR
+        except FileNotFoundError:
+            return False
 
     def open(self) -> bool:
         """ssh asks its questions on the terminal. False if the login was open already."""
@@ -99,6 +111,10 @@ class StandingLogin:
     @property
     def _socket(self) -> Path:
         return self._socket_folder() / self._name
+
+    @property
+    def _refusal(self) -> Path:
+        return self._socket.with_suffix(".refused")
 
     @property
     def _mark(self) -> Path:
