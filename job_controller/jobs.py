@@ -6,6 +6,8 @@ from typing import Any
 
 from job_controller.states import TRANSITIONS, Event, State
 
+_NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.RUNNING, Event.QUEUED))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobSpec:
@@ -58,7 +60,7 @@ class Job:
     """
     notes: tuple[str, ...] = ()
     times: Mapping[str, float] = field(default_factory=dict)
-    """When the job last entered each state, in seconds since the epoch."""
+    """When the job last entered each state, and was last `retried`, in seconds since the epoch."""
     released: bool = False
     """The backend has cleaned up after it."""
 
@@ -73,13 +75,16 @@ class Job:
         reason = self.reason
         if moved or (_restates(self.state, report.event) and not self.state.is_final):
             reason = report.reason
+        entered = {state.value: now} if moved else {}
+        if (self.state, report.event) in _NEW_TRY:
+            entered["retried"] = now
         return replace(
             self,
             state=state,
             reason=reason,
             details={**self.details, **report.details} if report.details else self.details,
             notes=tuple(dict.fromkeys((*self.notes, *report.notes))),
-            times={**self.times, state.value: now} if moved else self.times,
+            times={**self.times, **entered} if moved else self.times,
             released=self.released and not moved,
         )
 

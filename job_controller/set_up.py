@@ -1,4 +1,4 @@
-"""What `doctor`, `init` and `login` need from a backend. A Backend may also inherit any of the classes.
+"""What `doctor`, `init`, `login` and `logs` need from a backend, which may inherit any of the classes.
 
 Their methods need no controller, and are safe beside running ones.
 """
@@ -83,3 +83,11 @@ class Login(ABC):
     @classmethod
     @abstractmethod
     def log_out(cls, settings: BackendSettings) -> str: ...
+
+
+class Lookout(ABC):
+    """Lets `logs -f` learn of the end of a job whose controller is gone."""
+
+    @abstractmethod
+    def has_ended(self, job: Job, folder: Path) -> bool:
+        """Changes nothing, unlike `observe`. `folder` is the `context.folder` of the job's controller."""

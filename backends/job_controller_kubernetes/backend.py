@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from job_controller.backend import (
     Backend,
     BackendContext,
     ControllerError,
+    Event,
     Job,
     JobSpec,
     LogPart,
     Report,
     State,
 )
+from job_controller.set_up import Lookout
 from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
@@ -28,7 +31,7 @@ from job_controller_kubernetes.tickets import Ticket
 from job_controller_kubernetes.watch import PodWatch
 
 
-class KubernetesBackend(Backend, KubernetesDiagnosis):
+class KubernetesBackend(Backend, KubernetesDiagnosis, Lookout):
     settings_type = KubernetesSettings
     settings: KubernetesSettings
 
@@ -65,6 +68,9 @@ class KubernetesBackend(Backend, KubernetesDiagnosis):
             if pod and pod.step_started and not (pod.ending or pod.is_gone):
                 self._copies.follow(job.id, pod.name, is_last_chance=pod.is_leaving)
         return self._observer.reports(jobs)
+
+    def has_ended(self, job: Job, folder: Path) -> bool:
+        return any(report.event is Event.ENDED for report in self._observer.reports([job]))
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         return for_each(self._collector.collect, jobs, self.context.closing)

@@ -41,6 +41,17 @@ def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
     )
 
 
+def amounts_asked(spec: JobSpec, settings: KubernetesSettings) -> dict[str, float]:
+    """For the report. As on Slurm, CPUs are the reservation and memory is the ceiling."""
+    chosen = step_options(spec, settings).resources
+    found: dict[str, float] = {}
+    if cpus := chosen.get("cpu_request") or chosen.get("cpu_limit"):
+        found["cpus_asked"] = float(amount("cpu", cpus))
+    if memory := chosen.get("memory_limit") or chosen.get("memory_request"):
+        found["memory_asked"] = int(amount("memory", memory))
+    return found
+
+
 def unused_options(spec: JobSpec) -> list[str]:
     return [
         f"{name} has no effect on Kubernetes."

@@ -18,6 +18,7 @@ from job_controller.backend import (
 from job_controller_kubernetes.api import JOBS, SECRETS, AlreadyExists, Api, NotFound, Object, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.manifest import Account, default_account, job_manifest, job_name
+from job_controller_kubernetes.options import amounts_asked
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.step_secrets import secret_manifest, with_user_secret
 from job_controller_kubernetes.tickets import Ticket
@@ -69,7 +70,9 @@ class Submitter:
             raise
         except ControllerError as error:
             return Report(job.id, Event.FAILED, str(error), {} if may_exist else {"backend_job_id": None})
-        return Report(job.id, Event.QUEUED, notes=manifest.warnings)
+        return Report(
+            job.id, Event.QUEUED, details=amounts_asked(job.spec, self._settings), notes=manifest.warnings
+        )
 
     def _create(self, body: Object) -> Object:
         try:

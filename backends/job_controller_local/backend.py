@@ -8,6 +8,7 @@ import subprocess
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from job_controller.backend import (
     Backend,
@@ -20,6 +21,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
+from job_controller.set_up import Lookout
 from job_controller.workspace.removal import remove_tree
 from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
@@ -31,7 +33,7 @@ _UNSUPPORTED_OPTIONS = ("kerberos", "voms_proxy", "rucio", "cvmfs_mounts")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class LocalBackend(Backend, LocalDiagnosis):
+class LocalBackend(Backend, LocalDiagnosis, Lookout):
     settings_type = LocalSettings
     settings: LocalSettings
 
@@ -71,6 +73,9 @@ class LocalBackend(Backend, LocalDiagnosis):
             else:
                 yield Report(job.id, Event.ENDED)
 
+    def has_ended(self, job: Job, folder: Path) -> bool:
+        return not StepFolder.of(job.id, folder).is_alive()
+
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         return [_outcome(job, self._folder(job)) for job in jobs]
 
@@ -84,7 +89,7 @@ class LocalBackend(Backend, LocalDiagnosis):
             raise TransientError(f"Cannot remove {left[0]} yet.")
 
     def _folder(self, job: Job) -> StepFolder:
-        return StepFolder(self.context.folder.absolute() / "steps" / job.id)
+        return StepFolder.of(job.id, self.context.folder)
 
     def _image(self, spec: JobSpec) -> str:
         """A name, or an absolute path."""
@@ -160,7 +165,7 @@ def _outcome(job: Job, folder: StepFolder) -> Report:
         cause = f"It said: {errors}" if errors else "It was killed, or the machine restarted."
         lost = f"The step's supervisor ended without an exit code. {cause} Run the step again."
         return Report(job.id, Event.FAILED, "Cancelled on request." if cancelled else lost)
-    details = {"exit_code": ending.exit_code, "run_seconds": ending.run_seconds}
+    details = {"exit_code": ending.exit_code, "run_seconds": ending.run_seconds, **folder.usage()}
     if cancelled:
         return Report(job.id, Event.FAILED, f"Cancelled on request. {_explain(ending.exit_code)}", details)
     if ending.exit_code:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,6 +33,10 @@ class Ending:
 @dataclass(frozen=True)
 class StepFolder:
     path: Path
+
+    @classmethod
+    def of(cls, job_id: str, backend_folder: Path) -> "StepFolder":
+        return cls(backend_folder.absolute() / "steps" / job_id)
 
     @property
     def input(self) -> Path:
@@ -113,6 +118,17 @@ class StepFolder:
             return Ending(int(ended.read_text()), round(max(0, seconds), 3))
         except (FileNotFoundError, ValueError):
             return None
+
+    def usage(self) -> dict[str, float]:
+        """As much of `cpu_seconds` and `peak_memory` as the supervisor could measure."""
+        found: dict[str, float] = {}
+        with suppress(FileNotFoundError):
+            # bash's `times` gives its own, then its children's, with the locale's decimal mark.
+            used = re.findall(r"(\d+)m(\d+)\D(\d+)s", (self.path / "times").read_text())[2:]
+            found["cpu_seconds"] = round(sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used), 3)
+        with suppress(FileNotFoundError, ValueError):
+            found["peak_memory"] = max(map(int, (self.path / "peaks").read_text().split())) << 10
+        return found
 
     def supervisor_errors(self) -> str:
         try:

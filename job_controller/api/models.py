@@ -94,7 +94,7 @@ class JobDetails(BaseModel):
     state: State = Field(description="Finer than `status`.")
     reason: str = Field(description="Why the job waits, or why it failed.")
     notes: list[str] = Field(description="The controller's own lines in the log.")
-    times: dict[str, float] = Field(description="When the job last entered each state, in Unix time.")
+    times: dict[str, float] = Field(description="Its last entry into each state, and `retried`. Unix time.")
     details: dict[str, Any] = Field(
         description="From the backend. `backend_job_id`, `exit_code` and `run_seconds` mean the same on all."
     )

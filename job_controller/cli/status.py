@@ -12,7 +12,7 @@ from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.jobs import Job
 from job_controller.lookup import Found, jobs_in, matching_jobs
-from job_controller.watching.phases import seconds_spent
+from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.wording import counted, duration, label, size
 from job_controller.workflow.progress import Progress
 
@@ -81,7 +81,7 @@ def _row(job: Job) -> tuple[str, ...]:
 def _in_full(job: Job) -> str:
     spec, details = job.spec, job.details
     spent = (
-        f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in seconds_spent(job).items()
+        f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in with_earlier_tries(job).items()
     )
     facts = [
         ("id", job.id),
@@ -98,6 +98,7 @@ def _in_full(job: Job) -> str:
         ("accepted", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.times["accepted"]))),
         ("time", ", ".join(spent)),
         ("exit code", details.get("exit_code")),
+        ("CPU time", duration(details["cpu_seconds"]) if details.get("cpu_seconds") is not None else None),
         *((title, size(details[key])) for key, title in _SIZES.items() if details.get(key) is not None),
         *(("note", note) for note in job.notes),
     ]

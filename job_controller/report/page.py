@@ -16,7 +16,13 @@ from job_controller.report.rows import Column, Sheet
 from job_controller.watching import wording
 from job_controller.workflow.comparison.verdict import Verdict
 
-PHASES = {"stage_in": "staging", "queue": "queue", "run": "run", "stage_out": "fetch"}
+PHASES = {
+    "earlier_tries": "earlier tries",
+    "stage_in": "staging",
+    "queue": "queue",
+    "run": "run",
+    "stage_out": "fetch",
+}
 
 
 def check_destination(path: Path) -> None:
@@ -39,6 +45,7 @@ def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str
     )
     environment.filters.update(size=wording.size, duration=wording.duration, counted=wording.counted)
     sheets = [Sheet(column) for column in columns]
+    cells = [cell for sheet in sheets for cell in sheet.cells.values()]
     script = _asset("page.js")
     return environment.from_string(_asset("page.html")).render(
         title=title,
@@ -49,6 +56,8 @@ def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str
         began=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(sheets[0].began or None)),
         verdict=verdict,
         phases=PHASES,
+        legend=[phase for phase in PHASES if any(phase in cell.phases for cell in cells)],
+        lacks_usage=any(cell.lacks_usage for cell in cells),
         unknown=wording.UNKNOWN,
         style=_asset("page.css"),
         script=script,

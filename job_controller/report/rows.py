@@ -9,7 +9,7 @@ from job_controller.homes import Home
 from job_controller.jobs import Job
 from job_controller.logs import read_part
 from job_controller.states import State
-from job_controller.watching.phases import seconds_spent
+from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.wording import label
 
 TAIL_BYTES, TAIL_LINES = 4096, 20
@@ -48,6 +48,10 @@ class Cell:
         used, run = self.figure("cpu_seconds"), self.figure("run_seconds")
         return used / run if used is not None and run else None
 
+    @property
+    def lacks_usage(self) -> bool:
+        return self.cpus_used is None or self.figure("peak_memory") is None
+
     def figure(self, key: str) -> float | None:
         value = self.job.details.get(key)
         return value if isinstance(value, int | float) else None
@@ -68,7 +72,7 @@ class Sheet:
             name = label(job) + (f" (try {tries[step]})" if tries[step] > 1 else "")
             tail = _log_tail(column.home, job) if job.state in (State.FAILED, State.STOPPED) else ""
             start = job.times["accepted"] - self.began
-            self.cells[step, tries[step]] = Cell(job, name, start, seconds_spent(job), tail)
+            self.cells[step, tries[step]] = Cell(job, name, start, with_earlier_tries(job), tail)
         self.seconds = max((cell.end for cell in self.cells.values()), default=0.0)
         self.statuses = Counter(job.state.status for job in column.jobs)
         self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))

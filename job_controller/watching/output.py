@@ -11,15 +11,15 @@ from job_controller.jobs import Job
 from job_controller.journal import Journal
 from job_controller.logs import LogPart, read_part
 from job_controller.lookup import Found
+from job_controller.set_up import Lookout
 from job_controller.states import State
 from job_controller.watching.detached import detached_backend
 
 PIECE = 1024 * 1024
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 2.0
-UNATTENDED = (
-    "No `run` or `serve` is looking after this job, so its state is the last that was seen. "
-    "Start `serve` again, or `run --resume`."
-)
+_NOBODY = "No `run` or `serve` is looking after this job"
+_CURE = "Start `serve` again, or `run --resume`."
+_HANDED_OVER = (State.PENDING, State.RUNNING, State.STOPPING)
 
 
 class Output:
@@ -41,9 +41,11 @@ class Output:
         offset, pause = 0, SHORTEST_PAUSE
         while True:
             before, self.job = self.job, self._journal.job(self.job.id)
-            if not self.job.state.is_final and not self._home.is_claimed():
-                self._tell(UNATTENDED)
+            if is_unattended := self._is_unattended():
+                self._tell(f"{_NOBODY}, so its state is the last that was seen. {_CURE}")
             try:
+                # Before the read, which then gets the last of the output.
+                dead_end = self._dead_end() if follow and is_unattended else ""
                 data, size = self._read(self.job, offset)
             except ControllerError as error:
                 # A job's folder on the cluster goes once the job has ended.
@@ -52,7 +54,7 @@ class Output:
                 if not (follow and isinstance(error, TransientError)):
                     raise
                 self._tell(f"The output cannot be read just now. {error}")
-                data, size = b"", 0
+                data, size, dead_end = b"", 0, ""
             is_new_try = before.times.get("submitting") != self.job.times.get("submitting")
             if 0 < size < offset or (offset and is_new_try):
                 self._tell("The log has started over, as it does when a job is tried again.")
@@ -65,10 +67,28 @@ class Output:
                 continue
             if self.job.state.is_final or not follow:
                 return
+            if dead_end and self._is_unattended():
+                raise ControllerError(f"{dead_end} {_CURE}")
             if self.job.reason and self.job.state.status == "queued":
                 self._tell(f"The job is queued. {self.job.reason}")
             pause = SHORTEST_PAUSE if data else min(pause * 1.5, LONGEST_PAUSE)
             time.sleep(pause)
+
+    def _is_unattended(self) -> bool:
+        # In this order: a controller may have ended the job, and left, since the last look.
+        return not self._home.is_claimed() and not self._journal.job(self.job.id).state.is_final
+
+    def _dead_end(self) -> str:
+        """Why there is nothing to wait for until the job has a controller again, if that is so."""
+        if self.job.state in (State.ACCEPTED, State.SUBMITTING):
+            return "The job was not submitted yet, and needs a controller for that."
+        if self.job.state in _HANDED_OVER:
+            backend = self._detached()
+            if not isinstance(backend, Lookout):
+                return "Without a controller, this backend cannot tell when the job ends."
+            if not backend.has_ended(self.job, self._home.backend_folder(self.job.spec.backend)):
+                return ""
+        return "The job has ended, but its outcome and results need a controller."
 
     def _read(self, job: Job, offset: int) -> LogPart:
         path = self._home.log_path(job.id)
@@ -78,10 +98,12 @@ class Output:
             raise ControllerError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
         if stored.data or job.state.is_final or job.state is State.ACCEPTED:
             return stored
+        return max(stored, self._detached().read_log(job, offset, PIECE), key=lambda part: part.size)
+
+    def _detached(self) -> Backend:
         if self._backend is None:
+            name, journal = self.job.spec.backend, self._journal
             self._backend = self._held.enter_context(
-                detached_backend(
-                    self._config, job.spec.backend, self._journal.controller_id(), self._journal.jobs
-                )
+                detached_backend(self._config, name, journal.controller_id(), journal.jobs)
             )
-        return max(stored, self._backend.read_log(job, offset, PIECE), key=lambda part: part.size)
+        return self._backend

@@ -9,8 +9,10 @@ _LAST_FIRST = ("collecting", "running", "pending", "accepted")
 
 
 def seconds_spent(job: Job) -> dict[str, float]:
-    """A state that the job skipped took no time, so it counts as entered with the next."""
-    times = {"collecting": job.times.get("salvaging"), **job.times}
+    """By its last try. A state that the job skipped took no time, so it counts as entered with the next."""
+    began = job.times.get("retried", 0)
+    own = {state: moment for state, moment in job.times.items() if moment >= began}
+    times = {"collecting": own.get("salvaging"), "accepted": began, **own}
     run = job.details.get("run_seconds")
     if job.state in (State.SUBMITTING, State.PENDING, State.RUNNING):
         # Any record of what lies ahead of it is from an earlier try.
@@ -32,3 +34,9 @@ def seconds_spent(job: Job) -> dict[str, float]:
         "stage_out": done - collecting,
     }
     return {phase: round(seconds, 3) for phase, seconds in spent.items()}
+
+
+def with_earlier_tries(job: Job) -> dict[str, float]:
+    """`seconds_spent`, after the time that went on tries which Slurm or the controller repeated."""
+    earlier = job.times.get("retried", 0) - job.times["accepted"]
+    return ({"earlier_tries": round(earlier, 3)} if earlier > 0 else {}) | seconds_spent(job)

@@ -232,3 +232,20 @@ def test_a_sif_that_cannot_be_mounted_is_unpacked(local, apptainer, programs):
     programs("apptainer", f'[[ " $* " == *" --unsquash "* ]] && exec {apptainer} "${{@/"{sif}"/{unpacked}}}"')
     harness = local(runtime="apptainer", image_map={Target.image: str(sif)})
     assert harness.output(harness.run('echo "$IMAGE_VARIABLE"')) == b"from-image\n"
+
+
+@pytest.mark.parametrize("runtime", ["none", "apptainer"])
+def test_cpu_time_and_peak_memory_are_measured(local, apptainer, tmp_path, runtime):
+    harness = local(runtime=runtime, image_map={"lab": str(cached_images()[0])})
+    hold = "printf -v held %030000000d 0; until [ -e go ]; do sleep 0.1; done"
+    job = harness.submit(f"for ((n = 0; n < 100000; n++)); do :; done; {hold}", image="lab")
+
+    def samples():
+        files = tmp_path.glob("state/serve/backends/*/steps/*/peaks")
+        return [int(word) for path in files for word in path.read_text().split()]
+
+    wait_until(lambda: max(samples(), default=0) > 30_000, "a sample", 120)
+    (tmp_path / "workspace/go").touch()
+    details = harness.finished(job).details
+    assert 30e6 < details["peak_memory"] < 400e6
+    assert 0.05 < details["cpu_seconds"] < 2 * details["run_seconds"]

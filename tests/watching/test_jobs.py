@@ -1,6 +1,7 @@
 """`status`, `logs` and `cancel`."""
 
 import json
+import os
 import subprocess
 from contextlib import closing
 from dataclasses import replace
@@ -63,10 +64,30 @@ def test_after_a_run_was_killed_status_says_so_and_cancel_does_the_work(project,
     assert project.jobs()[0].details["exit_code"] > 128
 
 
+def test_following_ends_with_the_job_also_when_its_run_was_killed(project):
+    project.write(serial(f"echo early; {until_exists('go')}; echo late"))
+    run = project.start_run()
+    project.wait_until_running(run, "s1")
+    follower = project.start("logs", "-f", "s1")
+    assert follower.stdout.readline() == "early\n"
+    project.kill(run)
+    assert "is looking after" in follower.stderr.readline()
+    (project.workspace / "go").touch()
+    followed = project.finish(follower, status=1)
+    assert followed.stdout == "late\n" and "The job has ended" in followed.stderr
+    project.run("--resume")
+
+
+def test_following_a_job_that_nobody_will_submit(project, call):
+    record(project, replace(ended_job(project, "fit"), state=State.ACCEPTED))
+    assert "not submitted yet" in call("logs", "-f", "fit", status=1).stderr
+
+
 def test_a_second_try_is_followed_from_its_start_and_timed_by_itself(project):
     first = replace(ended_job(project, "fit", run_seconds=4), state=State.RUNNING)
     home = record(project, first)
     home.log_path(first.id).write_text("one\n")
+    claim = home.claim()
     follower = project.start("logs", "-f", "fit")
     assert follower.stdout.readline() == "one\n"
     second = replace(
@@ -78,6 +99,7 @@ def test_a_second_try_is_followed_from_its_start_and_timed_by_itself(project):
     with closing(Journal(home.folder)) as journal:
         journal.update([replace(second, state=State.FINISHED)])
     assert project.finish(follower).stdout.endswith("a longer second\n")
+    os.close(claim)
 
 
 def test_a_name_means_the_newest_run(project, call):

@@ -2,12 +2,16 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from watching.records import ended_job, record
 from workflow.projects import LOCAL, serial
+
+from job_controller.jobs import Report
+from job_controller.states import Event, State
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -69,6 +73,25 @@ def test_figures_timeline_and_text_that_looks_like_markup(project, call, browser
     find(browser, ".failures a").click()
     assert find(browser, ".log").text == f"\ufffd{MARKUP}"
     assert browser.find_elements(By.TAG_NAME, "img") == []
+
+
+@pytest.mark.parametrize(
+    "again", [(Event.ENDED, Event.RETRY, Event.QUEUED), (Event.QUEUED,)], ids=["retry", "requeue"]
+)
+def test_earlier_tries_are_not_counted_as_staging(project, call, browser, page, again):
+    job = replace(ended_job(project, "fit"), state=State.ACCEPTED, times={"accepted": 1e9})
+    events = (Event.SUBMIT, Event.QUEUED, Event.STARTED, *again, Event.STARTED, Event.ENDED, Event.SUCCEEDED)
+    for second, event in enumerate(events, 1):
+        job = job.after(Report(job.id, event), 1e9 + second)
+    record(project, job)
+    call("report", "-o", page)
+    browser.get(page.as_uri())
+    earlier, staging = (5, 1) if Event.RETRY in again else (4, 0)
+    assert find(browser, ".timeline").get_attribute("title") == (
+        f"earlier tries {earlier}.0 s, staging {staging}.0 s, queue 1.0 s, run 1.0 s, fetch 1.0 s"
+    )
+    assert find(browser, ".timeline .earlier_tries").is_displayed()
+    assert f"earlier tries {earlier}.0 s" in call("status", "fit").stdout
 
 
 def test_one_step_among_a_thousand_is_easy_to_find(project, call, browser, page):

@@ -33,10 +33,38 @@ end_step() {
     rm -rf -- "$folder/input"
 }
 
+# Sets `total` to the resident memory of the step's processes, in KiB.
+measure_memory() {
+    local file line name amount
+    total=0
+    for file in /proc/[0-9]*/stat; do
+        read -r line <"$file" || continue
+        # After the name and the state come the parent, the group and the session.
+        line=${line##*) ? } && line=${line#* }
+        [[ $line == *" $$ "* && $line =~ ^([0-9]+)\ $$\  ]] || continue
+        case ${BASH_REMATCH[1]} in "$$" | "$guard") continue ;; esac
+        while read -r name amount _; do
+            [[ $name != VmRSS: ]] || total=$((total + amount))
+        done <"${file}us"
+    done
+} 2>/dev/null
+
 # A line on the pipe is a cancel. The end of the pipe means that the supervisor has been killed.
+sample_until_cancel() {
+    local pause=1 peak=0 total
+    until read -r -u 7 -t "$pause"; do
+        (($? > 128)) || return 1
+        [[ -z $engine ]] || continue
+        measure_memory
+        # Appended, since this process is killed at any moment.
+        ((total <= peak)) || { peak=$total && echo "$peak" >>"$folder/peaks"; }
+        ((pause > 8)) || pause=$((pause + 1))
+    done
+}
+
 guard_step() {
     guard=$(exec sh -c 'echo "$PPID"')
-    if [[ -e $folder/cancelled ]] || read -r -u 7; then
+    if [[ -e $folder/cancelled ]] || sample_until_cancel; then
         signal_step TERM
         sleep "$grace"
     fi
@@ -57,6 +85,8 @@ set +m
 
 wait "$step"
 status=$?
+# An engine's containers are not our children.
+[[ -n $engine ]] || times >"$folder/times"
 kill -KILL -- "-$guard" 2>/dev/null
 wait "$guard" 2>/dev/null
 echo "$status" >"$folder/exit.new" && mv -f -- "$folder/exit.new" "$folder/exit"
