@@ -15,6 +15,11 @@ from job_controller.yaml_reader import Node, spelled_like, suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
 Warn = Callable[[str], None]
+_FEW_KEYS = 8
+_PLAIN_WORDS = {
+    "int_parsing": "write a whole number",
+    "float_parsing": "write a plain number such as 2 or 1.5, with no unit",
+}
 
 
 def known_entries(node: Node, what: str, known: Collection[str], warn: Warn | None = None) -> dict[str, Node]:
@@ -59,6 +64,8 @@ class _Builder:
 
     def model(self, model: type[Model], node: Node, what: str) -> Model:
         fields = {field.alias or name: field for name, field in model.model_fields.items()}
+        if node.value is not None and node.text and len(fields) <= _FEW_KEYS:
+            raise node.error(f"{what} must be a mapping, with keys among: {', '.join(fields)}.")
         entries = known_entries(node, what, fields)
         values = {}
         for key, field in fields.items():
@@ -100,7 +107,7 @@ class _Builder:
             return {key: self._value(item, inner, key) for key, inner in node.as_mapping(what).items()}
         if _shape(kind) is list:
             item = arguments[0] if len(set(arguments) - {...}) == 1 else Any
-            return [self._value(item, inner, f"An item of {what}") for inner in node.as_list(what)]
+            return [self._value(item, inner, f"an item of {what}") for inner in node.as_list(what)]
         if kind is Path:
             return self._path(node, what)
         if words := _words(kind):
@@ -152,6 +159,7 @@ def _explained(error: ValidationError, node: Node, what: str) -> ControllerError
         elif isinstance(node.value, list) and isinstance(part, int) and part < len(node.value):
             node = node.value[part]
     problem = first["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
+    problem = _PLAIN_WORDS.get(first["type"], problem)
     if node.text is None:
         return node.error(f"In {what}: {problem}.")
     return node.error(f"{what} cannot be {node.text[:200]!r}: {problem}.")

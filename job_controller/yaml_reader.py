@@ -88,7 +88,8 @@ class Node:
             raise self.error(f"{what} is empty. Give it a value.")
         if self.text is None:
             raise self.error(
-                f"{what} must be text. Put it in quotes if it holds ': ' or begins with [ or {{."
+                f"{what} must be text, not a list or mapping. "
+                "Put it in quotes if it holds ': ' or begins with [ or {."
             )
         return self.text
 
@@ -159,6 +160,11 @@ def suggestion(word: str, known: Collection[str]) -> str:
     by_folded = {_fold(other): other for other in known}
     if nearest := difflib.get_close_matches(_fold(word)[:100], by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
+    # The same word with or without a prefix or suffix: cpus, slurm_cpus, cpus-per-task.
+    parts = set(_fold(word).split("_"))
+    akin = [key for key in by_folded if parts <= set(key.split("_")) or parts >= set(key.split("_"))]
+    if akin:
+        return f"Did you mean {by_folded[min(akin, key=len)]!r}?"
     return f"Use one of: {', '.join(known)}." if known else "Remove it."
 
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from job_controller.backend import Job, Secrets
+from job_controller.quantities import for_kubernetes
 from job_controller_kubernetes import step_secrets
 from job_controller_kubernetes.api import Object
 from job_controller_kubernetes.containers import Mount, script, variables, verbatim
 from job_controller_kubernetes.credentials import Credential, Helper, credentials
 from job_controller_kubernetes.mounts import site_mounts, workspace_mount
 from job_controller_kubernetes.options import step_options
-from job_controller_kubernetes.quantities import for_kubernetes
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.tickets import Ticket
 

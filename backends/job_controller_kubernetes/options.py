@@ -8,7 +8,7 @@ from typing import Any
 
 from job_controller.errors import ControllerError, Forbidden
 from job_controller.jobs import JobSpec
-from job_controller_kubernetes.quantities import amount
+from job_controller.quantities import amount
 from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
 
 _UNDERSTOOD = {f"kubernetes_{name}" for name in (*Resources.model_fields, "uid", "job_timeout")}

@@ -42,12 +42,18 @@ def _free_option(text: str) -> str:
     return text
 
 
+def _one_bind(text: str) -> str:
+    if ",/" in text:
+        raise ValueError("make each bind an item of the list, with no comma as in Apptainer's --bind")
+    return ":".join(part if part.startswith("/") else part.lower() for part in text.split(":"))
+
+
 Names = Annotated[str, _like(SLURM_NAMES.pattern, "write a name, or several with commas between them")]
 TimeLimit = Annotated[
     str,
     _like(
         r"(\d{1,5}-)?\d{1,9}(:\d{1,9}){0,2}|infinite|unlimited",
-        "write minutes, hours:minutes:seconds or days-hours:minutes:seconds",
+        "write minutes (90), hours:minutes:seconds (1:30:00) or days-hours (2-12)",
     ),
 ]
 Memory = Annotated[str, _like(f"{_MEMORY}|[0-9]{{1,12}}", "write it like 500M or 4G")]
@@ -59,7 +65,9 @@ Option = Annotated[
     AfterValidator(_free_option),
 ]
 Bind = Annotated[
-    str, _like(r"/[^\x00-\x1f:]*(:/[^\x00-\x1f:]*(:ro|:rw)?)?", "write /from, /from:/to or /from:/to:ro")
+    str,
+    _like(r"/[^\x00-\x1f:]*(:/[^\x00-\x1f:]*(:ro|:rw)?)?", "write /from, /from:/to or /from:/to:ro"),
+    AfterValidator(_one_bind),
 ]
 Count = Annotated[int, Field(ge=1, le=10**6)]
 

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import ValidationError
 
+from job_controller import quantities
 from job_controller.backend import ControllerError, JobSpec
 from job_controller.errors import Forbidden
 from job_controller.step_options import StepOptions
@@ -17,7 +19,6 @@ from job_controller_slurm.settings import SlurmSettings
 
 _NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
 _FLAGS = {"cpus": "cpus-per-task", "memory": "mem", "gpus": "gpus-per-node", "tasks": "ntasks"}
-_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?)(m|[KMGTPE]i?)?")
 NO_CONTAINER = (
     "With container: none, the step runs in the node's own environment and not in its image. It works in a "
     "private copy of the workspace at another path, which replaces the usual one in its command and "
@@ -119,14 +120,13 @@ def _from_kubernetes(spec: JobSpec) -> dict[str, Any]:
     return found
 
 
-def _quantity(spec: JobSpec, *fields: str) -> float | None:
+def _quantity(spec: JobSpec, *fields: str) -> Decimal | None:
     for field in fields:
         if text := str(spec.options.get(field) or ""):
-            if not (match := _QUANTITY.fullmatch(text)):
-                raise ControllerError(f"{field} cannot be {text!r}: write it like 2, 500m or 4Gi.")
-            unit = match[2] or ""
-            power = -1 if unit == "m" else " KMGTPE".index(unit[:1] or " ")
-            return float(match[1]) * (1024.0 if unit.endswith("i") else 1000.0) ** power
+            try:
+                return quantities.amount(field.removeprefix("kubernetes_"), text)
+            except ValueError as error:
+                raise ControllerError(f"{field}: {error}") from None
     return None
 
 

@@ -1,4 +1,4 @@
-"""Amounts of CPU and memory, as users write them."""
+"""Amounts of CPU and memory, as users write them for Kubernetes."""
 
 import re
 from decimal import Decimal
