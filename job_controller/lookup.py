@@ -1,5 +1,6 @@
 """Finds a job from what a user types, among all the journals in `state_dir`."""
 
+import difflib
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -51,9 +52,12 @@ def matching_jobs(state_dir: Path, text: str, workspace: Path | None = None) -> 
         or [found for found in jobs if found.job.id.startswith(text.lower())]
     )
     if not fitting:
+        names = {found.job.spec.name for found in jobs}
+        alike = ", ".join(sorted(difflib.get_close_matches(text, names, n=5)))
         raise ControllerError(
             f"No job in {workspace or state_dir} has the id or name {text!r}. "
-            "Check it with `job-controller status --all`, and use the job's own config."
+            + f"Names like it: {alike}. " * bool(alike)
+            + "Check it with `job-controller status --all`, and use the job's own config."
         )
     return fitting
 

@@ -35,7 +35,8 @@ class Step:
         self.name = self._controller.job(job_id).spec.name
 
     def __repr__(self) -> str:
-        return f"<Step {self.name!r} {self.id[:8]} {self.status}>"
+        name = f"{self.name!r} " if self.name else ""
+        return f"<Step {name}{self.id[:8]} {self.status}>"
 
     @property
     def status(self) -> Status:

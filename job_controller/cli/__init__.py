@@ -1,5 +1,6 @@
 """The `job-controller` command. Each subcommand has a module of its name, imported when it is needed."""
 
+import difflib
 import importlib
 import pkgutil
 from typing import Any
@@ -20,6 +21,15 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        known = self.list_commands(ctx)
+        if args[0] not in known and not ctx.resilient_parsing:
+            for nearest in difflib.get_close_matches(args[0], known, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -34,7 +44,9 @@ def main() -> None:
 
     \b
     Examples:
-      job-controller run reana.yaml --backend slurm
+      job-controller init me@login.example.org
+      job-controller doctor
+      job-controller run reana.yaml
       job-controller status
       job-controller logs -f fit_3
 

@@ -58,7 +58,7 @@ def command(
     report: Path | None,
     config_path: Path | None,
 ) -> None:
-    """Run a workflow on several backends, and compare the files that it leaves.
+    """Run a workflow on several backends, and compare its files.
 
     \b
     Examples:

@@ -68,6 +68,7 @@ def command(
         _jobs.print_json({"conflicts": listed})
     elif diff:
         for each in conflicts:
+            write_line(sys.stdout, f"# {label(each.job)} ({each.job.id[:8]})")
             write_line(sys.stdout, each.diff().removesuffix("\n"))
     elif conflicts:
         _jobs.print_table(

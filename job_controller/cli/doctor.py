@@ -35,7 +35,7 @@ from job_controller.workflow.backends import LOCAL, with_local_backend
 def command(
     config_path: Path | None, backend: str | None, image: str | None, timeout: int, as_json: bool
 ) -> None:
-    """Check that the backends can run steps, with one tiny job on each.
+    """Check each backend, with one tiny job.
 
     Each failure names its cause and cure, and makes the exit code 1.
 

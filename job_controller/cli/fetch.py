@@ -21,7 +21,7 @@ from job_controller.workflow.progress import Progress
 @click.argument("name", metavar="JOB", shell_complete=complete_job)
 @config_option
 def command(name: str, config_path: Path | None) -> None:
-    """Try again to bring back the files of a job, as after a full disk.
+    """Try again to bring back a job's files, as after a full disk.
 
     JOB is an id, the start of one, or a name. This works beside a running `run` or `serve`.
 

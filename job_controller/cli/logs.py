@@ -13,7 +13,7 @@ from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
 from job_controller.logs import with_notes
-from job_controller.lookup import matching_jobs, of_newest_run, only_one
+from job_controller.lookup import Found, matching_jobs, of_newest_run, only_one
 from job_controller.watching.output import Output
 from job_controller.workflow.progress import Progress, harmless, write_line
 
@@ -39,10 +39,7 @@ def command(name: str, follow: bool, workspace: Path | None, as_json: bool, conf
         config = _jobs.config_at(config_path)
         fitting = matching_jobs(config.state_dir, name, workspace)
         if all(name in (found.job.spec.name, found.job.spec.workdir) for found in fitting):
-            live = [found for found in fitting if not found.job.state.is_final]
-            # A resumed run has a job for each try of a step.
-            tries = {found.job.spec.key or found.job.id: found for found in of_newest_run(fitting)}
-            fitting = live or list(tries.values())
+            fitting = _meant_by_name(fitting)
         with closing(Output(config, only_one(fitting, name), Progress(sys.stderr).warn)) as output:
             pieces = output.pieces(follow=follow)
             if as_json:
@@ -53,6 +50,19 @@ def command(name: str, follow: bool, workspace: Path | None, as_json: bool, conf
             _print(pieces)
             if notes := with_notes("", output.job):
                 write_line(sys.stderr, notes.removesuffix("\n"))
+
+
+def _meant_by_name(fitting: list[Found]) -> list[Found]:
+    if live := [found for found in fitting if not found.job.state.is_final]:
+        return live
+    # A resumed run has a job for each try of a step.
+    ended = list({found.job.spec.key or found.job.id: found for found in of_newest_run(fitting)}.values())
+    # A serial step has a job for each command, and one that failed is the last.
+    if ended[1:] and all(found.job.spec.key and not found.job.spec.workdir for found in ended):
+        ids = ", ".join(found.job.id[:8] for found in ended[:-1])
+        write_line(sys.stderr, f"This is the step's last command. Those before it have the ids {ids}.")
+        return ended[-1:]
+    return ended
 
 
 def _print(pieces: Iterable[bytes]) -> None:

@@ -30,7 +30,7 @@ from job_controller.workflow.progress import write_line
 @_jobs.workspace_option
 @config_option
 def command(name: str | None, output: Path, workspace: Path | None, config_path: Path | None) -> None:
-    """Write an HTML page on a run's times, bytes, CPU, memory and failures.
+    """Write an HTML page on a run's times, resources and failures.
 
     It is about the newest run, or with JOB the newest that has such a job.
 

@@ -2,7 +2,7 @@
 # Gets the programs of the Slurm lab: Debian's packages, and Apptainer from conda-forge.
 #
 #   install.sh              everything of the lab that is missing
-#   install.sh --tests      that, and the browser and terminal that only tests need
+#   install.sh --tests      that, and the browser, terminal, zsh and curl that only tests need
 #   install.sh --packages   only Debian's packages for both, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
 source "$(dirname "$0")/installing.sh"
@@ -33,7 +33,9 @@ install_apptainer() {
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 case ${1:-} in
 "") ;;
---tests | --packages) package_of+=([chromium]=chromium [chromedriver]=chromium-driver [tmux]=tmux) ;;
+--tests | --packages)
+    package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [tmux]=tmux [zsh]=zsh)
+    ;;
 *) die "usage: $0 [--tests | --packages]" ;;
 esac
 lock_cache

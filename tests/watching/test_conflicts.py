@@ -32,7 +32,8 @@ def test_each_path_is_settled_by_itself_and_the_other_version_survives(project, 
     assert [(each["path"], each["workspace"], each["step"]) for each in listed(call)] == [
         (name, "file of 15 B", "file of 9 B") for name in "ab"
     ]
-    assert call("conflicts", "fit", "./a", "--diff").stdout == (
+    heading = f"# fit ({project.jobs()[0].id[:8]})\n"
+    assert call("conflicts", "fit", "./a", "--diff").stdout == heading + (
         "--- workspace/a\n+++ step/a\n@@ -1,2 +1,2 @@\n same\n-workspace\n+step\n\\ No newline\n"
     )
 

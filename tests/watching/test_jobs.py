@@ -117,6 +117,16 @@ def test_a_name_means_the_newest_run(project, call):
     assert "status --all" in call("logs", "unfit", status=1).stderr
 
 
+def test_a_serial_steps_name_means_its_last_command_and_a_near_miss_gets_names(project, call):
+    workflow = serial("echo one")
+    workflow["specification"]["steps"][0] |= {"name": "count", "commands": ["echo one", "echo two"]}
+    project.write(workflow)
+    project.run()
+    shown = call("logs", "count")
+    assert shown.stdout == "two\n" and project.jobs()[0].id[:8] in shown.stderr
+    assert "Names like it: count." in call("logs", "cuont", status=1).stderr
+
+
 def test_a_pipe_gets_the_very_bytes_of_a_large_log(project, call):
     job = ended_job(project, "large")
     content = b"\xff\x1b[2J" + "π".encode() * 1_200_000

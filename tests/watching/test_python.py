@@ -2,17 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from watching.examples import code_in
 from workflow.projects import IMAGE, LOCAL, until_exists, wait_for
 
 from job_controller import ControllerError, Session, StepFailed
-
-
-def test_the_examples_in_the_docs(project, monkeypatch, capsys):
-    monkeypatch.chdir(project.root)
-    monkeypatch.setenv("JOB_CONTROLLER_CONFIG", str(project.config))
-    exec(code_in("python.md", "python"), {})
-    assert "no data\n" in capsys.readouterr().out
 
 
 def test_a_later_session_takes_up_what_an_earlier_one_left(project, call):

@@ -12,10 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from watching.examples import code_in
 from watching.records import ended_job, record
-from workflow.projects import EXAMPLES, stage, wait_for, yadage
+from workflow.projects import CHECKOUT, stage, wait_for, yadage
 
+from job_controller.cli import main
 from job_controller.states import State
 from job_controller.workflow.progress import Progress
 from job_controller.workflow.steps import Step
@@ -63,27 +63,14 @@ def test_a_pipe_is_spared_most_of_a_transfers_figures(project):
     ]
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "",
-        "run",
-        "serve",
-        "compare",
-        "fetch",
-        "cache",
-        "cache ls",
-        "cache prune",
-        "gc",
-        "status",
-        "logs",
-        "cancel",
-        "conflicts",
-        "report",
-    ],
-)
+@pytest.mark.parametrize("command", ["", *main.list_commands(None), "cache ls", "cache prune"])
 def test_help_has_an_example(call, command):
     assert re.search(rf"Examples?:\n +job-controller {command}", call(*command.split(), "--help").stdout)
+
+
+def test_the_list_of_commands_is_not_cut_short_and_a_typo_gets_the_nearest(call):
+    assert "...\n" not in call("--help").stdout.partition("Commands:")[2]
+    assert "Did you mean 'status'?" in call("stauts", status=2).stderr
 
 
 def test_version(call):
@@ -107,8 +94,13 @@ def test_completion_in_bash(project, typed, offered):
     assert [word for word in words if word not in ids] == [offered]
 
 
-def test_the_commands_in_the_docs(project):
-    (project.root / "workflows").symlink_to(EXAMPLES)
-    for line in code_in("watching.md", "sh").splitlines():
-        project.call(*shlex.split(line)[1:])
-    assert "8 finished" in (project.root / "squares.html").read_text()
+def test_completion_in_zsh_with_the_line_in_the_docs(project, tmux):
+    record(project, ended_job(project, "fit_1"))
+    line = re.search(r"\| zsh \| `(.*)` \|", (CHECKOUT / "docs/watching.md").read_text())[1]
+    (project.root / ".zshrc").write_text(f"{line}\nPS1='ready> '\n")
+    variables = {"ZDOTDIR": project.root, "JOB_CONTROLLER_CONFIG": project.config}
+    variables["PATH"] = f"{Path(COMMAND).parent}:{os.environ['PATH']}"
+    tmux("new-session", "-d", shlex.join(["env", *(f"{k}={v}" for k, v in variables.items()), "zsh", "-d"]))
+    wait_for(lambda: "ready>" in tmux("capture-pane", "-p"), "zsh")
+    tmux("send-keys", "job-controller sta", "Tab", "fi", "Tab")
+    wait_for(lambda: "job-controller status fit_1" in tmux("capture-pane", "-p"), "the completion")
