@@ -3,10 +3,10 @@
 import os
 import re
 import shlex
-from pathlib import Path
 
 import click
 import pytest
+from docs.pages import BLOCKS, PAGES, ROOT
 from docs.reference import commands, models_in, reference
 
 from job_controller.config import load_config
@@ -14,18 +14,11 @@ from job_controller.registry import backend_class
 from job_controller.states import diagram
 from job_controller_slurm.cache.settings import CacheSettings
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(language):
-    pattern = rf"^```{language}\n(.*?)^```"
-    return [
-        pytest.param(block, id=f"{page.name}-{number}")
-        for page in PAGES
-        for number, block in enumerate(re.findall(pattern, page.read_text(), re.DOTALL | re.MULTILINE))
-    ]
+    return [pytest.param(block.text, id=block.page) for block in BLOCKS if block.language == language]
 
 
 def test_the_reference_is_current():
@@ -96,5 +89,6 @@ def test_links_lead_somewhere(page):
 def test_troubleshooting_quotes_real_messages():
     files = [path for top in ("job_controller", "backends") for path in (ROOT / top).rglob("*.*")]
     source = "\n".join(path.read_text() for path in files if path.suffix in (".py", ".sh"))
-    quoted = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    quoted = [message for row in rows for message in re.findall("`([^`]+)`", row)]
     assert quoted and [message for message in quoted if message not in source] == []

@@ -5,8 +5,8 @@ import json
 import re
 
 import requests
+from docs.pages import example
 from prometheus_client.parser import text_string_to_metric_families
-from watching.examples import code_in
 from workflow.projects import IMAGE, LOCAL, until_exists
 
 
@@ -33,9 +33,9 @@ def test_watching_a_server(project, call):
 
     # The two bytes of π are written apart.
     job_id = submit("pi", rf"printf 'a\xcf'; {until_exists(project.workspace / 'go')}; printf '\x80z'")
-    example = {}
-    exec(code_in("watching.md", "python"), example)
-    pieces = filter(None, example["follow"](server, job_id))
+    defined = {}
+    exec(example("watching.md", "def follow"), defined)
+    pieces = filter(None, defined["follow"](server, job_id))
     assert next(pieces) == "a"
     (project.workspace / "go").touch()
     assert "".join(pieces) == "πz"

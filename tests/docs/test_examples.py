@@ -1,0 +1,287 @@
+"""Runs the manual's examples on the labs."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from docs.pages import BLOCKS, ROOT, example, with_names
+from kubernetes_backend.sites import Site, shared_cluster
+from lab import Registry, machine
+from lab.waiting import wait_until
+
+from job_controller import Session
+
+IMAGE = "docker.io/library/bash:5"
+RUNNABLE = ("sh", "yaml", "python", "ssh-config")
+NOT_RUN = {
+    ("README.md", "make demo"): "it runs this suite",
+    ("kubernetes.md", "kubectl apply"): "every Kubernetes test applies that file through the API",
+    ("kubernetes.md", "pytest"): "a benchmark",
+    ("kubernetes-lab.md", ""): "parts of tests, and commands that start other labs",
+    ("performance.md", ""): "benchmarks",
+    ("reana.md", ""): "they need Docker, Helm or a REANA",
+    ("reliability.md", ""): "benchmarks",
+    ("watching.md", "def follow"): "watching/test_serve.py runs it",
+}
+RUN = set()
+MODULE = """
+module() {{ [[ $1 == load ]] && export LOADED="${{*:2}}" PATH={folder}:$PATH; }}
+export -f module
+"""
+
+
+def to_run(page, words):
+    RUN.add(text := example(page, words))
+    return text
+
+
+def runs(*places):
+    """Gives the test each example as `text`."""
+    return pytest.mark.parametrize("text", [to_run(*place) for place in places], ids=[p for p, _ in places])
+
+
+class Reader:
+    """Somebody in a checkout, whose config names the lab."""
+
+    def __init__(self, lab, folder, config):
+        self.lab, self.folder, self.config = lab, folder, config
+        (folder / "workflows").symlink_to(ROOT / "workflows")
+        config.parent.mkdir(parents=True)
+        self.configure()
+
+    def configure(self, text="{}", **others):
+        """`text` is a whole config, or keys of the Slurm backend."""
+        keys = yaml.safe_load(text)
+        keys = keys["backends"]["slurm"] | {"host": "lab"} if "backends" in keys else keys
+        backends = {"slurm": self.lab.backend_config(**keys), "local": {"type": "local", "runtime": "none"}}
+        config = {"workspace_roots": [str(self.folder)], "backends": backends | others}
+        self.config.write_text(json.dumps(config))
+
+    def types(self, script):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        # A server that the script leaves behind would hold the pipe.
+        tidy = "trap 'kill $(jobs -p) 2>/dev/null || :; wait' EXIT\n"
+        done = subprocess.run(
+            ["bash", "-ec", tidy + script],
+            env=os.environ | {"PATH": path, "no_proxy": "*"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def step(self, command, image=IMAGE, **fields):
+        """The first line of its output."""
+        with Session(self.folder / "steps") as session:
+            step = session.submit(command, image=image, **fields)
+            step.wait(timeout=120)
+            return step.log().partition("\n")[0]
+
+
+@pytest.fixture
+def reader(lab, workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    return Reader(lab, workspace, Path(os.environ["XDG_CONFIG_HOME"], "job-controller/config.yaml"))
+
+
+def test_each_example_is_run_or_is_known_not_to_be():
+    left = [block for block in BLOCKS if block.language in RUNNABLE and block.text not in RUN]
+    excuses = [[key for key in NOT_RUN if key[0] == block.page and key[1] in block.text] for block in left]
+    assert [block for block, keys in zip(left, excuses, strict=True) if not keys] == []
+    assert {key for keys in excuses for key in keys} == set(NOT_RUN)
+
+
+@runs(("README.md", "job-controller init"), ("getting-started.md", "job-controller init"))
+def test_the_quick_start(reader, lab, text):
+    """All but its first line: workflow/test_on_slurm.py installs the package."""
+    install, init, *rest = text.splitlines()
+    assert install.endswith("pip install '.[yadage]'")
+    reader.config.unlink()
+    init = re.sub(r"\w+@login.example.org", f"lab --ssh-config {lab.ssh_config}", init)
+    no_pull = f"echo '    image_map: {json.dumps({IMAGE: str(lab.image)})}' >> {reader.config}"
+    try:
+        said = reader.types("\n".join([init, rest[0], no_pull, *rest[1:]]))
+    finally:
+        lab.run("rm -rf ~/.job-controller")
+    assert "0 failed, 0 skipped" in said and "finished on slurm" in said
+    assert Path(said.partition("Outputs:")[2].split()[0]).read_text()
+
+
+@runs(("watching.md", "job-controller status"))
+def test_watching(reader, text):
+    assert "8 finished" in reader.types(text)
+    assert "8 finished" in Path("squares.html").read_text()
+
+
+@runs(("compare.md", "--report"))
+def test_comparing(reader, text):
+    assert "The runs agree" in reader.types(text)
+    assert "The backends agree" in Path("compare.html").read_text()
+
+
+@runs(("api.md", "curl"))
+def test_the_http_api(reader, text):
+    names = {"/var/reana": reader.folder, "5000": machine.free_port()}
+    assert reader.types(with_names(text, names)).endswith("hello\n")
+
+
+@pytest.mark.parametrize(
+    "text", [to_run("python.md", "import Session") + to_run("python.md", "except")], ids=[""]
+)
+def test_the_python_api(reader, text, capsys):
+    exec(text, {})
+    assert "no data\n" in capsys.readouterr().out
+    assert "slurm    failed" in reader.types("job-controller status")
+
+
+@runs(("recipes.md", "ProxyJump"))
+def test_a_jump_host(reader, lab, text, tmp_path):
+    direct = re.search(r"Host lab-direct\n((?: .*\n)+)", lab.ssh_config.read_text())[1]
+    names = {"login.example.org": "127.0.0.1", "me@gate.example.org": "lab", "User me": f"User {lab.user}"}
+    (tmp_path / "ssh_config").write_text(with_names(text, names) + direct + lab.ssh_config.read_text())
+    reader.configure(f"{{host: cluster, ssh_config: {tmp_path / 'ssh_config'}}}")
+    assert reader.step("echo in") == "in" and lab.relay.bytes_up
+
+
+@runs(("recipes.md", "job-controller login"))
+def test_one_login(reader, lab, text):
+    try:
+        assert "The workflow finished" in reader.types(text)
+    finally:
+        assert "There is no login" in reader.types("job-controller login --end")
+    assert lab.logins() == 1
+
+
+@runs(("recipes.md", "kerberos:"))
+def test_kerberos(reader, lab, text):
+    with lab.kerberos() as kdc:
+        keytab = f"{kdc.keytab(lab.user)}, config: {kdc.config}"
+        reader.configure(
+            with_names(text, {"me@EXAMPLE.ORG": f"{lab.user}@{kdc.realm}", "~/me.keytab": keytab})
+        )
+        assert "0 failed" in reader.types("job-controller doctor --backend slurm")
+
+
+@runs(("recipes.md", "module load slurm"))
+def test_modules(reader, lab, text):
+    with lab.hidden("sbatch", "squeue", "apptainer", "singularity") as folder:
+        (lab.home / ".bashrc").write_text(MODULE.format(folder=folder))
+        reader.configure(text)
+        assert reader.step("echo $IMAGE_VARIABLE") == "from-image"
+
+
+@runs(("recipes.md", "container: none"))
+def test_no_container(reader, lab, text):
+    (lab.home / ".bashrc").write_text(MODULE.format(folder="/absent"))
+    reader.configure(text)
+    with lab.hidden("apptainer", "singularity"):
+        assert reader.step("echo $LOADED") == "python"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["".join(to_run("recipes.md", key) for key in ("image_map:", "max_jobs:", "remote_root:"))],
+    ids=[""],
+)
+def test_images_as_files_a_limit_and_scratch(reader, lab, text):
+    scratch = lab.run(["mktemp", "-d", "-p", lab.scratch]).stdout.strip()
+    (lab.home / ".bashrc").write_text(f"export SCRATCH={scratch}")
+    reader.configure(with_names(text, {"/project/images/bash.sif": lab.sif}))
+    assert reader.step("echo $IMAGE_VARIABLE") == "from-image"
+    assert Path(scratch, "job-controller/layout").exists()
+
+
+@runs(("slurm.md", "rules:"))
+def test_rules_and_binds(reader, lab, text):
+    data = lab.run('cd "$(mktemp -d -p ~)" && echo bound >file && pwd').stdout.strip()
+    reader.configure(with_names(text, {"/project/data": data}))
+    assert reader.step("echo $SLURM_CPUS_PER_TASK $(cat /data/file)", name="fit_1") == "8 bound"
+    wait_until(lab.completed_jobs, "Slurm's record", 120)
+    assert [(job["partition"], job["time_limit"]) for job in lab.completed_jobs()] == [("long", "240")]
+
+
+@runs(("slurm.md", "workflow:"))
+def test_a_steps_own_resources(reader, text):
+    Path("reana.yaml").write_text(text)
+    assert "--mem=2048M" in reader.types("job-controller run reana.yaml --dry-run")
+    reader.types("job-controller run reana.yaml --workspace own")
+    assert Path("own/cpus.txt").read_text() == "4\n"
+
+
+@runs(("slurm.md", "packing:"))
+def test_packing(reader, text):
+    reader.configure(text)
+    reader.types("job-controller run workflows/multistep/reana.yaml --workspace packed")
+    jobs = json.loads(reader.types("job-controller status --json"))["jobs"]
+    assert Path("packed/sum/total.txt").read_text() == "91\n"
+    assert any(job["details"]["packed"] for job in jobs)
+
+
+@runs(("slurm.md", "retries:"))
+def test_retries(reader, lab, text):
+    reader.configure(text)
+    with Session("retried") as session:
+        step = session.submit("[ -e mended ] || { echo first; sleep 300; }", image=IMAGE)
+        wait_until(lambda: step.log().startswith("first"), "the first try", 120)
+        (session.workspace / "mended").touch()
+        lab.run(f"scontrol update NodeName={lab.node} State=DOWN Reason=test")
+        wait_until(lambda: "NODE_FAIL" in step.log(), "the retry", 120)
+        lab.run(f"scontrol update NodeName={lab.node} State=RESUME", check=False)  # it may be back
+        step.wait(timeout=120)
+    assert "earlier tries" in reader.types(f"job-controller status {step.id}")
+
+
+@runs(("cache.md", "registries:"))
+def test_a_private_registry(reader, text, tmp_path):
+    (tmp_path / "token").write_text("secret\n")
+    with Registry(auth=("reader", "secret")) as registry:
+        registry.push("tools/bash:5", marker="private\n")
+        names = {
+            "registry.example.org:5000": registry.address,
+            "~/.config/registry-token": tmp_path / "token",
+        }
+        reader.configure(with_names(text, names))
+        assert reader.step("cat /marker", image=f"{registry.address}/tools/bash:5") == "private"
+
+
+@runs(("backends.md", "type: local"))
+def test_the_local_backend(reader, lab, text, monkeypatch):
+    monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
+    reader.config.write_text(with_names(text, {"/images/ubuntu.sif": lab.sif}))
+    assert reader.step("echo $IMAGE_VARIABLE", image="ubuntu:24.04") == "from-image"
+
+
+@pytest.mark.kubernetes
+@runs(("kubernetes.md", "{type: kubernetes}"), ("kubernetes.md", "workspace_volumes:"))
+def test_kubernetes(text, pytestconfig, monkeypatch, tmp_path):
+    with Site(shared_cluster(pytestconfig)) as site:
+        if "kubeconfig" in text:
+            names = {"~/.kube/analysis": site.kubeconfig, "analysis\n": f"{site.namespace}\n"}
+            text = with_names(text, names | dict.fromkeys(("/home/me/work", "/mnt/work"), site.workspace))
+        else:
+            monkeypatch.setenv("KUBECONFIG", str(site.kubeconfig))
+        (tmp_path / "config.yaml").write_text(text)
+        with Session(site.workspace, config=tmp_path / "config.yaml") as session:
+            session.submit("echo pod > where", image=site.cluster.image, backend="kubernetes").wait(
+                timeout=300
+            )
+        assert (site.workspace / "where").read_text() == "pod\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "printed"),
+    [
+        (to_run("testing.md", "import SlurmLab"), "short*"),
+        (to_run("testing.md", "import Registry"), "@sha256:"),
+    ],
+    ids=["lab", "registry"],
+)
+def test_the_labs(text, printed, capsys):
+    exec(text, {})
+    assert printed in capsys.readouterr().out
