@@ -19,7 +19,7 @@ from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import try_folder
 from job_controller_slurm.mirror import Mirror
 from job_controller_slurm.receipts import IncompleteReceipt, Receipt, parse_receipt
-from job_controller_slurm.remote.rsync import sparse_option
+from job_controller_slurm.remote.rsync import IN_PLACE, sparse_option
 from job_controller_slurm.remote.transport import LoginRefused
 from job_controller_slurm.staging_folder import StagingFolder
 
@@ -58,6 +58,13 @@ class Ending:
                 lambda path: is_within(path, os.fsencode(workdir))
             )
         self.missing = self.manifest.files
+
+    def lacks_all_of_out(self) -> bool:
+        """Then rsync can list the folder itself, which is much faster than being given many names."""
+        receipt = self.receipt
+        if not receipt or receipt.is_seeded or receipt.skipped or self.withheld:
+            return False
+        return len(self.missing) > 1 and len(self.missing) == len(self.manifest.files)
 
     def waited(self) -> float:
         self.waiting_since = self.waiting_since or time.monotonic()
@@ -133,6 +140,7 @@ class Fetcher:
             if paths := [path for ending in endings for path in self._paths_to_fetch(ending)]:
                 jobs, here = self._cluster.layout.jobs(mirror.key), str(endings[0].folder.bookkeeping)
                 sizes = (e.manifest.written[path].size or 0 for e in endings for path in e.missing)
+                largest = max(sizes, default=0)
                 has_holes = any(ending.receipt and ending.receipt.has_holes for ending in endings)
                 errors = self._cluster.rsync.download(
                     jobs,
@@ -140,7 +148,7 @@ class Fetcher:
                     here,
                     abandoned=self._context.closing.is_set,
                     progress=partial(self._show_progress, endings),
-                    options=sparse_option(max(sizes, default=0), has_holes),
+                    options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
                 )
         except (TransientError, LoginRefused):
             raise
@@ -170,7 +178,10 @@ class Fetcher:
         for path in ending.missing:
             if (ending.manifest.written[path].size or 0) >= DELTA_FROM:
                 _lay_basis(ending, path)
-            yield prefix + b"/out/" + path
+        if ending.lacks_all_of_out():
+            yield prefix + b"/out"
+        else:
+            yield from (prefix + b"/out/" + path for path in ending.missing)
 
     def _verify(self, ending: Ending, errors: str) -> None:
         fetched = ending.folder.fetched(ending.try_number)

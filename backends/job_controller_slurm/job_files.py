@@ -23,6 +23,7 @@ _WRAPPER_PARTS = (
     "node_isolation.sh",
     "node_container.sh",
     "node_packing.sh",
+    "node_sharing.sh",
     "wrapper.sh",
 )
 

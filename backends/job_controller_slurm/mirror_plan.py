@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from job_controller.workspace.paths import ancestors, outermost, parent
+from job_controller.workspace.paths import ancestors, folders_above, outermost, parent
 from job_controller.workspace.scan import FOLDER, SPECIAL, Entry, staged_mode
 
 ROOT_MODE = 0o755
+MOVED_WHOLE_FROM = 100
 
 
 class Source(NamedTuple):
@@ -37,7 +38,7 @@ def plan_changes(
 ) -> MirrorPlan:
     """For `paths` and their folders. A file with no source of the wanted version is left as it is."""
     scope = set(paths)
-    scope |= {folder for path in scope for folder in ancestors(path)}
+    scope |= folders_above(scope)
     versions: dict[bytes, Entry | None] = {}
     doomed, made, placed = [], [], []
     folders = {b""}
@@ -69,8 +70,7 @@ def plan_changes(
     touched |= {path for path, entry in versions.items() if entry and entry.kind == FOLDER}
     orders = [b"enter " + _relative(path) for path in sorted(touched - set(made))]
     orders += [b"entered", *(b"delete " + _relative(path) for path in doomed), b"deleted"]
-    orders += [*(b"name " + _relative(path) for path in made), b"make"]
-    orders += _placing(placed, sources)
+    orders += _filling(made, placed, sources)
     orders += [*_setting_modes(touched, wanted), b"records"]
     orders += (_record(path, None, "") for path in vanished if path not in versions)
     orders += (
@@ -80,6 +80,32 @@ def plan_changes(
     return MirrorPlan(b"".join(order + b"\0" for order in orders), versions)
 
 
+def _filling(made: list[bytes], placed: list[bytes], sources: Mapping[bytes, Source]) -> list[bytes]:
+    """Makes folders and places files. A new folder with many files from one source moves as a whole."""
+    roots: dict[bytes, bytes] = {}
+    folders, files = defaultdict(list), defaultdict(list)
+    for path in made:
+        roots[path] = roots.get(parent(path), path)
+        folders[roots[path]].append(path)
+    for path in placed:
+        files[roots.get(parent(path), b"")].append(path)
+
+    def one_by_one(some_roots: Collection[bytes]) -> list[bytes]:
+        making = [b"name " + _relative(path) for root in some_roots for path in folders.get(root, ())]
+        return [*making, b"make", *_placing((p for root in some_roots for p in files.get(root, ())), sources)]
+
+    orders, rest = [], dict.fromkeys((b"", *folders))
+    for root, paths in files.items():
+        origins = {(sources[path].folder, sources[path].stays) for path in paths}
+        origin, stays = origins.pop()
+        if root and len(paths) >= MOVED_WHOLE_FROM and not (origins or stays):
+            del rest[root]
+            otherwise, entries = one_by_one([root]), len(paths) + len(folders[root])
+            orders.append(b"name " + os.fsencode(origin) + b"/" + root)
+            orders += [b"whole %d %d " % (entries, len(otherwise)) + _relative(root), *otherwise]
+    return orders + one_by_one(rest)
+
+
 def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[bytes]:
     groups = defaultdict(list)
     for path in paths:
@@ -87,8 +113,7 @@ def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[by
         groups[source.folder, parent(path), source.stays, path if source.is_cached else b""].append(path)
     orders = []
     for (origin, folder, stays, cached), files in groups.items():
-        prefix = os.fsencode(origin) + b"/"
-        orders += [b"names %d" % len(files), *(prefix + path for path in files)]
+        orders += [b"names %d %s/" % (len(files), os.fsencode(origin)), *files]
         orders += [b"unless " + _relative(cached)] * bool(cached)
         orders.append((b"link " if stays else b"move ") + _relative(folder))
     return orders

@@ -36,6 +36,8 @@ class Receipt:
     has_log: bool = False
     has_holes: bool = False
     """One of its large files is sparse."""
+    is_seeded: bool = False
+    """Its out/ also holds inputs, which are not to be fetched."""
     notes: tuple[str, ...] = ()
     late: tuple[bytes, ...] = ()
     """Inputs that did not reach the node."""
@@ -97,6 +99,7 @@ def parse_receipt(data: bytes) -> Receipt:
         out_of_memory=bool(text(b"out_of_memory")),
         salvaged=bool(text(b"salvaged")),
         has_holes=bool(text(b"sparse")),
+        is_seeded=bool(text(b"seeded")),
         has_log=bool(text(b"log")),
         notes=tuple(note.decode(errors="replace")[:4000] for note in fields.get(b"note", [])[:100]),
         late=tuple(path.removeprefix(b"./") or b"." for path in fields.get(b"late", [])),

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from job_controller import interpreter
 from job_controller.errors import ControllerError
 from job_controller.logs import printable
 
@@ -54,3 +55,4 @@ def main() -> None:
     For completion in bash (with zsh_source, in zsh):
       eval "$(_JOB_CONTROLLER_COMPLETE=bash_source job-controller)"
     """
+    interpreter.tune()

@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 import flask
 
-from job_controller import api
+from job_controller import api, interpreter
 from job_controller.api import server
 from job_controller.config import Config
 from job_controller.controller import Controller
@@ -46,6 +46,7 @@ def create_app() -> NoReturn:
         raise click.ClickException("This application is only for `flask run`. See `job-controller serve`.")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
+    interpreter.tune()
     variables = Variables(os.environ)
     _start_logging(variables)
     try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from job_controller.errors import ControllerError
-from job_controller.workspace.paths import ancestors, is_plain, show
+from job_controller.workspace.paths import folders_above, is_plain, show
 from job_controller.workspace.scan import FILE, FOLDER, checksum
 from job_controller.workspace.tree import Tree
 
@@ -33,10 +33,9 @@ class Manifest:
         for path in (*self.written, *self.deleted):
             if not is_plain(path):
                 raise BadManifest(f"the path {show(path)!r} leads out of the workspace")
-        for path in self.written:
-            for folder in ancestors(path):
-                if folder in self.written and self.written[folder].kind != FOLDER:
-                    raise BadManifest(f"the path {show(path)} leads through a link or a file")
+        for folder in folders_above(self.written):
+            if folder in self.written and self.written[folder].kind != FOLDER:
+                raise BadManifest(f"a path leads through a link or a file, {show(folder)}")
 
     @property
     def files(self) -> list[bytes]:

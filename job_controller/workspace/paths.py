@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 BOOKKEEPING = b".job-controller"
 """The one name in a workspace that is the controller's."""
+_NOT_NAMES = frozenset((b"", b".", b".."))
 
 
 def parent(path: bytes) -> bytes:
@@ -23,19 +24,26 @@ def ancestors(path: bytes) -> Iterator[bytes]:
         yield path
 
 
+def folders_above(paths: Iterable[bytes]) -> set[bytes]:
+    """The ancestors of all of them."""
+    parents = set(map(parent, paths)) - {b""}
+    return parents.union(*map(ancestors, parents))
+
+
 def is_within(path: bytes, folder: bytes) -> bool:
     return path == folder or path.startswith(folder + b"/")
 
 
 def is_plain(path: bytes) -> bool:
     """True if the path, read without links, cannot leave the folder that it is relative to."""
-    return b"\0" not in path and not any(part in (b"", b".", b"..") for part in path.split(b"/"))
+    return b"\0" not in path and _NOT_NAMES.isdisjoint(path.split(b"/"))
 
 
 def outermost(paths: Iterable[bytes]) -> list[bytes]:
     """Those that lie within no other."""
     chosen = set(paths)
-    return sorted(path for path in chosen if chosen.isdisjoint(ancestors(path)))
+    free = {f for f in set(map(parent, chosen)) if not f or chosen.isdisjoint((f, *ancestors(f)))}
+    return sorted(path for path in chosen if parent(path) in free)
 
 
 def matches(path: bytes, patterns: Iterable[str]) -> bool:

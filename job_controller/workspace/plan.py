@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from job_controller.workspace.manifest import Manifest, Written
-from job_controller.workspace.paths import ancestors, join, outermost, parent
+from job_controller.workspace.paths import folders_above, join, outermost, parent
 from job_controller.workspace.scan import FOLDER, Entry, staged_mode
 
 
@@ -44,14 +44,19 @@ class _Planner:
         self.plan = Plan()
         self._written = manifest.written
         self._situation = situation
-        self._folders = {folder for path in manifest.written for folder in ancestors(path)}
+        self._folders = folders_above(manifest.written)
         self._folders |= {path for path, written in manifest.written.items() if written.kind == FOLDER}
         self._created: set[bytes] = set()
         self._blocked: set[bytes] = set()
 
         # A file in the place of a folder means that the step removed the folder.
-        for root in outermost({*manifest.deleted, *manifest.files}):
-            self._clear(root)
+        roots = outermost({*manifest.deleted, *manifest.files})
+        absent = {
+            folder for folder in sorted(set(map(parent, roots))) if folder and not situation.entry(folder)
+        }
+        for root in roots:
+            if parent(root) not in absent:
+                self._clear(root)
         for path in sorted({*self._folders, *manifest.written}):
             self._write(path)
         self._unlock_folders()

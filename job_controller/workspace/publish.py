@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from typing import Any
 
 from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest
-from job_controller.workspace.paths import ancestors, matches, show
+from job_controller.workspace.paths import ancestors, folders_above, join, matches, outermost, show
 from job_controller.workspace.plan import Plan, make_plan
-from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum
+from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum, scan
 from job_controller.workspace.tree import Tree
+
+MOVED_WHOLE_FROM = 100
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,16 @@ class Publication:
             for path in sorted(plan.remove, reverse=True):
                 if _remove(workspace, path, plan.remove[path]):
                     versions[path] = None
+            if len(plan.place) >= MOVED_WHOLE_FROM:
+                for folder in outermost(plan.create):
+                    versions |= self._place_whole(workspace, staged, folder, plan)
+            moved = {path for path, entry in versions.items() if entry}
             for path in plan.create:
                 # If somebody has put a file in its way, what belongs in the folder clashes below.
                 with suppress(FileExistsError, NotADirectoryError, FileNotFoundError):
                     workspace.make_folder(path)
             for path, replaced in plan.place.items():
-                if not self._place(workspace, staged, path, replaced, versions):
+                if path not in moved and not self._place(workspace, staged, path, replaced, versions):
                     clashing.append(path)
             self._close_folders(workspace, plan, versions)
             clashes = [self._keep(workspace, staged, path) for path in sorted(clashing)]
@@ -81,6 +88,32 @@ class Publication:
         news = {path: entry for path, entry in versions.items() if self.index.seen.get(path) != entry}
         self.index.record(news, self.writer, checksums)
         return Published(versions, clashes)
+
+    def _place_whole(self, workspace: Tree, staged: Tree, folder: bytes, plan: Plan) -> dict[bytes, Entry]:
+        """Moves a new folder by one rename, if all in it is to be published. Returns the files moved."""
+        own = staged.entry(folder)
+        if own is None or own.kind != FOLDER or folder not in plan.modes or workspace.entry(folder):
+            return {}
+        inside, unreadable = scan(os.path.join(self.staged, os.fsdecode(folder)))
+        found = {join(folder, name): entry for name, entry in inside.items()}
+        if unreadable or not all(
+            p in (plan.modes if e.kind == FOLDER else plan.place) for p, e in found.items()
+        ):
+            return {}
+        files = {path: entry for path, entry in found.items() if entry.kind != FOLDER}
+        for path, entry in files.items():
+            if entry.mode != (mode := self.manifest.written[path].mode):
+                staged.set_mode(path, mode)
+                files[path] = staged.entry(path) or entry
+        try:
+            # Folders only inherit a shared folder's setgid bit if they are made in it.
+            if os.fstat(workspace.locate(folder)[0]).st_mode & stat.S_ISGID:
+                return {}
+            staged.move_to(workspace, folder)
+        except OSError:
+            return {}  # file by file, what is in the way is dealt with or reported
+        staged.forget()
+        return files
 
     def _place(
         self,
@@ -94,7 +127,8 @@ class Publication:
         if own is None:
             # It was placed or kept before a restart. The next scan takes it in.
             return not os.path.lexists(self.kept / os.fsdecode(path))
-        staged.set_mode(path, self.manifest.written[path].mode)
+        if own.mode != (mode := self.manifest.written[path].mode):
+            staged.set_mode(path, mode)
         if not _is_still(workspace.entry(path), replaced):
             return False
         try:
@@ -107,7 +141,7 @@ class Publication:
         return True
 
     def _close_folders(self, workspace: Tree, plan: Plan, versions: dict[bytes, Entry | None]) -> None:
-        passed = {folder for path in (*plan.place, *plan.create, *plan.modes) for folder in ancestors(path)}
+        passed = folders_above((*plan.place, *plan.create, *plan.modes))
         for path in sorted({*passed, *plan.create, *plan.modes}, reverse=True):
             if (now := workspace.entry(path)) and now.kind == FOLDER:
                 if path in plan.modes:

@@ -69,7 +69,14 @@ class Killed(BaseException):
     pass
 
 
-def publish(base, step, meanwhile, die_after=None):
+def publish(*case):
+    file_by_file = publish_once(*case)
+    with mock.patch("job_controller.workspace.publish.MOVED_WHOLE_FROM", 0):
+        assert publish_once(*case) == file_by_file
+    return file_by_file
+
+
+def publish_once(base, step, meanwhile, die_after=None):
     """Returns the workspace, the step's kept versions, and the paths that clashed."""
     with tempfile.TemporaryDirectory() as folder:
         workspace, staged, outside, kept = (Path(folder, name) for name in ("w", "s", "o", "k"))
@@ -140,6 +147,33 @@ def test_no_writers_file_is_lost(base, step, other):
 def test_a_publication_cut_off_anywhere_is_completed(base, step, other, die_after):
     other = base if other is None else other
     assert publish(base, step, other, die_after) == publish(base, step, other)
+
+
+@pytest.mark.parametrize("obstacle", [None, "leftover", "setgid"])
+def test_a_new_folder_is_moved_whole_only_if_that_changes_nothing_else(tmp_path, obstacle):
+    workspace, staged = tmp_path / "w", tmp_path / "s"
+    workspace.mkdir()
+    (staged / "new").mkdir(parents=True)
+    written = {b"new": Written("d", 0o755)} | {b"new/%d" % n: Written("f", 0o640) for n in range(200)}
+    for name in [*range(200), *["leftover"] * (obstacle == "leftover")]:
+        (staged / f"new/{name}").touch()
+    if obstacle == "setgid":
+        workspace.chmod(0o2775)
+    index, inode = Index(Path(":memory:")), (staged / "new").stat().st_ino
+    publication = Publication(
+        workspace=str(workspace),
+        index=index,
+        manifest=Manifest(written),
+        staged=staged,
+        kept=staged,
+        writer="",
+    )
+    publication.carry_out(publication.plan(0, ()))
+    assert index.seen == scan(str(workspace))[0]
+    assert {path: entry[:2] for path, entry in index.seen.items()} == {p: w[:2] for p, w in written.items()}
+    assert ((workspace / "new").stat().st_ino == inode) == (obstacle is None)
+    assert bool((workspace / "new").stat().st_mode & 0o2000) == (obstacle == "setgid")
+    index.close()
 
 
 def test_the_index_opens_again_as_it_was(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lab.waiting import wait_until
 
+from job_controller.backend import Secrets
 from job_controller.config import parse_config
 from job_controller.controller import Controller
 from job_controller.homes import Home
@@ -21,6 +22,7 @@ MIB = 1024 * 1024
 
 class Bench:
     def __init__(self, lab, workspace, state_dir, settings):
+        self.secrets = Secrets()
         self.lab, self.workspace = lab, workspace
         self.settings = lab.backend_config(**{"transport": TRANSPORT, **settings})
         self.remote_root = Path(self.settings["remote_root"])
@@ -38,7 +40,7 @@ class Bench:
         return path
 
     def open(self):
-        self.controller = Controller(self.config, Home.of_serve(self.config.state_dir))
+        self.controller = Controller(self.config, Home.of_serve(self.config.state_dir), lambda: self.secrets)
         self.controller.start()
 
     def spec(self, command, name="step", workdir=None, image=IMAGE, env=None, **options):

@@ -110,8 +110,8 @@ def test_no_room_on_the_cluster_fails_and_says_where(slurm, lab, workspace):
         log = bench.run("true", "failed")
     assert "on lab" in log and "File too large" in log and "quota" in log
     assert not (bench.mirror / "input").exists()
-    full = """[[ $* == */upper* ]] || exec "$REAL" "$@"; echo 'mv: Disk quota exceeded' >&2; exit 1"""
-    with lab.shim("mv", full):
+    full = """[[ $* == */upper* ]] || exec "$REAL" "$@"; echo 'cp: Disk quota exceeded' >&2; exit 1"""
+    with lab.shim("cp", full):
         (workspace / "input").unlink()
         log = bench.run("echo said; echo x > result", "failed")
     assert "said" in log and "on the cluster" in log and "Disk quota exceeded" in log

@@ -1,6 +1,12 @@
 """Many steps in one allocation, each with an end of its own."""
 
+import pytest
+from slurm.bench import tree_of
+
+from job_controller.backend import Secrets
+
 PACKING = {"allocations": 2, "steps_at_once": 3}
+ONE_AT_A_TIME = {"allocations": 1, "steps_at_once": 1}
 
 
 def test_each_packed_step_has_its_own_view_log_and_verdict(slurm, workspace):
@@ -46,3 +52,72 @@ def test_when_the_allocation_dies_a_started_step_fails_and_the_others_run_later(
     bench.wait(waiting)
     assert (workspace / "second").read_text() == "ran\n"
     assert len(bench.slurm_runs()) == 2
+
+
+@pytest.fixture
+def runtime_starts(lab):
+    starts = lab.scratch / "runtime-starts"
+    lab.run(f": > {starts}")
+    with lab.shim("apptainer", f'echo >> {starts}; exec "$REAL" "$@"'):
+        yield lambda: len(starts.read_text())
+
+
+def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab, workspace, runtime_starts):
+    (workspace / "input").write_text("given\n")
+    binds = [f"{lab.scratch}:/tmp/site data/deep:ro", f"{lab.scratch}:/site"]
+    bench = slurm(packing=ONE_AT_A_TIME, binds=binds)
+    bench.secrets = Secrets(env={"TOKEN": "secret"}, files={"key": b"in a file\n"})
+    look = """cat input /etc/reana/secrets/key; env | grep -v _BIND= | sort; id; umask; ls /proc/self/fd
+        grep -e NoNewPrivs -e CapEff -e SigIgn /proc/self/status
+        ls -A /tmp /dev/shm ~; ls -d /site/runtime-starts /tmp/site*/deep/runtime-starts
+        for place in / /etc/reana/secrets /tmp/site*/deep /tmp /var/tmp /dev/shm ~; do
+            touch "$place/left behind" 2>/dev/null && echo "can write $place"
+        done; ls /var/tmp"""
+    alone = bench.run(look)
+    assert "TOKEN=secret" in alone and "IMAGE_VARIABLE=from-image" in alone and "can write /tmp\n" in alone
+    assert runtime_starts() == 1
+    assert [bench.wait(job) for job in bench.submit_all([look] * 3)] == [alone] * 3
+    assert runtime_starts() == 2
+    assert len(bench.slurm_runs()) == 2 and not list(lab.node_tmp.glob("job-controller.*"))
+
+
+def test_steps_that_share_a_runtime_see_no_unfinished_file(slurm, workspace, runtime_starts):
+    bench = slurm(packing={"allocations": 1, "steps_at_once": 2})
+    gate = "until [ -e /.job-controller/step/go ]; do sleep 0.1; done"
+    writer, reader = bench.submit_all(
+        [
+            f"echo half | tee result /tmp/x; {gate}; echo whole > result",
+            f"{gate}; ls -A . /.job-controller/node",
+        ]
+    )
+    bench.until(lambda: "half" in bench.log(writer))
+    bench.open_gate(reader)
+    assert bench.wait(reader).split() == [".:", "/.job-controller/node:"]
+    bench.open_gate(writer)
+    bench.wait(writer)
+    assert (workspace / "result").read_text() == "whole\n" and runtime_starts() == 1
+
+
+def test_each_image_and_workdir_is_its_steps_own(slurm, lab, workspace, runtime_starts):
+    bench = slurm(packing=ONE_AT_A_TIME)
+    bench.workspace = workspace / "a,b:c d\\040&"
+    bench.workspace.mkdir()
+    workdirs = {"@job@ \\&#x": lab.image, "deep/er": lab.sif, "plain": lab.image, "sif": lab.sif}
+    step = 'cd "$OWN" && echo $APPTAINER_CONTAINER > image && stat -c %d . "$REANA_WORKSPACE" | uniq | wc -l'
+    specs = [
+        bench.spec(step, workdir=own, image=str(image), env={"OWN": own}) for own, image in workdirs.items()
+    ]
+    assert [bench.wait(job.id) for job in bench.controller.submit_all(specs)] == ["2\n"] * 4
+    images = [(bench.workspace / own / "image").read_text() for own in workdirs]
+    assert images[0] == images[2] == f"{lab.image}\n" != images[1] == images[3]
+    # Without FUSE a SIF takes a second start, which unpacks it.
+    assert runtime_starts() in (2, 3)
+
+
+@pytest.mark.parametrize("program", ["nsenter", "unshare"])
+def test_where_the_runtime_cannot_be_shared_each_step_starts_its_own(slurm, lab, workspace, program):
+    bench = slurm(packing=ONE_AT_A_TIME)
+    with lab.shim(program, "echo 'not on this node' >&2; exit 1"):
+        for job in bench.submit_all([f"echo ran >> {n}" for n in range(2)]):
+            assert "not on this node" in bench.wait(job)
+    assert [content for _, content in tree_of(workspace).values()] == [b"ran\n"] * 2

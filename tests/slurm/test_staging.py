@@ -116,6 +116,27 @@ def test_odd_names_and_modes_travel_both_ways(slurm, workspace, isolation):
     assert (workspace / "copy/locked/more").exists() and not given.exists()
 
 
+@pytest.mark.parametrize(("isolation", "workdir"), [("overlay", None), ("overlay", "own"), ("copy", None)])
+def test_many_files_travel_both_ways_and_no_input_comes_back(
+    slurm, lab, workspace, tmp_path, isolation, workdir
+):
+    before = "mkdir -p own/given/deep && for n in $(seq 500); do echo $n > own/given/deep/$n; done"
+    step = """cd own && mkdir -p new/empty piped && cat given/deep/* > sum
+        for n in $(seq 1600); do echo $n > new/$n; done; chmod 444 new/1
+        for n in $(seq 450); do echo $n > piped/$n; echo $n > $n; done"""
+    (plain := tmp_path / "plain").mkdir()
+    for root, command in ((workspace, before), (plain, before), (plain, step)):
+        subprocess.run(["bash", "-c", command], cwd=root, check=True, umask=0o022)
+    for root in (workspace, plain):
+        (root / "own/input").write_bytes(random.Random(0).randbytes(4 * MIB))
+    bench = slurm(isolation=isolation)
+    bench.run(step + "; mkfifo piped/pipe" * bool(workdir), workdir=workdir)
+    assert tree_of(workspace) == tree_of(bench.mirror) == tree_of(plain)
+    assert lab.relay.bytes_down < 2 * MIB
+    with lab.shim("rsync", "exit 1"):  # the mirror needs no upload
+        bench.run("test -s own/new/1600")
+
+
 def test_sockets_and_fifos_are_skipped_with_a_note(slurm, workspace):
     os.mkfifo(workspace / "given-pipe")
     log = slurm().run("test ! -e given-pipe && mkfifo made-pipe && echo x > file")

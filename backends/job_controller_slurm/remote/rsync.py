@@ -20,6 +20,10 @@ Progress = Callable[[str], None]
 
 PROGRESS_INTERVAL = 2.0
 LARGE_FILE = 8 * 1024 * 1024
+# rsync checks each name that it receives against each that it asked for, which takes quadratic time.
+NAMES_A_DOWNLOAD = 1500
+# Spares a rename for each file, but a delta transfer would find less to reuse.
+IN_PLACE = ("--inplace", "--chmod=Fu+w")
 _PROGRESS = re.compile(r"([\d.,]+[KMGT]?) +(\d+%) +(\S+/s)")
 _NOT_FOUND = 127
 _SOME_FILES_FAILED = (23, 24)
@@ -88,11 +92,16 @@ class Rsync:
         progress: Progress | None = None,
         options: Sequence[str] = (),
     ) -> str:
-        errors = self._run([*options, self._remote(remote_folder), f"{folder}/"], paths, abandoned, progress)
-        if full := _NO_ROOM.search(errors):
-            raise ControllerError(
-                f"Cannot store the results in {folder} on the controller's side: {full[0]}."
-            )
+        """A path that is a folder comes with all that is in it."""
+        arguments, errors = ["--recursive", *options, self._remote(remote_folder), f"{folder}/"], ""
+        for start in range(0, len(paths), NAMES_A_DOWNLOAD):
+            if progress and start:
+                progress(f"{start:,} of {len(paths):,} files")
+            errors += self._run(arguments, paths[start : start + NAMES_A_DOWNLOAD], abandoned, progress)
+            if full := _NO_ROOM.search(errors):
+                raise ControllerError(
+                    f"Cannot store the results in {folder} on the controller's side: {full[0]}."
+                )
         return errors
 
     def _remote(self, folder: str) -> str:
@@ -133,7 +142,7 @@ class Rsync:
         if status == 0:
             return ""
         if status in _SOME_FILES_FAILED or _NO_ROOM.search(errors):
-            return errors
+            return errors + "\n"
         said = next((line for line in errors.splitlines() if line.startswith("rsync: ")), "")
         if status in (12, 20, 30, 255) or not said or "unexpectedly closed" in said:
             raise LinkDown(f"The link to {self._settings.host} broke during a transfer.")

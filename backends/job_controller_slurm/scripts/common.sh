@@ -42,38 +42,42 @@ checksum() {
   printf '%s' "${line:0:64}"
 }
 
-# describe_writes FOLDER LISTING: turns records of list_tree into those of a receipt, with the checksums.
-# Lists go through files because bash reads a pipe one byte at a time.
+# describe_writes FOLDER TEMPORARY_FILE: turns the caller's `records`, from list_tree, into those of a receipt.
+# Lists go through files because bash reads a pipe one byte at a time. A loop over each file would be slow too.
 describe_writes() {
-  local records record path size sum files=()
-  mapfile -t -d '' records <"$2"
-  ((${#records[@]})) || return 0
+  local first=0 end=${#records[@]} files sizes index path sum IFS=+
+  ((end)) || return 0
   printf 'entry %s\0' "${records[@]}" || return
-  for record in "${records[@]}"; do
-    [[ $record == f* ]] || continue
-    path=./${record#* ./} size=${record#f * }
-    size=${size%% *}
-    written_bytes=$((${written_bytes:-0} + size))
-    if ((size < 8388608)); then
-      files+=("$path")
-      continue
-    fi
-    sum=$(checksum <"$1/$path") && printf '%s  %s\0' "$sum" "$path" || return
-    (($(stat -c '%b * %B' -- "$1/$path") * 10 > size * 9)) || printf 'sparse=yes\0'
-  done
-  ((${#files[@]})) || return 0
-  printf '%s\0' "${files[@]}" >"$2" || return
-  (cd -- "$1" && exec xargs -0 sha256sum -z) <"$2"
+  # Sorted by type, the files are in one run.
+  while ((first < end)) && [[ ${records[first]} != f* ]]; do first=$((first + 1)); done
+  while ((first < end)) && [[ ${records[end - 1]} != f* ]]; do end=$((end - 1)); done
+  ((first < end)) || return 0
+  printf '%s\0' "${records[@]:first:end-first}" >"$2" || return
+  cut -z -d ' ' -f 3 "$2" >"$2.sizes" && cut -z -d ' ' -f 7- "$2" >"$2.paths" || return
+  mapfile -t -d '' sizes <"$2.sizes"
+  written_bytes=$((${written_bytes:-0} + ${sizes[*]}))
+  if [[ ${sizes[*]} =~ [0-9]{7} ]]; then
+    mapfile -t -d '' files <"$2.paths"
+    for index in "${!sizes[@]}"; do
+      path=${files[index]}
+      ((sizes[index] < 8388608)) && printf '%s\0' "$path" >&6 && continue
+      sum=$(checksum <"$1/$path") && printf '%s  %s\0' "$sum" "$path" || return
+      (($(stat -c '%b * %B' -- "$1/$path") * 10 > sizes[index] * 9)) || printf 'sparse=yes\0'
+    done 6>"$2.paths"
+  fi
+  (cd -- "$1" && exec xargs -r -0 sha256sum -z) <"$2.paths"
 }
 
 # describe_changes TRY PATH TEMPORARY: a receipt's records for what differs from TRY/before, under PATH in TRY/out.
 describe_changes() {
   list_tree "$1/out" "$2" >"$3/after" || return
   comm -z -13 "$1/before" "$3/after" >"$3/changed" || return
+  local records before deleted
+  mapfile -t -d '' records <"$3/changed"
   describe_writes "$1/out" "$3/changed" || return
-  local before deleted
   mapfile -t -d '' -n 2 before <"$1/before"
   ((${#before[@]} > 1)) || return 0
+  printf 'seeded=yes\0'
   paths_of <"$3/after" >"$3/paths" || return
   paths_of <"$1/before" | comm -z -23 - "$3/paths" >"$3/deleted" || return
   mapfile -t -d '' deleted <"$3/deleted"

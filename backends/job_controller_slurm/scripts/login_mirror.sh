@@ -27,7 +27,7 @@ list_mirror() {
 # change_mirror WORKSPACE EPOCH TRASH SIZE: carries out the SIZE bytes of orders on standard input, which
 # mirror_plan.py writes, and prints the new size of the list of changes.
 change_mirror() {
-  local workspace=$1 trash=$3 order value folder count=0
+  local workspace=$1 trash=$3 order value folder found count=0
   local entering=() names=() settled=() touched=()
   local -A foreign=()
   cd -- "$workspace/mirror" || return
@@ -61,10 +61,22 @@ change_mirror() {
       deleted) for_all rm -f ;;
       name) names+=("$value") ;;
       make) for_all mkdir -p ;;
-      names) mapfile -t -d '' -n "$value" -u 5 names ;;
+      names)
+        # "COUNT PREFIX"
+        mapfile -t -d '' -n "${value%% *}" -u 5 names
+        names=("${names[@]/#/"${value#* }"}")
+        ;;
       # mv refuses to put a file onto another name of itself, which the cache can hand us.
       unless) [[ -L $value || -L ${names[0]} || ! ${names[0]} -ef $value ]] || names=() ;;
-      move) for_all mv -f -t "$value" ;;
+      move) move_into "$value" ;;
+      whole)
+        # "ENTRIES ORDERS FOLDER": if the source holds nothing else, one rename spares that many of the next orders.
+        found=$(find -P "${names[0]}" -printf . 2>/dev/null) || found=''
+        if ((${#found} == ${value%% *})) && value=${value#* } && mv -T "${names[0]}" "${value#* }" 2>/dev/null; then
+          mapfile -t -d '' -n "${value%% *}" -u 5 names
+        fi
+        names=()
+        ;;
       link) for_all link_into "$value" ;;
       mode) touched+=("${names[@]}") && for_all chmod "$value" ;;
       records) break ;;
@@ -86,6 +98,12 @@ for_all() {
     "$@" "${names[@]:start:400}"
   done
   names=()
+}
+
+# Cutting a long list up in bash takes longer than the renames.
+move_into() {
+  ((${#names[@]} <= 400)) || { printf '%s\0' "${names[@]}" | xargs -0 mv -f -t "$1" && names=(); }
+  for_all mv -f -t "$1"
 }
 
 # link_into FOLDER FILE...: like mv, but the files also stay where they are.

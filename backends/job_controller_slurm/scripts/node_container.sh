@@ -30,20 +30,8 @@ run_on_node() {
 
 # Sets `isolation` and `exit_code` if the step began, else `problem`.
 run_container() {
-  local runtime mode modes complaint='' ways=(mount)
-  runtime=$(type -P apptainer || type -P singularity) || {
-    problem="Neither apptainer nor singularity is on the PATH of $HOSTNAME."
-    problem+=" If the site needs \`module load\` first, put that line in the backend's \`setup\` setting."
-    return
-  }
-  [[ ${spec[image]} != \~/* ]] || spec[image]=$HOME/${spec[image]:2}
-  [[ -e ${spec[image]} ]] || {
-    problem="The image ${spec[image]} is not on $HOSTNAME. Check its path, and image_map."
-    return
-  }
-  # Without FUSE, an unprivileged runtime cannot mount a SIF file, but it can unpack one.
-  [[ -d ${spec[image]} ]] || ways+=(unpack)
-
+  local runtime ways mode modes complaint=''
+  find_runtime || return
   read -r -a modes <<<"${spec[isolation]}"
   for mode in "${modes[@]}"; do
     [[ ! $complaint ]] || notes+=("Trying isolation: $mode, since $complaint")
@@ -58,6 +46,25 @@ run_container() {
     fi
   done
   problem="The step did not start, since $complaint"
+}
+
+# Sets `runtime` and the `ways` in which it may run the image, else `problem`.
+find_runtime() {
+  if hash apptainer 2>/dev/null || hash singularity 2>/dev/null; then
+    runtime=${BASH_CMDS[apptainer]:-${BASH_CMDS[singularity]}}
+  else
+    problem="Neither apptainer nor singularity is on the PATH of $HOSTNAME."
+    problem+=" If the site needs \`module load\` first, put that line in the backend's \`setup\` setting."
+    return 1
+  fi
+  [[ ${spec[image]} != \~/* ]] || spec[image]=$HOME/${spec[image]:2}
+  [[ -e ${spec[image]} ]] || {
+    problem="The image ${spec[image]} is not on $HOSTNAME. Check its path, and image_map."
+    return 1
+  }
+  ways=(mount)
+  # Without FUSE, an unprivileged runtime cannot mount a SIF file, but it can unpack one.
+  [[ -d ${spec[image]} ]] || ways+=(unpack)
 }
 
 image_starts() {
@@ -78,23 +85,30 @@ runtime_options() {
 
 # Fails if the step did not begin.
 start_in() {
-  local binds=() way options command status
+  local binds=() way options command launch=(launch "$try_number" "${spec[start_in]}" /.job-controller)
   prepare_view "$1" 2>"$scratch/runtime" || return
   add_site_binds
+  if [[ $template && $1 == overlay ]]; then
+    begins overlay in_template /bin/sh -c ". /.job-controller/image/environment$LAUNCHER" "${launch[@]}" && return
+    notes+=("The step starts a container of its own: $(tail -n 3 -- "$scratch/runtime")")
+  fi
   for way in "${ways[@]}"; do
-    [[ ! $interrupted ]] || return
     runtime_options "$way"
-    command=("$runtime" "${options[@]}" "${binds[@]}" "${spec[image]}")
-    command+=(/bin/sh -c "$LAUNCHER" launch "$try_number" "${spec[start_in]}" /.job-controller)
+    command=("$runtime" "${options[@]}" "${binds[@]}" "${spec[image]}" /bin/sh -c "$LAUNCHER" "${launch[@]}")
     if [[ $1 == overlay ]]; then command=(in_overlay "${command[@]}"); else command=(exec "${command[@]}"); fi
-    supervise "${command[@]}"
-    if [[ -e $job/step/started-$try_number ]]; then
-      # shellcheck disable=SC2034 # for the receipt
-      isolation=$1 exit_code=$status
-      return 0
-    fi
+    begins "$1" "${command[@]}" && return
   done
   return 1
+}
+
+# begins ISOLATION COMMAND...
+begins() {
+  local status
+  [[ ! $interrupted ]] || return
+  supervise "${@:2}"
+  [[ -e $job/step/started-$try_number ]] || return
+  # shellcheck disable=SC2034 # for the receipt
+  isolation=$1 exit_code=$status
 }
 
 add_site_binds() {

@@ -21,10 +21,9 @@ await_inputs() {
 
 # Checks each change that no earlier step on this node has checked.
 inputs_are_there() {
-  local marker=$workspace_folder/seen/$HOSTNAME from=0 to=${spec[changes_to]} epoch=''
-  [[ ! -f $marker ]] || read -r epoch from <"$marker"
-  [[ $epoch == "${spec[epoch]}" && $from =~ ^[0-9]+$ ]] && ((from > spec[changes_from])) ||
-    from=${spec[changes_from]}
+  local marker=$workspace_folder/seen/$HOSTNAME from to=${spec[changes_to]}
+  read_marker
+  ((to - from < 50000)) || await_other_check
   ((from < to)) || return 0
 
   late=('the list of changes')
@@ -48,7 +47,29 @@ inputs_are_there() {
     [[ $record == *- ]] || sums+=("$path")
   done
   compare_inputs || return
-  printf '%s %s\n' "${spec[epoch]}" "$to" >"$marker" 2>/dev/null || :
+  read_marker
+  # In place and of one length: a step that found the marker empty would check everything again.
+  ((from >= to)) || printf '%s %20s\n' "${spec[epoch]}" "$to" 2>/dev/null 1<>"$marker" || :
+}
+
+# Sets `from` to where in the list of changes this node's checks have got to.
+read_marker() {
+  local epoch=''
+  [[ ! -f $marker ]] || read -r epoch from <"$marker"
+  [[ $epoch == "${spec[epoch]}" && $from =~ ^[0-9]+$ ]] && ((from > spec[changes_from])) ||
+    from=${spec[changes_from]}
+}
+
+# Of steps that start together, one makes a long check for all. It is no lock: at worst several do.
+await_other_check() {
+  local checker='' patience=$(((to - from) / 5000))
+  [[ ! -f $marker.checker ]] || read -r checker <"$marker.checker"
+  while ((from < to && patience--)) && [[ $checker != "$BASHPID" && ! $interrupted ]] &&
+    kill -0 "$checker" 2>/dev/null; do
+    sleep 0.1
+    read_marker
+  done
+  ((from >= to)) || printf '%20s\n' "$BASHPID" 2>/dev/null 1<>"$marker.checker" || :
 }
 
 compare_inputs() {

@@ -13,10 +13,7 @@ prepare_view() {
     scope=$wanted
   fi
   case $1 in
-    overlay)
-      ln -sfT -- "$mirror" "$scratch/lower" || return
-      add_bind "$scratch/view" "${spec[workspace]}" rw
-      ;;
+    overlay) add_bind "$scratch/view" "${spec[workspace]}" rw ;;
     readonly) add_bind "$mirror" "${spec[workspace]}" ro ;;
     copy) add_bind "$try/out" "${spec[workspace]}" rw ;;
   esac
@@ -54,6 +51,7 @@ add_bind() {
 # Without `volatile`, unmounting would sync the node's whole disk. With it, a work folder serves only one mount.
 in_overlay() {
   [[ ! -d work/work ]] || remove_tree work/work
+  ln -sfT -- "$workspace_folder/mirror" lower || return
   # shellcheck disable=SC2016
   exec unshare -Urm sh -c '
     mount -t overlay overlay -o volatile,userxattr,lowerdir=lower,upperdir=upper,workdir=work view || exit
@@ -63,34 +61,34 @@ in_overlay() {
   ' overlay "$UID" "${GROUPS[0]}" "$@"
 }
 
-# Prints a receipt's records for the overlay's upper folder, and moves its files to TRY/out.
+# Prints a receipt's records for the overlay's upper folder, and copies its files to TRY/out.
 describe_upper() {
   local upper=$scratch/upper inside
   inside=("$upper"/*)
   ((${#inside[@]})) || return 0
   list_tree "$upper" . >"$scratch/written" || return
-  local records record kept=() folders=() path has_special=''
+  local records record folders=() path deletions=0 how=() copier status=0
   mapfile -t -d '' records <"$scratch/written"
   for record in "${records[@]}"; do
-    [[ $record == *' ./'* ]] || continue
-    [[ $record != [fl]* ]] || { kept+=("$record") && continue; }
-    [[ $record == d* ]] || has_special=yes
     path=./${record#* ./}
-    if [[ $record == c* ]]; then
-      printf 'deleted %s\0' "$path" # how an overlay writes down a deletion
-    else
-      kept+=("$record")
-      [[ $record != d* || ! -d $workspace_folder/mirror/$path ]] || folders+=("$path")
-    fi
+    case $record in
+      # How an overlay writes down a deletion.
+      c*) printf 'deleted %s\0' "$path" && deletions=$((deletions + 1)) ;;
+      d*' ./'*) [[ ! -d $workspace_folder/mirror/$path ]] || folders+=("$path") ;;
+      d*) ;;
+      *) break ;;
+    esac
   done
   describe_replaced_folders || return
-  : >"$scratch/written"
-  ((${#kept[@]} == 0)) || printf '%s\0' "${kept[@]}" >"$scratch/written" || return
-  describe_writes "$upper" "$scratch/written" || return
-  [[ ! $has_special ]] || find -P "$upper" ! -type d ! -type f ! -type l -delete || return
-  [[ $scope ]] || { mv -T -- "$upper" "$try/out"; return; }
-  cp -RPlT -- "$upper" "$try/out" 2>/dev/null ||
-    cp -RPT --remove-destination --preserve=mode,timestamps -- "$upper" "$try/out"
+  if ((deletions)) || [[ ${records[-1]} != [dfl]* ]]; then
+    records=("${records[@]:deletions}")
+    find -P "$upper" ! -type d ! -type f ! -type l -delete || return
+  fi
+  ! ln -- "$scratch/written" "$try/written" 2>/dev/null || how=(--link)
+  cp -RPT "${how[@]}" --remove-destination --preserve=mode,timestamps -- "$upper" "$try/out" &
+  copier=$!
+  describe_writes "$upper" "$scratch/written" || status=$?
+  wait "$copier" && return "$status"
 }
 
 # A folder that was removed and made again hides all that the mirror has in it. Only an extended attribute says so,

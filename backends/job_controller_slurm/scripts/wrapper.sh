@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034,SC2154 # the files in front share these variables
 
 main() {
-  local submission=$1 jobs interrupted=''
+  local submission=$1 jobs interrupted='' pool='' template=''
   local -A shared=()
   set -o pipefail
   shopt -s nullglob dotglob
@@ -104,13 +104,19 @@ run_step() {
   finish_step
 }
 
-make_scratch() {
-  local base=${shared[node_scratch]:-${TMPDIR:-/tmp}} name
+find_scratch_base() {
+  local name
+  base=${shared[node_scratch]:-${TMPDIR:-/tmp}}
   # A site names the job's own disk in a variable, such as $SLURM_TMPDIR.
   if [[ $base =~ ^\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(.*)$ ]]; then
     name=${BASH_REMATCH[1]}
     base=${!name:-/tmp}${BASH_REMATCH[2]}
   fi
+}
+
+make_scratch() {
+  local base=$pool
+  [[ $base ]] || find_scratch_base
   scratch=$base/job-controller.$job_id.$try_number.$RANDOM
   if ! mkdir -- "$scratch" 2>/dev/null; then
     notes+=("Cannot write in $base on $HOSTNAME, so the job's own folder serves as node_scratch.")
