@@ -2,7 +2,9 @@
 
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from lab.one_time_codes import PROMPT, one_time_codes
@@ -10,7 +12,9 @@ from lab.waiting import wait_until
 from slurm.bench import Bench
 
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.transport import LoginRefused
+from job_controller_slurm.remote.openssh import socket_folder
+from job_controller_slurm.remote.rsync import Rsync
+from job_controller_slurm.remote.transport import LinkDown, LoginRefused
 from job_controller_slurm.settings import SlurmSettings
 
 
@@ -149,6 +153,26 @@ def test_jobs_wait_for_a_session_and_say_so(user, lab, workspace, tmp_path):
             others.close()
             bench.wait(job)
     assert (workspace / "x").exists() and lab.logins() == 1
+
+
+def test_a_sudden_refusal_is_explained_and_a_transfer_sits_it_out(user, lab, tmp_path):
+    (tmp_path / "file").write_text("x")
+    with lab.sshd_settings({"MaxSessions": "1"}):
+        user.configure(slurm=(settings := lab.backend_config()))
+        user.run("login")
+        with closing(Cluster(SlurmSettings(**settings), "id")) as cluster, ThreadPoolExecutor() as pool:
+            link = cluster.link.openssh
+            ssh = [*link.client_command(), "lab", "echo in; cat"]
+            folder = lab.run(["mktemp", "-d", "-p", lab.scratch]).stdout.strip()
+            rsync = Rsync(cluster.link, cluster.settings, lambda _: "rsync")
+            with subprocess.Popen(ssh, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+                assert holder.stdout.readline() == b"in\n"
+                with pytest.raises(LinkDown, match="MaxSessions"):
+                    cluster.shell.call("test", "true")
+                next(socket_folder().glob("*.refused")).unlink()
+                upload = pool.submit(rsync.upload, str(tmp_path), [b"file"], folder, abandoned=lambda: False)
+                wait_until(link.standing_login.is_crowded, "the refusal", 120)
+            assert upload.result() == "" and Path(folder, "file").read_text() == "x"
 
 
 def test_controllers_give_up_idle_sessions_to_each_other(user, lab, workspace, tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from watching.records import ended_job, record
-from workflow.projects import CHECKOUT, stage, wait_for, yadage
+from workflow.projects import CHECKOUT, serial, stage, wait_for, yadage
 
 from job_controller.cli import main
 from job_controller.states import State
@@ -47,6 +47,18 @@ def test_the_live_table_shows_counts_and_slurms_reason_without_colour(project, l
         assert not re.search(r"\x1b\[(\d+;)*3[0-8]", tmux("capture-pane", "-p", "-e"))
     finally:
         lab.run("scontrol update PartitionName=short State=UP")
+    wait_for(lambda: "The workflow finished" in tmux("capture-pane", "-p"), "the end")
+
+
+def test_the_live_table_shows_a_transfers_progress(project, lab, workspace, tmux):
+    project.configure(slurm=lab.backend_config())
+    (project.folder / "input").write_bytes(os.urandom(32 << 20))
+    project.write(serial("true"), inputs={"files": ["input"]})
+    run = [COMMAND, "run", project.reana_yaml, "--workspace", workspace, "--config", project.config]
+    lab.relay.rate = 1 << 19
+    tmux("new-session", "-d", f"{shlex.join(map(str, run))}; sleep 300")
+    wait_for(lambda: re.search(r"s1 +1 +Sending.*\d+%", tmux("capture-pane", "-p")), "the figures")
+    lab.relay.clear_faults()
     wait_for(lambda: "The workflow finished" in tmux("capture-pane", "-p"), "the end")
 
 

@@ -8,13 +8,15 @@ import tempfile
 import threading
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from job_controller.errors import ControllerError
 from job_controller.private_folder import private_folder
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.kerberos import Ticket
-from job_controller_slurm.remote.shared_sessions import SharedSessions
+from job_controller_slurm.remote.shared_sessions import REFUSAL, SharedSessions
 from job_controller_slurm.remote.standing_login import StandingLogin
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer, LoginRefused
@@ -50,9 +52,11 @@ class OpenSsh:
 
     def open_stream(self) -> "_ProcessStream":
         command = [*self.client_command(), self._target.name, SESSION_COMMAND]
-        stream = _ProcessStream(Child(command, self.environment, piped=True))
-        if self.standing_login.is_open():
-            self._shared.hold(stream)
+        child = Child(command, self.environment, piped=True)
+        if not self.standing_login.is_open():
+            return _ProcessStream(child)
+        stream = _SharedStream(child, self._shared.exhausted())
+        self._shared.hold(stream)
         return stream
 
     def close(self) -> None:
@@ -149,8 +153,6 @@ class _ProcessStream:
         self._child = child
         self._input, self._output = child.process.stdin, child.process.stdout
         os.set_blocking(self._input.fileno(), False)
-        self._last_used = time.monotonic()
-        self._waiters: set[int] = set()
 
     def send(self, data: bytes, timeout: float) -> None:
         rest = memoryview(data)
@@ -159,12 +161,6 @@ class _ProcessStream:
 
     def receive(self, timeout: float) -> bytes:
         return os.read(self._ready(select.POLLIN, timeout), 1 << 20)
-
-    def end_if_idle(self, seconds: float) -> bool:
-        """Its owner finds it ended, as after a dropped link, and opens another."""
-        if not self._waiters and time.monotonic() - self._last_used > seconds:
-            self._child.stop()
-        return not self._child.is_running
 
     def errors(self) -> str:
         return self._child.errors()
@@ -179,13 +175,52 @@ class _ProcessStream:
         descriptor = file.fileno()
         poll = select.poll()
         poll.register(descriptor, event)
-        self._waiters.add(event)
-        try:
-            if not poll.poll(timeout * 1000):
-                raise TimeoutError
-        finally:
-            self._last_used = time.monotonic()
-            self._waiters.discard(event)
+        if not poll.poll(timeout * 1000):
+            raise TimeoutError
         if file.closed:
             raise LinkDown("The session was closed.")
         return descriptor
+
+
+class _SharedStream(_ProcessStream):
+    """One of a standing login's sessions, which the server may refuse and other processes may need."""
+
+    def __init__(self, child: Child, exhausted: LinkDown) -> None:
+        super().__init__(child)
+        self._exhausted = exhausted
+        self._idle_since = time.monotonic()
+        self._users: set[int] = set()
+        self._was_given_up = False
+
+    def send(self, data: bytes, timeout: float) -> None:
+        with self._in_use():
+            super().send(data, timeout)
+
+    def receive(self, timeout: float) -> bytes:
+        with self._in_use():
+            if not (data := super().receive(timeout)):
+                self._explain_end()
+            return data
+
+    def end_if_idle(self, seconds: float) -> bool:
+        """Its owner finds it ended, as after a dropped link, and opens another."""
+        if not self._users and time.monotonic() - self._idle_since > seconds:
+            self._was_given_up = True
+            self._child.stop()
+        return not self._child.is_running
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._users.add(threading.get_ident())
+        try:
+            yield
+        except BrokenPipeError:
+            self._explain_end()
+            raise
+        finally:
+            self._idle_since = time.monotonic()
+            self._users.discard(threading.get_ident())
+
+    def _explain_end(self) -> None:
+        if self._was_given_up or REFUSAL in self.errors():
+            raise self._exhausted

@@ -9,6 +9,7 @@ from typing import Protocol
 from job_controller_slurm.remote.standing_login import StandingLogin
 from job_controller_slurm.remote.transport import LinkDown
 
+REFUSAL = "Session open refused by peer"
 _TICK = 0.5
 _IDLE_SECONDS = 1.0
 _TRIES = 8
@@ -36,9 +37,12 @@ class SharedSessions:
                 return
             if self._closed.wait(_TICK):
                 break
-        raise LinkDown(
+        raise self.exhausted()
+
+    def exhausted(self) -> LinkDown:
+        return LinkDown(
             f"Waiting for a session on {self._host}: your login has as many as its MaxSessions allows. "
-            "Run fewer job-controller commands at once, or send the workflows through one `serve`."
+            "If this lasts, run fewer job-controller commands at once, or use one `serve`."
         )
 
     def hold(self, session: Held) -> None:
@@ -63,4 +67,4 @@ class SharedSessions:
             )
         except subprocess.TimeoutExpired:
             return False  # the real session reports a silent link
-        return b"refused by peer" in answer.stderr
+        return REFUSAL.encode() in answer.stderr
