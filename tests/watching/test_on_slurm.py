@@ -47,6 +47,10 @@ def test_following_with_no_controller_notices_the_end(project, bench, lab, endin
     bench.until(lambda: bench.job(job_id).state == "running")
     slurm_id = bench.slurm_id(job_id)
     bench.controller.close()
+    if ending == "by itself":  # the wrapper's word is enough
+        config = json.loads(project.config.read_text())
+        config["backends"]["slurm"]["poll_interval"] = 3600
+        project.config.write_text(json.dumps(config))
     follower = project.start("logs", "-f", "fit")
     assert follower.stdout.readline() == "early\n"
     if ending == "killed":

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# On the login node, for `doctor`, `init` and `logs` alone. Every value that is printed ends in NUL.
+# On the login node, for `doctor` and `init` alone. Every value that is printed ends in NUL.
 
 # find_programs NAME...
 find_programs() {
@@ -46,13 +46,6 @@ remove_trial_folder() {
 
 read_if_there() {
   [[ ! -f $1 ]] || cat -- "$1"
-}
-
-those_that_exist() {
-  local path
-  for path in "$@"; do
-    [[ ! -e $path ]] || printf '%s\0' "$path"
-  done
 }
 
 has_any() {
