@@ -27,6 +27,7 @@ from job_controller_slurm.mirror import Mirror
 from job_controller_slurm.set_up.diagnosis import SlurmDiagnosis
 from job_controller_slurm.set_up.discovery import SlurmDiscovery
 from job_controller_slurm.set_up.login import SlurmLogin
+from job_controller_slurm.set_up.lookout import SlurmLookout
 from job_controller_slurm.settings import SlurmSettings
 from job_controller_slurm.staging_folder import StagingFolder
 from job_controller_slurm.submitter import Submitter
@@ -37,7 +38,7 @@ IDLE_MIRRORS = 4
 logger = logging.getLogger(__name__)
 
 
-class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmUpkeep):
+class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLookout, SlurmUpkeep):
     settings_type = SlurmSettings
     settings: SlurmSettings
 

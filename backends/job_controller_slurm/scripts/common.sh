@@ -52,20 +52,22 @@ describe_writes() {
   while ((first < end)) && [[ ${records[first]} != f* ]]; do first=$((first + 1)); done
   while ((first < end)) && [[ ${records[end - 1]} != f* ]]; do end=$((end - 1)); done
   ((first < end)) || return 0
-  printf '%s\0' "${records[@]:first:end-first}" >"$2" || return
-  cut -z -d ' ' -f 3 "$2" >"$2.sizes" && cut -z -d ' ' -f 7- "$2" >"$2.paths" || return
-  mapfile -t -d '' sizes <"$2.sizes"
+  files=("${records[@]:first:end-first}")
+  sizes=("${files[@]#f * }") && sizes=("${sizes[@]%% *}")
+  files=("${files[@]#* ./}") && files=("${files[@]/#/./}")
   written_bytes=$((${written_bytes:-0} + ${sizes[*]}))
-  if [[ ${sizes[*]} =~ [0-9]{7} ]]; then
-    mapfile -t -d '' files <"$2.paths"
-    for index in "${!sizes[@]}"; do
-      path=${files[index]}
-      ((sizes[index] < 8388608)) && printf '%s\0' "$path" >&6 && continue
-      sum=$(checksum <"$1/$path") && printf '%s  %s\0' "$sum" "$path" || return
-      (($(stat -c '%b * %B' -- "$1/$path") * 10 > sizes[index] * 9)) || printf 'sparse=yes\0'
-    done 6>"$2.paths"
+  [[ ! ${sizes[*]} =~ [0-9]{7} ]] || for index in "${!sizes[@]}"; do
+    ((sizes[index] >= 8388608)) || continue
+    path=${files[index]}
+    unset 'files[index]'
+    sum=$(checksum <"$1/$path") && printf '%s  %s\0' "$sum" "$path" || return
+    (($(stat -c '%b * %B' -- "$1/$path") * 10 > sizes[index] * 9)) || printf 'sparse=yes\0'
+  done
+  if ((${#files[@]} > 20)); then
+    printf '%s\0' "${files[@]}" >"$2" && (cd -- "$1" && exec xargs -0 sha256sum -z) <"$2"
+  elif ((${#files[@]})); then
+    (cd -- "$1" && exec sha256sum -z "${files[@]}")
   fi
-  (cd -- "$1" && exec xargs -r -0 sha256sum -z) <"$2.paths"
 }
 
 # describe_changes TRY PATH TEMPORARY: a receipt's records for what differs from TRY/before, under PATH in TRY/out.

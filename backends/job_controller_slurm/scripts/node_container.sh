@@ -157,17 +157,18 @@ supervise() {
 
 # Keeps the most resident memory that the process group was seen to have, in KiB.
 sample_memory() {
-  local pause=1 peak=0 total file fields name amount
+  local pause=1 peak=0 total processes line name amount
   while sleep "$pause"; do
+    [[ -e $job/step/started-$try_number ]] || continue
     total=0
-    for file in /proc/[0-9]*/stat; do
-      read -r fields <"$file" || continue
-      # After the name and the state come the parent and the group.
-      fields=${fields##*) ? } && fields=${fields#* }
-      [[ ${fields%% *} == "$1" ]] || continue
+    cat /proc/[0-9]*/stat >"$scratch/processes"
+    mapfile -t processes <"$scratch/processes"
+    for line in "${processes[@]}"; do
+      # After the name and the state come the parent and the group. The first test only saves time.
+      [[ $line == *" $1 "* && $line =~ \)\ .\ [0-9]+\ $1\  ]] || continue
       while read -r name amount _; do
-        [[ $name != VmRSS: ]] || total=$((total + amount))
-      done <"${file}us"
+        [[ $name != VmRSS: ]] || { total=$((total + amount)) && break; }
+      done <"/proc/${line%% *}/status"
     done
     ((total)) || return
     ((total <= peak)) || { peak=$total && echo "$peak" >"$scratch/peak"; }

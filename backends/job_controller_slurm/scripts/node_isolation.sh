@@ -79,7 +79,7 @@ describe_upper() {
       *) break ;;
     esac
   done
-  describe_replaced_folders || return
+  ((${#folders[@]} == 0)) || describe_replaced_folders || return
   if ((deletions)) || [[ ${records[-1]} != [dfl]* ]]; then
     records=("${records[@]:deletions}")
     find -P "$upper" ! -type d ! -type f ! -type l -delete || return
@@ -94,7 +94,6 @@ describe_upper() {
 # A folder that was removed and made again hides all that the mirror has in it. Only an extended attribute says so,
 # and no tool to read one is sure to be there. So ask the kernel: which markers show through the upper folder?
 describe_replaced_folders() (
-  ((${#folders[@]})) || exit 0
   mkdir -- "$scratch/markers" && cd -- "$scratch/markers" || exit
   printf '%s\0' "${folders[@]}" >../folders && xargs -0 mkdir -p <../folders && cd .. || exit
   for path in "${folders[@]}"; do

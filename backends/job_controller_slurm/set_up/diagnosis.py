@@ -12,7 +12,6 @@ from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.remote.openssh import require_program
 from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_slurm.set_up.calls import call
-from job_controller_slurm.set_up.lookout import SlurmLookout
 from job_controller_slurm.set_up.trial_folder import TrialFolder
 from job_controller_slurm.set_up.trial_job import MODULE_CURE, TrialJob, default_options
 from job_controller_slurm.settings import SlurmSettings
@@ -22,7 +21,7 @@ _PROGRAMS = ("rsync", "sbatch", "squeue", "scancel", "apptainer", "singularity")
 _STOP = Finding("the rest", "skipped", "Mend what failed first.")
 
 
-class SlurmDiagnosis(Diagnosis, SlurmLookout):
+class SlurmDiagnosis(Diagnosis):
     @classmethod
     def diagnose(cls, settings: BackendSettings, trial: Trial) -> Iterator[Finding]:
         assert isinstance(settings, SlurmSettings)
