@@ -16,7 +16,7 @@ from job_controller.backend import Backend, BackendContext, Secrets
 from job_controller.config import Config
 from job_controller.errors import ControllerError, TransientError
 from job_controller.homes import Home
-from job_controller.jobs import Job, JobSpec, Report
+from job_controller.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.journal import Journal
 from job_controller.ledger import Ledger, Listener
 from job_controller.manager import Manager
@@ -26,7 +26,6 @@ from job_controller.states import Event
 
 REQUEST_INTERVAL = 0.5
 CLOSE_TIMEOUT = 10.0
-CANCELLED = "Cancelled on request."
 
 logger = logging.getLogger(__name__)
 

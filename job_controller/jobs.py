@@ -6,6 +6,7 @@ from typing import Any
 
 from job_controller.states import TRANSITIONS, Event, State
 
+CANCELLED = "Cancelled on request."
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.RUNNING, Event.QUEUED))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from job_controller.backend import BackendContext, Event, Job, Report, State, TransientError
+from job_controller.jobs import CANCELLED
 from job_controller.workspace.paths import show_some
 from job_controller.workspace.publish import Publication, Published, plan_from_json, plan_to_json
 from job_controller.workspace.scan import FOLDER
@@ -20,7 +21,6 @@ from job_controller_slurm.mirror_plan import Source
 from job_controller_slurm.receipts import Receipt
 from job_controller_slurm.remote.transport import LoginRefused
 
-CANCELLED = "Cancelled on request."
 CLASHES_SHOWN = 50
 
 
@@ -77,12 +77,15 @@ class Collector:
                     reports.append(self._unfetched(mirror, ending))
                 else:
                     reports.append(Report(ending.job.id, Event.WAITING, _waiting(ending)))
-            if changed:
-                mirror.promote(changed, sources)
+            try:
+                # Only stage-ins and these jobs' clean-up need to wait for the promotion, and they do.
+                self._context.record(reports)
+            finally:
+                if changed:
+                    mirror.promote(changed, sources)
         for report in reports:
             if report.event is not Event.WAITING:
                 del self._endings[report.job_id]
-        yield from reports
 
     def _withdraw_unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
         """Reports for packed steps that no allocation has started, and that none can start any more."""

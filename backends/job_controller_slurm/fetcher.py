@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
 from job_controller.workspace.manifest import BadManifest, Manifest
@@ -15,11 +16,12 @@ from job_controller.workspace.paths import is_within, show_some
 from job_controller.workspace.scan import FILE
 from job_controller.workspace.tree import Tree
 from job_controller_slurm import retries, slurm_syntax
+from job_controller_slurm.arriving import ArrivingFiles
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import try_folder
 from job_controller_slurm.mirror import Mirror
 from job_controller_slurm.receipts import IncompleteReceipt, Receipt, parse_receipt
-from job_controller_slurm.remote.rsync import IN_PLACE, sparse_option
+from job_controller_slurm.remote.rsync import IN_PLACE, LARGE_FILE, sparse_option
 from job_controller_slurm.remote.transport import LoginRefused
 from job_controller_slurm.staging_folder import StagingFolder
 
@@ -58,6 +60,13 @@ class Ending:
                 lambda path: is_within(path, os.fsencode(workdir))
             )
         self.missing = self.manifest.files
+
+    def large_files(self) -> dict[bytes, Path]:
+        """Those that are still missing, with where each will be."""
+        out, written = self.folder.fetched(self.try_number) / "out", self.manifest.written
+        return {
+            path: out / os.fsdecode(path) for path in self.missing if (written[path].size or 0) >= LARGE_FILE
+        }
 
     def lacks_all_of_out(self) -> bool:
         """Then rsync can list the folder itself, which is much faster than being given many names."""
@@ -136,20 +145,31 @@ class Fetcher:
 
     def _fetch(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
         errors = ""
+        large = {ending.job.id: ending.large_files() for ending in endings}
+        arriving = ArrivingFiles(
+            {
+                place: ending.manifest.written[path].size or 0
+                for ending in endings
+                for path, place in large[ending.job.id].items()
+            }
+        )
         try:
             if paths := [path for ending in endings for path in self._paths_to_fetch(ending)]:
                 jobs, here = self._cluster.layout.jobs(mirror.key), str(endings[0].folder.bookkeeping)
-                sizes = (e.manifest.written[path].size or 0 for e in endings for path in e.missing)
+                sizes = [e.manifest.written[path].size or 0 for e in endings for path in e.missing]
+                # rsync would print a line for each tiny file.
+                progress = partial(self._show_progress, endings) if sum(sizes) >= DELTA_FROM else None
                 largest = max(sizes, default=0)
                 has_holes = any(ending.receipt and ending.receipt.has_holes for ending in endings)
-                errors = self._cluster.rsync.download(
-                    jobs,
-                    paths,
-                    here,
-                    abandoned=self._context.closing.is_set,
-                    progress=partial(self._show_progress, endings),
-                    options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
-                )
+                with arriving:
+                    errors = self._cluster.rsync.download(
+                        jobs,
+                        paths,
+                        here,
+                        abandoned=self._context.closing.is_set,
+                        progress=progress,
+                        options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
+                    )
         except (TransientError, LoginRefused):
             raise
         except ControllerError as error:
@@ -165,6 +185,13 @@ class Fetcher:
                 self.advance(mirror, [ending])
             return
         for ending in endings:
+            written = ending.manifest.written
+            whole = {
+                path
+                for path, place in large[ending.job.id].items()
+                if arriving.checksums.get(place, "") == written[path].sha256
+            }
+            ending.missing = [path for path in ending.missing if path not in whole]
             self._verify(ending, errors)
 
     def _show_progress(self, endings: Sequence[Ending], progress: str) -> None:

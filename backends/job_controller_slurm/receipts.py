@@ -53,7 +53,7 @@ def parse_receipt(data: bytes) -> Receipt:
     # NFS shows a part that has not arrived as NULs.
     if header != HEADER or records[-2:] != [b"end", b""] or not all(records[:-1]):
         raise IncompleteReceipt
-    written: dict[bytes, Written] = {}
+    entries = {}
     checksums, deleted, skipped = {}, set(), []
     fields: dict[bytes, list[bytes]] = {}
     for record in records[:-2]:
@@ -62,9 +62,7 @@ def parse_receipt(data: bytes) -> Receipt:
             if kind not in (FILE, FOLDER, LINK) or is_within(path, BOOKKEEPING):
                 skipped.append(path)
             elif path:
-                written[path] = Written(
-                    kind, int(entry[2], 8) & 0o777, None if entry[3] == b"-" else int(entry[3])
-                )
+                entries[path] = (kind, int(entry[2], 8) & 0o777, None if entry[3] == b"-" else int(entry[3]))
         elif checksum := _CHECKSUM.fullmatch(record):
             checksums[checksum[2]] = checksum[1].decode()
         elif record.startswith(b"deleted ./"):
@@ -77,7 +75,7 @@ def parse_receipt(data: bytes) -> Receipt:
     def text(name: bytes) -> str:
         return fields.get(name, [b""])[-1].decode(errors="replace")[:4000]
 
-    written = {path: value._replace(sha256=checksums.get(path)) for path, value in written.items()}
+    written = {path: Written(*facts, checksums.get(path)) for path, facts in entries.items()}
     # What a socket or FIFO has replaced is gone.
     deleted = {path for path in (*deleted, *skipped) if path and not is_within(path, BOOKKEEPING)}
     times = [text(name).replace(",", ".") for name in (b"began", b"ended")]

@@ -17,6 +17,8 @@ HELD_PARTITION = "long"
 def open_site(scale):
     # By default Slurm holds 10,000 jobs, ended ones included.
     with SlurmLab(slurm_settings={"MaxJobCount": "100000"}) as lab:
+        # A new Slurm takes seconds to start its first job, which would count against whoever goes first.
+        lab.run(["sbatch", "--wait", "--output=/dev/null", "--wrap=true"])
         yield Site(lab, scale)
 
 

@@ -9,7 +9,7 @@ import click
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
-from job_controller.controller import CANCELLED
+from job_controller.jobs import CANCELLED
 from job_controller.lookup import find_job
 from job_controller.states import Event, State
 from job_controller.watching.requests import carry_out

@@ -94,6 +94,8 @@ class Bench:
 
     @property
     def mirror(self):
+        """Once the ended jobs' results are in it."""
+        self.until(lambda: all(job.released for job in self.controller.jobs() if job.state.is_final))
         return next(self.remote_root.glob("*/workspaces/*/mirror"))
 
     def slurm_id(self, job_id):

@@ -37,7 +37,6 @@ _OPTIONS = (
     "--times",
     "--omit-dir-times",
     "--force",
-    "--info=progress2",
     "--human-readable",
     # The caller knows what changed. Equal size and mtime prove nothing.
     "--ignore-times",
@@ -125,6 +124,7 @@ class Rsync:
             command = [
                 "rsync",
                 *_OPTIONS,
+                *["--info=progress2"] * bool(progress),
                 f"--files-from={listing.name}",
                 f"--timeout={round(max(self._settings.link_timeout, self._settings.command_timeout))}",
                 f"--rsh={shlex.join(remote_shell)}",

@@ -42,8 +42,8 @@ checksum() {
   printf '%s' "${line:0:64}"
 }
 
-# describe_writes FOLDER TEMPORARY_FILE: turns the caller's `records`, from list_tree, into those of a receipt.
-# Lists go through files because bash reads a pipe one byte at a time. A loop over each file would be slow too.
+# describe_writes FOLDER: turns the caller's `records`, from list_tree, into those of a receipt.
+# It works on whole lists, since a loop over thousands of files takes bash seconds.
 describe_writes() {
   local first=0 end=${#records[@]} files sizes index path sum IFS=+
   ((end)) || return 0
@@ -54,29 +54,30 @@ describe_writes() {
   ((first < end)) || return 0
   files=("${records[@]:first:end-first}")
   sizes=("${files[@]#f * }") && sizes=("${sizes[@]%% *}")
-  files=("${files[@]#* ./}") && files=("${files[@]/#/./}")
   written_bytes=$((${written_bytes:-0} + ${sizes[*]}))
   [[ ! ${sizes[*]} =~ [0-9]{7} ]] || for index in "${!sizes[@]}"; do
     ((sizes[index] >= 8388608)) || continue
-    path=${files[index]}
+    path=./${files[index]#* ./}
     unset 'files[index]'
     sum=$(checksum <"$1/$path") && printf '%s  %s\0' "$sum" "$path" || return
     (($(stat -c '%b * %B' -- "$1/$path") * 10 > sizes[index] * 9)) || printf 'sparse=yes\0'
   done
   if ((${#files[@]} > 20)); then
-    printf '%s\0' "${files[@]}" >"$2" && (cd -- "$1" && exec xargs -0 sha256sum -z) <"$2"
+    printf '%s\0' "${files[@]}" | cut -z -d ' ' -f 7- | (cd -- "$1" && exec xargs -0 sha256sum -z)
   elif ((${#files[@]})); then
-    (cd -- "$1" && exec sha256sum -z "${files[@]}")
+    files=("${files[@]#* ./}")
+    (cd -- "$1" && exec sha256sum -z "${files[@]/#/./}")
   fi
 }
 
 # describe_changes TRY PATH TEMPORARY: a receipt's records for what differs from TRY/before, under PATH in TRY/out.
+# Lists go through files because bash reads a pipe one byte at a time.
 describe_changes() {
   list_tree "$1/out" "$2" >"$3/after" || return
   comm -z -13 "$1/before" "$3/after" >"$3/changed" || return
   local records before deleted
   mapfile -t -d '' records <"$3/changed"
-  describe_writes "$1/out" "$3/changed" || return
+  describe_writes "$1/out" || return
   mapfile -t -d '' -n 2 before <"$1/before"
   ((${#before[@]} > 1)) || return 0
   printf 'seeded=yes\0'

@@ -67,7 +67,7 @@ describe_upper() {
   inside=("$upper"/*)
   ((${#inside[@]})) || return 0
   list_tree "$upper" . >"$scratch/written" || return
-  local records record folders=() path deletions=0 how=() copier status=0
+  local records record folders=() path deletions=0 copier status=0
   mapfile -t -d '' records <"$scratch/written"
   for record in "${records[@]}"; do
     path=./${record#* ./}
@@ -84,11 +84,22 @@ describe_upper() {
     records=("${records[@]:deletions}")
     find -P "$upper" ! -type d ! -type f ! -type l -delete || return
   fi
-  ! ln -- "$scratch/written" "$try/written" 2>/dev/null || how=(--link)
-  cp -RPT "${how[@]}" --remove-destination --preserve=mode,timestamps -- "$upper" "$try/out" &
+  copy_upper &
   copier=$!
-  describe_writes "$upper" "$scratch/written" || status=$?
+  describe_writes "$upper" || status=$?
   wait "$copier" && return "$status"
+}
+
+copy_upper() {
+  local options=(-P --remove-destination '--preserve=mode,timestamps')
+  if ln -- "$scratch/written" "$try/written" 2>/dev/null; then
+    exec cp -RT --link "${options[@]}" -- "$upper" "$try/out"
+  fi
+  ((${#records[@]} > 1000)) || exec cp -RT "${options[@]}" -- "$upper" "$try/out"
+  # Making a small file is mostly waiting for the file system. The receipt has the folders' real modes.
+  cd -- "$upper" && mkdir -p -- "$try/out" || return
+  find -P . -type d -exec chmod u+w {} + -print0 | (cd -- "$try/out" && exec xargs -0 mkdir -p) || return
+  find -P . ! -type d -print0 | xargs -r -0 -P 4 -n 1000 cp --parents "${options[@]}" -t "$try/out"
 }
 
 # A folder that was removed and made again hides all that the mirror has in it. Only an extended attribute says so,

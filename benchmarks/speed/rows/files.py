@@ -38,13 +38,13 @@ def full_workspace(site, repeats):
 def large_result(site, repeats):
     mib = site.scaled(1024)
     command = f"dd if=/dev/urandom of=large bs={work.MIB} count={mib} iflag=fullblock"
-    yield _against_rsync(site, repeats, f"a result of {mib:,} MiB", command, 1, 1.3)
+    yield from _against_rsync(site, repeats, f"a result of {mib:,} MiB", command, 1, 1.3)
 
 
 def small_results(site, repeats):
     count = site.scaled(20_000)
     command = f"for ((n = 0; n < {count}; n++)); do echo result $n > $n; done"
-    yield _against_rsync(site, repeats, f"{count:,} small results", command, count, 2)
+    yield from _against_rsync(site, repeats, f"{count:,} small results", command, count, 2)
 
 
 def appended_input(site, repeats):
@@ -64,21 +64,25 @@ def appended_input(site, repeats):
 
 
 def _against_rsync(site, repeats, title, command, file_count, at_most):
-    ours, bare = [], []
-    for _ in range(repeats):
-        workspace = site.local_folder()
-        ours.append(_time_way_back(site, workspace, command, file_count))
-        bare.append(floor.time_rsync(site, workspace / "results"))
-        shutil.rmtree(workspace)
-    return Line(f"{title}, against `rsync -a`", "s", ours, bare, at_most=at_most)
+    """A Yadage step writes in its workdir, on the shared disk. A serial one writes on the node's."""
+    for place, fields in (("in the step's workdir", {"workdir": "results"}), ("with no workdir", {})):
+        ours, bare = [], []
+        for _ in range(repeats):
+            workspace = site.local_folder()
+            ours.append(_time_way_back(site, workspace, command, file_count, fields))
+            bare.append(floor.time_rsync(site, workspace / "results"))
+            shutil.rmtree(workspace)
+        yield Line(f"{title} {place}, against `rsync -a`", "s", ours, bare, at_most=at_most)
 
 
-def _time_way_back(site, workspace, command, file_count):
+def _time_way_back(site, workspace, command, file_count, fields):
     """Seconds from the end of the step's command to `finished`. The lab shares this machine's clock."""
     site.settle()
     summing_up = 'printf "%s\\n" * | xargs cat | md5sum && echo "ended at $EPOCHREALTIME"'
     with product.serve(site) as server:
-        job = server.submit(workspace, f"mkdir results && cd results && {command} && {summing_up}")
+        job = server.submit(
+            workspace, f"mkdir -p results && cd results && {command} && {summing_up}", **fields
+        )
         server.await_state([job])
         finished = time.time()
         log = server.log(job)
