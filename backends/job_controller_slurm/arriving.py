@@ -1,62 +1,59 @@
-"""Checksums large files while rsync is still writing them, so that verifying them adds no time."""
+"""Verifies a step's results while rsync is still fetching them, so that verifying adds little time."""
 
 import glob
 import hashlib
 import os
-import threading
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
-MOST_FILES = 32
-_PAUSE = 0.02
+from job_controller.workspace.manifest import Manifest
+from job_controller.workspace.tree import Tree
+from job_controller_slurm.remote.rsync import LARGE_FILE
 
 
 class ArrivingFiles:
-    """Works during its `with` block. A file that it misses is simply checksummed afterwards."""
+    """`folder` must be empty at first: rsync would write again over a file that is there, however whole."""
 
-    def __init__(self, sizes: Mapping[Path, int]) -> None:
-        self._waiting = dict(sorted(sizes.items(), key=lambda item: -item[1])[:MOST_FILES])
-        self._checksums: dict[Path, tuple[os.stat_result, str]] = {}
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="checksums", daemon=True)
-        self.checksums: dict[Path, str] = {}
-        """Filled at the end of the block, for the files that rsync has put in place."""
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.verified: set[bytes] = set()
+        self._folder = folder
+        self._manifest = manifest
+        # In rsync's order. Where that differs, files are only verified later.
+        self._expected = deque(sorted(manifest.files, key=lambda path: path.rpartition(b"/")))
+        self._part: int | None = None
+        self._digest = hashlib.sha256()
 
-    def __enter__(self) -> Self:
-        if self._waiting:
-            self._thread.start()
-        return self
+    def catch_up(self) -> None:
+        with suppress(OSError), Tree(self._folder) as staged:
+            while self._expected and self._is_dealt_with(staged, self._expected[0]):
+                self._expected.popleft()
 
-    def __exit__(self, *exception: object) -> None:
-        self._ended.set()
-        if self._thread.ident:
-            self._thread.join()
+    def close(self) -> None:
+        if self._part is not None:
+            os.close(self._part)
+        self._part, self._digest = None, hashlib.sha256()
 
-    def _run(self) -> None:
-        # Files stay open to the end, so that no other can get the inode of one that rsync has thrown away.
-        with ExitStack() as opened:
-            while not self._ended.wait(_PAUSE):
-                for path in list(self._waiting):
-                    # rsync writes to a temporary name, from start to end, and then renames.
-                    for part in path.parent.glob(f".{glob.escape(path.name)}.??????"):
-                        with suppress(OSError):
-                            descriptor = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-                            opened.callback(os.close, descriptor)
-                            found = self._follow(descriptor, self._waiting.pop(path))
-                            self._checksums[path] = (os.fstat(descriptor), found)
-                        break
-            for path, (status, found) in self._checksums.items():
-                with suppress(OSError):
-                    if os.path.samestat(status, now := path.lstat()) and now.st_size == status.st_size:
-                        self.checksums[path] = found
+    def _is_dealt_with(self, staged: Tree, path: bytes) -> bool:
+        written = self._manifest.written[path]
+        if (written.size or 0) < LARGE_FILE:
+            if self._manifest.is_whole(staged, path):
+                self.verified.add(path)
+            return path in self.verified
+        entry = staged.entry(path)
+        if entry is None and self._part is None:
+            self._open_part(self._folder / os.fsdecode(path))
+        if self._part is not None:
+            while block := os.read(self._part, 1 << 20):
+                self._digest.update(block)
+            is_that_file = entry is not None and entry.inode == os.fstat(self._part).st_ino
+            if is_that_file and self._digest.hexdigest() == written.sha256:
+                self.verified.add(path)
+        if entry is not None:
+            self.close()
+        return entry is not None
 
-    def _follow(self, descriptor: int, size: int) -> str:
-        digest, is_last_look = hashlib.sha256(), False
-        while size > 0 and not is_last_look:
-            is_last_look = self._ended.wait(_PAUSE)
-            while block := os.read(descriptor, 1 << 20):
-                digest.update(block)
-                size -= len(block)
-        return digest.hexdigest()
+    def _open_part(self, place: Path) -> None:
+        """rsync writes a large file under a temporary name, from start to end, and then renames it."""
+        if part := next(place.parent.glob(f".{glob.escape(place.name)}.??????"), None):
+            self._part = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

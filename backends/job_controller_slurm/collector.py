@@ -143,7 +143,7 @@ class Collector:
             workspace=mirror.workspace,
             index=mirror.index,
             manifest=ending.manifest,
-            staged=folder.fetched(ending.try_number) / "out",
+            staged=ending.out,
             kept=folder.kept,
             writer=f"the step {job.spec.name!r} (job {job.id})",
         )

@@ -5,7 +5,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,7 @@ from job_controller_slurm.staging_folder import StagingFolder
 # From this size on, the workspace's version is worth a local copy as the basis of a delta transfer.
 DELTA_FROM = 1024 * 1024
 FAILED_RECEIPT_PATIENCE = 2.0
+MANY_FILES = 500
 
 
 @dataclass
@@ -52,6 +53,10 @@ class Ending:
     def folder(self) -> StagingFolder:
         return StagingFolder(self.job.spec.workspace, self.job.id)
 
+    @property
+    def out(self) -> Path:
+        return self.folder.fetched(self.try_number) / "out"
+
     def take_receipt(self, data: bytes, only_workdir: bool) -> None:
         self.receipt, self.receipt_data = parse_receipt(data), data
         self.manifest = self.receipt.manifest
@@ -61,12 +66,9 @@ class Ending:
             )
         self.missing = self.manifest.files
 
-    def large_files(self) -> dict[bytes, Path]:
-        """Those that are still missing, with where each will be."""
-        out, written = self.folder.fetched(self.try_number) / "out", self.manifest.written
-        return {
-            path: out / os.fsdecode(path) for path in self.missing if (written[path].size or 0) >= LARGE_FILE
-        }
+    def is_slow_to_verify(self) -> bool:
+        sizes = (self.manifest.written[path].size or 0 for path in self.missing)
+        return len(self.missing) > MANY_FILES or sum(sizes) >= LARGE_FILE
 
     def lacks_all_of_out(self) -> bool:
         """Then rsync can list the folder itself, which is much faster than being given many names."""
@@ -144,32 +146,8 @@ class Fetcher:
         return ending.waited() >= patience
 
     def _fetch(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
-        errors = ""
-        large = {ending.job.id: ending.large_files() for ending in endings}
-        arriving = ArrivingFiles(
-            {
-                place: ending.manifest.written[path].size or 0
-                for ending in endings
-                for path, place in large[ending.job.id].items()
-            }
-        )
         try:
-            if paths := [path for ending in endings for path in self._paths_to_fetch(ending)]:
-                jobs, here = self._cluster.layout.jobs(mirror.key), str(endings[0].folder.bookkeeping)
-                sizes = [e.manifest.written[path].size or 0 for e in endings for path in e.missing]
-                # rsync would print a line for each tiny file.
-                progress = partial(self._show_progress, endings) if sum(sizes) >= DELTA_FROM else None
-                largest = max(sizes, default=0)
-                has_holes = any(ending.receipt and ending.receipt.has_holes for ending in endings)
-                with arriving:
-                    errors = self._cluster.rsync.download(
-                        jobs,
-                        paths,
-                        here,
-                        abandoned=self._context.closing.is_set,
-                        progress=progress,
-                        options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
-                    )
+            errors = self._download(mirror, endings)
         except (TransientError, LoginRefused):
             raise
         except ControllerError as error:
@@ -185,14 +163,40 @@ class Fetcher:
                 self.advance(mirror, [ending])
             return
         for ending in endings:
-            written = ending.manifest.written
-            whole = {
-                path
-                for path, place in large[ending.job.id].items()
-                if arriving.checksums.get(place, "") == written[path].sha256
-            }
-            ending.missing = [path for path in ending.missing if path not in whole]
             self._verify(ending, errors)
+
+    def _download(self, mirror: Mirror, endings: Sequence[Ending]) -> str:
+        paths = [path for ending in endings for path in self._paths_to_fetch(ending)]
+        if not paths:
+            return ""
+        sizes = [ending.manifest.written[path].size or 0 for ending in endings for path in ending.missing]
+        largest = max(sizes, default=0)
+        has_holes = any(ending.receipt and ending.receipt.has_holes for ending in endings)
+        with ExitStack() as held:
+            arriving = [
+                (ending, held.enter_context(closing(ArrivingFiles(ending.out, ending.manifest))))
+                for ending in endings
+                if ending.is_slow_to_verify() and not any(ending.out.iterdir())
+            ]
+
+            def catch_up() -> None:
+                for _, files in arriving:
+                    files.catch_up()
+
+            errors = self._cluster.rsync.download(
+                self._cluster.layout.jobs(mirror.key),
+                paths,
+                str(endings[0].folder.bookkeeping),
+                abandoned=self._context.closing.is_set,
+                # rsync would print a line for each tiny file.
+                progress=partial(self._show_progress, endings) if sum(sizes) >= DELTA_FROM else None,
+                meanwhile=catch_up,
+                options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
+            )
+            catch_up()
+        for ending, files in arriving:
+            ending.missing = [path for path in ending.missing if path not in files.verified]
+        return errors
 
     def _show_progress(self, endings: Sequence[Ending], progress: str) -> None:
         reason = f"Fetching the results: {progress}"
@@ -212,7 +216,7 @@ class Fetcher:
 
     def _verify(self, ending: Ending, errors: str) -> None:
         fetched = ending.folder.fetched(ending.try_number)
-        with Tree(fetched / "out") as staged:
+        with Tree(ending.out) as staged:
             trust_sizes = self._settings.fixed_wait is None
             ending.missing = ending.manifest.mismatches(staged, ending.missing, trust_sizes=trust_sizes)
         log_is_late = bool(ending.receipt and ending.receipt.has_log) and not (fetched / "log").exists()
@@ -230,7 +234,7 @@ class Fetcher:
 
 def _lay_basis(ending: Ending, path: bytes) -> None:
     """So that a step that appends to a large file sends back only the new part."""
-    target = ending.folder.fetched(ending.try_number) / "out" / os.fsdecode(path)
+    target = ending.out / os.fsdecode(path)
     with suppress(OSError), Tree(ending.job.spec.workspace) as workspace:
         old = workspace.entry(path)
         if not old or old.kind != FILE or old.size < DELTA_FROM or os.path.lexists(target):

@@ -50,13 +50,12 @@ class Manifest:
 
     def mismatches(self, staged: Tree, paths: Iterable[bytes], *, trust_sizes: bool = True) -> list[bytes]:
         """Those of the paths that are not in `staged` as the step left them."""
+        return [path for path in paths if not self.is_whole(staged, path, trust_sizes=trust_sizes)]
 
-        def is_whole(path: bytes) -> bool:
-            written, entry = self.written[path], staged.entry(path)
-            if entry is None or entry.kind != written.kind:
-                return False
-            if trust_sizes and written.size not in (None, entry.size):
-                return False
-            return entry.kind != FILE or not written.sha256 or checksum(staged.open(path)) == written.sha256
-
-        return [path for path in paths if not is_whole(path)]
+    def is_whole(self, staged: Tree, path: bytes, *, trust_sizes: bool = True) -> bool:
+        written, entry = self.written[path], staged.entry(path)
+        if entry is None or entry.kind != written.kind:
+            return False
+        if trust_sizes and written.size not in (None, entry.size):
+            return False
+        return entry.kind != FILE or not written.sha256 or checksum(staged.open(path)) == written.sha256

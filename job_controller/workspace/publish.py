@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -195,9 +195,12 @@ class _OnDisk:
     index: Index
     generation: int
     disposable: Sequence[str]
+    entries: dict[bytes, Entry | None] = field(default_factory=dict)
 
     def entry(self, path: bytes) -> Entry | None:
-        return self.workspace.entry(path)
+        if path not in self.entries:
+            self.entries[path] = self.workspace.entry(path)
+        return self.entries[path]
 
     def names(self, folder: bytes) -> list[bytes]:
         return self.workspace.names(folder)

@@ -1,13 +1,18 @@
 """Files that a network file system shows late, short or never; full disks; removals that are refused."""
 
+import hashlib
 import os
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from slurm.bench import MIB, tree_of
 
 from job_controller.errors import ControllerError
+from job_controller.workspace.manifest import Manifest, Written
+from job_controller_slurm.arriving import ArrivingFiles
 
 
 def ended_unseen(bench, command):
@@ -38,6 +43,55 @@ def test_late_results_are_waited_for(slurm, workspace, fault):
         file.write_bytes(content)
     bench.wait(job)
     assert (workspace / "d/result").read_text() == "whole\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["head -c 9000000 /dev/urandom > 5", "for n in $(seq 600); do echo result $n > $n; done"],
+    ids=["large", "many"],
+)
+def test_a_result_that_is_verified_as_it_arrives_is_no_less_verified(slurm, lab, workspace, command):
+    bench = slurm()
+    job, folder = ended_unseen(bench, command)
+    content = (folder / "out/5").read_bytes()
+    (folder / "out/5").write_bytes(content.swapcase())
+    lab.relay.rate = 8 * MIB
+    bench.open()
+    bench.until(lambda: "Waiting for 5 to" in bench.job(job).reason)
+    assert tree_of(workspace) == {}
+    (folder / "out/5").write_bytes(content)
+    bench.wait(job)
+    assert (workspace / "5").read_bytes() == content
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_large_file_counts_as_verified_only_if_it_is_the_one_that_was_read(tmp_path, is_replaced):
+    content, part = os.urandom(8 * MIB), tmp_path / ".large.AbC123"
+    written = Written("f", 0o644, len(content), hashlib.sha256(content).hexdigest())
+    with closing(ArrivingFiles(tmp_path, Manifest({b"large": written}))) as arriving:
+        for piece in (content[:MIB], content[MIB:]):
+            with part.open("ab") as file:
+                file.write(piece)
+            arriving.catch_up()
+        assert not arriving.verified
+        if is_replaced:
+            part.unlink()
+            part.write_bytes(bytes(len(content)))
+        part.rename(tmp_path / "large")
+        arriving.catch_up()
+    assert arriving.verified == (set() if is_replaced else {b"large"})
+
+
+def test_steps_that_start_together_check_many_new_inputs_once(slurm, lab, workspace):
+    for number in range(2000):
+        (workspace / f"input-{number:0200}").touch()
+    checks = Path(lab.run(["mktemp", "-p", lab.scratch]).stdout.strip())
+    # The others start while the first is at its check.
+    bench = slurm(setup=f"while ((SLURM_ARRAY_TASK_ID)) && [[ ! -s {checks} ]]; do sleep 0.05; done")
+    with lab.shim("tail", f'[[ $* != *changes ]] || {{ echo >> {checks}; sleep 1; }}; exec "$REAL" "$@"'):
+        for job in bench.submit_all(["true"] * 3):
+            bench.wait(job)
+    assert checks.read_text() == "\n"
 
 
 @pytest.mark.parametrize("name", ["out/result", "receipt"])

@@ -89,14 +89,20 @@ class Rsync:
         *,
         abandoned: Callable[[], bool],
         progress: Progress | None = None,
+        meanwhile: Callable[[], None] = lambda: None,
         options: Sequence[str] = (),
     ) -> str:
-        """A path that is a folder comes with all that is in it."""
+        """A path that is a folder comes with all that is in it. `meanwhile` is called again and again."""
+
+        def work_and_look() -> bool:
+            meanwhile()
+            return abandoned()
+
         arguments, errors = ["--recursive", *options, self._remote(remote_folder), f"{folder}/"], ""
         for start in range(0, len(paths), NAMES_A_DOWNLOAD):
             if progress and start:
                 progress(f"{start:,} of {len(paths):,} files")
-            errors += self._run(arguments, paths[start : start + NAMES_A_DOWNLOAD], abandoned, progress)
+            errors += self._run(arguments, paths[start : start + NAMES_A_DOWNLOAD], work_and_look, progress)
             if full := _NO_ROOM.search(errors):
                 raise ControllerError(
                     f"Cannot store the results in {folder} on the controller's side: {full[0]}."
@@ -153,7 +159,7 @@ def _wait(child: Child, abandoned: Callable[[], bool], progress: Progress | None
     shown = time.monotonic()
     while not abandoned():
         try:
-            return child.wait(0.2)
+            return child.wait(0.1)
         except subprocess.TimeoutExpired:
             if progress and time.monotonic() > shown + PROGRESS_INTERVAL:
                 shown = time.monotonic()

@@ -62,7 +62,7 @@ read_marker() {
 
 # Of steps that start together, one makes a long check for all. It is no lock: at worst several do.
 await_other_check() {
-  local checker='' patience=$(((to - from) / 5000))
+  local checker='' patience=$(((to - from) / 2000))
   [[ ! -f $marker.checker ]] || read -r checker <"$marker.checker"
   while ((from < to && patience--)) && [[ $checker != "$BASHPID" && ! $interrupted ]] &&
     kill -0 "$checker" 2>/dev/null; do
