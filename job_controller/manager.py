@@ -132,7 +132,7 @@ class Manager:
             return Pace(patience, patience)
         if lane.task is Task.RELEASE:
             return Pace(0.2 + patience, 2 + patience)
-        return Pace(0.02, 0.3) if lane.task is Task.SUBMIT else Pace()
+        return Pace(0.02, 0.3)
 
     def _work(self, lane: Lane, job_ids: list[str]) -> None:
         with self._lock:
@@ -258,7 +258,7 @@ class Manager:
                 failures = 0
                 problems.worked()
                 # With very many jobs a round is dear, so let news gather.
-                self._closed.wait(min(10 * (time.thread_time() - began), OBSERVE_INTERVAL))
+                self._closed.wait(min(20 * (time.thread_time() - began), OBSERVE_INTERVAL))
 
 
 def _pause(tries: int) -> float:

@@ -83,12 +83,16 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
     def cancel(self, jobs: Sequence[Job]) -> None:
         """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
         if jobs := [job for job in jobs if job.details.get("token")]:
-            withdraw(self._cluster, jobs, cancel=True)
+            unstarted = withdraw(self._cluster, jobs, cancel=True)
             # An allocation stops a packed step itself, and goes on with the others.
-            known = [j.details for j in jobs if j.details.get("backend_job_id") and not j.details["packed"]]
-            slurm.cancel(
-                self._cluster, [(details["cluster"], details["backend_job_id"]) for details in known]
-            )
+            own = [job for job in jobs if not job.details["packed"]]
+            tasks = {
+                j.id: (j.details["cluster"], j.details["backend_job_id"])
+                for j in own
+                if j.details.get("backend_job_id")
+            }
+            gone = unstarted & tasks.keys() if slurm.cancel(self._cluster, tasks.values()) else set()
+            self._tracker.take_in_cancels({job.id: job.id in gone for job in own})
             self._tracker.signals.expect_news()
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
@@ -144,7 +148,8 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         layout = self._cluster.layout
         fates = []
         for job in jobs:
-            is_done_with = job.state is State.FINISHED or not job.details.get("token")
+            never_ran = job.state is State.STOPPED and job.details.get("has_started") is False
+            is_done_with = job.state is State.FINISHED or never_ran or not job.details.get("token")
             fate = "keep" if job.details.get("unfetched") else "trash" if is_done_with else "expire"
             fates += [fate, layout.folder_of(job)]
         in_use = {job.details.get("token") for job in self.context.live_jobs()}

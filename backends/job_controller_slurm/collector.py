@@ -88,9 +88,9 @@ class Collector:
                 del self._endings[report.job_id]
 
     def _withdraw_unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
-        """Reports for packed steps that no allocation has started, and that none can start any more."""
-        jobs = [job for job in jobs if job.details.get("token") and job.details["packed"]]
-        jobs = [job for job in jobs if not job.details.get("has_started")]
+        """Reports for packed or cancelled steps that have not started, and cannot start any more."""
+        jobs = [job for job in jobs if job.details.get("token") and not job.details.get("has_started")]
+        jobs = [job for job in jobs if job.details["packed"] or job.state is State.SALVAGING]
         withdrawn = withdraw(self._cluster, jobs, cancel=False)
         reports = {}
         for job in jobs:

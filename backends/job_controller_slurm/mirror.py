@@ -6,28 +6,24 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from job_controller.backend import BackendContext, ControllerError, State, TransientError
 from job_controller.workspace.index import Index, differences
 from job_controller.workspace.paths import is_within, matches, show_some
-from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, checksum, scan
-from job_controller.workspace.tree import Tree
+from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, scan
 from job_controller.workspace.workdir import infer_workdir
-from job_controller_slurm.cache.cache import Cache, LargeFile
+from job_controller_slurm.cache.cache import Cache
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import workspace_key
 from job_controller_slurm.mirror_plan import Source, plan_changes, reconcile
-from job_controller_slurm.remote.rsync import LARGE_FILE, Progress, sparse_option
-from job_controller_slurm.remote.shell import remote_error
+from job_controller_slurm.remote.rsync import Progress
+from job_controller_slurm.uploader import Uploader, checked_on_nodes
 
 # No network file system's cache is this stale, so compute nodes need not check older changes.
 SETTLED_AFTER = 600.0
 LONGEST_WAIT_FOR_A_WRITER = 30.0
-# Compute nodes check every size, and the checksums of this much of each batch of changes.
-CHECKED_FILES, CHECKED_BYTES = 1000, 16 * 1024 * 1024
 ENTRIES_SURVEYED_A_SECOND = 1000
 
 logger = logging.getLogger(__name__)
@@ -53,7 +49,7 @@ class Mirror:
         self.lock = threading.RLock()
         """Guards the index, publishing and changes to the mirror. It is not held during a transfer."""
         self._cluster = cluster
-        self._cache = cache
+        self._uploader = Uploader(cluster, cache, workspace, self.key, self.index, self.lock)
         self._context = context
         self._uploading = threading.Lock()
         self._changes_size = 0
@@ -92,7 +88,7 @@ class Mirror:
 
     def promote(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
         """Never fails: what is not promoted is uploaded by the next stage-in."""
-        checked = _within_budget({path: source.version for path, source in sources.items()})
+        checked = checked_on_nodes({path: source.version for path, source in sources.items()})
         sources = {path: s if path in checked else s._replace(sha256="") for path, s in sources.items()}
         try:
             with self.lock:
@@ -126,8 +122,8 @@ class Mirror:
 
         was_clean, self._incoming_is_clean = self._incoming_is_clean, False
         if not was_clean:
-            self._adopt_partials(files)
-        sources = self._upload(files, abandoned) if files else {}
+            self._uploader.adopt_partials(files)
+        sources = self._uploader.send(files, abandoned, self._progress) if files else {}
         self._sent_bytes += sum(source.version.size for source in sources.values())
         with self.lock:
             if not self.index.note("epoch"):
@@ -173,90 +169,6 @@ class Mirror:
                     busy.append((os.fsencode(workdir), int(job.times[State.SUBMITTING] * 1e9)))
         return busy
 
-    def _upload(self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool]) -> dict[bytes, Source]:
-        """Into incoming/. Returns those files that stayed the same all the while, and so are not torn."""
-        layout, threshold = self._cluster.layout, self._cluster.settings.cache.min_input_size
-        incoming = layout.incoming(self.key)
-        errors = []
-
-        def send(paths: Sequence[bytes]) -> None:
-            largest = max(files[path].size for path in paths)
-            has_holes = any(self._has_holes(path) for path in paths if files[path].size >= LARGE_FILE)
-            options = [f"--copy-dest={layout.mirror(self.key)}", *sparse_option(largest, has_holes)]
-            rsync = self._cluster.rsync
-            errors.append(
-                rsync.upload(
-                    self.workspace,
-                    paths,
-                    incoming,
-                    abandoned=abandoned,
-                    progress=self._progress,
-                    options=options,
-                )
-            )
-
-        _await_next_tick(files.values())
-        checked = _within_budget(files)
-        large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
-        with Tree(self.workspace) as tree:
-            sums = {
-                path: self._checksum(tree, path, files[path], path in large)
-                for path in sorted(checked | large)
-            }
-        cached = [
-            LargeFile(path, files[path].size, files[path].mode | 0o400, sums[path])
-            for path in sorted(large)
-            if sums[path]
-        ]
-        if direct := sorted(files.keys() - large):
-            send(direct)
-        if cached:
-            self._cache.deliver(cached, incoming, send, abandoned)
-        with Tree(self.workspace) as tree:
-            whole = [
-                path for path in sorted(files) if tree.entry(path) == files[path] and sums.get(path) != ""
-            ]
-        # rsync goes on past a file that it cannot handle. Unless that file was changing, that is our problem.
-        if trouble := [text for text in errors if text and "vanished" not in text]:
-            if len(whole) == len(files):
-                raise remote_error(self._cluster.settings.host, "store the workspace's files", trouble[0])
-            return {}
-        return {
-            path: Source(
-                incoming, files[path], sums[path] if path in checked else "", is_cached=path in large
-            )
-            for path in whole
-        }
-
-    def _adopt_partials(self, files: Mapping[bytes, Entry]) -> None:
-        incoming = os.fsencode(self._cluster.layout.incoming(self.key))
-        if large := [incoming + b"/" + path for path, entry in files.items() if entry.size >= LARGE_FILE]:
-            self._cluster.shell.call("resume an upload", "adopt_partials", *large)
-
-    def _has_holes(self, path: bytes) -> bool:
-        with suppress(OSError):
-            status = os.lstat(os.fsencode(self.workspace) + b"/" + path)
-            return status.st_blocks * 512 < 0.9 * status.st_size
-        return False
-
-    def _checksum(self, tree: Tree, path: bytes, version: Entry, remember: bool) -> str:
-        """Empty if the file is no longer that version."""
-        with self.lock:
-            known = self.index.checksum(path, version)
-        if known:
-            return known
-        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            if (
-                tree.entry(path) == version
-                and (found := checksum(tree.open(path)))
-                and tree.entry(path) == version
-            ):
-                if remember:
-                    with self.lock:
-                        self.index.remember_checksum(path, version, found)
-                return found
-        return ""
-
     def _survey(self) -> None:
         """Make sure that the index knows what is in the mirror."""
         shell, folder = self._cluster.shell, self._cluster.layout.workspace(self.key)
@@ -301,20 +213,3 @@ class Mirror:
         while len(sizes) > 1 and sizes[1][0] < time.monotonic() - SETTLED_AFTER:
             sizes.popleft()
         return sizes[0][1]
-
-
-def _within_budget(files: Mapping[bytes, Entry]) -> set[bytes]:
-    chosen: set[bytes] = set()
-    room = CHECKED_BYTES
-    for path, entry in files.items():
-        if entry.kind == FILE and entry.size <= room and len(chosen) < CHECKED_FILES:
-            chosen.add(path)
-            room -= entry.size
-    return chosen
-
-
-def _await_next_tick(files: Iterable[Entry]) -> None:
-    """A second write within one tick of the file system's clock leaves no trace, so read after it."""
-    newest = max(entry.ctime_ns for entry in files)
-    tick = 2.0 if newest % 10**9 == 0 else 0.01
-    time.sleep(min(max(0, newest / 1e9 + tick - time.time()), tick))

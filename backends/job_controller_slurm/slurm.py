@@ -22,10 +22,12 @@ def queue(cluster: Cluster, cluster_name: str) -> list[QueueRow]:
     return slurm_syntax.parse_squeue(answer.output)
 
 
-def cancel(cluster: Cluster, tasks: Iterable[tuple[str, str]], *, only_pending: bool = False) -> None:
-    """Takes cluster names and task ids. scancel fails for a job that has just ended, so ignore it."""
+def cancel(cluster: Cluster, tasks: Iterable[tuple[str, str]], *, only_pending: bool = False) -> bool:
+    """Takes cluster names and task ids. False if scancel complains, as of a job that has just ended."""
     by_cluster = defaultdict(list)
     for cluster_name, task_id in sorted(set(tasks)):
         by_cluster[cluster_name].append(task_id)
-    for cluster_name, task_ids in by_cluster.items():
-        run(cluster, slurm_syntax.scancel(cluster_name, task_ids, only_pending))
+    answers = [
+        run(cluster, slurm_syntax.scancel(name, ids, only_pending)) for name, ids in by_cluster.items()
+    ]
+    return not any(answer.status or answer.errors.strip() for answer in answers)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from job_controller.workspace.paths import BOOKKEEPING
+from job_controller.workspace.paths import BOOKKEEPING, kept_folder
 from job_controller.workspace.removal import remove_tree
 from job_controller.workspace.tree import Tree
 from job_controller_slurm.layout import try_folder
@@ -22,8 +22,7 @@ class StagingFolder:
 
     @property
     def kept(self) -> Path:
-        """The step's versions of the paths that clashed."""
-        return self.bookkeeping / self.job_id / "kept"
+        return Path(self.workspace, os.fsdecode(kept_folder(self.job_id)))
 
     def fetched(self, try_number: int) -> Path:
         """Holds out/ and log, as the try's folder on the cluster does."""
@@ -31,10 +30,8 @@ class StagingFolder:
 
     def make(self, try_number: int) -> None:
         """Follows no link, and does not bring back a workspace that has been removed."""
-        parts = os.fsencode(self.fetched(try_number).relative_to(self.workspace) / "out").split(b"/")
         with Tree(self.workspace) as tree:
-            for depth in range(len(parts)):
-                tree.make_folder(b"/".join(parts[: depth + 1]))
+            tree.make_folders(os.fsencode(self.fetched(try_number).relative_to(self.workspace) / "out"))
 
     def remove(self) -> bool:
         """All but `kept`. False if something would not go yet."""

@@ -119,11 +119,9 @@ class Submitter:
         return ready
 
     def _make_workdir(self, job: Job) -> bool:
-        parts = os.fsencode(job.spec.workdir).split(b"/") if job.spec.workdir else []
         try:
             with Tree(job.spec.workspace) as tree:
-                for depth in range(len(parts)):
-                    tree.make_folder(b"/".join(parts[: depth + 1]))
+                tree.make_folders(os.fsencode(job.spec.workdir or ""))
         except OSError as error:
             folder = os.path.join(job.spec.workspace, job.spec.workdir or "")
             self._report([job], Event.FAILED, f"Cannot use the folder {folder}: {error.strerror}.")

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,6 +43,7 @@ class Tracker:
         self._queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
         self._watches: dict[str, _Watch] = {}
         self._awaiting_last_word: dict[str, tuple[float, str, int | None]] = {}
+        self._cancels: dict[str, bool] = {}
         self._lock = threading.Lock()
         self._hurried_after: Snapshot | None = None
         self._began: float | None = time.time()
@@ -56,6 +57,11 @@ class Tracker:
             return reports
         with self._lock:
             self._watches = {job.id: self._watch_of(job) for job in jobs}
+            self._cancels = {
+                job_id: is_gone
+                for job_id, is_gone in self._cancels.items()
+                if self._context.job(job_id).state is State.STOPPING
+            }
         began, self._began = self._began, None
         if began and any(job.times[State.SUBMITTING] < began for job in jobs):
             # What Slurm has said while no controller was there may change a verdict.
@@ -68,7 +74,7 @@ class Tracker:
             watch, said = self._watches[job.id], signals.get(job.id)
             if said and said.try_number < retries.first_try(job):
                 said = None
-            facts = (job.state, job.reason, said, snapshot.asked_at)
+            facts = (job.state, job.reason, said, snapshot.asked_at, self._cancels.get(job.id))
             if facts != watch.judged:
                 was_doubtful = watch.is_doubtful
                 reports += self._judge(job, watch, said, snapshot, to_cancel)
@@ -84,6 +90,12 @@ class Tracker:
             self._watches[report.job_id].judged = ()
         slurm.cancel(self._cluster, to_cancel)
         return reports
+
+    def take_in_cancels(self, is_gone: Mapping[str, bool]) -> None:
+        """By job: whether scancel has taken it before its step could start. Else Slurm is asked soon."""
+        with self._lock:
+            self._cancels.update(is_gone)
+        self._context.wake()
 
     def _watch_of(self, job: Job) -> _Watch:
         watch = self._watches.get(job.id)
@@ -101,9 +113,7 @@ class Tracker:
         task = said.task if said and is_packed else job.details["task"]
         rows = snapshot.rows.get((watch.token, task), []) if snapshot.asked_at > watch.since else None
         row = min(rows, key=lambda row: slurm_syntax.is_final(row.state)) if rows else None
-        watch.is_doubtful = (job.state is State.STOPPING and not is_packed) or bool(
-            said and said.outcome == "interrupted"
-        )
+        watch.is_doubtful = self._cancels.get(job.id) is False or bool(said and said.outcome == "interrupted")
         watch.suspect_node = ""
         if said and said.is_stale and not said.outcome and watch.repaired_try < said.try_number:
             watch.repaired_try = said.try_number
@@ -115,7 +125,7 @@ class Tracker:
             if not (is_known or is_packed):
                 self._awaiting_last_word[job.id] = (watch.since, watch.token, task)
             yield _ended(job, said, row if is_known else None)
-        elif said and said.outcome == "withdrawn" and is_packed:
+        elif self._cancels.get(job.id) or (said and said.outcome == "withdrawn" and is_packed):
             yield _ended(job, None, None)
         elif row is not None:
             watch.missing_since, watch.last_state = None, row.state

@@ -3,7 +3,7 @@
 import time
 
 PAUSE = 0.05
-PATIENCE = 600
+PATIENCE = 1200
 
 
 class WrongResult(Exception):

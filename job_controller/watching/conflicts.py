@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from job_controller.errors import ControllerError
 from job_controller.jobs import Job
 from job_controller.watching.wording import size
-from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, show
+from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
 from job_controller.workspace.scan import FILE, FOLDER, LINK
 from job_controller.workspace.tree import Tree
 
@@ -29,7 +29,7 @@ class Conflict:
 
     @property
     def kept(self) -> bytes:
-        return b"/".join((BOOKKEEPING, self.job.id.encode(), b"kept", self.path))
+        return kept_folder(self.job.id) + b"/" + self.path
 
     def versions(self) -> dict[str, str]:
         """Each side in a few words."""

@@ -9,6 +9,11 @@ BOOKKEEPING = b".job-controller"
 _NOT_NAMES = frozenset((b"", b".", b".."))
 
 
+def kept_folder(job_id: str) -> bytes:
+    """Holds a step's versions of the paths that clashed."""
+    return b"/".join((BOOKKEEPING, job_id.encode(), b"kept"))
+
+
 def parent(path: bytes) -> bytes:
     """The workspace itself is b""."""
     return path.rpartition(b"/")[0]

@@ -11,7 +11,7 @@ from typing import Any
 
 from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest
-from job_controller.workspace.paths import ancestors, folders_above, join, matches, outermost, show
+from job_controller.workspace.paths import folders_above, join, matches, outermost, parent, show
 from job_controller.workspace.plan import Plan, make_plan
 from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum, scan
 from job_controller.workspace.tree import Tree
@@ -156,8 +156,7 @@ class Publication:
         if staged.entry(path):
             self.kept.mkdir(exist_ok=True)
             with Tree(self.kept) as kept:
-                for folder in reversed(list(ancestors(path))):
-                    kept.make_folder(folder)
+                kept.make_folders(parent(path))
                 staged.set_mode(path, written.mode)
                 staged.move_to(kept, path)
         return Clash(path, other, self.kept / os.fsdecode(path))

@@ -5,6 +5,7 @@ import os
 import stat
 from typing import Self
 
+from job_controller.workspace.paths import ancestors
 from job_controller.workspace.removal import OPEN_FOLDER
 from job_controller.workspace.scan import Entry, briefly_retried, entry_of
 
@@ -56,6 +57,11 @@ class Tree:
         except FileExistsError:
             if not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
                 raise
+
+    def make_folders(self, path: bytes) -> None:
+        """And those that lead to it."""
+        for folder in reversed([path, *ancestors(path)] if path else []):
+            self.make_folder(folder)
 
     def set_mode(self, path: bytes, mode: int) -> None:
         """Of a file or folder. The setgid bit of a shared folder stays."""

@@ -3,6 +3,7 @@
 import logging
 import os
 
+import pytest
 from slurm.bench import tree_of
 
 
@@ -154,6 +155,30 @@ def test_one_task_of_an_array_is_cancelled_alone(slurm, lab):
     bench.wait(doomed, "stopped")
     lab.run(["scontrol", "release", bench.slurm_id(spared)])
     assert bench.wait(spared) == "b\n"
+
+
+@pytest.mark.parametrize("complaint", ["exit 1", "echo 'scancel: error: timed out' >&2"])
+def test_a_waiting_job_counts_as_stopped_only_once_slurm_has_dropped_it(slurm, lab, complaint):
+    bench, calls = slurm(poll_interval=300), lab.scratch / "scancel-was-called"
+    with lab.shim("sbatch", '"$REAL" --hold "$@"'):
+        bench.slurm_id(job := bench.submit("true"))
+    with lab.shim("scancel", f'[[ -e {calls} ]] && exec "$REAL" "$@"; touch {calls}; {complaint}'):
+        bench.controller.cancel([job])
+        bench.wait(job, "stopped")
+    calls.unlink()
+    assert not lab.run("squeue -h").stdout
+
+
+def test_waiting_jobs_are_cancelled_without_a_look_at_the_queue(slurm, lab):
+    bench = slurm()
+    with lab.shim("sbatch", '"$REAL" --hold "$@"'), lab.shim("squeue", "exit 1"):
+        jobs = bench.submit_all(["true"] * 20)
+        bench.slurm_id(jobs[-1])
+        bench.controller.cancel(jobs)
+        for job in jobs:
+            bench.wait(job, "stopped")
+    assert not lab.run("squeue -h").stdout
+    bench.until(lambda: not any(map(bench.folder, jobs)), "their folders to go")
 
 
 def test_a_scancel_that_fails_is_repeated(slurm, lab):

@@ -7,13 +7,14 @@ LIGHT, HEAVY = 3, 1
 ROWS = {
     "steps": (steps.trivial, LIGHT),
     "peer": (steps.against_peer, HEAVY),
-    "delay": (steps.delayed, HEAVY),
+    "delay": (steps.delayed, LIGHT),
     "chain": (steps.chain, LIGHT),
     "packing": (steps.packed, HEAVY),
     "workspace": (files.full_workspace, LIGHT),
-    "large-result": (files.large_result, HEAVY),
-    "small-results": (files.small_results, HEAVY),
+    "large-result": (files.large_result, LIGHT),
+    "small-results": (files.small_results, LIGHT),
     "append": (files.appended_input, HEAVY),
-    "jobs": (crowds.many_jobs, HEAVY),
+    "jobs": (crowds.many_jobs, LIGHT),
+    "many-steps": (crowds.many_steps, HEAVY),
     "waiting": (crowds.waiting_jobs, HEAVY),
 }

@@ -1,4 +1,4 @@
-"""The rows about one controller with many jobs, which all wait in Slurm's queue."""
+"""The rows about one controller with many jobs."""
 
 import contextlib
 import threading
@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.speed import product, usage, work
+from benchmarks.speed.rows.steps import PACKING
 from benchmarks.speed.sampling import WrongResult, alternate
 from benchmarks.speed.site import HELD_PARTITION
 from benchmarks.speed.table import Line
@@ -32,7 +33,7 @@ class Crowd(NamedTuple):
 def many_jobs(site, repeats):
     many, few = site.scaled(10_000), site.scaled(1000)
     site.hold_partition()
-    crowds = alternate(repeats, partial(_run_crowd, site, many, few), partial(_run_crowd, site, few, few))
+    crowds = alternate(repeats, partial(_run_crowd, site, many), partial(_run_crowd, site, few))
     large, small = (Crowd(*zip(*samples, strict=True)) for samples in crowds)
     yield Line(f"{many:,} jobs in one controller: peak memory", "MB", large.peak_mb, under=300)
     for title, unit, field in (
@@ -45,6 +46,26 @@ def many_jobs(site, repeats):
     for when, samples in (("arrive", large.busy_p99), ("wait", large.holding_p99)):
         title = f"p99 of `GET /jobs/{{id}}` while they {when}, against an idle controller"
         yield Line(title, "ms", samples, large.idle_p99, at_most=5)
+
+
+def many_steps(site, repeats):
+    many, few = site.scaled(10_000), site.scaled(1000)
+    runs = alternate(repeats, partial(_run_steps, site, many), partial(_run_steps, site, few))
+    (peaks, *large), (_, *small) = (list(zip(*samples, strict=True)) for samples in runs)
+    yield Line(f"{many:,} packed steps, run to their end: peak memory", "MB", peaks, under=300)
+    yield Line(f"memory per step, against {few:,} steps", "kB", large[0], small[0], at_most=1)
+    yield Line(f"time per step, against {few:,} steps", "ms", large[1], small[1], at_most=1)
+
+
+def _run_steps(site, count):
+    site.settle()
+    workspace = site.local_folder()
+    with product.serve(site, packing=PACKING) as server:
+        server.await_state([server.submit(workspace, "true")])
+        memory_before = usage.peak_memory(server.pid)
+        seconds = server.time_steps(workspace, range(1, count + 1))
+        peak = usage.peak_memory(server.pid)
+    return peak / 1e6, (peak - memory_before) / 1000 / count, 1000 * seconds / count
 
 
 def waiting_jobs(site, repeats):
@@ -65,7 +86,7 @@ def waiting_jobs(site, repeats):
     yield Line("the controller's share of a core", "%", shares, under=2)
 
 
-def _run_crowd(site, count, cancelled):
+def _run_crowd(site, count):
     site.settle()
     workspace = site.local_folder()
     with product.serve(site) as server:
@@ -86,13 +107,13 @@ def _run_crowd(site, count, cancelled):
         _check_queue(site, count)
 
         began = time.monotonic()
-        for job in jobs[:cancelled]:
+        for job in jobs:
             server.request("DELETE", f"/jobs/{job}")
-        server.await_state(jobs[:cancelled], "stopped")
+        server.await_state(jobs, "stopped")
         stopping = time.monotonic() - began
         peak = usage.peak_memory(server.pid)
-    _check_queue(site, count - cancelled)
-    per_job = (peak - memory_before) / 1000 / count, 1000 * queueing / count, 1000 * stopping / cancelled
+    _check_queue(site, 0)
+    per_job = (peak - memory_before) / 1000 / count, 1000 * queueing / count, 1000 * stopping / count
     return Crowd(peak / 1e6, *per_job, *map(_p99_ms, (idle, busy, holding)))
 
 
