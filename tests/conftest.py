@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# A shell has its background commands ignore SIGINT, and the labs and their steps would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

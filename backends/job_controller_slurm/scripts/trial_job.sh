@@ -6,7 +6,7 @@
 try_node() {
   workspace_folder=$1 job_id=doctor
   local -A shared=()
-  local mode runtime said
+  local mode runtime said pool='' template=''
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077
