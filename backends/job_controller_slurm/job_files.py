@@ -17,15 +17,8 @@ from job_controller_slurm.mirror import StagedIn
 from job_controller_slurm.needs import seconds
 from job_controller_slurm.settings import SlurmSettings
 
-_WRAPPER_PARTS = (
-    "common.sh",
-    "node_inputs.sh",
-    "node_isolation.sh",
-    "node_container.sh",
-    "node_packing.sh",
-    "node_sharing.sh",
-    "wrapper.sh",
-)
+_STEP_PARTS = ("common.sh", "node_inputs.sh", "node_isolation.sh", "node_container.sh")
+_PACKING_PARTS = ("node_packing.sh", "node_sharing.sh")
 
 
 @dataclass(frozen=True)
@@ -76,7 +69,8 @@ def submission_files(
         files.contents[f"{folder}/step/environment"] = _exports(variables)
         _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
         files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key))
-    files.contents[f"{submission}/wrapper"] = b"#!/usr/bin/env bash\n" + shell_files.joined(*_WRAPPER_PARTS)
+    parts = (*_STEP_PARTS, *(_PACKING_PARTS if steps_at_once else ()), "wrapper.sh")
+    files.contents[f"{submission}/wrapper"] = b"#!/usr/bin/env bash\n" + shell_files.joined(*parts)
     files.contents[f"{submission}/spec"] = _fields(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,

@@ -38,6 +38,15 @@ def test_noisy_login_scripts(linked, lab):
     assert copies_a_file(linked())
 
 
+def test_login_scripts_that_become_noisy(slurm, lab, workspace):
+    bench = slurm()
+    bench.run("echo first > first")
+    (lab.home / ".bashrc").write_text("echo 'Maintenance on Monday'")
+    (workspace / "input").write_text("given")
+    bench.run("cp input output")
+    assert (workspace / "output").read_text() == "given"
+
+
 def test_tcsh_and_one_session_a_login(linked, lab):
     (lab.home / ".tcshrc").write_text("echo -n 'Welcome 1'\n")
     with lab.login_shell("/usr/bin/tcsh"), lab.sshd_settings({"MaxSessions": "1"}):

@@ -14,6 +14,8 @@ class Link:
         ticket = Ticket(settings.kerberos, settings.link_timeout) if settings.kerberos else None
         self.openssh = OpenSsh(self.target, settings.link_timeout, ticket)
         self._transport: Transport | None = None
+        self.is_quiet = False
+        """The last session's login scripts printed nothing."""
 
     def open_stream(self) -> Stream:
         """Not for two threads at once."""

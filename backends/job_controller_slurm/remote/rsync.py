@@ -46,8 +46,6 @@ _OPTIONS = (
     "-s",
     # The real modes are set once the files are in place.
     "--chmod=Du+rwx,Fu+r,ug-s",
-    # The filter in remote_shell.sh is an ordinary program that expects an ordinary pipe.
-    "--blocking-io",
 )
 
 
@@ -64,7 +62,7 @@ class Rsync:
         self._link = link
         self._settings = settings
         self._remote_program = remote_program
-        self._program_is_lost = False
+        self._program_is_lost = self._has_failed = False
 
     def upload(
         self,
@@ -113,6 +111,17 @@ class Rsync:
         name = self._link.target.name
         return f"[{name}]:{folder}/" if ":" in name else f"{name}:{folder}/"
 
+    def _way_in(self) -> list[str]:
+        ssh = self._link.openssh.client_command()
+        program = shlex.quote(self._remote_program(self._program_is_lost))
+        # The filter copies every byte once more. A failure may mean that the login is quiet no longer.
+        if self._link.is_quiet and not self._has_failed:
+            return [f"--rsh={shlex.join(ssh)}", f"--rsync-path={program}"]
+        marker = uuid.uuid4().hex
+        filtered = ["bash", "--norc", shell_files.path("remote_shell.sh"), marker, *ssh]
+        # The filter is an ordinary program that expects an ordinary pipe.
+        return [f"--rsh={shlex.join(filtered)}", f"--rsync-path=echo {marker} && {program}", "--blocking-io"]
+
     def _run(
         self,
         arguments: Sequence[str],
@@ -120,9 +129,7 @@ class Rsync:
         abandoned: Callable[[], bool],
         progress: Progress | None,
     ) -> str:
-        marker = uuid.uuid4().hex
         ssh = self._link.openssh
-        remote_shell = ["bash", "--norc", shell_files.path("remote_shell.sh"), marker, *ssh.client_command()]
         with tempfile.NamedTemporaryFile(prefix="job-controller-files-") as listing:
             # rsync takes a line that starts with "#" or ";" for a comment.
             listing.write(b"".join(b"./" + path + b"\0" for path in paths))
@@ -133,8 +140,7 @@ class Rsync:
                 *["--info=progress2"] * bool(progress),
                 f"--files-from={listing.name}",
                 f"--timeout={round(max(self._settings.link_timeout, self._settings.command_timeout))}",
-                f"--rsh={shlex.join(remote_shell)}",
-                f"--rsync-path=echo {marker} && {shlex.quote(self._remote_program(self._program_is_lost))}",
+                *self._way_in(),
                 *arguments,
             ]
             child = Child(command, {**ssh.environment, "RSYNC_OLD_ARGS": "0"})
@@ -149,6 +155,7 @@ class Rsync:
             return ""
         if status in _SOME_FILES_FAILED or _NO_ROOM.search(errors):
             return errors + "\n"
+        self._has_failed = True
         said = next((line for line in errors.splitlines() if line.startswith("rsync: ")), "")
         if status in (12, 20, 30, 255) or not said or "unexpectedly closed" in said:
             raise LinkDown(f"The link to {self._settings.host} broke during a transfer.")

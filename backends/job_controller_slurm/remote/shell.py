@@ -50,7 +50,8 @@ class Session:
         self._marker = uuid.uuid4().hex.encode()
         self._buffer = bytearray()
 
-    def start(self, scripts: Sequence[str]) -> None:
+    def start(self, scripts: Sequence[str]) -> bytes:
+        """Returns what the login scripts printed."""
         program = shell_files.joined(*scripts)
         serve = b'eval "$(head -c %d)"; serve %s' % (len(program), self._marker)
         # A bash whose script is its standard input can crash when a function redirects that input.
@@ -58,7 +59,7 @@ class Session:
         deadline = time.monotonic() + self._settings.command_timeout
         self._send(first_line + program + self._settings.setup.encode() + b"\0")
         # Login scripts may print anything, so only what follows a marker counts.
-        self._read_through(self._marker + b"\n", deadline, "start bash")
+        noise = self._read_through(self._marker + b"\n", deadline, "start bash")
         status, output, _ = self.answer(deadline, "run `setup`")
         if status:
             words = output.decode(errors="replace").strip()[-1000:]
@@ -66,6 +67,7 @@ class Session:
                 f"`setup` failed on {self._settings.host} with exit code {status}: {words}. "
                 "Mend it in the config."
             )
+        return noise
 
     def request(self, function: str, arguments: Sequence[Argument], data: bytes = b"") -> None:
         words = [b"%d" % word if isinstance(word, int) else os.fsencode(word) for word in arguments]
@@ -168,7 +170,7 @@ class Shell:
                 raise LinkDown("The controller is closing.")
             session = Session(self._link.open_stream(), self._settings)
         try:
-            session.start([*self._scripts, "session.sh"])
+            self._link.is_quiet = not session.start([*self._scripts, "session.sh"])
         except BaseException:
             session.close()
             raise

@@ -62,6 +62,8 @@ find_runtime() {
     problem="The image ${spec[image]} is not on $HOSTNAME. Check its path, and image_map."
     return 1
   }
+  # The runtime is written in Go, and spends a tenth of its start on collecting garbage. --cleanenv drops this.
+  export GOGC=${GOGC:-800}
   ways=(mount)
   # Without FUSE, an unprivileged runtime cannot mount a SIF file, but it can unpack one.
   [[ -d ${spec[image]} ]] || ways+=(unpack)

@@ -92,8 +92,9 @@ describe_upper() {
 
 copy_upper() {
   local options=(-P --remove-destination '--preserve=mode,timestamps')
-  if ln -- "$scratch/written" "$try/written" 2>/dev/null; then
-    exec cp -RT --link "${options[@]}" -- "$upper" "$try/out"
+  # Much is worth a look whether both folders are on one mount.
+  if ((${#records[@]} > 20)) || [[ ${records[*]} =~ f\ [0-7]+\ [0-9]{7} ]]; then
+    ! ln -- "$scratch/written" "$try/written" 2>/dev/null || exec cp -RT --link "${options[@]}" -- "$upper" "$try/out"
   fi
   ((${#records[@]} > 1000)) || exec cp -RT "${options[@]}" -- "$upper" "$try/out"
   # Making a small file is mostly waiting for the file system. The receipt has the folders' real modes.

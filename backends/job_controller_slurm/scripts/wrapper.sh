@@ -118,13 +118,17 @@ make_scratch() {
   local base=$pool
   [[ $base ]] || find_scratch_base
   scratch=$base/job-controller.$job_id.$try_number.$RANDOM
-  if ! mkdir -- "$scratch" 2>/dev/null; then
+  if [[ ! -d $base || -e $scratch ]] || ! fill_scratch 2>/dev/null; then
     notes+=("Cannot write in $base on $HOSTNAME, so the job's own folder serves as node_scratch.")
     scratch=$try/scratch
-    mkdir -- "$scratch"
+    fill_scratch || problem="Cannot write in $scratch on $HOSTNAME."
   fi
-  mkdir -m 755 -- "$scratch"/{upper,work,view,container} || problem="Cannot write in $scratch on $HOSTNAME."
   export APPTAINER_TMPDIR=$scratch SINGULARITY_TMPDIR=$scratch
+}
+
+fill_scratch() {
+  # shellcheck disable=SC2174 # the folder itself is to be private, as the umask makes it
+  mkdir -p -m 755 -- "$scratch"/{upper,work,view,container} && [[ -O $scratch && ! -L $scratch ]]
 }
 
 finish_step() {
