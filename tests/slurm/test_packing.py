@@ -64,6 +64,7 @@ def runtime_starts(lab):
 
 def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab, workspace, runtime_starts):
     (workspace / "input").write_text("given\n")
+    left_by_others = set(lab.node_tmp.iterdir())
     binds = [f"{lab.scratch}:/tmp/site data/deep:ro", f"{lab.scratch}:/site"]
     bench = slurm(packing=ONE_AT_A_TIME, binds=binds)
     bench.secrets = Secrets(env={"TOKEN": "secret"}, files={"key": b"in a file\n"})
@@ -78,7 +79,7 @@ def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab,
     assert runtime_starts() == 1
     assert [bench.wait(job) for job in bench.submit_all([look] * 3)] == [alone] * 3
     assert runtime_starts() == 2
-    assert len(bench.slurm_runs()) == 2 and not list(lab.node_tmp.glob("job-controller.*"))
+    assert len(bench.slurm_runs()) == 2 and set(lab.node_tmp.glob("job-controller.*")) <= left_by_others
 
 
 def test_steps_that_share_a_runtime_see_no_unfinished_file(slurm, workspace, runtime_starts):

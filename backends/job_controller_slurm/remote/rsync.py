@@ -23,7 +23,7 @@ LARGE_FILE = 8 * 1024 * 1024
 # rsync checks each name that it receives against each that it asked for, which takes quadratic time.
 NAMES_A_DOWNLOAD = 1500
 # Spares a rename for each file, but a delta transfer would find less to reuse.
-IN_PLACE = ("--inplace", "--chmod=Fu+w")
+IN_PLACE = ("--inplace",)
 _PROGRESS = re.compile(r"([\d.,]+[KMGT]?) +(\d+%) +(\S+/s)")
 _NOT_FOUND = 127
 _SOME_FILES_FAILED = (23, 24)
@@ -96,7 +96,9 @@ class Rsync:
             meanwhile()
             return abandoned()
 
-        arguments, errors = ["--recursive", *options, self._remote(remote_folder), f"{folder}/"], ""
+        # Files stay writable, since a second try may mend them in place.
+        arguments = ["--recursive", "--chmod=Fu+w", *options, self._remote(remote_folder), f"{folder}/"]
+        errors = ""
         for start in range(0, len(paths), NAMES_A_DOWNLOAD):
             if progress and start:
                 progress(f"{start:,} of {len(paths):,} files")
