@@ -57,21 +57,20 @@ class Mirror:
         self._vanished: set[bytes] = set()
         self._restless: set[bytes] = set()
         self._incoming_is_clean = False
-        self._progress: Progress | None = None
         self._sent_bytes = 0
 
     def stage_in(self, abandoned: Callable[[], bool], progress: Progress | None = None) -> StagedIn:
         settings = self._cluster.settings
         with self._uploading:
-            self._progress, self._sent_bytes = progress, 0
-            generation, unsettled, notes = self._send_changes(abandoned)
+            self._sent_bytes = 0
+            generation, unsettled, notes = self._send_changes(abandoned, progress)
             deadline = time.monotonic() + min(settings.sync_timeout, LONGEST_WAIT_FOR_A_WRITER)
             awaited = {path for path in unsettled - self._restless if not matches(path, settings.disposable)}
             tries = 1
             while awaited and (tries < 3 or time.monotonic() < deadline):
                 if self._context.closing.wait(min(0.05 * tries, 1)) or abandoned():
                     raise TransientError("The stage-in was given up.")
-                generation, unsettled, notes = self._send_changes(abandoned)
+                generation, unsettled, notes = self._send_changes(abandoned, progress)
                 awaited &= unsettled
                 tries += 1
             self._restless = awaited | (self._restless & unsettled)
@@ -109,7 +108,9 @@ class Mirror:
         entry = self.index.mirrored.get(os.fsencode(path))
         return entry is not None and entry.kind == FOLDER
 
-    def _send_changes(self, abandoned: Callable[[], bool]) -> tuple[int, set[bytes], list[str]]:
+    def _send_changes(
+        self, abandoned: Callable[[], bool], progress: Progress | None
+    ) -> tuple[int, set[bytes], list[str]]:
         """Returns the generation that was sent, the files that changed on their way, and notes."""
         with self.lock:
             self._survey()
@@ -123,7 +124,7 @@ class Mirror:
         was_clean, self._incoming_is_clean = self._incoming_is_clean, False
         if not was_clean:
             self._uploader.adopt_partials(files)
-        sources = self._uploader.send(files, abandoned, self._progress) if files else {}
+        sources = self._uploader.send(files, abandoned, progress) if files else {}
         self._sent_bytes += sum(source.version.size for source in sources.values())
         with self.lock:
             if not self.index.note("epoch"):

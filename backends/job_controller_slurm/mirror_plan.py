@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from job_controller.workspace.paths import ancestors, folders_above, outermost, parent
+from job_controller.workspace.publish import MOVED_WHOLE_FROM
 from job_controller.workspace.scan import FOLDER, SPECIAL, Entry, staged_mode
 
 ROOT_MODE = 0o755
-MOVED_WHOLE_FROM = 100
 
 
 class Source(NamedTuple):

@@ -102,8 +102,12 @@ for_all() {
 
 # Cutting a long list up in bash takes longer than the renames.
 move_into() {
-  ((${#names[@]} <= 400)) || { printf '%s\0' "${names[@]}" | xargs -0 mv -f -t "$1" && names=(); }
-  for_all mv -f -t "$1"
+  if ((${#names[@]} > 400)); then
+    printf '%s\0' "${names[@]}" | xargs -0 mv -f -t "$1"
+    names=()
+  else
+    for_all mv -f -t "$1"
+  fi
 }
 
 # link_into FOLDER FILE...: like mv, but the files also stay where they are.

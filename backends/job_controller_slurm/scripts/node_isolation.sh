@@ -92,7 +92,7 @@ describe_upper() {
 
 copy_upper() {
   local options=(-P --remove-destination '--preserve=mode,timestamps')
-  # Much is worth a look whether both folders are on one mount.
+  # Hard links spare the copy if both folders are on one mount. For a few small files, finding out costs more.
   if ((${#records[@]} > 20)) || [[ ${records[*]} =~ f\ [0-7]+\ [0-9]{7} ]]; then
     ! ln -- "$scratch/written" "$try/written" 2>/dev/null || exec cp -RT --link "${options[@]}" -- "$upper" "$try/out"
   fi
