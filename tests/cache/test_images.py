@@ -99,8 +99,10 @@ def test_a_failed_pull_fails_the_step_with_the_registrys_words_and_is_not_rememb
 
 def test_credentials_reach_their_own_registry_and_nothing_else(site, lab, registry, tmp_path, caplog):
     caplog.set_level("DEBUG")
-    secret, trace = tmp_path / "password", lab.scratch / f"trace-{tmp_path.name}"
-    spy = f"""{{ cat /proc/[0-9]*/cmdline; echo "user=$APPTAINER_DOCKER_USERNAME $*"; }} >>{trace} 2>&1
+    secret = tmp_path / "password"
+    calls, processes = (lab.scratch / f"{name}-{tmp_path.name}" for name in ("calls", "processes"))
+    spy = f"""cat /proc/[0-9]*/cmdline >>{processes} 2>/dev/null
+        echo "$* user=$APPTAINER_DOCKER_USERNAME" >>{calls}
         exec "$REAL" "$@" """
     with Registry(auth=("reader", PASSWORD)) as private, lab.shim("apptainer", spy):
         private.push("tool:1", "private")
@@ -117,10 +119,12 @@ def test_credentials_reach_their_own_registry_and_nothing_else(site, lab, regist
         log = site.run(controller, f"{MARKER}; env", image=image)
         assert "marker=private" in log
         site.run(controller, image=f"{registry.address}/open:1")
-    calls = [line.rpartition("user=")[2] for line in trace.read_text(errors="replace").splitlines()]
-    assert {call.split(" ")[0] for call in calls if f"docker://{registry.address}" in call} == {""}
+    logins = [call.rpartition(" user=") for call in calls.read_text().splitlines()]
+    for address, expected in ((private.address, "reader"), (registry.address, "")):
+        assert {user for arguments, _, user in logins if f"docker://{address}/" in arguments} == {expected}
+    assert f"docker://{image}".encode() in processes.read_bytes()
     files = [path for folder in (site.root, tmp_path) for path in folder.rglob("*") if path.is_file()]
-    assert [path for path in (trace, *files) if b"s3cret" in path.read_bytes()] == [secret]
+    assert [path for path in (calls, processes, *files) if b"s3cret" in path.read_bytes()] == [secret]
     assert "s3cret" not in log + caplog.text
 
 
