@@ -91,18 +91,14 @@ class Rsync:
         options: Sequence[str] = (),
     ) -> str:
         """A path that is a folder comes with all that is in it. `meanwhile` is called again and again."""
-
-        def work_and_look() -> bool:
-            meanwhile()
-            return abandoned()
-
         # Files stay writable, since a second try may mend them in place.
         arguments = ["--recursive", "--chmod=Fu+w", *options, self._remote(remote_folder), f"{folder}/"]
         errors = ""
         for start in range(0, len(paths), NAMES_A_DOWNLOAD):
             if progress and start:
                 progress(f"{start:,} of {len(paths):,} files")
-            errors += self._run(arguments, paths[start : start + NAMES_A_DOWNLOAD], work_and_look, progress)
+            names = paths[start : start + NAMES_A_DOWNLOAD]
+            errors += self._run(arguments, names, abandoned, progress, meanwhile)
             if full := _NO_ROOM.search(errors):
                 raise ControllerError(
                     f"Cannot store the results in {folder} on the controller's side: {full[0]}."
@@ -130,6 +126,7 @@ class Rsync:
         paths: Sequence[bytes],
         abandoned: Callable[[], bool],
         progress: Progress | None,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> str:
         ssh = self._link.openssh
         with tempfile.NamedTemporaryFile(prefix="job-controller-files-") as listing:
@@ -147,7 +144,7 @@ class Rsync:
             ]
             child = Child(command, {**ssh.environment, "RSYNC_OLD_ARGS": "0"})
             try:
-                status = _wait(child, abandoned, progress)
+                status = _wait(child, abandoned, progress, meanwhile)
                 errors = child.errors()
             finally:
                 child.close()
@@ -164,9 +161,12 @@ class Rsync:
         raise TransientError(f"A transfer to or from {self._settings.host} failed: {said}")
 
 
-def _wait(child: Child, abandoned: Callable[[], bool], progress: Progress | None) -> int:
+def _wait(
+    child: Child, abandoned: Callable[[], bool], progress: Progress | None, meanwhile: Callable[[], None]
+) -> int:
     shown = time.monotonic()
     while not abandoned():
+        meanwhile()
         try:
             return child.wait(0.1)
         except subprocess.TimeoutExpired:
