@@ -98,7 +98,7 @@ class Contest:
         seconds = time.monotonic() - began
         return {
             "seconds": round(seconds, 1),
-            "rounds": sum(map(rounds_of, self.lanes)),
+            "rounds": self.rounds(),
             "locks_held": sum(worker.holds.value for _, worker in self.workers),
             "refusals": sum(worker.refusals.value for _, worker in self.workers),
             "kills": self.kills,
@@ -108,12 +108,15 @@ class Contest:
             "deadlock": stuck or not self.hold_each(self.locks(), LOCKS, Worker()),
         }
 
+    def rounds(self):
+        return sum(map(rounds_of, self.lanes))
+
     def watch(self, end):
-        """Kills workers until the end. True if a lane got stuck."""
+        """Kills workers until the time is up and enough rounds are done. True if a lane got stuck."""
         chance = random.Random(self.options.seed)
         progress = [(0, time.monotonic())] * len(self.lanes)
         next_kill = time.monotonic() + chance.expovariate(1 / self.options.kill_every)
-        while (now := time.monotonic()) < end:
+        while (now := time.monotonic()) < end or self.rounds() < self.options.min_rounds:
             for number, lane in enumerate(self.lanes):
                 rounds, since = progress[number]
                 self.longest_round = max(self.longest_round, now - since)
@@ -186,6 +189,7 @@ def rounds_of(lane):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--min-rounds", type=int, default=0, help="go on past --seconds until so many")
     parser.add_argument("--lanes", type=int, default=6, help="rounds that go on at once")
     parser.add_argument("--lease", type=float, default=3, help="seconds")
     parser.add_argument("--kill-every", type=float, default=5, help="mean seconds between kills")

@@ -111,16 +111,16 @@ def test_the_sweep_takes_only_old_leftovers(call, tmp_path):
 
 def benchmark(sabotage, *options):
     program = f"import locks; {sabotage}; locks.main()"
-    command = [sys.executable, "-c", program, "--lanes=2", *options]
+    command = [sys.executable, "-c", program, "--lanes=2", "--min-rounds=6", *options]
     return json.loads(subprocess.run(command, cwd=BENCHMARKS, capture_output=True, check=True).stdout)
 
 
 def test_no_two_holders_and_no_deadlock_while_holders_are_killed():
     result = benchmark("pass", "--seconds=8", "--kill-every=1")
     assert (result["two_holders"], result["deadlock"]) == (0, False)
-    assert result["rounds"] and result["refusals"] and result["kills"]
+    assert result["rounds"] >= 6 and result["refusals"] and result["kills"]
 
 
 def test_the_benchmark_notices_a_lock_that_admits_everybody():
     sabotage = "locks.Locks.take = lambda self, holder, names, silences: names; locks.HOLD_SECONDS = 0.2"
-    assert benchmark(sabotage, "--seconds=1.5")["two_holders"]
+    assert benchmark(sabotage, "--seconds=0")["two_holders"]

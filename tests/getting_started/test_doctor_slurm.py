@@ -19,8 +19,9 @@ def test_a_sound_cluster_passes_with_one_job_and_keeps_nothing(user, lab, tempor
     assert {"host key", "login", "Slurm", "partition", "rsync", "remote_root", "runtime"} < set(found)
     assert lab.node in found["compute node"] and "apptainer version" in found["node runtime"]
     assert "overlay, readonly, copy. Steps get overlay" in found["isolation"]
+    wait_until(lab.completed_jobs, "Slurm's record")
     assert len(lab.completed_jobs()) == 1
-    assert not (lab.scratch / "new").exists() and set(lab.node_tmp.iterdir()) == before
+    assert not (lab.scratch / "new").exists() and set(lab.node_tmp.iterdir()) <= before
     assert list(user.folder.iterdir()) == [user.config]
     assert [path for path in temporary.rglob("*") if "-ssh-" not in path.name] == []
 

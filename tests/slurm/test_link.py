@@ -4,6 +4,7 @@ import logging
 import os
 import random
 import subprocess
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -148,7 +149,9 @@ def family():
         listed = (path.read_text().split() for path in Path(f"/proc/{pid}/task").glob("*/children"))
         return sum(1 + children(child) for some in listed for child in some)
 
-    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), children(os.getpid())
+    while True:
+        with suppress(FileNotFoundError, ProcessLookupError):  # a thread or child ended while it was counted
+            return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task")), children(os.getpid())
 
 
 @pytest.mark.parametrize("host", ["lab", "lab-via-jump"])
@@ -163,10 +166,7 @@ def test_reconnecting_leaks_nothing(transport, lab, host):
             return False
 
     def is_flat():
-        try:
-            return all(now <= then + 3 for now, then in zip(family(), before, strict=True))
-        except OSError:  # a thread or child ended while it was counted
-            return False
+        return all(now <= then + 3 for now, then in zip(family(), before, strict=True))
 
     assert answers()
     before = family()

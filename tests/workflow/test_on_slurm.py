@@ -87,14 +87,19 @@ def test_ctrl_c_cancels_the_slurm_jobs(cluster, lab):
 
 def test_after_kills_each_step_has_run_once(cluster, lab):
     cluster.reana_yaml = EXAMPLES / "multistep/reana.yaml"
-    for jobs, arguments in [(1, []), (7, ["--resume"])]:
-        process = cluster.start_run(*arguments)
-        wait_for(lambda: len(cluster.jobs()) >= jobs, "the jobs")  # noqa: B023
-        cluster.kill(process)
-    with lab.shim("apptainer", 'sleep 2; exec "$REAL" "$@"'):
-        process = cluster.start_run("--resume")
-        wait_for(lambda: lab.run("squeue --noheader").stdout.count("\n") >= 2, "the squares")
-        cluster.kill(process)
+    gate = lab.scratch / f"gate-{cluster.workspace.parent.name}"
+    hold_the_squares = f'while [[ $* == *square_* && ! -e {gate} ]]; do sleep 0.1; done; exec "$REAL" "$@"'
+    moments = [
+        (lambda: len(cluster.jobs()) >= 1, []),
+        (lambda: len(cluster.jobs()) >= 7, ["--resume"]),
+        (lambda: lab.run("squeue --noheader --array").stdout.count("\n") >= 6, ["--resume"]),
+    ]
+    with lab.shim("apptainer", hold_the_squares):
+        for has_come, arguments in moments:
+            process = cluster.start_run(*arguments)
+            wait_for(has_come, "the moment to kill")
+            cluster.kill(process)
+        gate.touch()
         cluster.run("--resume")
     assert cluster.result("sum/total.txt") == "91\n"
     assert completed(lab, 8) == ["COMPLETED"] * 8
