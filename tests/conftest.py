@@ -1,3 +1,4 @@
+import os
 import signal
 import tempfile
 from pathlib import Path
@@ -12,6 +13,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell has its background commands ignore SIGINT, and the labs and their steps would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    # Linux may share the CPU out by session, and each Slurm job is one. In a common session, all workers
+    # together would get no more than one job of a busy lab.
+    if hasattr(config, "workerinput"):
+        os.setsid()
 
 
 @pytest.fixture(autouse=True)
