@@ -198,7 +198,13 @@ def test_the_index_opens_again_as_it_was(tmp_path):
 def test_only_passing_errors_are_retried_and_briefly(tmp_path, code, failures, calls, error):
     (tmp_path / "file").touch()
     answers = [OSError(code, os.strerror(code))] * failures + [mock.DEFAULT]
-    with mock.patch("os.scandir", side_effect=answers, wraps=os.scandir) as listing:
+    listing, real = mock.Mock(side_effect=answers, wraps=os.scandir), os.scandir
+
+    def only_here(folder):
+        """The shared labs have threads that list folders too."""
+        return (listing if str(tmp_path) in str(folder) else real)(folder)
+
+    with mock.patch("os.scandir", only_here):
         if error:
             with pytest.raises(error):
                 scan(str(tmp_path))
