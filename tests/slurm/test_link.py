@@ -112,7 +112,7 @@ def test_jobs_wait_out_an_outage_and_say_why(linked, lab, workspace, caplog, fau
         assert (bench.job(running).state, bench.job(new).state) == ("running", "submitting")
     assert bench.wait(running) == bench.wait(new) == ""
     assert len(bench.slurm_runs()) == 2
-    assert 0 < len(caplog.records) < 12
+    assert 0 < sum(record.name.startswith("job_controller") for record in caplog.records) < 12
 
 
 def test_ten_minutes_out_of_reach_cost_few_logins(transport, lab, monkeypatch):
