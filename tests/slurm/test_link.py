@@ -3,18 +3,20 @@
 import logging
 import os
 import random
+import socket
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
+import paramiko
 import pytest
 from lab.waiting import wait_until
 from slurm.bench import MIB
 
 from job_controller.errors import ControllerError
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.transport import LinkDown
+from job_controller_slurm.remote.transport import LinkDown, LoginRefused
 from job_controller_slurm.settings import SlurmSettings
 
 
@@ -210,6 +212,41 @@ def test_a_refused_login_names_the_cure_and_is_not_repeated(linked, lab, tmp_pat
             assert words in bench.run("true", "failed")
     assert lab.relay.connections == 1
     assert hosts.read_text().count("\n") == (fault == "changed")
+
+
+def test_a_server_that_hangs_up_after_wrong_keys_has_refused(transport, lab, tmp_path):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "other"], check=True)
+    config = tmp_path / "ssh_config"
+    config.write_text(lab.ssh_config.read_text().replace(str(lab.key), str(tmp_path / "other")))
+    settings = SlurmSettings(**lab.backend_config(transport=transport, ssh_config=str(config)))
+    with (
+        lab.sshd_settings({"MaxAuthTries": "1"}),
+        closing(Cluster(settings, "id")) as cluster,
+        pytest.raises(LoginRefused, match="Too many authentication failures"),
+    ):
+        cluster.shell.call("test", "true")
+
+
+@pytest.mark.parametrize("fault", ["broken", "silent"])
+def test_a_link_that_fails_as_the_key_is_offered_is_no_refusal(lab, tmp_path, monkeypatch, fault):
+    # What paramiko says of the second key hides what happened to the first.
+    (tmp_path / "unreadable").write_text("no key")
+    config = tmp_path / "ssh_config"
+    config.write_text(f"{lab.ssh_config.read_text()}Host *\n    IdentityFile {tmp_path}/unreadable\n")
+    settings = SlurmSettings(**lab.backend_config(transport="paramiko", ssh_config=str(config)))
+    offer = paramiko.Transport.auth_publickey
+    with closing(Cluster(settings, "id")) as cluster, ExitStack() as silence:
+
+        def offer_into_the_fault(connection, *arguments):
+            silence.enter_context(lab.relay.silenced())
+            connection.auth_timeout = 0.2
+            if fault == "broken":  # the sender learns of it before the thread that reads does
+                connection.sock.shutdown(socket.SHUT_WR)
+            return offer(connection, *arguments)
+
+        monkeypatch.setattr(paramiko.Transport, "auth_publickey", offer_into_the_fault)
+        with pytest.raises(LinkDown):
+            cluster.shell.call("test", "true")
 
 
 def test_a_slurm_command_that_hangs_is_given_up(slurm, lab):

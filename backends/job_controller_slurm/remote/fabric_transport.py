@@ -11,7 +11,7 @@ import fabric
 import paramiko
 
 from job_controller_slurm.remote.target import Target
-from job_controller_slurm.remote.transport import SESSION_COMMAND, LoginPacer
+from job_controller_slurm.remote.transport import SESSION_COMMAND, TOO_MANY_KEYS, LoginPacer
 
 # It logs a traceback for each broken link, which the controller reports in its own words.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
@@ -79,7 +79,7 @@ class _Login:
 
     def _connect(self, hop: Target) -> None:
         timeouts = dict.fromkeys(("banner_timeout", "auth_timeout", "channel_timeout"), self._link_timeout)
-        options: dict[str, Any] = {"look_for_keys": False, "transport_factory": _NeverAsks, **timeouts}
+        options: dict[str, Any] = {"look_for_keys": False, "transport_factory": _Witness, **timeouts}
         address = (hop.value("hostname"), int(hop.value("port")))
         connection = fabric.Connection(
             address[0],
@@ -102,16 +102,9 @@ class _Login:
         except paramiko.BadHostKeyException as error:
             raise hop.changed_key() from error
         except (*_BROKEN, ValueError) as error:
-            # After a refused key, paramiko raises whatever its last guess at the key's type raised.
             transport = connection.client.get_transport()
-            if (
-                transport
-                and transport.is_active()
-                and transport.initial_kex_done
-                and "timeout" not in str(error)
-            ):
-                asks = isinstance(error, _QuestionAsked)
-                raise hop.refused("it asks a question" if asks else "no key was accepted") from error
+            if transport and (refusal := transport.refusal()):
+                raise hop.refused(refusal) from error
             raise hop.unreachable(_describe(error)) from error
 
     def _keep_alive(self) -> None:
@@ -126,14 +119,36 @@ class _Login:
         self.close()
 
 
-class _QuestionAsked(paramiko.AuthenticationException):
-    pass
+class _Witness(paramiko.Transport):
+    """Notes how a login failed. paramiko only raises what its last guess at the last key's type raised."""
 
+    _said_no = ""
+    _link_failed = False
 
-class _NeverAsks(paramiko.Transport):
+    def refusal(self) -> str:
+        """Why the server did not let us in, or "" if the link is to blame."""
+        is_sound = self.is_active() and self.initial_kex_done and not self._link_failed
+        return self._said_no or ("no key was accepted" if is_sound else "")
+
+    def auth_publickey(self, *arguments: Any, **options: Any) -> list[str]:
+        try:
+            return super().auth_publickey(*arguments, **options)
+        except _BROKEN as error:
+            # A send can fail before the thread that reads has seen the link's end.
+            is_answer = isinstance(error, paramiko.AuthenticationException) and "timeout" not in str(error)
+            self._link_failed |= not is_answer
+            raise
+
     def auth_interactive_dumb(self, *arguments: Any, **options: Any) -> NoReturn:
         """paramiko would read a one-time code from standard input, and hang."""
-        raise _QuestionAsked
+        self._said_no = "it asks a question"
+        raise paramiko.AuthenticationException
+
+    def _parse_disconnect(self, message: paramiko.Message) -> None:
+        """paramiko would only log the reason."""
+        message.get_int()
+        if TOO_MANY_KEYS.encode() in message.get_binary():
+            self._said_no = TOO_MANY_KEYS
 
 
 class _Refuse(paramiko.MissingHostKeyPolicy):

@@ -19,7 +19,13 @@ from job_controller_slurm.remote.kerberos import Ticket
 from job_controller_slurm.remote.shared_sessions import REFUSAL, SharedSessions
 from job_controller_slurm.remote.standing_login import StandingLogin
 from job_controller_slurm.remote.target import Target
-from job_controller_slurm.remote.transport import SESSION_COMMAND, LinkDown, LoginPacer, LoginRefused
+from job_controller_slurm.remote.transport import (
+    SESSION_COMMAND,
+    TOO_MANY_KEYS,
+    LinkDown,
+    LoginPacer,
+    LoginRefused,
+)
 
 _SOCKET_PATH_LIMIT = 100
 
@@ -131,7 +137,7 @@ class OpenSsh:
                     "Check that the site takes Kerberos logins, that this principal may use the account, and "
                     "that the host's name is the one that Kerberos knows it by."
                 )
-            if "Permission denied (" in line or "Too many authentication failures" in line:
+            if "Permission denied (" in line or TOO_MANY_KEYS in line:
                 return self._target.refused(line.rpartition(": ")[2])
         return self._target.unreachable(lines[-1].removeprefix("ssh: "))
 

@@ -10,6 +10,8 @@ from job_controller.errors import ControllerError, TransientError
 
 # Every login shell, tcsh too, understands this line. All else travels on standard input.
 SESSION_COMMAND = "bash --noprofile --norc -s"
+# sshd hangs up with these words once MaxAuthTries keys were wrong.
+TOO_MANY_KEYS = "Too many authentication failures"
 
 
 class LinkDown(TransientError):
