@@ -41,7 +41,8 @@ class FabricTransport:
                 stream = login.open_stream()
             except _BROKEN as error:
                 login.close()
-                raise self._target.unreachable(f"it opens no session ({error})") from error
+                why = str(error) or "the connection ended"
+                raise self._target.unreachable(f"it opens no session ({why})") from error
             self._logins.append(login)
             return stream
 
