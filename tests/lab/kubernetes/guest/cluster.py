@@ -12,6 +12,8 @@ from lab.kubernetes.throwaway import ThrowawayCluster
 
 NODE_NAME = "localhost"
 BOOT_SECONDS = 900
+# REANA's steps ask for 4 GiB by default. QEMU takes only what the guest touches.
+MEMORY = "6G"
 # 9p shows owners as QEMU sees them. In this user namespace the test's files belong to 1000:0, the pods'
 # usual account, and whatever a pod writes belongs to the test. It works alike with and without root.
 AS_POD_ACCOUNT = ["unshare", "--user", "--map-user=1000", "--map-group=0"]
@@ -43,7 +45,7 @@ class GuestCluster(ThrowawayCluster):
         return [
             machine.program("qemu-system-x86_64"),
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
-            *("-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand", "-smp", "2", "-m", "3G"),
+            *("-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand", "-smp", "2", "-m", MEMORY),
             *("-kernel", guest_file("kernel"), "-initrd", initramfs),
             *("-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 init_on_alloc=0"),
             *("-netdev", network, "-device", "virtio-net-pci,netdev=network,romfile="),
