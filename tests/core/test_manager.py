@@ -68,7 +68,8 @@ def test_a_transient_error_is_retried_and_logged_once_with_a_count(script, caplo
     assert reaches(controller, controller.submit(script.spec()).id, "finished").reason == ""
     assert "The link is down." in reasons
     wait_until(lambda: "works again" in caplog.text, "the count")
-    warnings = [text for text in caplog.messages if text.startswith("one, ")]
+    ours = [record for record in caplog.records if record.getMessage().startswith("one, ")]
+    warnings = [record.getMessage() for record in ours if record.levelname == "WARNING"]
     assert warnings == [f"one, {method}: The link is down.", f"one, {method}: works again (failed tries: 7)"]
 
 
