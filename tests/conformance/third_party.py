@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+# Tests reach no package index, so pip builds with this environment's setuptools.
+OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+
 
 def install(folder: Path) -> Path:
     # pip builds in the source tree, so it gets a copy.
     source = shutil.copytree(Path(__file__).parents[1] / "third_party", folder / "source")
-    options = ["--quiet", "--no-deps", "--disable-pip-version-check", "--target", folder / "packages"]
+    options = ["--quiet", *OFFLINE, "--target", folder / "packages"]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
     return folder / "packages"

@@ -9,6 +9,7 @@ import sysconfig
 import venv
 
 import pytest
+from conformance.third_party import OFFLINE
 from workflow.projects import CHECKOUT, EXAMPLES, LOCAL, serial, stage, wait_for, yadage
 
 
@@ -120,12 +121,12 @@ def install_wheel(folder):
         shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(CHECKOUT / name, source)
-    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, source], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", *OFFLINE, "--wheel-dir", folder, source], check=True)
     shutil.rmtree(source)
     venv.create(folder / "venv", symlinks=True)
     python = folder / "venv/bin/python"
-    subprocess.run([*pip, "--python", python, "install", "--no-deps", *folder.glob("*.whl")], check=True)
+    subprocess.run([*pip, "--python", python, "install", *OFFLINE, *folder.glob("*.whl")], check=True)
     (packages,) = (folder / "venv/lib").glob("*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     where = [python, "-c", "import job_controller, job_controller_slurm as s; print(job_controller, s)"]
