@@ -26,7 +26,9 @@ demo: $(VENV)
 	@$(INSTALL_LAB) || true
 	@PYTHONPATH=tests $(BIN)/python -m lab.demo
 
+# Tests start many controllers. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
 test: lint
+	$(BIN)/python -m compileall -q job_controller backends
 	$(INSTALL_LAB) --tests
 	$(INSTALL_KUBERNETES) control-plane
 	$(INSTALL_REANA)

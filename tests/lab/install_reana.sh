@@ -28,14 +28,26 @@ install_environment() {
     echo "$wanted" >"$folder/installed"
 }
 
+# pip uses one core, so the environments are made side by side.
+install_environments() {
+    local name failed=()
+    local -A installer_of=()
+    for name in "${!environments[@]}"; do
+        install_environment "$name" &
+        installer_of[$name]=$!
+    done
+    for name in "${!installer_of[@]}"; do
+        wait "${installer_of[$name]}" || failed+=("$name")
+    done
+    ((${#failed[@]} == 0)) || die "pip could not install: ${failed[*]}. Its own words are above."
+}
+
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 case ${1:-} in
 "")
     lock_cache
     install_packages
-    for name in "${!environments[@]}"; do
-        install_environment "$name"
-    done
+    install_environments
     ;;
 --packages)
     lock_cache
