@@ -16,10 +16,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from lab import SlurmLab
 
-from job_controller.config import parse_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
+from job_controller.config.file import parse_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
 
 MIB = 1 << 20
 

@@ -9,10 +9,10 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from job_controller.core.jobs import Job, JobSpec, Report
+from job_controller.core.logs import LogPart, read_part
+from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
-from job_controller.jobs import Job, JobSpec, Report
-from job_controller.logs import LogPart, read_part
-from job_controller.states import Event, State
 
 __all__ = [
     "Backend",

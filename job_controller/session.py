@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Literal, Self, cast
 
 from job_controller.cli._options import find_config
-from job_controller.config import parse_config
-from job_controller.controller import Controller
+from job_controller.config.file import parse_config
+from job_controller.config.step_options import StepOptions
+from job_controller.config.yaml_models import build
+from job_controller.config.yaml_reader import Node
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
+from job_controller.core.states import State
 from job_controller.errors import ControllerError
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
-from job_controller.states import State
-from job_controller.step_options import StepOptions
-from job_controller.workflow.backends import with_local_backend
-from job_controller.workflow.workspaces import Workspace
-from job_controller.yaml_models import build
-from job_controller.yaml_reader import Node
+from job_controller.runs.backends import with_local_backend
+from job_controller.runs.workspaces import Workspace
 
 Status = Literal["queued", "running", "finished", "failed", "stopped"]
 _TAIL_BYTES = 2048

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from job_controller.backend import ControllerError, Event, Job, Report, State, TransientError
-from job_controller.logs import PREFIX, read_part
+from job_controller.core.logs import PREFIX, read_part
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.log_copies import LogCopies
 from job_controller_kubernetes.tickets import Ticket

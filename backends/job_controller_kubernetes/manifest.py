@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from job_controller.backend import Job, Secrets
-from job_controller.quantities import for_kubernetes
+from job_controller.config.quantities import for_kubernetes
 from job_controller_kubernetes import step_secrets
 from job_controller_kubernetes.api import Object
 from job_controller_kubernetes.containers import Mount, script, variables, verbatim

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from job_controller.config.quantities import amount
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
-from job_controller.jobs import JobSpec
-from job_controller.quantities import amount
 from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
 
 _UNDERSTOOD = {f"kubernetes_{name}" for name in (*Resources.model_fields, "uid", "job_timeout")}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from job_controller.backend import BackendContext, Event, Job, Report, State, TransientError
-from job_controller.jobs import CANCELLED
+from job_controller.core.jobs import CANCELLED
 from job_controller.workspace.paths import show_some
 from job_controller.workspace.publish import Publication, Published, plan_from_json, plan_to_json
 from job_controller.workspace.scan import FOLDER

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from job_controller.homes import folder_name
-from job_controller.jobs import Job
+from job_controller.core.homes import folder_name
+from job_controller.core.jobs import Job
 
 VERSION = 1
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from job_controller import quantities
 from job_controller.backend import ControllerError, JobSpec
+from job_controller.config import quantities
+from job_controller.config.step_options import StepOptions
 from job_controller.errors import Forbidden
-from job_controller.step_options import StepOptions
 from job_controller_slurm.needs import Caps, Needs, Packing, mebibytes, seconds
 from job_controller_slurm.settings import SlurmSettings
 

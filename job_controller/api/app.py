@@ -12,9 +12,9 @@ from job_controller.api import openapi
 from job_controller.api.access import AccessPolicy
 from job_controller.api.parsing import SIZE_LIMIT
 from job_controller.api.routes import ROUTES, Handlers, Review, Route
-from job_controller.controller import Controller, TooManyJobs
+from job_controller.core.controller import Controller, TooManyJobs
+from job_controller.core.logs import printable
 from job_controller.errors import ControllerError, Forbidden, TransientError
-from job_controller.logs import printable
 
 TOO_LARGE = f"The request is larger than {SIZE_LIMIT // 2**20} MiB. Put large data in the workspace."
 SAFETY_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}

@@ -5,9 +5,9 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from job_controller.controller import Controller
-from job_controller.logs import PREFIX
-from job_controller.repeats import RepeatLog
+from job_controller.core.controller import Controller
+from job_controller.core.logs import PREFIX
+from job_controller.core.repeats import RepeatLog
 
 DEADLINE = 2.0
 MOST_AT_ONCE = 16

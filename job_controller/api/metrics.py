@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from job_controller.controller import Controller
-from job_controller.jobs import Job
-from job_controller.states import State
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import Job
+from job_controller.core.states import State
 from job_controller.watching.phases import seconds_spent
 
 _BOUNDS = (0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 21600.0, 86400.0)

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from job_controller import jobs
-from job_controller.admission import NAME_LIMIT
-from job_controller.states import State
-from job_controller.step_options import StepOptions
+from job_controller.config.step_options import StepOptions
+from job_controller.core import jobs
+from job_controller.core.admission import NAME_LIMIT
+from job_controller.core.states import State
 
 _Name = Annotated[str, Field(max_length=NAME_LIMIT)]
 _Path = Annotated[str, Field(max_length=4096)]

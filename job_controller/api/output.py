@@ -7,10 +7,10 @@ from concurrent.futures import Future
 
 from pydantic import BaseModel, Field
 
-from job_controller.controller import Controller
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import Job
+from job_controller.core.logs import LogPart, read_part
 from job_controller.errors import ControllerError, TransientError
-from job_controller.jobs import Job
-from job_controller.logs import LogPart, read_part
 
 PIECE = 1024 * 1024
 DEADLINE = 10.0

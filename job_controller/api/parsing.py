@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from job_controller.api.models import JobRequest
-from job_controller.config import Config
+from job_controller.config.file import Config
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
-from job_controller.jobs import JobSpec
 
 SIZE_LIMIT = 16 * 1024 * 1024
 NESTING_LIMIT = 32

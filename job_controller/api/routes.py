@@ -13,8 +13,8 @@ from job_controller.api.live_logs import LiveLogs
 from job_controller.api.metrics import Metrics
 from job_controller.api.output import OutputPiece, OutputReader
 from job_controller.api.parsing import parse_job, parse_json
-from job_controller.controller import Controller
-from job_controller.jobs import Job, JobSpec
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import Job, JobSpec
 
 SHUTDOWN_TIMEOUT = 100.0
 """REANA gives its pod 120 s of grace."""

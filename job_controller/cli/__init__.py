@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from job_controller import interpreter
+from job_controller.core.logs import printable
 from job_controller.errors import ControllerError
-from job_controller.logs import printable
+from job_controller.process import interpreter
 
 
 class _Commands(click.Group):

@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from job_controller.cli._options import find_config
-from job_controller.config import Config
+from job_controller.config.file import Config
+from job_controller.core.jobs import Job
+from job_controller.core.lookup import jobs_in
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
-from job_controller.lookup import jobs_in
+from job_controller.runs.backends import with_local_backend
+from job_controller.runs.progress import harmless, write_line
 from job_controller.watching.wording import label
-from job_controller.workflow.backends import with_local_backend
-from job_controller.workflow.progress import harmless, write_line
 
 _COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 

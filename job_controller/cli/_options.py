@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from job_controller.config import Config, load_config
+from job_controller.config.file import Config, load_config
 
 config_option = click.option(
     "--config",

@@ -9,12 +9,12 @@ import click
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
-from job_controller.jobs import CANCELLED
-from job_controller.lookup import find_job
-from job_controller.states import Event, State
+from job_controller.core.jobs import CANCELLED
+from job_controller.core.lookup import find_job
+from job_controller.core.states import Event, State
+from job_controller.runs.progress import Progress
 from job_controller.watching.requests import carry_out
 from job_controller.watching.wording import label
-from job_controller.workflow.progress import Progress
 
 
 @click.command("cancel")

@@ -11,19 +11,19 @@ import click
 
 from job_controller.cli._options import config_option, find_config
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
-from job_controller.config import Config
+from job_controller.config.file import Config
+from job_controller.core.homes import folder_name
+from job_controller.engines.reana_yaml import load_analysis
 from job_controller.errors import ControllerError
-from job_controller.homes import folder_name
 from job_controller.report.page import check_destination, write_report
 from job_controller.report.rows import Column
-from job_controller.workflow.backends import with_local_backend
-from job_controller.workflow.comparison.text import describe
-from job_controller.workflow.comparison.trials import run_trial
-from job_controller.workflow.comparison.verdict import judge
-from job_controller.workflow.progress import Progress, write_line
-from job_controller.workflow.reana_yaml import load_analysis
-from job_controller.workflow.runs import checked_run
-from job_controller.workflow.workspaces import fresh_folder
+from job_controller.runs.backends import with_local_backend
+from job_controller.runs.comparison.text import describe
+from job_controller.runs.comparison.trials import run_trial
+from job_controller.runs.comparison.verdict import judge
+from job_controller.runs.progress import Progress, write_line
+from job_controller.runs.runs import checked_run
+from job_controller.runs.workspaces import fresh_folder
 
 
 @click.command("compare")

@@ -10,12 +10,12 @@ import click
 
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
+from job_controller.core.jobs import Job
+from job_controller.core.lookup import find_job, jobs_in
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
-from job_controller.lookup import find_job, jobs_in
+from job_controller.runs.progress import write_line
 from job_controller.watching.conflicts import STEP, WORKSPACE, Conflict, conflicts_of
 from job_controller.watching.wording import label
-from job_controller.workflow.progress import write_line
 from job_controller.workspace.paths import show, show_some
 
 

@@ -10,9 +10,9 @@ import click
 
 from job_controller.cli._options import config_option, find_config
 from job_controller.cli._workflows import interruptible
-from job_controller.doctor import examine
+from job_controller.runs.backends import LOCAL, with_local_backend
+from job_controller.runs.doctor import examine
 from job_controller.set_up import Finding
-from job_controller.workflow.backends import LOCAL, with_local_backend
 
 
 @click.command("doctor")

@@ -8,13 +8,13 @@ import click
 from job_controller.cli._jobs import complete_job
 from job_controller.cli._options import config_option, find_config
 from job_controller.cli._workflows import interruptible
+from job_controller.core.jobs import Job
+from job_controller.core.lookup import find_job
+from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
-from job_controller.lookup import find_job
-from job_controller.states import Event, State
+from job_controller.runs.backends import with_local_backend
+from job_controller.runs.progress import Progress
 from job_controller.watching.requests import carry_out
-from job_controller.workflow.backends import with_local_backend
-from job_controller.workflow.progress import Progress
 
 
 @click.command("fetch")

@@ -12,10 +12,10 @@ import click
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
-from job_controller.logs import with_notes
-from job_controller.lookup import Found, matching_jobs, of_newest_run, only_one
+from job_controller.core.logs import with_notes
+from job_controller.core.lookup import Found, matching_jobs, of_newest_run, only_one
+from job_controller.runs.progress import Progress, harmless, write_line
 from job_controller.watching.output import Output
-from job_controller.workflow.progress import Progress, harmless, write_line
 
 
 @click.command("logs")

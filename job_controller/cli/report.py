@@ -8,12 +8,12 @@ import click
 
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
+from job_controller.core.lookup import jobs_in, matching_jobs
 from job_controller.errors import ControllerError
-from job_controller.lookup import jobs_in, matching_jobs
 from job_controller.report.page import write_report
 from job_controller.report.rows import Column
+from job_controller.runs.progress import write_line
 from job_controller.watching.wording import counted
-from job_controller.workflow.progress import write_line
 
 
 @click.command("report")

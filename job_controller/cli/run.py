@@ -8,15 +8,15 @@ import click
 from job_controller.cli._jobs import complete_backend
 from job_controller.cli._options import config_option, find_config
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
+from job_controller.engines.reana_yaml import load_analysis
 from job_controller.errors import ControllerError
-from job_controller.workflow.backends import LOCAL, with_local_backend
-from job_controller.workflow.dry_run import describe_run
-from job_controller.workflow.endings import announce_outputs, describe_failure
-from job_controller.workflow.progress import Progress, write_line
-from job_controller.workflow.reana_yaml import load_analysis
-from job_controller.workflow.record import last_workspace
-from job_controller.workflow.runs import checked_run
-from job_controller.workflow.workspaces import fresh_folder
+from job_controller.runs.backends import LOCAL, with_local_backend
+from job_controller.runs.dry_run import describe_run
+from job_controller.runs.endings import announce_outputs, describe_failure
+from job_controller.runs.progress import Progress, write_line
+from job_controller.runs.record import last_workspace
+from job_controller.runs.runs import checked_run
+from job_controller.runs.workspaces import fresh_folder
 
 
 @click.command("run")

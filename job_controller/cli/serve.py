@@ -13,11 +13,11 @@ import click
 from job_controller.api import AccessPolicy, create_app, server
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
 from job_controller.cli._options import config_option, default_config_path, find_config
-from job_controller.config import Config
-from job_controller.controller import Controller
+from job_controller.config.file import Config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
-from job_controller.homes import Home
-from job_controller.json_logs import JsonFormatter
+from job_controller.process.json_logs import JsonFormatter
 
 logger = logging.getLogger(__name__)
 

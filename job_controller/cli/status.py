@@ -10,11 +10,11 @@ import click
 
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
-from job_controller.jobs import Job
-from job_controller.lookup import Found, jobs_in, matching_jobs
+from job_controller.core.jobs import Job
+from job_controller.core.lookup import Found, jobs_in, matching_jobs
+from job_controller.runs.progress import Progress
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.wording import counted, duration, label, size
-from job_controller.workflow.progress import Progress
 
 _SIZES = {"bytes_in": "sent", "result_bytes": "fetched", "peak_memory": "peak memory"}
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from job_controller.config import REANA_NAMES, Config, parse_config
+from job_controller.config.file import REANA_NAMES, Config, parse_config
+from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.errors import ControllerError
 from job_controller.reana import deployment
 from job_controller.reana.kubernetes_settings import kubernetes_settings
 from job_controller.reana.slurm_settings import require_login, slurm_settings
 from job_controller.reana.variables import Variables
-from job_controller.yaml_reader import Node, read_yaml
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from job_controller.jobs import Job
-from job_controller.logs import printable
-from job_controller.states import State
+from job_controller.core.jobs import Job
+from job_controller.core.logs import printable
+from job_controller.core.states import State
 
 _BACKEND_TITLES = {"kubernetes": "Kubernetes", "slurm": "Slurm"}
 

@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, unquote
 
 import psycopg
 
-from job_controller.controller import Controller
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import Job
+from job_controller.core.repeats import RepeatLog
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
 from job_controller.reana.job_rows import job_row
-from job_controller.repeats import RepeatLog
 
 GATHER_SECONDS = 0.2
 LONGEST_PAUSE = 5.0

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Sequence
 
 from job_controller.backend import BackendSettings
-from job_controller.config import Config
+from job_controller.config.file import Config
+from job_controller.core.jobs import Job
+from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
-from job_controller.registry import backend_class
 from job_controller.upkeep import Upkeep
 
 IDLE_SECONDS = 7 * 86400

@@ -7,9 +7,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from job_controller.api import AccessPolicy
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
-from job_controller.config import REANA_NAMES
+from job_controller.config.file import REANA_NAMES
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
-from job_controller.jobs import JobSpec
 from job_controller.reana.configuration import Configuration
 from job_controller.reana.variables import Variables
 

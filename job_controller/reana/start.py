@@ -13,14 +13,15 @@ from typing import NoReturn
 import click
 import flask
 
-from job_controller import api, interpreter
+from job_controller import api
 from job_controller.api import server
-from job_controller.config import Config
-from job_controller.controller import Controller
+from job_controller.config.file import Config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
-from job_controller.private_folder import private_folder
+from job_controller.process import interpreter
+from job_controller.process.private_folder import private_folder
 from job_controller.reana import rules, user_secrets
 from job_controller.reana.configuration import configure
 from job_controller.reana.job_table import JobTable, connection_settings

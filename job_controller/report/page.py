@@ -10,11 +10,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from job_controller.core.logs import printable
 from job_controller.errors import ControllerError
-from job_controller.logs import printable
 from job_controller.report.rows import Column, Sheet
+from job_controller.runs.comparison.verdict import Verdict
 from job_controller.watching import wording
-from job_controller.workflow.comparison.verdict import Verdict
 
 PHASES = {
     "earlier_tries": "earlier tries",

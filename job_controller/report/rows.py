@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from job_controller.homes import Home
-from job_controller.jobs import Job
-from job_controller.logs import read_part
-from job_controller.states import State
+from job_controller.core.homes import Home
+from job_controller.core.jobs import Job
+from job_controller.core.logs import read_part
+from job_controller.core.states import State
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.wording import label
 

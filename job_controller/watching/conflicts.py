@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from job_controller.core.jobs import Job
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
 from job_controller.watching.wording import size
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
 from job_controller.workspace.scan import FILE, FOLDER, LINK

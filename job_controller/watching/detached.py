@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from job_controller.backend import Backend, BackendContext, Secrets
-from job_controller.config import Config
+from job_controller.config.file import Config
+from job_controller.core.jobs import Job
+from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
-from job_controller.jobs import Job
-from job_controller.registry import backend_class
 
 
 @contextmanager

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
 from job_controller.backend import Backend
-from job_controller.config import Config
+from job_controller.config.file import Config
+from job_controller.core.jobs import Job
+from job_controller.core.journal import Journal
+from job_controller.core.logs import LogPart, read_part
+from job_controller.core.lookup import Found
+from job_controller.core.states import State
 from job_controller.errors import ControllerError, TransientError
-from job_controller.jobs import Job
-from job_controller.journal import Journal
-from job_controller.logs import LogPart, read_part
-from job_controller.lookup import Found
 from job_controller.set_up import Lookout
-from job_controller.states import State
 from job_controller.watching.detached import detached_backend
 
 PIECE = 1024 * 1024

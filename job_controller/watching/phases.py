@@ -2,8 +2,8 @@
 
 import time
 
-from job_controller.jobs import Job
-from job_controller.states import State
+from job_controller.core.jobs import Job
+from job_controller.core.states import State
 
 _LAST_FIRST = ("collecting", "running", "pending", "accepted")
 

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 
-from job_controller.config import Config
-from job_controller.controller import Controller
-from job_controller.homes import Home, HomeInUse
-from job_controller.jobs import Job
-from job_controller.journal import Journal
-from job_controller.states import Event
+from job_controller.config.file import Config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home, HomeInUse
+from job_controller.core.jobs import Job
+from job_controller.core.journal import Journal
+from job_controller.core.states import Event
 
 WATCH_INTERVAL = 0.1
 

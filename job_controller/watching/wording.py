@@ -1,6 +1,6 @@
 """Jobs, sizes and times as people read them."""
 
-from job_controller.jobs import Job
+from job_controller.core.jobs import Job
 
 UNKNOWN = "\N{EN DASH}"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from job_controller.database import Database
+from job_controller.core.database import Database
 from job_controller.workspace.scan import Entry
 
 _VERSION = "kind TEXT, mode INTEGER, size INTEGER, mtime TEXT, ctime TEXT, inode TEXT"

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable
 
-from job_controller.jobs import JobSpec
+from job_controller.core.jobs import JobSpec
 
 ENCODED_SCRIPT = re.compile(r"echo ([A-Za-z0-9+/=]+) ?\| ?base64 -d ?\|")
 _END_OF_NAME = r"(?![^\s/'\"`;&|<>(),:\]}\\])"

@@ -12,11 +12,11 @@ from click.testing import CliRunner
 from lab.waiting import wait_until
 
 from job_controller.cli import main
-from job_controller.config import load_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
-from job_controller.states import State
+from job_controller.config.file import load_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
+from job_controller.core.states import State
 
 MAPPED_IMAGE = "docker.io/library/bash:5"
 MIB = 1 << 20

@@ -2,7 +2,7 @@
 
 import pytest
 
-from job_controller.config import parse_config
+from job_controller.config.file import parse_config
 from job_controller.errors import ControllerError
 from job_controller_slurm.cache.contents import Entry, Queue, Use, is_live, surplus
 from job_controller_slurm.cache.pulls import registry_words

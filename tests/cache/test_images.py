@@ -4,7 +4,7 @@ import pytest
 from cache.site import until
 from lab import Registry
 
-from job_controller.states import State
+from job_controller.core.states import State
 
 BLOBS = 2  # the lab's image has one layer and its config
 MARKER = "echo marker=$(cat /marker)"

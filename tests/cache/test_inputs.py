@@ -7,17 +7,17 @@ import sys
 import pytest
 from cache.site import MAPPED_IMAGE, MIB, noise, sha256, until
 
-from job_controller.states import State
+from job_controller.core.states import State
 
 SMALL = {"min_input_size": "1MiB"}
 DATA = noise(2 * MIB)
 CONTROLLER = """
 import sys, time
 from pathlib import Path
-from job_controller.config import load_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
+from job_controller.config.file import load_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
 config, home, workspace, image = sys.argv[1:]
 with Controller(load_config(Path(config)), Home(Path(home))) as controller:
     controller.submit(JobSpec(name="step", workspace=workspace, image=image, command="true"))

@@ -8,8 +8,8 @@ from cache.site import MIB, noise, sha256, until
 from click.testing import CliRunner
 
 from job_controller.cli import main
-from job_controller.config import load_config
-from job_controller.states import State
+from job_controller.config.file import load_config
+from job_controller.core.states import State
 from job_controller_slurm import SlurmBackend
 
 SMALL = {"min_input_size": "1MiB"}

@@ -11,9 +11,9 @@ from typing import Any
 from lab.waiting import wait_until
 
 from job_controller.backend import Job, JobSpec, Secrets
-from job_controller.config import parse_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
+from job_controller.config.file import parse_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 
 BACKEND = "tested"
 TIMEOUT = 120
@@ -21,9 +21,9 @@ TIMEOUT = 120
 _OTHER_PROCESS = """
 import json, sys
 from job_controller.backend import JobSpec
-from job_controller.config import parse_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
+from job_controller.config.file import parse_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 
 data, spec = map(json.loads, sys.argv[1:])
 config = parse_config(data)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from job_controller.backend import Secrets, State
-from job_controller.logs import LOG_LIMIT
+from job_controller.core.logs import LOG_LIMIT
 
 AWKWARD_VALUES = {
     "SPACES": "  a  b,c=d  ",

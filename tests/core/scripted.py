@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from lab.waiting import wait_until
 
 from job_controller.backend import Backend, BackendSettings, Event, JobSpec, LogPart, Report
-from job_controller.config import Config
-from job_controller.controller import Controller
-from job_controller.homes import Home
+from job_controller.config.file import Config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 
 TIMEOUT = 30
 
@@ -22,10 +22,10 @@ class Script:
         self.calls = defaultdict(list)
         self.cancelled = set()
         self.opened = ExitStack()
-        monkeypatch.setattr("job_controller.controller.backend_class", lambda _: self._backend)
-        monkeypatch.setattr("job_controller.controller.REQUEST_INTERVAL", 0.01)
-        monkeypatch.setattr("job_controller.manager.OBSERVE_INTERVAL", 0.01)
-        monkeypatch.setattr("job_controller.manager.FIRST_PAUSE", 0.001)
+        monkeypatch.setattr("job_controller.core.controller.backend_class", lambda _: self._backend)
+        monkeypatch.setattr("job_controller.core.controller.REQUEST_INTERVAL", 0.01)
+        monkeypatch.setattr("job_controller.core.manager.OBSERVE_INTERVAL", 0.01)
+        monkeypatch.setattr("job_controller.core.manager.FIRST_PAUSE", 0.001)
 
     def controller(self, *, max_jobs=None, backends=("one", "two"), **settings):
         entries = dict.fromkeys(backends, BackendSettings(type="scripted", max_jobs=max_jobs))

@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from job_controller.backend import ControllerError, Event, Job, JobSpec, Report, TransientError
-from job_controller.database import Database
-from job_controller.journal import FILE_NAME, Journal
-from job_controller.ledger import Ledger
+from job_controller.core.database import Database
+from job_controller.core.journal import FILE_NAME, Journal
+from job_controller.core.ledger import Ledger
 
 JOB = Job(id="a", spec=JobSpec(name="n", workspace="/w", image="i", command="c"))
 

@@ -6,10 +6,10 @@ from core.scripted import TIMEOUT, reaches
 from lab.waiting import wait_until
 
 from job_controller.backend import ControllerError, Event, TransientError
-from job_controller.controller import TooManyJobs
-from job_controller.homes import HomeInUse
-from job_controller.journal import Journal
-from job_controller.manager import UNEXPECTED_ERROR_TRIES
+from job_controller.core.controller import TooManyJobs
+from job_controller.core.homes import HomeInUse
+from job_controller.core.journal import Journal
+from job_controller.core.manager import UNEXPECTED_ERROR_TRIES
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from job_controller.backend import Event, Job, JobSpec, Report, State
-from job_controller.journal import Journal
-from job_controller.ledger import Ledger
+from job_controller.core.journal import Journal
+from job_controller.core.ledger import Ledger
 
 SPEC = JobSpec(name="π", workspace="/w", image="i", command="c", env={"A": "\n"}, options={"kerberos": True})
 IDS = ("a", "b")

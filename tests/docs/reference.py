@@ -7,7 +7,7 @@ import click
 from pydantic import BaseModel
 
 from job_controller.cli import main
-from job_controller.config import Config
+from job_controller.config.file import Config
 from job_controller_slurm.settings import SlurmSettings
 
 HEAD = """# Reference

@@ -9,9 +9,9 @@ import pytest
 from docs.pages import BLOCKS, PAGES, ROOT
 from docs.reference import commands, models_in, reference
 
-from job_controller.config import load_config
-from job_controller.registry import backend_class
-from job_controller.states import diagram
+from job_controller.config.file import load_config
+from job_controller.core.registry import backend_class
+from job_controller.core.states import diagram
 from job_controller_slurm.cache.settings import CacheSettings
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,10 +9,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from job_controller.homes import Home
-from job_controller.journal import Journal
-from job_controller.workflow.record import Record
-from job_controller.workflow.workspaces import Workspace
+from job_controller.core.homes import Home
+from job_controller.core.journal import Journal
+from job_controller.runs.record import Record
+from job_controller.runs.workspaces import Workspace
 from job_controller.workspace.index import Index
 from job_controller_slurm.receipts import parse_receipt
 

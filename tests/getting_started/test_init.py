@@ -3,7 +3,7 @@ from pathlib import Path
 
 import yaml
 
-from job_controller.config import load_config
+from job_controller.config.file import load_config
 
 SERIAL = Path(__file__).parents[2] / "workflows/serial/reana.yaml"
 

@@ -37,7 +37,7 @@ def changed_kubeconfig(site, tmp_path, *, cluster=None, user=None):
 
 def test_reading_the_settings_does_not_import_the_client():
     code = (
-        "import sys; from job_controller.config import parse_config;"
+        "import sys; from job_controller.config.file import parse_config;"
         "parse_config({'backends': {'k': {'type': 'kubernetes'}}}); sys.exit('kubernetes' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from lab.waiting import wait_until
 
-from job_controller.config import load_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
+from job_controller.config.file import load_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
 
 pytestmark = pytest.mark.kubernetes
 

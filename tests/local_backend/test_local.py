@@ -113,7 +113,7 @@ def test_background_processes_end_with_the_step(local):
 
 
 def test_the_end_of_a_step_is_noticed_without_polling(local, monkeypatch):
-    monkeypatch.setattr("job_controller.manager.OBSERVE_INTERVAL", 3600)
+    monkeypatch.setattr("job_controller.core.manager.OBSERVE_INTERVAL", 3600)
     harness = local()
     job = harness.submit("echo up; until [ -e go ]; do sleep 0.02; done")
     harness.wait_for_log(job, "up\n")

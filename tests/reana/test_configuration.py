@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from reana.pod import GIVEN
 
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
-from job_controller.jobs import JobSpec
 from job_controller.reana.configuration import configure
 from job_controller.reana.rules import JobRules
 from job_controller.reana.variables import Variables

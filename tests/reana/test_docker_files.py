@@ -8,7 +8,7 @@ from lab import machine
 from reana.image_root import REPOSITORY, image_environment, instructions
 from reana.pod import GIVEN
 
-from job_controller.config import load_config
+from job_controller.config.file import load_config
 from job_controller.reana.configuration import configure
 from job_controller.reana.variables import Variables
 

@@ -8,7 +8,7 @@ import pytest
 from lab import machine
 from lab.waiting import wait_until
 
-from job_controller.config import parse_config
+from job_controller.config.file import parse_config
 from job_controller.errors import ControllerError, TransientError
 from job_controller_slurm.cluster import Cluster
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from lab.waiting import wait_until
 
 from job_controller.backend import Secrets
-from job_controller.config import parse_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
-from job_controller.jobs import JobSpec
+from job_controller.config.file import parse_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import JobSpec
 
 IMAGE = "docker.io/library/bash:5"
 PATIENCE = 120

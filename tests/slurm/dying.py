@@ -6,9 +6,9 @@ import signal
 import sys
 from pathlib import Path
 
-from job_controller.config import load_config
-from job_controller.controller import Controller
-from job_controller.homes import Home
+from job_controller.config.file import load_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 
 
 def die_at(point):

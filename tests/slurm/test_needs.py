@@ -7,8 +7,8 @@ import pytest
 from pydantic import ValidationError
 from slurm.bench import MIB, tree_of
 
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
-from job_controller.jobs import JobSpec
 from job_controller_slurm.needs import seconds
 from job_controller_slurm.resources import request_for
 from job_controller_slurm.settings import SlurmSettings

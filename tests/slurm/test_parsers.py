@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from job_controller.jobs import JobSpec
+from job_controller.core.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
 from job_controller_slurm import signals, slurm_syntax

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from slurm.bench import tree_of
 
-from job_controller.controller import Controller
-from job_controller.homes import Home
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 
 SHELL = "job_controller_slurm.remote.shell"
 POINTS = [

@@ -4,10 +4,10 @@ import os
 import uuid
 from contextlib import closing
 
-from job_controller.homes import Home
-from job_controller.jobs import Job, JobSpec
-from job_controller.journal import Journal
-from job_controller.states import State
+from job_controller.core.homes import Home
+from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.journal import Journal
+from job_controller.core.states import State
 
 
 def ended_job(project, name, state="finished", reason="", accepted=0, run="run", **details):

@@ -9,8 +9,8 @@ from dataclasses import replace
 from watching.records import ended_job, record
 from workflow.projects import serial, until_exists
 
-from job_controller.journal import Journal
-from job_controller.states import State
+from job_controller.core.journal import Journal
+from job_controller.core.states import State
 from job_controller.watching.phases import seconds_spent
 
 

@@ -10,8 +10,8 @@ from selenium.webdriver.common.by import By
 from watching.records import ended_job, record
 from workflow.projects import LOCAL, serial
 
-from job_controller.jobs import Report
-from job_controller.states import Event, State
+from job_controller.core.jobs import Report
+from job_controller.core.states import Event, State
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -16,9 +16,9 @@ from watching.records import ended_job, record
 from workflow.projects import CHECKOUT, serial, stage, wait_for, yadage
 
 from job_controller.cli import main
-from job_controller.states import State
-from job_controller.workflow.progress import Progress
-from job_controller.workflow.steps import Step
+from job_controller.core.states import State
+from job_controller.engines.steps import Step
+from job_controller.runs.progress import Progress
 
 COMMAND = str(Path(sys.executable).with_name("job-controller"))
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from workflow.projects import EXAMPLES, LOCAL, serial, stage, yadage
 
-from job_controller.jobs import Job, JobSpec
-from job_controller.states import State
+from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.states import State
+from job_controller.runs.comparison.trees import digests
 from job_controller.watching.phases import seconds_spent
-from job_controller.workflow.comparison.trees import digests
 
 ON_B = "[[ `printenv REANA_WORKSPACE` = *-b ]]"
 

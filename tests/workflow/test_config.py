@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from pydantic import BaseModel, Field
 from workflow.mutations import spoiled
 
-from job_controller.config import load_config, parse_config
+from job_controller.config.file import load_config, parse_config
+from job_controller.config.yaml_models import build
+from job_controller.config.yaml_reader import parse_yaml
 from job_controller.errors import ControllerError
-from job_controller.yaml_models import build
-from job_controller.yaml_reader import parse_yaml
 
 
 @pytest.fixture

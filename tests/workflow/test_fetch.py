@@ -3,8 +3,8 @@
 import pytest
 from workflow.projects import serial, stage, until_exists, yadage
 
+from job_controller.core.lookup import find_job
 from job_controller.errors import ControllerError
-from job_controller.lookup import find_job
 
 BACKEND = """
 from dataclasses import replace

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from workflow.mutations import spoiled
 from workflow.projects import EXAMPLES, serial, stage, step, yadage
 
+from job_controller.engines.reana_yaml import load_analysis
 from job_controller.errors import ControllerError
-from job_controller.workflow.reana_yaml import load_analysis
 
 
 def load(path, *overrides, warn=lambda text: None):
@@ -142,7 +142,7 @@ def test_serial_commands_are_substituted_as_in_reana(project):
 
 
 def test_a_missing_extra_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "job_controller.workflow.yadage.workflow", None)
+    monkeypatch.setitem(sys.modules, "job_controller.engines.yadage.workflow", None)
     with pytest.raises(ControllerError, match=r"pip install 'job-controller\[yadage\]'"):
         load(EXAMPLES / "multistep")
 

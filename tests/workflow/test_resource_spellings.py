@@ -2,9 +2,9 @@
 
 import pytest
 
-from job_controller.config import load_config
+from job_controller.config.file import load_config
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
-from job_controller.jobs import JobSpec
 from job_controller_slurm.resources import request_for
 
 

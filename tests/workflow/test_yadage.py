@@ -4,7 +4,7 @@ import json
 
 from workflow.projects import EXAMPLES, stage, step, yadage
 
-from job_controller.workflow.reana_yaml import load_analysis
+from job_controller.engines.reana_yaml import load_analysis
 
 
 def test_every_publisher_feeds_a_later_step(project):

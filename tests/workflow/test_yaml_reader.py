@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from job_controller.config.yaml_reader import DEPTH_LIMIT, SIZE_LIMIT, parse_yaml
 from job_controller.errors import ControllerError
-from job_controller.yaml_reader import DEPTH_LIMIT, SIZE_LIMIT, parse_yaml
 
 TEXT = "name: Jürgen\nscript: |\n  one\n  two\n"
 

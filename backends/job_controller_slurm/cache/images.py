@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import BackendContext, Job, State, TransientError
-from job_controller.database import Database
+from job_controller.core.database import Database
 from job_controller_slurm.cache.locks import Locks
 from job_controller_slurm.cache.pulls import Image, Pull
 from job_controller_slurm.cache.references import Reference

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from job_controller.config import Config
+from job_controller.config.file import Config
 from job_controller.errors import ControllerError
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import HostKeyRefused, LoginLapsed, LoginRefused

@@ -1,0 +1,1 @@
+"""Reads what users write: YAML files, the config, the options of steps, and quantities."""

@@ -1,0 +1,72 @@
+"""The checks that every job passes before it is accepted, whoever submits it."""
+
+import os
+import re
+from dataclasses import replace
+
+from job_controller.core.jobs import JobSpec
+from job_controller.errors import ControllerError
+from job_controller.workspace.paths import BOOKKEEPING
+
+NAME_LIMIT = 1024
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# The kernel refuses to start a program with a longer variable.
+_VARIABLE_LIMIT = 128 * 1024 - 2
+
+
+def checked(spec: JobSpec) -> JobSpec:
+    """The spec with its workspace and workdir in normal form."""
+    texts = {
+        "job_name": spec.name,
+        "docker_img": spec.image,
+        "cmd": spec.command,
+        "workflow_workspace": spec.workspace,
+        "workflow_uuid": spec.workflow_uuid,
+        "workdir": spec.workdir or "",
+        **{f"env_vars.{name}": value for name, value in spec.env.items()},
+    }
+    for field, text in texts.items():
+        if re.search("[\0\ud800-\udfff]", text):
+            raise ControllerError(f"{field} holds a NUL or a character that is not valid Unicode. Remove it.")
+    for field in ("job_name", "docker_img", "workflow_uuid"):
+        if len(texts[field]) > NAME_LIMIT:
+            raise ControllerError(f"{field} is longer than {NAME_LIMIT} characters. Shorten it.")
+    if re.search(r"[\x00-\x1f\x7f]", spec.image) or spec.image.strip()[:1] in ("", "-"):
+        raise ControllerError(f"docker_img {spec.image!r} is neither the name nor the path of an image.")
+    for name, value in spec.env.items():
+        if not _VARIABLE_NAME.fullmatch(name):
+            raise ControllerError(f"env_vars: {name!r} is no variable name. Use letters, digits and '_'.")
+        if len(f"{name}{value}".encode()) > _VARIABLE_LIMIT:
+            raise ControllerError(f"env_vars.{name} is longer than 128 KiB. Put the value in a file.")
+    workspace = _workspace(spec.workspace)
+    return replace(
+        spec, image=spec.image.strip(), workspace=workspace, workdir=_workdir(workspace, spec.workdir)
+    )
+
+
+def _workspace(path: str) -> str:
+    if not os.path.isabs(path) or ".." in path.split("/") or re.search(r"[\x00-\x1f]", path):
+        raise ControllerError(
+            f"workflow_workspace {path!r} must be an absolute path without '..' or control characters."
+        )
+    workspace = os.path.normpath("/" + path.lstrip("/"))
+    if workspace == "/" or not os.path.isdir(workspace):
+        raise ControllerError(f"workflow_workspace {path!r} must be an existing folder other than '/'.")
+    return workspace
+
+
+def _workdir(workspace: str, workdir: str | None) -> str | None:
+    if not workdir:
+        return None
+    real = os.path.realpath(os.path.join(workspace, workdir))
+    relative = os.path.relpath(real, os.path.realpath(workspace))
+    parts = relative.split("/")
+    if parts[0] in ("..", os.fsdecode(BOOKKEEPING)):
+        raise ControllerError(
+            f"workdir {workdir!r} is outside the workspace {workspace}. Name a folder in it."
+        )
+    if re.search(r"[\x00-\x1f]", relative) or any(len(os.fsencode(part)) > 255 for part in parts):
+        raise ControllerError(f"workdir {workdir!r} has a control character or too long a name. Rename it.")
+    if os.path.lexists(real) and not os.path.isdir(real):
+        raise ControllerError(f"workdir {workdir!r} is a file. Name a folder.")
+    return None if relative == "." else relative

@@ -1,0 +1,204 @@
+"""Puts the journal, the manager and the backends together. `serve` and `run` each hold one Controller."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+from job_controller.backend import Backend, BackendContext, Secrets
+from job_controller.config.file import Config
+from job_controller.core import admission, logs
+from job_controller.core.homes import Home
+from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
+from job_controller.core.journal import Journal
+from job_controller.core.ledger import Ledger, Listener
+from job_controller.core.manager import Manager
+from job_controller.core.registry import backend_class
+from job_controller.core.repeats import RepeatLog
+from job_controller.core.states import Event
+from job_controller.errors import ControllerError, TransientError
+
+REQUEST_INTERVAL = 0.5
+CLOSE_TIMEOUT = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+class TooManyJobs(TransientError):
+    pass
+
+
+class Controller:
+    """Claims its home when made, takes up the journal's jobs at `start`, leaves them running at `close`."""
+
+    def __init__(self, config: Config, home: Home, secrets: Callable[[], Secrets] = Secrets) -> None:
+        self.config = config
+        self.home = home
+        self._secrets = secrets
+        with ExitStack() as held:
+            held.callback(os.close, home.claim())
+            self._journal = Journal(home.folder)
+            held.callback(self._journal.close)
+            self.id = self._journal.controller_id()
+            self._ledger = Ledger(self._journal)
+            self._held = held.pop_all()
+        self._manager = Manager(self._ledger, self.backend, self._job_limit)
+        self._backends: dict[str, Backend] = {}
+        self._backends_lock = threading.Lock()
+        self._accepting = threading.Lock()
+        self._closing = threading.Event()
+        self._started = False
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        if not self._started:
+            self._started = True
+            self._manager.start()
+            threading.Thread(target=self._serve_requests, name="requests", daemon=True).start()
+
+    def close(self) -> None:
+        if self._closing.is_set():
+            return
+        if self._started:
+            self._ledger.wait_for(self._cleaned_up, CLOSE_TIMEOUT)
+        workers = self._manager.close()
+        self._closing.set()
+        for backend in list(self._backends.values()):
+            try:
+                backend.close()
+            except Exception:
+                logger.exception("The backend %s did not close cleanly", backend.context.name)
+        deadline = time.monotonic() + CLOSE_TIMEOUT
+        for worker in workers:
+            worker.join(max(0, deadline - time.monotonic()))
+        self._held.close()
+
+    def backend(self, name: str) -> Backend:
+        """The backend of exactly this name, made at first use."""
+        with self._backends_lock:
+            if name not in self._backends:
+                if name not in self.config.backends:
+                    raise TransientError(f"The backend {name!r} is no longer in the config. Put it back.")
+                settings = self.config.backends[name]
+                self._backends[name] = backend_class(settings.type)(settings, self._context(name))
+            return self._backends[name]
+
+    def submit(self, spec: JobSpec, notes: Sequence[str] = ()) -> Job:
+        return self.submit_all([spec], notes)[0]
+
+    def submit_all(self, specs: Sequence[JobSpec], notes: Sequence[str] = ()) -> list[Job]:
+        """Accept all the jobs or none. They are in the journal when this returns."""
+        jobs = []
+        for spec in specs:
+            spec = replace(admission.checked(spec), backend=self.config.backend_name(spec.backend))
+            warnings = (*notes, *self.backend(spec.backend).validate(spec))
+            jobs.append(Job(id=str(uuid.uuid4()), spec=spec, notes=warnings, times={"accepted": time.time()}))
+        with self._accepting:
+            if self._ledger.live_count() + len(jobs) > self.config.max_waiting_jobs:
+                raise TooManyJobs(
+                    f"No more than {self.config.max_waiting_jobs} jobs can wait or run at once. "
+                    "Submit later, or raise max_waiting_jobs."
+                )
+            self._ledger.add(jobs)
+        return jobs
+
+    def job(self, job_id: str) -> Job:
+        """Raises KeyError for an unknown id."""
+        return self._ledger.get(job_id)
+
+    def jobs(self) -> list[Job]:
+        return self._ledger.all()
+
+    def live_jobs(self) -> list[Job]:
+        return self._ledger.live()
+
+    def subscribe(self, listener: Listener) -> None:
+        self._ledger.subscribe(listener)
+
+    def cancel(self, job_ids: Iterable[str]) -> None:
+        """Returns once the wish is in the journal. A job that has ended is left alone."""
+        self._ledger.apply([Report(job_id, Event.CANCEL, CANCELLED) for job_id in job_ids])
+
+    def fetch(self, job_id: str) -> None:
+        """Try again to bring back results that could not be fetched."""
+        job = self.job(job_id)
+        if not (job.state.is_final and job.details.get("unfetched")):
+            raise ControllerError(f"Job {job_id} is {job.state.status} and has nothing left to fetch.")
+        self._ledger.apply([Report(job_id, Event.FETCH)])
+
+    def wait(self, job_ids: Iterable[str], timeout: float | None = None) -> bool:
+        """True once all the jobs are in a final state, False at the time-out."""
+        waiting = list(job_ids)
+
+        def all_ended() -> bool:
+            while waiting and self.job(waiting[-1]).state.is_final:
+                waiting.pop()
+            return not waiting
+
+        return self._ledger.wait_for(all_ended, timeout)
+
+    def log_text(self, job_id: str, limit: int = logs.LOG_LIMIT, *, live: bool = True) -> str:
+        """The head and tail of the output, then the notes. With `live`, this may wait for the backend."""
+        job, path = self.job(job_id), self.home.log_path(job_id)
+        read: Callable[[int, int], logs.LogPart] = partial(logs.read_part, path)
+        try:
+            if live and not job.state.is_final:
+                read = partial(self.backend(job.spec.backend).read_log, job)
+            output = logs.head_and_tail(read, limit, path)
+        except (ControllerError, OSError) as error:
+            output = f"{logs.PREFIX}The output cannot be read just now: {logs.printable(str(error))}\n"
+        return logs.with_notes(output, job)
+
+    def _context(self, name: str) -> BackendContext:
+        folder = self.home.backend_folder(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        return BackendContext(
+            name=name,
+            controller_id=self.id,
+            folder=folder,
+            log_path=self.home.log_path,
+            record=self._ledger.apply,
+            job=self._ledger.get,
+            live_jobs=self._ledger.live,
+            wake=partial(self._manager.wake, name),
+            secrets=self._secrets,
+            closing=self._closing,
+        )
+
+    def _job_limit(self, name: str) -> int | None:
+        settings = self.config.backends.get(name)
+        return settings.max_jobs if settings else None
+
+    def _cleaned_up(self) -> bool:
+        return all(job.released for job in self.jobs() if job.state.is_final)
+
+    def _serve_requests(self) -> None:
+        """Carry out what other processes left in the journal, so that states keep their one writer."""
+        problems = RepeatLog(logger, "requests")
+        while not self._closing.is_set():
+            try:
+                if requests := self._journal.requests():
+                    known = {job.id for job in self.jobs()}
+                    wishes = [(job_id, event) for _, job_id, event in requests if job_id in known]
+                    self.cancel(job_id for job_id, event in wishes if event is Event.CANCEL)
+                    for job_id, event in wishes:
+                        job = self.job(job_id)
+                        if event is Event.FETCH and job.state.is_final and job.details.get("unfetched"):
+                            self.fetch(job_id)
+                    self._journal.drop_requests(up_to=requests[-1][0])
+            except ControllerError as error:
+                if not self._closing.is_set():
+                    problems.failed(str(error))
+            self._closing.wait(REQUEST_INTERVAL)

@@ -1,0 +1,81 @@
+"""The layout of `state_dir`: `serve` and each workspace of `run` have a home of their own in it."""
+
+import fcntl
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from job_controller.core import journal
+from job_controller.errors import ControllerError
+
+
+class HomeInUse(ControllerError):
+    pass
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def of_serve(cls, state_dir: Path) -> "Home":
+        return cls(state_dir / "serve")
+
+    @classmethod
+    def of_run(cls, state_dir: Path, workspace: Path) -> "Home":
+        return cls(state_dir / "runs" / folder_name(os.path.realpath(workspace)))
+
+    @classmethod
+    def all_in(cls, state_dir: Path) -> list["Home"]:
+        folders = [state_dir / "serve", *sorted(state_dir.glob("runs/*"))]
+        return [cls(folder) for folder in folders if (folder / journal.FILE_NAME).exists()]
+
+    def log_path(self, job_id: str) -> Path:
+        return self.folder / "logs" / f"{job_id}.log"
+
+    def backend_folder(self, name: str) -> Path:
+        return self.folder / "backends" / folder_name(name)
+
+    def is_claimed(self) -> bool:
+        """False if no controller is moving this home's jobs on."""
+        try:
+            with open(self.folder / "lock", "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def claim(self) -> int:
+        """Take the home for this process, until the returned descriptor is closed or the process dies."""
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.folder / "logs").mkdir(exist_ok=True)
+            lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise ControllerError(
+                f"Cannot write in {self.folder}: {error.strerror}. Set state_dir to a folder of your own."
+            ) from error
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            holder = os.read(lock, 20).decode(errors="replace")
+            os.close(lock)
+            if not isinstance(error, BlockingIOError):
+                raise ControllerError(
+                    f"Cannot lock {self.folder}: {error.strerror}. Put state_dir on a local disk."
+                ) from error
+            raise HomeInUse(
+                f"Another job-controller (process {holder}) is already using {self.folder}. "
+                "Wait for it, stop it, or use another state_dir."
+            ) from None
+        os.ftruncate(lock, 0)
+        os.write(lock, str(os.getpid()).encode())
+        return lock
+
+
+def folder_name(text: str) -> str:
+    """A safe name that people can recognise and that no other text gets."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", os.path.basename(text)).strip("-")[:40] or "x"
+    return f"{readable}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:12]}"

@@ -1,0 +1,97 @@
+"""What was asked for (JobSpec), where it stands (Job), and news about it (Report)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from job_controller.core.states import TRANSITIONS, Event, State
+
+CANCELLED = "Cancelled on request."
+_NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.RUNNING, Event.QUEUED))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobSpec:
+    name: str
+    workspace: str
+    """Absolute. The step sees the workspace at this path."""
+    image: str
+    command: str
+    """Text for bash."""
+    backend: str = ""
+    """A name from the config, or REANA's name for a kind of backend. Empty for the default."""
+    workdir: str | None = None
+    """The step's own folder. Once the job is accepted, it is relative to the workspace."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The other fields of REANA's request that were set, such as `slurm_time` or `cvmfs_mounts`."""
+    workflow_uuid: str = ""
+    pretty_command: str = ""
+    key: str = ""
+    """The submitter's own name for the step, by which it finds the job again after a restart."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that every backend gives the step."""
+        return {**self.env, "REANA_WORKSPACE": self.workspace, "REANA_WORKFLOW_UUID": self.workflow_uuid}
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    job_id: str
+    event: Event
+    reason: str = ""
+    """Why the job waits, or why it failed."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values to merge into `Job.details`."""
+    notes: Sequence[str] = ()
+    """Lines for the step's log. One that is there already is not added again."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    id: str
+    spec: JobSpec
+    state: State = State.ACCEPTED
+    reason: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What the backend needs to find the job again, and facts for users.
+
+    The controller reads `backend_job_id`, `exit_code`, `run_seconds`, `result_bytes` and `unfetched`.
+    """
+    notes: tuple[str, ...] = ()
+    times: Mapping[str, float] = field(default_factory=dict)
+    """When the job last entered each state, and was last `retried`, in seconds since the epoch."""
+    released: bool = False
+    """The backend has cleaned up after it."""
+
+    def after(self, report: Report, now: float) -> "Job":
+        """This job once the report is taken in.
+
+        An event that has no transition is stale or repeated and moves nothing. Its details are still kept:
+        a submission that was overtaken by a cancel says what there is to cancel.
+        """
+        state = TRANSITIONS.get((self.state, report.event), self.state)
+        moved = state is not self.state
+        reason = self.reason
+        if moved or (_restates(self.state, report.event) and not self.state.is_final):
+            reason = report.reason
+        entered = {state.value: now} if moved else {}
+        if (self.state, report.event) in _NEW_TRY:
+            entered["retried"] = now
+        return replace(
+            self,
+            state=state,
+            reason=reason,
+            details={**self.details, **report.details} if report.details else self.details,
+            notes=tuple(dict.fromkeys((*self.notes, *report.notes))),
+            times={**self.times, **entered} if moved else self.times,
+            released=self.released and not moved,
+        )
+
+
+def _restates(state: State, event: Event) -> bool:
+    return event is Event.WAITING or (state, event) in (
+        (State.PENDING, Event.QUEUED),
+        (State.RUNNING, Event.STARTED),
+    )

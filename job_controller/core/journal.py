@@ -1,0 +1,93 @@
+"""Every job of one controller, on disk."""
+
+import json
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from job_controller.core.database import Database
+from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.states import Event, State
+from job_controller.errors import ControllerError
+
+FILE_NAME = "journal.sqlite"
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE controller (id TEXT NOT NULL);
+    CREATE TABLE jobs (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, spec TEXT NOT NULL, progress TEXT NOT NULL
+    );
+    CREATE TABLE requests (number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL, event TEXT NOT NULL)
+    """
+]
+
+
+class Journal:
+    """Any process may read it and leave requests. Only the controller that holds its folder writes jobs."""
+
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / FILE_NAME, _MIGRATIONS, durable=True)
+
+    def controller_id(self) -> str:
+        with self._database.transaction() as connection:
+            connection.execute(
+                "INSERT INTO controller SELECT ? WHERE NOT EXISTS (SELECT * FROM controller)",
+                [uuid.uuid4().hex],
+            )
+            return str(connection.execute("SELECT id FROM controller").fetchone()[0])
+
+    def jobs(self) -> list[Job]:
+        """In the order in which they were accepted."""
+        rows = self._database.query("SELECT id, spec, progress FROM jobs ORDER BY number")
+        return [self._decoded(*row) for row in rows]
+
+    def job(self, job_id: str) -> Job:
+        """Raises KeyError for an unknown id."""
+        rows = self._database.query("SELECT id, spec, progress FROM jobs WHERE id = ?", [job_id])
+        if not rows:
+            raise KeyError(job_id)
+        return self._decoded(*rows[0])
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        rows = [(job.id, json.dumps(asdict(job.spec)), _progress(job)) for job in jobs]
+        self._database.write("INSERT INTO jobs (id, spec, progress) VALUES (?, ?, ?)", rows)
+
+    def update(self, jobs: Iterable[Job]) -> None:
+        rows = [(_progress(job), job.id) for job in jobs]
+        self._database.write("UPDATE jobs SET progress = ? WHERE id = ?", rows)
+
+    def leave_request(self, job_id: str, event: Event) -> None:
+        """Ask the controller, from another process, for a CANCEL or a FETCH."""
+        self._database.write("INSERT INTO requests (job, event) VALUES (?, ?)", [(job_id, event.value)])
+
+    def requests(self) -> list[tuple[int, str, Event]]:
+        rows = self._database.query("SELECT number, job, event FROM requests ORDER BY number")
+        return [(number, job_id, Event(event)) for number, job_id, event in rows]
+
+    def drop_requests(self, up_to: int) -> None:
+        self._database.write("DELETE FROM requests WHERE number <= ?", [(up_to,)])
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _decoded(self, job_id: str, spec: str, progress: str) -> Job:
+        try:
+            return _decode(job_id, spec, progress)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ControllerError(
+                f"{self._database.path} is damaged: the record of job {job_id} cannot be read ({error}). "
+                "Restore it, or move its folder away to start afresh."
+            ) from error
+
+
+def _progress(job: Job) -> str:
+    fields = ("state", "reason", "details", "notes", "times", "released")
+    return json.dumps({name: getattr(job, name) for name in fields})
+
+
+def _decode(job_id: str, spec: str, progress: str) -> Job:
+    fields = json.loads(progress)
+    fields.update(state=State(fields["state"]), notes=tuple(fields["notes"]))
+    return Job(id=job_id, spec=JobSpec(**json.loads(spec)), **fields)

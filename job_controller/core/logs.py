@@ -1,0 +1,54 @@
+"""A step's log as users read it: its output, cut to size, and then the controller's own lines."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from job_controller.core.jobs import Job
+
+LOG_LIMIT = 1024 * 1024
+PREFIX = "[job-controller] "
+
+
+class LogPart(NamedTuple):
+    data: bytes
+    size: int
+    """Of the whole output so far."""
+
+
+def read_part(path: Path, offset: int, length: int) -> LogPart:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return LogPart(file.read(length), os.fstat(file.fileno()).st_size)
+    except FileNotFoundError:
+        return LogPart(b"", 0)
+
+
+def head_and_tail(read: Callable[[int, int], LogPart], limit: int, whole_log: Path) -> str:
+    start, size = read(0, limit)
+    if size <= limit:
+        return _as_text(start)
+    half = limit // 2
+    tail = read(size - half, half).data
+    cut = f"{PREFIX}{size - 2 * half} bytes cut here; the whole log is kept as {whole_log}"
+    return f"{_as_text(start[:half])}\n{cut}\n{_as_text(tail)}"
+
+
+def with_notes(output: str, job: Job) -> str:
+    lines = list(job.notes)
+    if job.reason:
+        lines.append(f"{job.state.status}: {job.reason}")
+    if lines and output and not output.endswith("\n"):
+        output += "\n"
+    return output + "".join(f"{PREFIX}{printable(line)}\n" for line in lines)
+
+
+def printable(text: str) -> str:
+    """File names can hold bytes that are not UTF-8, and PostgreSQL refuses NUL."""
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\ufffd")
+
+
+def _as_text(data: bytes) -> str:
+    return printable(data.decode("utf-8", "replace"))

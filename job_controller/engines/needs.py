@@ -1,0 +1,27 @@
+"""Reads a step's backend and options."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from job_controller.config.step_options import StepOptions
+from job_controller.config.yaml_models import build
+from job_controller.config.yaml_reader import Node
+from job_controller.engines.steps import Needs
+
+OPTION_KEYS = ("compute_backend", *StepOptions.model_fields)
+
+
+def read_needs(
+    step: Node, image: str, entries: Mapping[str, Node], env: Mapping[str, str] | None = None
+) -> Needs:
+    """Entries that are not among OPTION_KEYS are left alone."""
+    given = {key: node for key, node in entries.items() if key in OPTION_KEYS and node.value is not None}
+    backend = given.pop("compute_backend", None)
+    return Needs(
+        place=step.place,
+        image=image,
+        backend=backend.as_text("compute_backend") if backend else "",
+        options=build(StepOptions, replace(step, value=given), "the step's options", Path()).as_options(),
+        env=env or {},
+    )

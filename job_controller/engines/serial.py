@@ -1,0 +1,128 @@
+"""Workflows of type `serial`: commands that run one after another."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from job_controller.config.yaml_models import Warn, choice, known_entries, required
+from job_controller.config.yaml_reader import Node, suggestion
+from job_controller.engines.needs import OPTION_KEYS, read_needs
+from job_controller.engines.steps import Needs, Step
+
+# CACHE is accepted and does nothing, as in REANA.
+OPTIONS = ("FROM", "TARGET", "CACHE")
+
+
+@dataclass(frozen=True)
+class _Command:
+    node: Node
+    template: Template
+    name: str
+    stage: str
+    label: str
+    needs: Needs
+
+
+class SerialWorkflow:
+    def __init__(self, node: Node, options: Mapping[str, Node], shared: Mapping[str, Node], warn: Warn):
+        """`shared` holds the step options that are set for the whole workflow."""
+        entries = known_entries(node, "the workflow", ["steps"], warn)
+        listed = required(entries, "steps", node, "the workflow")
+        steps = [
+            _commands(step, number, shared, warn) for number, step in enumerate(listed.as_list("steps"), 1)
+        ]
+        if not steps:
+            raise listed.error("steps is empty. Add a step.")
+        self._commands = [command for step in _chosen(steps, options) for command in step]
+        self.needs = [command.needs for command in self._commands]
+        self.used_parameters = {name for each in self._commands for name in each.template.get_identifiers()}
+        self.definition = [
+            [each.label, each.template.template, each.needs.image, each.needs.backend, each.needs.options]
+            for each in self._commands
+        ]
+
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+        for command in self._commands:
+            for name in command.template.get_identifiers():
+                if parameters.get(name) is None:
+                    hint = suggestion(name, parameters) if parameters and name not in parameters else ""
+                    raise command.node.error(
+                        f"The parameter {name!r} has no value. Set it under inputs.parameters or with "
+                        f"-p {name}=VALUE, or write $${name} if the shell's variable is meant. {hint}".strip()
+                    )
+
+    def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> "_Engine":
+        return _Engine(self._steps(parameters, workspace))
+
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+        return self._steps(parameters, workspace), []
+
+    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[Step]:
+        steps = []
+        for number, command in enumerate(self._commands, 1):
+            text = command.template.safe_substitute(parameters)
+            steps.append(
+                Step(
+                    key=str(number),
+                    label=command.label,
+                    stage=command.stage,
+                    name=command.name,
+                    command=f"cd {shlex.quote(str(workspace))} && {text}",
+                    pretty_command=text,
+                    needs=command.needs,
+                )
+            )
+        return steps
+
+
+class _Engine:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._remaining = list(reversed(steps))
+        self._busy = False
+
+    def ready(self) -> Sequence[Step]:
+        if self._busy or not self._remaining:
+            return []
+        self._busy = True
+        return [self._remaining.pop()]
+
+    def finished(self, step: Step) -> None:
+        self._busy = False
+
+    def skipped(self) -> Sequence[str]:
+        return []
+
+
+def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -> list[_Command]:
+    what = f"step {number}"
+    entries = known_entries(node, what, ["name", "environment", "commands", *OPTION_KEYS], warn)
+    name = entries["name"].as_text("name") if "name" in entries and entries["name"].value is not None else ""
+    image = required(entries, "environment", node, what).as_text("environment")
+    needs = read_needs(node, image, {**shared, **entries})
+    listed = required(entries, "commands", node, what).as_list("commands")
+    if not listed:
+        raise entries["commands"].error("commands is empty. Add a command, or remove the step.")
+    stage = name or what
+    commands = []
+    for position, command in enumerate(listed, 1):
+        template = Template(command.as_text("A command"))
+        if "\0" in template.template:
+            raise command.error("The command holds a NUL. Remove it.")
+        if not template.is_valid():
+            warn(f"{command.place}: A '$' that starts no parameter is left to the shell. REANA needs '$$'.")
+        label = f"{stage} ({position}/{len(listed)})" if len(listed) > 1 else stage
+        commands.append(_Command(command, template, name, stage, label, needs))
+    return commands
+
+
+def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> list[list[_Command]]:
+    names = [step[0].name for step in steps]
+    named = [name for name in names if name]
+    first = names.index(choice(options["FROM"], "FROM", named)) if "FROM" in options else 0
+    last = names.index(choice(options["TARGET"], "TARGET", named)) if "TARGET" in options else len(steps)
+    if first > last:
+        raise options["FROM"].error("The step in FROM comes after the one in TARGET. Swap them.")
+    return steps[first : last + 1]

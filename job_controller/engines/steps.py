@@ -1,0 +1,81 @@
+"""What a type of workflow gives to a run."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from job_controller.core.jobs import JobSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a step asks of a backend. It is known before the workflow starts."""
+
+    place: str
+    image: str
+    backend: str
+    options: Mapping[str, Any]
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    key: str
+    """Unique within the workflow, and the same each time that the workflow is unfolded."""
+    label: str
+    """For people."""
+    stage: str
+    """Shared by the steps that one piece of the workflow makes."""
+    name: str
+    command: str
+    pretty_command: str
+    needs: Needs
+    workdir: str | None = None
+    """Relative to the workspace."""
+
+    def spec(self, workspace: Path, backend: str, run_id: str) -> JobSpec:
+        return JobSpec(
+            name=self.name,
+            workspace=str(workspace),
+            image=self.needs.image,
+            command=self.command,
+            backend=backend,
+            workdir=self.workdir,
+            env=self.needs.env,
+            options=self.needs.options,
+            workflow_uuid=run_id,
+            pretty_command=self.pretty_command,
+            key=self.key,
+        )
+
+
+class Engine(Protocol):
+    def ready(self) -> Sequence[Step]:
+        """The steps that can start now. Each is given once."""
+
+    def finished(self, step: Step) -> None: ...
+
+    def skipped(self) -> Sequence[str]:
+        """Once nothing more is ready: warnings about what never ran."""
+
+
+class Workflow(Protocol):
+    @property
+    def definition(self) -> Any:
+        """JSON data that changes when the workflow does."""
+
+    @property
+    def needs(self) -> Sequence[Needs]: ...
+
+    @property
+    def used_parameters(self) -> Collection[str]: ...
+
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+        """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
+
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+        """The steps that are known before any has run, and the stages that unfold later. Writes nothing."""
+
+    def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> Engine:
+        """The engine adds to `published` what it must be told again when the run is resumed."""

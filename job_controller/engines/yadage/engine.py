@@ -1,0 +1,222 @@
+"""Unfolds a Yadage workflow with Yadage's stages and packtivity's handlers, without their polling loop."""
+
+import base64
+import json
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from packtivity import datamodel
+from packtivity.statecontexts.posixfs_context import LocalFSState
+from packtivity.syncbackends import build_job, finalize_inputs, packconfig, publish
+from yadage.state_providers.localposix import LocalFSProvider
+from yadage.wflow import YadageWorkflow
+
+from job_controller.config.yaml_reader import read_yaml
+from job_controller.engines.steps import Needs, Step
+from job_controller.errors import ControllerError
+
+INIT = "init"
+PLACE, NEEDS = "_place", "_needs"
+"""Keys that the loader adds: a scheduler's file and line, and a step's number in the list of needs."""
+
+_CURES = {
+    "is not iterable": "Only a list can be scattered. Check the parameter, and that its glob matches files.",
+    "AssertionError": "`step:` must select exactly one step. Use `stages:` for several.",
+    "format string": "Write {{ and }} for braces that are meant as text.",
+    "": "Check its parameters, and what the stages before it publish.",
+}
+
+
+class YadageEngine:
+    def __init__(
+        self,
+        definition: Any,
+        needs: Sequence[Needs],
+        parameters: Mapping[str, Any],
+        workspace: Path,
+        initdir: str,
+        published: dict[str, Any],
+    ) -> None:
+        self._needs = needs
+        self._workspace = workspace
+        self._published = published
+        self._handlers = packconfig()
+        provider = LocalFSProvider(
+            LocalFSState([str(workspace)]),
+            ensure=False,
+            init_states=[LocalFSState(readonly=[str(workspace / initdir)])],
+        )
+        self._graph = YadageWorkflow.createFromJSON(definition, provider)
+        self._graph.view().init(dict(parameters), provider, discover=True, relative=True)
+        self._waiting: dict[str, Any] = {}
+        self._nodes_seen = 0
+        self._running: dict[str, Any] = {}
+        self._unfinished: Counter[str] = Counter()
+        """The waiting stages and unfinished steps under each stage. Spares most of Yadage's checks."""
+        self._take_new_rules()
+
+    def ready(self) -> Sequence[Step]:
+        steps: list[Step] = []
+        grown = True
+        while grown:
+            grown = False
+            for rule in list(self._waiting.values()):
+                if self._is_blocked(rule):
+                    continue
+                place = rule.rule.stagespec.get(PLACE, "The parameters")
+                with _explained(f"{place}: The stage {rule.rule.name!r} cannot start"):
+                    if not rule.applicable(self._graph) or _selects_running_step(rule.rule):
+                        continue
+                    grown = True
+                    self._apply(rule)
+                    steps += self._take_new_nodes()
+        return steps
+
+    def finished(self, step: Step) -> None:
+        with _explained(f"The step {step.label} finished, but its publisher failed"):
+            self._publish(self._running.pop(step.key))
+
+    def waiting_stages(self) -> Sequence[str]:
+        return list(
+            dict.fromkeys(_without_items(f"{r.offset}/{r.rule.name}") for r in self._waiting.values())
+        )
+
+    def skipped(self) -> Sequence[str]:
+        names = self.waiting_stages()
+        return [f"The stage {name} never ran: a stage that it waits for made no step." for name in names]
+
+    def _is_blocked(self, rule: Any) -> bool:
+        dependencies = rule.rule.depspec
+        return dependencies["dependency_type"] == "jsonpath_ready" and any(
+            self._unfinished.get(f"{rule.offset}/{name}") for name in dependencies["expressions"]
+        )
+
+    def _count(self, offset: str, stage: str, change: int) -> None:
+        parts = f"{offset}/{stage}".split("/")
+        for length in range(2, len(parts) + 1, 2):
+            self._unfinished["/".join(parts[:length])] += change
+
+    def _apply(self, rule: Any) -> None:
+        # A jq-stage writes into its definition, which the items of a scattered subworkflow share.
+        if rule.rule.stagespec["scheduler_type"] == "jq-stage":
+            rule.rule.stagespec = json.loads(json.dumps(rule.rule.stagespec))
+        rule.apply(self._graph)
+        self._graph.applied_rules.append(self._waiting.pop(rule.identifier))
+        self._count(rule.offset, rule.rule.name, -1)
+        self._take_new_rules()
+
+    def _take_new_rules(self) -> None:
+        # A stage with no dependencies may still select from init, so that goes first.
+        for rule in sorted(self._graph.rules, key=lambda rule: rule.rule.name != INIT):
+            self._waiting[rule.identifier] = rule
+            self._count(rule.offset, rule.rule.name, +1)
+        self._graph.rules.clear()
+
+    def _take_new_nodes(self) -> Iterator[Step]:
+        dag = self._graph.dag
+        first, self._nodes_seen = self._nodes_seen, len(dag)
+        for node in map(dag.getNode, islice(dag, first, None)):
+            self._count(node.task.metadata["wflow_offset"], node.task.metadata["wflow_stage"], +1)
+            if NEEDS in node.task.spec:
+                self._running[_key(node)] = node
+                yield self._step(node)
+            else:
+                self._publish(node)
+
+    def _step(self, node: Any) -> Step:
+        task = node.task
+        parameters, state = finalize_inputs(task.parameters, task.state)
+        job = build_job(task.spec["process"], parameters, state, self._handlers)
+        command = text = job.get("command", job.get("script"))
+        if "script" in job:
+            command = f"echo {base64.b64encode(os.fsencode(text)).decode()}|base64 -d|{job['interpreter']}"
+        environment = task.spec["environment"]
+        if environment["envscript"]:
+            command = f"source {environment['envscript']} || exit\n{command}"
+        if environment["workdir"]:
+            command = (
+                f"cd {shlex.quote(state.contextualize_value(environment['workdir']))} || exit\n{command}"
+            )
+        workdir = os.path.relpath(state.readwrite[0], self._workspace)
+        return Step(
+            key=_key(node),
+            label=workdir,
+            stage=_without_items(_key(node)),
+            name=node.name,
+            command=command,
+            pretty_command=text,
+            needs=self._needs[task.spec[NEEDS]],
+            workdir=workdir,
+        )
+
+    def _publish(self, node: Any) -> None:
+        key, task = _key(node), node.task
+        if key not in self._published:
+            publisher = task.spec["publisher"]
+            if publisher["publisher_type"] == "fromyaml-pub":
+                data = read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"])).data()
+            else:
+                parameters, state = finalize_inputs(task.parameters, task.state)
+                data = publish(publisher, parameters, state, self._handlers).json()
+            self._published[key] = data
+        node.resultproxy = [datamodel.create(self._published[key])]
+        node.update_state(_Published())
+        self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
+
+
+class _Published:
+    """What a node asks its backend, for a proxy that holds the result."""
+
+    def ready(self, proxy: list[Any]) -> bool:
+        return True
+
+    def successful(self, proxy: list[Any]) -> bool:
+        return True
+
+    def result(self, proxy: list[Any]) -> Any:
+        return proxy[0]
+
+
+def _key(node: Any) -> str:
+    """/stage/item/stage/item..."""
+    return "{wflow_offset}/{wflow_stage}/{wflow_stage_node_idx}".format_map(node.task.metadata)
+
+
+def _without_items(path: str) -> str:
+    return "/".join(path.split("/")[1::2])
+
+
+def _selects_running_step(stage: Any) -> bool:
+    """Yadage lets a stage use the outputs of a step that is not among its dependencies."""
+    parameters = stage.stagespec.get("parameters")
+    for parameter in parameters if isinstance(parameters, list) else ():
+        value = parameter["value"]
+        if isinstance(value, dict) and value.get("expression_type") == "stage-output-selector":
+            query = value.get("stages") or value.get("steps") or value["step"]
+            if not all(node.successful() for node in stage.view.getSteps(query)):
+                return True
+    return False
+
+
+@contextmanager
+def _explained(context: str) -> Iterator[None]:
+    """Yadage reports mistakes in a workflow with whatever exception comes up."""
+    try:
+        yield
+    except ControllerError as error:
+        raise ControllerError(f"{context}: {error}") from error
+    except KeyError as error:
+        raise ControllerError(
+            f"{context}: there is nothing named {error}. Check the names of its parameters, "
+            "and write {{ and }} for braces that are meant as text."
+        ) from error
+    except Exception as error:
+        said = f"{type(error).__name__}: {str(error)[:1000]}".rstrip(":. ")
+        cure = next(cure for sign, cure in _CURES.items() if sign in said)
+        raise ControllerError(f"{context}: Yadage says {said}. {cure}") from error

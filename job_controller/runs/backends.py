@@ -1,0 +1,54 @@
+"""Which backend a step goes to. `local` is there whether the config lists it or not."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from job_controller.backend import Backend
+from job_controller.config.file import Config, parse_config
+from job_controller.config.yaml_reader import spelled_like
+from job_controller.core import admission
+from job_controller.core.jobs import JobSpec
+from job_controller.engines.steps import Needs
+from job_controller.errors import ControllerError
+
+LOCAL = "local"
+
+
+def with_local_backend(config: Config | None) -> Config:
+    """It comes last, so it is the default only where there is no other. A listed one lends its settings."""
+    config = config or Config()
+    if spelled_like(LOCAL, config.backends):
+        return config
+    listed = [settings for settings in config.backends.values() if settings.type == LOCAL]
+    settings = listed[0] if listed else parse_config({"backends": {LOCAL: {"type": LOCAL}}}).backends[LOCAL]
+    return config.model_copy(update={"backends": {**config.backends, LOCAL: settings}})
+
+
+def backend_for(needs: Needs, config: Config, forced: str) -> str:
+    """`forced` is from --backend."""
+    try:
+        return config.backend_name(forced or needs.backend)
+    except ControllerError as error:
+        raise ControllerError(f"{needs.place}: {error} Or run all steps on one with --backend.") from None
+
+
+def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) -> Sequence[str]:
+    """Raises ControllerError if the backend would refuse such a step, and returns its warnings."""
+    trial = JobSpec(
+        name="trial",
+        workspace=str(workspace),
+        image=needs.image,
+        command="true",
+        backend=backend.context.name,
+        env=needs.env,
+        options=needs.options,
+        workflow_uuid=run_id,
+    )
+    try:
+        # The workspace may not exist yet, so a folder that does stands in for it.
+        admission.checked(replace(trial, workspace=os.path.realpath(backend.context.folder)))
+        return backend.validate(trial)
+    except ControllerError as error:
+        raise ControllerError(f"{needs.place}: {error}") from error

@@ -1,0 +1,49 @@
+"""One backend's run of the workflow, and what it left."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from job_controller.engines.steps import Step
+from job_controller.runs.comparison.trees import Entry, Scanner, Tree
+from job_controller.runs.driver import Outcome
+from job_controller.runs.endings import describe_failure
+from job_controller.runs.interrupts import Interrupts
+from job_controller.runs.runs import Run
+from job_controller.workspace import paths
+
+Changes = dict[bytes, Entry | None]
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    workspace: Path
+    outcome: Outcome
+    failure: str
+    tree: Tree
+    results: dict[str, Changes]
+    """By step's key: what its folder holds, or for a step that has none, what changed while it ran."""
+
+
+def run_trial(name: str, run: Run, ignore: Sequence[str], interrupts: Interrupts) -> Trial:
+    scanner = Scanner(run.workspace.path, ignore)
+    results: dict[str, Changes] = {}
+    seen: Tree = {}
+
+    def note_changes(step: Step) -> None:
+        # Only serial steps have no folder, and they run one at a time.
+        nonlocal seen
+        if step.workdir is None:
+            before, seen = seen, scanner.scan()
+            results[step.key] = {path: seen.get(path) for path, _ in before.items() ^ seen.items()}
+
+    outcome = run.execute(interrupts, note_changes)
+    tree = {} if interrupts.exit_code else scanner.scan()
+    owners = {os.fsencode(step.workdir): key for key, (step, _) in outcome.steps.items() if step.workdir}
+    for path, entry in tree.items():
+        if owner := next((owners[each] for each in (path, *paths.ancestors(path)) if each in owners), None):
+            results.setdefault(owner, {})[path] = entry
+    failure = "" if outcome.succeeded else describe_failure(run, outcome)
+    return Trial(name, run.workspace.path, outcome, failure, tree, results)

@@ -1,0 +1,149 @@
+"""The loop of a run: gives ready steps to the controller, and ended jobs to the engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import Job
+from job_controller.core.states import State
+from job_controller.engines.steps import Engine, Step
+from job_controller.errors import ControllerError
+from job_controller.runs.interrupts import Interrupts
+from job_controller.runs.progress import Progress
+
+
+@dataclass
+class Outcome:
+    steps: dict[str, tuple[Step, Job]] = field(default_factory=dict)
+    """By key, in the order in which they became ready."""
+    reused: int = 0
+    """Steps that had finished before the run was resumed."""
+    error: str = ""
+    """What went wrong outside the steps."""
+
+    def in_state(self, *states: State) -> list[tuple[Step, Job]]:
+        return [(step, job) for step, job in self.steps.values() if job.state in states]
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.error and len(self.in_state(State.FINISHED)) == len(self.steps)
+
+
+@dataclass(kw_only=True)
+class Driver:
+    """After a failure it starts nothing new, and lets the jobs under way end, so that their work is kept."""
+
+    controller: Controller
+    engine: Engine
+    earlier: dict[str, Job]
+    """The last job of each step that this run has submitted before, by key."""
+    submit: Callable[[Sequence[Step]], Sequence[Job]]
+    on_finished: Callable[[Step], None]
+    progress: Progress
+    interrupts: Interrupts
+
+    def __post_init__(self) -> None:
+        self._outcome = Outcome()
+        self._news: SimpleQueue[Sequence[Job]] = SimpleQueue()
+        self._watched: dict[str, Step] = {}
+        self._taken_up: dict[str, Job] = {}
+        self._again: list[Step] = []
+        self._halted = False
+
+    def run(self) -> Outcome:
+        cancelled = False
+        with self.interrupts.deferred(lambda: self._news.put(())), self.progress.watching():
+            self.controller.subscribe(self._news.put)
+            self._advance()
+            while self._watched:
+                if self.interrupts.exit_code and not cancelled:
+                    cancelled = True
+                    self.controller.cancel(self._watched)
+                    self.progress.say("Cancelling the jobs. Press Ctrl-C again to leave without waiting.")
+                self._take_news()
+                self._advance()
+        if self.interrupts.exit_code:
+            self._outcome.error = (
+                self._outcome.error or "The run was interrupted, and its jobs are cancelled."
+            )
+        return self._outcome
+
+    def _advance(self) -> None:
+        if self._halted or self.interrupts.exit_code:
+            return
+        steps, self._again = self._again, []
+        try:
+            while ready := self.engine.ready():
+                steps += [step for step in ready if not self._take_up(step)]
+            if steps:
+                for step, job in zip(steps, self.submit(steps), strict=True):
+                    self._watch(step, job)
+        except ControllerError as error:
+            self._fail(error)
+
+    def _take_up(self, step: Step) -> bool:
+        """True if an earlier job stands for the step."""
+        job = self.earlier.pop(step.key, None)
+        if job is None:
+            return False
+        if job.state is State.FINISHED:
+            self._outcome.reused += 1
+            self._outcome.steps[step.key] = (step, job)
+            self.engine.finished(step)
+            return True
+        if job.state is State.FAILED and job.details.get("unfetched"):
+            # Its work may be whole, and only the way back have failed.
+            self.controller.fetch(job.id)
+        elif job.state.is_final:
+            return False
+        self._taken_up[job.id] = job
+        self._watch(step, self.controller.job(job.id))
+        self._news.put([job])
+        return True
+
+    def _watch(self, step: Step, job: Job) -> None:
+        self._watched[job.id] = step
+        self._outcome.steps[step.key] = (step, job)
+        self.progress.show(step, job)
+
+    def _take_news(self) -> None:
+        changed = dict.fromkeys(job.id for job in self._news.get())
+        while not self._news.empty():
+            changed.update(dict.fromkeys(job.id for job in self._news.get()))
+        for job in map(self.controller.job, filter(self._watched.__contains__, changed)):
+            step = self._watched[job.id]
+            self._watch(step, job)
+            if job.state.is_final:
+                del self._watched[job.id]
+                self._ended(step, job)
+
+    def _ended(self, step: Step, job: Job) -> None:
+        if job.state is State.FINISHED:
+            try:
+                self.on_finished(step)
+                self.engine.finished(step)
+            except ControllerError as error:
+                self._fail(error)
+        elif job.id in self._taken_up and _deserves_another_try(self._taken_up[job.id], job):
+            self._again.append(step)
+        else:
+            self._halt()
+
+    def _fail(self, error: ControllerError) -> None:
+        self._outcome.error = self._outcome.error or str(error)
+        if self._watched:
+            self.progress.say(str(error))
+        self._halt()
+
+    def _halt(self) -> None:
+        if not self._halted and self._watched and not self.interrupts.exit_code:
+            self.progress.say("No new steps will start. Waiting for those under way; Ctrl-C cancels them.")
+        self._halted = True
+
+
+def _deserves_another_try(taken_up: Job, ended: Job) -> bool:
+    """True if it had failed or been cancelled before the resume, or was lost, as in a reboot."""
+    if taken_up.state in (State.FAILED, State.STOPPING, State.SALVAGING):
+        return True
+    return ended.state is State.FAILED and ended.details.get("exit_code") is None

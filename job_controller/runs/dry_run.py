@@ -1,0 +1,79 @@
+"""`run --dry-run`: what a run would send and submit. It writes nothing and contacts no backend."""
+
+import os
+import textwrap
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from job_controller.backend import Backend
+from job_controller.config.file import Config
+from job_controller.config.yaml_models import Warn
+from job_controller.core.jobs import JobSpec
+from job_controller.engines.inputs import FOLDER
+from job_controller.engines.reana_yaml import Analysis
+from job_controller.errors import ControllerError
+from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.workspaces import Workspace
+from job_controller.watching.detached import detached_backend
+from job_controller.watching.wording import counted, size
+from job_controller.workspace.paths import show
+from job_controller.workspace.scan import FILE, scan
+
+FILES_SHOWN = 20
+
+
+def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend: str, warn: Warn) -> str:
+    workspace, workflow, run_id = Workspace(path).path, analysis.workflow, str(uuid.uuid4())
+    workflow.check(analysis.parameters, workspace)
+    steps, later = workflow.preview(analysis.parameters, workspace)
+    lines = [f"Workspace: {workspace}", "", *_files(analysis, workspace), ""]
+    lines.append(f"Would submit {counted(len(steps), 'step')}{' at first' if later else ''}:")
+    with ExitStack() as held:
+        backends: dict[str, Backend] = {}
+        for needs in workflow.needs:
+            name = backend_for(needs, config, forced_backend)
+            if name not in backends:
+                backends[name] = held.enter_context(detached_backend(config, name, run_id))
+            for warning in check_needs(needs, backends[name], workspace, run_id):
+                warn(f"{needs.place}: {warning}")
+        for step in steps:
+            spec = step.spec(workspace, backend_for(step.needs, config, forced_backend), run_id)
+            try:
+                lines += _step(step.label, spec, backends[spec.backend])
+            except ControllerError as error:
+                raise ControllerError(f"{step.needs.place}: {error}") from error
+    if later:
+        lines.append(f"These stages get their steps once earlier ones have finished: {', '.join(later)}")
+    return "\n".join([*lines, "", "This was a dry run: nothing was written, and no backend was contacted."])
+
+
+def _files(analysis: Analysis, workspace: Path) -> Iterator[str]:
+    present = scan(str(workspace))[0] if workspace.is_dir() else {}
+    sizes = {path: entry.size for path, entry in present.items() if entry.kind == FILE}
+    for path, content in analysis.inputs.contents.items():
+        if content != FOLDER:
+            sizes[os.fsencode(path)] = os.path.getsize(analysis.inputs.folder / path)
+    if not sizes:
+        yield "Would send no files."
+        return
+    total = size(sum(sizes.values()))
+    yield f"Would send {counted(len(sizes), 'file')}, {total}, less what a backend has already:"
+    largest = sorted(sizes, key=lambda path: (-sizes[path], path))
+    yield from (f"  {size(sizes[path]):>10}  {show(path)}" for path in largest[:FILES_SHOWN])
+    if rest := largest[FILES_SHOWN:]:
+        yield f"  {size(sum(sizes[path] for path in rest)):>10}  in {counted(len(rest), 'smaller file')}"
+
+
+def _step(label: str, spec: JobSpec, backend: Backend) -> Sequence[str]:
+    backend.validate(spec)  # the config's rules may go by the step's name
+    facts = {"image": spec.image, "asks for": backend.describe(spec), "command": spec.pretty_command.strip()}
+    return [
+        f"  {label} on {spec.backend}",
+        *(
+            f"    {title:10}{textwrap.indent(text, ' ' * 14).lstrip()}"
+            for title, text in facts.items()
+            if text
+        ),
+    ]

@@ -1,0 +1,57 @@
+"""The last words of a run: where the outputs are, or what failed and why."""
+
+import glob
+import os
+import textwrap
+
+from job_controller.core.jobs import Job
+from job_controller.core.logs import read_part
+from job_controller.core.states import State
+from job_controller.engines.steps import Step
+from job_controller.runs.driver import Outcome
+from job_controller.runs.progress import Progress
+from job_controller.runs.runs import Run
+
+TAIL_LINES, TAIL_BYTES = 20, 4096
+FAILURES_IN_FULL, FAILURES_BY_NAME = 3, 20
+
+
+def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
+    workspace = run.workspace.path
+    found = []
+    for output in run.analysis.outputs:
+        matches = [output] if os.path.exists(workspace / output) else glob.glob(output, root_dir=workspace)
+        if not matches:
+            progress.warn(f"The output {output} is listed in {run.analysis.path.name}, but no step made it.")
+        found += [f"\n  {workspace / match}" for match in sorted(matches)]
+    count = f"{len(outcome.steps)} step{'' if len(outcome.steps) == 1 else 's'}"
+    reused = f", {outcome.reused} of them before it was resumed" if outcome.reused else ""
+    progress.say(f"The workflow finished: {count}{reused}.")
+    progress.say(f"Outputs:{''.join(found)}" if found else f"The results are in {workspace}")
+
+
+def describe_failure(run: Run, outcome: Outcome) -> str:
+    failed = outcome.in_state(State.FAILED) or ([] if outcome.error else outcome.in_state(State.STOPPED))
+    parts = [_failed_step(run, step, job) for step, job in failed[:FAILURES_IN_FULL]]
+    if others := [step.label for step, _ in failed[FAILURES_IN_FULL:]]:
+        more = ", ..." if len(others) > FAILURES_BY_NAME else "."
+        parts.append(f"Likewise {len(others)} more: {', '.join(others[:FAILURES_BY_NAME])}{more}")
+    return "\n\n".join(filter(None, [*parts, outcome.error]))
+
+
+def _failed_step(run: Run, step: Step, job: Job) -> str:
+    verb = "failed" if job.state is State.FAILED else "was stopped"
+    lines = [f"The step {step.label} {verb} on {job.spec.backend}: {job.reason}"]
+    path = run.controller.home.log_path(job.id)
+    if size := read_part(path, 0, 0).size:
+        tail = read_part(path, max(0, size - TAIL_BYTES), TAIL_BYTES).data.decode(errors="replace")
+        lines.append("The end of its log:")
+        lines.append(textwrap.indent("\n".join(tail.splitlines()[-TAIL_LINES:]), "  | ", lambda line: True))
+        lines.append(f"The whole log: {path}")
+    else:
+        lines.append(f"Its log is empty: {path}" if path.exists() else "It left no log.")
+    if job.details.get("unfetched"):
+        lines.append(f"To try again to bring its files back: job-controller fetch {job.id}")
+    if job.details.get("conflicts"):
+        lines.append(f"To see how the versions differ: job-controller conflicts {job.id[:8]} --diff")
+    return "\n".join(lines)

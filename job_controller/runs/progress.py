@@ -1,0 +1,137 @@
+"""What a run tells its user: a live table on a terminal, plain lines in a pipe."""
+
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from job_controller.core.jobs import Job
+from job_controller.core.logs import printable
+from job_controller.core.states import State
+from job_controller.engines.steps import Step
+
+_COLUMNS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
+_NUMBER = re.compile(r"[\d.]+(?: ?[kKMGT]?i?B)?")
+_SECONDS_BETWEEN_FIGURES = 10
+_REASONS_SHOWN = 3
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """Names and logs must not steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], printable(text).replace("\r\n", "\n"))
+
+
+def write_line(stream: TextIO, text: str) -> None:
+    """A closed pipe or a narrow locale is no reason to abandon running jobs."""
+    encoding = stream.encoding or "utf-8"
+    with suppress(OSError):
+        stream.write(harmless(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.flush()
+
+
+class Progress:
+    """Warnings and steps' notes go to standard error, each once."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._live: Live | None = None
+        self._stages: dict[str, dict[str, Job]] = {}
+        self._warned: set[str] = set()
+        self._reasons: dict[tuple[str, str], tuple[str, float]] = {}
+
+    def say(self, text: str) -> None:
+        self._write(self._stream, text, "")
+
+    def warn(self, text: str) -> None:
+        self._once("Warning: ", text)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self._stages = {}
+        console = Console(file=self._stream, force_terminal=self._stream.isatty(), highlight=False)
+        if not console.is_terminal or console.is_dumb_terminal:
+            yield
+            return
+        self._live = Live(
+            console=console,
+            get_renderable=lambda: self._table(console.height - 4),
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        try:
+            with self._live:
+                yield
+        finally:
+            self._live = None
+
+    def show(self, step: Step, job: Job) -> None:
+        jobs = self._stages.setdefault(step.stage, {})
+        before, jobs[step.key] = jobs.get(step.key), job
+        is_news = before is None or before.state.status != job.state.status
+        if job.reason and not job.state.is_final and self._is_new_reason(step.stage, job.reason):
+            is_news = True
+        if is_news and (self._live is None or job.state is State.FAILED):
+            reason = f": {job.reason}" if job.reason else ""
+            self.say(f"{step.label}: {job.state.status} on {job.spec.backend}{reason}")
+        for note in job.notes:
+            self._once(f"Note from {step.label}: ", note)
+
+    def _is_new_reason(self, stage: str, reason: str) -> bool:
+        """One that differs only in its figures, as a transfer's does, is news only now and then."""
+        key, now = (stage, _NUMBER.sub("", reason)), time.monotonic()
+        last = self._reasons.get(key)
+        if last and (reason == last[0] or now - last[1] < _SECONDS_BETWEEN_FIGURES):
+            return False
+        self._reasons[key] = (reason, now)
+        return True
+
+    def _once(self, prefix: str, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._write(sys.stderr, prefix + text, "yellow")
+
+    def _write(self, stream: TextIO, text: str, style: str) -> None:
+        if self._live and stream.isatty():
+            self._live.console.print(Text(harmless(text), style), soft_wrap=True)
+        else:
+            write_line(stream, text)
+
+    def _table(self, height: int) -> Table:
+        """Called from the display's own thread, so it works on copies."""
+        stages = [(name, list(jobs.values())) for name, jobs in list(self._stages.items())]
+        done = [name for name, jobs in stages if all(job.state is State.FINISHED for job in jobs)]
+        hidden = set(done[: max(0, len(stages) - height)])
+        table = Table(box=None, pad_edge=False, caption_justify="left")
+        table.add_column("stage", overflow="fold")
+        for status in _COLUMNS:
+            table.add_column(status, justify="right", min_width=len(status))
+        table.add_column("", overflow="fold")
+        for name, jobs in stages:
+            if name not in hidden:
+                counts = Counter(job.state.status for job in jobs)
+                table.add_row(
+                    Text(harmless(name)),
+                    *(Text(str(counts[status] or ""), style) for status, style in _COLUMNS.items()),
+                    Text(harmless("\n".join(_main_reasons(jobs))), "dim"),
+                )
+        if hidden:
+            table.caption = f"and {len(hidden)} finished stages"
+        return table
+
+
+def _main_reasons(jobs: list[Job]) -> list[str]:
+    """Several, so that a long queue does not hide a transfer."""
+    reasons = Counter(job.reason for job in jobs if job.reason and not job.state.is_final)
+    kinds: dict[str, str] = {}
+    for reason, _ in reasons.most_common():
+        kinds.setdefault(_NUMBER.sub("", reason), reason)
+    return list(kinds.values())[:_REASONS_SHOWN]
