@@ -8,13 +8,15 @@ VENV := .venv/installed
 INSTALL_LAB := PYTHON=$(BIN)/python tests/lab/install.sh
 INSTALL_KUBERNETES := PYTHON=$(BIN)/python tests/lab/kubernetes/install.sh
 INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
+PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help bench demo test test-image test-kubernetes lint lab
+.PHONY: help bench demo test test-image test-kubernetes test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
-	@echo "make test   lint, then run all tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
+	@echo "make test   lint, then run the tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
+	@echo "make test-slow    the tests that take long and rarely break"
 	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
 	@echo "make bench  measure the speed table on a throwaway Slurm cluster (BENCH_ARGS=--help)"
@@ -27,12 +29,17 @@ demo: $(VENV)
 	@PYTHONPATH=tests $(BIN)/python -m lab.demo
 
 # Tests start many controllers. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
-test: lint
+labs: $(VENV)
 	$(BIN)/python -m compileall -q job_controller backends
 	$(INSTALL_LAB) --tests
 	$(INSTALL_KUBERNETES) control-plane
 	$(INSTALL_REANA)
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
+
+test: lint labs
+	$(PARALLEL) -m 'not slow' $(PYTEST_ARGS)
+
+test-slow: labs
+	$(PARALLEL) -m slow $(PYTEST_ARGS)
 
 test-image: $(VENV)
 	$(INSTALL_LAB)

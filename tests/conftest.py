@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import os
 import signal
 import tempfile
@@ -5,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from lab import SlurmLab
+from lab import SlurmLab, releases
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -32,16 +34,27 @@ def no_personal_settings(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
 
 
-@pytest.fixture(scope="session")
-def shared_lab():
-    with SlurmLab() as started:
-        yield started
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("each_slurm") and "slurm_release" in metafunc.fixturenames:
+        metafunc.parametrize("slurm_release", releases.FOR_SLURM_TESTS)
 
 
 @pytest.fixture
-def lab(shared_lab):
-    yield shared_lab
-    shared_lab.reset()
+def slurm_release():
+    return releases.DEFAULT
+
+
+@pytest.fixture(scope="session")
+def lab_of():
+    """Gives this worker's lab of a release, which is started at its first use."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda release: stack.enter_context(SlurmLab(release=release)))
+
+
+@pytest.fixture
+def lab(lab_of, slurm_release):
+    yield lab_of(slurm_release)
+    lab_of(slurm_release).reset()
 
 
 @pytest.fixture

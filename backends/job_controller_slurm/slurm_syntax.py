@@ -29,7 +29,8 @@ _REFUSAL = re.compile(
 )
 _FIELDS = ("ArrayJobID", "ArrayTaskID", "State", "Reason", "exit_code", "TimeLimit", "RestartCnt", "Name")
 _ROW = re.compile(
-    r"(\d{1,18})\|(\d{1,9}|N/A)\|([^|]+)\|([^|]*)\|(\d{1,9})\|([^|]*)\|(\d{1,9})\|.*\.([0-9a-f]{12})\|\s*$",
+    r"(\d{1,18})\|(\d{1,9}|N/A)\|([^|]+)\|([^|]*)\|(\d{0,9}|\d{1,3}:\d{1,3})\|([^|]*)\|(\d{1,9})\|"
+    r".*\.([0-9a-f]{12})\|\s*$",
     re.ASCII,
 )
 
@@ -154,10 +155,15 @@ def parse_squeue(output: str) -> list[QueueRow]:
             slurm_id, task, state, reason, status, limit, restarts, token = match.groups()
             index = None if task == "N/A" else int(task)
             reason = "" if reason == "None" else reason
-            rows.append(
-                QueueRow(token, index, slurm_id, state.strip(), reason, int(status), limit, int(restarts))
-            )
+            ending = _wait_status(status)
+            rows.append(QueueRow(token, index, slurm_id, state.strip(), reason, ending, limit, int(restarts)))
     return rows
+
+
+def _wait_status(exit_code: str) -> int:
+    """22.05 prints the wait status itself. Later releases print CODE:SIGNAL, or nothing."""
+    code, has_signal, signal = exit_code.partition(":")
+    return int(code) << 8 | int(signal) if has_signal else int(code or 0)
 
 
 def is_final(state: str) -> bool:

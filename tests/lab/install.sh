@@ -1,21 +1,32 @@
 #!/usr/bin/env bash
 # Gets the programs of the Slurm lab: Debian's packages, and Apptainer from conda-forge.
 #
-#   install.sh              everything of the lab that is missing
-#   install.sh --tests      that, and the browser, terminal, zsh and curl that only tests need
-#   install.sh --packages   only Debian's packages for both, the one part that needs root
+#   install.sh                     what the default lab lacks
+#   install.sh --slurm RELEASE...  that, and other releases of Slurm: 22.05, newest
+#   install.sh --tests             that, Slurm 22.05, and the browser, terminal, zsh and curl of the tests
+#   install.sh --packages          only the machine's own packages for all these, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
 source "$(dirname "$0")/installing.sh"
 
 package_of=(
-    [busybox]=busybox-static [docker-registry]=docker-registry [munged]=munge [rsync]=rsync
-    [sbatch]=slurm-client [skopeo]=skopeo [slurmctld]=slurmctld [slurmd]=slurmd
-    [ssh]=openssh-client [sshd]=openssh-server [tcsh]=tcsh [nsenter]=util-linux [mount]=mount
+    [busybox]=busybox-static [docker-registry]=docker-registry [rsync]=rsync [skopeo]=skopeo
+    [ssh]=openssh-client [nsenter]=util-linux [mount]=mount
+    [/usr/share/keyrings/debian-archive-keyring.gpg]=debian-archive-keyring
 )
-service_of=(
-    [docker-registry]=docker-registry [munge]=munge [openssh-server]=ssh [rsync]=rsync
-    [slurmctld]=slurmctld [slurmd]=slurmd
+service_of=([docker-registry]=docker-registry [rsync]=rsync)
+
+declare -A suite_of=([22.05]=bookworm [24.11]=trixie [newest]=forky)
+# Without tzdata, /etc/localtime dangles and Apptainer does not start.
+cluster_packages=(
+    slurmctld slurmd slurm-client munge openssh-server rsync procps mawk mount tzdata openssl tcsh zsh
+    krb5-kdc krb5-admin-server
 )
+
+install_release() {
+    local suite=${suite_of[$1]:-}
+    [[ $suite ]] || die "The lab has no Slurm $1. Choose among: ${!suite_of[*]}"
+    unpack_debian "$suite" "$cache/debian-$suite" "${cluster_packages[@]}"
+}
 
 install_apptainer() {
     [[ -e $cache/apptainer/installed && -x $cache/apptainer/bin/apptainer ]] && return
@@ -31,13 +42,20 @@ install_apptainer() {
 }
 
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
+releases=("${JOB_CONTROLLER_TEST_SLURM:-24.11}")
 case ${1:-} in
 "") ;;
+--slurm) releases+=("${@:2}") ;;
 --tests | --packages)
     package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [tmux]=tmux [zsh]=zsh)
+    releases+=(22.05)
     ;;
-*) die "usage: $0 [--tests | --packages]" ;;
+*) die "usage: $0 [--slurm RELEASE... | --tests | --packages]" ;;
 esac
 lock_cache
 install_packages
-[[ ${1:-} == --packages ]] || install_apptainer
+[[ ${1:-} != --packages ]] || exit 0
+install_apptainer
+for release in "${releases[@]}"; do
+    install_release "$release"
+done

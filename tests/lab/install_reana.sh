@@ -13,10 +13,10 @@ declare -A environments=(
     [schemathesis]='schemathesis==4.32.*'
 )
 package_of=(
-    [kinit]=krb5-user [krb5kdc]=krb5-kdc [kadmin.local]=krb5-admin-server [ip]=iproute2
+    [kinit]=krb5-user [ip]=iproute2
     ['/usr/lib/postgresql/*/bin/initdb']=postgresql
 )
-service_of=([krb5-kdc]=krb5-kdc [krb5-admin-server]=krb5-admin-server [postgresql]=postgresql)
+service_of=([postgresql]=postgresql)
 
 install_environment() {
     local folder=$cache/$1 wanted=${environments[$1]} requirements

@@ -107,3 +107,44 @@ PYTHON
     fi
     rm -rf "$downloads"
 }
+
+# unpack_debian SUITE FOLDER PACKAGE...: a Debian release's packages, with all that they need.
+# It needs no root, runs no script of a package, and leaves the machine's own apt state alone.
+unpack_debian() {
+    local suite=$1 root=$2 apt=$2.apt name
+    shift 2
+    [[ -e $root/installed && $(<"$root/installed") == "$*" ]] && return
+    echo "lab: unpacking Debian's $suite into $root"
+    rm -rf "$apt"
+    mkdir -p "$apt"/{lists/partial,cache/archives/partial} "$root"/usr/{bin,sbin,lib,lib64}
+    : >"$apt/status"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) $suite main" \
+        >"$apt/sources.list"
+    local options=(
+        -o Dir::State::lists="$apt/lists" -o Dir::State::status="$apt/status" -o Dir::Cache="$apt/cache"
+        -o Dir::Etc::sourcelist="$apt/sources.list" -o Dir::Etc::sourceparts=- -o APT::Sandbox::User="$(id -un)"
+        -o Acquire::Languages=none
+    )
+    apt_get "${options[@]}" update || die "apt-get cannot list the packages of $suite."
+    apt_get "${options[@]}" install -y --download-only --no-install-recommends '?essential' "$@" ||
+        die "apt-get could not fetch from $suite: $*"
+    for name in bin sbin lib lib64; do ln -sfn "usr/$name" "$root/$name"; done
+    for name in "$apt"/cache/archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$name" |
+            tar -x -C "$root" --keep-directory-symlink --no-same-owner --no-same-permissions \
+                --exclude=./usr/share/{doc,info,locale,man}
+    done
+    # The packages' scripts would have made these links.
+    ln -sf mawk "$root/usr/bin/awk"
+    for name in "$root"/usr/sbin/*-wlm; do [[ ! -e $name ]] || ln -sf "${name##*/}" "${name%-wlm}"; done
+    rm -rf "$apt"
+    echo "$*" >"$root/installed"
+}
+
+# The machine's own, if it has one.
+debian_mirror() {
+    local own
+    # shellcheck disable=SC2016 # apt fills it in
+    own=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$' || true)
+    echo "${own:-http://ftp.debian.org/debian}"
+}

@@ -18,7 +18,7 @@ class Kdc:
     realm = REALM
 
     def __init__(self, sandbox: Sandbox) -> None:
-        if shutil.which("krb5kdc", path=machine.SYSTEM_PATH) is None:
+        if shutil.which("kinit", path=machine.SYSTEM_PATH) is None:
             raise machine.LabUnavailable("Kerberos is not installed. Run tests/lab/install_reana.sh.")
         self._sandbox = sandbox
         self._folder = folder = sandbox.make_folder(f"kdc-{uuid.uuid4().hex[:8]}")
@@ -45,7 +45,7 @@ class Kdc:
         self._daemon = Daemon(sandbox, "krb5kdc", ["-n"], lambda: machine.is_listening(port))
 
     def start(self) -> None:
-        self._sandbox.run([machine.program("kdb5_util"), "create", "-s", "-P", uuid.uuid4().hex])
+        self._sandbox.run(["kdb5_util", "create", "-s", "-P", uuid.uuid4().hex])
         for name in ("host/127.0.0.1", "host/localhost"):
             self.administer("addprinc", "-randkey", name)
             self.administer("ktadd", "-k", self.environment["KRB5_KTNAME"], name)
@@ -63,7 +63,7 @@ class Kdc:
             self._daemon.start()
 
     def administer(self, *command: str | Path) -> None:
-        self._sandbox.run([machine.program("kadmin.local"), *command])
+        self._sandbox.run(["kadmin.local", *command])
 
     def keytab(self, name: str, lifetime: int = 3600) -> Path:
         """Makes the principal anew, so its earlier keytabs stop working. `lifetime` is its tickets'."""

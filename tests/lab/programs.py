@@ -22,9 +22,9 @@ class Programs:
         self._links = sandbox.make_folder("bin")
         self.path = f"{self._shims}:{self._links}"
         self._real = {
-            entry.name: entry.path
-            for folder in ("/sbin", "/usr/sbin", "/bin", "/usr/bin")
-            for entry in os.scandir(folder)
+            name: f"/usr/{folder}/{name}"
+            for folder in ("sbin", "bin")
+            for name in os.listdir(sandbox.usr / folder)
         }
         self._real |= {name: str(machine.apptainer_folder() / name) for name in APPTAINER_PROGRAMS}
         for name, real in self._real.items():

@@ -25,7 +25,9 @@ NAMESPACE_CURE = (
 class Sandbox:
     """A temporary folder and a set of namespaces. Closing it ends every process inside and removes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, usr: Path | None = None) -> None:
+        """`usr` takes the place of the machine's /usr inside."""
+        self.usr = usr or Path("/usr")
         self._by_root = os.getuid() == 0
         self.uid = UNPRIVILEGED_ID if self._by_root else os.getuid()
         self.gid = UNPRIVILEGED_ID if self._by_root else os.getgid()
@@ -39,6 +41,8 @@ class Sandbox:
         self.workspaces.mkdir()
         self.environment = {"HOME": str(self.home), "USER": USER, "LOGNAME": USER}
         self._write_etc()
+        if usr:
+            (self.root / "usr").symlink_to(usr)
         self._holder = subprocess.Popen(
             ["bash", Path(__file__).with_name("sandbox.sh"), "hold", self.root, HOSTNAME]
             + ([] if self._by_root else ["--map-current-user", "--keep-caps"]),
@@ -58,6 +62,13 @@ class Sandbox:
 
     def close(self) -> None:
         self._holder.communicate("stop\n")
+
+    def program(self, name: str) -> str:
+        """Its full path inside, out of the reach of a test's shims."""
+        for folder in ("bin", "sbin"):
+            if os.path.lexists(self.usr / folder / name):
+                return os.path.join("/usr", folder, name)
+        raise LabUnavailable(f"{name} is not in {self.usr}. {machine.INSTALL_CURE}")
 
     def make_folder(self, name: str, mode: int = 0o755) -> Path:
         folder = self.root / name
@@ -90,7 +101,7 @@ class Sandbox:
         else:
             account = ["--user", "--preserve-credentials"]
         namespaces = [f"--target={self._init_pid}", "--mount", "--uts", "--pid"]
-        in_home = [machine.program("env"), f"--chdir={self.home}"]
+        in_home = [self.program("env"), f"--chdir={self.home}"]
         return [machine.program("nsenter"), *namespaces, *account, *in_home, *map(str, argv)]
 
     def run(self, argv: Sequence[str | Path], **options) -> subprocess.CompletedProcess[str]:
@@ -112,7 +123,7 @@ class Daemon:
         self, sandbox: Sandbox, name: str, arguments: Sequence[str | Path], is_ready: Callable[[], object]
     ) -> None:
         self._sandbox = sandbox
-        self._argv = [machine.program(name), *arguments]
+        self._argv = [name if os.path.isabs(name) else sandbox.program(name), *arguments]
         self._name = name = Path(name).name
         self._is_ready = is_ready
         self._pid_file = sandbox.logs / f"{name}.pid"

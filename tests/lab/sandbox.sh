@@ -23,6 +23,9 @@ init)
     done
     mount -t tmpfs -o ro,mode=555 hidden "$root/workspaces"
     mount --bind "$root/node-tmp" /tmp
+    # Not a chroot, in which no user namespace may be made.
+    [[ ! -e $root/usr ]] || mount --bind -o ro "$root/usr" /usr
+    hash -r
     echo "$outer_pid"
     # As process 1, bash reaps orphans while it waits here. When it exits, the kernel kills all the rest.
     head -n 1 >/dev/null

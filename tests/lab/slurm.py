@@ -47,8 +47,9 @@ def parse_completion(line: str) -> dict[str, str]:
 
 
 class Slurm:
-    def __init__(self, sandbox: Sandbox, cpus: int, settings: Mapping[str, str]) -> None:
+    def __init__(self, sandbox: Sandbox, release: str, cpus: int, settings: Mapping[str, str]) -> None:
         self._sandbox = sandbox
+        self._release = release
         self._cpus = cpus
         self.settings = dict(settings)
         self._folder = sandbox.make_folder("slurm")
@@ -116,8 +117,7 @@ class Slurm:
         return self._node_state() == "idle"
 
     def _command(self, name: str, *arguments: str, check: bool = True) -> str:
-        # By full path, out of the reach of a test's shims.
-        return self._sandbox.run([machine.program(name), *arguments], check=check).stdout
+        return self._sandbox.run([self._sandbox.program(name), *arguments], check=check).stdout
 
     def _start_munge(self) -> None:
         key = self._sandbox.write(self._folder / "munge.key", os.urandom(64).hex(), 0o600)
@@ -150,3 +150,6 @@ class Slurm:
             f"PartitionName=long Nodes={HOSTNAME} MaxTime=INFINITE State=UP",
         ]
         self._sandbox.write(self.config, "\n".join(lines) + "\n")
+        if self._release != "22.05":
+            # Newer releases would make cgroups on the machine, even with no plugin that uses them.
+            self._sandbox.write(self._folder / "cgroup.conf", "CgroupPlugin=disabled\n")

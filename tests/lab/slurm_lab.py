@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from lab import machine
+from lab import machine, releases
 from lab.images import cached_images
 from lab.kdc import Kdc
 from lab.machine import LabUnavailable
@@ -19,7 +19,7 @@ from lab.sandbox import HOSTNAME, NAMESPACE_CURE, USER, Sandbox
 from lab.slurm import Slurm
 from lab.sshd import Sshd
 
-REQUIRED_PROGRAMS = ("busybox", "munged", "nsenter", "rsync", "sbatch", "slurmctld", "slurmd", "ssh", "sshd")
+REQUIRED_PROGRAMS = ("busybox", "nsenter", "rsync", "ssh")
 LOGIN_SCRIPTS = (".bashrc", ".bash_profile", ".profile", ".cshrc", ".tcshrc", ".login", ".ssh/rc")
 
 
@@ -33,10 +33,12 @@ class SlurmLab:
     def __init__(
         self,
         *,
+        release: str = releases.DEFAULT,
         cpus: int = 16,
         slurm_settings: Mapping[str, str] | None = None,
         sshd_settings: Mapping[str, str] | None = None,
     ) -> None:
+        self.release = release
         self._cpus = cpus
         self._initial_slurm_settings = slurm_settings or {}
         self._initial_sshd_settings = sshd_settings or {}
@@ -48,7 +50,8 @@ class SlurmLab:
             machine.program(name)
         self.image, self.sif = cached_images()
         with contextlib.ExitStack() as stack:
-            self._sandbox = stack.enter_context(contextlib.closing(Sandbox()))
+            usr = releases.usr_folder(self.release)
+            self._sandbox = stack.enter_context(contextlib.closing(Sandbox(usr)))
             self._start_cluster()
             self.relay = stack.enter_context(contextlib.closing(Relay(self._sshd.port)))
             self._sshd.write_client_files(self.relay.port)
@@ -165,7 +168,7 @@ class SlurmLab:
         self._allow_loopback_registries()
 
         self._programs = Programs(sandbox)
-        self._slurm = Slurm(sandbox, self._cpus, self._initial_slurm_settings)
+        self._slurm = Slurm(sandbox, self.release, self._cpus, self._initial_slurm_settings)
         session_environment = {"PATH": self._programs.path, "SLURM_CONF": str(self._slurm.config)}
         sandbox.environment |= session_environment
         self._check_containers()
