@@ -3,6 +3,8 @@
 #
 #   install.sh                     what the default lab lacks
 #   install.sh --slurm RELEASE...  that, and other releases of Slurm: 22.05, newest
+#   install.sh --singularity       that, and SingularityCE
+#   install.sh --lmod              that, and a cluster that also has Lmod
 #   install.sh --tests             that, Slurm 22.05, and the browser, terminal, zsh and curl of the tests
 #   install.sh --packages          only the machine's own packages for all these, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
@@ -10,7 +12,7 @@ source "$(dirname "$0")/installing.sh"
 
 package_of=(
     [busybox]=busybox-static [docker-registry]=docker-registry [rsync]=rsync [skopeo]=skopeo
-    [ssh]=openssh-client [nsenter]=util-linux [mount]=mount
+    [ssh]=openssh-client [nsenter]=util-linux [mount]=mount [sg]=login
     [/usr/share/keyrings/debian-archive-keyring.gpg]=debian-archive-keyring
 )
 service_of=([docker-registry]=docker-registry [rsync]=rsync)
@@ -41,16 +43,33 @@ install_apptainer() {
     touch "$cache/apptainer/installed"
 }
 
+install_singularity() {
+    [[ -e $cache/singularity/installed ]] && return
+    echo "lab: installing SingularityCE from conda-forge into $cache"
+    install_from_conda_forge "$cache/singularity" singularityce
+    local tool
+    for tool in mksquashfs unsquashfs; do
+        echo "$tool path = $cache/singularity/bin/$tool"
+    done >>"$cache/singularity/etc/singularity/singularity.conf"
+    chmod -R go+rX "$cache/singularity"
+    touch "$cache/singularity/installed"
+}
+
+install_lmod() {
+    local suite=${suite_of[${releases[0]}]}
+    unpack_debian "$suite" "$cache/debian-$suite-lmod" "${cluster_packages[@]}" lmod
+}
+
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 releases=("${JOB_CONTROLLER_TEST_SLURM:-24.11}")
 case ${1:-} in
-"") ;;
+"" | --singularity | --lmod) ;;
 --slurm) releases+=("${@:2}") ;;
 --tests | --packages)
     package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [tmux]=tmux [zsh]=zsh)
     releases+=(22.05)
     ;;
-*) die "usage: $0 [--slurm RELEASE... | --tests | --packages]" ;;
+*) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --tests | --packages]" ;;
 esac
 lock_cache
 install_packages
@@ -59,3 +78,5 @@ install_apptainer
 for release in "${releases[@]}"; do
     install_release "$release"
 done
+[[ ${1:-} != --singularity ]] || install_singularity
+[[ ${1:-} != --lmod ]] || install_lmod

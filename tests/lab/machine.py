@@ -52,6 +52,13 @@ def apptainer_folder() -> Path:
     return cache_folder() / "apptainer/bin"
 
 
+def singularity_program() -> Path:
+    folder = cache_folder() / "singularity"
+    if not (folder / "installed").exists():
+        raise LabUnavailable(f"SingularityCE is not installed. {INSTALL_CURE[:-1]} --singularity.")
+    return folder / "bin/singularity"
+
+
 def free_port() -> int:
     """A port below the kernel's ephemeral range, so no client takes it while its server restarts."""
     while True:

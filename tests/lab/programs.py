@@ -13,10 +13,16 @@ from lab.sandbox import Sandbox
 APPTAINER_PROGRAMS = ("apptainer", "singularity")
 
 
+def _runtime_programs(runtime: str) -> dict[str, str]:
+    if runtime == "singularity":
+        return {"singularity": str(machine.singularity_program())}
+    return {name: str(machine.apptainer_folder() / name) for name in APPTAINER_PROGRAMS}
+
+
 class Programs:
     """PATH is two folders: wrappers, then one link for each program, so that any one can be taken away."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, runtime: str) -> None:
         self._sandbox = sandbox
         self._shims = sandbox.make_folder("shims")
         self._links = sandbox.make_folder("bin")
@@ -26,7 +32,9 @@ class Programs:
             for folder in ("sbin", "bin")
             for name in os.listdir(sandbox.usr / folder)
         }
-        self._real |= {name: str(machine.apptainer_folder() / name) for name in APPTAINER_PROGRAMS}
+        self._real |= _runtime_programs(runtime)
+        if sandbox.sg.exists():
+            self._real["sg"] = str(sandbox.sg)
         for name, real in self._real.items():
             os.symlink(real, self._links / name)
 

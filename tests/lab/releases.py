@@ -12,11 +12,14 @@ DEFAULT = CHOSEN or "24.11"
 FOR_SLURM_TESTS = (CHOSEN,) if CHOSEN else ("22.05", "24.11")
 
 
-def usr_folder(release: str) -> Path:
+def usr_folder(release: str, *, with_lmod: bool = False) -> Path:
     if release not in DEBIAN_SUITES:
         raise LabUnavailable(f"The lab has no Slurm {release}. Choose one of: {', '.join(DEBIAN_SUITES)}.")
     root = machine.cache_folder() / f"debian-{DEBIAN_SUITES[release]}"
+    option = f"--slurm {release}"
+    if with_lmod:
+        root, option = root.with_name(f"{root.name}-lmod"), "--lmod"
     if not (root / "installed").exists():
         script = Path(__file__).with_name("install.sh")
-        raise LabUnavailable(f"Slurm {release} is not installed. Run {script} --slurm {release}.")
+        raise LabUnavailable(f"Slurm {release} is not installed. Run {script} {option}.")
     return root / "usr"

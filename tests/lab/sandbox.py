@@ -15,6 +15,9 @@ HOSTNAME = "node1"
 USER = "researcher"
 # Debian reserves this range and gives it to no account.
 UNPRIVILEGED_ID = 65123
+PROJECT_GID = 65124
+# The machine's own profile would reset PATH.
+PROFILE = 'for script in /etc/profile.d/*.sh; do [ ! -r "$script" ] || . "$script"; done; unset script\n'
 
 NAMESPACE_CURE = (
     "It needs mount, PID and user namespaces: a container must be privileged, and Ubuntu 24.04 needs "
@@ -31,6 +34,8 @@ class Sandbox:
         self._by_root = os.getuid() == 0
         self.uid = UNPRIVILEGED_ID if self._by_root else os.getuid()
         self.gid = UNPRIVILEGED_ID if self._by_root else os.getgid()
+        # Only root can give the account a second group.
+        self.project_gid = PROJECT_GID if self._by_root else None
         # Not under /tmp, because the cluster has a /tmp of its own.
         self.root = Path(tempfile.mkdtemp(prefix="slurm-lab-", dir="/var/tmp")).resolve()
         self.root.chmod(0o755)
@@ -41,6 +46,10 @@ class Sandbox:
         self.workspaces.mkdir()
         self.environment = {"HOME": str(self.home), "USER": USER, "LOGNAME": USER}
         self._write_etc()
+        # An unpacked sg is not setuid, so sandbox.sh mounts the machine's own here.
+        self.sg = self.root / "sg"
+        if self._by_root:
+            self.sg.touch()
         if usr:
             (self.root / "usr").symlink_to(usr)
         self._holder = subprocess.Popen(
@@ -97,7 +106,8 @@ class Sandbox:
     def enter(self, argv: Sequence[str | Path]) -> list[str]:
         """The command line that runs `argv` inside, as the account."""
         if self._by_root:
-            account = [f"--setuid={self.uid}", f"--setgid={self.gid}"]
+            account = [self.program("setpriv"), f"--reuid={self.uid}", f"--regid={self.gid}"]
+            account.append(f"--groups={self.gid},{self.project_gid}")
         else:
             account = ["--user", "--preserve-credentials"]
         namespaces = [f"--target={self._init_pid}", "--mount", "--uts", "--pid"]
@@ -111,9 +121,11 @@ class Sandbox:
         etc = self.make_folder("etc")
         self.make_folder("etc/pam.d")
         self.set_login_shell("/bin/bash")
-        self.write(etc / "group", f"root:*:0:\n{USER}:*:{self.gid}:\nnogroup:*:65534:\n")
+        project = f"project:*:{self.project_gid}:{USER}\n" if self.project_gid else ""
+        self.write(etc / "group", f"root:*:0:\n{USER}:*:{self.gid}:\n{project}nogroup:*:65534:\n")
         self.write(etc / "hosts", f"127.0.0.1 {HOSTNAME} localhost\n")
-        self.write(etc / "profile", "# The machine's own profile would reset PATH.\n")
+        self.write(etc / "profile", PROFILE)
+        self.profile_d = self.make_folder("etc/profile.d")
 
 
 class Daemon:

@@ -23,6 +23,7 @@ init)
     done
     mount -t tmpfs -o ro,mode=555 hidden "$root/workspaces"
     mount --bind "$root/node-tmp" /tmp
+    [[ ! -e $root/sg ]] || mount --bind /usr/bin/sg "$root/sg"
     # Not a chroot, in which no user namespace may be made.
     [[ ! -e $root/usr ]] || mount --bind -o ro "$root/usr" /usr
     hash -r

@@ -7,7 +7,7 @@ import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from lab import machine, releases
 from lab.images import cached_images
@@ -34,11 +34,15 @@ class SlurmLab:
         self,
         *,
         release: str = releases.DEFAULT,
+        runtime: Literal["apptainer", "singularity"] = "apptainer",
+        lmod: bool = False,
         cpus: int = 16,
         slurm_settings: Mapping[str, str] | None = None,
         sshd_settings: Mapping[str, str] | None = None,
     ) -> None:
         self.release = release
+        self.runtime = runtime
+        self._has_lmod = lmod
         self._cpus = cpus
         self._initial_slurm_settings = slurm_settings or {}
         self._initial_sshd_settings = sshd_settings or {}
@@ -50,7 +54,7 @@ class SlurmLab:
             machine.program(name)
         self.image, self.sif = cached_images()
         with contextlib.ExitStack() as stack:
-            usr = releases.usr_folder(self.release)
+            usr = releases.usr_folder(self.release, with_lmod=self._has_lmod)
             self._sandbox = stack.enter_context(contextlib.closing(Sandbox(usr)))
             self._start_cluster()
             self.relay = stack.enter_context(contextlib.closing(Relay(self._sshd.port)))
@@ -154,6 +158,7 @@ class SlurmLab:
         self._programs.remove_shims()
         for name in LOGIN_SCRIPTS:
             (self.home / name).unlink(missing_ok=True)
+        self._reset_profile()
         self.relay.clear_faults()
         self._slurm.reset()
         self.relay.reset_counts()
@@ -165,9 +170,12 @@ class SlurmLab:
         self.root, self.home, self.logs = sandbox.root, sandbox.home, sandbox.logs
         self.workspaces, self.node_tmp = sandbox.workspaces, sandbox.node_tmp
         self.scratch = sandbox.make_folder("scratch")
+        self.profile_d, self.project_gid = sandbox.profile_d, sandbox.project_gid
+        self.modulefiles = sandbox.make_folder("modulefiles")
+        self._reset_profile()
         self._allow_loopback_registries()
 
-        self._programs = Programs(sandbox)
+        self._programs = Programs(sandbox, self.runtime)
         self._slurm = Slurm(sandbox, self.release, self._cpus, self._initial_slurm_settings)
         session_environment = {"PATH": self._programs.path, "SLURM_CONF": str(self._slurm.config)}
         sandbox.environment |= session_environment
@@ -178,6 +186,13 @@ class SlurmLab:
         self._sshd.apply(self._initial_sshd_settings)
         self.ssh_config = self._sshd.client_config
         self.key, self.known_hosts = self._sshd.key, self._sshd.known_hosts
+
+    def _reset_profile(self) -> None:
+        for script in self.profile_d.iterdir():
+            script.unlink()
+        if self._has_lmod:
+            start = f"export MODULEPATH={self.modulefiles}\n. /usr/share/lmod/lmod/init/bash\n"
+            self._sandbox.write(self.profile_d / "site-modules.sh", start)
 
     def _allow_loopback_registries(self) -> None:
         # Without this, `apptainer pull` insists on HTTPS when it asks for an image's digest.
@@ -193,9 +208,9 @@ class SlurmLab:
                 f"The cluster's account cannot read {self.sif}. "
                 "Set JOB_CONTROLLER_LAB_CACHE to a folder outside /tmp that everyone can read."
             )
-        trial = self.run(["apptainer", "exec", "--contain", self.image, "true"], check=False)
+        trial = self.run([self.runtime, "exec", "--contain", self.image, "true"], check=False)
         if trial.returncode:
-            raise LabUnavailable(f"Apptainer does not work here ({trial.stderr.strip()}). {NAMESPACE_CURE}")
+            raise LabUnavailable(f"{self.runtime} fails here ({trial.stderr.strip()}). {NAMESPACE_CURE}")
 
 
 @contextlib.contextmanager
