@@ -3,24 +3,30 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from job_controller.core.jobs import Job, JobSpec, Report
+from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.logs import LogPart, read_part
+from job_controller.core.progress import JobProgress
 from job_controller.core.states import Event, State
-from job_controller.errors import ControllerError, TransientError
+from job_controller.errors import ControllerError, Forbidden, TransientError
+from job_controller.workspace.store import WorkspaceStore
 
 __all__ = [
+    "CANCELLED",
     "Backend",
     "BackendContext",
     "BackendSettings",
     "ControllerError",
     "Event",
+    "Forbidden",
     "Job",
+    "JobProgress",
     "JobSpec",
     "LogPart",
     "Report",
@@ -48,6 +54,10 @@ class Secrets:
     """By name. Steps find them, read-only, in /etc/reana/secrets."""
 
 
+def _no_store(workspace: str) -> AbstractContextManager[WorkspaceStore]:
+    raise ControllerError(f"Only a running controller has the index of {workspace}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class BackendContext:
     name: str
@@ -69,6 +79,8 @@ class BackendContext:
     secrets: Callable[[], Secrets]
     closing: threading.Event
     """Set when the controller is about to close: give up slow work, and leave the jobs running."""
+    workspace: Callable[[str], AbstractContextManager[WorkspaceStore]] = _no_store
+    """The workspace's index and lock, which all backends share. They stay open until the block ends."""
 
 
 class Backend(ABC):

@@ -49,7 +49,7 @@ class Step:
 
     @property
     def exit_code(self) -> int | None:
-        return self._controller.job(self.id).details.get("exit_code")
+        return self._controller.job(self.id).progress.exit_code
 
     def log(self) -> str:
         """Its output so far, cut to 1 MiB, and then the controller's own lines."""

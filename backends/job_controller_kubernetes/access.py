@@ -1,6 +1,6 @@
 """The rights that the backend needs. docker/kubernetes-rbac.yaml grants exactly these."""
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller_kubernetes.api import RBAC_CURE, Api
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
 from job_controller_kubernetes.login import Login, log_in
 from job_controller_kubernetes.settings import KubernetesSettings
 

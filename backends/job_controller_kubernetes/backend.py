@@ -25,6 +25,7 @@ from job_controller_kubernetes.log_copies import LogCopies
 from job_controller_kubernetes.manifest import OWNER_LABEL, owner_label
 from job_controller_kubernetes.observer import Observer
 from job_controller_kubernetes.options import step_options, unused_options
+from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.submitter import Submitter
 from job_controller_kubernetes.tickets import Ticket
@@ -81,9 +82,9 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Lookout):
         list(for_each(self._cancel_one, jobs, self.context.closing))
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
-        if job.state is State.RUNNING:
+        if job.state is State.RUNNING and (pod := PodProgress.of(job).pod):
             with suppress(NotFound):
-                self._copies.update(job.id, job.details["pod"])
+                self._copies.update(job.id, pod)
         return super().read_log(job, offset, length)
 
     def release(self, jobs: Sequence[Job]) -> None:
@@ -102,7 +103,7 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Lookout):
 
     def _cancel_one(self, job: Job) -> None:
         known = self._watch.pod_of(job.id)
-        if pod := known.name if known and known.step_started else job.details.get("pod"):
+        if pod := known.name if known and known.step_started else PodProgress.of(job).pod:
             with suppress(ControllerError):  # stopping the step matters more than its log
                 self._copies.update(job.id, pod)
             self._copies.follow(job.id, pod, is_last_chance=True)
@@ -113,9 +114,9 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Lookout):
         self._copies.forget(job.id)
         self._watch.forget(job.id)
         # A Job that was given up on could still get a pod, so it is never kept.
-        if not (job.state.status in self.settings.keep_statuses and job.details.get("ended_by_itself")):
+        if not (job.state.status in self.settings.keep_statuses and PodProgress.of(job).ended_by_itself):
             self._delete(job)
 
     def _delete(self, job: Job) -> None:
-        if name := job.details.get("backend_job_id"):
+        if name := job.progress.backend_job_id:
             self._api.delete(f"{JOBS}/{name}")

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from job_controller.backend import ControllerError, Event, Job, Report, State, TransientError
-from job_controller.core.logs import PREFIX, read_part
+from job_controller.backend import CANCELLED, ControllerError, Event, Job, Report, State, TransientError
+from job_controller.toolkit import PREFIX, read_part
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.log_copies import LogCopies
+from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.tickets import Ticket
 from job_controller_kubernetes.watch import PodWatch
 
@@ -30,10 +31,11 @@ class Collector:
         Ticket(job).withdraw()
         self._copies.stop_following(job.id)
         notes = []
+        progress = PodProgress.of(job)
         try:
-            if helper := job.details.get("failed_helper"):
-                notes = self._last_words(job.details["pod"], helper)
-            elif "pod" in job.details and not self._copies.update(job.id, job.details["pod"], wait=2):
+            if progress.pod and progress.failed_helper:
+                notes = self._last_words(progress.pod, progress.failed_helper)
+            elif progress.pod and not self._copies.update(job.id, progress.pod, wait=2):
                 return Report(job.id, Event.WAITING, "The output is still being copied.")
         except ControllerError as error:
             if isinstance(error, TransientError) and self._is_worth_waiting(job):
@@ -41,8 +43,8 @@ class Collector:
             notes = [f"The end of the output may be missing. {error}"]
         self._failing_since.pop(job.id, None)
         if job.state is State.SALVAGING:
-            return Report(job.id, Event.FAILED, "Cancelled on request.")
-        if failure := self._refusal(job) or job.details["failure"]:
+            return Report(job.id, Event.FAILED, CANCELLED)
+        if failure := self._refusal(job) or progress.failure:
             return Report(job.id, Event.FAILED, failure, notes=notes)
         return Report(job.id, Event.SUCCEEDED, notes=notes)
 
@@ -57,7 +59,7 @@ class Collector:
         return [f"{helper}: {line}" for line in b"".join(chunks).decode(errors="replace").splitlines()]
 
     def _refusal(self, job: Job) -> str:
-        if job.details.get("exit_code") != _REFUSAL_CODE:
+        if job.progress.exit_code != _REFUSAL_CODE:
             return ""
         lines = read_part(self._log_path(job.id), 0, 64 * 1024).data.splitlines()
         refusal = next((line for line in lines if line.startswith(_REFUSAL)), b"")

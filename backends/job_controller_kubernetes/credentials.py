@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from job_controller.backend import Secrets
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError, Secrets
 from job_controller_kubernetes.containers import Mount
 from job_controller_kubernetes.options import StepOptions
 from job_controller_kubernetes.settings import KubernetesSettings

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import STEP_CONTAINER
 from job_controller_kubernetes.stamped_lines import Position, StampedLines

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller_kubernetes.settings import KubernetesSettings
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from job_controller.backend import Job, Secrets
-from job_controller.config.quantities import for_kubernetes
+from job_controller.toolkit import for_kubernetes
 from job_controller_kubernetes import step_secrets
 from job_controller_kubernetes.api import Object
 from job_controller_kubernetes.containers import Mount, script, variables, verbatim
@@ -45,7 +45,7 @@ def owner_label(controller_id: str, backend_name: str) -> str:
 
 def job_name(job: Job, settings: KubernetesSettings) -> str:
     """The same at every try, so the API server itself refuses a second Job."""
-    return job.details.get("backend_job_id") or f"{settings.name_prefix}-{job.id}"
+    return job.progress.backend_job_id or f"{settings.name_prefix}-{job.id}"
 
 
 def default_account(workspace_owner: Account, own_uid: int) -> Account:

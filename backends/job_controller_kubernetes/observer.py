@@ -9,6 +9,7 @@ from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import JOB_LABEL, TERMINATION_SECONDS, job_name
 from job_controller_kubernetes.obstacles import Obstacle, Patience
 from job_controller_kubernetes.pods import DELETED, Ending, Pod
+from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.survey import JobState, Survey, take_survey
 from job_controller_kubernetes.watch import PodWatch
@@ -49,7 +50,7 @@ class Observer:
 
     def reports(self, jobs: Sequence[Job]) -> list[Report]:
         # Cancelled before they were sent, so they end even while the cluster is out of reach.
-        if never_sent := [job for job in jobs if not job.details.get("backend_job_id")]:
+        if never_sent := [job for job in jobs if not job.progress.backend_job_id]:
             return [_ended(job, None, Ending(failure=_JOB_DELETED)) for job in never_sent]
         self._watch.require()
         now = time.monotonic()
@@ -97,7 +98,7 @@ class Observer:
             return (
                 None
                 if job.state is State.RUNNING
-                else Report(job.id, Event.STARTED, details={"pod": pod.name})
+                else Report(job.id, Event.STARTED, progress=PodProgress(pod=pod.name))
             )
         obstacle = self._survey.obstacles.get(pod.name) if _is_being_set_up(pod) else pod.obstacle
         return self._waiting(job, pod, obstacle, now)
@@ -140,13 +141,12 @@ def _ended(
     job: Job, pod: Pod | None, ending: Ending, *, by_itself: bool = False, notes: Sequence[str] = ()
 ) -> Report:
     """Carries all that `collect` needs, since the pod may be gone by then."""
-    details = {
-        "failure": ending.failure,
-        "exit_code": ending.exit_code,
-        "run_seconds": ending.run_seconds,
-        "failed_helper": ending.failed_helper,
-        "ended_by_itself": by_itself,
-        "pod": pod.name if pod and pod.has_begun else None,
-    }
-    known = {key: value for key, value in details.items() if value is not None}
-    return Report(job.id, Event.ENDED, details=known, notes=notes)
+    progress = PodProgress(
+        failure=ending.failure,
+        exit_code=ending.exit_code,
+        run_seconds=ending.run_seconds,
+        failed_helper=ending.failed_helper,
+        ended_by_itself=by_itself,
+        pod=pod.name if pod and pod.has_begun else None,
+    )
+    return Report(job.id, Event.ENDED, notes=notes, progress=progress.without_unknowns())

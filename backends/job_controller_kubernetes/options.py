@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from job_controller.config.quantities import amount
-from job_controller.core.jobs import JobSpec
-from job_controller.errors import ControllerError, Forbidden
+from job_controller.backend import ControllerError, Forbidden, JobSpec
+from job_controller.toolkit import amount, image_path, mapped_image
+from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
 
 _UNDERSTOOD = {f"kubernetes_{name}" for name in (*Resources.model_fields, "uid", "job_timeout")}
@@ -41,15 +41,15 @@ def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
     )
 
 
-def amounts_asked(spec: JobSpec, settings: KubernetesSettings) -> dict[str, float]:
+def amounts_asked(spec: JobSpec, settings: KubernetesSettings) -> PodProgress:
     """For the report. As on Slurm, CPUs are the reservation and memory is the ceiling."""
     chosen = step_options(spec, settings).resources
-    found: dict[str, float] = {}
-    if cpus := chosen.get("cpu_request") or chosen.get("cpu_limit"):
-        found["cpus_asked"] = float(amount("cpu", cpus))
-    if memory := chosen.get("memory_limit") or chosen.get("memory_request"):
-        found["memory_asked"] = int(amount("memory", memory))
-    return found
+    cpus = chosen.get("cpu_request") or chosen.get("cpu_limit")
+    memory = chosen.get("memory_limit") or chosen.get("memory_request")
+    return PodProgress(
+        cpus_asked=float(amount("cpu", cpus)) if cpus else None,
+        memory_asked=int(amount("memory", memory)) if memory else None,
+    ).without_unknowns()
 
 
 def unused_options(spec: JobSpec) -> list[str]:
@@ -61,8 +61,8 @@ def unused_options(spec: JobSpec) -> list[str]:
 
 
 def _image(asked: str, settings: KubernetesSettings) -> str:
-    image = settings.image_map.get(asked, asked).removeprefix("docker://")
-    if image.startswith(("/", ".")):
+    image = mapped_image(asked, settings.image_map).removeprefix("docker://")
+    if image.startswith(".") or image_path(image, ""):
         raise ControllerError(
             f"The image {image!r} is a path, and Kubernetes takes images from a registry only. "
             "Name one that is in a registry, or map this one in image_map."

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
-from job_controller.config.quantities import amount
+from job_controller.toolkit import amount
 
 LARGEST_NUMBER = 2**31 - 1
 """The API server's limit for uids, gids and deadlines."""

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from job_controller.core.logs import PREFIX
+from job_controller.toolkit import PREFIX
 
 GAP = f"{PREFIX}Some output may be missing here: the node rotated the log while it was not read.\n".encode()
 

@@ -4,8 +4,7 @@ import base64
 import hashlib
 import json
 
-from job_controller.backend import Secrets
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError, Secrets
 from job_controller_kubernetes.api import Object
 
 FOLDER = "/etc/reana/secrets"

@@ -19,6 +19,7 @@ from job_controller_kubernetes.api import JOBS, SECRETS, AlreadyExists, Api, Not
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.manifest import Account, default_account, job_manifest, job_name
 from job_controller_kubernetes.options import amounts_asked
+from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.step_secrets import secret_manifest, with_user_secret
 from job_controller_kubernetes.tickets import Ticket
@@ -37,7 +38,12 @@ class Submitter:
         # On disk first, so that there is no Job which `cancel` and `release` do not know of.
         self._context.record(
             [
-                Report(job.id, Event.WAITING, job.reason, {"backend_job_id": job_name(job, self._settings)})
+                Report(
+                    job.id,
+                    Event.WAITING,
+                    job.reason,
+                    progress=PodProgress(backend_job_id=job_name(job, self._settings)),
+                )
                 for job in jobs
             ]
         )
@@ -56,7 +62,7 @@ class Submitter:
         ticket = Ticket(job)
         if ticket.is_used():
             return Report(job.id, Event.QUEUED)
-        may_exist = bool(job.details.get("backend_job_id"))
+        may_exist = bool(job.progress.backend_job_id)
         try:
             manifest = job_manifest(job, self._settings, owner=self._owner, account=account, secrets=secrets)
             ticket.issue(manifest.uid)
@@ -69,9 +75,10 @@ class Submitter:
         except TransientError:
             raise
         except ControllerError as error:
-            return Report(job.id, Event.FAILED, str(error), {} if may_exist else {"backend_job_id": None})
+            progress = None if may_exist else PodProgress(backend_job_id=None)
+            return Report(job.id, Event.FAILED, str(error), progress=progress)
         return Report(
-            job.id, Event.QUEUED, details=amounts_asked(job.spec, self._settings), notes=manifest.warnings
+            job.id, Event.QUEUED, progress=amounts_asked(job.spec, self._settings), notes=manifest.warnings
         )
 
     def _create(self, body: Object) -> Object:

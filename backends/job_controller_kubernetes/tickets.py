@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from job_controller.backend import ControllerError, Job, TransientError
-from job_controller.workspace.paths import BOOKKEEPING
+from job_controller.staging import BOOKKEEPING
 
 # The kernel takes no argument over 128 KiB, and etcd holds each one twice: in the Job and in its pod.
 LONGEST_INLINE_COMMAND = 32 * 1024

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
+from job_controller.toolkit import Backoff
 from job_controller_kubernetes.api import (
     CONNECT_SECONDS,
     PODS,
@@ -20,7 +21,7 @@ from job_controller_kubernetes.pods import Pod, read_pod
 
 # The server ends each watch before a quiet one could be taken for a dead link.
 _WATCH_SECONDS = SILENCE_SECONDS - 10
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_RETRY = Backoff(0.2, 5.0)
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class PodWatch:
         self._tried.set()
 
     def _run(self) -> None:
-        pause = _FIRST_PAUSE
+        failures = 0
         while not self._closed.is_set():
             try:
                 self._follow(self._list())
@@ -80,8 +81,8 @@ class PodWatch:
                     f"The watch on pods failed with {type(error).__name__}: {error}."
                 )
             self._tried.set()
-            pause = min(pause * 1.5, _LONGEST_PAUSE) if self._error else _FIRST_PAUSE
-            self._closed.wait(pause)
+            failures = failures + 1 if self._error else 0
+            self._closed.wait(_RETRY.pause(failures + 1))
 
     def _list(self) -> str:
         """Returns the version to watch from."""
@@ -117,7 +118,7 @@ class PodWatch:
                 # Proxies cut long requests all the time. Only a watch that cannot be opened is an outage.
                 if isinstance(error, Expired):
                     raise
-            self._closed.wait(_FIRST_PAUSE)
+            self._closed.wait(_RETRY.first)
 
     def _take_in(self, kind: str, subject: Object) -> str:
         if kind == "ERROR":

@@ -11,18 +11,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from job_controller.backend import (
+    CANCELLED,
     Backend,
     BackendContext,
     ControllerError,
     Event,
     Job,
+    JobProgress,
     JobSpec,
     Report,
     State,
     TransientError,
 )
 from job_controller.set_up import Lookout
-from job_controller.workspace.removal import remove_tree
+from job_controller.staging import remove_tree
+from job_controller.toolkit import image_path, mapped_image
 from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime
@@ -60,7 +63,7 @@ class LocalBackend(Backend, LocalDiagnosis, Lookout):
         by_image: dict[str, list[Job]] = defaultdict(list)
         for job in jobs:
             if self._folder(job).was_started():
-                yield Report(job.id, Event.STARTED, details={"backend_job_id": job.id})
+                yield Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id))
             else:
                 by_image[self._image(job.spec)].append(job)
         for image in sorted(by_image, key=lambda image: not self._runtimes.is_quick(image)):
@@ -93,10 +96,8 @@ class LocalBackend(Backend, LocalDiagnosis, Lookout):
 
     def _image(self, spec: JobSpec) -> str:
         """A name, or an absolute path."""
-        image = spec.image
-        if image in self.settings.image_map:
-            image = os.path.expanduser(self.settings.image_map[image])
-        return os.path.join(spec.workspace, image) if image.endswith(".sif") and "://" not in image else image
+        image = mapped_image(spec.image, self.settings.image_map)
+        return os.path.expanduser(image_path(image, spec.workspace) or image)
 
     def _is_wanted(self, job: Job) -> bool:
         return not self.context.closing.is_set() and self.context.job(job.id).state is State.SUBMITTING
@@ -141,7 +142,7 @@ class LocalBackend(Backend, LocalDiagnosis, Lookout):
                 folder.write_input(spec.command, {**variables, **spec.environment}, files)
                 launch = runtime.launch(folder, spec.workspace, workdir)
                 self._watch(job, folder.start(find_bash(), launch, self.context.log_path(job.id).absolute()))
-        return Report(job.id, Event.STARTED, details={"backend_job_id": job.id}, notes=notes)
+        return Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id), notes=notes)
 
     def _watch(self, job: Job, supervisor: "subprocess.Popen[bytes] | None" = None) -> None:
         def wake_at_end() -> None:
@@ -164,13 +165,18 @@ def _outcome(job: Job, folder: StepFolder) -> Report:
         errors = folder.supervisor_errors()
         cause = f"It said: {errors}" if errors else "It was killed, or the machine restarted."
         lost = f"The step's supervisor ended without an exit code. {cause} Run the step again."
-        return Report(job.id, Event.FAILED, "Cancelled on request." if cancelled else lost)
-    details = {"exit_code": ending.exit_code, "run_seconds": ending.run_seconds, **folder.usage()}
+        return Report(job.id, Event.FAILED, CANCELLED if cancelled else lost)
+    progress = JobProgress(
+        exit_code=ending.exit_code,
+        run_seconds=ending.run_seconds,
+        cpu_seconds=folder.cpu_seconds(),
+        peak_memory=folder.peak_memory(),
+    ).without_unknowns()
     if cancelled:
-        return Report(job.id, Event.FAILED, f"Cancelled on request. {_explain(ending.exit_code)}", details)
+        return Report(job.id, Event.FAILED, f"{CANCELLED} {_explain(ending.exit_code)}", progress=progress)
     if ending.exit_code:
-        return Report(job.id, Event.FAILED, _explain(ending.exit_code), details)
-    return Report(job.id, Event.SUCCEEDED, details=details)
+        return Report(job.id, Event.FAILED, _explain(ending.exit_code), progress=progress)
+    return Report(job.id, Event.SUCCEEDED, progress=progress)
 
 
 def _explain(exit_code: int) -> str:

@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller.core.homes import folder_name
-from job_controller.workspace.removal import remove_tree
+from job_controller.staging import remove_tree
+from job_controller.toolkit import folder_name
 from job_controller_local.runtimes import Apptainer, Engine, Host, Runtime
 from job_controller_local.step_folder import StepFolder
 

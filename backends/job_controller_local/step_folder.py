@@ -119,16 +119,20 @@ class StepFolder:
         except (FileNotFoundError, ValueError):
             return None
 
-    def usage(self) -> dict[str, float]:
-        """As much of `cpu_seconds` and `peak_memory` as the supervisor could measure."""
-        found: dict[str, float] = {}
-        with suppress(FileNotFoundError):
-            # bash's `times` gives its own, then its children's, with the locale's decimal mark.
-            used = re.findall(r"(\d+)m(\d+)\D(\d+)s", (self.path / "times").read_text())[2:]
-            found["cpu_seconds"] = round(sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used), 3)
-        with suppress(FileNotFoundError, ValueError):
-            found["peak_memory"] = max(map(int, (self.path / "peaks").read_text().split())) << 10
-        return found
+    def cpu_seconds(self) -> float | None:
+        try:
+            times = (self.path / "times").read_text()
+        except FileNotFoundError:
+            return None
+        # bash's `times` gives its own, then its children's, with the locale's decimal mark.
+        used = re.findall(r"(\d+)m(\d+)\D(\d+)s", times)[2:]
+        return round(sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used), 3)
+
+    def peak_memory(self) -> int | None:
+        try:
+            return max(map(int, (self.path / "peaks").read_text().split())) << 10
+        except (FileNotFoundError, ValueError):
+            return None
 
     def supervisor_errors(self) -> str:
         try:

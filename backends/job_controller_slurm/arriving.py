@@ -7,8 +7,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from job_controller.workspace.manifest import Manifest
-from job_controller.workspace.tree import Tree
+from job_controller.staging import Manifest, Tree
 from job_controller_slurm.remote.rsync import LARGE_FILE
 
 

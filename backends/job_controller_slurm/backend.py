@@ -3,8 +3,9 @@
 import logging
 import shlex
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from job_controller.backend import (
     Backend,
@@ -17,6 +18,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
+from job_controller.toolkit import Backoff
 from job_controller_slurm import resources, retries, slurm
 from job_controller_slurm.cache.cache import Cache
 from job_controller_slurm.cache.upkeep import SlurmUpkeep
@@ -33,7 +35,7 @@ from job_controller_slurm.staging_folder import StagingFolder
 from job_controller_slurm.submitter import Submitter
 from job_controller_slurm.tracker import Tracker
 
-IDLE_MIRRORS = 4
+REPAIR = Backoff(1, 5, factor=5)
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +52,6 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         self._tracker = Tracker(self._cluster, context, self._repair)
         self._collector = Collector(self._cluster, context)
         self._janitor = Janitor(self._cluster)
-        self._mirrors: dict[str, Mirror] = {}
-        self._mirrors_lock = threading.Lock()
         self._transfers_prepared = False
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
@@ -68,7 +68,8 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         self._cluster.link.openssh.client_command()  # rsync's own login
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        self._submitter.submit(self._mirror(jobs[0].spec.workspace), jobs)
+        with self._mirror(jobs[0].spec.workspace) as mirror:
+            self._submitter.submit(mirror, jobs)
         if self._cluster.was_reached:
             self._tracker.signals.expect_news()
             self._prepare_transfers()
@@ -78,7 +79,8 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         return self._tracker.observe(jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        return self._collector.collect(self._mirror(jobs[0].spec.workspace), jobs)
+        with self._mirror(jobs[0].spec.workspace) as mirror:
+            yield from self._collector.collect(mirror, jobs)
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
@@ -117,11 +119,10 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         stuck = []
         for job in staged:
             if not job.details.get("unfetched"):
-                mirror = self._mirror(job.spec.workspace)
-                with mirror.lock:
-                    mirror.index.set_note(publication_note(job.id), "")
-                    stuck += [job.id] * (not StagingFolder(job.spec.workspace, job.id).remove())
-        self._close_idle_mirrors()
+                with self.context.workspace(job.spec.workspace) as store, store.lock:
+                    store.index.set_note(publication_note(job.id), "")
+                    if not StagingFolder(job.spec.workspace, job.id).remove():
+                        stuck.append(job.id)
         if stuck:
             raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
 
@@ -129,9 +130,6 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         self._janitor.close()
         self._cache.close()
         self._cluster.close()
-        for mirror in list(self._mirrors.values()):
-            with mirror.lock:
-                mirror.index.close()
 
     def _prepare_transfers(self) -> None:
         """rsync logs in while the first jobs wait in the queue, and not once their results do."""
@@ -163,28 +161,26 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         self._cluster.shell.call("clean up", "release_jobs", *arguments, *fates)
         self._janitor.wake()
 
-    def _mirror(self, workspace: str) -> Mirror:
-        with self._mirrors_lock:
-            if workspace not in self._mirrors:
-                self._mirrors[workspace] = Mirror(self._cluster, self._cache, self.context, workspace)
-            return self._mirrors[workspace]
-
-    def _close_idle_mirrors(self) -> None:
-        """A long-lived server meets ever more workspaces, and each index holds memory and descriptors."""
-        with self._mirrors_lock:
-            in_use = {job.spec.workspace for job in self.context.live_jobs()}
-            for workspace in [path for path in self._mirrors if path not in in_use][:-IDLE_MIRRORS]:
-                self._mirrors.pop(workspace).index.close()
+    @contextmanager
+    def _mirror(self, workspace: str) -> Iterator[Mirror]:
+        with self.context.workspace(workspace) as store:
+            make = partial(Mirror, self._cluster, self._cache, self.context, workspace, store)
+            yield store.attached((self.context.name, workspace), make)
 
     def _repair(self, workspace: str) -> None:
         def stage_in() -> None:
-            for pause in (1, 5, 30):
-                try:
-                    self._mirror(workspace).stage_in(self.context.closing.is_set)
-                    return
-                except ControllerError as error:
-                    logger.info("Cannot repair the mirror of %s. %s", workspace, error)
-                if self.context.closing.wait(pause):
-                    return
+            with self._mirror(workspace) as mirror:
+                mirror.stage_in(self.context.closing.is_set)
 
-        threading.Thread(target=stage_in, name="repair", daemon=True).start()
+        def keep_trying() -> None:
+            try:
+                REPAIR.call(
+                    stage_in,
+                    tries=3,
+                    retry_if=lambda error: isinstance(error, ControllerError),
+                    stop=self.context.closing,
+                )
+            except ControllerError as error:
+                logger.info("Cannot repair the mirror of %s. %s", workspace, error)
+
+        threading.Thread(target=keep_trying, name="repair", daemon=True).start()

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
-from job_controller.workspace.paths import show_some
+from job_controller.staging import show_some
 from job_controller_slurm.receipts import Receipt
 from job_controller_slurm.tracker import FORGOTTEN
 

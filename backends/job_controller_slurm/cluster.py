@@ -6,7 +6,7 @@ import re
 import threading
 from typing import NamedTuple
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller_slurm import layout
 from job_controller_slurm.layout import Layout
 from job_controller_slurm.remote.link import Link

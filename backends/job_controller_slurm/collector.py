@@ -6,11 +6,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from job_controller.backend import BackendContext, Event, Job, Report, State, TransientError
-from job_controller.core.jobs import CANCELLED
-from job_controller.workspace.paths import show_some
-from job_controller.workspace.publish import Publication, Published, plan_from_json, plan_to_json
-from job_controller.workspace.scan import FOLDER
+from job_controller.backend import CANCELLED, BackendContext, Event, Job, Report, State, TransientError
+from job_controller.staging import FOLDER, Publication, Published, plan_from_json, plan_to_json, show_some
 from job_controller_slurm import retries
 from job_controller_slurm.causes import cause_of_failure
 from job_controller_slurm.cluster import Cluster
@@ -66,17 +63,20 @@ class Collector:
             self._keep_log(ending)
         # One hold of the lock, or a stage-in would find the published files and upload them.
         with mirror.lock:
-            for ending in endings:
-                if retry := self._retry(ending):
-                    reports.append(retry)
-                elif ending.is_whole and (published := self._publish(mirror, ending)):
-                    reports.append(self._verdict(ending, published))
-                    changed.update(published.versions)
-                    sources.update(self._sources(mirror, ending, published, reports[-1]))
-                elif ending.failure:
-                    reports.append(self._unfetched(mirror, ending))
-                else:
-                    reports.append(Report(ending.job.id, Event.WAITING, _waiting(ending)))
+            with mirror.store.lock:
+                for ending in endings:
+                    if retry := self._retry(ending):
+                        reports.append(retry)
+                    elif ending.is_whole and (published := self._publish(mirror, ending)):
+                        reports.append(self._verdict(ending, published))
+                        changed.update(published.versions)
+                        sources.update(self._sources(mirror, ending, published, reports[-1]))
+                        if ending.receipt and ending.receipt.late:
+                            mirror.distrust(ending.receipt.late)
+                    elif ending.failure:
+                        reports.append(self._unfetched(mirror, ending))
+                    else:
+                        reports.append(Report(ending.job.id, Event.WAITING, _waiting(ending)))
             try:
                 # Only stage-ins and these jobs' clean-up need to wait for the promotion, and they do.
                 self._context.record(reports)
@@ -121,7 +121,7 @@ class Collector:
     def _ending(self, mirror: Mirror, job: Job) -> Ending:
         if job.id not in self._endings:
             ending = self._endings[job.id] = Ending(job)
-            if stored := mirror.index.note(publication_note(job.id)):
+            if stored := mirror.store.index.note(publication_note(job.id)):
                 begun = json.loads(stored)
                 ending.try_number, ending.slurm_output = begun["try"], begun["slurm_output"]
                 ending.take_receipt(begun["receipt"].encode("latin-1"), begun["only_workdir"])
@@ -141,7 +141,7 @@ class Collector:
         job, folder = ending.job, ending.folder
         publication = Publication(
             workspace=mirror.workspace,
-            index=mirror.index,
+            index=mirror.store.index,
             manifest=ending.manifest,
             staged=ending.out,
             kept=folder.kept,
@@ -149,7 +149,7 @@ class Collector:
         )
         try:
             folder.make(ending.try_number)
-            if stored := mirror.index.note(publication_note(job.id)):
+            if stored := mirror.store.index.note(publication_note(job.id)):
                 plan = plan_from_json(json.loads(stored)["plan"])
             else:
                 plan = publication.plan(job.details["generation"], self._settings.disposable)
@@ -160,15 +160,13 @@ class Collector:
                     "only_workdir": self._settings.stage_out == "workdir",
                     "plan": plan_to_json(plan),
                 }
-                mirror.index.set_note(publication_note(job.id), json.dumps(begun))
+                mirror.store.index.set_note(publication_note(job.id), json.dumps(begun))
             published = publication.carry_out(plan)
         except OSError as error:
             place = os.fsdecode(error.filename or "")
             ending.failure = f"Cannot publish the results in {mirror.workspace}: {error.strerror}: {place}."
             return None
         folder.remove()
-        if ending.receipt and ending.receipt.late:
-            mirror.distrust(ending.receipt.late)
         return published
 
     def _sources(
@@ -241,7 +239,7 @@ class Collector:
 
     def _unfetched(self, mirror: Mirror, ending: Ending) -> Report:
         job = ending.job
-        if not mirror.index.note(publication_note(job.id)):
+        if not mirror.store.index.note(publication_note(job.id)):
             ending.folder.remove()
         own_cause = cause_of_failure(ending.receipt, job.details) if ending.receipt else ""
         folder = self._cluster.layout.job(mirror.key, job.id)

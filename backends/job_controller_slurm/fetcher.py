@@ -11,10 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
-from job_controller.workspace.manifest import BadManifest, Manifest
-from job_controller.workspace.paths import is_within, show_some
-from job_controller.workspace.scan import FILE
-from job_controller.workspace.tree import Tree
+from job_controller.staging import FILE, BadManifest, Manifest, Tree, is_within, show_some
 from job_controller_slurm import retries, slurm_syntax
 from job_controller_slurm.arriving import ArrivingFiles
 from job_controller_slurm.cluster import Cluster
@@ -97,7 +94,8 @@ class Fetcher:
         ready = [ending for ending in endings if ending.receipt and not ending.failure]
         for ending in ready:
             try:
-                with mirror.lock:  # another job's clean-up removes the bookkeeping folder once it is empty
+                # Another job's clean-up removes the bookkeeping folder once it is empty.
+                with mirror.store.lock:
                     ending.folder.make(ending.try_number)
             except OSError as error:
                 ending.failure = f"Cannot write in {ending.folder.bookkeeping}: {error.strerror}."

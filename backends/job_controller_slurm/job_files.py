@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import Job, Secrets
-from job_controller.workspace.workdir import ENCODED_SCRIPT
+from job_controller.staging import ENCODED_SCRIPT
 from job_controller_slurm import resources, retries, shell_files
 from job_controller_slurm.cache.cache import Image
 from job_controller_slurm.layout import Layout

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from job_controller.core.homes import folder_name
-from job_controller.core.jobs import Job
+from job_controller.backend import Job
+from job_controller.toolkit import folder_name
 
 VERSION = 1
 

@@ -10,10 +10,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from job_controller.backend import BackendContext, ControllerError, State, TransientError
-from job_controller.workspace.index import Index, differences
-from job_controller.workspace.paths import is_within, matches, show_some
-from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, scan
-from job_controller.workspace.workdir import infer_workdir
+from job_controller.staging import (
+    FILE,
+    FOLDER,
+    LINK,
+    SPECIAL,
+    Entry,
+    WorkspaceStore,
+    differences,
+    infer_workdir,
+    is_within,
+    matches,
+    scan,
+    show_some,
+)
 from job_controller_slurm.cache.cache import Cache
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import workspace_key
@@ -42,14 +52,19 @@ class StagedIn:
 
 
 class Mirror:
-    def __init__(self, cluster: Cluster, cache: Cache, context: BackendContext, workspace: str) -> None:
+    """Lives as long as its store is open. Take `lock` before the store's, never after it."""
+
+    def __init__(
+        self, cluster: Cluster, cache: Cache, context: BackendContext, workspace: str, store: WorkspaceStore
+    ) -> None:
         self.workspace = workspace
         self.key = workspace_key(workspace, context.controller_id)
-        self.index = Index(context.folder / f"{self.key}.sqlite")
+        self.store = store
         self.lock = threading.RLock()
-        """Guards the index, publishing and changes to the mirror. It is not held during a transfer."""
+        """Guards changes to the mirror and to the record of it. It is not held during a transfer."""
+        self._held = store.mirror(context.name, workspace)
         self._cluster = cluster
-        self._uploader = Uploader(cluster, cache, workspace, self.key, self.index, self.lock)
+        self._uploader = Uploader(cluster, cache, workspace, self.key, store.index, store.lock)
         self._context = context
         self._uploading = threading.Lock()
         self._changes_size = 0
@@ -82,8 +97,8 @@ class Mirror:
             )
         with self.lock:
             changes = range(self._settled_size(), self._changes_size)
-            age = len(self.index.mirrored) // ENTRIES_SURVEYED_A_SECOND
-            return StagedIn(generation, self.index.note("epoch"), changes, age, sent_bytes, tuple(notes))
+            age = len(self._held.entries) // ENTRIES_SURVEYED_A_SECOND
+            return StagedIn(generation, self._held.epoch, changes, age, sent_bytes, tuple(notes))
 
     def promote(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
         """Never fails: what is not promoted is uploaded by the next stage-in."""
@@ -91,7 +106,7 @@ class Mirror:
         sources = {path: s if path in checked else s._replace(sha256="") for path, s in sources.items()}
         try:
             with self.lock:
-                if not (self.index.note("epoch") and self._changes_size):
+                if not (self._held.epoch and self._changes_size):
                     self._survey()
                 self._apply(paths, sources)
         except ControllerError as error:
@@ -100,12 +115,12 @@ class Mirror:
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Have the next stage-in list the mirror, and send these again."""
         with self.lock:
-            held = {path: self.index.mirrored[path] for path in paths if path in self.index.mirrored}
-            self.index.record_mirrored({path: Entry(*entry[:3]) for path, entry in held.items()})
-            self.index.set_note("epoch", "")
+            held = {path: self._held.entries[path] for path in paths if path in self._held.entries}
+            self._held.record({path: Entry(*entry[:3]) for path, entry in held.items()})
+            self._held.set_epoch("")
 
     def is_folder(self, path: str) -> bool:
-        entry = self.index.mirrored.get(os.fsencode(path))
+        entry = self._held.entries.get(os.fsencode(path))
         return entry is not None and entry.kind == FOLDER
 
     def _send_changes(
@@ -114,9 +129,10 @@ class Mirror:
         """Returns the generation that was sent, the files that changed on their way, and notes."""
         with self.lock:
             self._survey()
-            notes = self._scan()
-            generation = self.index.generation
-            outdated = differences(self.index.seen, self.index.mirrored)
+            with self.store.lock:
+                notes = self._scan()
+                generation = self.store.index.generation
+                outdated = differences(self.store.index.seen, self._held.entries)
         files = {path: entry for path, entry in outdated.items() if entry and entry.kind in (FILE, LINK)}
         if special := [path for path, entry in outdated.items() if entry and entry.kind == SPECIAL]:
             notes.append(f"Not staged, being sockets, FIFOs or devices: {show_some(special)}")
@@ -127,10 +143,12 @@ class Mirror:
         sources = self._uploader.send(files, abandoned, progress) if files else {}
         self._sent_bytes += sum(source.version.size for source in sources.values())
         with self.lock:
-            if not self.index.note("epoch"):
+            if not self._held.epoch:
                 self._survey()
             self._apply(outdated, sources)
-            unsettled = {path for path in files if self.index.mirrored.get(path) != self.index.seen.get(path)}
+            with self.store.lock:
+                seen = self.store.index.seen
+                unsettled = {path for path in files if self._held.entries.get(path) != seen.get(path)}
         if files and (unsettled or not was_clean):
             self._cluster.shell.call("tidy up", "discard_incoming", self._cluster.layout.incoming(self.key))
         self._incoming_is_clean = was_clean or bool(files)
@@ -138,7 +156,7 @@ class Mirror:
 
     def _scan(self) -> list[str]:
         entries, unreadable = scan(self.workspace)
-        busy = self._folders_of_other_backends()
+        busy = self._folders_of_unstaged_steps()
 
         def is_withheld(path: bytes, entry: Entry) -> bool:
             if entry.kind != FILE:
@@ -151,18 +169,18 @@ class Mirror:
                 return True
             return False
 
-        self.index.take_in_scan(entries, is_withheld)
-        return [f"Not staged, since the controller cannot read them: {show_some(unreadable)}"] * bool(
-            unreadable
-        )
+        self.store.index.take_in_scan(entries, is_withheld)
+        if unreadable:
+            return [f"Not staged, since the controller cannot read them: {show_some(unreadable)}"]
+        return []
 
-    def _folders_of_other_backends(self) -> list[tuple[bytes, int]]:
+    def _folders_of_unstaged_steps(self) -> list[tuple[bytes, int]]:
         """Such a step writes straight into the workspace, and its files are unfinished until it ends."""
         busy = []
         for job in self._context.live_jobs():
             spec = job.spec
-            is_foreign = spec.backend != self._context.name and spec.workspace == self.workspace
-            if is_foreign and job.state in (State.PENDING, State.RUNNING):
+            is_here = spec.workspace == self.workspace and job.state in (State.PENDING, State.RUNNING)
+            if is_here and spec.backend != self._context.name and job.progress.generation is None:
                 workdir = spec.workdir or infer_workdir(
                     spec, lambda path: os.path.isdir(f"{self.workspace}/{path}")
                 )
@@ -173,38 +191,39 @@ class Mirror:
     def _survey(self) -> None:
         """Make sure that the index knows what is in the mirror."""
         shell, folder = self._cluster.shell, self._cluster.layout.workspace(self.key)
-        epoch = self.index.note("epoch")
+        epoch = self._held.epoch
         if epoch and (answer := shell.call("look at the mirror", "survey_mirror", folder, epoch).split()):
             self._changes_size = int(answer[1])
             return
-        self.index.set_note("epoch", "")
+        self._held.set_epoch("")
         epoch = uuid.uuid4().hex
         size, *listing = shell.call("list the mirror", "list_mirror", folder, epoch, self.workspace).split(
             b"\0"
         )
-        corrections = reconcile(listing[:-1], self.index.mirrored)
-        self.index.record_mirrored(corrections)
-        self.index.set_note("epoch", epoch)
+        corrections = reconcile(listing[:-1], self._held.entries)
+        self._held.record(corrections)
+        self._held.set_epoch(epoch)
         self._vanished |= {path for path, entry in corrections.items() if entry is None}
         if int(size) < self._changes_size:
             self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
         self._changes_size = int(size)
 
     def _apply(self, paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> None:
-        vanished = [path for path in self._vanished if path not in self.index.mirrored]
-        plan = plan_changes(paths, self.index.seen, self.index.mirrored, sources, vanished)
+        vanished = [path for path in self._vanished if path not in self._held.entries]
+        with self.store.lock:
+            plan = plan_changes(paths, self.store.index.seen, self._held.entries, sources, vanished)
         if not plan.orders:
             return
-        layout, epoch = self._cluster.layout, self.index.note("epoch")
+        layout, epoch = self._cluster.layout, self._held.epoch
         # If no answer comes, nobody knows how far the orders got, and the mirror has to be listed.
-        self.index.set_note("epoch", "")
+        self._held.set_epoch("")
         arguments = (layout.workspace(self.key), epoch, layout.trash, len(plan.orders))
         timeout = 2 * self._cluster.settings.command_timeout + len(plan.versions) / 10
         size = self._cluster.shell.call(
             "update the mirror", "change_mirror", *arguments, data=plan.orders, timeout=timeout
         )
-        self.index.record_mirrored(plan.versions)
-        self.index.set_note("epoch", epoch)
+        self._held.record(plan.versions)
+        self._held.set_epoch(epoch)
         self._vanished.clear()
         self._changes_size = int(size)
         self._earlier_sizes.append((time.monotonic(), self._changes_size))

@@ -5,9 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from job_controller.workspace.paths import ancestors, folders_above, outermost, parent
-from job_controller.workspace.publish import MOVED_WHOLE_FROM
-from job_controller.workspace.scan import FOLDER, SPECIAL, Entry, staged_mode
+from job_controller.staging import (
+    FOLDER,
+    MOVED_WHOLE_FROM,
+    SPECIAL,
+    Entry,
+    ancestors,
+    folders_above,
+    outermost,
+    parent,
+    staged_mode,
+)
 
 ROOT_MODE = 0o755
 

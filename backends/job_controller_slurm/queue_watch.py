@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller.core.repeats import RepeatLog
+from job_controller.toolkit import RepeatLog
 from job_controller_slurm import slurm, slurm_syntax
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.remote.transport import LinkDown

@@ -3,9 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from job_controller.workspace.manifest import BadManifest, Manifest, Written
-from job_controller.workspace.paths import BOOKKEEPING, is_within
-from job_controller.workspace.scan import FILE, FOLDER, LINK
+from job_controller.staging import BOOKKEEPING, FILE, FOLDER, LINK, BadManifest, Manifest, Written, is_within
 
 HEADER = b"job-controller receipt 1"
 _ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) \S+ \S+ \S+ (\.|\./.+)", re.DOTALL)

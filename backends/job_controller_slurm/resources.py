@@ -10,10 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from job_controller.backend import ControllerError, JobSpec
-from job_controller.config import quantities
-from job_controller.config.step_options import StepOptions
-from job_controller.errors import Forbidden
+from job_controller import toolkit
+from job_controller.backend import ControllerError, Forbidden, JobSpec
+from job_controller.toolkit import StepOptions
 from job_controller_slurm.needs import Caps, Needs, Packing, mebibytes, seconds
 from job_controller_slurm.settings import SlurmSettings
 
@@ -124,7 +123,7 @@ def _quantity(spec: JobSpec, *fields: str) -> Decimal | None:
     for field in fields:
         if text := str(spec.options.get(field) or ""):
             try:
-                return quantities.amount(field.removeprefix("kubernetes_"), text)
+                return toolkit.amount(field.removeprefix("kubernetes_"), text)
             except ValueError as error:
                 raise ControllerError(f"{field}: {error}") from None
     return None

@@ -5,9 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from job_controller.workspace.paths import BOOKKEEPING, kept_folder
-from job_controller.workspace.removal import remove_tree
-from job_controller.workspace.tree import Tree
+from job_controller.staging import BOOKKEEPING, Tree, kept_folder, remove_tree
 from job_controller_slurm.layout import try_folder
 
 

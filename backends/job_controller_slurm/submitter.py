@@ -13,9 +13,9 @@ from functools import partial
 from typing import TypeVar
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
-from job_controller.workspace.tree import Tree
-from job_controller.workspace.workdir import infer_workdir
-from job_controller_slurm import image_names, resources, slurm, slurm_syntax
+from job_controller.staging import Tree, infer_workdir
+from job_controller.toolkit import image_path, mapped_image
+from job_controller_slurm import resources, slurm, slurm_syntax
 from job_controller_slurm.cache.cache import Cache, Image
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.job_files import Step, submission_files
@@ -103,9 +103,9 @@ class Submitter:
             return {job.spec.image: Image("", "") for job in jobs}
         ready = {}
         for name, group in _grouped(jobs, lambda job: job.spec.image).items():
-            reference = image_names.mapped(name, self._settings.image_map)
+            reference = mapped_image(name, self._settings.image_map)
             try:
-                path = image_names.path_of(reference, group[0].spec.workspace)
+                path = image_path(reference, group[0].spec.workspace)
                 image = Image(path, "") if path else self._cache.image(reference, group)
             except (TransientError, LoginRefused):
                 raise

@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 
-from job_controller.workspace.index import Index
-from job_controller.workspace.scan import FILE, Entry, checksum
-from job_controller.workspace.tree import Tree
+from job_controller.staging import FILE, Entry, Index, Tree, checksum
 from job_controller_slurm.cache.cache import Cache, LargeFile
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.mirror_plan import Source

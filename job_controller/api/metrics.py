@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -10,15 +10,16 @@ from prometheus_client.registry import Collector
 
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
+from job_controller.core.progress import JobProgress
 from job_controller.core.states import State
 from job_controller.watching.phases import seconds_spent
 
 _BOUNDS = (0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 21600.0, 86400.0)
-_TOTALS = {
-    "bytes_in": ("job_controller_sent_bytes", "Staged in for jobs."),
-    "result_bytes": ("job_controller_result_bytes", "Written by jobs, to be fetched."),
-    "cpu_seconds": ("job_controller_step_cpu_seconds", "Used by jobs."),
-}
+_TOTALS: list[tuple[str, str, Callable[[JobProgress], float | None]]] = [
+    ("job_controller_sent_bytes", "Staged in for jobs.", lambda job: job.bytes_in),
+    ("job_controller_result_bytes", "Written by jobs, to be fetched.", lambda job: job.result_bytes),
+    ("job_controller_step_cpu_seconds", "Used by jobs.", lambda job: job.cpu_seconds),
+]
 
 
 class Metrics(Collector):
@@ -37,10 +38,11 @@ class Metrics(Collector):
             backends.setdefault(job.spec.backend, []).append(job)
         yield _states(backends)
         yield _phases(backends)
-        for key, (name, meaning) in _TOTALS.items():
+        progress = {backend: [job.progress for job in jobs] for backend, jobs in backends.items()}
+        for name, meaning, figure in _TOTALS:
             total = CounterMetricFamily(name, meaning, labels=["backend"])
-            for backend, jobs in backends.items():
-                total.add_metric([backend], sum(job.details.get(key) or 0 for job in jobs))
+            for backend, jobs in progress.items():
+                total.add_metric([backend], sum(figure(job) or 0 for job in jobs))
             yield total
 
 

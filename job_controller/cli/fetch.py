@@ -35,7 +35,7 @@ def command(name: str, config_path: Path | None) -> None:
         home, before = find_job(config.state_dir, name, prefer=_is_unfetched)
         if before.state.is_final and not _is_unfetched(before):
             raise ControllerError(f"Job {before.id} is {before.state.status} and has nothing left to fetch.")
-        if not before.state.is_final and not before.details.get("unfetched"):
+        if not before.state.is_final and not before.progress.unfetched:
             raise ControllerError(
                 f"Job {before.id} is {before.state.status}. Its files come back when it ends."
             )
@@ -50,4 +50,4 @@ def command(name: str, config_path: Path | None) -> None:
 
 
 def _is_unfetched(job: Job) -> bool:
-    return job.state in (State.FAILED, State.STOPPED) and bool(job.details.get("unfetched"))
+    return job.state in (State.FAILED, State.STOPPED) and job.progress.unfetched

@@ -16,8 +16,6 @@ from job_controller.runs.progress import Progress
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.wording import counted, duration, label, size
 
-_SIZES = {"bytes_in": "sent", "result_bytes": "fetched", "peak_memory": "peak memory"}
-
 
 @click.command("status")
 @click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
@@ -72,34 +70,35 @@ def _print_runs(jobs: Sequence[Found], progress: Progress) -> None:
 
 def _row(job: Job) -> tuple[str, ...]:
     end = job.times[job.state.value] if job.state.is_final else time.time()
-    clashes = len(job.details.get("conflicts", ()))
+    clashes = len(job.progress.conflicts)
     reason = job.reason or (f"Clashed on {counted(clashes, 'path')}." if clashes else "")
     age = duration(max(0, end - job.times["accepted"]))
     return job.id[:8], label(job), job.spec.backend, job.state.status, age, reason
 
 
 def _in_full(job: Job) -> str:
-    spec, details = job.spec, job.details
+    spec, progress = job.spec, job.progress
     spent = (
         f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in with_earlier_tries(job).items()
     )
+    sizes = {"sent": progress.bytes_in, "fetched": progress.result_bytes, "peak memory": progress.peak_memory}
     facts = [
         ("id", job.id),
         ("name", label(job)),
         ("status", job.state.status + ("" if job.state == job.state.status else f" ({job.state})")),
         ("reason", job.reason),
         ("backend", spec.backend),
-        ("id there", details.get("backend_job_id")),
-        ("node", details.get("node")),
-        ("isolation", details.get("isolation")),
+        ("id there", progress.backend_job_id),
+        ("node", progress.node),
+        ("isolation", progress.isolation),
         ("workspace", spec.workspace),
         ("image", spec.image),
         ("command", spec.pretty_command or spec.command),
         ("accepted", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.times["accepted"]))),
         ("time", ", ".join(spent)),
-        ("exit code", details.get("exit_code")),
-        ("CPU time", duration(details["cpu_seconds"]) if details.get("cpu_seconds") is not None else None),
-        *((title, size(details[key])) for key, title in _SIZES.items() if details.get(key) is not None),
+        ("exit code", progress.exit_code),
+        ("CPU time", duration(progress.cpu_seconds) if progress.cpu_seconds is not None else None),
+        *((title, size(amount)) for title, amount in sizes.items() if amount is not None),
         *(("note", note) for note in job.notes),
     ]
     lines = (f"{title:12}{value}".rstrip() for title, value in facts if value not in (None, ""))

@@ -18,7 +18,7 @@ from job_controller.errors import ControllerError
 REANA_NAMES = {"slurmcern": "slurm", "kubernetes": "kubernetes"}
 
 
-def _default_state_dir() -> Path:
+def default_state_dir() -> Path:
     base = os.path.expanduser(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
     return Path(base).absolute() / "job-controller"
 
@@ -27,7 +27,7 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     state_dir: Path = Field(
-        default_factory=_default_state_dir,
+        default_factory=default_state_dir,
         description="For journals and logs. Default: job-controller in the XDG state folder.",
     )
     workspace_roots: list[Path] = Field([Path("/var/reana")], description="serve refuses other workspaces.")

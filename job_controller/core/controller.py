@@ -23,6 +23,7 @@ from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event
 from job_controller.errors import ControllerError, TransientError
+from job_controller.workspace.store import WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
 CLOSE_TIMEOUT = 10.0
@@ -47,6 +48,8 @@ class Controller:
             held.callback(self._journal.close)
             self.id = self._journal.controller_id()
             self._ledger = Ledger(self._journal)
+            self._workspaces = WorkspaceStores(home, self._ledger.all, self._ledger.live)
+            held.callback(self._workspaces.close)
             self._held = held.pop_all()
         self._manager = Manager(self._ledger, self.backend, self._job_limit)
         self._backends: dict[str, Backend] = {}
@@ -134,7 +137,7 @@ class Controller:
     def fetch(self, job_id: str) -> None:
         """Try again to bring back results that could not be fetched."""
         job = self.job(job_id)
-        if not (job.state.is_final and job.details.get("unfetched")):
+        if not (job.state.is_final and job.progress.unfetched):
             raise ControllerError(f"Job {job_id} is {job.state.status} and has nothing left to fetch.")
         self._ledger.apply([Report(job_id, Event.FETCH)])
 
@@ -175,6 +178,7 @@ class Controller:
             wake=partial(self._manager.wake, name),
             secrets=self._secrets,
             closing=self._closing,
+            workspace=self._workspaces.use,
         )
 
     def _job_limit(self, name: str) -> int | None:
@@ -195,7 +199,7 @@ class Controller:
                     self.cancel(job_id for job_id, event in wishes if event is Event.CANCEL)
                     for job_id, event in wishes:
                         job = self.job(job_id)
-                        if event is Event.FETCH and job.state.is_final and job.details.get("unfetched"):
+                        if event is Event.FETCH and job.state.is_final and job.progress.unfetched:
                             self.fetch(job_id)
                     self._journal.drop_requests(up_to=requests[-1][0])
             except ControllerError as error:

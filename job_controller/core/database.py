@@ -2,18 +2,21 @@
 
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from job_controller.core.backoff import NETWORK_DISK, NETWORK_DISK_TRIES
 from job_controller.errors import ControllerError, TransientError
 
 _PASSING_ERRORS = ("SQLITE_IOERR", "SQLITE_BUSY")
-_PAUSES = (0.02, 0.1, 0.3)
 
 _Result = TypeVar("_Result")
+
+
+class Damaged(ControllerError):
+    pass
 
 
 class Database:
@@ -58,15 +61,7 @@ class Database:
 
     def _retried(self, attempt: Callable[[], _Result]) -> _Result:
         with self._lock, self._explained():
-            for pause in _PAUSES:
-                try:
-                    return attempt()
-                except sqlite3.OperationalError as error:
-                    # EIO and ESTALE from a network file system often pass. Anything else will not.
-                    if not getattr(error, "sqlite_errorname", "").startswith(_PASSING_ERRORS):
-                        raise
-                    time.sleep(pause)
-            return attempt()
+            return NETWORK_DISK.call(attempt, tries=NETWORK_DISK_TRIES, retry_if=_may_pass)
 
     @contextmanager
     def _atomic(self) -> Iterator[None]:
@@ -104,6 +99,19 @@ class Database:
         except sqlite3.ProgrammingError as error:
             raise TransientError(f"Cannot use {self.path}: {error}") from error
         except sqlite3.DatabaseError as error:
-            raise ControllerError(
+            raise Damaged(
                 f"{self.path} is damaged: {error}. Restore it, or move its folder away to start afresh."
             ) from error
+
+
+def remove_database(path: Path) -> None:
+    """The log goes first: SQLite would play one that is left over into a new file of that name."""
+    try:
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+    except OSError as error:
+        raise TransientError(f"Cannot remove {path}: {error.strerror}. Check its disk.") from error
+
+
+def _may_pass(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(_PASSING_ERRORS)

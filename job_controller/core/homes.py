@@ -38,6 +38,12 @@ class Home:
     def backend_folder(self, name: str) -> Path:
         return self.folder / "backends" / folder_name(name)
 
+    def index_path(self, real_workspace: str) -> Path:
+        return self.folder / "workspaces" / f"{folder_name(real_workspace)}.sqlite"
+
+    def version_1_indexes(self, workspace: str) -> list[Path]:
+        return sorted(self.folder.glob(f"backends/*/{folder_name(workspace)}-{'[0-9a-f]' * 12}.sqlite"))
+
     def is_claimed(self) -> bool:
         """False if no controller is moving this home's jobs on."""
         try:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from job_controller.core.progress import JobProgress, common_progress
 from job_controller.core.states import TRANSITIONS, Event, State
 
 CANCELLED = "Cancelled on request."
@@ -46,6 +47,8 @@ class Report:
     """JSON values to merge into `Job.details`."""
     notes: Sequence[str] = ()
     """Lines for the step's log. One that is there already is not added again."""
+    progress: JobProgress | None = field(default=None, kw_only=True)
+    """The typed way to change `Job.details`: the fields that it was given are merged in."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,15 +58,17 @@ class Job:
     state: State = State.ACCEPTED
     reason: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """What the backend needs to find the job again, and facts for users.
-
-    The controller reads `backend_job_id`, `exit_code`, `run_seconds`, `result_bytes` and `unfetched`.
-    """
+    """What the backend needs to find the job again, and facts for users. JobProgress gives it types."""
     notes: tuple[str, ...] = ()
     times: Mapping[str, float] = field(default_factory=dict)
     """When the job last entered each state, and was last `retried`, in seconds since the epoch."""
     released: bool = False
     """The backend has cleaned up after it."""
+
+    @property
+    def progress(self) -> JobProgress:
+        """The part of `details` that all backends have in common."""
+        return common_progress(self.details)
 
     def after(self, report: Report, now: float) -> "Job":
         """This job once the report is taken in.
@@ -79,11 +84,12 @@ class Job:
         entered = {state.value: now} if moved else {}
         if (self.state, report.event) in _NEW_TRY:
             entered["retried"] = now
+        details = {**self.details, **report.details} if report.details else self.details
         return replace(
             self,
             state=state,
             reason=reason,
-            details={**self.details, **report.details} if report.details else self.details,
+            details=report.progress.applied_to(details) if report.progress else details,
             notes=tuple(dict.fromkeys((*self.notes, *report.notes))),
             times={**self.times, **entered} if moved else self.times,
             released=self.released and not moved,

@@ -10,16 +10,18 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from job_controller.backend import Backend
+from job_controller.core.backoff import Backoff
 from job_controller.core.jobs import Job, Report
 from job_controller.core.lanes import Lanes, Pace
 from job_controller.core.ledger import Ledger
+from job_controller.core.progress import JobProgress
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
 
 OBSERVE_INTERVAL = 1.0
 LARGE_RESULT = 32 * 1024 * 1024
-FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
+RETRY = Backoff(0.1, 10.0)
 UNEXPECTED_ERROR_TRIES = 5
 
 logger = logging.getLogger(__name__)
@@ -91,7 +93,7 @@ class Manager:
         self._watched[name].pop(job.id, None)
         if lane is not None:
             tries = self._tries[job.id, lane.task]
-            self._lanes.put(lane, job.id, _pause(tries))
+            self._lanes.put(lane, job.id, RETRY.pause(tries))
 
     def _admit(self, job: Job) -> bool:
         """Keep count of the jobs in each backend. False if this one has to wait for a free place."""
@@ -120,7 +122,7 @@ class Manager:
             case State.STOPPING if job.id not in self._cancel_sent:
                 return Lane(Task.CANCEL, name)
             case State.COLLECTING | State.SALVAGING:
-                return Lane(Task.COLLECT, name, workspace, job.details.get("result_bytes", 0) > LARGE_RESULT)
+                return Lane(Task.COLLECT, name, workspace, (job.progress.result_bytes or 0) > LARGE_RESULT)
             case State.FINISHED | State.FAILED | State.STOPPED if not job.released:
                 return Lane(Task.RELEASE, name)
         return None
@@ -200,7 +202,9 @@ class Manager:
             if lasting and lane.task is Task.SUBMIT:
                 reports.append(Report(job_id, Event.FAILED, _describe(error)))
             elif lasting and lane.task is Task.COLLECT:
-                reports.append(Report(job_id, Event.FAILED, _describe(error), {"unfetched": True}))
+                reports.append(
+                    Report(job_id, Event.FAILED, _describe(error), progress=JobProgress(unfetched=True))
+                )
             else:
                 reports.append(Report(job_id, Event.WAITING, _describe(error)))
         return reports
@@ -253,16 +257,12 @@ class Manager:
                 problems.failed(_describe(error), trace=None if isinstance(error, ControllerError) else error)
                 with suppress(ControllerError):
                     self._ledger.apply([Report(job.id, Event.WAITING, _describe(error)) for job in jobs])
-                self._closed.wait(_pause(failures))
+                self._closed.wait(RETRY.pause(failures))
             else:
                 failures = 0
                 problems.worked()
                 # With very many jobs a round is dear, so let news gather.
                 self._closed.wait(min(20 * (time.thread_time() - began), OBSERVE_INTERVAL))
-
-
-def _pause(tries: int) -> float:
-    return 0 if tries == 0 else float(min(FIRST_PAUSE * 1.5 ** min(tries - 1, 20), LONGEST_PAUSE))
 
 
 def _describe(error: Exception) -> str:

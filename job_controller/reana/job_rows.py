@@ -13,7 +13,7 @@ _BACKEND_TITLES = {"kubernetes": "Kubernetes", "slurm": "Slurm"}
 
 def job_row(job: Job, backend_type: str, log: str, now: float) -> dict[str, Any]:
     spec, times = job.spec, job.times
-    backend_job_id = job.details.get("backend_job_id")
+    backend_job_id = job.progress.backend_job_id
     ended = times[job.state] if job.state.is_final else None
     # A short step can be over before it is seen running.
     started = times.get(State.RUNNING) or times.get(State.COLLECTING) or ended

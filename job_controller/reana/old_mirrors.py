@@ -24,7 +24,7 @@ class OldMirrors:
 
     def __call__(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            if job.details.get("backend_job_id") and (settings := self._unswept.pop(job.spec.backend, None)):
+            if job.progress.backend_job_id and (settings := self._unswept.pop(job.spec.backend, None)):
                 threading.Thread(target=_sweep, args=(settings,), name="old mirrors", daemon=True).start()
 
 

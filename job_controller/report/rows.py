@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
+from job_controller.core.progress import JobProgress
 from job_controller.core.states import State
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.wording import label
@@ -45,16 +47,16 @@ class Cell:
     @property
     def cpus_used(self) -> float | None:
         """On average."""
-        used, run = self.figure("cpu_seconds"), self.figure("run_seconds")
+        used, run = self.progress.cpu_seconds, self.progress.run_seconds
         return used / run if used is not None and run else None
 
     @property
     def lacks_usage(self) -> bool:
-        return self.cpus_used is None or self.figure("peak_memory") is None
+        return self.cpus_used is None or self.progress.peak_memory is None
 
-    def figure(self, key: str) -> float | None:
-        value = self.job.details.get(key)
-        return value if isinstance(value, int | float) else None
+    @cached_property
+    def progress(self) -> JobProgress:
+        return self.job.progress
 
 
 class Sheet:
@@ -78,7 +80,9 @@ class Sheet:
         self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))
 
     def total(self, key: str) -> float | None:
-        known = [figure for cell in self.cells.values() if (figure := cell.figure(key)) is not None]
+        known = [
+            figure for cell in self.cells.values() if (figure := getattr(cell.progress, key)) is not None
+        ]
         return sum(known) if known else None
 
     def failures(self) -> dict[str, list[Cell]]:

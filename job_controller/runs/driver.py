@@ -92,7 +92,7 @@ class Driver:
             self._outcome.steps[step.key] = (step, job)
             self.engine.finished(step)
             return True
-        if job.state is State.FAILED and job.details.get("unfetched"):
+        if job.state is State.FAILED and job.progress.unfetched:
             # Its work may be whole, and only the way back have failed.
             self.controller.fetch(job.id)
         elif job.state.is_final:
@@ -146,4 +146,4 @@ def _deserves_another_try(taken_up: Job, ended: Job) -> bool:
     """True if it had failed or been cancelled before the resume, or was lost, as in a reboot."""
     if taken_up.state in (State.FAILED, State.STOPPING, State.SALVAGING):
         return True
-    return ended.state is State.FAILED and ended.details.get("exit_code") is None
+    return ended.state is State.FAILED and ended.progress.exit_code is None

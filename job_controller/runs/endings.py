@@ -50,8 +50,8 @@ def _failed_step(run: Run, step: Step, job: Job) -> str:
         lines.append(f"The whole log: {path}")
     else:
         lines.append(f"Its log is empty: {path}" if path.exists() else "It left no log.")
-    if job.details.get("unfetched"):
+    if job.progress.unfetched:
         lines.append(f"To try again to bring its files back: job-controller fetch {job.id}")
-    if job.details.get("conflicts"):
+    if job.progress.conflicts:
         lines.append(f"To see how the versions differ: job-controller conflicts {job.id[:8]} --diff")
     return "\n".join(lines)

@@ -104,7 +104,7 @@ class Conflict:
 
 def conflicts_of(job: Job) -> list[Conflict]:
     """Folders before what they hold. A workspace that has been removed has none."""
-    paths = sorted(map(os.fsencode, job.details.get("conflicts", ())))
+    paths = sorted(map(os.fsencode, job.progress.conflicts))
     if not paths or not os.path.isdir(job.spec.workspace):
         return []
     return [Conflict(job, path) for path in paths if is_plain(path)]

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 from job_controller.backend import Backend
 from job_controller.config.file import Config
+from job_controller.core.backoff import Backoff
 from job_controller.core.jobs import Job
 from job_controller.core.journal import Journal
 from job_controller.core.logs import LogPart, read_part
@@ -16,7 +17,7 @@ from job_controller.set_up import Lookout
 from job_controller.watching.detached import detached_backend
 
 PIECE = 1024 * 1024
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 2.0
+POLLING = Backoff(0.2, 2.0)
 _NOBODY = "No `run` or `serve` is looking after this job"
 _CURE = "Start `serve` again, or `run --resume`."
 _HANDED_OVER = (State.PENDING, State.RUNNING, State.STOPPING)
@@ -38,7 +39,7 @@ class Output:
 
     def pieces(self, *, follow: bool) -> Iterator[bytes]:
         """What there is now, or with `follow` all until the job ends."""
-        offset, pause = 0, SHORTEST_PAUSE
+        offset, empty_reads = 0, 0
         while True:
             before, self.job = self.job, self._journal.job(self.job.id)
             if is_unattended := self._is_unattended():
@@ -71,8 +72,8 @@ class Output:
                 raise ControllerError(f"{dead_end} {_CURE}")
             if self.job.reason and self.job.state.status == "queued":
                 self._tell(f"The job is queued. {self.job.reason}")
-            pause = SHORTEST_PAUSE if data else min(pause * 1.5, LONGEST_PAUSE)
-            time.sleep(pause)
+            empty_reads = 0 if data else empty_reads + 1
+            time.sleep(POLLING.pause(empty_reads + 1))
 
     def _is_unattended(self) -> bool:
         # In this order: a controller may have ended the job, and left, since the last look.

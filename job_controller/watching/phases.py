@@ -13,7 +13,7 @@ def seconds_spent(job: Job) -> dict[str, float]:
     began = job.times.get("retried", 0)
     own = {state: moment for state, moment in job.times.items() if moment >= began}
     times = {"collecting": own.get("salvaging"), "accepted": began, **own}
-    run = job.details.get("run_seconds")
+    run = job.progress.run_seconds
     if job.state in (State.SUBMITTING, State.PENDING, State.RUNNING):
         # Any record of what lies ahead of it is from an earlier try.
         later = {State.SUBMITTING: 3, State.PENDING: 2, State.RUNNING: 1}[job.state]

@@ -1,10 +1,10 @@
-"""What a workspace has held and since when, what a backend's copy of it holds, and publications under way."""
+"""What a workspace has held and since when, what each backend's copy holds, and publications under way."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from job_controller.core.database import Database
+from job_controller.core.database import Damaged, Database
 from job_controller.workspace.scan import Entry
 
 _VERSION = "kind TEXT, mode INTEGER, size INTEGER, mtime TEXT, ctime TEXT, inode TEXT"
@@ -15,8 +15,18 @@ _MIGRATIONS = [
     ) WITHOUT ROWID;
     CREATE TABLE mirror (path BLOB PRIMARY KEY, {_VERSION}) WITHOUT ROWID;
     CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)
-    """
+    """,
+    # The one mirror of version 1 gets the empty name.
+    f"""
+    CREATE TABLE mirrors (name TEXT, path BLOB, {_VERSION}, PRIMARY KEY (name, path)) WITHOUT ROWID;
+    INSERT INTO mirrors SELECT '', * FROM mirror;
+    DROP TABLE mirror;
+    UPDATE notes SET name = 'epoch ' WHERE name = 'epoch'
+    """,
 ]
+_SAVE_RECORD = "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_MIRRORED = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_NOTE = "REPLACE INTO notes VALUES (?, ?)"
 
 
 class Record(NamedTuple):
@@ -28,24 +38,102 @@ class Record(NamedTuple):
     sha256: str
 
 
+class MirrorIndex:
+    """What one backend's copy holds. That backend guards it with a lock of its own."""
+
+    def __init__(self, database: Database, name: str) -> None:
+        self._database = database
+        self._name = name
+        self.entries: dict[bytes, Entry] = {}
+
+    @property
+    def epoch(self) -> str:
+        """The backend's name for the state of the copy that `entries` describes. Empty if it is in doubt."""
+        return _note(self._database, f"epoch {self._name}")
+
+    def set_epoch(self, epoch: str) -> None:
+        _set_note(self._database, f"epoch {self._name}", epoch)
+
+    def record(self, versions: Mapping[bytes, Entry | None]) -> None:
+        with self._database.transaction() as connection:
+            connection.executemany(
+                "DELETE FROM mirrors WHERE name = ? AND path = ?",
+                ((self._name, path) for path, entry in versions.items() if not entry),
+            )
+            connection.executemany(
+                _SAVE_MIRRORED,
+                ((self._name, path, *_row(entry)) for path, entry in versions.items() if entry),
+            )
+        _update(self.entries, versions)
+
+
 class Index:
     """Counts generations instead of reading clocks. Not for two threads at once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, handed_out: int = 0) -> None:
+        """`handed_out` is the highest generation that a job holds. All that is recorded from now on comes
+        after it, also if the file was lost or is an old copy, so no change passes for one that a step saw.
+        """
         self._database = Database(path, _MIGRATIONS, durable=False)
         self.seen: dict[bytes, Entry] = {}
         """The workspace at the last look."""
-        self.mirrored: dict[bytes, Entry] = {}
-        """The versions that the backend's copy holds."""
         self._records: dict[bytes, Record] = {}
-        for name, *row in self._database.query("SELECT * FROM history"):
-            self._records[name] = Record(*row[:4])
-            if row[4] is not None:
-                self.seen[name] = _entry(row[4:])
-        for name, *row in self._database.query("SELECT * FROM mirror"):
-            entry = _entry(row)
-            self.mirrored[name] = self.seen[name] if self.seen.get(name) == entry else entry
-        self.generation = max((record.changed for record in self._records.values()), default=0)
+        self._mirrors: dict[str, MirrorIndex] = {}
+        try:
+            self._load()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, ValueError | TypeError):
+                raise Damaged(f"{path} is damaged: {error}.") from error
+            raise
+        self.generation = max([handed_out, *(record.changed for record in self._records.values())])
+
+    def _load(self) -> None:
+        for path, born, changed, writer, sha256, *version in self._database.query("SELECT * FROM history"):
+            self._records[path] = Record(int(born), int(changed), writer, sha256)
+            if version[0] is not None:
+                self.seen[path] = _entry(version)
+        for name, path, *version in self._database.query("SELECT * FROM mirrors"):
+            entry = _entry(version)
+            # One object for both saves memory.
+            self.mirror(name).entries[path] = self.seen[path] if self.seen.get(path) == entry else entry
+
+    def mirror(self, name: str) -> MirrorIndex:
+        if name not in self._mirrors:
+            self._mirrors[name] = MirrorIndex(self._database, name)
+        return self._mirrors[name]
+
+    def absorb(self, earlier: "Index", mirror: str) -> None:
+        """Takes over, once, an index of version 1, whose copy gets the name `mirror`."""
+        if self.note(f"absorbed {mirror}"):
+            return
+        generation = max(self.generation, earlier.generation) + 1
+        records = self._merged(earlier, generation) if self._records else earlier._records
+        seen, copy = earlier.seen | self.seen, earlier.mirror("")
+        notes = dict(earlier._database.query("SELECT name, value FROM notes WHERE name != 'epoch '"))
+        notes |= {f"epoch {mirror}": copy.epoch, f"absorbed {mirror}": "yes"}
+        with self._database.transaction() as connection:
+            connection.executemany(
+                _SAVE_RECORD, ((path, *record, *_row(seen.get(path))) for path, record in records.items())
+            )
+            connection.executemany(
+                _SAVE_MIRRORED, ((mirror, path, *_row(entry)) for path, entry in copy.entries.items())
+            )
+            connection.executemany(_SAVE_NOTE, notes.items())
+        self._records, self.seen, self.generation = records, seen, generation
+        self.mirror(mirror).entries.update(copy.entries)
+
+    def _merged(self, other: "Index", generation: int) -> dict[bytes, Record]:
+        """The two counted apart, and jobs may hold generations of either. In doubt, a path has changed."""
+        merged = {}
+        for path in self._records.keys() | other._records.keys():
+            known = [index._records[path] for index in (self, other) if path in index._records]
+            born = min(record.born for record in known)
+            if len(known) == 2 and self.seen.get(path) == other.seen.get(path):
+                merged[path] = known[0]._replace(born=born, changed=max(record.changed for record in known))
+            else:
+                merged[path] = Record(born, generation, "", "")
+        return merged
 
     def take_in_scan(self, entries: dict[bytes, Entry], ignore: Callable[[bytes, Entry], bool]) -> None:
         """An ignored version counts as one that no step has seen."""
@@ -64,8 +152,7 @@ class Index:
             records[path] = Record(born, generation, writer, checksums.get(path, ""))
         with self._database.transaction() as connection:
             connection.executemany(
-                "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                ((path, *records[path], *_row(entry)) for path, entry in versions.items()),
+                _SAVE_RECORD, ((path, *records[path], *_row(entry)) for path, entry in versions.items())
             )
         self.generation = generation
         self._records.update(records)
@@ -90,26 +177,12 @@ class Index:
             self._database.query("UPDATE history SET sha256 = ? WHERE path = ?", [sha256, path])
             self._records[path] = self._records[path]._replace(sha256=sha256)
 
-    def record_mirrored(self, versions: Mapping[bytes, Entry | None]) -> None:
-        with self._database.transaction() as connection:
-            connection.executemany(
-                "DELETE FROM mirror WHERE path = ?", ([path] for path, new in versions.items() if not new)
-            )
-            connection.executemany(
-                "REPLACE INTO mirror VALUES (?, ?, ?, ?, ?, ?, ?)",
-                ((path, *_row(entry)) for path, entry in versions.items() if entry),
-            )
-        _update(self.mirrored, versions)
-
     def note(self, name: str) -> str:
-        rows = self._database.query("SELECT value FROM notes WHERE name = ?", [name])
-        return str(rows[0][0]) if rows else ""
+        return _note(self._database, name)
 
     def set_note(self, name: str, value: str) -> None:
-        if value:
-            self._database.query("REPLACE INTO notes VALUES (?, ?)", [name, value])
-        else:
-            self._database.query("DELETE FROM notes WHERE name = ?", [name])
+        """An empty value removes the note."""
+        _set_note(self._database, name, value)
 
     def close(self) -> None:
         self._database.close()
@@ -120,6 +193,18 @@ def differences(new: dict[bytes, Entry], old: dict[bytes, Entry]) -> dict[bytes,
     found: dict[bytes, Entry | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
     found.update(dict.fromkeys(old.keys() - new.keys()))
     return found
+
+
+def _note(database: Database, name: str) -> str:
+    rows = database.query("SELECT value FROM notes WHERE name = ?", [name])
+    return str(rows[0][0]) if rows else ""
+
+
+def _set_note(database: Database, name: str, value: str) -> None:
+    if value:
+        database.query(_SAVE_NOTE, [name, value])
+    else:
+        database.query("DELETE FROM notes WHERE name = ?", [name])
 
 
 def _update(entries: dict[bytes, Entry], versions: Mapping[bytes, Entry | None]) -> None:

@@ -4,10 +4,10 @@ import errno
 import hashlib
 import os
 import stat
-import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from job_controller.core.backoff import NETWORK_DISK, NETWORK_DISK_TRIES
 from job_controller.errors import ControllerError, TransientError
 from job_controller.workspace.paths import BOOKKEEPING, show
 
@@ -71,15 +71,11 @@ def scan(workspace: str) -> tuple[dict[bytes, Entry], list[bytes]]:
 
 
 def briefly_retried(read: Callable[[bytes], Result], path: bytes) -> Result:
-    """Only for the errors of a network file system that pass. Broad, long retries ruin throughput."""
-    for pause in (0.02, 0.1, 0.3):
-        try:
-            return read(path)
-        except OSError as error:
-            if error.errno not in _PASSING_ERRORS:
-                raise
-            time.sleep(pause)
-    return read(path)
+    return NETWORK_DISK.call(lambda: read(path), tries=NETWORK_DISK_TRIES, retry_if=_may_pass)
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in _PASSING_ERRORS
 
 
 def checksum(descriptor: int) -> str:

@@ -9,6 +9,7 @@ from job_controller.backend import Backend, BackendSettings, Event, JobSpec, Log
 from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
+from job_controller.toolkit import Backoff
 
 TIMEOUT = 30
 
@@ -25,7 +26,7 @@ class Script:
         monkeypatch.setattr("job_controller.core.controller.backend_class", lambda _: self._backend)
         monkeypatch.setattr("job_controller.core.controller.REQUEST_INTERVAL", 0.01)
         monkeypatch.setattr("job_controller.core.manager.OBSERVE_INTERVAL", 0.01)
-        monkeypatch.setattr("job_controller.core.manager.FIRST_PAUSE", 0.001)
+        monkeypatch.setattr("job_controller.core.manager.RETRY", Backoff(0.001, 10))
 
     def controller(self, *, max_jobs=None, backends=("one", "two"), **settings):
         entries = dict.fromkeys(backends, BackendSettings(type="scripted", max_jobs=max_jobs))

@@ -182,12 +182,16 @@ def test_the_index_opens_again_as_it_was(tmp_path):
     (workspace / "d").mkdir()
     index = Index(tmp_path / "index")
     index.take_in_scan(scan(str(workspace))[0], lambda *_: False)
-    index.record_mirrored(index.seen)
+    index.mirror("a").record(index.seen)
     shutil.rmtree(workspace / "d")
     index.take_in_scan(scan(str(workspace))[0], lambda *_: False)
     index.close()
     again = Index(tmp_path / "index")
-    assert (again.seen, again.mirrored, again.generation) == (index.seen, index.mirrored, 2)
+    assert (again.seen, again.mirror("a").entries, again.generation) == (
+        index.seen,
+        index.mirror("a").entries,
+        2,
+    )
     assert again.changed_since(1, b"d", None) and not again.changed_since(2, b"d", None)
 
 

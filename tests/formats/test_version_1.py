@@ -43,8 +43,8 @@ def test_the_journal(tmp_path):
 def test_the_index(tmp_path):
     with closing(Index(restored(tmp_path, "index"))) as index:
         assert index.seen.keys() == {b"input", b"out", b"out/copy", b"partial", b"link"}
-        assert index.mirrored == index.seen
-        assert index.note("epoch") == "b3cc3ed307bc49d390e192a831eb168b"
+        assert index.mirror("").entries == index.seen
+        assert index.mirror("").epoch == "b3cc3ed307bc49d390e192a831eb168b"
         assert index.checksum(b"partial", index.seen[b"partial"]) == PARTIAL
         assert "'s2'" in index.writer(b"doomed", None)
         changed_by_s2 = {path for path, entry in index.seen.items() if index.changed_since(2, path, entry)}

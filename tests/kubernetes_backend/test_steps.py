@@ -49,7 +49,7 @@ def test_a_workspace_on_a_claim_with_another_account_and_a_host_mount(harness, s
     harness.open(
         workspace_volumes=[{"path": str(site.cluster.workspaces), "claim": "shared"}],
         host_mounts=[{"host_path": str(data), "mount_path": "/data", "read_only": True}],
-        image_map={"alias": site.cluster.image},
+        image_map={"docker.io/library/alias:latest": site.cluster.image},
         gid=0,
     ).start()
     command = 'id -u; id -g; cat /data/input >"$REANA_WORKSPACE/copy"; ! touch /data/new 2>/dev/null'

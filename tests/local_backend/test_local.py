@@ -198,7 +198,7 @@ def test_a_cancel_interrupts_a_pull(local, programs):
 
 def test_an_engine_gets_the_workspace_and_its_container_is_removed(local, programs):
     folder = programs("docker", FAKE_ENGINE)
-    harness = local(runtime="auto", image_map={Target.image: "other:1"})
+    harness = local(runtime="auto", image_map={f"docker://{Target.image}": "other:1"})
     job = harness.run("pwd")
     assert harness.output(job) == b"/usr\n"
     run, removal = (folder / "calls").read_text().splitlines()[-2:]

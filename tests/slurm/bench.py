@@ -34,6 +34,12 @@ class Bench:
         self.config = parse_config(self._config)
         self.open()
 
+    def add_backend(self, name, settings):
+        self.controller.close()
+        self._config["backends"][name] = settings
+        self.config = parse_config(self._config)
+        self.open()
+
     def write_config(self):
         path = self.config.state_dir.with_suffix(".yaml")
         path.write_text(json.dumps(self._config))

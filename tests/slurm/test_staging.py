@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 import threading
+from dataclasses import replace
 
 import pytest
 from slurm.bench import MIB, tree_of
@@ -322,3 +323,18 @@ def test_what_the_site_purges_is_sent_again(slurm, lab, workspace):
     bench.until(lambda: bench.job(queued).released)
     shutil.rmtree(bench.remote_root)
     assert bench.run(read) == "xx"
+
+
+def test_two_backends_share_the_workspaces_index_so_their_steps_clash(slurm, lab, workspace):
+    bench = slurm()
+    bench.add_backend("other", lab.backend_config())
+    (workspace / "own").mkdir()
+    late = bench.submit_gated(after="echo late > result", workdir="own")
+    # A staged step's folder holds no unfinished files, so the other backend is sent what is in it.
+    (workspace / "own/input").write_text("early\n")
+    early = bench.controller.submit(replace(bench.spec("cp own/input result", name="early"), backend="other"))
+    bench.wait(early.id)
+    bench.open_gate(late)
+    assert "Clash on result: the step 'early'" in bench.wait(late, "failed")
+    assert (workspace / "result").read_text() == "early\n"
+    assert (workspace / f".job-controller/{late}/kept/result").read_text() == "late\n"

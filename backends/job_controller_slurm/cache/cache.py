@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 
 from job_controller.backend import BackendContext, ControllerError, Job
+from job_controller.toolkit import parse_reference
 from job_controller_slurm.cache.images import Images
 from job_controller_slurm.cache.inputs import Delivery, LargeFile
 from job_controller_slurm.cache.locks import Locks
 from job_controller_slurm.cache.pruning import Survey
 from job_controller_slurm.cache.pulls import Image
-from job_controller_slurm.cache.references import parse_reference
 from job_controller_slurm.cache.store import Store
 from job_controller_slurm.cluster import Cluster
 

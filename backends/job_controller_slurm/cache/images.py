@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import BackendContext, Job, State, TransientError
-from job_controller.core.database import Database
+from job_controller.toolkit import Database, Reference
 from job_controller_slurm.cache.locks import Locks
 from job_controller_slurm.cache.pulls import Image, Pull
-from job_controller_slurm.cache.references import Reference
 from job_controller_slurm.cache.store import Store
 from job_controller_slurm.layout import workspace_key
 

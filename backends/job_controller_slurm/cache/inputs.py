@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
 from job_controller_slurm.cache.layout import CacheLayout
 from job_controller_slurm.cache.locks import Locks
 from job_controller_slurm.cache.store import Store

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 
 BEATS_PER_LEASE = 6
 

@@ -4,7 +4,7 @@ import logging
 import math
 from itertools import chain
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller_slurm.cache import contents
 from job_controller_slurm.cache.contents import Entry, Queue
 from job_controller_slurm.cache.locks import Locks

@@ -12,10 +12,10 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
+from job_controller.toolkit import Reference
 from job_controller_slurm.cache.layout import CacheLayout
 from job_controller_slurm.cache.locks import BEATS_PER_LEASE, Locks
-from job_controller_slurm.cache.references import Reference
 from job_controller_slurm.cache.store import Store
 
 MOST_STARTS = 3

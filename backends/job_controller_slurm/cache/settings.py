@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
 
-from job_controller.errors import ControllerError
-from job_controller_slurm.cache.references import REGISTRY, registry_name
+from job_controller.backend import ControllerError
+from job_controller.toolkit import REGISTRY, registry_name
 
 _STRICT = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 

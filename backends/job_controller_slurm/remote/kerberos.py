@@ -10,8 +10,8 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from job_controller.core.repeats import RepeatLog
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
+from job_controller.toolkit import RepeatLog
 from job_controller_slurm.remote.transport import LinkDown, LoginRefused
 from job_controller_slurm.settings import KerberosSettings
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from job_controller.errors import ControllerError
-from job_controller.process.private_folder import private_folder
+from job_controller.backend import ControllerError
+from job_controller.toolkit import private_folder
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.kerberos import Ticket
 from job_controller_slurm.remote.shared_sessions import REFUSAL, SharedSessions

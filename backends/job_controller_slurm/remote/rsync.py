@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
 from job_controller_slurm import shell_files
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.link import Link

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
 from job_controller_slurm import shell_files
 from job_controller_slurm.remote.link import Link
 from job_controller_slurm.remote.transport import LinkDown, Stream

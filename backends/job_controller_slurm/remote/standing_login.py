@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from job_controller.config.file import Config
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
+from job_controller.toolkit import default_state_dir
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import HostKeyRefused, LoginLapsed, LoginRefused
 
@@ -119,4 +119,4 @@ class StandingLogin:
     @property
     def _mark(self) -> Path:
         """Not beside the socket: it has to outlast a reboot. Like the login, it belongs to no one config."""
-        return Config().state_dir / "logins" / self._name
+        return default_state_dir() / "logins" / self._name

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_slurm.settings import HOST, SlurmSettings
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from job_controller.errors import ControllerError, TransientError
+from job_controller.backend import ControllerError, TransientError
 
 # Every login shell, tcsh too, understands this line. All else travels on standard input.
 SESSION_COMMAND = "bash --noprofile --norc -s"

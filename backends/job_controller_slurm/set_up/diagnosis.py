@@ -7,7 +7,8 @@ from functools import partial
 
 from job_controller.backend import BackendSettings, ControllerError
 from job_controller.set_up import Diagnosis, Finding, Trial
-from job_controller_slurm import image_names, slurm
+from job_controller.toolkit import mapped_image
+from job_controller_slurm import slurm
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.remote.openssh import require_program
 from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
@@ -54,7 +55,7 @@ class SlurmDiagnosis(Diagnosis):
 def _image_path(settings: SlurmSettings, trial: Trial) -> str:
     """Of the image to try, if that is on the cluster already."""
     known = settings.image_map
-    images = [image_names.mapped(trial.image, known)] if trial.image else known.values()
+    images = [mapped_image(trial.image, known)] if trial.image else known.values()
     return next((image for image in images if image.startswith(("/", "~/"))), "")
 
 

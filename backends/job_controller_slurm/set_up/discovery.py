@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ByteSize, ValidationError
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller.set_up import Discovery, Suggestion
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.needs import SLURM_NAMES

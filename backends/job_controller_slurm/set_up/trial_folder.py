@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ByteSize
 
-from job_controller.errors import ControllerError
+from job_controller.backend import ControllerError
 from job_controller_slurm import layout
 from job_controller_slurm.cluster import Cluster, layout_error
 from job_controller_slurm.remote.rsync import Rsync

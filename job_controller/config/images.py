@@ -1,6 +1,8 @@
-"""Image names, read by Docker's rules, so that all spellings of one image share an entry."""
+"""Image names, read by Docker's rules, and the one rule for `image_map`. No I/O."""
 
+import os
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from job_controller.errors import ControllerError
@@ -51,3 +53,27 @@ def parse_reference(text: str) -> Reference:
         path = f"library/{path}"
     tagged = Reference(registry, path, match["tag"] or "latest")
     return tagged.at(match["digest"]) if match["digest"] else tagged
+
+
+def mapped_image(name: str, image_map: Mapping[str, str]) -> str:
+    """A key fits every spelling of its image: `ubuntu` is `docker.io/library/ubuntu:latest`.
+
+    The key that is spelled like the name wins, and then the first that fits.
+    """
+    if name in image_map:
+        return image_map[name]
+    return next((image_map[key] for key in image_map if _in_full(key) == _in_full(name)), name)
+
+
+def image_path(name: str, workspace: str) -> str | None:
+    """None for an image in a registry. A SIF file with a relative path is the workspace's, as in REANA."""
+    if name.startswith(("/", "~/")):
+        return name
+    return os.path.join(workspace, name) if name.endswith(".sif") and "://" not in name else None
+
+
+def _in_full(name: str) -> str:
+    try:
+        return str(parse_reference(name))
+    except ControllerError:
+        return name

@@ -1,0 +1,107 @@
+"""A job's progress as typed values. The journal and the API hold them as the JSON object `details`."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar, Protocol, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from job_controller.errors import TransientError
+
+_VERSION_KEY = "progress_version"
+
+
+class _HasDetails(Protocol):
+    @property
+    def details(self) -> Mapping[str, Any]: ...
+
+
+class JobProgress(BaseModel):
+    """What the controller itself understands. A backend adds its own fields, with defaults, in a subclass.
+
+    In a Report it stands for a change: only the fields that were given are stored.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, coerce_numbers_to_str=True)
+
+    version: ClassVar[int] = 1
+    """Raise it, and extend `upgrade`, when a stored field changes its name or meaning."""
+
+    backend_job_id: str | None = None
+    exit_code: int | None = None
+    run_seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    cpus_asked: int | float | None = None
+    memory_asked: int | None = None
+    bytes_in: int | None = None
+    result_bytes: int | None = None
+    node: str | None = None
+    isolation: str | None = None
+    unfetched: bool = False
+    """The job has failed with its results still on the compute system."""
+    conflicts: tuple[str, ...] = ()
+    generation: int | None = None
+    """Of the workspace's index at the stage-in. An index that is made anew counts on from the highest."""
+
+    @classmethod
+    def of(cls, job: _HasDetails) -> Self:
+        """Keys that the class does not know are passed over, and a null stands for the field's default."""
+        try:
+            return cls.model_validate(_known(cls, cls._upgraded(job.details)))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            # Not a lasting error, which would give up a job that may be running.
+            raise TransientError(
+                f"The journal's record of the job has a wrong {problem['loc'][0]!r}: {problem['msg']}. "
+                "Restore the journal, or run the job-controller that submitted the job."
+            ) from error
+
+    @classmethod
+    def upgrade(cls, details: dict[str, Any], version: int) -> dict[str, Any]:
+        """The stored details of `version`, as those of the next. They may be empty."""
+        return details
+
+    def without_unknowns(self) -> Self:
+        """The same change, but a field that is None leaves what is stored as it is."""
+        return self.model_validate(self.model_dump(include=self.model_fields_set, exclude_none=True))
+
+    def applied_to(self, details: Mapping[str, Any]) -> dict[str, Any]:
+        changes = self.model_dump(mode="json", by_alias=True, include=self.model_fields_set)
+        # The controller's own fields never change their meaning, so they go into any version.
+        earlier = details if type(self) is JobProgress else self._upgraded(details)
+        return {**earlier, **changes}
+
+    @classmethod
+    def _upgraded(cls, details: Mapping[str, Any]) -> Mapping[str, Any]:
+        stored = details.get(_VERSION_KEY, 1)
+        if stored == cls.version or cls is JobProgress:
+            return details
+        if stored > cls.version:
+            raise TransientError(
+                f"The job's progress has format {stored}, from a newer backend. Upgrade this one."
+            )
+        upgraded = dict(details)
+        for version in range(stored, cls.version):
+            upgraded = cls.upgrade(upgraded, version)
+        return upgraded | {_VERSION_KEY: cls.version}
+
+
+def common_progress(details: Mapping[str, Any]) -> JobProgress:
+    """Never fails. A backend may put anything in `details`, and what does not fit is unknown."""
+    known = _known(JobProgress, details)
+    try:
+        return JobProgress.model_validate(known)
+    except ValidationError as error:
+        unfit = {problem["loc"][0] for problem in error.errors()}
+        return JobProgress.model_validate({key: value for key, value in known.items() if key not in unfit})
+
+
+def _known(kind: type[JobProgress], details: Mapping[str, Any]) -> dict[str, Any]:
+    keys = _stored_keys(kind)
+    return {key: value for key, value in details.items() if value is not None and key in keys}
+
+
+@cache
+def _stored_keys(kind: type[JobProgress]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in kind.model_fields.items())

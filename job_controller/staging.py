@@ -1,0 +1,63 @@
+"""For backends that work on a copy of the workspace. docs/backends.md describes these names."""
+
+from job_controller.workspace.index import Index, MirrorIndex, differences
+from job_controller.workspace.manifest import BadManifest, Manifest, Written
+from job_controller.workspace.paths import (
+    BOOKKEEPING,
+    ancestors,
+    folders_above,
+    is_within,
+    kept_folder,
+    matches,
+    outermost,
+    parent,
+    show_some,
+)
+from job_controller.workspace.publish import (
+    MOVED_WHOLE_FROM,
+    Publication,
+    Published,
+    plan_from_json,
+    plan_to_json,
+)
+from job_controller.workspace.removal import remove_tree
+from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, checksum, scan, staged_mode
+from job_controller.workspace.store import WorkspaceStore
+from job_controller.workspace.tree import Tree
+from job_controller.workspace.workdir import ENCODED_SCRIPT, infer_workdir
+
+__all__ = [
+    "BOOKKEEPING",
+    "ENCODED_SCRIPT",
+    "FILE",
+    "FOLDER",
+    "LINK",
+    "MOVED_WHOLE_FROM",
+    "SPECIAL",
+    "BadManifest",
+    "Entry",
+    "Index",
+    "Manifest",
+    "MirrorIndex",
+    "Publication",
+    "Published",
+    "Tree",
+    "WorkspaceStore",
+    "Written",
+    "ancestors",
+    "checksum",
+    "differences",
+    "folders_above",
+    "infer_workdir",
+    "is_within",
+    "kept_folder",
+    "matches",
+    "outermost",
+    "parent",
+    "plan_from_json",
+    "plan_to_json",
+    "remove_tree",
+    "scan",
+    "show_some",
+    "staged_mode",
+]

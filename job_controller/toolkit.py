@@ -1,0 +1,39 @@
+"""Helpers that backends share with the controller. docs/backends.md describes these names."""
+
+from job_controller.config.file import default_state_dir
+from job_controller.config.images import (
+    REGISTRY,
+    Reference,
+    image_path,
+    mapped_image,
+    parse_reference,
+    registry_name,
+)
+from job_controller.config.quantities import amount, for_kubernetes
+from job_controller.config.step_options import StepOptions
+from job_controller.core.backoff import Backoff
+from job_controller.core.database import Database
+from job_controller.core.homes import folder_name
+from job_controller.core.logs import PREFIX, read_part
+from job_controller.core.repeats import RepeatLog
+from job_controller.process.private_folder import private_folder
+
+__all__ = [
+    "PREFIX",
+    "REGISTRY",
+    "Backoff",
+    "Database",
+    "Reference",
+    "RepeatLog",
+    "StepOptions",
+    "amount",
+    "default_state_dir",
+    "folder_name",
+    "for_kubernetes",
+    "image_path",
+    "mapped_image",
+    "parse_reference",
+    "private_folder",
+    "read_part",
+    "registry_name",
+]

@@ -1,0 +1,143 @@
+"""One index and one lock for each workspace of a controller, which all its backends share."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from job_controller.core.database import Damaged, remove_database
+from job_controller.core.homes import Home, folder_name
+from job_controller.core.jobs import Job
+from job_controller.errors import TransientError
+from job_controller.workspace.index import Index, MirrorIndex
+
+IDLE_STORES = 4
+
+Attached = TypeVar("Attached")
+
+logger = logging.getLogger(__name__)
+
+
+class WorkspaceStore:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self.lock = threading.RLock()
+        """Guards the index, scans and publishing. All backends need it: make no remote call under it."""
+        self._attached: dict[Hashable, Any] = {}
+        self._attaching = threading.Lock()
+
+    def mirror(self, backend: str, workspace: str) -> MirrorIndex:
+        """What the backend's copy holds. Each spelling of a workspace's path has a copy of its own."""
+        return self.index.mirror(_mirror_name(folder_name(backend), workspace))
+
+    def attached(self, key: Hashable, make: Callable[[], Attached]) -> Attached:
+        """A backend's own object for this workspace. It is made once, and dropped when the store closes."""
+        with self._attaching:
+            if key not in self._attached:
+                self._attached[key] = make()
+            found: Attached = self._attached[key]
+            return found
+
+
+@dataclass
+class _Slot:
+    store: WorkspaceStore | None = None
+    users: int = 0
+    spellings: set[str] = field(default_factory=set)
+    opening: threading.Lock = field(default_factory=threading.Lock)
+
+
+class WorkspaceStores:
+    """Opens stores on demand. Each holds memory and descriptors, so all but a few idle ones are closed."""
+
+    def __init__(
+        self, home: Home, jobs: Callable[[], Sequence[Job]], live_jobs: Callable[[], Sequence[Job]]
+    ) -> None:
+        self._home = home
+        self._jobs = jobs
+        self._live_jobs = live_jobs
+        self._slots: dict[str, _Slot] = {}
+        """By real path, the one that was used last at the end."""
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    @contextmanager
+    def use(self, workspace: str) -> Iterator[WorkspaceStore]:
+        real_path = os.path.realpath(workspace)
+        with self._lock:
+            slot = self._slots[real_path] = self._slots.pop(real_path, _Slot())
+            slot.users += 1
+        try:
+            yield self._opened(slot, real_path, workspace)
+        finally:
+            with self._lock:
+                slot.users -= 1
+                self._close_idle()
+
+    def close(self) -> None:
+        """Also those in use, since the next controller may take the home. Their users get TransientError."""
+        with self._lock:
+            self._is_closed = True
+            slots = list(self._slots.values())
+        for slot in slots:
+            with slot.opening:
+                if slot.store:
+                    with slot.store.lock:
+                        slot.store.index.close()
+
+    def _opened(self, slot: _Slot, real_path: str, workspace: str) -> WorkspaceStore:
+        with slot.opening:
+            if self._is_closed:
+                raise TransientError("The controller is closing.")
+            if slot.store is None:
+                slot.store = WorkspaceStore(self._open_index(self._home.index_path(real_path)))
+            if workspace not in slot.spellings:
+                with slot.store.lock:
+                    self._adopt_version_1(slot.store.index, workspace)
+                slot.spellings.add(workspace)
+            return slot.store
+
+    def _open_index(self, path: Path) -> Index:
+        handed_out = max((job.progress.generation or 0 for job in self._jobs()), default=0)
+        try:
+            path.parent.mkdir(exist_ok=True)
+        except OSError as error:
+            raise TransientError(f"Cannot make {path.parent}: {error.strerror}. Check its disk.") from error
+        try:
+            return Index(path, handed_out)
+        except Damaged:
+            _discard(path)
+            return Index(path, handed_out)
+
+    def _adopt_version_1(self, index: Index, workspace: str) -> None:
+        """Each backend used to keep an index in its own folder."""
+        for path in self._home.version_1_indexes(workspace):
+            try:
+                with closing(Index(path)) as earlier:
+                    index.absorb(earlier, _mirror_name(path.parent.name, workspace))
+            except Damaged:
+                _discard(path)
+            else:
+                remove_database(path)
+
+    def _close_idle(self) -> None:
+        if len(self._slots) <= IDLE_STORES:
+            return
+        busy = {job.spec.workspace for job in self._live_jobs()}
+        idle = [path for path, slot in self._slots.items() if not (slot.users or slot.spellings & busy)]
+        for path in idle[:-IDLE_STORES]:
+            if store := self._slots.pop(path).store:
+                store.index.close()
+
+
+def _mirror_name(backend_folder: str, workspace: str) -> str:
+    return f"{backend_folder}/{folder_name(workspace)}"
+
+
+def _discard(path: Path) -> None:
+    logger.warning("The index %s is damaged, so it is made anew from the workspace.", path)
+    remove_database(path)
