@@ -15,23 +15,21 @@ from job_controller.backend import (
     JobSpec,
     LogPart,
     Report,
-    State,
-    TransientError,
 )
 from job_controller.toolkit import Backoff
-from job_controller_slurm import resources, retries, slurm
+from job_controller_batch.progress import BatchProgress
+from job_controller_slurm import resources
 from job_controller_slurm.cache.cache import Cache
 from job_controller_slurm.cache.upkeep import SlurmUpkeep
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.collector import Collector, publication_note, withdraw
-from job_controller_slurm.janitor import Janitor
+from job_controller_slurm.collector import Collector, withdraw
 from job_controller_slurm.mirror import Mirror
+from job_controller_slurm.releaser import Releaser
 from job_controller_slurm.set_up.diagnosis import SlurmDiagnosis
 from job_controller_slurm.set_up.discovery import SlurmDiscovery
 from job_controller_slurm.set_up.login import SlurmLogin
 from job_controller_slurm.set_up.lookout import SlurmLookout
 from job_controller_slurm.settings import SlurmSettings
-from job_controller_slurm.staging_folder import StagingFolder
 from job_controller_slurm.submitter import Submitter
 from job_controller_slurm.tracker import Tracker
 
@@ -51,17 +49,18 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         self._submitter = Submitter(self._cluster, self._cache, context)
         self._tracker = Tracker(self._cluster, context, self._repair)
         self._collector = Collector(self._cluster, context)
-        self._janitor = Janitor(self._cluster)
+        self._releaser = Releaser(self._cluster, context)
         self._transfers_prepared = False
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
-        resources.request_for(self.settings, spec)
         resources.cvmfs_repositories(spec)
         return resources.warnings(self.settings, spec)
 
     def describe(self, spec: JobSpec) -> str:
         request = resources.request_for(self.settings, spec)
-        return shlex.join(["sbatch", *request.sbatch_options()]) + " (may be packed)" * request.is_packable
+        scheduler = self._cluster.scheduler
+        line = shlex.join([scheduler.submit_program, *scheduler.options(request.needs)])
+        return f"{line} (may be packed)" if request.is_packable else line
 
     def check(self) -> None:
         _ = self._cluster.layout  # logs in, finds the programs and makes remote_root
@@ -84,27 +83,30 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
-        if jobs := [job for job in jobs if job.details.get("token")]:
-            unstarted = withdraw(self._cluster, jobs, cancel=True)
-            # An allocation stops a packed step itself, and goes on with the others.
-            own = [job for job in jobs if not job.details["packed"]]
-            tasks = {
-                j.id: (j.details["cluster"], j.details["backend_job_id"])
-                for j in own
-                if j.details.get("backend_job_id")
-            }
-            gone = unstarted & tasks.keys() if slurm.cancel(self._cluster, tasks.values()) else set()
-            self._tracker.take_in_cancels({job.id: job.id in gone for job in own})
-            self._tracker.signals.expect_news()
+        submitted = {job.id: progress for job in jobs if (progress := BatchProgress.of(job)).token}
+        if not submitted:
+            return
+        unstarted = withdraw(self._cluster, [job for job in jobs if job.id in submitted], cancel=True)
+        # An allocation stops a packed step itself, and goes on with the others.
+        own = {job_id: progress for job_id, progress in submitted.items() if not progress.packed}
+        tasks = {
+            job_id: (progress.cluster, progress.backend_job_id)
+            for job_id, progress in own.items()
+            if progress.backend_job_id
+        }
+        complaint = self._cluster.client.cancel(tasks.values())
+        gone = set() if complaint else unstarted & tasks.keys()
+        self._tracker.take_in_cancels({job_id: job_id in gone for job_id in own})
+        self._tracker.signals.expect_news()
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
-        if self.context.log_path(job.id).exists() or not job.details.get("backend_job_id"):
+        if self.context.log_path(job.id).exists() or not job.progress.backend_job_id:
             return super().read_log(job, offset, length)
         answer = self._cluster.shell.call(
             "read the log",
             "read_log",
             self._cluster.layout.folder_of(job),
-            retries.first_try(job),
+            BatchProgress.of(job).first_try,
             offset,
             length,
         )
@@ -112,22 +114,13 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         return LogPart(data[: max(0, int(size) - offset)], int(size))
 
     def release(self, jobs: Sequence[Job]) -> None:
-        if staged := [job for job in jobs if job.details.get("has_folder")]:
-            self._release_folders(staged)
+        self._releaser.release_on_cluster(jobs)
         self._cache.release(jobs)
         self._tracker.signals.forget(job.id for job in jobs)
-        stuck = []
-        for job in staged:
-            if not job.details.get("unfetched"):
-                with self.context.workspace(job.spec.workspace) as store, store.lock:
-                    store.index.set_note(publication_note(job.id), "")
-                    if not StagingFolder(job.spec.workspace, job.id).remove():
-                        stuck.append(job.id)
-        if stuck:
-            raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
+        self._releaser.release_in_workspace(jobs)
 
     def close(self) -> None:
-        self._janitor.close()
+        self._releaser.close()
         self._cache.close()
         self._cluster.close()
 
@@ -141,25 +134,6 @@ class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLoo
         if not self._transfers_prepared:
             self._transfers_prepared = True
             threading.Thread(target=log_in, name="log in", daemon=True).start()
-
-    def _release_folders(self, jobs: Sequence[Job]) -> None:
-        layout = self._cluster.layout
-        fates = []
-        for job in jobs:
-            never_ran = job.state is State.STOPPED and job.details.get("has_started") is False
-            is_done_with = job.state is State.FINISHED or never_ran or not job.details.get("token")
-            fate = "keep" if job.details.get("unfetched") else "trash" if is_done_with else "expire"
-            fates += [fate, layout.folder_of(job)]
-        in_use = {job.details.get("token") for job in self.context.live_jobs()}
-        for token in {job.details.get("token") for job in jobs} - in_use - {None}:
-            fates += ["trash", layout.submission(str(token))]
-        # Allocations that are still in the queue have nothing left to do.
-        spent = [j.details for j in jobs if j.details.get("packed") and j.details["token"] not in in_use]
-        allocations = [(d["cluster"], d["allocation"]) for d in spent if d.get("allocation")]
-        slurm.cancel(self._cluster, allocations, only_pending=True)
-        arguments = (layout.trash, layout.expiring, round(self.settings.keep_failed), layout.signals)
-        self._cluster.shell.call("clean up", "release_jobs", *arguments, *fates)
-        self._janitor.wake()
 
     @contextmanager
     def _mirror(self, workspace: str) -> Iterator[Mirror]:

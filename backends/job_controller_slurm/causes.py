@@ -1,54 +1,60 @@
-"""Says why a step failed, from its receipt and from Slurm's verdict. No I/O."""
+"""Says why a step failed, from its receipt and from the scheduler's last word. No I/O."""
 
 import signal
-from collections.abc import Mapping
-from typing import Any
 
 from job_controller.staging import show_some
+from job_controller_batch.progress import EndedProgress
+from job_controller_batch.scheduler import Cause, Scheduler
 from job_controller_slurm.receipts import Receipt
-from job_controller_slurm.tracker import FORGOTTEN
-
-_OUT_OF_MEMORY = "The step ran out of memory (Slurm: OUT_OF_MEMORY). Ask for more, or use less."
 
 
-def cause_of_failure(receipt: Receipt, details: Mapping[str, Any]) -> str:
-    """Empty if the step succeeded. `details` are the job's, with what the tracker learned from Slurm."""
-    state = details.get("slurm_state") or ""
-    if state == "OUT_OF_MEMORY" or receipt.out_of_memory:
-        return f"{_OUT_OF_MEMORY} {_exit(receipt.exit_code)}".strip()
+def cause_of_failure(receipt: Receipt, progress: EndedProgress, scheduler: Scheduler) -> str:
+    """Empty if the step succeeded."""
+    cause = scheduler.cause(progress.end_state) if progress.end_state else None
+    if cause is Cause.MEMORY or receipt.out_of_memory:
+        words = f"{scheduler.name}: {scheduler.state_for(Cause.MEMORY)}"
+        cure = "Ask for more, or use less."
+        return f"The step ran out of memory ({words}). {cure} {_exit(receipt.exit_code)}".strip()
     if receipt.problem:
         return receipt.problem + (f": {show_some(receipt.late)}" if receipt.late else "")
     is_own_end = receipt.exit_code is not None and not receipt.interrupted
     if is_own_end and (receipt.exit_code or 0) <= 128:
         return _exit(receipt.exit_code) if receipt.exit_code else ""
-    if is_own_end and state in ("", "FAILED", FORGOTTEN):
+    if is_own_end and cause in (None, Cause.OWN_FAILURE, Cause.FORGOTTEN):
         return _exit(receipt.exit_code)
-    return f"{_slurms_verdict(details, receipt)} {_exit(receipt.exit_code)}".strip()
+    return f"{_schedulers_verdict(cause, receipt, progress, scheduler)} {_exit(receipt.exit_code)}".strip()
 
 
-def _slurms_verdict(details: Mapping[str, Any], receipt: Receipt) -> str:
-    state, reason = details.get("slurm_state") or "", details.get("slurm_reason") or ""
+def _schedulers_verdict(
+    cause: Cause | None, receipt: Receipt, progress: EndedProgress, scheduler: Scheduler
+) -> str:
+    name, state, reason = scheduler.name, progress.end_state or "", progress.end_reason or ""
     words = f"{state} ({reason})" if reason else state
-    if state == "TIMEOUT":
-        cure = "Raise packing.longest_step" if details.get("packed") else "Raise slurm_time"
-        return f"The step reached its time limit of {details['time_limit']} (Slurm: TIMEOUT). {cure}."
-    if state == "PENDING":
-        limit = f" Its time limit is {details['time_limit']}." if "Time" in reason or "Wall" in reason else ""
-        return f"Slurm would never start the job, so it was cancelled: {reason}.{limit}"
-    if state.startswith("CANCELLED"):
-        return f"The job was cancelled from outside (Slurm: {words})."
-    if state == FORGOTTEN:
-        ending = "was ended by a signal" if receipt.interrupted else "left no receipt"
-        return f"The job {ending}, and Slurm has forgotten it" + (
-            f"; its last state was {reason}." if reason else "."
-        )
+    match cause:
+        case Cause.TIME:
+            setting = "packing.longest_step" if progress.packed else f"{scheduler.field_prefix}time"
+            limit = f"{progress.time_limit} ({name}: {state})"
+            return f"The step reached its time limit of {limit}. Raise {setting}."
+        case Cause.NEVER_STARTS:
+            is_about_time = any(word in reason for word in ("Time", "Wall", "Config"))
+            limit = f" Its time limit is {progress.time_limit}." if is_about_time else ""
+            return f"{name} would never start the job, so it was cancelled: {reason}.{limit}"
+        case Cause.CANCEL:
+            return f"The job was cancelled from outside ({name}: {words})."
+        case Cause.FORGOTTEN:
+            ending = "was ended by a signal" if receipt.interrupted else "left no receipt"
+            last_state = f"; its last state was {reason}" if reason else ""
+            return f"The job {ending}, and {name} has forgotten it{last_state}."
     if not receipt.salvaged:
-        return f"Slurm ended the job: {words}."
-    status = details.get("slurm_status") or 0
-    ending = (
-        f", {_signal(status & 0x7F)}" if status & 0x7F else f", exit code {status >> 8}" if status else ""
-    )
-    return f"The job ended without a receipt from its wrapper (Slurm: {words}{ending})."
+        return f"{name} ended the job: {words}."
+    status = _wait_status(progress.end_status or 0)
+    return f"The job ended without a receipt from its wrapper ({name}: {words}{status})."
+
+
+def _wait_status(status: int) -> str:
+    if status & 0x7F:
+        return f", {_signal(status & 0x7F)}"
+    return f", exit code {status >> 8}" if status else ""
 
 
 def _exit(code: int | None) -> str:

@@ -7,12 +7,13 @@ import threading
 from typing import NamedTuple
 
 from job_controller.backend import ControllerError
+from job_controller_batch.scheduler import Scheduler
 from job_controller_slurm import layout
 from job_controller_slurm.layout import Layout
 from job_controller_slurm.remote.link import Link
-from job_controller_slurm.remote.openssh import require_program
-from job_controller_slurm.remote.rsync import Rsync
+from job_controller_slurm.remote.rsync import Rsync, require_rsync
 from job_controller_slurm.remote.shell import Shell
+from job_controller_slurm.scheduler_client import SchedulerClient
 from job_controller_slurm.settings import NOT_IN_ROOT, SlurmSettings
 
 _VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
@@ -38,6 +39,8 @@ class Cluster:
         self.settings = settings
         self.link = Link(settings)
         self.shell = Shell(self.link, settings)
+        self.scheduler: Scheduler = settings.scheduler
+        self.client = SchedulerClient(self.shell, settings)
         self.rsync = Rsync(self.link, settings, lambda anew: self._known_site(anew).rsync)
         self._controller_id = controller_id
         self._site: _Site | None = None
@@ -56,7 +59,7 @@ class Cluster:
 
     def locate(self) -> _Site:
         """Changes nothing on the cluster."""
-        require_program("rsync")
+        require_rsync()
         host, wanted = self.settings.host, self.settings.remote_root
         names = ["HOME", "USER", *(braced or bare for braced, bare in _VARIABLE.findall(wanted))]
         answer = self.shell.call("look around", "describe_site", *names)

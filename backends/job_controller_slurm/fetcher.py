@@ -12,7 +12,8 @@ from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
 from job_controller.staging import FILE, BadManifest, Manifest, Tree, is_within, show_some
-from job_controller_slurm import retries, slurm_syntax
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Cause
 from job_controller_slurm.arriving import ArrivingFiles
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.layout import try_folder
@@ -29,12 +30,12 @@ MANY_FILES = 500
 
 
 @dataclass
-class Ending:
+class Retrieval:
     """One job on its way from the cluster, until it `is_whole` or has a `failure`."""
 
     job: Job
     try_number: int = 0
-    slurm_output: str = ""
+    scheduler_output: str = ""
     receipt_data: bytes = b""
     receipt: Receipt | None = None
     manifest: Manifest = field(default_factory=Manifest)
@@ -57,7 +58,7 @@ class Ending:
     def take_receipt(self, data: bytes, only_workdir: bool) -> None:
         self.receipt, self.receipt_data = parse_receipt(data), data
         self.manifest = self.receipt.manifest
-        if only_workdir and (workdir := self.job.details.get("workdir")):
+        if only_workdir and (workdir := BatchProgress.of(self.job).workdir):
             self.manifest, self.withheld = self.manifest.split(
                 lambda path: is_within(path, os.fsencode(workdir))
             )
@@ -85,96 +86,110 @@ class Fetcher:
         self._settings = cluster.settings
         self._context = context
 
-    def advance(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
+    def advance(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
         """One more try for each. It never waits."""
         if (pause := self._settings.fixed_wait) is not None:
-            endings = [ending for ending in endings if ending.receipt or ending.waited() >= pause]
+            retrievals = [
+                retrieval for retrieval in retrievals if retrieval.receipt or retrieval.waited() >= pause
+            ]
         # A salvaged listing may have been of files that were still being written.
-        self._read_receipts(mirror, [e for e in endings if e.receipt is None or e.receipt.salvaged])
-        ready = [ending for ending in endings if ending.receipt and not ending.failure]
-        for ending in ready:
+        self._read_receipts(mirror, [e for e in retrievals if e.receipt is None or e.receipt.salvaged])
+        ready = [retrieval for retrieval in retrievals if retrieval.receipt and not retrieval.failure]
+        for retrieval in ready:
             try:
                 # Another job's clean-up removes the bookkeeping folder once it is empty.
                 with mirror.store.lock:
-                    ending.folder.make(ending.try_number)
+                    retrieval.folder.make(retrieval.try_number)
             except OSError as error:
-                ending.failure = f"Cannot write in {ending.folder.bookkeeping}: {error.strerror}."
-        self._fetch(mirror, [ending for ending in ready if not ending.failure])
+                retrieval.failure = f"Cannot write in {retrieval.folder.bookkeeping}: {error.strerror}."
+        self._fetch(mirror, [retrieval for retrieval in ready if not retrieval.failure])
 
-    def _read_receipts(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
-        if not endings:
+    def _read_receipts(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
+        if not retrievals:
             return
         layout, boundary = self._cluster.layout, uuid.uuid4().hex
         arguments: list[str] = []
-        for ending in endings:
-            details = ending.job.details
-            output = slurm_syntax.output_file(layout.submission(details["token"]), details["task"])
-            salvage = "yes" if self._has_no_receipt_coming(ending) else ""
-            # With ">=", the last try that this attempt has made.
-            wanted = (
-                f">={retries.first_try(ending.job)}" if details.get("try") is None else str(details["try"])
+        for retrieval in retrievals:
+            progress = BatchProgress.of(retrieval.job)
+            output = self._cluster.scheduler.output_file(
+                layout.submission(progress.token or ""), progress.task
             )
-            arguments += [layout.job(mirror.key, ending.job.id), wanted, output, salvage]
+            salvage = "yes" if self._has_no_receipt_coming(retrieval) else ""
+            # With ">=", the last try that this attempt has made.
+            wanted = f">={progress.first_try}" if progress.last_try is None else str(progress.last_try)
+            arguments += [layout.job(mirror.key, retrieval.job.id), wanted, output, salvage]
         # Salvaging reads all that the step wrote.
         timeout = 30 * self._settings.command_timeout if "yes" in arguments else None
         answer = self._cluster.shell.call(
             "read the receipts", "read_ends", boundary, *arguments, timeout=timeout
         )
         parts = iter(answer.split(boundary.encode()))
-        for ending, number, output_tail, data in zip(endings, parts, parts, parts, strict=False):
-            ending.try_number = int(number) if number.isdigit() else 0
-            ending.slurm_output = output_tail.decode(errors="replace").strip()
-            path = f"{layout.jobs(mirror.key)}/{try_folder(ending.job.id, ending.try_number)}/receipt"
+        for retrieval, number, output_tail, data in zip(retrievals, parts, parts, parts, strict=False):
+            retrieval.try_number = int(number) if number.isdigit() else 0
+            retrieval.scheduler_output = output_tail.decode(errors="replace").strip()
+            path = f"{layout.jobs(mirror.key)}/{try_folder(retrieval.job.id, retrieval.try_number)}/receipt"
             try:
-                is_first = ending.receipt is None
-                ending.take_receipt(data, self._settings.stage_out == "workdir")
-                ending.waiting_since = None if is_first else ending.waiting_since
+                is_first = retrieval.receipt is None
+                retrieval.take_receipt(data, self._settings.stage_out == "workdir")
+                retrieval.waiting_since = None if is_first else retrieval.waiting_since
             except IncompleteReceipt:
-                ending.receipt, ending.waiting_for = None, "its receipt"
-                if data and ending.waited() > self._settings.sync_timeout + (self._settings.fixed_wait or 0):
-                    ending.failure = f"The receipt {path} is still incomplete after sync_timeout."
+                retrieval.receipt, retrieval.waiting_for = None, "its receipt"
+                if data and retrieval.waited() > self._settings.sync_timeout + (
+                    self._settings.fixed_wait or 0
+                ):
+                    retrieval.failure = f"The receipt {path} is still incomplete after sync_timeout."
             except BadManifest as error:
-                ending.failure = f"The receipt {path} cannot be used: {error}."
+                retrieval.failure = f"The receipt {path} cannot be used: {error}."
 
-    def _has_no_receipt_coming(self, ending: Ending) -> bool:
-        details, patience = ending.job.details, self._settings.sync_timeout
-        if details.get("try") is None and details.get("slurm_state") != "COMPLETED":
-            is_plain_failure = details.get("slurm_state") == "FAILED" and ending.job.state is State.COLLECTING
-            patience = min(patience, FAILED_RECEIPT_PATIENCE) if is_plain_failure else 0
-        return ending.waited() >= patience
+    def _has_no_receipt_coming(self, retrieval: Retrieval) -> bool:
+        scheduler = self._cluster.scheduler
+        progress = scheduler.progress.of(retrieval.job)
+        cause = scheduler.cause(progress.end_state or "")
+        patience = 0.0
+        if progress.last_try is not None or cause is Cause.SUCCESS:
+            patience = self._settings.sync_timeout
+        elif cause is Cause.OWN_FAILURE and retrieval.job.state is State.COLLECTING:
+            patience = min(self._settings.sync_timeout, FAILED_RECEIPT_PATIENCE)
+        return retrieval.waited() >= patience
 
-    def _fetch(self, mirror: Mirror, endings: Sequence[Ending]) -> None:
+    def _fetch(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
         try:
-            errors = self._download(mirror, endings)
+            errors = self._download(mirror, retrievals)
         except (TransientError, LoginRefused):
             raise
         except ControllerError as error:
             # The disk is full. Those that fit are not to fail with the one that does not.
-            if len(endings) == 1:
-                endings[0].failure = str(error)
-                endings[0].folder.remove()
+            if len(retrievals) == 1:
+                retrievals[0].failure = str(error)
+                retrievals[0].folder.remove()
                 return
-            for ending in endings:
-                ending.folder.remove()
-                ending.missing = ending.manifest.files
-            for ending in sorted(endings, key=lambda ending: ending.job.details.get("result_bytes", 0)):
-                self.advance(mirror, [ending])
+            for retrieval in retrievals:
+                retrieval.folder.remove()
+                retrieval.missing = retrieval.manifest.files
+            for retrieval in sorted(
+                retrievals, key=lambda retrieval: retrieval.job.progress.result_bytes or 0
+            ):
+                self.advance(mirror, [retrieval])
             return
-        for ending in endings:
-            self._verify(ending, errors)
+        for retrieval in retrievals:
+            self._verify(retrieval, errors)
 
-    def _download(self, mirror: Mirror, endings: Sequence[Ending]) -> str:
-        paths = [path for ending in endings for path in self._paths_to_fetch(ending)]
+    def _download(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> str:
+        paths = [path for retrieval in retrievals for path in self._paths_to_fetch(retrieval)]
         if not paths:
             return ""
-        sizes = [ending.manifest.written[path].size or 0 for ending in endings for path in ending.missing]
+        sizes = [
+            retrieval.manifest.written[path].size or 0
+            for retrieval in retrievals
+            for path in retrieval.missing
+        ]
         largest = max(sizes, default=0)
-        has_holes = any(ending.receipt and ending.receipt.has_holes for ending in endings)
+        has_holes = any(retrieval.receipt and retrieval.receipt.has_holes for retrieval in retrievals)
         with ExitStack() as held:
             arriving = [
-                (ending, held.enter_context(closing(ArrivingFiles(ending.out, ending.manifest))))
-                for ending in endings
-                if ending.is_slow_to_verify() and not any(ending.out.iterdir())
+                (retrieval, held.enter_context(closing(ArrivingFiles(retrieval.out, retrieval.manifest))))
+                for retrieval in retrievals
+                if retrieval.is_slow_to_verify() and not any(retrieval.out.iterdir())
             ]
 
             def catch_up() -> None:
@@ -184,60 +199,62 @@ class Fetcher:
             errors = self._cluster.rsync.download(
                 self._cluster.layout.jobs(mirror.key),
                 paths,
-                str(endings[0].folder.bookkeeping),
+                str(retrievals[0].folder.bookkeeping),
                 abandoned=self._context.closing.is_set,
                 # rsync would print a line for each tiny file.
-                progress=partial(self._show_progress, endings) if sum(sizes) >= DELTA_FROM else None,
+                progress=partial(self._show_progress, retrievals) if sum(sizes) >= DELTA_FROM else None,
                 meanwhile=catch_up,
                 options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
             )
             catch_up()
-        for ending, files in arriving:
-            ending.missing = [path for path in ending.missing if path not in files.verified]
+        for retrieval, files in arriving:
+            retrieval.missing = [path for path in retrieval.missing if path not in files.verified]
         return errors
 
-    def _show_progress(self, endings: Sequence[Ending], progress: str) -> None:
+    def _show_progress(self, retrievals: Sequence[Retrieval], progress: str) -> None:
         reason = f"Fetching the results: {progress}"
-        self._context.record([Report(ending.job.id, Event.WAITING, reason) for ending in endings])
+        self._context.record([Report(retrieval.job.id, Event.WAITING, reason) for retrieval in retrievals])
 
-    def _paths_to_fetch(self, ending: Ending) -> Iterator[bytes]:
-        prefix = os.fsencode(try_folder(ending.job.id, ending.try_number))
-        if ending.receipt and ending.receipt.has_log:
+    def _paths_to_fetch(self, retrieval: Retrieval) -> Iterator[bytes]:
+        prefix = os.fsencode(try_folder(retrieval.job.id, retrieval.try_number))
+        if retrieval.receipt and retrieval.receipt.has_log:
             yield prefix + b"/log"
-        for path in ending.missing:
-            if (ending.manifest.written[path].size or 0) >= DELTA_FROM:
-                _lay_basis(ending, path)
-        if ending.lacks_all_of_out():
+        for path in retrieval.missing:
+            if (retrieval.manifest.written[path].size or 0) >= DELTA_FROM:
+                _lay_basis(retrieval, path)
+        if retrieval.lacks_all_of_out():
             yield prefix + b"/out"
         else:
-            yield from (prefix + b"/out/" + path for path in ending.missing)
+            yield from (prefix + b"/out/" + path for path in retrieval.missing)
 
-    def _verify(self, ending: Ending, errors: str) -> None:
-        fetched = ending.folder.fetched(ending.try_number)
-        with Tree(ending.out) as staged:
+    def _verify(self, retrieval: Retrieval, errors: str) -> None:
+        fetched = retrieval.folder.fetched(retrieval.try_number)
+        with Tree(retrieval.out) as staged:
             trust_sizes = self._settings.fixed_wait is None
-            ending.missing = ending.manifest.mismatches(staged, ending.missing, trust_sizes=trust_sizes)
-        log_is_late = bool(ending.receipt and ending.receipt.has_log) and not (fetched / "log").exists()
-        if not ending.missing and not (log_is_late and ending.waited() < self._settings.sync_timeout):
-            ending.is_whole = True
-        elif ending.waited() <= self._settings.sync_timeout:
-            ending.waiting_for = show_some(ending.missing) or "its log"
+            retrieval.missing = retrieval.manifest.mismatches(
+                staged, retrieval.missing, trust_sizes=trust_sizes
+            )
+        log_is_late = bool(retrieval.receipt and retrieval.receipt.has_log) and not (fetched / "log").exists()
+        if not retrieval.missing and not (log_is_late and retrieval.waited() < self._settings.sync_timeout):
+            retrieval.is_whole = True
+        elif retrieval.waited() <= self._settings.sync_timeout:
+            retrieval.waiting_for = show_some(retrieval.missing) or "its log"
         else:
-            said = next((line for line in errors.splitlines() if ending.job.id in line), "")
-            ending.failure = (
+            said = next((line for line in errors.splitlines() if retrieval.job.id in line), "")
+            retrieval.failure = (
                 "These results are missing or differ from what the step wrote, even after sync_timeout: "
-                f"{show_some(ending.missing)}. {said}"
+                f"{show_some(retrieval.missing)}. {said}"
             ).strip()
 
 
-def _lay_basis(ending: Ending, path: bytes) -> None:
+def _lay_basis(retrieval: Retrieval, path: bytes) -> None:
     """So that a step that appends to a large file sends back only the new part."""
-    target = ending.out / os.fsdecode(path)
-    with suppress(OSError), Tree(ending.job.spec.workspace) as workspace:
+    target = retrieval.out / os.fsdecode(path)
+    with suppress(OSError), Tree(retrieval.job.spec.workspace) as workspace:
         old = workspace.entry(path)
         if not old or old.kind != FILE or old.size < DELTA_FROM or os.path.lexists(target):
             return
-        if target.parent.resolve().is_relative_to(ending.folder.bookkeeping.resolve()):
+        if target.parent.resolve().is_relative_to(retrieval.folder.bookkeeping.resolve()):
             target.parent.mkdir(parents=True, exist_ok=True)
             with open(workspace.open(path), "rb") as source, target.open("xb") as copy:
                 shutil.copyfileobj(source, copy, 1 << 20)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 
 from job_controller.backend import Job, Secrets
 from job_controller.staging import ENCODED_SCRIPT
-from job_controller_slurm import resources, retries, shell_files
+from job_controller_batch.needs import seconds
+from job_controller_batch.progress import BatchProgress
+from job_controller_slurm import resources, shell_files
 from job_controller_slurm.cache.cache import Image
 from job_controller_slurm.layout import Layout
 from job_controller_slurm.mirror import StagedIn
-from job_controller_slurm.needs import seconds
 from job_controller_slurm.settings import SlurmSettings
 
 _STEP_PARTS = ("common.sh", "node_inputs.sh", "node_isolation.sh", "node_container.sh")
@@ -74,7 +75,7 @@ def submission_files(
     files.contents[f"{submission}/spec"] = _fields(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
-        jobs=" ".join(f"{step.job.id}:{retries.first_try(step.job)}" for step in steps),
+        jobs=" ".join(f"{step.job.id}:{BatchProgress.of(step.job).first_try}" for step in steps),
         steps_at_once=steps_at_once,
         last_start=_last_start(settings),
         container=settings.container,
@@ -122,7 +123,7 @@ def _job_spec(settings: SlurmSettings, step: Step, staged: StagedIn, mirror: str
         workdir=step.workdir or "",
         start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),
         image=image,
-        gpu_flag=f"--{settings.gpu_driver}" if step.request.gpu_count else "",
+        gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
         isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         epoch=staged.epoch,

@@ -1,18 +1,17 @@
-"""Asks Slurm about all jobs at once, every `poll_interval`. A question that fails is no news."""
+"""Asks the scheduler about all jobs at once, every `poll_interval`. A question that fails is no news."""
 
 import logging
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from job_controller.backend import ControllerError, TransientError
-from job_controller.toolkit import RepeatLog
-from job_controller_slurm import slurm, slurm_syntax
+from job_controller.backend import ControllerError
+from job_controller.toolkit import Backoff, RepeatLog
+from job_controller_batch.scheduler import Entry, Listing, Outlook, Phase
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.transport import LinkDown
-from job_controller_slurm.slurm_syntax import QueueRow
+from job_controller_slurm.remote.transport import LinkDown, LoginRefused
 
 FIRST_QUESTION_AFTER = 2.0
 SHORTEST_PAUSE = 0.3
@@ -22,23 +21,27 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Questions:
-    """For one cluster, besides its queue."""
+    """For one cluster."""
 
-    forgotten_jobs: set[str] = field(default_factory=set)
+    submissions: dict[str, str] = field(default_factory=dict)
+    """The scheduler's id, if it is known, by token."""
+    missing_jobs: set[str] = field(default_factory=set)
     suspect_nodes: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
-    """Slurm's output files of jobs that it has requeued."""
+    """The scheduler's output files of jobs that it has requeued."""
 
 
 @dataclass
 class Snapshot:
     asked_at: float = float("-inf")
-    rows: dict[tuple[str, int | None], list[QueueRow]] = field(default_factory=lambda: defaultdict(list))
-    """By token and task; the task None has all of a token's rows. Several, if the site ran sbatch twice."""
-    accounts: dict[str, tuple[str, int, str]] = field(default_factory=dict)
+    entries: dict[tuple[str, int | None], list[Entry]] = field(default_factory=lambda: defaultdict(list))
+    """By token and task. The task None has all of a token's entries."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The error, by token."""
+    history: dict[str, Entry] = field(default_factory=dict)
     down_nodes: dict[str, str] = field(default_factory=dict)
-    last_words: dict[str, str] = field(default_factory=dict)
-    """The last line of each of those output files."""
+    last_lines: dict[str, str] = field(default_factory=dict)
+    """Of those output files."""
 
 
 class QueueWatch:
@@ -57,7 +60,9 @@ class QueueWatch:
         self._closing = closing
         self._changed = threading.Condition()
         self._is_running = False
-        self._interval = self._pause = cluster.settings.poll_interval
+        self._interval = cluster.settings.poll_interval
+        self._hurried = Backoff(min(SHORTEST_PAUSE, self._interval), self._interval, factor=2)
+        self._times_hurried = 0
         self._last_asked = float("-inf")
         self._due = 0.0
         self._problems = RepeatLog(logger, cluster.settings.host)
@@ -73,8 +78,8 @@ class QueueWatch:
     def hurry(self, *, again: bool) -> None:
         """Ask early, since a job's fate hangs on the answer. For the same jobs `again`, ever less early."""
         with self._changed:
-            self._pause = min(self._pause * 2 if again else SHORTEST_PAUSE, self._interval)
-            self._due = min(self._due, time.monotonic() + self._pause)
+            self._times_hurried = self._times_hurried + 1 if again else 1
+            self._due = min(self._due, time.monotonic() + self._hurried.pause(self._times_hurried))
             self._changed.notify()
 
     def ask_now(self) -> None:
@@ -82,45 +87,76 @@ class QueueWatch:
         self._take_snapshot(self._questions())
 
     def _run(self) -> None:
-        while questions := self._await_turn():
-            self._take_snapshot(questions)
-
-    def _take_snapshot(self, questions: Mapping[str, Questions]) -> None:
-        try:
-            self.snapshot = self._ask(questions)
-        except ControllerError as error:
-            # The listing of signals reports a broken link.
-            if isinstance(error, TransientError) and not isinstance(error, LinkDown):
-                self._problems.failed(str(error))
-        else:
-            self._problems.worked()
-            self._on_news()
+        while True:
+            try:
+                if not (questions := self._await_turn()):
+                    return
+                self._take_snapshot(questions)
+            except Exception as error:
+                self._problems.failed(f"Unexpected {type(error).__name__}: {error}", trace=error)
 
     def _await_turn(self) -> Mapping[str, Questions]:
         with self._changed:
             while (pause := self._due - time.monotonic()) > 0 and not self._closing.is_set():
                 self._changed.wait(min(pause, 1))
+            now = time.monotonic()
+            self._due = now + self._interval
             questions = {} if self._closing.is_set() else self._questions()
             self._is_running = bool(questions)
             if questions:
-                self._last_asked = time.monotonic()
-                self._due = self._last_asked + self._interval
+                self._last_asked = now
             return questions
 
-    def _ask(self, questions: Mapping[str, Questions]) -> Snapshot:
+    def _take_snapshot(self, questions: Mapping[str, Questions]) -> None:
         snapshot = Snapshot(self._last_asked)
-        for name, extra in questions.items():
-            for row in slurm.queue(self._cluster, name):
-                for task in {row.task, None}:
-                    snapshot.rows[row.token, task].append(row)
-            if outputs := sorted(extra.outputs):
-                lines = self._cluster.shell.call("read Slurm's output", "last_lines", *outputs)
-                snapshot.last_words |= zip(outputs, lines.decode(errors="replace").split("\0"), strict=False)
-            if extra.forgotten_jobs:
-                # Many sites keep no accounts, so a failure here means nothing.
-                answer = slurm.run(self._cluster, slurm_syntax.sacct(name, sorted(extra.forgotten_jobs)))
-                snapshot.accounts |= slurm_syntax.parse_sacct(answer.output)
-            if extra.suspect_nodes:
-                answer = slurm.run(self._cluster, slurm_syntax.sinfo(name, sorted(extra.suspect_nodes)))
-                snapshot.down_nodes |= slurm_syntax.parse_down_nodes(answer.output)
-        return snapshot
+        try:
+            for cluster_name, asked in questions.items():
+                self._ask_for_queue(snapshot, cluster_name, asked)
+                self._ask_for_the_rest(snapshot, cluster_name, asked)
+        except (LinkDown, LoginRefused):
+            return  # the listing of signals reports a broken link
+        except ControllerError as error:
+            self._problems.failed(str(error))
+            return
+        self.snapshot = snapshot
+        self._on_news()
+        if snapshot.unreadable:
+            self._problems.failed(min(snapshot.unreadable.values()))
+        else:
+            self._problems.worked()
+
+    def _ask_for_queue(self, snapshot: Snapshot, cluster_name: str, asked: Questions) -> None:
+        client = self._cluster.client
+        listing = client.queue(cluster_name, asked.submissions)
+        entries = [entry for entry in listing.entries if entry.token in asked.submissions]
+        hopeless: set[Entry] = set()
+        if unchecked := [entry for entry in entries if entry.outlook is Outlook.UNCHECKED]:
+            hopeless = set(client.ask(self._cluster.scheduler.never_starting(cluster_name, unchecked)))
+        for entry in entries:
+            settled = with_settled_outlook(entry, listing, is_hopeless=entry in hopeless)
+            for task in {entry.task, None}:
+                snapshot.entries[entry.token, task].append(settled)
+        for token, batch_id in asked.submissions.items():
+            if line := listing.unread_line(token, batch_id):
+                snapshot.unreadable[token] = client.cannot_read(line)
+
+    def _ask_for_the_rest(self, snapshot: Snapshot, cluster_name: str, asked: Questions) -> None:
+        client, scheduler = self._cluster.client, self._cluster.scheduler
+        if outputs := sorted(asked.outputs):
+            lines = self._cluster.shell.call("read the scheduler's output", "last_lines", *outputs)
+            snapshot.last_lines |= zip(outputs, lines.decode(errors="replace").split("\0"), strict=False)
+        if asked.missing_jobs:
+            # Many sites keep no accounts, so a failure here means nothing.
+            snapshot.history |= client.ask(scheduler.history(cluster_name, sorted(asked.missing_jobs)))
+        if asked.suspect_nodes:
+            snapshot.down_nodes |= client.ask(scheduler.down_nodes(cluster_name, sorted(asked.suspect_nodes)))
+
+
+def with_settled_outlook(entry: Entry, listing: Listing, *, is_hopeless: bool) -> Entry:
+    """Leaves only PASSING, DOUBTFUL and LASTING."""
+    if entry.outlook is Outlook.UNCHECKED:
+        return replace(entry, outlook=Outlook.LASTING if is_hopeless else Outlook.PASSING)
+    if entry.outlook is Outlook.AFTER_OWN_JOBS:
+        is_idle = set(listing.phases) <= {Phase.WAITING, Phase.ENDED}
+        return replace(entry, outlook=Outlook.DOUBTFUL if is_idle else Outlook.PASSING)
+    return entry

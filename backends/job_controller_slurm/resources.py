@@ -1,4 +1,4 @@
-"""What one step asks of Slurm and of its container. No I/O."""
+"""What one step asks of the scheduler and of its container. No I/O."""
 
 import math
 import re
@@ -13,11 +13,10 @@ from pydantic import ValidationError
 from job_controller import toolkit
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.toolkit import StepOptions
-from job_controller_slurm.needs import Caps, Needs, Packing, mebibytes, seconds
+from job_controller_batch.needs import Caps, Needs, Packing, mebibytes, seconds
 from job_controller_slurm.settings import SlurmSettings
 
 _NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
-_FLAGS = {"cpus": "cpus-per-task", "memory": "mem", "gpus": "gpus-per-node", "tasks": "ntasks"}
 NO_CONTAINER = (
     "With container: none, the step runs in the node's own environment and not in its image. It works in a "
     "private copy of the workspace at another path, which replaces the usual one in its command and "
@@ -27,57 +26,49 @@ NO_CONTAINER = (
 
 @dataclass(frozen=True)
 class Request:
-    """Steps with equal requests can share a Slurm job."""
+    """Steps with equal requests can share a submission."""
 
     needs: Needs
     is_packable: bool
 
-    @property
-    def gpu_count(self) -> int:
-        return int((self.needs.gpus or "0").rpartition(":")[2])
-
-    def sbatch_options(self) -> list[str]:
-        values = self.needs.model_dump(exclude={"options"}, exclude_none=True)
-        if self.needs.memory:
-            values["memory"] = f"{mebibytes(self.needs.memory)}M"
-        if not self.gpu_count:
-            values.pop("gpus", None)
-        return [
-            *self.needs.options,
-            *(f"--{_FLAGS.get(name, name)}={value}" for name, value in values.items()),
-        ]
-
-    def allocation_options(self, packing: Packing, steps_at_once: int) -> list[str]:
-        grown: dict[str, Any] = {"time": packing.time, "cpus": (self.needs.cpus or 1) * steps_at_once}
-        if self.needs.memory:
-            grown["memory"] = str(mebibytes(self.needs.memory) * steps_at_once)
-        # A requeue would run the steps that had started a second time.
-        return [*Request(self.needs.model_copy(update=grown), True).sbatch_options(), "--no-requeue"]
-
 
 def request_for(settings: SlurmSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
-    """Later ones win: defaults, the step's Kubernetes fields, rules, its Slurm fields, a retry's."""
-    own = {name: spec.options.get(f"slurm_{name}") for name in Needs.model_fields}
+    """Later ones win: defaults, the step's Kubernetes fields, rules, its own fields, a retry's."""
+    kind, prefix = settings.scheduler.needs, settings.scheduler.field_prefix
+    own = {name: spec.options.get(prefix + name) for name in kind.model_fields}
     own = {name: value for name, value in own.items() if value not in (None, "", [], ())}
     if own.get("options") and settings.caps:
         raise Forbidden(
-            "slurm_options could get round this backend's caps. Ask its admin for a rule instead."
+            f"{prefix}options could get round this backend's caps. Ask its admin for a rule instead."
         )
-    rules = [_given(rule) for rule in settings.rules if fnmatchcase(spec.name, rule.match)]
-    chosen = _given(settings)
+    rules = [_given(rule, kind) for rule in settings.rules if fnmatchcase(spec.name, rule.match)]
+    chosen = _given(settings, kind)
     for layer in (_from_kubernetes(spec), *rules, own, raised or {}):
         chosen = {**chosen, **layer, "options": (*chosen.get("options", ()), *layer.get("options", ()))}
     try:
-        needs = Needs.model_validate(chosen)
+        needs: Needs = kind.model_validate(chosen)
     except ValidationError as error:
         first = error.errors()[0]
         cure = first["msg"].removeprefix("Value error, ")
-        raise ControllerError(f"slurm_{first['loc'][0]} cannot be {first['input']!r}: {cure}.") from None
+        raise ControllerError(f"{prefix}{first['loc'][0]} cannot be {first['input']!r}: {cure}.") from None
     if settings.caps:
         needs = _capped(needs, settings.caps)
     has_own_time = any("time" in layer for layer in (*rules, own))
     is_plain = not (needs.gpus or needs.nodes or needs.tasks or has_own_time or raised)
     return Request(needs, is_plain and settings.packing is not None)
+
+
+def of_allocation(needs: Needs, packing: Packing, steps_at_once: int) -> Needs:
+    grown: dict[str, Any] = {"time": packing.time, "cpus": (needs.cpus or 1) * steps_at_once}
+    if needs.memory:
+        grown["memory"] = str(mebibytes(needs.memory) * steps_at_once)
+    return needs.model_copy(update=grown)
+
+
+def mebibytes_asked(settings: SlurmSettings, needs: Needs) -> int | None:
+    if not needs.memory or "memory" in settings.scheduler.left_out(needs):
+        return None
+    return mebibytes(needs.memory)
 
 
 def grown(settings: SlurmSettings, name: str, amount: float, factor: float) -> str | None:
@@ -98,19 +89,28 @@ def cvmfs_repositories(spec: JobSpec) -> list[str]:
 
 
 def warnings(settings: SlurmSettings, spec: JobSpec) -> list[str]:
-    return [
-        f"`{name}` has no effect on Slurm: the step runs with the cluster account's identity and credentials."
+    scheduler, needs = settings.scheduler, request_for(settings, spec).needs
+    found = [
+        f"`{name}` has no effect on {scheduler.name}: "
+        "the step runs with the cluster account's identity and credentials."
         for name in _NOT_HONOURED
         if spec.options.get(name)
-    ] + [NO_CONTAINER] * (settings.container == "none")
+    ]
+    found += [
+        f"{scheduler.name} is not asked for {name}: {getattr(needs, name)}, since {reason}."
+        for name, reason in scheduler.left_out(needs).items()
+    ]
+    if settings.container == "none":
+        found.append(NO_CONTAINER)
+    return found
 
 
-def _given(needs: Needs) -> dict[str, Any]:
-    return {name: value for name in Needs.model_fields if (value := getattr(needs, name))}
+def _given(needs: Needs, kind: type[Needs]) -> dict[str, Any]:
+    return {name: value for name in kind.model_fields if (value := getattr(needs, name))}
 
 
 def _from_kubernetes(spec: JobSpec) -> dict[str, Any]:
-    """Slurm's CPUs are a reservation, like a request. Its memory is a ceiling, like a limit."""
+    """A batch job's CPUs are a reservation, like a request. Its memory is a ceiling, like a limit."""
     found: dict[str, Any] = {}
     if cpus := _quantity(spec, "kubernetes_cpu_request", "kubernetes_cpu_limit"):
         found["cpus"] = math.ceil(cpus)
@@ -133,7 +133,7 @@ def _capped(needs: Needs, caps: Caps) -> Needs:
     def amount(name: str, value: str | int) -> float:
         if name == "time":
             return seconds(str(value))
-        # Slurm takes a memory of 0 for all that the node has.
+        # A memory of 0 stands for all that the node has.
         return (mebibytes(str(value)) or math.inf) if name == "memory" else int(str(value).rpartition(":")[2])
 
     for name, cap in caps.model_dump(exclude_none=True).items():
@@ -141,5 +141,5 @@ def _capped(needs: Needs, caps: Caps) -> Needs:
             raise Forbidden(
                 f"The step asks for {name}: {asked}, and this backend allows {cap}. Ask for less."
             )
-    # With no limit of its own, a step would get the partition's, which may be longer.
+    # With no limit of its own, a step would get the queue's, which may be longer.
     return needs.model_copy(update={"time": needs.time or caps.time})

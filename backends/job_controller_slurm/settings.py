@@ -7,8 +7,10 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
+from job_controller_batch.needs import Bind, Caps, Packing, Retries
 from job_controller_slurm.cache.settings import CacheSettings
-from job_controller_slurm.needs import Bind, Caps, Needs, Packing, Retries, Rule
+from job_controller_slurm.commands import Slurm
+from job_controller_slurm.options import AskMemory, SlurmNeeds, SlurmRule
 
 HOST = re.compile(
     r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:\[(?P<address>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
@@ -25,7 +27,7 @@ class KerberosSettings(BaseModel):
     config: Path | None = Field(None, description="A krb5.conf. Default: the system's.")
 
 
-class SlurmSettings(Needs, BackendSettings):
+class SlurmSettings(SlurmNeeds, BackendSettings):
     """The keys of Needs are the defaults for all steps."""
 
     host: str = Field(description="A name, user@name:port, or an alias in ssh_config.")
@@ -51,7 +53,7 @@ class SlurmSettings(Needs, BackendSettings):
     fixed_wait: float | None = Field(None, ge=0, description="Wait this many seconds, and trust no sizes.")
     keep_failed: float = Field(7 * 86400, ge=0, description="Seconds that a failed job's folder is kept.")
 
-    rules: tuple[Rule, ...] = Field((), description="Needs by step name. Later rules win.")
+    rules: tuple[SlurmRule, ...] = Field((), description="Needs by step name. Later rules win.")
     caps: Caps | None = Field(None, description="The most that a step may ask for.")
     packing: Packing | None = Field(None, description="Run many short steps in one allocation.")
     retries: Retries | None = Field(None, description="Run a step again after certain ends.")
@@ -59,9 +61,17 @@ class SlurmSettings(Needs, BackendSettings):
     gpu_driver: Literal["nv", "rocm"] = Field("nv", description="The runtime's flag for steps with GPUs.")
     binds: tuple[Bind, ...] = Field((), description="Folders of the node for containers: /from:/to:ro.")
     poll_interval: float = Field(30, gt=0, description="Seconds between questions to Slurm.")
+    refusal_timeout: float = Field(
+        300, gt=0, description="Seconds that a job may be refused or blocked for a reason that may not pass."
+    )
+    ask_memory: AskMemory = Field("per-node", description="As --mem, as --mem-per-cpu, or not at all.")
     arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
     image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
     cache: CacheSettings = Field(CacheSettings(), description="The cache of images and large inputs.")
+
+    @property
+    def scheduler(self) -> Slurm:
+        return Slurm(self.ask_memory)
 
     @model_validator(mode="after")
     def _transport_has_kerberos(self) -> Self:

@@ -1,5 +1,6 @@
 """Learns of starts and ends from the wrappers, through one long-lived listing on the login node."""
 
+import logging
 import re
 import threading
 import time
@@ -8,15 +9,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from job_controller.backend import ControllerError, TransientError
+from job_controller.toolkit import Backoff, RepeatLog
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.remote.shell import Session
 
 IDLE_FOR = 60.0
 _HEARTBEAT = 8.0
+_AFTER_FAILURE = Backoff(0.05, 1)
 _NAME = re.compile(
     r"([\w-]+)\.([0-9]{1,9})\.(started|stale|done|interrupted|withdrawn)(?:-([0-9]{1,9}))?(?:\.([\w.-]+))?",
     re.ASCII,
 )
+
+logger = logging.getLogger(__name__)
 
 
 class Signals(NamedTuple):
@@ -25,7 +30,7 @@ class Signals(NamedTuple):
     try_number: int
     node: str = ""
     outcome: str = ""
-    """"done"; "interrupted" if only Slurm knows why it ended; "withdrawn" if a cancel came before it."""
+    """"done"; "interrupted" if only the scheduler knows why it ended; "withdrawn" if a cancel came first."""
     result_bytes: int = 0
     is_stale: bool = False
     """It waits for inputs."""
@@ -62,7 +67,8 @@ class SignalWatch:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._session: Session | None = None
-        self._failure: ControllerError | None = None
+        self._failure: Exception | None = None
+        self._surprises = RepeatLog(logger, "the listing of signals")
         self._last_asked = 0.0
 
     def current(self) -> dict[str, Signals]:
@@ -102,12 +108,14 @@ class SignalWatch:
                     return
             try:
                 self._listen()
-            except ControllerError as error:
+            except Exception as error:
+                if not isinstance(error, ControllerError):
+                    self._surprises.failed(f"Unexpected {type(error).__name__}: {error}", trace=error)
                 failures = 1 if self._session else failures + 1
                 # A link that is back at the first try is not worth a word.
                 self._failure = error if failures > 1 else None
                 self._session = None
-                self._closing.wait(min(0.05 * failures, 1))
+                self._closing.wait(_AFTER_FAILURE.pause(failures))
 
     def _listen(self) -> None:
         folder = self._cluster.layout.signals

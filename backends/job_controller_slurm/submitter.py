@@ -1,33 +1,25 @@
-"""Hands steps to Slurm, each once.
+"""Gets steps ready for the scheduler: their images, their inputs and their files."""
 
-A submission's token is in the journal before sbatch runs. Whatever goes wrong then, the submission is either
-found again by its token or made void on the cluster, and only a void one's steps get a new token.
-"""
-
+import math
 import os
-import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
 from job_controller.staging import Tree, infer_workdir
 from job_controller.toolkit import image_path, mapped_image
-from job_controller_slurm import resources, slurm, slurm_syntax
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import BatchJob
+from job_controller_slurm import resources
 from job_controller_slurm.cache.cache import Cache, Image
 from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.handover import Handover
 from job_controller_slurm.job_files import Step, submission_files
 from job_controller_slurm.mirror import Mirror, StagedIn
-from job_controller_slurm.needs import mebibytes
 from job_controller_slurm.remote.transport import LoginRefused
-from job_controller_slurm.slurm_syntax import Answer, Submitted, Verdict
-
-LARGEST_ARRAY = 1000
-UNCLEAR_TRIES = 3
-# A busy slurmctld may take a job some time after sbatch has stopped waiting for it.
-LATE_ARRIVAL = 3.0
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -39,19 +31,14 @@ class Submitter:
         self._settings = cluster.settings
         self._cache = cache
         self._context = context
-        self._site_array_limit = LARGEST_ARRAY if self._settings.arrays else 1
-        self._room = LARGEST_ARRAY
-        """How many jobs the limit on submissions is thought to let in at once."""
-        self._paused_until, self._pause_reason = 0.0, ""
-        self._cluster_name = ""
-        self._missed_at: dict[str, float] = {}
+        self._handover = Handover(cluster, context)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
-        """Records its reports itself, since each has to be on disk before the next sbatch."""
+        """Records its reports itself, since each has to be on disk before the next submission."""
         try:
-            for token, group in _grouped(jobs, lambda job: job.details.get("token")).items():
+            for token, group in _grouped(jobs, lambda job: BatchProgress.of(job).token).items():
                 if token:
-                    self._context.record(list(self._recall(token, group)))
+                    self._context.record(self._handover.recall(token, group))
             if fresh := self._still_fresh(jobs):
                 self._submit_fresh(mirror, fresh)
         except TransientError:
@@ -65,8 +52,8 @@ class Submitter:
             self._report(unsure, Event.WAITING, str(error))
 
     def _submit_fresh(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
-        if time.monotonic() < self._paused_until:
-            self._report(jobs, Event.WAITING, self._pause_reason)
+        if reason := self._handover.pause:
+            self._report(jobs, Event.WAITING, reason)
             return
         images = self._images(jobs)
         jobs = [job for job in jobs if job.spec.image in images and self._make_workdir(job)]
@@ -82,17 +69,13 @@ class Submitter:
             for job in self._still_fresh(jobs)
         ]
         for request, waiting in _grouped(steps, lambda step: step.request).items():
-            while waiting and time.monotonic() >= self._paused_until:
-                size = len(waiting) if request.is_packable else self._largest_array
+            while waiting and not self._handover.pause:
+                size = len(waiting) if request.is_packable else self._handover.largest_array
                 self._hand_over(mirror, waiting[:size], staged, share)
                 waiting = waiting[size:]
 
-    @property
-    def _largest_array(self) -> int:
-        return min(self._site_array_limit, self._room)
-
     def _request(self, job: Job) -> resources.Request:
-        return resources.request_for(self._settings, job.spec, job.details.get("raised"))
+        return resources.request_for(self._settings, job.spec, BatchProgress.of(job).raised)
 
     def _show_progress(self, jobs: Sequence[Job], progress: str) -> None:
         self._report(self._still_fresh(jobs), Event.WAITING, f"Sending the workspace: {progress}")
@@ -131,135 +114,60 @@ class Submitter:
     def _hand_over(self, mirror: Mirror, steps: Sequence[Step], staged: StagedIn, bytes_in: int) -> None:
         token, layout = uuid.uuid4().hex[:12], self._cluster.layout
         request, packing = steps[0].request, self._settings.packing
-        tasks, at_once, options = len(steps), 0, request.sbatch_options()
+        tasks, at_once, needs = len(steps), 0, request.needs
         if packing and request.is_packable and len(steps) > 1:
             at_once = min(packing.steps_at_once, len(steps))
-            tasks = min(packing.allocations, -(-len(steps) // at_once), self._largest_array)
-            options = request.allocation_options(packing, at_once)
-        memory = request.needs.memory
+            tasks = min(packing.allocations, math.ceil(len(steps) / at_once), self._handover.largest_array)
+            needs = resources.of_allocation(needs, packing, at_once)
+        memory = resources.mebibytes_asked(self._settings, request.needs)
         reports = []
         for index, step in enumerate(steps):
-            details = {
-                "token": token,
-                "tasks": tasks,
-                # A packed step's task is known once one of them has started it.
-                "task": index if tasks > 1 and not at_once else None,
-                "packed": bool(at_once),
-                "generation": staged.generation,
-                "workdir": step.workdir,
-                "has_folder": True,
-                "bytes_in": step.job.details.get("bytes_in", 0) + bytes_in,
-                "cpus_asked": request.needs.cpus or 1,
-                "memory_asked": mebibytes(memory) << 20 if memory else None,
-            }
+            progress = BatchProgress(
+                token=token,
+                tasks=tasks,
+                task=index if tasks > 1 and not at_once else None,
+                packed=bool(at_once),
+                generation=staged.generation,
+                workdir=step.workdir,
+                has_folder=True,
+                bytes_in=(step.job.progress.bytes_in or 0) + bytes_in,
+                cpus_asked=request.needs.cpus or 1,
+                memory_asked=None if memory is None else memory << 20,
+            )
             notes = list(staged.notes)
             if self._settings.isolation == "readonly" and not step.workdir:
                 notes.append("The step has no known workdir, so it gets isolation: copy instead of readonly.")
-            reports.append(Report(step.job.id, Event.WAITING, "", details, notes))
+            reports.append(Report(step.job.id, Event.WAITING, notes=notes, progress=progress))
         self._context.record(reports)
 
+        secrets, folder = self._context.secrets(), layout.submission(token)
+        files = submission_files(self._settings, layout, mirror.key, token, steps, staged, secrets, at_once)
+        batch_job = BatchJob(
+            step_names=[step.job.spec.name for step in steps],
+            token=token,
+            folder=folder,
+            tasks=tasks,
+            options=self._cluster.scheduler.options(needs),
+            script=files.contents[f"{folder}/wrapper"],
+            arguments=(folder, str(round(self._settings.sync_timeout))),
+            # A requeued allocation would run the steps that had started a second time.
+            may_requeue=not at_once,
+        )
         jobs = self._current(step.job for step in steps)
-        files = submission_files(
-            self._settings, layout, mirror.key, token, steps, staged, self._context.secrets(), at_once
-        )
-        data = files.encode()
-        try:
-            self._cluster.shell.call(
-                "write the job's files", "write_files", len(data), *files.folders, data=data
-            )
-        except ControllerError:
-            self._context.record([Report(job.id, Event.WAITING, "", {"token": None}) for job in jobs])
-            raise
-        name = slurm_syntax.job_name([job.spec.name for job in jobs], token)
-        submission = layout.submission(token)
-        command = slurm_syntax.sbatch(name, submission, tasks, options, self._settings.sync_timeout)
-        seconds = round(self._settings.command_timeout)
-        answer = Answer.parse(self._cluster.shell.call("run sbatch", "submit", submission, seconds, *command))
-        self._context.record(list(self._judge(token, jobs, answer)))
-
-    def _recall(self, token: str, jobs: Sequence[Job]) -> Iterable[Report]:
-        if time.monotonic() < self._missed_at.get(token, -LATE_ARRIVAL) + LATE_ARRIVAL:
-            return ()
-        arguments = (self._cluster.layout.submission(token), round(self._settings.command_timeout) + 10)
-        recalled = self._cluster.shell.call("find a submission", "recall_submission", *arguments)
-        outcome, _, answer = recalled.partition(b"\0")
-        if outcome == b"busy":
-            return [Report(job.id, Event.WAITING, "sbatch has not answered yet.") for job in jobs]
-        if outcome == b"untried":
-            return self._give_up(token, jobs, Event.WAITING, "")
-        lost = Answer(124, "", "its answer was lost")
-        return self._judge(token, jobs, Answer.parse(answer) if outcome == b"answered" else lost)
-
-    def _judge(self, token: str, jobs: Sequence[Job], answer: Answer) -> Iterable[Report]:
-        submitted, tasks = slurm_syntax.parse_sbatch(answer), jobs[0].details["tasks"]
-        match submitted.verdict:
-            case Verdict.ACCEPTED:
-                self._cluster_name = submitted.cluster
-                self._room = min(self._room * 2, LARGEST_ARRAY) if tasks > 1 else self._room + 1
-                return _queued(jobs, submitted)
-            case Verdict.LIMIT_REACHED:
-                reason = f"Slurm takes no more jobs just now: {answer.words}"
-                self._room = max(1, tasks // 2)
-                if tasks == 1:
-                    self._pause(reason)
-                return self._give_up(token, jobs, Event.WAITING, reason)
-            case Verdict.ARRAY_REFUSED if tasks > 1:
-                self._site_array_limit = tasks // 2
-                return self._give_up(token, jobs, Event.WAITING, "")
-            case Verdict.REFUSED | Verdict.ARRAY_REFUSED:
-                return self._give_up(token, jobs, Event.FAILED, f"Slurm refused the job: {answer.words}")
-        return self._search(token, jobs, answer, submitted.verdict)
-
-    def _search(self, token: str, jobs: Sequence[Job], answer: Answer, verdict: Verdict) -> Iterable[Report]:
-        reason = f"It is not clear whether Slurm took the job. sbatch: {answer.words}"
-        looked_before = token in self._missed_at
-        self._missed_at[token] = time.monotonic()
-        for row in slurm.queue(self._cluster, self._cluster_name):
-            if row.token == token:
-                del self._missed_at[token]
-                return _queued(jobs, Submitted(Verdict.ACCEPTED, row.slurm_id, self._cluster_name))
-        if not looked_before:
-            return [Report(job.id, Event.WAITING, reason) for job in jobs]
-        del self._missed_at[token]
-        tries = jobs[0].details.get("unclear_answers", 0) + (verdict is Verdict.UNCLEAR)
-        if tries >= UNCLEAR_TRIES:
-            return self._give_up(token, jobs, Event.FAILED, f"Slurm did not take the job: {answer.words}")
-        return self._give_up(token, jobs, Event.WAITING, reason, unclear_answers=tries)
-
-    def _give_up(
-        self, token: str, jobs: Sequence[Job], event: Event, reason: str, **details: int
-    ) -> Iterable[Report]:
-        layout = self._cluster.layout
-        fate = self._cluster.shell.call(
-            "withdraw a job", "void_submission", layout.submission(token), layout.trash
-        )
-        if fate.strip() != b"void":
-            return _queued(jobs, Submitted(Verdict.ACCEPTED, "", self._cluster_name))
-        return [Report(job.id, event, reason, {**details, "token": None}) for job in jobs]
-
-    def _pause(self, reason: str) -> None:
-        self._paused_until, self._pause_reason = time.monotonic() + self._settings.poll_interval, reason
+        self._context.record(self._handover.submit(batch_job, jobs, files))
 
     def _current(self, jobs: Iterable[Job]) -> list[Job]:
         return [self._context.job(job.id) for job in jobs]
 
     def _still_fresh(self, jobs: Iterable[Job]) -> list[Job]:
-        return [j for j in self._current(jobs) if j.state is State.SUBMITTING and not j.details.get("token")]
+        waiting = (job for job in self._current(jobs) if job.state is State.SUBMITTING)
+        return [job for job in waiting if not BatchProgress.of(job).token]
 
     def _any_wanted(self, jobs: Iterable[Job]) -> bool:
         return any(self._context.job(job.id).state is State.SUBMITTING for job in jobs)
 
     def _report(self, jobs: Iterable[Job], event: Event, reason: str) -> None:
         self._context.record([Report(job.id, event, reason) for job in jobs])
-
-
-def _queued(jobs: Iterable[Job], submitted: Submitted) -> Iterator[Report]:
-    for job in jobs:
-        details = {"cluster": submitted.cluster}
-        if submitted.slurm_id:
-            details["allocation"] = submitted.slurm_id
-            details["backend_job_id"] = slurm_syntax.task_id(submitted.slurm_id, job.details["task"])
-        yield Report(job.id, Event.QUEUED, "", details)
 
 
 def _workdir(job: Job, mirror: Mirror) -> str | None:

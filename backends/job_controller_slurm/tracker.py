@@ -1,62 +1,75 @@
-"""Works out how each job stands, from its wrapper's signals and from Slurm's queue."""
+"""Gathers the facts about each job, has standing.py judge them, and acts on the verdict."""
 
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State
-from job_controller_slurm import retries, slurm, slurm_syntax
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Cause, Entry, Outlook, Phase
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.queue_watch import Questions, QueueWatch, Snapshot
 from job_controller_slurm.signals import Signals, SignalWatch
-from job_controller_slurm.slurm_syntax import RUNNING_STATES, WAITING_STATES, QueueRow
+from job_controller_slurm.standing import Facts, Patience, Standing, most_alive, standing
 
-FORGOTTEN = "FORGOTTEN"
-"""Our word for a job that Slurm no longer lists."""
-WAITING_IN_ALLOCATION = "Waiting for a place in its allocation."
+_STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
 
 
 @dataclass
 class _Watch:
+    """What we remember of one submission of one job."""
+
+    job: Job
+    progress: BatchProgress
     token: str
     since: float = field(default_factory=time.monotonic)
     """A queue from before this moment need not hold the job."""
     missing_since: float | None = None
-    judged: tuple[object, ...] = ()
-    is_doubtful: bool = False
-    suspect_node: str = ""
+    doubted_since: float | None = None
     last_state: str = ""
+    judged: tuple[object, ...] = ()
+    is_urgent: bool = False
+    suspect_node: str = ""
     repaired_try: int = -1
+
+
+class _Judged(NamedTuple):
+    watch: _Watch
+    facts: Facts
+    standing: Standing
+    known: tuple[object, ...]
+    """Equal as long as nothing new is known."""
 
 
 class Tracker:
     def __init__(self, cluster: Cluster, context: BackendContext, repair: Callable[[str], None]) -> None:
         """`repair` brings a workspace's mirror up to date, in the background."""
         self._cluster = cluster
+        self._scheduler = cluster.scheduler
         self._context = context
         self._repair = repair
+        self._patience = Patience(cluster.settings.sync_timeout, cluster.settings.refusal_timeout)
         self.signals = SignalWatch(cluster, context.wake, context.closing)
         self._queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
         self._watches: dict[str, _Watch] = {}
-        self._awaiting_last_word: dict[str, tuple[float, str, int | None]] = {}
+        self._awaiting_last_word: dict[str, _Watch] = {}
         self._cancels: dict[str, bool] = {}
         self._lock = threading.Lock()
         self._hurried_after: Snapshot | None = None
         self._began: float | None = time.time()
 
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
+        watches = {job.id: self._watch_of(job) for job in jobs}
         # Only a cancel brings a job here that has no token.
-        reports = [Report(job.id, Event.ENDED) for job in jobs if not job.details.get("token")]
-        jobs = [job for job in jobs if job.details.get("token")]
-        if reports or not jobs:
+        if never_submitted := [job_id for job_id, watch in watches.items() if not watch.token]:
             self._context.wake()
-            return reports
+            return [Report(job_id, Event.ENDED) for job_id in never_submitted]
         with self._lock:
-            self._watches = {job.id: self._watch_of(job) for job in jobs}
+            self._watches = watches
             self._cancels = {
                 job_id: is_gone
                 for job_id, is_gone in self._cancels.items()
@@ -64,192 +77,208 @@ class Tracker:
             }
         began, self._began = self._began, None
         if began and any(job.times[State.SUBMITTING] < began for job in jobs):
-            # What Slurm has said while no controller was there may change a verdict.
+            # What the scheduler has said while no controller was there may change a verdict.
             self._queue.ask_now()
         self._queue.keep_asking()
-        signals, snapshot = self.signals.current(), self._queue.snapshot
-        to_cancel: list[tuple[str, str]] = []
-        new_doubt = False
-        for job in jobs:
-            watch, said = self._watches[job.id], signals.get(job.id)
-            if said and said.try_number < retries.first_try(job):
-                said = None
-            facts = (job.state, job.reason, said, snapshot.asked_at, self._cancels.get(job.id))
-            if facts != watch.judged:
-                was_doubtful = watch.is_doubtful
-                reports += self._judge(job, watch, said, snapshot, to_cancel)
-                new_doubt |= watch.is_doubtful and not was_doubtful
-                watch.judged = facts
-        if new_doubt or (
-            snapshot is not self._hurried_after and any(w.is_doubtful for w in self._watches.values())
-        ):
-            self._queue.hurry(again=not new_doubt)
-            self._hurried_after = snapshot
-        # Should this call or the journal fail, the same facts have to be judged again.
-        for report in reports:
-            self._watches[report.job_id].judged = ()
-        slurm.cancel(self._cluster, to_cancel)
-        return reports
+        return self._act_on(self._judge_news())
 
     def take_in_cancels(self, is_gone: Mapping[str, bool]) -> None:
-        """By job: whether scancel has taken it before its step could start. Else Slurm is asked soon."""
+        """By job: whether the cancel took it before its step could start. Else the queue is asked soon."""
         with self._lock:
             self._cancels.update(is_gone)
         self._context.wake()
 
     def _watch_of(self, job: Job) -> _Watch:
         watch = self._watches.get(job.id)
-        return watch if watch and watch.token == job.details["token"] else _Watch(job.details["token"])
+        if watch and watch.job is job:
+            return watch
+        progress = BatchProgress.of(job)
+        if not watch or watch.token != progress.token:
+            return _Watch(job, progress, progress.token or "")
+        watch.job, watch.progress = job, progress
+        return watch
 
-    def _judge(
-        self,
-        job: Job,
-        watch: _Watch,
-        said: Signals | None,
-        snapshot: Snapshot,
-        to_cancel: list[tuple[str, str]],
-    ) -> Iterator[Report]:
-        is_packed = job.details["packed"]
-        task = said.task if said and is_packed else job.details["task"]
-        rows = snapshot.rows.get((watch.token, task), []) if snapshot.asked_at > watch.since else None
-        row = min(rows, key=lambda row: slurm_syntax.is_final(row.state)) if rows else None
-        watch.is_doubtful = self._cancels.get(job.id) is False or bool(said and said.outcome == "interrupted")
-        watch.suspect_node = ""
-        if said and said.is_stale and not said.outcome and watch.repaired_try < said.try_number:
-            watch.repaired_try = said.try_number
-            self._repair(job.spec.workspace)
-
-        if said and said.outcome == "done":
-            # What Slurm says of an allocation is not about a step that ran to its end in it.
-            is_known = row is not None and slurm_syntax.is_final(row.state) and not is_packed
-            if not (is_known or is_packed):
-                self._awaiting_last_word[job.id] = (watch.since, watch.token, task)
-            yield _ended(job, said, row if is_known else None)
-        elif self._cancels.get(job.id) or (said and said.outcome == "withdrawn" and is_packed):
-            yield _ended(job, None, None)
-        elif row is not None:
-            watch.missing_since, watch.last_state = None, row.state
-            yield from self._judge_listed(job, watch, said, row, snapshot, to_cancel)
-        elif rows is not None and (verdict := self._judge_missing(job, watch, snapshot)):
-            yield _ended(job, said, verdict)
-        elif said and job.state is State.PENDING and not said.outcome:
-            yield Report(job.id, Event.STARTED)
-
-    def _judge_listed(
-        self,
-        job: Job,
-        watch: _Watch,
-        said: Signals | None,
-        row: QueueRow,
-        snapshot: Snapshot,
-        to_cancel: list[tuple[str, str]],
-    ) -> Iterator[Report]:
-        task = (job.details.get("cluster", ""), slurm_syntax.task_id(row.slurm_id, row.task))
-        is_strange = row.state not in RUNNING_STATES and row.state not in WAITING_STATES
-        if slurm_syntax.is_final(row.state) or (is_strange and said and said.outcome):
-            yield _ended(job, said, row)
-            return
-        if job.state is State.STOPPING:
-            to_cancel += [task] * (row.state != "COMPLETING" and not job.details["packed"])
-            return
-        is_requeued = said is not None and retries.first_try(job) + row.restarts > said.try_number
-        is_waiting = (said is None or is_requeued) and row.state not in ("RUNNING", "SUSPENDED")
-        if said is None and job.details["packed"] and not is_waiting:
-            if job.reason != WAITING_IN_ALLOCATION:
-                yield Report(job.id, Event.QUEUED, WAITING_IN_ALLOCATION)
-            return
-        if is_waiting and slurm_syntax.is_hopeless(row.reason):
-            to_cancel.append(task)
-            yield _ended(job, said, row._replace(state="PENDING"))
-            return
-        if said and is_requeued and is_waiting:
-            # Slurm requeues the job of a node that went down, which would run the step twice.
-            output = self._output_file(job)
-            if said.node in snapshot.down_nodes or "NODE FAILURE" in snapshot.last_words.get(output, ""):
-                to_cancel.append(task)
-                reason = f"{said.node} went down. {snapshot.down_nodes.get(said.node, '')}".rstrip(". ")
-                yield _ended(job, said, row._replace(state="NODE_FAIL", reason=reason, wait_status=0))
-                return
-            watch.suspect_node = said.node
-            watch.is_doubtful = True
-        reason = f"Slurm: {row.state}" + (f" ({row.reason})" if row.reason else "")
-        if not is_waiting and row.state in ("RUNNING", "COMPLETING", *WAITING_STATES):
-            reason = ""
-        state, event = (State.PENDING, Event.QUEUED) if is_waiting else (State.RUNNING, Event.STARTED)
-        if (job.state, job.reason, job.details.get("backend_job_id")) != (state, reason, task[1]):
-            notes = [f"Slurm requeued the job; try {row.restarts + 1} starts afresh."] * bool(row.restarts)
-            yield Report(job.id, event, reason, {"backend_job_id": task[1]}, notes)
-
-    def _judge_missing(self, job: Job, watch: _Watch, snapshot: Snapshot) -> QueueRow | None:
-        """Absence proves nothing at once: the wrapper's signal may only be late."""
-        known = QueueRow(job.details["token"], job.details["task"], "", FORGOTTEN, watch.last_state)
-        if account := snapshot.accounts.get(job.details.get("backend_job_id", "")):
-            return known._replace(state=account[0], reason="", wait_status=account[1], time_limit=account[2])
-        if watch.missing_since is None:
-            watch.missing_since = snapshot.asked_at
-        is_overdue = snapshot.asked_at - watch.missing_since >= self._cluster.settings.sync_timeout
-        # With a receipt or a cancel, there is nothing more to wait for.
-        return (
-            known if is_overdue or (watch.is_doubtful and snapshot.asked_at > watch.missing_since) else None
+    def _judge_news(self) -> list[_Judged]:
+        """Only the jobs of which something new is known."""
+        all_signals, snapshot = self.signals.current(), self._queue.snapshot
+        judged, is_newly_urgent = [], False
+        for job_id, watch in self._watches.items():
+            signals = all_signals.get(job_id)
+            if signals and signals.try_number < watch.progress.first_try:
+                signals = None
+            known = (watch.job.state, watch.job.reason, signals, snapshot.asked_at, self._cancels.get(job_id))
+            if known == watch.judged:
+                continue
+            facts = self._facts(watch, signals, snapshot)
+            verdict = standing(facts, self._scheduler, self._patience)
+            judged.append(_Judged(watch, facts, verdict, known))
+            is_urgent = facts.awaits_scheduler or verdict.suspects_node
+            is_newly_urgent |= is_urgent and not watch.is_urgent
+            watch.is_urgent = is_urgent
+            watch.suspect_node = signals.node if signals and verdict.suspects_node else ""
+        is_still_urgent = snapshot is not self._hurried_after and any(
+            watch.is_urgent for watch in self._watches.values()
         )
+        if is_newly_urgent or is_still_urgent:
+            self._queue.hurry(again=not is_newly_urgent)
+            self._hurried_after = snapshot
+        return judged
+
+    def _facts(self, watch: _Watch, signals: Signals | None, snapshot: Snapshot) -> Facts:
+        job, progress, now = watch.job, watch.progress, snapshot.asked_at
+        entry, unreadable = None, ""
+        if now > watch.since:
+            entry = most_alive(snapshot.entries.get((watch.token, _task(progress, signals)), ()))
+            unreadable = "" if entry else snapshot.unreadable.get(watch.token, "")
+            is_doubted = entry is not None and entry.outlook is Outlook.DOUBTFUL
+            watch.missing_since = None if entry or unreadable else watch.missing_since or now
+            watch.doubted_since = (watch.doubted_since or now) if is_doubted else None
+            watch.last_state = entry.state if entry else watch.last_state
+        return Facts(
+            state=job.state,
+            is_packed=progress.packed,
+            first_try=progress.first_try,
+            signals=signals,
+            is_withdrawn=self._cancels.get(job.id) is True,
+            has_unsure_cancel=self._cancels.get(job.id) is False,
+            entry=entry,
+            doubted_for=now - watch.doubted_since if watch.doubted_since else 0,
+            node_failure=self._node_failure(watch, signals.node, snapshot) if signals and entry else "",
+            unreadable=unreadable,
+            missing_for=now - watch.missing_since if watch.missing_since else None,
+            history=snapshot.history.get(progress.backend_job_id or ""),
+            last_state=watch.last_state,
+        )
+
+    def _node_failure(self, watch: _Watch, node: str, snapshot: Snapshot) -> str:
+        last_line = snapshot.last_lines.get(self._output_file(watch), "") if snapshot.last_lines else ""
+        if node in snapshot.down_nodes or self._scheduler.tells_of_node_failure(last_line):
+            return f"{node} went down. {snapshot.down_nodes.get(node, '')}".rstrip(". ")
+        return ""
+
+    def _act_on(self, judged: Sequence[_Judged]) -> list[Report]:
+        doomed = [item for item in judged if item.standing.must_cancel and self._task_id(item)]
+        complaint = self._cluster.client.cancel(
+            (item.watch.progress.cluster, self._task_id(item)) for item in doomed
+        )
+        reports = []
+        for item in judged:
+            self._repair_if_stale(item.watch, item.facts.signals)
+            if report := self._report(item, complaint):
+                reports.append(report)
+            else:
+                # One with a report is judged again, since the journal may fail to take that.
+                item.watch.judged = item.known
+        return reports
+
+    def _repair_if_stale(self, watch: _Watch, signals: Signals | None) -> None:
+        if signals and signals.is_stale and not signals.outcome and watch.repaired_try < signals.try_number:
+            watch.repaired_try = signals.try_number
+            self._repair(watch.job.spec.workspace)
+
+    def _task_id(self, judged: _Judged) -> str:
+        progress, entry = judged.watch.progress, judged.facts.entry
+        if entry:
+            return self._scheduler.task_id(entry.batch_id, entry.task)
+        if progress.allocation:
+            return self._scheduler.task_id(progress.allocation, _task(progress, judged.facts.signals))
+        return progress.backend_job_id or ""
+
+    def _report(self, judged: _Judged, cancel_complaint: str) -> Report | None:
+        watch, facts, verdict, _ = judged
+        job, event, reason = watch.job, verdict.event, verdict.reason
+        if event is Event.ENDED and verdict.must_cancel and facts.entry and cancel_complaint:
+            # A job that we fail must not go on to run.
+            event, reason = Event.WAITING, f"The job has to be cancelled, and that fails: {cancel_complaint}"
+        if event is None:
+            return None
+        if event is Event.ENDED:
+            if facts.outcome == "done" and not verdict.last_word and not facts.is_packed:
+                self._awaiting_last_word[job.id] = watch
+            return self._ended(watch, facts, verdict.last_word)
+
+        task_id = self._task_id(judged) if facts.entry else watch.progress.backend_job_id
+        state = _STATE_AFTER.get(event, job.state)
+        if (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id):
+            return None
+        notes = []
+        if facts.entry and facts.entry.restarts:
+            notes.append(
+                f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} starts afresh."
+            )
+        return Report(job.id, event, reason, notes=notes, progress=BatchProgress(backend_job_id=task_id))
+
+    def _ended(self, watch: _Watch, facts: Facts, last_word: Entry | None) -> Report:
+        signals = None if facts.is_withdrawn or facts.outcome == "withdrawn" else facts.signals
+        has_receipt = signals is not None and signals.outcome in ("done", "interrupted")
+        latest_try = facts.first_try + (last_word.restarts if last_word else 0)
+        source = signals or last_word
+        progress = self._scheduler.progress(
+            has_started=signals is not None,
+            task=source.task if source and facts.is_packed else None,
+            result_bytes=signals.result_bytes if signals and has_receipt else None,
+            last_try=signals.try_number
+            if signals and has_receipt and signals.try_number >= latest_try
+            else None,
+            end_state=last_word.state if last_word else None,
+            end_reason=last_word.reason if last_word else None,
+            end_status=last_word.wait_status if last_word else None,
+            time_limit=last_word.time_limit if last_word else None,
+        )
+        return Report(watch.job.id, Event.ENDED, progress=progress.without_unknowns())
 
     def _questions(self) -> dict[str, Questions]:
         questions: dict[str, Questions] = defaultdict(Questions)
         with self._lock:
-            watches = dict(self._watches)
-        for job_id in {*watches, *self._awaiting_last_word.copy()}:
-            job, watch = self._context.job(job_id), watches.get(job_id)
-            is_live = job.state in (State.PENDING, State.RUNNING, State.STOPPING)
-            if is_live or job_id in self._awaiting_last_word:
-                asked = questions[job.details.get("cluster", "")]
-                if watch and is_live and watch.missing_since and job.details.get("backend_job_id"):
-                    asked.forgotten_jobs.add(job.details["backend_job_id"])
-                if watch and is_live and watch.suspect_node:
-                    asked.suspect_nodes.add(watch.suspect_node)
-                    asked.outputs.add(self._output_file(job))
+            watches = list(self._watches.values())
+        live = [
+            watch
+            for watch in watches
+            if self._context.job(watch.job.id).state in (State.PENDING, State.RUNNING, State.STOPPING)
+        ]
+        for watch in (*live, *self._awaiting_last_word.copy().values()):
+            questions[watch.progress.cluster].submissions[watch.token] = watch.progress.allocation or ""
+        for watch in live:
+            asked = questions[watch.progress.cluster]
+            if watch.missing_since and watch.progress.backend_job_id:
+                asked.missing_jobs.add(watch.progress.backend_job_id)
+            if watch.suspect_node:
+                asked.suspect_nodes.add(watch.suspect_node)
+                asked.outputs.add(self._output_file(watch))
         return questions
 
-    def _output_file(self, job: Job) -> str:
-        return slurm_syntax.output_file(
-            self._cluster.layout.submission(job.details["token"]), job.details["task"]
-        )
+    def _output_file(self, watch: _Watch) -> str:
+        return self._scheduler.output_file(self._cluster.layout.submission(watch.token), watch.progress.task)
 
     def _on_snapshot(self) -> None:
-        """Slurm's last word on a job can come after its results were published."""
-        snapshot, reports = self._queue.snapshot, []
-        needless = []
-        for job_id, (since, token, task) in self._awaiting_last_word.copy().items():
-            rows = snapshot.rows.get((token, task), [])
-            if snapshot.asked_at > since and all(slurm_syntax.is_final(row.state) for row in rows):
+        """The scheduler's last word on a job can come after its results were published."""
+        snapshot, reports, needless = self._queue.snapshot, [], []
+        for job_id, watch in self._awaiting_last_word.copy().items():
+            entries = snapshot.entries.get((watch.token, watch.progress.task), [])
+            if snapshot.asked_at > watch.since and all(entry.phase is Phase.ENDED for entry in entries):
                 del self._awaiting_last_word[job_id]
-                if any(row.state == "OUT_OF_MEMORY" for row in rows):
-                    note = "Slurm says OUT_OF_MEMORY: it killed a process of this step. Check the results."
-                    is_same_try = self._context.job(job_id).details["token"] == token
-                    details = {"slurm_state": "OUT_OF_MEMORY"}
-                    reports += [Report(job_id, Event.WAITING, "", details, [note])] * is_same_try
-            elif requeued := [row for row in rows if row.restarts and row.state in WAITING_STATES]:
-                cluster = self._context.job(job_id).details.get("cluster", "")
-                needless += [(cluster, slurm_syntax.task_id(row.slurm_id, row.task)) for row in requeued]
+                reports += self._late_memory_kills(watch, entries)
+            needless += [
+                (watch.progress.cluster, self._scheduler.task_id(entry.batch_id, entry.task))
+                for entry in entries
+                if entry.restarts and entry.phase is Phase.WAITING
+            ]
         with suppress(ControllerError):  # the next snapshot shows them again
-            slurm.cancel(self._cluster, needless, only_pending=True)
+            self._cluster.client.cancel(needless, only_waiting=True)
         if reports:
             self._context.record(reports)
         self._context.wake()
 
+    def _late_memory_kills(self, watch: _Watch, entries: Sequence[Entry]) -> list[Report]:
+        states = [entry.state for entry in entries if self._scheduler.cause(entry.state) is Cause.MEMORY]
+        if not states or BatchProgress.of(self._context.job(watch.job.id)).token != watch.token:
+            return []
+        note = (
+            f"{self._scheduler.name} says {states[0]}: it killed a process of this step. Check the results."
+        )
+        progress = self._scheduler.progress(end_state=states[0])
+        return [Report(watch.job.id, Event.WAITING, notes=[note], progress=progress)]
 
-def _ended(job: Job, said: Signals | None, row: QueueRow | None) -> Report:
-    details: dict[str, Any] = {"has_started": said is not None}
-    if job.details["packed"] and (known := said or row):
-        details["task"] = known.task
-    if said and said.outcome in ("done", "interrupted"):
-        details["result_bytes"] = said.result_bytes
-        if row is None or retries.first_try(job) + row.restarts <= said.try_number:
-            details["try"] = said.try_number
-    if row:
-        details |= {
-            "slurm_state": row.state,
-            "slurm_reason": row.reason,
-            "slurm_status": row.wait_status,
-            "time_limit": row.time_limit,
-        }
-    return Report(job.id, Event.ENDED, "", details)
+
+def _task(progress: BatchProgress, signals: Signals | None) -> int | None:
+    return signals.task if signals and progress.packed else progress.task

@@ -5,6 +5,7 @@ import pytest
 from job_controller.config.file import parse_config
 from job_controller.config.images import parse_reference
 from job_controller.errors import ControllerError
+from job_controller_batch.scheduler import EveryonesJobs
 from job_controller_slurm.cache.contents import Entry, Queue, Use, is_live, surplus
 from job_controller_slurm.cache.pulls import registry_words
 from job_controller_slurm.cache.settings import CacheSettings
@@ -92,7 +93,8 @@ def test_the_words_of_a_failed_pull_hold_no_password():
 
 
 OLD = 8 * 86400
-QUEUE = Queue.parse(b"me my step.queued\nthem other\n", "me")
+JOBS = EveryonesJobs(tokens=frozenset({"queued"}), accounts=frozenset({"me", "them"}))
+QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, shows_all_accounts=True), Queue("me", JOBS, shows_all_accounts=False)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,8 @@ QUEUE = Queue.parse(b"me my step.queued\nthem other\n", "me")
         (Use("job", "1", OLD, "me", ["gone"]), None, True),
         (Use("job", "1", OLD, "them", [""]), QUEUE, True),
         (Use("job", "1", OLD, "idle", [""]), QUEUE, False),
+        (Use("job", "1", OLD, "hidden", [""]), PRIVATE_QUEUE, True),
+        (Use("job", "1", OLD, "me", ["gone"]), PRIVATE_QUEUE, False),
         (Use("fetched", "1", 5, "me"), None, False),
         (Use("pull-1", "1", 5, "me"), None, True),
         (Use("pull-1", "1", 500, "me"), None, False),

@@ -1,22 +1,26 @@
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from lab import Registry
 from lab.waiting import wait_until
 from slurm.bench import Bench
+from slurm.site_scripts import FEW_OPTIONS
 
 
 def queue(lab):
     return lab.run("squeue -h -o %j").stdout.split()
 
 
+@pytest.mark.each_slurm
 def test_a_sound_cluster_passes_with_one_job_and_keeps_nothing(user, lab, temporary):
     user.configure(slurm=lab.backend_config(remote_root=f"{lab.scratch}/new/with space"))
     before = set(lab.node_tmp.iterdir())
     found = user.doctor()
     assert all(text.startswith("ok") for text in found.values()), found
     assert {"host key", "login", "Slurm", "partition", "rsync", "remote_root", "runtime"} < set(found)
+    assert "squeue showed the job" in found["queue"]
     assert lab.node in found["compute node"] and "apptainer version" in found["node runtime"]
     assert "overlay, readonly, copy. Steps get overlay" in found["isolation"]
     wait_until(lab.completed_jobs, "Slurm's record")
@@ -74,6 +78,7 @@ def test_a_node_whose_bash_makes_no_image(user, lab):
         assert "out of order. Give --image" in user.doctor(code=1)["isolation"]
 
 
+@pytest.mark.each_slurm
 def test_a_folder_that_the_node_does_not_see(user, lab):
     user.configure(slurm=lab.backend_config(sync_timeout=1))
     # The lab has one disk, so the job is sent to a place that has nothing.
@@ -84,6 +89,7 @@ def test_a_folder_that_the_node_does_not_see(user, lab):
 
 
 @pytest.mark.parametrize("ending", ["deadline", "interrupt"])
+@pytest.mark.each_slurm
 def test_a_job_that_waits_is_cancelled(user, lab, ending):
     lab.run("sbatch -J busy -n 16 -o /dev/null --wrap 'sleep 600'")
     user.configure(slurm=(settings := lab.backend_config()))
@@ -103,7 +109,7 @@ def test_a_job_that_waits_is_cancelled(user, lab, ending):
     [
         ({"partition": "huge"}, "partition", "long (up"),
         ({"time": "2:00:00"}, "partition", "time limit is invalid"),
-        ({"remote_root": "/usr/job-controller"}, "remote_root", "Permission denied"),
+        ({"remote_root": "/var/job-controller"}, "remote_root", "Permission denied"),
         ({"remote_root": "$NOWHERE/x"}, "remote_root", "$NOWHERE, which is not set"),
         ({"setup": "echo no such module; false"}, "setup", "no such module"),
         ({"known_hosts": "/dev/null"}, "host key", "not in known_hosts"),
@@ -115,6 +121,39 @@ def test_a_wrong_setting_is_named(user, lab, settings, check, words):
     found = user.doctor(code=1)
     assert [name for name, text in found.items() if text.startswith("failed")] == [check]
     assert words in found[check] and found["the rest"].startswith("skipped")
+
+
+@pytest.mark.each_slurm
+def test_a_site_whose_commands_allow_few_options(user, lab):
+    user.configure(slurm=lab.backend_config(container="none"))
+    with lab.shim("sbatch", FEW_OPTIONS["sbatch"]), lab.shim("squeue", FEW_OPTIONS["squeue"]):
+        found = user.doctor()
+    assert found["queue"].startswith("ok") and "no dry run" in found["partition"]
+    with lab.shim("squeue", "echo 'Only -u is allowed here.' >&2; exit 1"):
+        said = user.doctor(code=1)["Slurm"]
+    assert "Only -u is allowed" in said and "real one first" in said and "down" not in said
+
+
+@pytest.mark.each_slurm
+@pytest.mark.parametrize(
+    ("squeue", "words"), [("true", "never showed it"), ('"$REAL" "$@" | tr "|" ";"', ";doctor.")]
+)
+def test_a_queue_in_which_the_job_cannot_be_seen(user, lab, squeue, words):
+    user.configure(slurm=lab.backend_config(container="none", sync_timeout=1))
+    with lab.shim("squeue", squeue):
+        said = user.doctor(code=1)["queue"]
+    assert said.startswith("failed") and words in said
+
+
+def test_an_rsync_that_is_too_old_here(user, lab, workspace, tmp_path, monkeypatch):
+    (tmp_path / "rsync").write_text("#!/bin/sh\necho 'openrsync: protocol version 29'\n")
+    (tmp_path / "rsync").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    bench = Bench(lab, workspace, tmp_path / "state", {})
+    with closing(bench.controller):
+        assert "brew install rsync" in bench.run("true", "failed")
+    user.configure(slurm=bench.settings)
+    assert "is openrsync" in user.doctor(code=1)["rsync"]
 
 
 def test_missing_programs_are_all_named(user, lab):

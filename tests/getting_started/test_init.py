@@ -1,6 +1,7 @@
 import shlex
 from pathlib import Path
 
+import pytest
 import yaml
 
 from job_controller.config.file import load_config
@@ -12,6 +13,7 @@ def init(user, lab, code=0):
     return user.run("init", "lab", "--ssh-config", lab.ssh_config, code=code)
 
 
+@pytest.mark.each_slurm
 def test_from_a_site_with_modules_to_a_finished_workflow(user, lab, workspace):
     with lab.hidden("apptainer", "singularity") as folder:
         (lab.home / ".bashrc").write_text(f"""

@@ -96,7 +96,6 @@ class Sandbox:
         os.chown(path, self.uid, self.gid)
 
     def set_login_shell(self, shell: str) -> None:
-        # Written in place: the bind mount holds on to the inode.
         self.write(
             self.root / "etc/passwd",
             f"root:*:0:0::/root:/bin/bash\n{USER}:*:{self.uid}:{self.gid}::{self.home}:{shell}\n"

@@ -18,9 +18,13 @@ init)
     read -r outer_pid _ </proc/self/stat
     mount -t proc proc /proc
     busybox hostname "$name"
-    for file in "$root"/etc/*; do
-        mount --bind "$file" "/etc/${file##*/}"
-    done
+    # One mount for all of /etc. A mount on a single file would vanish when the machine replaces that file,
+    # as installing a package does with passwd and group.
+    mkdir "$root/machine-etc"
+    mount --rbind /etc "$root/machine-etc"
+    find /etc -mindepth 1 -maxdepth 1 -type l -exec cp -Pn -t "$root/etc" {} + 2>/dev/null || :
+    find "$root/machine-etc" -mindepth 1 -maxdepth 1 -exec ln -s -t "$root/etc" {} + 2>/dev/null || :
+    mount --bind "$root/etc" /etc
     mount -t tmpfs -o ro,mode=555 hidden "$root/workspaces"
     mount --bind "$root/node-tmp" /tmp
     [[ ! -e $root/sg ]] || mount --bind /usr/bin/sg "$root/sg"

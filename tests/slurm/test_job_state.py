@@ -6,6 +6,8 @@ import os
 import pytest
 from slurm.bench import tree_of
 
+pytestmark = pytest.mark.each_slurm
+
 
 def test_the_receipt_decides_once_slurm_has_forgotten_the_job(slurm, lab, workspace):
     with (
@@ -200,6 +202,7 @@ def test_what_a_step_leaves_running_ends_with_it(slurm, lab):
     )
 
 
+@pytest.mark.slow
 def test_a_thousand_steps_that_end_at_once_are_each_reported_once(slurm, lab, workspace):
     """Two cores cannot run them at once, so one real step's ending is copied while the controller is down."""
     bench = slurm()

@@ -9,7 +9,7 @@ from slurm.bench import MIB, tree_of
 
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
-from job_controller_slurm.needs import seconds
+from job_controller_batch.needs import seconds
 from job_controller_slurm.resources import request_for
 from job_controller_slurm.settings import SlurmSettings
 
@@ -17,7 +17,7 @@ from job_controller_slurm.settings import SlurmSettings
 def options(settings=None, name="fit_3", **step):
     settings = SlurmSettings(type="slurm", host="unused", **(settings or {}))
     spec = JobSpec(name=name, workspace="/w", image="i", command="", options=step)
-    return " ".join(request_for(settings, spec).sbatch_options())
+    return " ".join(settings.scheduler.options(request_for(settings, spec).needs))
 
 
 def test_the_step_wins_over_rules_and_rules_over_defaults():
@@ -31,6 +31,28 @@ def test_the_step_wins_over_rules_and_rules_over_defaults():
         "--nice=5 --exclusive --time=10 --cpus-per-task=8 --mem=1536M --gpus-per-node=a100:2 --nodes=2 "
         "--account=lab --constraint=a&b"
     )
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"memory": "1G", "options": ["--mem-per-cpu=100M"]}, "--mem-per-cpu=100M"),
+        ({"memory": "1G", "options": ["--mem-per-g=1G"]}, "--mem-per-g=1G"),
+        ({"memory": "1G", "options": ["--mem-bind=local"]}, "--mem-bind=local --mem=1024M"),
+        ({"cpus": 2, "options": ["--cpus-per-gpu=4"]}, "--cpus-per-gpu=4"),
+        ({"gpus": "1", "options": ["--gres=gpu:2"]}, "--gres=gpu:2"),
+        ({"gpus": "1", "options": ["--gres=tmp:9G"]}, "--gres=tmp:9G --gpus-per-node=1"),
+        (
+            {"options": ["--mem=1G"], "rules": [{"match": "*", "options": ["--mem-per-cpu=9"]}]},
+            "--mem-per-cpu=9",
+        ),
+        ({"memory": "1G", "cpus": 3, "ask_memory": "per-cpu"}, "--cpus-per-task=3 --mem-per-cpu=342M"),
+        ({"memory": "1G", "options": ["--mem=2G"], "ask_memory": "per-cpu"}, "--mem=2G"),
+        ({"memory": "1G", "ask_memory": "never"}, ""),
+    ],
+)
+def test_options_that_exclude_each_other(settings, expected):
+    assert options(settings) == expected
 
 
 def test_kubernetes_requests_carry_over():
@@ -76,6 +98,7 @@ def test_slurms_ways_to_write_a_time():
     ]  # fmt: skip
 
 
+@pytest.mark.each_slurm
 def test_slurm_gets_the_request_and_the_use_is_measured(slurm, lab):
     bench = slurm(rules=[{"match": "fit", "memory": "100M", "options": ["--comment=a b;c"]}])
     hold = "x=$(head -c 30000000 /dev/zero | tr '\\0' x); echo $SLURM_CPUS_PER_TASK"
@@ -126,6 +149,7 @@ def test_with_no_container_the_paths_are_moved_and_the_log_says_so(slurm, worksp
     assert tree_of(workspace)[b"copy"][1] == b"x"
 
 
+@pytest.mark.each_slurm
 def test_a_retry_after_a_node_failure_starts_clean_and_the_log_shows_each_try(slurm, lab, workspace):
     bench = slurm(retries={"tries": 2})
     job = bench.submit_gated("echo ran >> runs; echo said")
@@ -140,6 +164,7 @@ def test_a_retry_after_a_node_failure_starts_clean_and_the_log_shows_each_try(sl
 
 
 @pytest.mark.parametrize(("state", "asked"), [("OUT_OF_MEMORY", "--mem="), ("TIMEOUT", "--time=")])
+@pytest.mark.each_slurm
 def test_retries_ask_for_more_until_the_cap(slurm, lab, state, asked):
     bench = slurm(
         retries={"after": ["memory", "time"], "tries": 9},

@@ -21,6 +21,7 @@ def test_each_packed_step_has_its_own_view_log_and_verdict(slurm, workspace):
     assert len(bench.slurm_runs()) <= 2
 
 
+@pytest.mark.each_slurm
 def test_a_cancel_stops_one_step_whether_it_runs_or_waits(slurm, workspace):
     bench = slurm(packing={"allocations": 1, "steps_at_once": 1}, poll_interval=300)
     running, waiting, last = bench.submit_all(["echo partial; sleep 500", "touch never", "echo last"])
@@ -42,6 +43,7 @@ def test_steps_that_there_was_no_time_for_are_submitted_again(slurm, workspace):
     assert len(bench.slurm_runs()) == 3
 
 
+@pytest.mark.each_slurm
 def test_when_the_allocation_dies_a_started_step_fails_and_the_others_run_later(slurm, lab, workspace):
     bench = slurm(packing={"allocations": 1, "steps_at_once": 1})
     started, waiting = bench.submit_all(["echo ran >> first; echo partial; sleep 500", "echo ran >> second"])

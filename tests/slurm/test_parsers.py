@@ -10,10 +10,13 @@ from hypothesis import strategies as st
 from job_controller.core.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
-from job_controller_slurm import signals, slurm_syntax
+from job_controller_batch.scheduler import Answer, BatchJob, Phase, Verdict
+from job_controller_slurm import answers, signals
 from job_controller_slurm.causes import cause_of_failure
+from job_controller_slurm.commands import Slurm, SlurmProgress, job_name
 from job_controller_slurm.receipts import HEADER, IncompleteReceipt, parse_receipt
-from job_controller_slurm.slurm_syntax import Answer, Verdict
+from job_controller_slurm.remote.rsync import version_problem
+from job_controller_slurm.scheduler_client import read_answer
 
 POLICY = "sbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time)"
 TOKEN = "0123456789ab"
@@ -60,7 +63,8 @@ def test_no_receipt_yields_a_path_outside_the_workspace(records):
         for path in (*parsed.manifest.written, *parsed.manifest.deleted):
             parts = path.split(b"/")
             assert not {b"", b".", b".."} & set(parts) and parts[0] != b".job-controller"
-        assert (cause_of_failure(parsed, {}) == "") == (parsed.exit_code == 0 and not parsed.problem)
+        cause = cause_of_failure(parsed, SlurmProgress(), Slurm())
+        assert (cause == "") == (parsed.exit_code == 0 and not parsed.problem)
 
 
 def test_a_receipt_that_writes_through_its_own_link_or_is_newer_is_refused():
@@ -72,21 +76,83 @@ def test_a_receipt_that_writes_through_its_own_link_or_is_newer_is_refused():
 
 @given(st.binary() | st.text("0123456789|;_:.\n\0 ²N/A").map(str.encode))
 def test_nonsense_is_never_taken_for_one_of_our_jobs(printed):
-    answer = Answer.parse(printed)
-    submitted = slurm_syntax.parse_sbatch(answer)
-    assert (submitted.verdict is Verdict.ACCEPTED) == (submitted.slurm_id.isdigit() and answer.status == 0)
+    answer = read_answer(printed)
+    submitted = answers.read_sbatch(answer)
+    assert (submitted.verdict is Verdict.ACCEPTED) == (submitted.batch_id.isdigit() and answer.status == 0)
     text, known = printed.decode(errors="replace"), {}
     signals.take_in(known, text)
-    assert slurm_syntax.parse_sacct(text) == slurm_syntax.parse_down_nodes(text) == known == {}
-    assert all(row.token in text for row in slurm_syntax.parse_squeue(text))
+    whole = Answer(0, text, "")
+    assert answers.read_sacct(whole) == answers.read_down_nodes(whole) == known == {}
+    for way in Slurm().queue("", "me"):
+        assert all(entry.token in text for entry in way.read(whole).entries)
+
+
+def listed(output, way=0):
+    return Slurm().queue("", "me")[way].read(Answer(0, output, ""))
 
 
 @given(st.lists(st.text(), min_size=1, max_size=3), st.text().filter(lambda text: "|" not in text))
 def test_any_step_is_found_in_the_queue_by_its_token(step_names, notice):
-    name = slurm_syntax.job_name(step_names, TOKEN)
+    name = job_name(step_names, TOKEN)
     assert name.isascii() and not set(name) & set("%, \n|/") and name[0] != "-"
-    (row,) = slurm_syntax.parse_squeue(f"{notice}\n12|3|CANCELLED by 1001|None|15|1:00|0|{name}|\n")
-    assert (row.token, row.task, row.slurm_id, slurm_syntax.is_final(row.state)) == (TOKEN, 3, "12", True)
+    (entry,) = listed(f"{notice}\n12|3|CANCELLED by 1001|None|15|1:00|0|short|1|{name}|\n").entries
+    assert (entry.token, entry.task, entry.batch_id, entry.phase) == (TOKEN, 3, "12", Phase.ENDED)
+
+
+@given(st.text(), st.text(), st.sampled_from([0, 1]))
+def test_a_line_with_our_token_is_read_or_quoted(before, after, way):
+    listing = listed(f"{before}.{TOKEN}{after}", way)
+    assert [entry for entry in listing.entries if entry.token == TOKEN] or listing.unread_line(TOKEN)
+
+
+@pytest.mark.parametrize(("printed", "status"), [("768", 768), ("3:0", 768), ("9", 9), ("0:9", 9), ("", 0)])
+def test_each_releases_exit_code(printed, status):
+    (entry,) = listed(f"7|N/A|FAILED|None|{printed}|1:00|0|short|1|s.{TOKEN}|").entries
+    assert (entry.wait_status, entry.task) == (status, None)
+
+
+def test_an_array_on_one_line_has_an_entry_for_each_task():
+    listing = listed(f"7_[1-3,6%2]|PENDING|Priority|1:00|a,b|1-2|s+6.{TOKEN}|", way=1)
+    assert [entry.task for entry in listing.entries] == [1, 2, 3, 6]
+
+
+@pytest.mark.parametrize(
+    ("status", "errors", "is_sure"),
+    [
+        (0, "", True),
+        (1, "scancel: error: Kill job error on job id 7: Invalid job id specified", True),
+        (0, "scancel: error: Kill job error on job id 7: Socket timed out", False),
+        (1, "", False),
+    ],
+)
+def test_scancels_answers(status, errors, is_sure):
+    assert answers.read_scancel(Answer(status, "", errors)) is is_sure
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_shown"),
+    [
+        ("PrivateData     = none", True),
+        ("PrivateData = usage", True),
+        ("PrivateData = jobs,usage", False),
+        ("", False),
+    ],
+)
+def test_others_jobs_count_as_hidden_unless_slurm_says_otherwise(printed, is_shown):
+    assert answers.read_private_data(Answer(0, printed, "")) is is_shown
+
+
+@pytest.mark.parametrize(
+    ("printed", "words"),
+    [
+        ("rsync  version 2.6.9  protocol version 29", "2.6.9"),
+        ("openrsync: protocol version 29\nrsync version 2.6.9 compatible", "openrsync"),
+        ("rsync  version 3.1.2  protocol version 31", ""),
+        ("rsync  version v3.10.0  protocol version 33", ""),
+    ],
+)
+def test_rsyncs_versions(printed, words):
+    assert words in version_problem(printed) and bool(words) == bool(version_problem(printed))
 
 
 @given(
@@ -104,19 +170,33 @@ def test_signals_mean_the_same_in_any_order(order):
     [
         (f"AssocMaxSubmitJobLimit\n{POLICY}", Verdict.LIMIT_REACHED),
         (f"QOSMaxWallDurationPerJobLimit\n{POLICY}", Verdict.REFUSED),
+        (f"MaxGRESPerAccount\n{POLICY}", Verdict.REFUSED),
+        (f"MaxCpuPerAccount\n{POLICY}", Verdict.REFUSED),
+        (f"MaxSubmitJobsPerAccount\n{POLICY}", Verdict.LIMIT_REACHED),
+        (POLICY, Verdict.LIMIT_REACHED),
+        ("unrecognized option '--parsable'", Verdict.OPTIONS_REFUSED),
         ("Unable to contact slurm controller (connect failure)", Verdict.BUSY),
         ("Invalid job array specification", Verdict.ARRAY_REFUSED),
         ("please name a project with -A", Verdict.UNCLEAR),
     ],
-)  # fmt: skip
+)
 def test_sbatchs_refusals_are_told_apart(errors, verdict):
-    assert slurm_syntax.parse_sbatch(Answer(1, "", f"sbatch: error: {errors}")).verdict is verdict
+    assert answers.read_sbatch(Answer(1, "", f"sbatch: error: {errors}")).verdict is verdict
 
 
 def test_the_sbatch_line():
-    assert " ".join(slurm_syntax.sbatch("a+2.t", "/s", 3, ["--time=5"], 120)) == (
-        "sbatch --time=5 --parsable --job-name=a+2.t --chdir=/s --output=/s/slurm-%a.out "
-        "--error=/s/slurm-%a.out --open-mode=append --array=0-2 /s/wrapper /s 120"
+    job = BatchJob(
+        step_names="abc",
+        token="t",
+        folder="/s",
+        tasks=3,
+        options=["--time=5"],
+        script=b"",
+        arguments=["/s", "9"],
+    )
+    assert " ".join(Slurm().submission(job, plain=False).command) == (
+        "sbatch --time=5 --job-name=a+2.t --chdir=/s --output=/s/slurm-%a.out "
+        "--error=/s/slurm-%a.out --open-mode=append --array=0-2 --parsable /s/wrapper /s 9"
     )
 
 

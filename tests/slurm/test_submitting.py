@@ -8,6 +8,8 @@ import pytest
 
 from job_controller.errors import ControllerError
 
+pytestmark = pytest.mark.each_slurm
+
 TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2"
 COUNT = "echo ran >> runs"
 
@@ -141,10 +143,3 @@ def test_what_slurm_refuses_fails_with_its_words(slurm, lab):
     with lab.shim("sbatch", f"echo '{account}' >&2; exit 1"):
         assert "Invalid account" in slurm().run("true", "failed")
     assert bench.slurm_runs() == []
-
-
-def test_a_time_that_slurm_would_leave_pending_for_ever_fails(slurm, lab):
-    with lab.slurm_settings({"EnforcePartLimits": "NO"}):
-        bench = slurm()
-        assert "PartitionTimeLimit" in bench.run("true", "failed", slurm_time="2-0")
-        assert [run["state"] for run in bench.slurm_runs()] == ["CANCELLED"]

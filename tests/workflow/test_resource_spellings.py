@@ -19,7 +19,7 @@ def settings(tmp_path):
 
 def options(settings, **fields):
     spec = JobSpec(name="fit", workspace="/w", image="i", command="", options=fields)
-    return request_for(settings, spec).sbatch_options()
+    return settings.scheduler.options(request_for(settings, spec).needs)
 
 
 def test_kubernetes_amounts_mean_the_same_on_slurm(settings):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from job_controller_batch.scheduler import EveryonesJobs
 from job_controller_slurm.cache.layout import CacheLayout
 from job_controller_slurm.cache.settings import CacheSettings
 
@@ -34,16 +35,18 @@ class Entry:
 
 @dataclass(frozen=True)
 class Queue:
-    """Slurm's jobs, as far as references need them."""
+    """The scheduler's jobs, as far as references need them."""
 
-    tokens: frozenset[str]
-    other_accounts: frozenset[str]
+    own_account: str
+    jobs: EveryonesJobs
+    shows_all_accounts: bool
 
-    @classmethod
-    def parse(cls, listing: bytes, account: str) -> "Queue":
-        rows = [line.strip().partition(" ") for line in listing.decode(errors="replace").splitlines()]
-        tokens = frozenset(name.rpartition(".")[2] for _, _, name in rows if name)
-        return cls(tokens, frozenset(user for user, _, _ in rows) - {account})
+    def may_hold(self, use: Use) -> bool:
+        if not self.jobs.tokens.isdisjoint(use.tokens):
+            return True
+        # Another account's tokens cannot be read, so any job of that account counts, seen or hidden.
+        is_foreign = use.account != self.own_account
+        return is_foreign and (use.account in self.jobs.accounts or not self.shows_all_accounts)
 
 
 def parse_survey(survey: bytes) -> list[Entry]:
@@ -73,21 +76,18 @@ def parse_survey(survey: bytes) -> list[Entry]:
     return sorted(entries.values(), key=lambda entry: -entry.idle)
 
 
-def depends_on_slurm(entries: Iterable[Entry], settings: CacheSettings) -> bool:
+def depends_on_queue(entries: Iterable[Entry], settings: CacheSettings) -> bool:
     return any(use.tokens and use.age > settings.reference_lease for e in entries for use in e.uses.values())
 
 
 def is_live(use: Use, settings: CacheSettings, queue: Queue | None) -> bool:
-    """With no queue, because Slurm did not answer, every job may be in it."""
+    """With no queue, because the scheduler did not answer, every job may be in it."""
     if not use.mtime:
         return True  # made during the survey
     if not use.tokens:
         is_pin = use.name.startswith(CacheLayout.PIN_PREFIX)
         return (is_pin or use.starting) and use.age < settings.lock_lease
-    if use.age <= settings.reference_lease or queue is None:
-        return True
-    # Another account's tokens cannot be read, so any job of that account counts.
-    return not queue.tokens.isdisjoint(use.tokens) or use.account in queue.other_accounts
+    return use.age <= settings.reference_lease or queue is None or queue.may_hold(use)
 
 
 def surplus(entries: Sequence[Entry], in_use: set[str], limit: int) -> list[Entry]:

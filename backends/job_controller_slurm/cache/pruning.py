@@ -25,7 +25,7 @@ class Survey:
 
     def in_use(self) -> set[str]:
         settings = self._store.settings
-        queue = self._queue() if contents.depends_on_slurm(self.entries, settings) else None
+        queue = self._queue() if contents.depends_on_queue(self.entries, settings) else None
         return {
             entry.name
             for entry in self.entries
@@ -49,10 +49,14 @@ class Survey:
             return bool(hold.names and self._store.call("cache_evict", hold.holder, entry.name, *ended))
 
     def _queue(self) -> Queue | None:
-        cluster = self._store.cluster
+        client, scheduler = self._store.cluster.client, self._store.cluster.scheduler
         try:
-            listing = self._store.call("cache_queue", math.ceil(cluster.settings.command_timeout))
+            if jobs := client.ask(scheduler.everyones_jobs()):
+                return Queue(client.user, jobs, client.ask(scheduler.shows_everyones_jobs()))
+            problem = "Its answer cannot be read."
         except ControllerError as error:
-            logger.warning("No reference in the cache expires, since squeue failed. %s", error)
-            return None
-        return Queue.parse(listing, cluster.layout.account)
+            problem = str(error)
+        logger.warning(
+            "No reference in the cache expires, since %s failed. %s", scheduler.queue_program, problem
+        )
+        return None

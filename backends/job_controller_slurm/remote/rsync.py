@@ -2,16 +2,19 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller_slurm import shell_files
 from job_controller_slurm.remote.children import Child
 from job_controller_slurm.remote.link import Link
+from job_controller_slurm.remote.openssh import require_program
 from job_controller_slurm.remote.shell import remote_error
 from job_controller_slurm.remote.transport import LinkDown
 from job_controller_slurm.settings import SlurmSettings
@@ -27,6 +30,7 @@ IN_PLACE = ("--inplace",)
 _PROGRESS = re.compile(r"([\d.,]+[KMGT]?) +(\d+%) +(\S+/s)")
 _NOT_FOUND = 127
 _SOME_FILES_FAILED = (23, 24)
+_UNKNOWN_OPTION = re.compile(".*(unknown|unrecognized|invalid|illegal) option.*")
 _NO_ROOM = re.compile(".*(No space left|Disk quota exceeded|File too large|Read-only file system).*")
 
 _OPTIONS = (
@@ -47,6 +51,33 @@ _OPTIONS = (
     # The real modes are set once the files are in place.
     "--chmod=Du+rwx,Fu+r,ug-s",
 )
+
+
+def require_rsync() -> None:
+    require_program("rsync")
+    _require_version(shutil.which("rsync"))
+
+
+@cache
+def _require_version(program: str) -> None:
+    printed = subprocess.run(
+        [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+    )
+    if problem := version_problem(printed.stdout.decode(errors="replace")):
+        raise ControllerError(
+            f"{program} on this machine is {problem}. Install a current one and put it first on the PATH. "
+            "On macOS: `brew install rsync`."
+        )
+
+
+def version_problem(printed: str) -> str:
+    """From what `rsync --version` printed. Empty unless it is known not to do."""
+    if "openrsync" in printed:
+        return "openrsync, and rsync 3.1 or newer is needed"
+    found = re.search(r"rsync +version v?(\d+)\.(\d+)\S*", printed)
+    if found and (int(found[1]), int(found[2])) < (3, 1):
+        return f"{' '.join(found[0].split())}, and 3.1 or newer is needed"
+    return ""
 
 
 def sparse_option(largest: int, has_large_holes: bool) -> list[str]:
@@ -136,7 +167,7 @@ class Rsync:
             command = [
                 "rsync",
                 *_OPTIONS,
-                *["--info=progress2"] * bool(progress),
+                *(["--info=progress2"] if progress else []),
                 f"--files-from={listing.name}",
                 f"--timeout={round(max(self._settings.link_timeout, self._settings.command_timeout))}",
                 *self._way_in(),
@@ -154,6 +185,11 @@ class Rsync:
             return ""
         if status in _SOME_FILES_FAILED or _NO_ROOM.search(errors):
             return errors + "\n"
+        if refusal := _UNKNOWN_OPTION.search(errors):
+            raise ControllerError(
+                f"rsync refuses our options: {refusal[0]}. This machine and {self._settings.host} both need "
+                "rsync 3.1 or newer. If a module there brings one, load it in `setup`."
+            )
         self._has_failed = True
         said = next((line for line in errors.splitlines() if line.startswith("rsync: ")), "")
         if status in (12, 20, 30, 255) or not said or "unexpectedly closed" in said:

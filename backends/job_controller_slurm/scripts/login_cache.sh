@@ -126,12 +126,6 @@ cache_survey() {
   done
 }
 
-cache_queue() {
-  # These would hide jobs that are there.
-  unset "${!SQUEUE_@}"
-  timeout "$1" squeue --all --noheader --format='%u %j'
-}
-
 # cache_sweep MINUTES: removes what dead holders left that long ago, and what points at nothing.
 cache_sweep() {
   local now path text

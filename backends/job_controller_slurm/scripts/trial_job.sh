@@ -30,6 +30,9 @@ try_node() {
     [[ $interrupted ]] || try_isolation "$mode"
   done
   exec 9>&-
+  # A site's version of the queue may lag, and list no job that has ended.
+  local deadline=$((SECONDS + $2))
+  until [[ -e $1/was-listed || $interrupted ]] || ((SECONDS > deadline)); do sleep 0.2; done
   mv -- "$1/answer.part" "$1/answer" || exit 73
 }
 

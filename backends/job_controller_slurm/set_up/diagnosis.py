@@ -8,9 +8,9 @@ from functools import partial
 from job_controller.backend import BackendSettings, ControllerError
 from job_controller.set_up import Diagnosis, Finding, Trial
 from job_controller.toolkit import mapped_image
-from job_controller_slurm import slurm
+from job_controller_batch.scheduler import Verdict
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.openssh import require_program
+from job_controller_slurm.remote.rsync import require_rsync
 from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_slurm.set_up.calls import call
 from job_controller_slurm.set_up.trial_folder import TrialFolder
@@ -33,12 +33,12 @@ class SlurmDiagnosis(Diagnosis):
             if programs is None or not (yield from _check_programs(cluster, programs)):
                 yield _STOP
                 return
-            yield (partition := Finding.of("partition", lambda: _partition(cluster)))
+            yield (partition := _partition(cluster))
             folder, has_passed = TrialFolder(cluster), False
             try:
                 works = yield from _passed(Finding.of("remote_root", folder.make))
                 works = works and (yield from _passed(Finding.of("transfer", folder.exchange_files)))
-                if works and partition.status == "ok":
+                if works and partition.status != "failed":
                     has_passed = True
                     for finding in TrialJob(cluster, folder.path, trial, _image_path(settings, trial)).run():
                         has_passed &= yield from _passed(finding)
@@ -100,19 +100,15 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
             raise ControllerError(f"{', '.join(missing)} cannot be found on {host}. {MODULE_CURE}")
 
     def rsync() -> str:
-        require_program("rsync")
+        require_rsync()
         require("rsync")
         return f"It is on this machine and on {host}."
 
     def queue() -> str:
         require("sbatch", "squeue", "scancel")
-        try:
-            slurm.queue(cluster, "")
-        except ControllerError as error:
-            raise ControllerError(
-                f"{error}. Try again later, or tell the site that Slurm is down."
-            ) from error
-        return f"{slurm.run(cluster, ['sbatch', '--version']).output.strip()[-100:]} answers."
+        cluster.client.queue("", {})
+        version = cluster.client.run(["sbatch", "--version"])
+        return f"{'Slurm' if version.status else version.output.strip()[-100:]} answers."
 
     has_slurm = yield from _passed(Finding.of("Slurm", queue))
     has_rsync = yield from _passed(Finding.of("rsync", rsync))
@@ -128,14 +124,23 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
     return has_slurm and has_rsync
 
 
-def _partition(cluster: Cluster) -> str:
-    options = default_options(cluster.settings)
-    answer = slurm.run(cluster, ["sbatch", *options, "--test-only", "--output=/dev/null", "--wrap=true"])
-    if answer.status:
-        listed = slurm.run(cluster, ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]).output
-        raise ControllerError(
-            f"Slurm refuses a job with {' '.join(options) or 'no options'}: {answer.words}. Change that "
-            f"in the config. The partitions are: {', '.join(listed.splitlines()) or 'not known'}."
-        )
-    named = re.search(r"in partition (\S+)", answer.errors)
-    return f"Slurm would take a job{f' in {named[1]}' if named else ''}."
+def _partition(cluster: Cluster) -> Finding:
+    options, client = default_options(cluster.settings), cluster.client
+    try:
+        answer = client.run(["sbatch", *options, "--test-only", "--output=/dev/null", "--wrap=true"])
+        if answer.status == 0:
+            named = re.search(r"in partition (\S+)", answer.errors)
+            return Finding("partition", "ok", f"Slurm would take a job{f' in {named[1]}' if named else ''}.")
+        if cluster.scheduler.read_submission(answer).verdict in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
+            return Finding(
+                "partition", "skipped", f"sbatch allows no dry run, so the job will tell: {answer.words}"
+            )
+        listed = client.run(["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]).output
+    except ControllerError as error:
+        return Finding("partition", "failed", str(error))
+    return Finding(
+        "partition",
+        "failed",
+        f"Slurm refuses a job with {' '.join(options) or 'no options'}: {answer.words}. Change that "
+        f"in the config. The partitions are: {', '.join(listed.splitlines()) or 'not known'}.",
+    )

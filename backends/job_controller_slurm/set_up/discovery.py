@@ -12,7 +12,7 @@ from pydantic import ByteSize, ValidationError
 from job_controller.backend import ControllerError
 from job_controller.set_up import Discovery, Suggestion
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.needs import SLURM_NAMES
+from job_controller_slurm.options import NAMES
 from job_controller_slurm.remote.transport import LoginRefused
 from job_controller_slurm.set_up.calls import call
 from job_controller_slurm.set_up.login import SlurmLogin
@@ -91,7 +91,7 @@ def _remote_root(records: Sequence[str]) -> Suggestion:
 
 def _partition(sinfo: str) -> Suggestion:
     rows = re.findall(r"^([^|*\s]+)(\*?)\|up\|([\w:/-]+)\|$", sinfo, re.MULTILINE)
-    rows = sorted((row for row in rows if SLURM_NAMES.fullmatch(row[0])), key=lambda row: not row[1])
+    rows = sorted((row for row in rows if NAMES.fullmatch(row[0])), key=lambda row: not row[1])
     if not rows:
         return Suggestion("partition", None, "sinfo shows no partition that is up, so Slurm will choose.")
     listed = _listed([f"{name} ({limit})" for name, _, limit in rows])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from job_controller.backend import BackendContext, Job
 from job_controller.set_up import Lookout
-from job_controller_slurm import retries, slurm, slurm_syntax
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Phase
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.signals import SignalWatch
 
@@ -19,16 +20,15 @@ class SlurmLookout(Lookout):
     def has_ended(self, job: Job, folder: Path) -> bool:
         cluster = self._cluster
         self._signals = self._signals or SignalWatch(cluster, lambda: None, self.context.closing)
-        said = self._signals.current().get(job.id)
-        if said and said.outcome == "done" and said.try_number >= retries.first_try(job):
+        progress, signals = BatchProgress.of(job), self._signals.current().get(job.id)
+        if signals and signals.outcome == "done" and signals.try_number >= progress.first_try:
             return True
-        # A job that Slurm killed may have said nothing.
+        # A job that the scheduler killed may have said nothing.
         if time.monotonic() < self._next_question:
             return False
         self._next_question = time.monotonic() + cluster.settings.poll_interval
-        task = None if job.details.get("packed") else job.details.get("task")
-        return all(
-            slurm_syntax.is_final(row.state)
-            for row in slurm.queue(cluster, job.details.get("cluster", ""))
-            if row.token == job.details.get("token") and task in (None, row.task)
-        )
+        submission = (progress.token or "", progress.allocation or "")
+        listing = cluster.client.queue(progress.cluster, dict([submission]))
+        task = None if progress.packed else progress.task
+        entries = [e for e in listing.entries if e.token == progress.token and task in (None, e.task)]
+        return not listing.unread_line(*submission) and all(entry.phase is Phase.ENDED for entry in entries)

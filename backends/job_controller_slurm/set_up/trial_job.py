@@ -4,29 +4,33 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from job_controller.backend import ControllerError, JobSpec, TransientError
 from job_controller.set_up import Finding, Trial
-from job_controller_slurm import resources, shell_files, slurm, slurm_syntax
+from job_controller.toolkit import Backoff
+from job_controller_batch.scheduler import BatchJob, Cause, Entry, Outlook, Phase, Submitted, Verdict
+from job_controller_slurm import resources, shell_files
 from job_controller_slurm.cluster import Cluster
 from job_controller_slurm.job_files import Files
 from job_controller_slurm.set_up.calls import call
 from job_controller_slurm.settings import SlurmSettings
-from job_controller_slurm.slurm_syntax import QueueRow
 
 MODULE_CURE = "If the site needs `module load` first, put that line in the backend's `setup` setting."
 _MODES = ("overlay", "readonly", "copy")
 _CANCEL_SECONDS = 30
+_LOOKS = Backoff(0.2, 10, factor=1.3)
 _EXITS = {
     66: "The compute node does not see remote_root. Choose a folder that login and compute nodes share.",
     73: "The compute node cannot write in remote_root. Choose a folder that jobs may write in.",
 }
 
 
-def default_options(settings: SlurmSettings) -> Sequence[str]:
-    """What sbatch is told for a step that asks for nothing."""
+def default_options(settings: SlurmSettings, time: str | None = None) -> Sequence[str]:
+    """What the scheduler is told for a step that asks for nothing."""
     spec = JobSpec(name="doctor", workspace="/", image="", command="")
-    return resources.request_for(settings, spec).sbatch_options()
+    needs = resources.request_for(settings, spec).needs
+    return settings.scheduler.options(needs.model_copy(update={"time": time or needs.time}))
 
 
 class TrialJob:
@@ -34,8 +38,9 @@ class TrialJob:
         """`image` is a path on the cluster. If it is empty, the job makes one."""
         self._cluster, self._settings, self._folder, self._trial = cluster, cluster.settings, folder, trial
         self._token = uuid.uuid4().hex[:12]
-        self._name = f"doctor.{self._token}"
-        self._cluster_name = ""
+        self._scheduler = cluster.scheduler
+        self._submitted = Submitted(Verdict.UNCLEAR)
+        self._seen_as = self._queue_problem = ""
         self._image = image
 
     def run(self) -> Iterator[Finding]:
@@ -50,6 +55,7 @@ class TrialJob:
             return
         node = answer["node"]
         yield Finding("compute node", "ok", f"{node} ran a job, which read and wrote remote_root.")
+        yield self._queue_finding()
         if "setup" in answer:
             cure = "Make it work on the compute nodes too."
             yield Finding("setup", "failed", f"`setup` failed on {node} with {answer['setup']}. {cure}")
@@ -98,78 +104,103 @@ class TrialJob:
         }
         contents = {
             "mirror/input": b"word\n",
-            "script": _script(),
             "spec": os.fsencode("".join(f"{key}={value}\0" for key, value in fields.items())),
         }
-        data = Files([], {f"{self._folder}/{name}": text for name, text in contents.items()}).encode()
-        self._cluster.shell.call("write the job's files", "write_files", len(data), self._folder, data=data)
         patience = max(1, round(min(self._settings.sync_timeout, self._trial.seconds_left() / 3)))
-        command = [
-            "sbatch",
-            *default_options(self._settings),
-            "--time=5",
-            "--parsable",
-            "--no-requeue",
-            f"--job-name={self._name}",
-            # Slurm would fail the job without a word if these were on a disk that the node lacks.
-            "--chdir=/",
-            "--output=/dev/null",
-            "--error=/dev/null",
-            f"{self._folder}/script",
-            self._folder,
-            str(patience),
-        ]
-        answer = slurm.run(self._cluster, command)
-        if answer.status:
-            raise ControllerError(
-                f"Slurm did not take the job: {answer.words}. Check the config against that."
-            )
-        self._cluster_name = slurm_syntax.parse_sbatch(answer).cluster
+        job = BatchJob(
+            step_names=["doctor"],
+            token=self._token,
+            folder=self._folder,
+            options=default_options(self._settings, time="5"),
+            script=_script(),
+            arguments=(self._folder, str(patience)),
+            may_requeue=False,
+            nodes_see_folder=False,
+        )
+        files = {f"{self._folder}/{name}": text for name, text in contents.items()}
+        for plain in (False, True):
+            submission = self._scheduler.submission(job, plain=plain)
+            self._write({**files, **submission.files})
+            answer = self._cluster.client.run(submission.command)
+            self._submitted = self._scheduler.read_submission(answer)
+            if answer.status == 0:
+                return
+            if self._submitted.verdict not in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
+                break
+        cure = "Check the config against that."
+        if answer.refuses_options:
+            cure += f" {self._cluster.client.real_program_cure(self._scheduler.submit_program)}"
+        raise ControllerError(f"{self._scheduler.name} did not take the job: {answer.words}. {cure}")
+
+    def _write(self, files: dict[str, bytes]) -> None:
+        data = Files([], files).encode()
+        self._cluster.shell.call("write the job's files", "write_files", len(data), self._folder, data=data)
 
     def _await_answer(self) -> dict[str, str]:
-        pause, state = 0.2, "not in the queue"
-        while True:
-            ending = ""
-            try:
-                row = self._row()
-            except TransientError:
-                pass  # no news
-            else:
-                if row is None or slurm_syntax.is_final(row.state):
-                    ending = _explain(row)
-                else:
-                    state = row.state.lower() + (f" ({row.reason})" if row.reason else "")
-            if records := call(self._cluster, "read the answer", "read_if_there", f"{self._folder}/answer"):
+        """The job stays until it has been seen in the queue, or until its patience ends."""
+        state = "not in the queue"
+        for pause in _LOOKS.pauses():
+            entry = None
+            with suppress(TransientError):  # no news
+                entry = self._entry()
+            if entry:
+                state = entry.state.lower() + (f" ({entry.reason})" if entry.reason else "")
+            records = call(self._cluster, "read the answer", "read_if_there", f"{self._folder}/answer")
+            if records:
                 return {key: value for key, _, value in (record.partition("=") for record in records)}
-            # A network file system may show a completed job's answer late.
-            if ending and ((row and row.state != "COMPLETED") or not self._trial.seconds_left()):
-                raise ControllerError(ending)
-            if not self._trial.seconds_left():
+            if entry and entry.phase is Phase.WAITING and entry.outlook is Outlook.LASTING:
                 raise ControllerError(
-                    f"The job was still {state} after {self._trial.timeout:g} s, and was cancelled. "
-                    "If the cluster is busy, raise --timeout or choose another partition."
+                    f"The job would never start: {entry.reason}. Check the config against that."
                 )
+            # A network file system may show a completed job's answer late.
+            has_ended = entry is not None and entry.phase is Phase.ENDED
+            has_failed = (
+                entry is not None and has_ended and self._scheduler.cause(entry.state) is not Cause.SUCCESS
+            )
+            if has_failed or (not self._trial.seconds_left() and (has_ended or not entry)):
+                raise ControllerError(self._queue_problem or _explain(entry))
+            if not self._trial.seconds_left():
+                break
             time.sleep(min(pause, self._trial.seconds_left()))
-            pause = min(pause * 1.3, 10)
+        raise ControllerError(
+            f"The job was still {state} after {self._trial.timeout:g} s, and was cancelled. "
+            "If the cluster is busy, raise --timeout or choose another partition."
+        )
 
     def _cancel(self) -> None:
-        """By name, since sbatch's answer may have been lost. Waits for its end."""
-        deadline = time.monotonic() + _CANCEL_SECONDS
+        """Waits for its end. The queue is asked too, since the job's id may have been lost."""
+        deadline, client = time.monotonic() + _CANCEL_SECONDS, self._cluster.client
         try:
-            slurm.cancel(self._cluster, [(self._cluster_name, f"--name={self._name}")])
-            while (row := self._row()) and not slurm_syntax.is_final(row.state):
+            if self._submitted.batch_id:
+                client.cancel([(self._submitted.cluster, self._submitted.batch_id)])
+            while (entry := self._entry()) and entry.phase is not Phase.ENDED:
                 if time.monotonic() > deadline:
-                    raise ControllerError(f"It is still {row.state}.")
-                slurm.cancel(self._cluster, [(self._cluster_name, row.slurm_id)])
+                    raise ControllerError(f"It is still {entry.state}.")
+                client.cancel([(self._submitted.cluster, entry.batch_id)])
                 time.sleep(0.5)
         except ControllerError as error:
             raise ControllerError(
-                f"Cannot make sure that the job has ended. {error} Run `scancel --name={self._name}` there."
+                f"Cannot make sure that the job has ended. {error} Cancel doctor.{self._token} there."
             ) from error
 
-    def _row(self) -> QueueRow | None:
-        rows = slurm.queue(self._cluster, self._cluster_name)
-        return next((row for row in rows if row.token == self._token), None)
+    def _entry(self) -> Entry | None:
+        client, batch_id = self._cluster.client, self._submitted.batch_id
+        listing = client.queue(self._submitted.cluster, {self._token: batch_id})
+        entry = next((entry for entry in listing.entries if entry.token == self._token), None)
+        if line := listing.unread_line(self._token, batch_id):
+            self._queue_problem = client.cannot_read(line)
+        if entry and not self._seen_as:
+            self._seen_as = entry.state
+            self._write({f"{self._folder}/was-listed": b""})
+        return entry
+
+    def _queue_finding(self) -> Finding:
+        program = self._scheduler.queue_program
+        if self._seen_as:
+            return Finding("queue", "ok", f"{program} showed the job as {self._seen_as}.")
+        cure = self._cluster.client.real_program_cure(program)
+        blind = f"The job ran, and {program} never showed it, so long steps would be taken for lost. {cure}"
+        return Finding("queue", "failed", self._queue_problem or blind)
 
 
 def _script() -> bytes:
@@ -178,11 +209,13 @@ def _script() -> bytes:
     return b"#!/usr/bin/env bash\n" + functions + shell_files.joined("trial_job.sh")
 
 
-def _explain(row: QueueRow | None) -> str:
-    if row and row.wait_status >> 8 in _EXITS:
-        return _EXITS[row.wait_status >> 8]
-    how = f" as {row.state}" + (f" ({row.reason})" if row.reason else "") if row else ""
+def _explain(entry: Entry | None) -> str:
+    if entry and entry.wait_status >> 8 in _EXITS:
+        return _EXITS[entry.wait_status >> 8]
+    how = "is not in the queue,"
+    if entry:
+        how = f"ended as {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
     return (
-        f"The job ended{how} and left no answer. "
+        f"The job {how} and left no answer. "
         "Check that the compute nodes share remote_root, and that `setup` works on them."
     )

@@ -1,4 +1,4 @@
-"""The settings that say what steps ask of Slurm: defaults, rules, caps, packing and retries."""
+"""The settings that say what steps ask of the scheduler: defaults, rules, caps, packing and retries."""
 
 import math
 import re
@@ -8,25 +8,11 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from job_controller.backend import BackendSettings
 
-SLURM_NAMES = re.compile(r"\w[\w.+@/-]*(,\w[\w.+@/-]*)*", re.ASCII)
-# The controller's own. sbatch also takes any beginning of an option's name.
-_RESERVED = (
-    "job-name",
-    "output",
-    "error",
-    "input",
-    "open-mode",
-    "array",
-    "chdir",
-    "wrap",
-    "wait",
-    "parsable",
-)
 _UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
 _MEMORY = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([KMGT]?)(?:(?<=[KMGT])I?B?)"
 
 
-def _like(pattern: str, cure: str) -> AfterValidator:
+def like(pattern: str, cure: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE):
             raise ValueError(cure)
@@ -35,62 +21,49 @@ def _like(pattern: str, cure: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _free_option(text: str) -> str:
-    name = text.partition("=")[0].removeprefix("--")
-    if name != "wait-all-nodes" and any(reserved.startswith(name) for reserved in (*_RESERVED, "test-only")):
-        raise ValueError(f"--{name} is the controller's own; leave it out")
-    return text
-
-
 def _one_bind(text: str) -> str:
     if ",/" in text:
         raise ValueError("make each bind an item of the list, with no comma as in Apptainer's --bind")
     return ":".join(part if part.startswith("/") else part.lower() for part in text.split(":"))
 
 
-Names = Annotated[str, _like(SLURM_NAMES.pattern, "write a name, or several with commas between them")]
 TimeLimit = Annotated[
     str,
-    _like(
+    like(
         r"(\d{1,5}-)?\d{1,9}(:\d{1,9}){0,2}|infinite|unlimited",
         "write minutes (90), hours:minutes:seconds (1:30:00) or days-hours (2-12)",
     ),
 ]
-Memory = Annotated[str, _like(f"{_MEMORY}|[0-9]{{1,12}}", "write it like 500M or 4G")]
-Gpus = Annotated[str, _like(r"([\w.-]+:)?\d{1,6}", "write a number, or type:number")]
-Constraint = Annotated[str, _like(r"[\w\[(][\w.,&|*\[\]()=:+-]*", "write it as sbatch --constraint takes it")]
-Option = Annotated[
-    str,
-    _like(r"--[a-z][a-z-]*(=[ -~]*)?", "write each as --name or --name=value"),
-    AfterValidator(_free_option),
-]
+Memory = Annotated[str, like(f"{_MEMORY}|[0-9]{{1,12}}", "write it like 500M or 4G")]
+Gpus = Annotated[str, like(r"([\w.-]+:)?\d{1,6}", "write a number, or type:number")]
 Bind = Annotated[
     str,
-    _like(r"/[^\x00-\x1f:]*(:/[^\x00-\x1f:]*(:ro|:rw)?)?", "write /from, /from:/to or /from:/to:ro"),
+    like(r"/[^\x00-\x1f:]*(:/[^\x00-\x1f:]*(:ro|:rw)?)?", "write /from, /from:/to or /from:/to:ro"),
     AfterValidator(_one_bind),
 ]
 Count = Annotated[int, Field(ge=1, le=10**6)]
 
 
 class Needs(BaseModel):
+    """A scheduler adds its own keys in a subclass."""
+
     model_config = BackendSettings.model_config
 
-    partition: Names | None = Field(None, description="One partition, or several with commas.")
-    time: TimeLimit | None = Field(None, description="The time limit, as sbatch writes it.")
+    time: TimeLimit | None = Field(None, description="The time limit: minutes, H:MM:SS or DAYS-HOURS.")
     cpus: Count | None = Field(None, description="CPUs for each task.")
     memory: Memory | None = Field(None, description="For each node, such as 4G.")
     gpus: Gpus | None = Field(None, description="For each node: a number, or type:number.")
     nodes: Count | None = Field(None, description="The command runs once, on the first of them.")
-    tasks: Count | None = Field(None, description="For sbatch --ntasks.")
-    account: Names | None = Field(None, description="For sbatch --account.")
-    qos: Names | None = Field(None, description="For sbatch --qos.")
-    constraint: Constraint | None = Field(None, description="For sbatch --constraint.")
-    reservation: Names | None = Field(None, description="For sbatch --reservation.")
-    options: tuple[Option, ...] = Field((), description="Further options of sbatch, each as --name=value.")
+    tasks: Count | None = Field(None, description="The number of tasks. The command still runs once.")
+    options: tuple[str, ...] = Field((), description="Further options for the scheduler.")
+
+    @property
+    def gpu_count(self) -> int:
+        return int((self.gpus or "0").rpartition(":")[2])
 
 
 class Rule(Needs):
-    match: str = Field(description="A glob for step names. A rule takes the keys from partition to options.")
+    match: str = Field(description="A glob for step names. A rule takes all keys that say what a step needs.")
 
 
 class Caps(BaseModel):
@@ -107,7 +80,7 @@ class Caps(BaseModel):
 class Packing(BaseModel):
     model_config = BackendSettings.model_config
 
-    allocations: Count = Field(4, description="The most Slurm jobs for one batch of steps.")
+    allocations: Count = Field(4, description="The most jobs for one batch of steps.")
     steps_at_once: Count = Field(
         8, description="In each allocation, which asks for so many steps' resources."
     )
@@ -131,7 +104,7 @@ def mebibytes(memory: str) -> int:
 
 
 def seconds(time_limit: str) -> float:
-    """Slurm takes a limit of 0 for none."""
+    """A limit of 0 stands for none."""
     if not time_limit[0].isdigit():
         return math.inf
     days, _, clock = time_limit.rpartition("-")

@@ -1,0 +1,47 @@
+"""What the journal keeps of a job in a batch system."""
+
+from pydantic import Field
+
+from job_controller.backend import JobProgress
+
+TRIES_AN_ATTEMPT = 1000
+"""The scheduler's own requeues count up from an attempt's first try, so attempts never share a folder."""
+
+
+class BatchProgress(JobProgress):
+    token: str | None = None
+    """Names the submission. It is stored before the scheduler hears of it, and dropped if that is void."""
+    tasks: int = 1
+    task: int | None = None
+    """In an array. A packed step's is known once an allocation has started it."""
+    packed: bool = False
+    workdir: str | None = None
+    has_folder: bool = False
+    cluster: str = ""
+    allocation: str | None = None
+    """The scheduler's id of the whole submission."""
+    unclear_answers: int = 0
+
+    attempt: int = 0
+    retries: int = 0
+    raised: dict[str, str] = Field(default_factory=dict)
+    """The needs that a retry has made larger."""
+    broken_allocations: int = 0
+
+    has_started: bool | None = None
+    """Known once the job has ended."""
+    last_try: int | None = Field(None, alias="try")
+    """Set if that try is known to have left a receipt."""
+
+    @property
+    def first_try(self) -> int:
+        return self.attempt * TRIES_AN_ATTEMPT
+
+
+class EndedProgress(BatchProgress):
+    """With the scheduler's last word. Each scheduler's subclass says under which keys that is stored."""
+
+    end_state: str | None = None
+    end_reason: str | None = None
+    end_status: int | None = None
+    time_limit: str | None = None

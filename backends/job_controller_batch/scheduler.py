@@ -1,0 +1,245 @@
+"""What a batch system has to tell us, in words that fit any of them.
+
+A Scheduler does no I/O. It builds commands, and reads what they print.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from job_controller_batch.needs import Needs
+from job_controller_batch.progress import EndedProgress
+
+Result = TypeVar("Result")
+
+_TIMED_OUT = (124, 137)
+_USAGE_ERROR = re.compile(
+    r"^usage:|(unrecogni[sz]ed|invalid|unknown|illegal|unsupported) (option|argument|flag|switch)"
+    r"|(option|argument|flag|switch).* not (allowed|supported|permitted)",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+class Answer(NamedTuple):
+    """What one command of the scheduler printed."""
+
+    status: int
+    output: str
+    errors: str
+
+    @property
+    def timed_out(self) -> bool:
+        return self.status in _TIMED_OUT
+
+    @property
+    def refuses_options(self) -> bool:
+        """As a site's own script does that stands in for the real command."""
+        return self.status != 0 and bool(_USAGE_ERROR.search(f"{self.errors}\n{self.output}"))
+
+    @property
+    def words(self) -> str:
+        text = " ".join((self.errors.strip() or self.output).split())[-1000:]
+        return text or ("no answer within command_timeout" if self.timed_out else f"exit code {self.status}")
+
+
+@dataclass(frozen=True)
+class Question(Generic[Result]):
+    command: Sequence[str]
+    read: Callable[[Answer], Result]
+
+
+class Phase(Enum):
+    WAITING = auto()
+    RUNNING = auto()
+    PAUSED = auto()
+    ENDING = auto()
+    ENDED = auto()
+    UNKNOWN = auto()
+
+
+class Outlook(Enum):
+    """Whether what holds a waiting job back will pass."""
+
+    PASSING = auto()
+    AFTER_OWN_JOBS = auto()  # a limit for each user, which lasts if none of the user's jobs runs
+    DOUBTFUL = auto()
+    UNCHECKED = auto()  # Scheduler.never_starting can tell
+    LASTING = auto()
+
+
+class Cause(Enum):
+    """Why a job ended."""
+
+    SUCCESS = auto()
+    OWN_FAILURE = auto()
+    CANCEL = auto()
+    TIME = auto()
+    MEMORY = auto()
+    NODE_FAILURE = auto()
+    PREEMPTION = auto()
+    NEVER_STARTS = auto()
+    FORGOTTEN = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One job, or one task of an array, as the scheduler lists it."""
+
+    token: str = ""
+    batch_id: str = ""
+    """The scheduler's id of the whole submission."""
+    task: int | None = None
+    phase: Phase
+    state: str
+    """This and `reason` are the scheduler's own words, for users."""
+    reason: str = ""
+    outlook: Outlook = Outlook.PASSING
+    wait_status: int = 0
+    time_limit: str = ""
+    restarts: int = 0
+    queues: tuple[str, ...] = ()
+    """Where it may run."""
+    nodes: int = 1
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The account's jobs."""
+
+    entries: Sequence[Entry] = ()
+    """Those whose names hold a token."""
+    other_lines: Sequence[str] = ()
+    phases: Collection[Phase] = ()
+    """Of all its jobs, ours or not."""
+
+    def unread_line(self, token: str, batch_id: str = "") -> str:
+        """A line that is about this submission, and that could not be read."""
+        lines = [line for line in self.other_lines if token in line]
+        if batch_id and not any(entry.token == token for entry in self.entries):
+            lines += [line for line in self.other_lines if re.match(rf"\s*{batch_id}(?!\d)", line)]
+        return lines[0].strip()[:500] if lines else ""
+
+
+class EveryonesJobs(NamedTuple):
+    tokens: frozenset[str]
+    accounts: frozenset[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchJob:
+    """What is handed to the scheduler at once: one job, or an array of `tasks`."""
+
+    step_names: Sequence[str]
+    token: str
+    folder: str
+    tasks: int = 1
+    options: Sequence[str]
+    script: bytes
+    arguments: Sequence[str]
+    may_requeue: bool = True
+    nodes_see_folder: bool = True
+    """If that is in doubt, the job starts elsewhere and keeps no output."""
+
+
+class Submission(NamedTuple):
+    files: Mapping[str, bytes]
+    """By path. They are written before the command runs."""
+    command: Sequence[str]
+
+
+class Verdict(Enum):
+    ACCEPTED = auto()
+    REFUSED = auto()
+    OPTIONS_REFUSED = auto()
+    ARRAY_REFUSED = auto()
+    LIMIT_REACHED = auto()
+    BUSY = auto()  # and it may have taken the job all the same
+    UNCLEAR = auto()
+
+
+class Submitted(NamedTuple):
+    verdict: Verdict
+    batch_id: str = ""
+    cluster: str = ""
+    """Where the job went, if one login node serves several. Later commands get this name."""
+
+
+class Scheduler(ABC):
+    name: ClassVar[str]
+    submit_program: ClassVar[str]
+    queue_program: ClassVar[str]
+    cancel_program: ClassVar[str]
+    causes: ClassVar[Mapping[str, Cause]]
+    """By the scheduler's word for a final state."""
+    progress: ClassVar[type[EndedProgress]]
+    needs: ClassVar[type[Needs]]
+    field_prefix: ClassVar[str]
+    """A step gives its own needs in fields that start with this."""
+
+    @abstractmethod
+    def options(self, needs: Needs) -> list[str]: ...
+
+    @abstractmethod
+    def left_out(self, needs: Needs) -> Mapping[str, str]:
+        """The needs that `options` does not ask for, by name, each with the reason."""
+
+    @abstractmethod
+    def submission(self, job: BatchJob, *, plain: bool) -> Submission:
+        """A `plain` one has no options on its command line, for sites that allow few."""
+
+    @abstractmethod
+    def read_submission(self, answer: Answer) -> Submitted: ...
+
+    @abstractmethod
+    def queue(self, cluster: str, user: str) -> Sequence[Question[Listing | None]]:
+        """Ways to ask, from the fullest to the plainest. None stands for a failure."""
+
+    @abstractmethod
+    def is_out_of_reach(self, failure: Answer) -> bool:
+        """Then asking in another way is no use."""
+
+    @abstractmethod
+    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Question[bool]:
+        """Whether the jobs are now sure to end. One that has ended already counts."""
+
+    @abstractmethod
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Question[dict[str, Entry]]:
+        """What the accounts say of jobs that the queue does not list, by id."""
+
+    @abstractmethod
+    def never_starting(self, cluster: str, entries: Sequence[Entry]) -> Question[list[Entry]]:
+        """Of entries whose outlook is UNCHECKED, those that none of their queues will ever take."""
+
+    @abstractmethod
+    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Question[dict[str, str]]:
+        """Those that are down, each with the reason."""
+
+    @abstractmethod
+    def tells_of_node_failure(self, last_line_of_output: str) -> bool: ...
+
+    @abstractmethod
+    def everyones_jobs(self) -> Question[EveryonesJobs | None]: ...
+
+    @abstractmethod
+    def shows_everyones_jobs(self) -> Question[bool]:
+        """False unless it is known that no other account's jobs are hidden."""
+
+    @abstractmethod
+    def task_id(self, batch_id: str, task: int | None) -> str: ...
+
+    @abstractmethod
+    def output_file(self, folder: str, task: int | None) -> str: ...
+
+    @property
+    def programs(self) -> tuple[str, str, str]:
+        return (self.submit_program, self.queue_program, self.cancel_program)
+
+    def cause(self, state: str) -> Cause:
+        return self.causes.get(state.partition(" ")[0].rstrip("+"), Cause.OTHER)
+
+    def state_for(self, cause: Cause) -> str:
+        return next(state for state, its_cause in self.causes.items() if its_cause is cause)

@@ -1,0 +1,107 @@
+"""Runs the scheduler's commands on the login node."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from job_controller.backend import ControllerError, TransientError
+from job_controller.toolkit import RepeatLog
+from job_controller_batch.scheduler import Answer, Listing, Question
+from job_controller_slurm.remote.shell import Shell
+from job_controller_slurm.settings import SlurmSettings
+
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+def read_answer(printed: bytes) -> Answer:
+    """From the shell function that runs a command."""
+    status, output, errors = [*printed.decode(errors="replace").split("\0"), "", ""][:3]
+    return Answer(int(status) if re.fullmatch("[0-9]{1,3}", status) else 1, output, errors)
+
+
+class SchedulerClient:
+    def __init__(self, shell: Shell, settings: SlurmSettings) -> None:
+        self._shell = shell
+        self._settings = settings
+        self._scheduler = settings.scheduler
+        self._refused_ways = 0
+        self._unread = RepeatLog(logger, settings.host)
+
+    def run(self, command: Sequence[str]) -> Answer:
+        seconds = round(self._settings.command_timeout)
+        return read_answer(self._shell.call(f"run {command[0]}", "slurm", seconds, *command))
+
+    def ask(self, question: Question[Result]) -> Result:
+        return question.read(self.run(question.command))
+
+    def queue(self, cluster_name: str, wanted: Mapping[str, str]) -> Listing:
+        """`wanted` has the tokens that matter, each with the scheduler's id if that is known.
+
+        Where a way of asking is refused, or its answer cannot be read, a plainer one is tried.
+        """
+        failures: list[Answer] = []
+        unreadable: list[Listing] = []
+        skipped, unread_line = self._refused_ways, ""
+        for way in self._scheduler.queue(cluster_name, self.user)[skipped:]:
+            answer = self.run(way.command)
+            listing = way.read(answer)
+            if listing is None:
+                failures.append(answer)
+                if self._scheduler.is_out_of_reach(answer) and not answer.refuses_options:
+                    break
+            elif line := next(filter(None, (listing.unread_line(*job) for job in wanted.items())), ""):
+                unread_line = unread_line or line
+                unreadable.append(listing)
+            else:
+                if unread_line:
+                    self._unread.failed(f"{self.cannot_read(unread_line)} A plainer question serves for now.")
+                elif all(failure.refuses_options for failure in failures):
+                    self._refused_ways = skipped + len(failures)
+                return listing
+        if unreadable:
+            return unreadable[0]
+        raise self._failure(failures[-1])
+
+    def cannot_read(self, line: str) -> str:
+        return (
+            f"{self._scheduler.queue_program} printed a line about the job that cannot be read: {line!r}. "
+            f"{self.real_program_cure(self._scheduler.queue_program)}"
+        )
+
+    def real_program_cure(self, program: str) -> str:
+        return (
+            f"If the site has put a script in the place of {program}, have `setup` put the real one first on "
+            "the PATH, as in `PATH=/usr/bin:$PATH`."
+        )
+
+    def cancel(self, tasks: Iterable[tuple[str, str]], *, only_waiting: bool = False) -> str:
+        """Takes cluster names and task ids. Returns the scheduler's complaint, if a job may live on."""
+        by_cluster = defaultdict(list)
+        for cluster_name, task_id in sorted(set(tasks)):
+            by_cluster[cluster_name].append(task_id)
+        complaint = ""
+        for cluster_name, task_ids in by_cluster.items():
+            question = self._scheduler.cancel(cluster_name, task_ids, only_waiting=only_waiting)
+            answer = self.run(question.command)
+            if not question.read(answer):
+                complaint = answer.words
+        return complaint
+
+    def _failure(self, answer: Answer) -> ControllerError:
+        program, host = self._scheduler.queue_program, self._settings.host
+        if self._scheduler.is_out_of_reach(answer) and not answer.refuses_options:
+            cure = f"If that lasts, tell the site that {self._scheduler.name} is down."
+            return TransientError(f"{program} fails on {host}: {answer.words}. {cure}")
+        cure = self.real_program_cure(program)
+        return TransientError(
+            f"{program} fails on {host}, also with the fewest options: {answer.words}. {cure}"
+        )
+
+    @cached_property
+    def user(self) -> str:
+        return self._shell.call("find the account's name", "id", "-un").decode(errors="replace").strip()

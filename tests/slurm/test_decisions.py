@@ -1,0 +1,201 @@
+"""How a job stands, and whether to retry, wait or fail: the pure functions, as tables."""
+
+from dataclasses import replace
+
+import pytest
+
+from job_controller.backend import Event, JobSpec, State
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Entry, Listing, Outlook, Phase, Verdict
+from job_controller_slurm import retries, states
+from job_controller_slurm.causes import cause_of_failure
+from job_controller_slurm.commands import Slurm, SlurmProgress
+from job_controller_slurm.queue_watch import with_settled_outlook
+from job_controller_slurm.receipts import Receipt
+from job_controller_slurm.refusals import Refusal, Remedy, remedy
+from job_controller_slurm.releaser import fate
+from job_controller_slurm.settings import SlurmSettings
+from job_controller_slurm.signals import Signals
+from job_controller_slurm.standing import WAITING_IN_ALLOCATION, Facts, Patience, most_alive, standing
+
+STARTED, DONE, INTERRUPTED = Signals(0, "n1"), Signals(0, "n1", "done"), Signals(0, "n1", "interrupted")
+RUNNING, STOPPING = {"state": State.RUNNING, "signals": STARTED}, {"state": State.STOPPING}
+
+
+def entry(state, reason="", **fields):
+    outlook = states.outlook(reason, 1)
+    return Entry(phase=states.phase(state), state=state, reason=reason, outlook=outlook, **fields)
+
+
+@pytest.mark.parametrize(
+    ("facts", "event", "words", "must_cancel"),
+    [
+        ({}, None, "", False),
+        ({"signals": STARTED}, Event.STARTED, "", False),
+        ({"entry": entry("PENDING", "Priority")}, Event.QUEUED, "Slurm: PENDING (Priority)", False),
+        ({"entry": entry("PENDING"), "signals": STARTED}, Event.STARTED, "", False),
+        ({"entry": entry("RUNNING"), "is_packed": True}, Event.QUEUED, WAITING_IN_ALLOCATION, False),
+        ({**RUNNING, "entry": entry("SUSPENDED")}, Event.STARTED, "Slurm: SUSPENDED", False),
+        ({**RUNNING, "entry": entry("LEVITATING")}, Event.STARTED, "Slurm: LEVITATING", False),
+        ({"signals": DONE, "entry": entry("RUNNING")}, Event.ENDED, "", False),
+        ({"signals": DONE, "entry": entry("OUT_OF_MEMORY")}, Event.ENDED, "OUT_OF_MEMORY", False),
+        ({"signals": DONE, "entry": entry("TIMEOUT"), "is_packed": True}, Event.ENDED, "", False),
+        ({"signals": INTERRUPTED, "entry": entry("COMPLETING")}, Event.STARTED, "", False),
+        ({"signals": INTERRUPTED, "entry": entry("TIMEOUT")}, Event.ENDED, "TIMEOUT", False),
+        ({"entry": entry("PENDING", "PartitionConfig")}, Event.ENDED, "PENDING", True),
+        ({"entry": entry("PENDING", "InvalidQOS"), "doubted_for": 299}, Event.QUEUED, "InvalidQOS", False),
+        ({"entry": entry("PENDING", "InvalidQOS"), "doubted_for": 300}, Event.ENDED, "PENDING", True),
+        ({**RUNNING, "entry": entry("PENDING", restarts=1)}, Event.QUEUED, "Slurm: PENDING", False),
+        (
+            {**RUNNING, "entry": entry("PENDING", restarts=1), "node_failure": "x"},
+            Event.ENDED,
+            "NODE_FAIL",
+            True,
+        ),
+        ({**RUNNING, "unreadable": "quoted"}, Event.WAITING, "quoted", False),
+        ({**RUNNING, "missing_for": 119}, None, "", False),
+        ({**RUNNING, "missing_for": 120}, Event.ENDED, "FORGOTTEN", True),
+        ({**RUNNING, "missing_for": 999, "history": entry("RUNNING")}, Event.WAITING, "RUNNING", False),
+        ({**RUNNING, "missing_for": 0, "history": entry("NODE_FAIL")}, Event.ENDED, "NODE_FAIL", False),
+        ({"signals": INTERRUPTED, "missing_for": 0}, None, "", False),
+        ({"signals": INTERRUPTED, "missing_for": 1}, Event.ENDED, "FORGOTTEN", True),
+        ({**STOPPING, "entry": entry("RUNNING")}, None, "", True),
+        ({**STOPPING, "entry": entry("COMPLETING")}, None, "", False),
+        ({**STOPPING, "entry": entry("RUNNING"), "is_packed": True}, None, "", False),
+        ({**STOPPING, "unreadable": "quoted"}, Event.WAITING, "quoted", True),
+        ({**STOPPING, "is_withdrawn": True}, Event.ENDED, "", False),
+    ],
+)
+def test_how_a_job_stands(facts, event, words, must_cancel):
+    found = standing(Facts(**{"state": State.PENDING, **facts}), Slurm(), Patience(120, 300))
+    text = found.last_word.state if found.last_word else found.reason
+    assert (found.event, found.must_cancel) == (event, must_cancel)
+    assert words in text and bool(words) == bool(text)
+
+
+def test_a_running_allocation_counts_before_one_that_is_held():
+    held, running = entry("PENDING", "launch failed requeued held"), entry("RUNNING")
+    assert most_alive([entry("COMPLETED"), held, running]) is running
+    assert most_alive([entry("COMPLETED"), held]) is held
+
+
+@pytest.mark.parametrize(
+    ("outlook", "reasons"),
+    [
+        (Outlook.LASTING, "PartitionNodeLimit PartitionConfig PartitionTimeLimit QOSMinGRES MaxMemPerLimit"),
+        (Outlook.LASTING, "QOSMaxMemoryPerNode AssocMaxCpuPerNode QOSMaxWallDurationPerJobLimit"),
+        (Outlook.LASTING, "launch_failed_requeued_held user_env_retrieval_failed_requeued_held"),
+        (Outlook.DOUBTFUL, "BadConstraints InvalidAccount InvalidQOS"),
+        (Outlook.AFTER_OWN_JOBS, "QOSMaxCpuPerUserLimit QOSMaxJobsPerUserLimit QOSMaxGRESPerUser"),
+        (Outlook.PASSING, "Priority AssocMaxJobsLimit QOSGrpCpuLimit MaxCpuPerAccount JobHeldUser Unheard"),
+    ],
+)
+def test_which_reasons_last(outlook, reasons):
+    assert {states.outlook(reason, 1) for reason in reasons.split()} == {outlook}
+
+
+def test_one_of_several_partitions_condemns_no_job():
+    assert states.outlook("PartitionTimeLimit", 2) is Outlook.UNCHECKED
+    assert states.outlook("QOSMaxCpuPerJobLimit", 2) is states.outlook("BadConstraints", 2) is Outlook.PASSING
+    assert states.outlook("launch failed requeued held", 2) is Outlook.LASTING
+
+
+def test_a_limit_for_each_user_is_doubtful_only_while_none_of_the_users_jobs_runs():
+    waiting = entry("PENDING", "QOSMaxCpuPerUserLimit")
+    for phases, outlook in [({Phase.WAITING}, Outlook.DOUBTFUL), ({Phase.RUNNING}, Outlook.PASSING)]:
+        settled = with_settled_outlook(waiting, Listing(phases=phases), is_hopeless=False)
+        assert settled == replace(waiting, outlook=outlook)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "expected"),
+    [
+        (Refusal(Verdict.REFUSED), Remedy.FAIL),
+        (Refusal(Verdict.OPTIONS_REFUSED), Remedy.PLAINER),
+        (Refusal(Verdict.OPTIONS_REFUSED, was_plain=True), Remedy.FAIL),
+        (Refusal(Verdict.ARRAY_REFUSED, tasks=8), Remedy.SMALLER_ARRAYS),
+        (Refusal(Verdict.ARRAY_REFUSED), Remedy.FAIL),
+        (Refusal(Verdict.LIMIT_REACHED, tasks=8, is_overdue=True), Remedy.FEWER_AT_ONCE),
+        (Refusal(Verdict.LIMIT_REACHED), Remedy.PAUSE),
+        (Refusal(Verdict.LIMIT_REACHED, is_overdue=True), Remedy.FAIL),
+        (Refusal(Verdict.BUSY), Remedy.AGAIN),
+        (Refusal(Verdict.BUSY, is_overdue=True), Remedy.FAIL),
+        (Refusal(Verdict.UNCLEAR, unclear_answers=1), Remedy.AGAIN),
+        (Refusal(Verdict.UNCLEAR, unclear_answers=2), Remedy.PLAINER),
+        (Refusal(Verdict.UNCLEAR, unclear_answers=3), Remedy.FAIL),
+    ],
+)
+def test_what_follows_a_refusal(refusal, expected):
+    assert remedy(refusal) is expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "ended", "raised"),
+    [
+        ({}, {"end_state": "NODE_FAIL"}, {}),
+        ({}, {"end_state": "NODE_FAIL", "retries": 2}, None),
+        ({}, {"end_state": "FAILED"}, None),
+        ({}, {"end_state": "TIMEOUT", "time_limit": "1:30"}, {"time": "4"}),
+        ({}, {"end_state": "TIMEOUT", "time_limit": "UNLIMITED"}, None),
+        ({}, {"end_state": "OUT_OF_MEMORY"}, None),
+        ({"memory": "1G"}, {"end_state": "OUT_OF_MEMORY"}, {"memory": "2048"}),
+        ({"memory": "1G", "caps": {"memory": "1G"}}, {"end_state": "OUT_OF_MEMORY"}, None),
+        ({"memory": "1G", "ask_memory": "never"}, {"end_state": "OUT_OF_MEMORY"}, None),
+    ],
+)
+def test_when_a_step_is_tried_again(settings, ended, raised):
+    policy = {"after": ["node_failure", "memory", "time"]}
+    settings = SlurmSettings(type="slurm", host="unused", retries=policy, **settings)
+    spec = JobSpec(name="s", workspace="/w", image="i", command="")
+    change = retries.after_failure(settings, spec, SlurmProgress(token="t", **ended), Receipt())
+    assert (change and change.raised) == raised
+    if change:
+        stored = change.applied_to({"token": "t", "slurm_state": "x", "task": 3})
+        assert (stored["token"], stored["slurm_state"], stored["task"], stored["attempt"]) == (
+            None,
+            None,
+            3,
+            1,
+        )
+
+
+@pytest.mark.parametrize(
+    ("state", "broken", "again"),
+    [("TIMEOUT", 2, True), ("NODE_FAIL", 1, True), ("NODE_FAIL", 2, False), ("CANCELLED by 5", 0, False)],
+)
+def test_when_a_packed_step_that_never_started_is_submitted_again(state, broken, again):
+    progress = SlurmProgress(end_state=state, broken_allocations=broken)
+    assert bool(retries.after_no_start(SlurmSettings(type="slurm", host="unused"), progress)) is again
+
+
+@pytest.mark.parametrize(
+    ("receipt", "state", "words"),
+    [
+        (Receipt(exit_code=0), "TIMEOUT", ""),
+        (Receipt(exit_code=0), "OUT_OF_MEMORY", "ran out of memory"),
+        (Receipt(exit_code=3), "FAILED", "exit code 3."),
+        (Receipt(exit_code=137), "FAILED", "SIGKILL"),
+        (Receipt(exit_code=143, interrupted=True), "TIMEOUT", "Raise slurm_time"),
+        (Receipt(exit_code=143, interrupted=True), "CANCELLED by 7", "from outside"),
+        (Receipt(salvaged=True), "FORGOTTEN", "left no receipt"),
+        (Receipt(salvaged=True), "BOOT_FAIL", "without a receipt"),
+    ],
+)
+def test_the_cause_of_a_failure(receipt, state, words):
+    cause = cause_of_failure(receipt, SlurmProgress(end_state=state), Slurm())
+    assert words in cause and bool(words) == bool(cause)
+
+
+@pytest.mark.parametrize(
+    ("state", "progress", "expected"),
+    [
+        (State.FINISHED, {"token": "t"}, "trash"),
+        (State.FAILED, {"token": "t"}, "expire"),
+        (State.FAILED, {}, "trash"),
+        (State.FAILED, {"token": "t", "unfetched": True}, "keep"),
+        (State.STOPPED, {"token": "t", "has_started": False}, "trash"),
+        (State.STOPPED, {"token": "t", "has_started": True}, "expire"),
+    ],
+)
+def test_what_becomes_of_a_jobs_folder(state, progress, expected):
+    assert fate(state, BatchProgress(**progress)) == expected
