@@ -123,6 +123,12 @@ class Listing:
             lines += [line for line in self.other_lines if re.match(rf"\s*{batch_id}(?!\d)", line)]
         return lines[0].strip()[:500] if lines else ""
 
+    def unread_lines(self, batch_ids: Mapping[str, str]) -> dict[str, str]:
+        """Takes and gives them by token."""
+        if not self.other_lines:
+            return {}
+        return {token: line for token, id_ in batch_ids.items() if (line := self.unread_line(token, id_))}
+
 
 class EveryonesJobs(NamedTuple):
     tokens: frozenset[str]

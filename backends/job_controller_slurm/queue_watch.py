@@ -136,9 +136,8 @@ class QueueWatch:
             settled = with_settled_outlook(entry, listing, is_hopeless=entry in hopeless)
             for task in {entry.task, None}:
                 snapshot.entries[entry.token, task].append(settled)
-        for token, batch_id in asked.submissions.items():
-            if line := listing.unread_line(token, batch_id):
-                snapshot.unreadable[token] = client.cannot_read(line)
+        for token, line in listing.unread_lines(asked.submissions).items():
+            snapshot.unreadable[token] = client.cannot_read(line)
 
     def _ask_for_the_rest(self, snapshot: Snapshot, cluster_name: str, asked: Questions) -> None:
         client, scheduler = self._cluster.client, self._cluster.scheduler

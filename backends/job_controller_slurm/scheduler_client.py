@@ -45,8 +45,9 @@ class SchedulerClient:
         Where a way of asking is refused, or its answer cannot be read, a plainer one is tried.
         """
         failures: list[Answer] = []
-        unreadable: list[Listing] = []
-        skipped, unread_line = self._refused_ways, ""
+        unreadable: Listing | None = None
+        unread: dict[str, str] = {}
+        skipped = self._refused_ways
         for way in self._scheduler.queue(cluster_name, self.user)[skipped:]:
             answer = self.run(way.command)
             listing = way.read(answer)
@@ -54,17 +55,20 @@ class SchedulerClient:
                 failures.append(answer)
                 if self._scheduler.is_out_of_reach(answer) and not answer.refuses_options:
                     break
-            elif line := next(filter(None, (listing.unread_line(*job) for job in wanted.items())), ""):
-                unread_line = unread_line or line
-                unreadable.append(listing)
+            elif unreadable:
+                if unread.keys() <= {entry.token for entry in listing.entries}:
+                    self._unread.failed(
+                        f"{self.cannot_read(min(unread.values()))} A plainer question serves."
+                    )
+                    return listing
+            elif unread := listing.unread_lines(wanted):
+                unreadable = listing
             else:
-                if unread_line:
-                    self._unread.failed(f"{self.cannot_read(unread_line)} A plainer question serves for now.")
-                elif all(failure.refuses_options for failure in failures):
+                if all(failure.refuses_options for failure in failures):
                     self._refused_ways = skipped + len(failures)
                 return listing
         if unreadable:
-            return unreadable[0]
+            return unreadable
         raise self._failure(failures[-1])
 
     def cannot_read(self, line: str) -> str:

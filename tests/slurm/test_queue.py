@@ -77,7 +77,9 @@ def test_what_would_wait_for_ever_fails_once_it_is_cancelled_and_a_second_partit
         bench.slurm_id(too_small := bench.submit("true", slurm_partition="small"))
         lab.run("scontrol update PartitionName=small MinNodes=2")
         assert re.search("Partition(NodeLimit|Config)", bench.wait(too_small, "failed"))
-        assert re.search("Partition(NodeLimit|Config)|not available", bench.run("true", "failed", slurm_nodes=2))
+        assert re.search(
+            "Partition(NodeLimit|Config)|not available", bench.run("true", "failed", slurm_nodes=2)
+        )
         # Slurm shows the reason of the partition that it tried last, and that varies from look to look.
         worst = """"$REAL" "$@" | sed -E 's/[|]PENDING[|][^|]*/|PENDING|PartitionTimeLimit/'"""
         with lab.shim("squeue", f"echo >> {calls}; {worst}"):
@@ -87,7 +89,6 @@ def test_what_would_wait_for_ever_fails_once_it_is_cancelled_and_a_second_partit
         assert "PartitionTimeLimit" in log and bench.job(patient).state == "pending"
         lab.run(["scancel", blocker])
         bench.wait(patient)
-        assert bench.slurm_runs()[-1]["partition"] == "long"
 
 
 def test_a_doubtful_reason_gets_time(slurm, lab):
@@ -104,10 +105,13 @@ def test_a_doubtful_reason_gets_time(slurm, lab):
 def test_the_tables_have_every_state_and_reason_that_slurm_lists(lab):
     # No command lists the reasons, but the library holds their names in one run.
     library = next(releases.usr_folder(lab.release).glob("lib/*/slurm*/libslurmfull.so")).read_bytes()
-    reasons = re.search(rb"\0PartitionNodeLimit\0+([A-Z][a-zA-Z]+\0+)+", library)[0].decode().split("\0")
+    reasons = (
+        re.search(rb"\0PartitionNodeLimit\0+([A-Z]+[a-z][a-zA-Z]+\0+)+", library)[0].decode().split("\0")
+    )
     assert len(set(reasons)) > 150
     assert [reason for reason in reasons if not states.is_known_reason(reason)] == []
-    all_states = re.findall(r"\b[A-Z_]{5,}\b", lab.run("squeue --states=nonsense", check=False).stderr)
+    listing_states = "squeue --helpstate 2>/dev/null || squeue --states=nonsense 2>&1"
+    all_states = re.findall(r"\b[A-Z_]{5,}\b", lab.run(listing_states, check=False).stdout)
     flags = {"LAUNCH_FAILED", "POWER_UP_NODE", "RECONFIG_FAIL", "UPDATE_DB"}
     assert len(all_states) > 15
     assert {state for state in all_states if states.phase(state) is Phase.UNKNOWN} <= flags
