@@ -110,11 +110,10 @@ def test_the_tables_have_every_state_and_reason_that_slurm_lists(lab):
     )
     assert len(set(reasons)) > 150
     assert [reason for reason in reasons if not states.is_known_reason(reason)] == []
-    listing_states = "squeue --helpstate 2>/dev/null || squeue --states=nonsense 2>&1"
-    all_states = re.findall(r"\b[A-Z_]{5,}\b", lab.run(listing_states, check=False).stdout)
-    flags = {"LAUNCH_FAILED", "POWER_UP_NODE", "RECONFIG_FAIL", "UPDATE_DB"}
+    complaint = lab.run("squeue --states=nonsense", check=False).stderr
+    all_states = re.search(r"include: (\S+)", complaint)[1].upper().split(",")
     assert len(all_states) > 15
-    assert {state for state in all_states if states.phase(state) is Phase.UNKNOWN} <= flags
+    assert [state for state in all_states if states.phase(state) is Phase.UNKNOWN] == []
 
 
 @pytest.mark.parametrize(
