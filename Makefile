@@ -11,7 +11,7 @@ INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help bench demo test test-image test-kubernetes test-slow lint lab labs
+.PHONY: help bench demo test test-image test-kubernetes test-paramiko test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
@@ -19,8 +19,9 @@ help:
 	@echo "make test-slow    the tests that take long and rarely break"
 	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
+	@echo "make test-paramiko     the login tests with each major release of paramiko that is allowed"
 	@echo "make bench  measure the speed table on a throwaway Slurm cluster (BENCH_ARGS=--help)"
-	@echo "make lint   ruff, mypy and shellcheck"
+	@echo "make lint   ruff, mypy, import-linter and shellcheck"
 	@echo "make lab    keep a throwaway Slurm cluster running until Ctrl-C"
 
 # Where the lab cannot be installed, the demo goes on with the local backend.
@@ -54,10 +55,21 @@ test-kubernetes: $(VENV)
 	$(ON_GUEST) tests/kubernetes_backend/test_lab.py
 	$(ON_GUEST) -m kubernetes $(PYTEST_ARGS)
 
+# The ends of the range in pyproject.toml and the major release between them, each ahead of the installed one.
+test-paramiko: $(VENV)
+	$(INSTALL_LAB) --tests
+	for version in 3.4.0 '4.*' '5.*'; do \
+		rm -rf .venv/other-paramiko && \
+		$(BIN)/pip install --quiet --no-deps --target .venv/other-paramiko "paramiko==$$version" && \
+		PYTHONPATH=$(CURDIR)/.venv/other-paramiko $(BIN)/pytest tests/slurm/test_link.py \
+			-k '(refus or jump_host) and not openssh' || exit; \
+	done
+
 lint: $(VENV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	git ls-files -z '*.sh' '*.bash' | xargs -0 $(BIN)/shellcheck -x .ci/run
 
 bench: $(VENV)-bench

@@ -1,15 +1,19 @@
 """The Python API: submit steps and wait for them, from a script or a notebook."""
 
+import math
 import os
+import re
 import shlex
+import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
+from numbers import Real
 from pathlib import Path
+from types import UnionType
 from typing import Literal, Self, cast
 
-from job_controller.cli._options import find_config
-from job_controller.config.file import parse_config
+from job_controller.config.file import find_config, parse_config
 from job_controller.config.step_options import StepOptions
 from job_controller.config.yaml_models import build
 from job_controller.config.yaml_reader import Node
@@ -86,9 +90,10 @@ class Session:
         if isinstance(config, Mapping):
             settings = with_local_backend(parse_config(config))
         else:
-            path = config or os.environ.get("JOB_CONTROLLER_CONFIG")
+            named = "" if config is None else _path_text(config, "config", "a path or a mapping")
+            path = named or os.environ.get("JOB_CONTROLLER_CONFIG")
             settings = with_local_backend(find_config(Path(path) if path else None))
-        folder = Workspace(Path(workspace))
+        folder = Workspace(Path(_path_text(workspace, "workspace")))
         self.workspace = folder.path
         self._run_id = str(uuid.uuid4())
         with ExitStack() as held:
@@ -114,17 +119,21 @@ class Session:
         self,
         command: str,
         *,
-        image: str,
+        image: str | os.PathLike[str],
         name: str = "",
         backend: str = "",
-        workdir: str | None = None,
-        env: Mapping[str, str] | None = None,
+        workdir: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str | os.PathLike[str]] | None = None,
         options: Mapping[str, object] | None = None,
     ) -> Step:
         """Returns once the step is on record. `command` is for bash, in `workdir` or else the workspace."""
         self._require_open()
-        if wrong := [key for key, value in (env or {}).items() if not isinstance(value, str)]:
-            raise ControllerError(f"The value of {wrong[0]!r} in env is not a string. Put str() around it.")
+        for what, text in {"command": command, "name": name, "backend": backend}.items():
+            _require(text, str, what, "a string")
+        for what, mapping in {"env": env, "options": options}.items():
+            _require(mapping, Mapping | None, what, "a mapping")
+        image = _path_text(image, "image", "a name or a path")
+        workdir = None if workdir is None else _path_text(workdir, "workdir")
         checked = build(StepOptions, Node.of(dict(options or {}), "options"), "a step's options", Path())
         folder = shlex.quote(str(self.workspace / (workdir or "")))
         spec = JobSpec(
@@ -135,7 +144,7 @@ class Session:
             pretty_command=command,
             backend=backend,
             workdir=workdir,
-            env=dict(env or {}),
+            env=_variables(env or {}),
             options=checked.as_options(),
             workflow_uuid=self._run_id,
         )
@@ -151,10 +160,13 @@ class Session:
         Raises TimeoutError after `timeout` seconds, and with `check` StepFailed unless all finished.
         """
         self._require_open()
+        _require(steps, Iterable, "steps", "a list of steps")
         steps = list(steps)
+        for step in steps:
+            _require(step, Step, "Each of steps", "a Step")
         if any(step._session is not self for step in steps):
             raise ControllerError("A step belongs to another session. Get it anew from `steps()`.")
-        if not self._controller.wait([step.id for step in steps], timeout):
+        if not self._controller.wait([step.id for step in steps], _seconds(timeout)):
             raise TimeoutError(f"Not all steps had ended after {timeout} s. They go on; wait again.")
         failed = [step for step in steps if step.status != State.FINISHED.status]
         if failed and check:
@@ -166,3 +178,33 @@ class Session:
     def _require_open(self) -> None:
         if not self._is_open:
             raise ControllerError("This session is closed. Open a new one, and use its `steps()`.")
+
+
+def _require(value: object, kind: type | UnionType, what: str, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise ControllerError(f"{what} must be {wanted}, not {type(value).__name__}. Convert it.")
+
+
+def _path_text(path: str | os.PathLike[str], what: str, wanted: str = "a path") -> str:
+    _require(path, str | os.PathLike, what, wanted)
+    text = os.fsdecode(path)
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise ControllerError(f"{what} holds a NUL or a character that no path can have. Remove it.")
+    return text
+
+
+def _variables(env: Mapping[str, str | os.PathLike[str]]) -> dict[str, str]:
+    for name, value in env.items():
+        _require(name, str, "A name in env", "a string")
+        if not isinstance(value, str | os.PathLike):
+            raise ControllerError(f"The value of {name!r} in env is not a string. Put str() around it.")
+    return {name: os.fsdecode(value) for name, value in env.items()}
+
+
+def _seconds(timeout: float | None) -> float | None:
+    _require(timeout, Real | None, "timeout", "a number of seconds")
+    if timeout is None or timeout > threading.TIMEOUT_MAX / 2:
+        return None
+    if math.isnan(timeout):
+        raise ControllerError("timeout is not a number. Give seconds, or None for no limit.")
+    return float(timeout)

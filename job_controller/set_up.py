@@ -85,9 +85,13 @@ class Login(ABC):
     def log_out(cls, settings: BackendSettings) -> str: ...
 
 
-class Lookout(ABC):
+class EndDetector(ABC):
     """Lets `logs -f` learn of the end of a job whose controller is gone."""
 
     @abstractmethod
     def has_ended(self, job: Job, folder: Path) -> bool:
         """Changes nothing, unlike `observe`. `folder` is the `context.folder` of the job's controller."""
+
+
+Lookout = EndDetector
+"""Its name in the first release."""

@@ -15,7 +15,7 @@ from job_controller.backend import (
     Report,
     State,
 )
-from job_controller.set_up import Lookout
+from job_controller.set_up import EndDetector
 from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
@@ -32,7 +32,7 @@ from job_controller_kubernetes.tickets import Ticket
 from job_controller_kubernetes.watch import PodWatch
 
 
-class KubernetesBackend(Backend, KubernetesDiagnosis, Lookout):
+class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector):
     settings_type = KubernetesSettings
     settings: KubernetesSettings
 

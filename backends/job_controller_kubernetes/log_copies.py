@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from job_controller.backend import ControllerError, TransientError
+from job_controller.toolkit import RepeatLog
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import STEP_CONTAINER
 from job_controller_kubernetes.stamped_lines import Position, StampedLines
@@ -82,7 +83,7 @@ class LogCopies:
         return self._folder / f"{job_id}.bookmark"
 
     def _follow(self, job_id: str, pod: str, done: threading.Event) -> None:
-        writer = self._writer(job_id)
+        writer, problems = self._writer(job_id), RepeatLog(logger, f"following the log of {pod}")
         while not done.is_set():
             try:
                 with writer:
@@ -91,6 +92,8 @@ class LogCopies:
             except ControllerError as error:
                 # A quiet step ends up here too. If it lasts, the final update reports it.
                 logger.debug("Following the log of %s: %s", pod, error)
+            except Exception as error:
+                problems.failed(repr(error), trace=error)
             done.wait(1)
 
     def _copy(self, job_id: str, pod: str, **query: str) -> None:

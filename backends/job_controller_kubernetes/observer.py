@@ -8,7 +8,7 @@ from job_controller.backend import Event, Job, Report, State
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import JOB_LABEL, TERMINATION_SECONDS, job_name
 from job_controller_kubernetes.obstacles import Obstacle, Patience
-from job_controller_kubernetes.pods import DELETED, Ending, Pod
+from job_controller_kubernetes.pods import DELETED, Pod, PodOutcome
 from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.survey import JobState, Survey, take_survey
@@ -51,7 +51,7 @@ class Observer:
     def reports(self, jobs: Sequence[Job]) -> list[Report]:
         # Cancelled before they were sent, so they end even while the cluster is out of reach.
         if never_sent := [job for job in jobs if not job.progress.backend_job_id]:
-            return [_ended(job, None, Ending(failure=_JOB_DELETED)) for job in never_sent]
+            return [_ended(job, None, PodOutcome(failure=_JOB_DELETED)) for job in never_sent]
         self._watch.require()
         now = time.monotonic()
         self._clocks = {job.id: self._clocks.get(job.id) or _Clocks(now) for job in jobs}
@@ -85,13 +85,13 @@ class Observer:
             return _ended(job, pod, pod.ending, by_itself=not pod.is_leaving)
         if pod is None or pod.is_gone:
             if job.state is State.STOPPING:
-                return _ended(job, pod, Ending(failure=DELETED))
+                return _ended(job, pod, PodOutcome(failure=DELETED))
             return self._without_pod(job, pod, now) if is_surveyed else None
         if pod.is_leaving:
             clocks = self._clocks[job.id]
             clocks.leaving = clocks.leaving or now
             if now - clocks.leaving > LEAVING_SECONDS:
-                return _ended(job, pod, Ending(failure=_NODE_SILENT))
+                return _ended(job, pod, PodOutcome(failure=_NODE_SILENT))
         if job.state is State.STOPPING:
             return None
         if pod.step_started:
@@ -114,8 +114,8 @@ class Observer:
         if pod is None and self._api.get(PODS, labelSelector=f"{JOB_LABEL}={job.id}")["items"]:
             return None  # the watch is behind
         if state is JobState.SUCCEEDED:
-            return _ended(job, pod, Ending(failure="", exit_code=0), notes=[_NO_POD_LEFT], by_itself=True)
-        return _ended(job, pod, Ending(failure=DELETED if state else _JOB_DELETED))
+            return _ended(job, pod, PodOutcome(failure="", exit_code=0), notes=[_NO_POD_LEFT], by_itself=True)
+        return _ended(job, pod, PodOutcome(failure=DELETED if state else _JOB_DELETED))
 
     def _waiting(self, job: Job, pod: Pod | None, obstacle: Obstacle | None, now: float) -> Report | None:
         if obstacle:
@@ -123,7 +123,7 @@ class Observer:
             if now - self._clocks[job.id].held_up.setdefault(obstacle.patience, now) >= patience:
                 setting = "start_timeout" if obstacle.patience is Patience.START else "schedule_timeout"
                 waited = f" The step waited {patience:g} s ({setting})." if patience else ""
-                return _ended(job, pod, Ending(failure=f"{obstacle}{waited}"))
+                return _ended(job, pod, PodOutcome(failure=f"{obstacle}{waited}"))
         reason = str(obstacle or "")
         return None if reason == job.reason else Report(job.id, Event.QUEUED, reason)
 
@@ -138,7 +138,7 @@ def _is_being_set_up(pod: Pod) -> bool:
 
 
 def _ended(
-    job: Job, pod: Pod | None, ending: Ending, *, by_itself: bool = False, notes: Sequence[str] = ()
+    job: Job, pod: Pod | None, ending: PodOutcome, *, by_itself: bool = False, notes: Sequence[str] = ()
 ) -> Report:
     """Carries all that `collect` needs, since the pod may be gone by then."""
     progress = PodProgress(

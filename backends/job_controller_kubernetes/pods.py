@@ -14,7 +14,7 @@ DELETED = (
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ending:
+class PodOutcome:
     failure: str
     """Empty for a step that succeeded."""
     exit_code: int | None = None
@@ -34,7 +34,7 @@ class Pod:
     """A container of it has started, so its volumes are mounted."""
     step_started: bool
     obstacle: Obstacle | None
-    ending: Ending | None
+    ending: PodOutcome | None
     is_leaving: bool
     is_gone: bool = False
 
@@ -74,13 +74,13 @@ def _condition(pod: Object, kind: str, status: str) -> Object:
     return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), {})
 
 
-def _ending(pod: Object, states: dict[str, Object]) -> Ending:
+def _ending(pod: Object, states: dict[str, Object]) -> PodOutcome:
     step = _termination(states.get(STEP_CONTAINER, {}))
     helpers = [c["name"] for c in pod["spec"].get("initContainers", []) if "restartPolicy" not in c]
     failed_helper = next(
         (name for name in helpers if _termination(states.get(name, {})).get("exitCode")), None
     )
-    return Ending(
+    return PodOutcome(
         failure=_failure(pod, step, failed_helper),
         exit_code=step.get("exitCode"),
         run_seconds=_run_seconds(step),

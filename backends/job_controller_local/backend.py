@@ -1,5 +1,6 @@
 """The Backend interface, over supervised processes on this machine."""
 
+import logging
 import os
 import re
 import shutil
@@ -23,9 +24,9 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import Lookout
+from job_controller.set_up import EndDetector
 from job_controller.staging import remove_tree
-from job_controller.toolkit import image_path, mapped_image
+from job_controller.toolkit import RepeatLog, image_path, mapped_image
 from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime
@@ -35,8 +36,10 @@ from job_controller_local.step_folder import StepFolder
 _UNSUPPORTED_OPTIONS = ("kerberos", "voms_proxy", "rucio", "cvmfs_mounts")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
+logger = logging.getLogger(__name__)
 
-class LocalBackend(Backend, LocalDiagnosis, Lookout):
+
+class LocalBackend(Backend, LocalDiagnosis, EndDetector):
     settings_type = LocalSettings
     settings: LocalSettings
 
@@ -45,6 +48,7 @@ class LocalBackend(Backend, LocalDiagnosis, Lookout):
         self._runtimes = Runtimes(settings.runtime, context.folder.absolute())
         self._lock = threading.RLock()
         self._watched: set[str] = set()
+        self._problems = RepeatLog(logger, f"{context.name}, waiting for a step")
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         return [
@@ -146,10 +150,15 @@ class LocalBackend(Backend, LocalDiagnosis, Lookout):
 
     def _watch(self, job: Job, supervisor: "subprocess.Popen[bytes] | None" = None) -> None:
         def wake_at_end() -> None:
-            if supervisor:
-                supervisor.wait()
-            self._folder(job).wait()
-            self._watched.discard(job.id)
+            try:
+                if supervisor:
+                    supervisor.wait()
+                self._folder(job).wait()
+            except Exception as error:
+                self._problems.failed(repr(error), trace=error)
+                return  # the next `observe` looks at the step, and watches it again
+            finally:
+                self._watched.discard(job.id)
             self.context.wake()
 
         with self._lock:
@@ -159,23 +168,23 @@ class LocalBackend(Backend, LocalDiagnosis, Lookout):
 
 
 def _outcome(job: Job, folder: StepFolder) -> Report:
-    ending = folder.ending()
+    step_exit = folder.step_exit()
     cancelled = folder.was_cancelled()
-    if ending is None:
+    if step_exit is None:
         errors = folder.supervisor_errors()
         cause = f"It said: {errors}" if errors else "It was killed, or the machine restarted."
         lost = f"The step's supervisor ended without an exit code. {cause} Run the step again."
         return Report(job.id, Event.FAILED, CANCELLED if cancelled else lost)
     progress = JobProgress(
-        exit_code=ending.exit_code,
-        run_seconds=ending.run_seconds,
+        exit_code=step_exit.exit_code,
+        run_seconds=step_exit.run_seconds,
         cpu_seconds=folder.cpu_seconds(),
         peak_memory=folder.peak_memory(),
     ).without_unknowns()
     if cancelled:
-        return Report(job.id, Event.FAILED, f"{CANCELLED} {_explain(ending.exit_code)}", progress=progress)
-    if ending.exit_code:
-        return Report(job.id, Event.FAILED, _explain(ending.exit_code), progress=progress)
+        return Report(job.id, Event.FAILED, f"{CANCELLED} {_explain(step_exit.exit_code)}", progress=progress)
+    if step_exit.exit_code:
+        return Report(job.id, Event.FAILED, _explain(step_exit.exit_code), progress=progress)
     return Report(job.id, Event.SUCCEEDED, progress=progress)
 
 

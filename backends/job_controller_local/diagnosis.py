@@ -33,7 +33,7 @@ def _on_host(settings: LocalSettings, trial: Trial) -> str:
 
 
 def _in_container(settings: LocalSettings, trial: Trial, image: str) -> str:
-    said = " ".join(trial.run_step(settings, image).notes)
-    if ON_THE_HOST in said:
-        raise ControllerError(f"{said} Install Apptainer, Podman or Docker, or check the image's name.")
-    return said
+    notes = " ".join(trial.run_step(settings, image).notes)
+    if ON_THE_HOST in notes:
+        raise ControllerError(f"{notes} Install Apptainer, Podman or Docker, or check the image's name.")
+    return notes

@@ -25,7 +25,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Ending:
+class StepExit:
     exit_code: int
     run_seconds: float
 
@@ -110,12 +110,12 @@ class StepFolder:
     def was_cancelled(self) -> bool:
         return (self.path / "cancelled").exists()
 
-    def ending(self) -> Ending | None:
+    def step_exit(self) -> StepExit | None:
         """None if the supervisor never ran the step, or did not live to see its end."""
         started, ended = self.path / "started", self.path / "exit"
         try:
             seconds = ended.stat().st_mtime - started.stat().st_mtime
-            return Ending(int(ended.read_text()), round(max(0, seconds), 3))
+            return StepExit(int(ended.read_text()), round(max(0, seconds), 3))
         except (FileNotFoundError, ValueError):
             return None
 

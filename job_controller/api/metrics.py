@@ -1,8 +1,10 @@
-"""GET /metrics. All is counted from the journal's jobs, so a restart resets nothing."""
+"""GET /metrics. All is counted from the journal's jobs, so a restart keeps the counts of those in it."""
 
-from bisect import bisect_right
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -10,21 +12,46 @@ from prometheus_client.registry import Collector
 
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
-from job_controller.core.progress import JobProgress
 from job_controller.core.states import State
 from job_controller.watching.phases import seconds_spent
 
-_BOUNDS = (0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 21600.0, 86400.0)
-_TOTALS: list[tuple[str, str, Callable[[JobProgress], float | None]]] = [
-    ("job_controller_sent_bytes", "Staged in for jobs.", lambda job: job.bytes_in),
-    ("job_controller_result_bytes", "Written by jobs, to be fetched.", lambda job: job.result_bytes),
-    ("job_controller_step_cpu_seconds", "Used by jobs.", lambda job: job.cpu_seconds),
-]
+_BUCKETS = {str(bound): bound for bound in (0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 21600.0, 86400.0)}
+_BUCKETS["+Inf"] = float("inf")
+
+
+@dataclass
+class _Histogram:
+    counts: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0
+
+
+@dataclass
+class _Totals:
+    """Of one backend's jobs."""
+
+    sent_bytes: int = 0
+    result_bytes: int = 0
+    cpu_seconds: float = 0
+    phases: dict[str, _Histogram] = field(default_factory=lambda: defaultdict(_Histogram))
+
+    def add(self, job: Job) -> None:
+        progress = job.progress
+        self.sent_bytes += progress.bytes_in or 0
+        self.result_bytes += progress.result_bytes or 0
+        self.cpu_seconds += progress.cpu_seconds or 0
+        if job.state.is_final:
+            for phase, seconds in seconds_spent(job).items():
+                self.phases[phase].seconds += seconds
+                self.phases[phase].counts.update(name for name, bound in _BUCKETS.items() if seconds <= bound)
 
 
 class Metrics(Collector):
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
+        self._lock = threading.Lock()
+        self._last_counted: Sequence[Job] = ()
+        self._pruned: dict[str, _Totals] = defaultdict(_Totals)
+        """Still counted, since Prometheus takes a counter that falls for a restart."""
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -33,42 +60,54 @@ class Metrics(Collector):
         return generate_latest(self._registry).decode()
 
     def collect(self) -> Iterator[Metric]:
-        backends: dict[str, list[Job]] = {name: [] for name in self._controller.config.backends}
-        for job in self._controller.jobs():
-            backends.setdefault(job.spec.backend, []).append(job)
-        yield _states(backends)
-        yield _phases(backends)
-        progress = {backend: [job.progress for job in jobs] for backend, jobs in backends.items()}
-        for name, meaning, figure in _TOTALS:
-            total = CounterMetricFamily(name, meaning, labels=["backend"])
-            for backend, jobs in progress.items():
-                total.add_metric([backend], sum(figure(job) or 0 for job in jobs))
-            yield total
+        with self._lock:
+            jobs = self._controller.jobs()
+            present = {job.id for job in jobs}
+            for job in self._last_counted:
+                if job.id not in present:
+                    self._pruned[job.spec.backend].add(job)
+            self._last_counted = jobs
+            totals = deepcopy(self._pruned)
+        for backend in self._controller.config.backends:
+            totals.setdefault(backend, _Totals())
+        for job in jobs:
+            totals[job.spec.backend].add(job)
+        yield _states(list(totals), jobs)
+        yield _phases(totals)
+        yield from _counters(totals)
 
 
-def _states(backends: dict[str, list[Job]]) -> Metric:
+def _states(backends: Sequence[str], jobs: Sequence[Job]) -> Metric:
     gauge = GaugeMetricFamily("job_controller_jobs", "Jobs in each state.", labels=["backend", "state"])
-    for backend, jobs in backends.items():
-        counts = Counter(job.state for job in jobs)
+    counts = Counter((job.spec.backend, job.state) for job in jobs)
+    for backend in backends:
         for state in State:
-            gauge.add_metric([backend, state.value], counts[state])
+            gauge.add_metric([backend, state.value], counts[backend, state])
     return gauge
 
 
-def _phases(backends: dict[str, list[Job]]) -> Metric:
+def _phases(totals: Mapping[str, _Totals]) -> Metric:
     histogram = HistogramMetricFamily(
         "job_controller_phase_seconds",
         "Time that ended jobs spent in each phase.",
         labels=["backend", "phase"],
     )
-    for backend, jobs in backends.items():
-        phases = defaultdict(list)
-        for job in jobs:
-            if job.state.is_final:
-                for phase, seconds in seconds_spent(job).items():
-                    phases[phase].append(seconds)
-        for phase, spent in phases.items():
-            spent.sort()
-            buckets = [(str(bound), bisect_right(spent, bound)) for bound in _BOUNDS]
-            histogram.add_metric([backend, phase], [*buckets, ("+Inf", len(spent))], sum(spent))
+    for backend, total in totals.items():
+        for phase, spent in total.phases.items():
+            buckets = [(name, spent.counts[name]) for name in _BUCKETS]
+            histogram.add_metric([backend, phase], buckets, spent.seconds)
     return histogram
+
+
+def _counters(totals: Mapping[str, _Totals]) -> Sequence[Metric]:
+    def counter(name: str, meaning: str) -> CounterMetricFamily:
+        return CounterMetricFamily(f"job_controller_{name}", meaning, labels=["backend"])
+
+    sent = counter("sent_bytes", "Staged in for jobs.")
+    results = counter("result_bytes", "Written by jobs, to be fetched.")
+    cpu = counter("step_cpu_seconds", "Used by jobs.")
+    for backend, total in totals.items():
+        sent.add_metric([backend], total.sent_bytes)
+        results.add_metric([backend], total.result_bytes)
+        cpu.add_metric([backend], total.cpu_seconds)
+    return sent, results, cpu

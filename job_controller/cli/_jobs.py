@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from job_controller.cli._options import find_config
-from job_controller.config.file import Config
+from job_controller.config.file import Config, find_config
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import jobs_in
 from job_controller.errors import ControllerError

@@ -10,7 +10,8 @@ import click
 from pydantic import ByteSize
 
 from job_controller.backend import BackendSettings
-from job_controller.cli._options import config_option, default_config_path, find_config
+from job_controller.cli._options import config_option
+from job_controller.config.file import default_config_path, find_config
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
 from job_controller.upkeep import Stored, Upkeep

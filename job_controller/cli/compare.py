@@ -9,11 +9,10 @@ from pathlib import Path
 
 import click
 
-from job_controller.cli._options import config_option, find_config
+from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
-from job_controller.config.file import Config
+from job_controller.config.file import Config, find_config
 from job_controller.core.homes import folder_name
-from job_controller.engines.reana_yaml import load_analysis
 from job_controller.errors import ControllerError
 from job_controller.report.page import check_destination, write_report
 from job_controller.report.rows import Column
@@ -22,6 +21,7 @@ from job_controller.runs.comparison.text import describe
 from job_controller.runs.comparison.trials import run_trial
 from job_controller.runs.comparison.verdict import judge
 from job_controller.runs.progress import Progress, write_line
+from job_controller.runs.reana_yaml import load_analysis
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import fresh_folder
 

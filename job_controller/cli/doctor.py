@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
-from job_controller.cli._options import config_option, find_config
+from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
+from job_controller.config.file import find_config
 from job_controller.runs.backends import LOCAL, with_local_backend
 from job_controller.runs.doctor import examine
 from job_controller.set_up import Finding

@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from job_controller.cli._jobs import complete_job
-from job_controller.cli._options import config_option, find_config
+from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
+from job_controller.config.file import find_config
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import find_job
 from job_controller.core.states import Event, State

@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 import yaml
 
-from job_controller.cli._options import config_option, default_config_path
+from job_controller.cli._options import config_option
+from job_controller.config.file import default_config_path
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
 from job_controller.set_up import Discovery, Suggestion

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from job_controller.cli._options import config_option, default_config_path, find_config
+from job_controller.cli._options import config_option
+from job_controller.config.file import default_config_path, find_config
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
 from job_controller.set_up import Login

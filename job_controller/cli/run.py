@@ -6,14 +6,15 @@ from pathlib import Path
 import click
 
 from job_controller.cli._jobs import complete_backend
-from job_controller.cli._options import config_option, find_config
+from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
-from job_controller.engines.reana_yaml import load_analysis
+from job_controller.config.file import find_config
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import LOCAL, with_local_backend
 from job_controller.runs.dry_run import describe_run
 from job_controller.runs.endings import announce_outputs, describe_failure
 from job_controller.runs.progress import Progress, write_line
+from job_controller.runs.reana_yaml import load_analysis
 from job_controller.runs.record import last_workspace
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import fresh_folder

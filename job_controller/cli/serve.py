@@ -12,8 +12,9 @@ import click
 
 from job_controller.api import AccessPolicy, create_app, server
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
-from job_controller.cli._options import config_option, default_config_path, find_config
-from job_controller.config.file import Config
+from job_controller.api.pruning import keep_pruning
+from job_controller.cli._options import config_option
+from job_controller.config.file import Config, default_config_path, find_config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
@@ -63,6 +64,7 @@ def command(
     ):
         http = server.make_server(create_app(controller, policy), listener)
         controller.start()
+        keep_pruning(controller)
         shown = f"[{address}]" if ":" in address else address
         backends = ", ".join(config.backends)
         logger.info(

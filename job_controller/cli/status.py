@@ -64,7 +64,9 @@ def _print_runs(jobs: Sequence[Found], progress: Progress) -> None:
     for number, run in enumerate(runs.values()):
         counts = Counter(job.state.status for job in run)
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-        progress.say("\n" * bool(number) + f"{run[0].spec.workspace}: {summary}")
+        if number:
+            progress.say("")
+        progress.say(f"{run[0].spec.workspace}: {summary}")
         _jobs.print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), map(_row, run))
 
 

@@ -34,6 +34,9 @@ class Config(BaseModel):
     default_backend: str | None = Field(None, description="Default: the first one.")
     backends: dict[str, SerializeAsAny[BackendSettings]] = Field({}, description="By a name of your choice.")
     max_waiting_jobs: int = Field(100_000, ge=1, description="The most jobs that wait or run at once.")
+    keep_jobs_days: float | None = Field(
+        30, ge=1, description="serve removes a job and its log this long after its end. `null` keeps all."
+    )
 
     def backend_name(self, requested: str) -> str:
         """The configured backend that a request for this name reaches."""
@@ -61,6 +64,18 @@ def parse_config(data: Mapping[str, Any]) -> Config:
 def load_config(path: Path) -> Config:
     path = Path(os.path.expanduser(path))
     return _config(read_yaml(path), path.parent)
+
+
+def default_config_path() -> Path:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
+    return folder / "job-controller" / "config.yaml"
+
+
+def find_config(path: Path | None) -> Config | None:
+    """None if no file is named and there is none in the usual place."""
+    if path is None and not default_config_path().exists():
+        return None
+    return load_config(path or default_config_path())
 
 
 def _config(node: Node, folder: Path) -> Config:

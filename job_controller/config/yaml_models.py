@@ -39,6 +39,12 @@ def known_entries(node: Node, what: str, known: Collection[str], warn: Warn | No
     return entries
 
 
+def filled_entries(node: Node | None, what: str, known: Collection[str], warn: Warn) -> dict[str, Node]:
+    """Of a section that may be missing, without those that are empty."""
+    entries = known_entries(node, what, known, warn) if node else {}
+    return {key: inner for key, inner in entries.items() if inner.value is not None}
+
+
 def required(entries: Mapping[str, Node], key: str, parent: Node, what: str) -> Node:
     if key not in entries or entries[key].value is None:
         raise entries.get(key, parent).error(f"There is no value for {key!r} in {what}. Add one.")

@@ -15,9 +15,9 @@ from job_controller.backend import Backend, BackendContext, Secrets
 from job_controller.config.file import Config
 from job_controller.core import admission, logs
 from job_controller.core.homes import Home
+from job_controller.core.job_store import JobStore, Listener
 from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.journal import Journal
-from job_controller.core.ledger import Ledger, Listener
 from job_controller.core.manager import Manager
 from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog
@@ -47,15 +47,15 @@ class Controller:
             self._journal = Journal(home.folder)
             held.callback(self._journal.close)
             self.id = self._journal.controller_id()
-            self._ledger = Ledger(self._journal)
-            self._workspaces = WorkspaceStores(home, self._ledger.all, self._ledger.live)
+            self._store = JobStore(self._journal)
+            self._workspaces = WorkspaceStores(home, self._store.all, self._store.live)
             held.callback(self._workspaces.close)
             self._held = held.pop_all()
-        self._manager = Manager(self._ledger, self.backend, self._job_limit)
+        self._manager = Manager(self._store, self.backend, self._job_limit)
         self._backends: dict[str, Backend] = {}
         self._backends_lock = threading.Lock()
         self._accepting = threading.Lock()
-        self._closing = threading.Event()
+        self.closing = threading.Event()
         self._started = False
 
     def __enter__(self) -> Self:
@@ -72,12 +72,12 @@ class Controller:
             threading.Thread(target=self._serve_requests, name="requests", daemon=True).start()
 
     def close(self) -> None:
-        if self._closing.is_set():
+        if self.closing.is_set():
             return
         if self._started:
-            self._ledger.wait_for(self._cleaned_up, CLOSE_TIMEOUT)
+            self._store.wait_for(self._cleaned_up, CLOSE_TIMEOUT)
         workers = self._manager.close()
-        self._closing.set()
+        self.closing.set()
         for backend in list(self._backends.values()):
             try:
                 backend.close()
@@ -109,37 +109,46 @@ class Controller:
             warnings = (*notes, *self.backend(spec.backend).validate(spec))
             jobs.append(Job(id=str(uuid.uuid4()), spec=spec, notes=warnings, times={"accepted": time.time()}))
         with self._accepting:
-            if self._ledger.live_count() + len(jobs) > self.config.max_waiting_jobs:
+            if self._store.live_count() + len(jobs) > self.config.max_waiting_jobs:
                 raise TooManyJobs(
                     f"No more than {self.config.max_waiting_jobs} jobs can wait or run at once. "
                     "Submit later, or raise max_waiting_jobs."
                 )
-            self._ledger.add(jobs)
+            self._store.add(jobs)
         return jobs
 
     def job(self, job_id: str) -> Job:
         """Raises KeyError for an unknown id."""
-        return self._ledger.get(job_id)
+        return self._store.get(job_id)
 
     def jobs(self) -> list[Job]:
-        return self._ledger.all()
+        return self._store.all()
 
     def live_jobs(self) -> list[Job]:
-        return self._ledger.live()
+        return self._store.live()
 
     def subscribe(self, listener: Listener) -> None:
-        self._ledger.subscribe(listener)
+        self._store.subscribe(listener)
 
     def cancel(self, job_ids: Iterable[str]) -> None:
         """Returns once the wish is in the journal. A job that has ended is left alone."""
-        self._ledger.apply([Report(job_id, Event.CANCEL, CANCELLED) for job_id in job_ids])
+        self._store.apply([Report(job_id, Event.CANCEL, CANCELLED) for job_id in job_ids])
 
     def fetch(self, job_id: str) -> None:
         """Try again to bring back results that could not be fetched."""
         job = self.job(job_id)
         if not (job.state.is_final and job.progress.unfetched):
             raise ControllerError(f"Job {job_id} is {job.state.status} and has nothing left to fetch.")
-        self._ledger.apply([Report(job_id, Event.FETCH)])
+        self._store.apply([Report(job_id, Event.FETCH)])
+
+    def forget(self, jobs: Sequence[Job]) -> int:
+        """Removes the settled ones with their logs, and the indexes that no job needs. Returns how many."""
+        settled = {job.id for job in jobs if self.job(job.id).is_settled}
+        # The logs first: without its job, nothing would come back for one.
+        self.home.remove_logs(settled)
+        self._store.remove(settled)
+        self._workspaces.remove_unneeded()
+        return len(settled)
 
     def wait(self, job_ids: Iterable[str], timeout: float | None = None) -> bool:
         """True once all the jobs are in a final state, False at the time-out."""
@@ -150,7 +159,7 @@ class Controller:
                 waiting.pop()
             return not waiting
 
-        return self._ledger.wait_for(all_ended, timeout)
+        return self._store.wait_for(all_ended, timeout)
 
     def log_text(self, job_id: str, limit: int = logs.LOG_LIMIT, *, live: bool = True) -> str:
         """The head and tail of the output, then the notes. With `live`, this may wait for the backend."""
@@ -172,12 +181,12 @@ class Controller:
             controller_id=self.id,
             folder=folder,
             log_path=self.home.log_path,
-            record=self._ledger.apply,
-            job=self._ledger.get,
-            live_jobs=self._ledger.live,
+            record=self._store.apply,
+            job=self._store.get_or_stand_in,
+            live_jobs=self._store.live,
             wake=partial(self._manager.wake, name),
             secrets=self._secrets,
-            closing=self._closing,
+            closing=self.closing,
             workspace=self._workspaces.use,
         )
 
@@ -191,18 +200,22 @@ class Controller:
     def _serve_requests(self) -> None:
         """Carry out what other processes left in the journal, so that states keep their one writer."""
         problems = RepeatLog(logger, "requests")
-        while not self._closing.is_set():
+        while not self.closing.is_set():
             try:
-                if requests := self._journal.requests():
-                    known = {job.id for job in self.jobs()}
-                    wishes = [(job_id, event) for _, job_id, event in requests if job_id in known]
-                    self.cancel(job_id for job_id, event in wishes if event is Event.CANCEL)
-                    for job_id, event in wishes:
-                        job = self.job(job_id)
-                        if event is Event.FETCH and job.state.is_final and job.progress.unfetched:
-                            self.fetch(job_id)
-                    self._journal.drop_requests(up_to=requests[-1][0])
-            except ControllerError as error:
-                if not self._closing.is_set():
-                    problems.failed(str(error))
-            self._closing.wait(REQUEST_INTERVAL)
+                self._carry_out_requests()
+            except Exception as error:
+                if not self.closing.is_set():
+                    problems.failed(str(error), trace=None if isinstance(error, ControllerError) else error)
+            self.closing.wait(REQUEST_INTERVAL)
+
+    def _carry_out_requests(self) -> None:
+        if not (requests := self._journal.requests()):
+            return
+        known = {job.id for job in self.jobs()}
+        wishes = [(job_id, event) for _, job_id, event in requests if job_id in known]
+        self.cancel(job_id for job_id, event in wishes if event is Event.CANCEL)
+        for job_id, event in wishes:
+            job = self.job(job_id)
+            if event is Event.FETCH and job.state.is_final and job.progress.unfetched:
+                self.fetch(job_id)
+        self._journal.drop_requests(up_to=requests[-1][0])

@@ -4,11 +4,16 @@ import fcntl
 import hashlib
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from job_controller.core import journal
+from job_controller.core.backoff import Backoff
 from job_controller.errors import ControllerError
+
+_AFTER_A_PROBE, _TRIES = Backoff(0.001, 0.05), 200
 
 
 class HomeInUse(ControllerError):
@@ -35,11 +40,25 @@ class Home:
     def log_path(self, job_id: str) -> Path:
         return self.folder / "logs" / f"{job_id}.log"
 
+    def remove_logs(self, job_ids: Collection[str]) -> None:
+        """Those of earlier tries too, which are named JOB.try-N.log."""
+        try:
+            for path in (self.folder / "logs").iterdir():
+                if path.name.partition(".")[0] in job_ids:
+                    path.unlink()
+        except OSError as error:
+            raise ControllerError(
+                f"Cannot remove {error.filename}: {error.strerror}. Check its disk."
+            ) from error
+
     def backend_folder(self, name: str) -> Path:
         return self.folder / "backends" / folder_name(name)
 
     def index_path(self, real_workspace: str) -> Path:
         return self.folder / "workspaces" / f"{folder_name(real_workspace)}.sqlite"
+
+    def indexes(self) -> list[Path]:
+        return list(self.folder.glob("workspaces/*.sqlite"))
 
     def version_1_indexes(self, workspace: str) -> list[Path]:
         return sorted(self.folder.glob(f"backends/*/{folder_name(workspace)}-{'[0-9a-f]' * 12}.sqlite"))
@@ -64,7 +83,7 @@ class Home:
                 f"Cannot write in {self.folder}: {error.strerror}. Set state_dir to a folder of your own."
             ) from error
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock_past_probes(lock)
         except OSError as error:
             holder = os.read(lock, 20).decode(errors="replace")
             os.close(lock)
@@ -79,6 +98,23 @@ class Home:
         os.ftruncate(lock, 0)
         os.write(lock, str(os.getpid()).encode())
         return lock
+
+
+def _lock_past_probes(lock: int) -> None:
+    """`is_claimed` holds a shared lock for an instant. Only an exclusive one is another controller's."""
+
+    def is_only_probed(error: Exception) -> bool:
+        if not isinstance(error, BlockingIOError):
+            return False
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        return True
+
+    take = partial(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    _AFTER_A_PROBE.call(take, tries=_TRIES, retry_if=is_only_probed)
 
 
 def folder_name(text: str) -> str:

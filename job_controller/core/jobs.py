@@ -70,6 +70,19 @@ class Job:
         """The part of `details` that all backends have in common."""
         return common_progress(self.details)
 
+    @property
+    def awaits_submission(self) -> bool:
+        """The backend has not been offered this try yet."""
+        is_new_try = self.state is State.SUBMITTING and self.times.get("retried") == self.times.get(
+            self.state, 0
+        )
+        return self.state is State.ACCEPTED or is_new_try
+
+    @property
+    def is_settled(self) -> bool:
+        """Nothing more can happen to it."""
+        return self.state.is_final and self.released and not self.progress.unfetched
+
     def after(self, report: Report, now: float) -> "Job":
         """This job once the report is taken in.
 
@@ -81,7 +94,8 @@ class Job:
         reason = self.reason
         if moved or (_restates(self.state, report.event) and not self.state.is_final):
             reason = report.reason
-        entered = {state.value: now} if moved else {}
+        is_offered = report.event is Event.SUBMIT and self.awaits_submission
+        entered = {state.value: now} if moved or is_offered else {}
         if (self.state, report.event) in _NEW_TRY:
             entered["retried"] = now
         details = {**self.details, **report.details} if report.details else self.details
@@ -91,7 +105,7 @@ class Job:
             reason=reason,
             details=report.progress.applied_to(details) if report.progress else details,
             notes=tuple(dict.fromkeys((*self.notes, *report.notes))),
-            times={**self.times, **entered} if moved else self.times,
+            times={**self.times, **entered} if entered else self.times,
             released=self.released and not moved,
         )
 

@@ -58,6 +58,9 @@ class Journal:
         rows = [(_progress(job), job.id) for job in jobs]
         self._database.write("UPDATE jobs SET progress = ? WHERE id = ?", rows)
 
+    def remove(self, job_ids: Iterable[str]) -> None:
+        self._database.write("DELETE FROM jobs WHERE id = ?", [(job_id,) for job_id in job_ids])
+
     def leave_request(self, job_id: str, event: Event) -> None:
         """Ask the controller, from another process, for a CANCEL or a FETCH."""
         self._database.write("INSERT INTO requests (job, event) VALUES (?, ?)", [(job_id, event.value)])

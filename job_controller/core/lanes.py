@@ -1,14 +1,20 @@
 """Queues of jobs that are worked off in batches, each on a thread of its own."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from job_controller.core.repeats import RepeatLog
+
 Key = TypeVar("Key", bound=Hashable)
 
 BATCH_LIMIT = 1000
+PAUSE_AFTER_A_FAULT = 1.0
+
+logger = logging.getLogger(__name__)
 
 
 class Pace(NamedTuple):
@@ -42,10 +48,11 @@ class Lanes(Generic[Key]):
                 return
             lane = self._lanes.get(key)
             if lane is None:
-                lane = self._lanes[key] = _Lane(threading.Condition(self._lock))
+                lane = _Lane(threading.Condition(self._lock))
                 thread = threading.Thread(target=self._run, args=(key, lane), name=f"lane {key}", daemon=True)
+                thread.start()  # first, so that there is never a lane without its thread
+                self._lanes[key] = lane
                 self._threads.add(thread)
-                thread.start()
             lane.last_arrival = time.monotonic()
             lane.due[job_id] = lane.last_arrival + delay
             lane.changed.notify()
@@ -59,8 +66,18 @@ class Lanes(Generic[Key]):
             return list(self._threads)
 
     def _run(self, key: Key, lane: _Lane) -> None:
-        while batch := self._next_batch(key, lane):
-            self._work(key, batch)
+        problems = RepeatLog(logger, f"lane {key}")
+        while True:
+            batch: list[str] = []
+            try:
+                if not (batch := self._next_batch(key, lane)):
+                    return
+                self._work(key, batch)
+            except Exception as error:
+                problems.failed(repr(error), trace=error)
+                for job_id in batch:
+                    self.put(key, job_id)
+                time.sleep(PAUSE_AFTER_A_FAULT)
 
     def _next_batch(self, key: Key, lane: _Lane) -> list[str]:
         with self._lock:

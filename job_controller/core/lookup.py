@@ -54,10 +54,10 @@ def matching_jobs(state_dir: Path, text: str, workspace: Path | None = None) -> 
     if not fitting:
         names = {found.job.spec.name for found in jobs}
         alike = ", ".join(sorted(difflib.get_close_matches(text, names, n=5)))
+        hint = f"Names like it: {alike}. " if alike else ""
         raise ControllerError(
-            f"No job in {workspace or state_dir} has the id or name {text!r}. "
-            + f"Names like it: {alike}. " * bool(alike)
-            + "Check it with `job-controller status --all`, and use the job's own config."
+            f"No job in {workspace or state_dir} has the id or name {text!r}. {hint}"
+            "Check it with `job-controller status --all`, and use the job's own config."
         )
     return fitting
 

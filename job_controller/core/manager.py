@@ -3,17 +3,17 @@
 import logging
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from enum import StrEnum
 from typing import NamedTuple
 
 from job_controller.backend import Backend
 from job_controller.core.backoff import Backoff
+from job_controller.core.job_store import JobStore
 from job_controller.core.jobs import Job, Report
 from job_controller.core.lanes import Lanes, Pace
-from job_controller.core.ledger import Ledger
+from job_controller.core.places import Places
 from job_controller.core.progress import JobProgress
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event, State
@@ -42,9 +42,11 @@ class Lane(NamedTuple):
 
 
 class Manager:
-    def __init__(self, ledger: Ledger, backend: Callable[[str], Backend], limit: Callable[[str], int | None]):
+    def __init__(
+        self, store: JobStore, backend: Callable[[str], Backend], limit: Callable[[str], int | None]
+    ):
         """`limit` gives a backend's `max_jobs`."""
-        self._ledger = ledger
+        self._store = store
         self._backend = backend
         self._limit = limit
         self._lanes = Lanes(self._work, self._pace)
@@ -55,13 +57,12 @@ class Manager:
         self._tries: Counter[tuple[str, Task]] = Counter()
         self._surprises: Counter[str] = Counter()
         self._watched: dict[str, dict[str, Job]] = defaultdict(dict)
-        self._admitted: dict[str, set[str]] = defaultdict(set)
-        self._held_back: dict[str, deque[str]] = defaultdict(deque)
+        self._places: dict[str, Places] = {}
         self._news: dict[str, threading.Event] = {}
         self._problems: dict[Lane, RepeatLog] = {}
 
     def start(self) -> None:
-        self._ledger.subscribe(self._route_all)
+        self._store.subscribe(self._route_all)
 
     def wake(self, backend: str) -> None:
         if news := self._news.get(backend):
@@ -77,16 +78,25 @@ class Manager:
     def _route_all(self, jobs: Sequence[Job]) -> None:
         with self._lock:
             # Jobs that a backend has already count against its limit before any new one is let in.
-            for job in sorted(jobs, key=lambda job: job.state is State.ACCEPTED):
+            for job in sorted(jobs, key=lambda job: (job.awaits_submission, job.state is State.ACCEPTED)):
                 self._route(job)
 
     def _route(self, job: Job) -> None:
         if job.id in self._in_hand:
             return  # it is routed when its batch is done
         name = job.spec.backend
-        lane = self._lane_for(job)
-        if not self._admit(job):
+        if (limit := self._limit(name)) is None:
+            self._dispatch(job)
             return
+        if name not in self._places:
+            self._places[name] = Places(limit)
+        if self._places[name].may_go_on(job):
+            self._dispatch(job)
+        while job_id := self._places[name].next_in_line():
+            self._dispatch(self._store.get(job_id))
+
+    def _dispatch(self, job: Job) -> None:
+        name, lane = job.spec.backend, self._lane_for(job)
         if lane is None and not job.state.is_final:
             self._watch(job)
             return
@@ -94,25 +104,6 @@ class Manager:
         if lane is not None:
             tries = self._tries[job.id, lane.task]
             self._lanes.put(lane, job.id, RETRY.pause(tries))
-
-    def _admit(self, job: Job) -> bool:
-        """Keep count of the jobs in each backend. False if this one has to wait for a free place."""
-        limit = self._limit(job.spec.backend)
-        if limit is None:
-            return True
-        admitted, held_back = self._admitted[job.spec.backend], self._held_back[job.spec.backend]
-        if job.state is State.ACCEPTED and job.id not in admitted and len(admitted) >= limit:
-            held_back.append(job.id)
-            return False
-        if job.state.is_final or job.state in (State.COLLECTING, State.SALVAGING):
-            admitted.discard(job.id)
-            while held_back and len(admitted) < limit:
-                waiting = self._ledger.get(held_back.popleft())
-                if waiting.state is State.ACCEPTED:
-                    self._route(waiting)
-        else:
-            admitted.add(job.id)
-        return True
 
     def _lane_for(self, job: Job) -> Lane | None:
         name, workspace = job.spec.backend, job.spec.workspace
@@ -141,7 +132,7 @@ class Manager:
             job_ids = [
                 job_id
                 for job_id in job_ids
-                if job_id not in self._in_hand and self._lane_for(self._ledger.get(job_id)) == lane
+                if job_id not in self._in_hand and self._lane_for(self._store.get(job_id)) == lane
             ]
             self._in_hand.update(job_ids)
         if not job_ids:
@@ -155,15 +146,14 @@ class Manager:
             self._problems[lane] = problems
             if not self._closed.is_set():
                 problems.failed(_describe(error), trace=None if isinstance(error, ControllerError) else error)
-                with suppress(ControllerError):  # the journal itself may be what fails
-                    self._ledger.apply(self._verdicts(lane, job_ids, error))
+                self._try_to_record(self._verdicts(lane, job_ids, error))
         finally:
             self._hand_back(lane, job_ids)
 
     def _perform(self, lane: Lane, job_ids: list[str]) -> None:
         if lane.task is Task.SUBMIT:
-            self._ledger.apply(Report(job_id, Event.SUBMIT) for job_id in job_ids)
-        jobs = [job for job in map(self._ledger.get, job_ids) if self._lane_for(job) == lane]
+            self._store.apply(Report(job_id, Event.SUBMIT) for job_id in job_ids)
+        jobs = [job for job in map(self._store.get, job_ids) if self._lane_for(job) == lane]
         if not jobs:
             return
         backend = self._backend(lane.backend)
@@ -177,7 +167,7 @@ class Manager:
                 self._cancel_sent.update(job.id for job in jobs)
             case Task.RELEASE:
                 backend.release(jobs)
-                self._ledger.mark_released(job.id for job in jobs)
+                self._store.mark_released(job.id for job in jobs)
 
     def _take_in(self, reports: Iterable[Report]) -> None:
         """One transaction for the batch, which keeps what was reported before an exception."""
@@ -186,13 +176,20 @@ class Manager:
             for report in reports:
                 received.append(report)
         finally:
-            self._ledger.apply(received)
+            self._store.apply(received)
+
+    def _try_to_record(self, reports: Sequence[Report]) -> None:
+        """For news of an error. The journal itself may be what fails, and then the work is repeated."""
+        try:
+            self._store.apply(reports)
+        except Exception:
+            logger.debug("Cannot record an error in the journal", exc_info=True)
 
     def _verdicts(self, lane: Lane, job_ids: list[str], error: Exception) -> list[Report]:
         """The one place that decides between trying again and failing."""
         reports = []
         for job_id in job_ids:
-            if self._lane_for(self._ledger.get(job_id)) != lane:
+            if self._lane_for(self._store.get(job_id)) != lane:
                 continue
             if isinstance(error, ControllerError):
                 lasting = not isinstance(error, TransientError)
@@ -212,7 +209,7 @@ class Manager:
     def _hand_back(self, lane: Lane, job_ids: list[str]) -> None:
         with self._lock:
             self._in_hand.difference_update(job_ids)
-            for job in map(self._ledger.get, job_ids):
+            for job in map(self._store.get, job_ids):
                 if self._lane_for(job) == lane:
                     self._tries[job.id, lane.task] += 1
                 else:
@@ -248,15 +245,14 @@ class Manager:
                 reports = list(self._backend(name).observe(jobs))
                 if failures:
                     reports = [*(Report(job.id, Event.WAITING) for job in jobs), *reports]
-                self._ledger.apply(reports)
+                self._store.apply(reports)
             except Exception as error:
                 if self._closed.is_set():
                     return
                 # Not knowing is no reason to fail a job that may be running well.
                 failures += 1
                 problems.failed(_describe(error), trace=None if isinstance(error, ControllerError) else error)
-                with suppress(ControllerError):
-                    self._ledger.apply([Report(job.id, Event.WAITING, _describe(error)) for job in jobs])
+                self._try_to_record([Report(job.id, Event.WAITING, _describe(error)) for job in jobs])
                 self._closed.wait(RETRY.pause(failures))
             else:
                 failures = 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from job_controller.config.step_options import StepOptions
 from job_controller.config.yaml_models import build
 from job_controller.config.yaml_reader import Node
-from job_controller.engines.steps import Needs
+from job_controller.engines.interface import Needs
 
 OPTION_KEYS = ("compute_backend", *StepOptions.model_fields)
 

@@ -7,13 +7,19 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from job_controller.config.yaml_models import Warn, choice, known_entries, required
+from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, suggestion
+from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
 from job_controller.engines.needs import OPTION_KEYS, read_needs
-from job_controller.engines.steps import Needs, Step
 
 # CACHE is accepted and does nothing, as in REANA.
 OPTIONS = ("FROM", "TARGET", "CACHE")
+
+
+def load(source: WorkflowSource) -> tuple["SerialWorkflow", dict[str, Any]]:
+    body = source.body(source.folder)
+    options = filled_entries(source.options, "options", OPTIONS, source.warn)
+    return SerialWorkflow(body, options, source.shared, source.warn), {}
 
 
 @dataclass(frozen=True)
@@ -57,15 +63,17 @@ class SerialWorkflow:
     def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> "_Engine":
         return _Engine(self._steps(parameters, workspace))
 
-    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+    def preview(
+        self, parameters: Mapping[str, Any], workspace: Path
+    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
         return self._steps(parameters, workspace), []
 
-    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[Step]:
+    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[WorkflowStep]:
         steps = []
         for number, command in enumerate(self._commands, 1):
             text = command.template.safe_substitute(parameters)
             steps.append(
-                Step(
+                WorkflowStep(
                     key=str(number),
                     label=command.label,
                     stage=command.stage,
@@ -79,17 +87,17 @@ class SerialWorkflow:
 
 
 class _Engine:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[WorkflowStep]) -> None:
         self._remaining = list(reversed(steps))
         self._busy = False
 
-    def ready(self) -> Sequence[Step]:
+    def ready(self) -> Sequence[WorkflowStep]:
         if self._busy or not self._remaining:
             return []
         self._busy = True
         return [self._remaining.pop()]
 
-    def finished(self, step: Step) -> None:
+    def finished(self, step: WorkflowStep) -> None:
         self._busy = False
 
     def skipped(self) -> Sequence[str]:

@@ -10,7 +10,7 @@ from job_controller.config.file import Config, parse_config
 from job_controller.config.yaml_reader import spelled_like
 from job_controller.core import admission
 from job_controller.core.jobs import JobSpec
-from job_controller.engines.steps import Needs
+from job_controller.engines.interface import Needs
 from job_controller.errors import ControllerError
 
 LOCAL = "local"

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
-from job_controller.engines.steps import Engine, Step
+from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
@@ -15,14 +15,14 @@ from job_controller.runs.progress import Progress
 
 @dataclass
 class Outcome:
-    steps: dict[str, tuple[Step, Job]] = field(default_factory=dict)
+    steps: dict[str, tuple[WorkflowStep, Job]] = field(default_factory=dict)
     """By key, in the order in which they became ready."""
     reused: int = 0
     """Steps that had finished before the run was resumed."""
     error: str = ""
     """What went wrong outside the steps."""
 
-    def in_state(self, *states: State) -> list[tuple[Step, Job]]:
+    def in_state(self, *states: State) -> list[tuple[WorkflowStep, Job]]:
         return [(step, job) for step, job in self.steps.values() if job.state in states]
 
     @property
@@ -38,17 +38,17 @@ class Driver:
     engine: Engine
     earlier: dict[str, Job]
     """The last job of each step that this run has submitted before, by key."""
-    submit: Callable[[Sequence[Step]], Sequence[Job]]
-    on_finished: Callable[[Step], None]
+    submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
+    on_finished: Callable[[WorkflowStep], None]
     progress: Progress
     interrupts: Interrupts
 
     def __post_init__(self) -> None:
         self._outcome = Outcome()
         self._news: SimpleQueue[Sequence[Job]] = SimpleQueue()
-        self._watched: dict[str, Step] = {}
+        self._watched: dict[str, WorkflowStep] = {}
         self._taken_up: dict[str, Job] = {}
-        self._again: list[Step] = []
+        self._again: list[WorkflowStep] = []
         self._halted = False
 
     def run(self) -> Outcome:
@@ -82,7 +82,7 @@ class Driver:
         except ControllerError as error:
             self._fail(error)
 
-    def _take_up(self, step: Step) -> bool:
+    def _take_up(self, step: WorkflowStep) -> bool:
         """True if an earlier job stands for the step."""
         job = self.earlier.pop(step.key, None)
         if job is None:
@@ -102,7 +102,7 @@ class Driver:
         self._news.put([job])
         return True
 
-    def _watch(self, step: Step, job: Job) -> None:
+    def _watch(self, step: WorkflowStep, job: Job) -> None:
         self._watched[job.id] = step
         self._outcome.steps[step.key] = (step, job)
         self.progress.show(step, job)
@@ -118,7 +118,7 @@ class Driver:
                 del self._watched[job.id]
                 self._ended(step, job)
 
-    def _ended(self, step: Step, job: Job) -> None:
+    def _ended(self, step: WorkflowStep, job: Job) -> None:
         if job.state is State.FINISHED:
             try:
                 self.on_finished(step)

@@ -7,7 +7,7 @@ import textwrap
 from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
 from job_controller.core.states import State
-from job_controller.engines.steps import Step
+from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.driver import Outcome
 from job_controller.runs.progress import Progress
 from job_controller.runs.runs import Run
@@ -39,7 +39,7 @@ def describe_failure(run: Run, outcome: Outcome) -> str:
     return "\n\n".join(filter(None, [*parts, outcome.error]))
 
 
-def _failed_step(run: Run, step: Step, job: Job) -> str:
+def _failed_step(run: Run, step: WorkflowStep, job: Job) -> str:
     verb = "failed" if job.state is State.FAILED else "was stopped"
     lines = [f"The step {step.label} {verb} on {job.spec.backend}: {job.reason}"]
     path = run.controller.home.log_path(job.id)

@@ -16,7 +16,7 @@ from rich.text import Text
 from job_controller.core.jobs import Job
 from job_controller.core.logs import printable
 from job_controller.core.states import State
-from job_controller.engines.steps import Step
+from job_controller.engines.interface import WorkflowStep
 
 _COLUMNS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 _NUMBER = re.compile(r"[\d.]+(?: ?[kKMGT]?i?B)?")
@@ -73,7 +73,7 @@ class Progress:
         finally:
             self._live = None
 
-    def show(self, step: Step, job: Job) -> None:
+    def show(self, step: WorkflowStep, job: Job) -> None:
         jobs = self._stages.setdefault(step.stage, {})
         before, jobs[step.key] = jobs.get(step.key), job
         is_news = before is None or before.state.status != job.state.status

@@ -10,8 +10,8 @@ from typing import Any
 
 from job_controller.core.database import Database
 from job_controller.core.homes import Home
-from job_controller.engines.reana_yaml import Analysis
 from job_controller.errors import ControllerError
+from job_controller.runs.reana_yaml import Analysis
 from job_controller.workspace.paths import show_some
 
 FILE_NAME = "runs.sqlite"

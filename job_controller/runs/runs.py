@@ -16,13 +16,13 @@ from job_controller.core import journal
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
-from job_controller.engines.reana_yaml import Analysis
-from job_controller.engines.steps import Needs, Step
+from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
+from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, workflow_digest
 from job_controller.runs.workspaces import Mark, Workspace, is_workspace
 from job_controller.workspace.paths import show_some
@@ -81,7 +81,7 @@ class Run:
         self._check_backends()
 
     def execute(
-        self, interrupts: Interrupts, on_finished: Callable[[Step], None] = lambda step: None
+        self, interrupts: Interrupts, on_finished: Callable[[WorkflowStep], None] = lambda step: None
     ) -> Outcome:
         self.workspace.claim()
         if not self._resume:
@@ -94,7 +94,7 @@ class Run:
         published = self._record.published(self.facts.id)
         saved = len(published)
 
-        def submit(steps: Sequence[Step]) -> Sequence[Job]:
+        def submit(steps: Sequence[WorkflowStep]) -> Sequence[Job]:
             # What the steps were made from is on disk before they are, so a resumed run makes the same ones.
             nonlocal saved
             self._record.add_published(self.facts.id, islice(published.items(), saved, None))
@@ -229,7 +229,7 @@ class Run:
             names -= self.analysis.inputs.contents.keys()
         return sorted(name for name in names if os.path.lexists(self.workspace.path / name))
 
-    def _submit(self, steps: Sequence[Step]) -> Sequence[Job]:
+    def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
         with _writing_workspace():
             for step in steps:
                 if step.workdir:

@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.config.file import Config
+from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL
 from job_controller.errors import ControllerError
-from job_controller.workspace.paths import BOOKKEEPING
 
-OWN_FOLDER = os.fsdecode(BOOKKEEPING)
-SAFE_IN_SHELL = re.compile(r"[\w@%+=:,./-]+")
 _LOCK = "run.lock"
 _MARK_FORMAT = 1
 

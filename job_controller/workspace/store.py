@@ -78,6 +78,22 @@ class WorkspaceStores:
                 slot.users -= 1
                 self._close_idle()
 
+    def remove_unneeded(self) -> None:
+        """Deletes the indexes of workspaces that the journal has no job for."""
+        known = {job.spec.workspace for job in self._jobs()}
+        needed = {os.path.realpath(workspace) for workspace in known}
+        with self._lock:
+            if self._is_closed:
+                return
+            known = {job.spec.workspace for job in self._jobs()}  # with those that have just come
+            for real_path, slot in list(self._slots.items()):
+                if slot.users or real_path in needed or slot.spellings & known:
+                    needed.add(real_path)
+                elif store := self._slots.pop(real_path).store:
+                    store.index.close()
+            for path in set(self._home.indexes()) - set(map(self._home.index_path, needed)):
+                remove_database(path)
+
     def close(self) -> None:
         """Also those in use, since the next controller may take the home. Their users get TransientError."""
         with self._lock:

@@ -5,8 +5,8 @@ import pytest
 
 from job_controller.backend import ControllerError, Event, Job, JobSpec, Report, TransientError
 from job_controller.core.database import Database
+from job_controller.core.job_store import JobStore
 from job_controller.core.journal import FILE_NAME, Journal
-from job_controller.core.ledger import Ledger
 
 JOB = Job(id="a", spec=JobSpec(name="n", workspace="/w", image="i", command="c"))
 
@@ -86,13 +86,13 @@ def test_a_passing_error_is_retried(faulty, statement):
 @pytest.mark.parametrize(("fault", "tries"), [("SQLITE_IOERR_READ", 4), ("SQLITE_FULL", 1)])
 def test_an_error_that_stays_surfaces_and_changes_nothing(faulty, fault, tries):
     journal, connection = faulty
-    ledger = Ledger(journal)
-    ledger.add([JOB])
+    store = JobStore(journal)
+    store.add([JOB])
     connection.prefix, connection.faults = "COMMIT", [fault] * 10
     with pytest.raises(TransientError, match=f"{FILE_NAME}: {fault}"):
-        ledger.apply([Report("a", Event.SUBMIT)])
+        store.apply([Report("a", Event.SUBMIT)])
     assert 10 - len(connection.faults) == tries
-    assert ledger.all() == journal.jobs() == [JOB]
+    assert store.all() == journal.jobs() == [JOB]
 
 
 def test_an_unknown_job_is_a_key_error(tmp_path):

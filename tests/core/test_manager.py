@@ -1,15 +1,17 @@
+import fcntl
 import threading
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
-from core.scripted import TIMEOUT, reaches
+from core.scripted import TIMEOUT, ScriptedBackend, reaches
 from lab.waiting import wait_until
 
-from job_controller.backend import ControllerError, Event, TransientError
+from job_controller.backend import ControllerError, Event, Report, TransientError
 from job_controller.core.controller import TooManyJobs
-from job_controller.core.homes import HomeInUse
+from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.journal import Journal
-from job_controller.core.manager import UNEXPECTED_ERROR_TRIES
+from job_controller.core.manager import UNEXPECTED_ERROR_TRIES, Manager
 
 
 @contextmanager
@@ -214,3 +216,67 @@ def test_a_home_has_one_controller_at_a_time(script):
         script.controller()
     first.close()
     assert script.controller().id == first.id
+
+
+def test_another_try_waits_for_a_place_under_max_jobs_even_across_a_restart(script, monkeypatch):
+    collect, retried = ScriptedBackend.collect, []
+
+    def retry_once(backend, jobs):
+        if not retried:
+            retried.append(jobs[0].id)
+            return [Report(jobs[0].id, Event.RETRY)]
+        return collect(backend, jobs)
+
+    monkeypatch.setattr(ScriptedBackend, "collect", retry_once)
+    controller = script.controller(max_jobs=1)
+    specs = [script.spec(), script.spec("endless"), script.spec()]
+    first, endless, last = (job.id for job in controller.submit_all(specs))
+    reaches(controller, endless, "running")
+    wait_until(lambda: "retried" in controller.job(first).times, "the retry", TIMEOUT)
+    controller.close()
+    controller = script.controller(max_jobs=1)
+    # A job on the other backend goes all its way, which gives the retry time to jump the queue.
+    other = controller.submit(script.spec(backend="two")).id
+    reaches(controller, other, "finished")
+    assert script.calls["submit"] == [first, endless, other]
+    assert controller.job(first).awaits_submission
+
+    offered = []
+    script.before["submit"] = lambda jobs: offered.append(jobs[0].awaits_submission)
+    controller.cancel([endless])
+    assert controller.wait([first, last], TIMEOUT)
+    assert script.calls["submit"][3:] == [first, last]
+    assert offered == [False, False]  # so after a crash it would count as being in the backend
+
+
+def test_a_probe_of_the_lock_does_not_keep_a_controller_from_starting(script, monkeypatch):
+    script.controller().close()
+    home = Home(script.folder / "home")
+    with open(home.folder / "lock", "rb") as probe:
+        fcntl.flock(probe, fcntl.LOCK_SH)  # as `is_claimed` does, and it lets go at the first pause
+        monkeypatch.setattr("job_controller.core.backoff.time", mock.Mock(sleep=lambda _: probe.close()))
+        script.controller()
+        assert probe.closed and home.is_claimed()
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Manager, "_pace"), (Manager, "_work"), (Manager, "_verdicts"), (Journal, "requests")],
+)
+def test_one_unexpected_exception_ends_no_thread(script, monkeypatch, caplog, owner, method):
+    real, faults = getattr(owner, method), [RuntimeError("a surprise")]
+
+    def fail_once(*arguments):
+        if faults:
+            raise faults.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, method, fail_once)
+    monkeypatch.setattr("job_controller.core.lanes.PAUSE_AFTER_A_FAULT", 0)
+    script.fail("submit", TransientError("Later."), times=1)
+    controller = script.controller()
+    job = reaches(controller, controller.submit(script.spec("endless")).id, "running")
+    with closing(Journal(controller.home.folder)) as journal:
+        journal.leave_request(job.id, Event.CANCEL)
+    reaches(controller, job.id, "stopped")
+    assert "a surprise" in caplog.text

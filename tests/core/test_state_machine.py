@@ -1,4 +1,4 @@
-"""The ledger and the journal against a model that is written without the transition table."""
+"""The store and the journal against a model that is written without the transition table."""
 
 import shutil
 import tempfile
@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from job_controller.backend import Event, Job, JobSpec, Report, State
+from job_controller.core.job_store import JobStore
 from job_controller.core.journal import Journal
-from job_controller.core.ledger import Ledger
 
 SPEC = JobSpec(name="π", workspace="/w", image="i", command="c", env={"A": "\n"}, options={"kerberos": True})
 IDS = ("a", "b")
@@ -86,12 +86,12 @@ class LedgerMachine(RuleBasedStateMachine):
         self.notes = {job_id: {} for job_id in IDS}
         self.released = set()
         self.open()
-        self.ledger.add([Job(id=job_id, spec=SPEC) for job_id in IDS])
+        self.store.add([Job(id=job_id, spec=SPEC) for job_id in IDS])
 
     def open(self):
         self.journal = Journal(self.folder)
-        self.ledger, self.heard = Ledger(self.journal), {}
-        self.ledger.subscribe(lambda jobs: self.heard.update({job.id: job for job in jobs}))
+        self.store, self.heard = JobStore(self.journal), {}
+        self.store.subscribe(lambda jobs: self.heard.update({job.id: job for job in jobs}))
 
     def teardown(self):
         self.journal.close()
@@ -103,7 +103,7 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @rule(reports=st.lists(REPORTS, min_size=1, max_size=4))
     def report(self, reports):
-        self.ledger.apply(reports)
+        self.store.apply(reports)
         for report in reports:
             model = self.models[report.job_id] = self.models[report.job_id].after(report.event)
             self.details[report.job_id] |= report.details
@@ -113,7 +113,7 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @rule(job_id=st.sampled_from(IDS))
     def release(self, job_id):
-        self.ledger.mark_released([job_id])
+        self.store.mark_released([job_id])
         if self.models[job_id].phase == "over":
             self.released.add(job_id)
 
@@ -124,16 +124,16 @@ class LedgerMachine(RuleBasedStateMachine):
 
     @invariant()
     def jobs_are_as_the_model_says(self):
-        for job in self.ledger.all():
+        for job in self.store.all():
             assert job.state == self.models[job.id].state
             assert (job.details, job.notes) == (self.details[job.id], tuple(self.notes[job.id]))
             assert job.released == (job.id in self.released)
         live = {job_id for job_id, model in self.models.items() if model.phase != "over"}
-        assert {job.id for job in self.ledger.live()} == live
+        assert {job.id for job in self.store.live()} == live
 
     @invariant()
     def disk_memory_and_listeners_agree(self):
-        assert self.journal.jobs() == self.ledger.all() == [self.heard[job_id] for job_id in IDS]
+        assert self.journal.jobs() == self.store.all() == [self.heard[job_id] for job_id in IDS]
 
 
 TestLedger = LedgerMachine.TestCase

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from workflow.projects import IMAGE, LOCAL, until_exists, wait_for
@@ -51,3 +52,21 @@ def test_cancelling_and_mistakes(project):
 def test_importing_the_package_does_not_load_the_api():
     check = "import job_controller, sys; sys.exit('pydantic' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_paths_are_taken_and_any_wrong_type_is_named(project):
+    for wrong in ({"workspace": 5}, {"workspace": "a\0b"}, {"config": 5}, {"config": ["a"]}):
+        with pytest.raises(ControllerError, match=next(iter(wrong))):
+            Session(**{"workspace": project.workspace, "config": project.config, **wrong})
+    with Session(project.workspace, config=project.config) as session:
+        step = session.submit("echo $PWD $FILE", image=IMAGE, workdir=Path("a"), env={"FILE": Path("/b")})
+        step.wait(timeout=float("inf"))
+        assert step.log().startswith(f"{session.workspace}/a /b\n")
+        for name in ("command", "image", "name", "backend", "workdir", "env", "options"):
+            for value in (5, b"bytes", ["list"], object(), {5: object()}):
+                with pytest.raises(ControllerError, match=name):
+                    session.submit(**{"command": "true", "image": IMAGE, name: value})
+        for steps, timeout in ((step, None), ([step.id], None), ([step], "5"), ([step], float("nan"))):
+            with pytest.raises(ControllerError, match=r"steps|timeout"):
+                session.wait(steps, timeout=timeout)
+        assert len(session.steps()) == 1

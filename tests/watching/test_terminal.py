@@ -17,7 +17,7 @@ from workflow.projects import CHECKOUT, serial, stage, wait_for, yadage
 
 from job_controller.cli import main
 from job_controller.core.states import State
-from job_controller.engines.steps import Step
+from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.progress import Progress
 
 COMMAND = str(Path(sys.executable).with_name("job-controller"))
@@ -65,7 +65,7 @@ def test_the_live_table_shows_a_transfers_progress(project, lab, workspace, tmux
 def test_a_pipe_is_spared_most_of_a_transfers_figures(project):
     stream = io.StringIO()
     progress = Progress(stream)
-    step = Step(key="1", label="fit", stage="fit", name="", command="", pretty_command="", needs=None)
+    step = WorkflowStep(key="1", label="fit", stage="fit", name="", command="", pretty_command="", needs=None)
     job = replace(ended_job(project, "fit"), state=State.SUBMITTING)
     for reason in ("Sending 10 KiB of 2 GiB.", "Sending 1.5 MiB of 2 GiB.", "Priority"):
         progress.show(step, replace(job, reason=reason))

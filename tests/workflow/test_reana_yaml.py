@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from workflow.mutations import spoiled
 from workflow.projects import EXAMPLES, serial, stage, step, yadage
 
-from job_controller.engines.reana_yaml import load_analysis
 from job_controller.errors import ControllerError
+from job_controller.runs.reana_yaml import load_analysis
 
 
 def load(path, *overrides, warn=lambda text: None):
@@ -178,3 +178,32 @@ def test_any_reana_yaml_starts_or_is_refused_with_a_message(project, sound):
             first_steps(load(project.reana_yaml))
 
     starts_or_is_refused()
+
+
+ENGINE = """
+from job_controller.engines import serial
+
+
+def load(source):
+    return serial.load(source)[0], {"from": "the engine"}
+"""
+
+
+def test_an_engine_is_found_through_its_entry_point(tmp_path, monkeypatch):
+    (tmp_path / "other_engine.py").write_text(ENGINE)
+    (info := tmp_path / "other_engine-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: other-engine\nVersion: 1\n")
+    entries = "[job_controller.engines]\nother = other_engine:load\nbroken = other_engine:lost\n"
+    (info / "entry_points.txt").write_text(entries)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def load_type(name):
+        steps = "{steps: [{environment: image, commands: [date]}]}"
+        (tmp_path / "reana.yaml").write_text(f"workflow: {{type: {name}, specification: {steps}}}")
+        return load_analysis(tmp_path, [], print)
+
+    assert load_type("Other").parameters == {"from": "the engine"}
+    with pytest.raises(ControllerError, match="Cannot load the engine other_engine:lost"):
+        load_type("broken")
+    with pytest.raises(ControllerError, match="`other` or `serial`"):
+        load_type("unknown")

@@ -1,10 +1,16 @@
 """Yadage's features, end to end on the local backend."""
 
 import json
+from unittest import mock
 
+import glob2
+import jq
+import jsonpath_rw
+from packtivity import datamodel
 from workflow.projects import EXAMPLES, stage, step, yadage
 
-from job_controller.engines.reana_yaml import load_analysis
+from job_controller.engines.yadage import tuning
+from job_controller.runs.reana_yaml import load_analysis
 
 
 def test_every_publisher_feeds_a_later_step(project):
@@ -124,3 +130,21 @@ def test_a_thousand_nested_steps_unfold_with_their_own_folders(project):
     assert len({each.key for each in done}) == len({each.workdir for each in done}) == 1000
     assert [each.workdir for each in done[:3]] == ["row_332/cell_1", "row_332/cell_0", "row_332/sum"]
     assert done[-1].pretty_command.count("/sum/total.txt") == 334
+
+
+def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(monkeypatch, tmp_path):
+    def functions():
+        return jq.jq, jsonpath_rw.parse, datamodel.create, glob2.glob
+
+    originals = functions()
+    spied = [(module, name, mock.Mock(wraps=stand_in)) for module, name, stand_in in tuning._STAND_INS]
+    monkeypatch.setattr(tuning, "_STAND_INS", spied)
+    analysis = load_analysis(EXAMPLES / "multistep", [], print)
+    for _, _, spy in spied:
+        spy.reset_mock()
+    engine = analysis.workflow.start(analysis.parameters, tmp_path, {})
+    for each in engine.ready():
+        engine.finished(each)
+    engine.ready()
+    assert [name for _, name, spy in spied if not spy.called] == []
+    assert functions() == originals

@@ -13,8 +13,10 @@ import paramiko
 from job_controller_slurm.remote.target import Target
 from job_controller_slurm.remote.transport import SESSION_COMMAND, TOO_MANY_KEYS, LoginPacer
 
-# It logs a traceback for each broken link, which the controller reports in its own words.
-logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+# paramiko logs a traceback for each broken link, which the controller reports in its own words.
+# With a logger of our own, a program that embeds us keeps paramiko's log for its own connections.
+_QUIET_LOG = f"{__name__}.paramiko"
+logging.getLogger(_QUIET_LOG).setLevel(logging.CRITICAL)
 
 _BROKEN = (paramiko.SSHException, OSError, EOFError)
 
@@ -80,7 +82,11 @@ class _Login:
 
     def _connect(self, hop: Target) -> None:
         timeouts = dict.fromkeys(("banner_timeout", "auth_timeout", "channel_timeout"), self._link_timeout)
-        options: dict[str, Any] = {"look_for_keys": False, "transport_factory": _Witness, **timeouts}
+        options: dict[str, Any] = {
+            "look_for_keys": False,
+            "transport_factory": _RefusalNotingTransport,
+            **timeouts,
+        }
         address = (hop.value("hostname"), int(hop.value("port")))
         connection = fabric.Connection(
             address[0],
@@ -90,6 +96,7 @@ class _Login:
             connect_timeout=self._link_timeout,
             connect_kwargs={**options, "key_filename": hop.identity_files()},
         )
+        connection.client.set_log_channel(_QUIET_LOG)
         connection.client.set_missing_host_key_policy(_Refuse(hop))
         for key in _known_keys(hop):
             connection.client.get_host_keys().add(hop.host_key_name, key.get_name(), key)
@@ -120,16 +127,16 @@ class _Login:
         self.close()
 
 
-class _Witness(paramiko.Transport):
+class _RefusalNotingTransport(paramiko.Transport):
     """Notes how a login failed. paramiko only raises what its last guess at the last key's type raised."""
 
-    _said_no = ""
+    _refusal = ""
     _link_failed = False
 
     def refusal(self) -> str:
         """Why the server did not let us in, or "" if the link is to blame."""
         is_sound = self.is_active() and self.initial_kex_done and not self._link_failed
-        return self._said_no or ("no key was accepted" if is_sound else "")
+        return self._refusal or ("no key was accepted" if is_sound else "")
 
     def auth_publickey(self, *arguments: Any, **options: Any) -> list[str]:
         try:
@@ -142,14 +149,17 @@ class _Witness(paramiko.Transport):
 
     def auth_interactive_dumb(self, *arguments: Any, **options: Any) -> NoReturn:
         """paramiko would read a one-time code from standard input, and hang."""
-        self._said_no = "it asks a question"
+        self._refusal = "it asks a question"
         raise paramiko.AuthenticationException
 
     def _parse_disconnect(self, message: paramiko.Message) -> None:
-        """paramiko would only log the reason."""
+        """paramiko would only log the reason, and has no public way to it.
+
+        This is the one private part that we rely on. `make test-paramiko` tries each allowed major release.
+        """
         message.get_int()
         if TOO_MANY_KEYS.encode() in message.get_binary():
-            self._said_no = TOO_MANY_KEYS
+            self._refusal = TOO_MANY_KEYS
 
 
 class _Refuse(paramiko.MissingHostKeyPolicy):

@@ -18,7 +18,8 @@ from yadage.state_providers.localposix import LocalFSProvider
 from yadage.wflow import YadageWorkflow
 
 from job_controller.config.yaml_reader import read_yaml
-from job_controller.engines.steps import Needs, Step
+from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
 INIT = "init"
@@ -34,6 +35,7 @@ _CURES = {
 
 
 class YadageEngine:
+    @tuned()
     def __init__(
         self,
         definition: Any,
@@ -61,8 +63,9 @@ class YadageEngine:
         """The waiting stages and unfinished steps under each stage. Spares most of Yadage's checks."""
         self._take_new_rules()
 
-    def ready(self) -> Sequence[Step]:
-        steps: list[Step] = []
+    @tuned()
+    def ready(self) -> Sequence[WorkflowStep]:
+        steps: list[WorkflowStep] = []
         grown = True
         while grown:
             grown = False
@@ -78,7 +81,8 @@ class YadageEngine:
                     steps += self._take_new_nodes()
         return steps
 
-    def finished(self, step: Step) -> None:
+    @tuned()
+    def finished(self, step: WorkflowStep) -> None:
         with _explained(f"The step {step.label} finished, but its publisher failed"):
             self._publish(self._running.pop(step.key))
 
@@ -118,7 +122,7 @@ class YadageEngine:
             self._count(rule.offset, rule.rule.name, +1)
         self._graph.rules.clear()
 
-    def _take_new_nodes(self) -> Iterator[Step]:
+    def _take_new_nodes(self) -> Iterator[WorkflowStep]:
         dag = self._graph.dag
         first, self._nodes_seen = self._nodes_seen, len(dag)
         for node in map(dag.getNode, islice(dag, first, None)):
@@ -129,7 +133,7 @@ class YadageEngine:
             else:
                 self._publish(node)
 
-    def _step(self, node: Any) -> Step:
+    def _step(self, node: Any) -> WorkflowStep:
         task = node.task
         parameters, state = finalize_inputs(task.parameters, task.state)
         job = build_job(task.spec["process"], parameters, state, self._handlers)
@@ -144,7 +148,7 @@ class YadageEngine:
                 f"cd {shlex.quote(state.contextualize_value(environment['workdir']))} || exit\n{command}"
             )
         workdir = os.path.relpath(state.readwrite[0], self._workspace)
-        return Step(
+        return WorkflowStep(
             key=_key(node),
             label=workdir,
             stage=_without_items(_key(node)),
@@ -217,6 +221,6 @@ def _explained(context: str) -> Iterator[None]:
             "and write {{ and }} for braces that are meant as text."
         ) from error
     except Exception as error:
-        said = f"{type(error).__name__}: {str(error)[:1000]}".rstrip(":. ")
-        cure = next(cure for sign, cure in _CURES.items() if sign in said)
-        raise ControllerError(f"{context}: Yadage says {said}. {cure}") from error
+        message = f"{type(error).__name__}: {str(error)[:1000]}".rstrip(":. ")
+        cure = next(cure for sign, cure in _CURES.items() if sign in message)
+        raise ControllerError(f"{context}: Yadage says {message}. {cure}") from error

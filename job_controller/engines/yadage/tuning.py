@@ -1,7 +1,14 @@
-"""Changes to Yadage's libraries, for the whole process, that make large workflows quick and repeatable."""
+"""Stand-ins for four functions that Yadage calls, which make large workflows quick and repeatable.
+
+Yadage has no hook for them, so they are swapped in while our engine is at work, and only then.
+pyproject.toml allows only the releases of Yadage and packtivity that the tests have run with.
+"""
 
 import json
-from functools import cache, lru_cache
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import glob2
@@ -24,12 +31,33 @@ class _Data(PureJsonModel):  # type: ignore[misc]
         self.data: Any = path.set(self.data, value) if path.parts else value
 
 
-@cache
-def apply() -> None:
+_unsorted_glob = glob2.glob
+
+
+def _sorted_glob(*arguments: Any, **options: Any) -> list[str]:
+    """In the file system's own order, item 3 of a scatter would be another file on each backend."""
+    return sorted(_unsorted_glob(*arguments, **options))
+
+
+_STAND_INS = (
     # Yadage compiles the same few expressions at each use, for 3 to 10 ms each time.
-    jq.jq = lru_cache(1024)(jq.jq)
-    jsonpath_rw.parse = lru_cache(1024)(jsonpath_rw.parse)
-    datamodel.create = _Data
-    # In the file system's own order, item 3 of a scatter would be another file on each backend.
-    unsorted = glob2.glob
-    glob2.glob = lambda *arguments, **options: sorted(unsorted(*arguments, **options))
+    (jq, "jq", lru_cache(1024)(jq.jq)),
+    (jsonpath_rw, "parse", lru_cache(1024)(jsonpath_rw.parse)),
+    (datamodel, "create", _Data),
+    (glob2, "glob", _sorted_glob),
+)
+_swapping = threading.RLock()
+
+
+@contextmanager
+def tuned() -> Iterator[None]:
+    """One thread at a time, so that none puts the originals back under another."""
+    with _swapping:
+        before = [(module, name, getattr(module, name)) for module, name, _ in _STAND_INS]
+        try:
+            for module, name, stand_in in _STAND_INS:
+                setattr(module, name, stand_in)
+            yield
+        finally:
+            for module, name, original in before:
+                setattr(module, name, original)

@@ -12,43 +12,39 @@ from typing import Any
 import jq
 import jsonpath_rw
 
-from job_controller.config.yaml_models import Warn, choice, known_entries, required
+from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, read_yaml, suggestion
-from job_controller.engines.inputs import relative_path
+from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
 from job_controller.engines.needs import OPTION_KEYS, read_needs
-from job_controller.engines.steps import Needs, Step
-from job_controller.engines.yadage import schema, tuning
+from job_controller.engines.parameters import read_parameters
+from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
+from job_controller.engines.yadage import schema
 from job_controller.engines.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
 from job_controller.engines.yadage.references import REMOTE, References
+from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
-from job_controller.runs.workspaces import OWN_FOLDER, SAFE_IN_SHELL
 
 _LEADING_NAME = re.compile(r"[A-Za-z_][\w-]*(?=$|[.\[])")
+_OPTIONS = ("toplevel", "initdir", "initfiles", "accept_metadir")
 
 
-def load_yadage(
-    entries: Mapping[str, Node],
-    folder: Path,
-    options: Mapping[str, Node],
-    shared: Mapping[str, Node],
-    warn: Warn,
-) -> "YadageWorkflow":
-    """`entries` are those under `workflow` in the reana.yaml."""
-    tuning.apply()
+@tuned()
+def load(source: WorkflowSource) -> tuple["YadageWorkflow", dict[str, Any]]:
+    folder, warn = source.folder, source.warn
+    options = filled_entries(source.options, "options", _OPTIONS, warn)
+    parameters: dict[str, Any] = {}
+    for initfile in options["initfiles"].as_list("initfiles") if "initfiles" in options else []:
+        parameters |= read_parameters(read_yaml(folder / initfile.as_text("An initfile"), initfile), warn)
     toplevel = folder
     if "toplevel" in options:
         name = options["toplevel"].as_text("toplevel")
         if name.startswith(REMOTE):
             raise options["toplevel"].error(f"{name} is not on this machine. Clone it, and name its folder.")
         toplevel = folder / name
-    if file := entries.get("file"):
-        body = read_yaml(toplevel / file.as_text("file"), file)
-    else:
-        body = entries["specification"]
+    body = source.body(toplevel)
     initdir = relative_path(options["initdir"], "initdir") if "initdir" in options else "."
-    return YadageWorkflow(
-        schema.completed(References(toplevel).resolved(body)), folder, initdir, shared, warn
-    )
+    completed = schema.completed(References(toplevel).resolved(body))
+    return YadageWorkflow(completed, folder, initdir, source.shared, warn), parameters
 
 
 class YadageWorkflow:
@@ -84,7 +80,9 @@ class YadageWorkflow:
                 )
         self.preview(parameters, workspace)
 
-    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+    def preview(
+        self, parameters: Mapping[str, Any], workspace: Path
+    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
         # Unfolding writes nothing. Globs look for inputs, which are still beside the reana.yaml.
         folder = Path(os.path.realpath(self._folder))
         try:

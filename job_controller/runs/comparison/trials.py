@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from job_controller.engines.steps import Step
+from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.comparison.trees import Entry, Scanner, Tree
 from job_controller.runs.driver import Outcome
 from job_controller.runs.endings import describe_failure
@@ -32,7 +32,7 @@ def run_trial(name: str, run: Run, ignore: Sequence[str], interrupts: Interrupts
     results: dict[str, Changes] = {}
     seen: Tree = {}
 
-    def note_changes(step: Step) -> None:
+    def note_changes(step: WorkflowStep) -> None:
         # Only serial steps have no folder, and they run one at a time.
         nonlocal seen
         if step.workdir is None:

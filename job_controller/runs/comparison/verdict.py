@@ -121,7 +121,9 @@ def _diff(path: bytes, first: Trial, other: Trial) -> str:
             lines += [_marked(" " if action == "equal" else "-", line) for line in ours[our_start:our_end]]
             if action != "equal":
                 lines += [_marked("+", line) for line in theirs[their_start:their_end]]
-    return "\n".join(lines[:DIFF_LINES] + ["..."] * (len(lines) > DIFF_LINES))
+    if len(lines) > DIFF_LINES:
+        lines[DIFF_LINES:] = ["..."]
+    return "\n".join(lines)
 
 
 def _marked(sign: str, line: str) -> str:

@@ -9,18 +9,11 @@ from pathlib import Path
 
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node
+from job_controller.engines.paths import OWN_FOLDER, relative_path
 from job_controller.errors import ControllerError
-from job_controller.runs.workspaces import OWN_FOLDER, Workspace, is_workspace
+from job_controller.runs.workspaces import Workspace, is_workspace
 
 FOLDER = "folder"
-
-
-def relative_path(node: Node, what: str) -> str:
-    text = node.as_text(what)
-    path = os.path.normpath(text)
-    if not text or "\0" in text or os.path.isabs(path) or path.split("/")[0] in ("..", OWN_FOLDER):
-        raise node.error(f"{what} must be a relative path that stays within its folder, not {text!r}.")
-    return path
 
 
 class Inputs:

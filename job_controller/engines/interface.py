@@ -1,10 +1,12 @@
 """What a type of workflow gives to a run."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from job_controller.config.yaml_models import Warn
+from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.core.jobs import JobSpec
 
 
@@ -20,7 +22,7 @@ class Needs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class WorkflowStep:
     key: str
     """Unique within the workflow, and the same each time that the workflow is unfolded."""
     label: str
@@ -51,10 +53,10 @@ class Step:
 
 
 class Engine(Protocol):
-    def ready(self) -> Sequence[Step]:
+    def ready(self) -> Sequence[WorkflowStep]:
         """The steps that can start now. Each is given once."""
 
-    def finished(self, step: Step) -> None: ...
+    def finished(self, step: WorkflowStep) -> None: ...
 
     def skipped(self) -> Sequence[str]:
         """Once nothing more is ready: warnings about what never ran."""
@@ -74,8 +76,35 @@ class Workflow(Protocol):
     def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
 
-    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> tuple[Sequence[Step], Sequence[str]]:
+    def preview(
+        self, parameters: Mapping[str, Any], workspace: Path
+    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
         """The steps that are known before any has run, and the stages that unfold later. Writes nothing."""
 
     def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> Engine:
         """The engine adds to `published` what it must be told again when the run is resumed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkflowSource:
+    """What a reana.yaml says about its workflow."""
+
+    entries: Mapping[str, Node]
+    """Those under `workflow`. They hold exactly one of `file` and `specification`."""
+    folder: Path
+    """Holds the reana.yaml."""
+    options: Node | None
+    """`inputs.options`, whose keys differ from engine to engine."""
+    shared: Mapping[str, Node]
+    """The step options that are set for the whole workflow."""
+    warn: Warn
+
+    def body(self, folder: Path) -> Node:
+        """The workflow itself, for an engine that reads YAML. A `file` is looked for in `folder`."""
+        if file := self.entries.get("file"):
+            return read_yaml(folder / file.as_text("file"), file)
+        return self.entries["specification"]
+
+
+Loader = Callable[[WorkflowSource], tuple[Workflow, dict[str, Any]]]
+"""What an engine's entry point names. It gives the workflow, and parameters that the reana.yaml overrides."""

@@ -1,32 +1,47 @@
-"""The one writer of job states."""
+"""A controller's jobs, in memory and in the journal. It is the one writer of their states."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from job_controller.core.jobs import Job, Report
+from job_controller.core.jobs import Job, JobSpec, Report
 from job_controller.core.journal import Journal
 from job_controller.core.logs import printable
+from job_controller.core.states import State
 
 Listener = Callable[[Sequence[Job]], None]
+
+REMEMBERED_REMOVALS = 100_000
 
 logger = logging.getLogger(__name__)
 
 
-class Ledger:
+class JobStore:
     """A change goes to the journal first, then to memory, then to the listeners. Reads never wait."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._jobs = {job.id: job for job in journal.jobs()}
         self._live = {job.id: job for job in self._jobs.values() if not job.state.is_final}
+        self._removed: OrderedDict[str, None] = OrderedDict()
         self._listeners: list[Listener] = []
         self._changed = threading.Condition()
 
     def get(self, job_id: str) -> Job:
         return self._jobs[job_id]
+
+    def get_or_stand_in(self, job_id: str) -> Job:
+        """A backend that has been idle may still ask about its last jobs after they were removed."""
+        try:
+            return self._jobs[job_id]
+        except KeyError:
+            if job_id not in self._removed:
+                raise
+        spec = JobSpec(name="", workspace="", image="", command="")
+        return Job(id=job_id, spec=spec, state=State.STOPPED, released=True)
 
     def all(self) -> list[Job]:
         return list(self._jobs.values())
@@ -55,18 +70,28 @@ class Ledger:
             for report in reports:
                 job = updated.get(report.job_id) or self._jobs[report.job_id]
                 updated[job.id] = job.after(report, now)
-            self._store([job for job in updated.values() if job != self._jobs[job.id]])
+            self._save([job for job in updated.values() if job != self._jobs[job.id]])
 
     def mark_released(self, job_ids: Iterable[str]) -> None:
         with self._changed:
             jobs = (self._jobs[job_id] for job_id in job_ids)
-            self._store([replace(job, released=True) for job in jobs if job.state.is_final])
+            self._save([replace(job, released=True) for job in jobs if job.state.is_final])
+
+    def remove(self, job_ids: Collection[str]) -> None:
+        """Of settled jobs. The listeners are not told."""
+        with self._changed:
+            self._journal.remove(job_ids)
+            for job_id in job_ids:
+                self._removed[job_id] = None
+                del self._jobs[job_id]
+            while len(self._removed) > REMEMBERED_REMOVALS:
+                self._removed.popitem(last=False)
 
     def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         with self._changed:
             return self._changed.wait_for(condition, timeout)
 
-    def _store(self, jobs: Sequence[Job]) -> None:
+    def _save(self, jobs: Sequence[Job]) -> None:
         if jobs:
             self._journal.update(jobs)
             self._announce(jobs)

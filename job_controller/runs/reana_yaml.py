@@ -1,0 +1,75 @@
+"""Reads a reana.yaml and all that it names."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from job_controller.config.yaml_models import Warn, filled_entries, known_entries, required
+from job_controller.config.yaml_reader import Node, read_yaml
+from job_controller.engines.interface import Workflow, WorkflowSource
+from job_controller.engines.parameters import read_parameters, with_overrides
+from job_controller.engines.paths import relative_path
+from job_controller.engines.registry import loader_for
+from job_controller.runs.inputs import Inputs
+
+_TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    path: Path
+    """Of the reana.yaml, with no links in its folder."""
+    workflow: Workflow
+    parameters: Mapping[str, Any]
+    inputs: Inputs
+    outputs: Sequence[str]
+
+
+def load_analysis(path: Path, overrides: Sequence[str], warn: Warn) -> Analysis:
+    """`overrides` are KEY=VALUE texts."""
+    if os.path.isdir(path):
+        path = path / "reana.yaml"
+    root = read_yaml(path)
+    top = known_entries(root, "a reana.yaml", _TOP_KEYS, warn)
+    inputs = filled_entries(
+        top.get("inputs"), "inputs", ("files", "directories", "parameters", "options"), warn
+    )
+    outputs = filled_entries(top.get("outputs"), "outputs", ("files", "directories"), warn)
+    workflow, parameters = _workflow(required(top, "workflow", root, "the file"), inputs, path.parent, warn)
+    if "parameters" in inputs:
+        parameters |= read_parameters(inputs["parameters"], warn)
+    return Analysis(
+        path=Path(os.path.realpath(path.parent), path.name),
+        workflow=workflow,
+        parameters=with_overrides(parameters, overrides, workflow.used_parameters),
+        inputs=Inputs(path.parent, _paths(inputs), warn),
+        outputs=[relative_path(node, "An output") for node in _paths(outputs)],
+    )
+
+
+def _paths(section: Mapping[str, Node]) -> list[Node]:
+    return [node for key in ("files", "directories") if key in section for node in section[key].as_list(key)]
+
+
+def _workflow(
+    node: Node, inputs: Mapping[str, Node], folder: Path, warn: Warn
+) -> tuple[Workflow, dict[str, Any]]:
+    """The workflow, and the parameters that its engine has found."""
+    entries = filled_entries(node, "workflow", ("type", "file", "specification", "resources"), warn)
+    load = loader_for(required(entries, "type", node, "workflow"))
+    if ("file" in entries) == ("specification" in entries):
+        raise node.error("workflow needs either `file` or `specification`. Give exactly one of them.")
+    shared = filled_entries(
+        entries.get("resources"), "resources", ("cvmfs", "kerberos", "voms_proxy", "rucio"), warn
+    )
+    if "cvmfs" in shared:
+        repositories = shared.pop("cvmfs")
+        names = [item.as_text("An item of cvmfs") for item in repositories.as_list("cvmfs")]
+        shared["cvmfs_mounts"] = Node.of(repr(names), repositories.source, repositories.line)
+    return load(
+        WorkflowSource(
+            entries=entries, folder=folder, options=inputs.get("options"), shared=shared, warn=warn
+        )
+    )
