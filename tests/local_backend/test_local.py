@@ -14,6 +14,7 @@ from lab.images import cached_images
 from lab.waiting import wait_until
 
 from job_controller.backend import ControllerError, Secrets
+from job_controller_local import LocalBackend
 from job_controller_local.runtimes import Host
 from job_controller_local.step_folder import StepFolder
 
@@ -119,6 +120,25 @@ def test_the_end_of_a_step_is_noticed_without_polling(local, monkeypatch):
     harness.wait_for_log(job, "up\n")
     (harness.workspace / "go").touch()
     harness.finished(job)
+
+
+def test_a_step_is_watched_again_after_an_unexpected_exception(local, monkeypatch, caplog):
+    wait, calls = StepFolder.wait, []
+
+    def fail_once(folder):
+        calls.append(folder)
+        if len(calls) == 1:
+            raise RuntimeError("a surprise")
+        (harness.workspace / "go").touch()
+        wait(folder)
+
+    monkeypatch.setattr(StepFolder, "wait", fail_once)
+    # As after a restart, when the step's supervisor is not a child of this process.
+    watch = LocalBackend._watch
+    monkeypatch.setattr(LocalBackend, "_watch", lambda backend, job, supervisor=None: watch(backend, job))
+    harness = local()
+    harness.finished(harness.submit("until [ -e go ]; do sleep 0.02; done"))
+    assert "a surprise" in caplog.text
 
 
 def test_a_cancel_asks_first_and_then_kills(local, monkeypatch):
