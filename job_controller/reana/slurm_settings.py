@@ -1,5 +1,6 @@
 """The Slurm backend's entry in the config, and the files that ssh needs, from REANA's variables."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,11 @@ def slurm_settings(variables: Variables, private: Path, secret_files: Path) -> d
         "host": f"{user}@{f'[{name}]' if ':' in name else name}:{variables.text('SLURM_CLUSTER_PORT', '22')}",
         "ssh_config": private / "ssh_config",
         "remote_root": home and f"{home}/.job-controller",
-        "partition": variables.text("SLURM_PARTITION", "inf-short" if name.endswith(".cern.ch") else ""),
+        "partition": variables.text("SLURM_PARTITION", "photon" if name.endswith(".cern.ch") else ""),
         "time": variables.text("SLURM_JOB_TIMELIMIT", "60"),
         "link_timeout": max(variables.parsed(each, TypeAdapter(float), 0, "60") for each in _TIMEOUTS),
     }
-    ssh_config = ["IgnoreUnknown GSSAPITrustDNS,GSSAPIKeyExchange"]
+    ssh_config = ["IgnoreUnknown GSSAPITrustDNS,GSSAPIKeyExchange,GSSAPIServerIdentity"]
     if known_hosts := variables.text("SLURM_SSH_KNOWN_HOSTS"):
         settings["known_hosts"] = _write(private / "known_hosts", f"{known_hosts}\n".encode())
     if key := variables.text("SLURM_SSH_KEY"):
@@ -40,6 +41,8 @@ def slurm_settings(variables: Variables, private: Path, secret_files: Path) -> d
         settings["kerberos"] = {"principal": principal, "keytab": secret_files / keytab}
         # With no host key to go by, Kerberos can vouch for the host.
         ssh_config += [*_WITH_KERBEROS, f"GSSAPIKeyExchange {'no' if known_hosts else 'yes'}"]
+        if identity := _host_in_kerberos(variables):
+            ssh_config.append(f"GSSAPIServerIdentity {identity}")
     _write(private / "ssh_config", "\n".join([*ssh_config, "Include /etc/ssh/ssh_config", ""]).encode())
     return {key: value for key, value in settings.items() if value}
 
@@ -56,6 +59,16 @@ def require_login(settings: dict[str, Any]) -> None:
             "The Slurm cluster's host key is not known. Set SLURM_SSH_KNOWN_HOSTS to what "
             "`ssh-keyscan HOST` prints, once you have compared it with the site's fingerprint."
         )
+
+
+def _host_in_kerberos(variables: Variables) -> str:
+    """The NAME of the host's principal host/NAME, where DNS does not lead to it."""
+    name = variables.text("SLURM_GSS_HOSTNAME").strip()
+    if name and not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ControllerError(
+            f"SLURM_GSS_HOSTNAME cannot be {name[:100]!r}. Give a host's name alone, like login1.example.org."
+        )
+    return name
 
 
 def _key(path: Path) -> bytes:

@@ -87,7 +87,7 @@ def test_an_empty_variable_counts_as_unset(tmp_path):
 
 def test_slurm_has_reanas_defaults(configured):
     slurm = configured(SLURM_HOSTNAME="", **KEYTAB).config.backends["slurm"]
-    assert (slurm.host, slurm.partition, slurm.time) == ("ada@hpc-batch.cern.ch:22", "inf-short", "60")
+    assert (slurm.host, slurm.partition, slurm.time) == ("ada@hpc-batch.cern.ch:22", "photon", "60")
     assert (slurm.kerberos.principal, str(slurm.kerberos.keytab)) == (
         "ada@CERN.CH",
         "/etc/reana/secrets/ada.keytab",
@@ -112,6 +112,7 @@ def test_another_site_has_its_own(configured):
         ({"SLURM_SSH_KEY": "absent"}, "/etc/reana/secrets/absent, which SLURM_SSH_KEY names"),
         ({"SLURM_SSH_KEY": __file__}, "Set SLURM_SSH_KNOWN_HOSTS"),
         ({"SLURM_JOB_TIMELIMIT": "soon", **KEYTAB}, "time cannot be 'soon'"),
+        ({"SLURM_GSS_HOSTNAME": "gate\nPort 1", **KEYTAB}, "SLURM_GSS_HOSTNAME cannot be"),
         ({"COMPUTE_BACKENDS": "kubernetes,htcondorcern", **KEYTAB}, "'slurmcern' is not enabled"),
     ],
 )

@@ -40,11 +40,25 @@ def has_valid_ticket(environment):
     return machine.run(["klist", "-s"], env=environment, check=False).returncode == 0
 
 
-@pytest.mark.parametrize("host_is_known", [True, False], ids=["by its key", "by Kerberos alone"])
-def test_reanas_secrets_log_in_and_a_step_runs(on_slurm, lab, kdc, host_is_known):
+@pytest.mark.parametrize(
+    ("host_is_known", "name_in_kerberos"),
+    [
+        pytest.param(True, "", id="by its key"),
+        pytest.param(False, "gate.lab.test", id="by Kerberos alone, under another name"),
+        pytest.param(True, "gate.lab.test", id="by its key, under another name", marks=pytest.mark.slow),
+        pytest.param(False, "", id="by Kerberos alone", marks=pytest.mark.slow),
+    ],
+)
+def test_reanas_secrets_log_in_and_a_step_runs(on_slurm, lab, kdc, host_is_known, name_in_kerberos):
+    if name_in_kerberos:
+        for name in ("host/127.0.0.1", "host/localhost"):
+            kdc.administer("delprinc", name)
+        kdc.administer("addprinc", "-randkey", f"host/{name_in_kerberos}")
+        kdc.administer("ktadd", "-k", kdc.environment["KRB5_KTNAME"], f"host/{name_in_kerberos}")
     variables = {
         "SLURM_SSH_KEY": "",
         "SLURM_SSH_USER": "",
+        "SLURM_GSS_HOSTNAME": name_in_kerberos,
         "CERN_USER": lab.user,
         "CERN_KEYTAB": "my.keytab",
         "KERBEROS_REALM": kdc.realm,
