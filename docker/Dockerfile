@@ -5,19 +5,24 @@ FROM docker.io/library/debian:bookworm-slim
 # hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates krb5-user openssh-client python3 python3-venv rsync \
+        ca-certificates krb5-user libnss-wrapper openssh-client python3 python3-venv rsync \
     && rm -rf /var/lib/apt/lists/*
 COPY docker/krb5.conf /etc/krb5.conf
 
 COPY pyproject.toml setup.py README.md /usr/src/job-controller/
 COPY job_controller /usr/src/job-controller/job_controller
 COPY backends /usr/src/job-controller/backends
-# REANA runs `flask` through su, so it must be on the system's own PATH.
+COPY docker/reana /opt/reana
+# REANA runs `flask` and `uwsgi` through su, so they must be on the system's own PATH. It also starts a module of
+# reana_job_controller with the system's python3. pyuwsgi is uWSGI as a wheel, with Python and HTTP built in.
 RUN python3 -m venv /opt/job-controller \
-    && /opt/job-controller/bin/pip install --no-cache-dir '/usr/src/job-controller[reana]' \
-    && ln -s /opt/job-controller/bin/flask /opt/job-controller/bin/job-controller /usr/local/bin/
+    && /opt/job-controller/bin/pip install --no-cache-dir '/usr/src/job-controller[reana]' pyuwsgi==2.0.31 \
+    && ln -s /opt/job-controller/bin/flask /opt/job-controller/bin/job-controller \
+        /opt/job-controller/bin/pyuwsgi /usr/local/bin/ \
+    && ln -s /opt/reana/uwsgi.sh /usr/local/bin/uwsgi \
+    && ln -s /opt/reana/reana_job_controller /usr/lib/python3/dist-packages/
 
-# For a stand-alone service. There is no USER line: REANA starts as root, and adds an account with uid 1000.
+# For a stand-alone service. There is no USER line: some REANAs start as root, and add uid 1000.
 RUN useradd --system --uid 900 --create-home --home-dir /var/lib/job-controller controller
 
 ENV FLASK_APP=job_controller.reana

@@ -4,6 +4,7 @@ import json
 import logging
 import resource
 import socket
+from pathlib import Path
 from typing import Any, cast
 
 from flask import Flask
@@ -58,10 +59,23 @@ def listen(address: str, port: int) -> socket.socket:
         ) from error
 
 
+def listen_for_proxy(path: Path) -> socket.socket:
+    """Whoever can reach `path` is believed about a request's sender, so keep it in a private folder."""
+    try:
+        path.unlink(missing_ok=True)
+        return socket.create_server(str(path), family=socket.AF_UNIX, backlog=CONNECTION_LIMIT)
+    except OSError as error:
+        raise ControllerError(f"Cannot listen on {path}: {error}. Check its folder.") from error
+
+
 def make_server(app: Flask, listener: socket.socket) -> BaseWSGIServer:
     _allow_descriptors(4 * CONNECTION_LIMIT)
     # It warns whenever a request waits for a thread, which is normal with hundreds of clients.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    proxy: dict[str, Any] = {}
+    if listener.family == socket.AF_UNIX:
+        # waitress calls the peer of a Unix socket "localhost".
+        proxy = {"trusted_proxy": "localhost", "trusted_proxy_headers": {"x-forwarded-for"}}
     server = create_server(
         app,
         sockets=[listener],
@@ -71,6 +85,7 @@ def make_server(app: Flask, listener: socket.socket) -> BaseWSGIServer:
         # Past this waitress hangs up on a client that is still sending, which may then miss the answer.
         max_request_body_size=2 * SIZE_LIMIT,
         ident="job-controller",
+        **proxy,
     )
     assert isinstance(server, BaseWSGIServer)
     server.channel_class = _Channel

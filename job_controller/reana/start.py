@@ -3,11 +3,13 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -31,6 +33,8 @@ from job_controller.reana.variables import Variables
 # Of the 120 s that REANA gives its pod.
 GRACE_SECONDS = 112
 CLEAN_UP_SECONDS = 10
+# The last is from uWSGI's master: see docker/reana/additions.ini.
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGURG)
 _LOG_FORMAT = "%(asctime)s | %(name)s | %(threadName)s | %(levelname)s | %(message)s"
 
 logger = logging.getLogger(__name__)
@@ -45,22 +49,35 @@ def create_app() -> NoReturn:
     context = click.get_current_context(silent=True)
     if context is None or context.command.name != "run":
         raise click.ClickException("This application is only for `flask run`. See `job-controller serve`.")
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _exit_once)
     interpreter.tune()
     variables = Variables(os.environ)
     _start_logging(variables)
     try:
-        with (
-            server.listen(server.resolve(context.params["host"]), context.params["port"]) as listener,
-            ExitStack() as stack,
-        ):
+        listener, url = _listen(context.params["host"], context.params["port"])
+        with listener, ExitStack() as stack:
             http = server.make_server(_Pod(variables, stack).app, listener)
-            logger.info("Listening on http://%s:%d", *listener.getsockname()[:2])
+            logger.info("Listening on %s", url)
             http.run()
     except ControllerError as error:
         raise click.ClickException(str(error)) from None
     sys.exit(0)
+
+
+def _exit_once(*_: object) -> NoReturn:
+    """uWSGI repeats its signal every second, which must not cut the cancelling of jobs short."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)  # children would inherit SIG_IGN
+    sys.exit(0)
+
+
+def _listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """Behind uWSGI, `host` is unix://PATH."""
+    if host.startswith("unix://"):
+        return server.listen_for_proxy(Path(host.removeprefix("unix://"))), host
+    listener = server.listen(server.resolve(host), port)
+    return listener, "http://{}:{}".format(*listener.getsockname())
 
 
 class _Pod:

@@ -2,12 +2,15 @@
 # Builds the image's root in a throwaway folder, and starts it as REANA and as compose.yaml do.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-PATH=$PATH:/usr/sbin:/sbin
+# shellcheck source=tests/lab/installing.sh
+source tests/lab/installing.sh
 
-if ((UID != 0)) || ! command -v debootstrap >/dev/null; then
-    echo "This needs root and debootstrap: sudo apt-get install debootstrap && sudo make test-image" >&2
-    exit 1
-fi
+((UID == 0)) || die "This needs root: sudo make test-image"
+package_of=([debootstrap]=debootstrap [pgrep]=procps)
+(
+    lock_cache
+    install_packages
+)
 folder=$(mktemp -d /var/tmp/job-controller-image-XXXXXX)
 trap 'rm -rf --one-file-system "$folder"' EXIT
 export IMAGE_ROOT=$folder/root

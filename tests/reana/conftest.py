@@ -18,9 +18,9 @@ def start_pod():
 def on_slurm(lab, workspace, start_pod):
     """Starts a pod whose `slurmcern` is the lab."""
 
-    def start(variables=None, files=None, **settings):
+    def start(variables=None, files=None, uwsgi=None, **settings):
         login, key = slurm_login(lab, **settings)
-        return start_pod(workspace, login | (variables or {}), key | (files or {}))
+        return start_pod(workspace, login | (variables or {}), key | (files or {}), uwsgi=uwsgi)
 
     return start
 

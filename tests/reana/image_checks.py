@@ -1,8 +1,10 @@
 """The image's root, started for real. check_image.sh builds it, and runs these in a network of their own."""
 
 import contextlib
+import itertools
 import json
 import os
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -13,13 +15,35 @@ from lab import machine
 from lab.waiting import wait_until
 from reana.image_root import REPOSITORY, image_environment, inside
 from reana.libraries import run_script
-from reana.pod import GIVEN, IMAGE, PATIENCE, USER_ID, WORKFLOW, Client, slurm_login
+from reana.pod import (
+    GIVEN,
+    IMAGE,
+    PATIENCE,
+    USER_ID,
+    UWSGI_INI,
+    WORKFLOW,
+    Client,
+    poll_through_replacements,
+    slurm_login,
+)
 
 WORKSPACE = f"/var/reana/users/{USER_ID}/workflows/{WORKFLOW}"
 REANAS_START = (
     "getent group '0' || groupadd -f -g '0' 'root';useradd -u 1000 -g 0 -M {user};chown -R 1000 {workspace};"
-    'exec su {user} /bin/bash -c "exec flask run -h 0.0.0.0;"'
+    'exec su {user} /bin/bash -c "exec {server};"'
 )
+INI = "/var/reana/uwsgi/uwsgi.ini"
+SERVERS = {"flask": "flask run -h 0.0.0.0", "uwsgi": f"uwsgi --ini {INI}"}
+# As the security context of REANA's master starts the container.
+WITHOUT_ROOT = [
+    "setpriv",
+    "--reuid=1000",
+    "--regid=0",
+    "--clear-groups",
+    "--no-new-privs",
+    "--bounding-set=-all",
+    "--pdeathsig=keep",  # a change of uid would free it from unshare's --kill-child
+]
 URL = "http://0.0.0.0:5000"
 
 
@@ -33,16 +57,26 @@ def root():
     machine.run(inside(made, "sh", "-c", "userdel --force $(id -nu 1000); rm -rf /tmp/* /var/reana"))
 
 
+def output_of(root):
+    return root.with_name("output").read_text()
+
+
 @contextlib.contextmanager
 def container(root, command, variables):
-    with subprocess.Popen(inside(root, *command), env=image_environment() | variables) as process:
+    """Yields the id of its first process, which gets the kubelet's SIGTERM."""
+    environment = image_environment() | variables
+    with (
+        root.with_name("output").open("w") as output,
+        subprocess.Popen(inside(root, *command), env=environment, stdout=output, stderr=output) as process,
+    ):
         try:
             wait_until(
                 lambda: machine.is_listening(5000) or process.poll() is not None, "the start", PATIENCE
             )
-            yield
+            yield int(machine.run(["pgrep", "--parent", str(process.pid)]).stdout)
         finally:
             process.kill()
+            print("\n".join(line for line in output_of(root).splitlines() if "(HTTP/1.1 200)" not in line))
     wait_until(lambda: not machine.is_listening(5000), "the end")
 
 
@@ -52,8 +86,24 @@ def write(root, folder, files):
         (root / folder / name).write_bytes(content)
 
 
-@pytest.mark.parametrize("login", ["key", "keytab"])
-def test_reanas_start_line(root, lab, database, login):
+def start_line(root, start, user):
+    write(root, Path(INI[1:]).parent, {"uwsgi.ini": UWSGI_INI.read_bytes()})
+    if start in SERVERS:
+        return ["/bin/bash", "-c", REANAS_START.format(user=user, workspace=WORKSPACE, server=SERVERS[start])]
+    machine.run(["chown", "-R", "1000", root / WORKSPACE[1:]])
+    if start == "nss_wrapper with no ini":
+        (root / INI[1:]).unlink()
+    return [*WITHOUT_ROOT, "/bin/bash", "-c", "exec python3 -m reana_job_controller.nss_wrapper"]
+
+
+@pytest.mark.parametrize(
+    ("start", "login"),
+    [
+        *itertools.product(["flask", "uwsgi", "nss_wrapper"], ["key", "keytab"]),
+        ("nss_wrapper with no ini", "key"),
+    ],
+)
+def test_reanas_start_line(root, lab, database, start, login):
     variables, files = slurm_login(lab)
     variables |= {name: value for name, value in GIVEN.items() if name not in image_environment()}
     variables |= database.variables | {
@@ -69,21 +119,38 @@ def test_reanas_start_line(root, lab, database, login):
             variables |= {"KERBEROS_REALM": kdc.realm, "KRB5_CONFIG": "/etc/reana/secrets/krb5.conf"}
         write(root, "etc/reana/secrets", files)
         write(root, WORKSPACE[1:], {"input": b"there and back"})
-        line = REANAS_START.format(user=lab.user, workspace=WORKSPACE)
-        stack.enter_context(container(root, ["/bin/bash", "-c", line], variables))
+        stack.enter_context(container(root, start_line(root, start, lab.user), variables))
 
         client = Client(URL, WORKSPACE)
         client.run(f"cd {WORKSPACE} && cp input output")
         output = root / WORKSPACE[1:] / "output"
         assert (output.read_text(), output.stat().st_uid) == ("there and back", 1000)
         assert not (root / "home" / lab.user).exists()
-        client.wait(client.submit("sleep 1000"), "running")
+        lasting = client.submit("sleep 1000")
+        client.wait(lasting, "running")
+        if start in ("uwsgi", "nss_wrapper"):
+            poll_through_replacements(client, [lasting] * 4, lambda: output_of(root), 1)
         seen = run_script("pre-release", "use_client.py", URL, WORKSPACE, IMAGE)
         assert (seen["good"]["status"], seen["bad"]["status"]) == ("finished", "failed")
         other_pod = Client("http://192.0.2.1:5000", WORKSPACE)
         assert other_pod.refusal()[0] == 403
         assert other_pod.get("/shutdown").status_code == 200
     assert database.statuses() == ["finished", "stopped"]
+    wait_until(lambda: not lab.run("squeue -h").stdout, "an empty queue")
+
+
+@pytest.mark.parametrize("start", ["nss_wrapper", "nss_wrapper with no ini"])
+def test_sigterm_alone_cancels_the_jobs(root, lab, start):
+    """Not through su, whose two seconds a loaded machine may miss."""
+    variables, files = slurm_login(lab)
+    write(root, "etc/reana/secrets", files)
+    write(root, WORKSPACE[1:], {})
+    with container(root, start_line(root, start, lab.user), GIVEN | variables) as first_process:
+        client = Client(URL, WORKSPACE)
+        client.wait(client.submit("sleep 1000"), "running")
+        os.kill(first_process, signal.SIGTERM)
+        wait_until(lambda: not Path(f"/proc/{first_process}").exists(), "the container's end", PATIENCE)
+    wait_until(lambda: not lab.run("squeue -h").stdout, "an empty queue")
 
 
 def test_the_service_of_compose(root, lab):

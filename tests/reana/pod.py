@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import requests
@@ -18,6 +20,9 @@ IMAGE = "docker.io/library/bash:5"
 PATIENCE = 240
 USER_ID = "00000000-0000-0000-0000-000000000001"
 WORKFLOW = "00000000-0000-0000-0000-000000000002"
+REPOSITORY = Path(__file__).parents[2]
+UWSGI_INI = Path(__file__).with_name("uwsgi.ini")
+NEW_WORKER = "Respawned uWSGI worker"
 FINAL = ("finished", "failed", "stopped")
 
 # What REANA's workflow controller gives where little is configured.
@@ -127,29 +132,66 @@ class Client:
         return self.wait(self.submit(command, name, **fields), status)
 
 
+def poll_through_replacements(client, job_ids, output, replacements):
+    """Polls as engines do, on kept connections, until uWSGI's `output()` shows so many more new workers."""
+    wanted = output().count(NEW_WORKER) + replacements
+    done = threading.Event()
+    # Threads that already poll would keep the others from starting.
+    all_started = threading.Barrier(len(job_ids))
+
+    def poll(job_id):
+        all_started.wait()
+        with requests.Session() as session:
+            session.trust_env = False
+            while not done.is_set():
+                answer = session.get(f"{client.url}/jobs/{job_id}", timeout=PATIENCE)
+                assert answer.status_code == 200, answer.text
+                assert answer.json()["status"] in ("queued", "running")
+
+    with ThreadPoolExecutor(len(job_ids)) as pool:
+        polls = [pool.submit(poll, job_id) for job_id in job_ids]
+
+        def is_over():
+            return output().count(NEW_WORKER) >= wanted or any(each.done() for each in polls)
+
+        try:
+            wait_until(is_over, "new workers", PATIENCE)
+        finally:
+            done.set()
+    for each in polls:
+        each.result()
+    assert "NO MERCY" not in output(), "a worker hung at its end"
+
+
 class Pod(Client):
     """uid 1000 with no home, REANA's variables and no others, and an /etc of its own with the secret files.
 
     It listens on loopback. With `own_network` it runs REANA's very command, and has the address 192.0.2.1.
+    `uwsgi` holds changes to REANA's ini, and starts it through the image's `uwsgi` in place of `flask run`.
     """
 
-    def __init__(self, workspace, variables, files=None, *, own_network=False):
+    def __init__(self, workspace, variables, files=None, *, own_network=False, uwsgi=None):
         super().__init__(None, workspace)
-        self._own_network = own_network
+        self._own_network, self._uwsgi = own_network, uwsgi
         self.folder = Path(tempfile.mkdtemp(prefix="pod-"))
         self.variables = GIVEN | {"SHARED_VOLUME_PATH": str(workspace.parent)} | variables
         self._write_etc(files or {})
+        self._link_programs()
         self.start()
 
     def start(self):
         command = ["sh", "-c", _AS_REANA, self.folder / "etc"]
-        flask = [Path(sys.executable).with_name("flask"), "run", "-h"]
+        host, port = "127.0.0.1", 0
         if self._own_network:
-            command += ["--net", "--keep-caps", "sh", "-c", _OWN_NETWORK, "sh", *flask, "0.0.0.0"]
+            command += ["--net", "--keep-caps", "sh", "-c", _OWN_NETWORK, "sh"]
+            host, port = "0.0.0.0", 5000
+        if self._uwsgi is None:
+            command += ["flask", "run", "-h", host, "-p", str(port)]
         else:
-            command += [*flask, "127.0.0.1", "-p", "0"]
+            port = port or machine.free_port()
+            command += ["uwsgi", "--ini", self._write_ini(f"{host}:{port}")]
         environment = {
-            "PATH": machine.SYSTEM_PATH,
+            "PATH": f"{self.folder}/bin:{machine.SYSTEM_PATH}",
             "HOME": "/home/no-such-folder",
             "TMPDIR": str(self.folder),
         }
@@ -165,16 +207,35 @@ class Pod(Client):
         wait_until(lambda: "Listening on" in self.output or self.process.poll() is not None, "the start", 120)
         assert self.process.poll() is None, self.output
         self.url = re.search(r"Listening on (\S+)", self.output)[1]
+        if self._uwsgi is not None:
+            self._socket_folder = Path(self.url.removeprefix("unix://")).parent
+            self.url = f"http://{host}:{port}"
 
     def close(self):
         self.process.kill()
         self.process.wait()
         print(self.output[-5000:])
         shutil.rmtree(self.folder, ignore_errors=True)
+        if self._uwsgi is not None:
+            shutil.rmtree(self._socket_folder)
 
     @property
     def output(self):
         return (self.folder / "output").read_text()
+
+    def _link_programs(self):
+        (self.folder / "bin").mkdir()
+        for name in ("flask", "pyuwsgi"):
+            (self.folder / "bin" / name).symlink_to(Path(sys.executable).with_name(name))
+        (self.folder / "bin/uwsgi").symlink_to(REPOSITORY / "docker/reana/uwsgi.sh")
+
+    def _write_ini(self, address):
+        # With no-orphans, the worker ends when a test kills the master.
+        changes = {"http": address, "stats": self.folder / "stats", "no-orphans": "true"} | self._uwsgi
+        lines = [line for line in UWSGI_INI.read_text().splitlines() if line.split(" = ")[0] not in changes]
+        lines += [f"{name} = {value}" for name, value in changes.items()]
+        (self.folder / "uwsgi.ini").write_text("\n".join([*lines, ""]))
+        return self.folder / "uwsgi.ini"
 
     def _write_etc(self, files):
         etc = self.folder / "etc"

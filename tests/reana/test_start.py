@@ -1,4 +1,4 @@
-"""`flask run`, with nothing but REANA's variables."""
+"""REANA's start, with nothing but REANA's variables."""
 
 import json
 import sys
@@ -87,8 +87,9 @@ def test_a_wrong_setting_reaches_the_user_as_the_reason_of_a_refusal(on_host):
     assert "WORKSPACE_PATHS cannot be read. Write it like" in message
 
 
-def test_other_pods_may_only_shut_it_down(on_host):
-    pod = on_host(own_network=True)
+@pytest.mark.parametrize("uwsgi", [None, {}], ids=["flask", "uwsgi"])
+def test_other_pods_may_only_shut_it_down(on_host, uwsgi):
+    pod = on_host(own_network=True, uwsgi=uwsgi)
     asked = [
         (None, "0.0.0.0", "GET", "/jobs", {}),
         (None, "localhost", "GET", "/jobs", {}),
@@ -101,8 +102,9 @@ def test_other_pods_may_only_shut_it_down(on_host):
     assert ask_in_network(pod, asked) == [200, 200, 403, 403, 403, 403, 200]
 
 
-def test_a_token_lets_other_pods_in_and_the_engine_needs_none(on_host):
-    pod = on_host({"JOB_CONTROLLER_TOKEN": TOKEN}, own_network=True)
+@pytest.mark.parametrize("uwsgi", [None, pytest.param({}, marks=pytest.mark.slow)], ids=["flask", "uwsgi"])
+def test_a_token_lets_other_pods_in_and_the_engine_needs_none(on_host, uwsgi):
+    pod = on_host({"JOB_CONTROLLER_TOKEN": TOKEN}, own_network=True, uwsgi=uwsgi)
     asked = [
         (None, "0.0.0.0", "GET", "/jobs", {}),
         ("192.0.2.2", "192.0.2.1", "GET", "/jobs", {}),
