@@ -40,6 +40,8 @@ test: lint labs
 	$(PARALLEL) -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: labs
+	$(INSTALL_LAB) --singularity
+	$(INSTALL_LAB) --lmod
 	$(PARALLEL) -m slow $(PYTEST_ARGS)
 
 test-image: $(VENV)

@@ -44,6 +44,8 @@ class Cluster:
         self.rsync = Rsync(self.link, settings, lambda anew: self._known_site(anew).rsync)
         self._controller_id = controller_id
         self._site: _Site | None = None
+        self.hands_group_down = False
+        """Our folders are setgid, as under a project's. Known once `layout` is."""
         self._lock = threading.Lock()
 
     @property
@@ -82,7 +84,9 @@ class Cluster:
     def _explore(self) -> _Site:
         found, rsync = self.locate()
         folders = (found.trash, found.expiring, found.workspaces, found.signals)
-        version = self.shell.call("use remote_root", "prepare_root", found.root, layout.VERSION, *folders)
+        answer = self.shell.call("use remote_root", "prepare_root", found.root, layout.VERSION, *folders)
+        version, _, setgid = answer.partition(b"\0")
+        self.hands_group_down = bool(setgid)
         if version.strip() != b"%d" % layout.VERSION:
             raise layout_error(found.root, self.settings.host)
         return _Site(found, rsync)
@@ -91,8 +95,8 @@ class Cluster:
         def value(reference: re.Match[str]) -> str:
             if not (found := variables[reference[1] or reference[2]]):
                 raise ControllerError(
-                    f"remote_root uses {reference[0]}, which is not set on {self.settings.host} for commands "
-                    "that come through ssh. Write the path out, or set the variable in `setup`."
+                    f"remote_root uses {reference[0]}, which is not set on {self.settings.host}. "
+                    "Write the path out, or set the variable in `setup`."
                 )
             return found
 

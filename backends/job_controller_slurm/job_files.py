@@ -12,13 +12,27 @@ from job_controller.backend import Job, Secrets
 from job_controller.staging import ENCODED_SCRIPT
 from job_controller_batch.needs import seconds
 from job_controller_batch.progress import BatchProgress
-from job_controller_slurm import resources, shell_files
+from job_controller_slurm import commands, resources, shell_files
 from job_controller_slurm.cache.cache import Image
 from job_controller_slurm.layout import Layout
 from job_controller_slurm.mirror import StagedIn
 from job_controller_slurm.settings import SlurmSettings
 
-_STEP_PARTS = ("common.sh", "node_inputs.sh", "node_isolation.sh", "node_container.sh")
+# The first bash reads no further than node_start.sh, so `setup` meets few names of ours.
+_STEP_PARTS = (
+    "environment.sh",
+    "profile.sh",
+    "node_slurm.sh",
+    "node_start.sh",
+    "common.sh",
+    "node_inputs.sh",
+    "node_isolation.sh",
+    "node_memory.sh",
+    "node_overlay.sh",
+    "node_runtime.sh",
+    "node_unpacking.sh",
+    "node_container.sh",
+)
 _PACKING_PARTS = ("node_packing.sh", "node_sharing.sh")
 
 
@@ -69,14 +83,15 @@ def submission_files(
         files.contents[f"{folder}/step/command"] = command.encode()
         files.contents[f"{folder}/step/environment"] = _exports(variables)
         _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
-        files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key))
-    parts = (*_STEP_PARTS, *(_PACKING_PARTS if steps_at_once else ()), "wrapper.sh")
-    files.contents[f"{submission}/wrapper"] = b"#!/usr/bin/env bash\n" + shell_files.joined(*parts)
+        files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key), token)
+    files.contents[f"{submission}/wrapper"] = wrapper(is_packed=steps_at_once > 0)
     files.contents[f"{submission}/spec"] = _fields(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
         jobs=" ".join(f"{step.job.id}:{BatchProgress.of(step.job).first_try}" for step in steps),
         steps_at_once=steps_at_once,
+        step_cpus=steps[0].request.needs.cpus or "",
+        nodes=layout.nodes,
         last_start=_last_start(settings),
         container=settings.container,
         binds="\n".join(settings.binds),
@@ -84,6 +99,12 @@ def submission_files(
         node_scratch=settings.node_scratch,
     )
     return files
+
+
+def wrapper(*, is_packed: bool) -> bytes:
+    """The batch script."""
+    parts = (*_STEP_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper.sh")
+    return b"#!/usr/bin/env bash\n" + shell_files.joined(*parts)
 
 
 def _last_start(settings: SlurmSettings) -> int:
@@ -114,11 +135,12 @@ def isolation_modes(setting: str, workdir: str | None) -> list[str]:
     return [mode for mode in modes if workdir or mode != "readonly"] or ["copy"]
 
 
-def _job_spec(settings: SlurmSettings, step: Step, staged: StagedIn, mirror: str) -> bytes:
+def _job_spec(settings: SlurmSettings, step: Step, staged: StagedIn, mirror: str, token: str) -> bytes:
     spec, image = step.job.spec, step.image.path
     if image.startswith(f"{spec.workspace}/"):
         image = mirror + image.removeprefix(spec.workspace)
     return _fields(
+        job_name=commands.job_name([spec.name], token),
         workspace=spec.workspace,
         workdir=step.workdir or "",
         start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),

@@ -34,6 +34,11 @@ class Layout:
         return f"{self.private}/workspaces"
 
     @property
+    def nodes(self) -> str:
+        """What steps have found out about each compute node. It may be removed at any time."""
+        return f"{self.private}/nodes"
+
+    @property
     def controller(self) -> str:
         return f"{self.private}/controllers/{self.controller_id}"
 

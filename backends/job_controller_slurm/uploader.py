@@ -46,6 +46,9 @@ class Uploader:
             largest = max(files[path].size for path in paths)
             has_holes = any(self._has_holes(path) for path in paths if files[path].size >= LARGE_FILE)
             options = [f"--copy-dest={layout.mirror(self._key)}", *sparse_option(largest, has_holes)]
+            if self._cluster.hands_group_down:
+                # rsync would clear the bit, and its files would count against another group's quota.
+                options.append("--chmod=Dg+s")
             rsync = self._cluster.rsync
             errors.append(
                 rsync.upload(

@@ -44,16 +44,11 @@ def test_from_a_site_with_modules_to_a_finished_workflow(user, lab, workspace):
 
 
 def test_slurm_that_only_a_login_shell_finds(user, lab):
-    profile = lab.root / "etc/profile"
-    usual = profile.read_text()
     with lab.hidden("sbatch", "sinfo") as folder:
-        profile.write_text(f"PATH={folder}:$PATH\n")
-        try:
-            init(user, lab)
-        finally:
-            profile.write_text(usual)
+        (lab.profile_d / "slurm.sh").write_text(f"PATH={folder}:$PATH\n")
+        init(user, lab)
     settings = load_config(user.config).backends["slurm"]
-    assert (settings.setup, settings.partition) == ("source /etc/profile", "short")
+    assert (settings.setup, settings.partition) == ("", "short")
 
 
 def test_what_the_cluster_says_stays_text(user, lab):

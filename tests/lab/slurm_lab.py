@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import uuid
@@ -159,6 +160,8 @@ class SlurmLab:
         for name in LOGIN_SCRIPTS:
             (self.home / name).unlink(missing_ok=True)
         self._reset_profile()
+        for unpacked in self.node_tmp.glob("job-controller-images.*"):
+            shutil.rmtree(unpacked)
         self.relay.clear_faults()
         self._slurm.reset()
         self.relay.reset_counts()

@@ -70,7 +70,7 @@ def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab,
     binds = [f"{lab.scratch}:/tmp/site data/deep:ro", f"{lab.scratch}:/site"]
     bench = slurm(packing=ONE_AT_A_TIME, binds=binds)
     bench.secrets = Secrets(env={"TOKEN": "secret"}, files={"key": b"in a file\n"})
-    look = """cat input /etc/reana/secrets/key; env | grep -v _BIND= | sort; id; umask; ls /proc/self/fd
+    look = """cat input /etc/reana/secrets/key; env | sort; id; umask; ls /proc/self/fd
         grep -e NoNewPrivs -e CapEff -e SigIgn /proc/self/status
         ls -A /tmp /dev/shm ~; ls -d /site/runtime-starts /tmp/site*/deep/runtime-starts
         for place in / /etc/reana/secrets /tmp/site*/deep /tmp /var/tmp /dev/shm ~; do
@@ -113,8 +113,8 @@ def test_each_image_and_workdir_is_its_steps_own(slurm, lab, workspace, runtime_
     assert [bench.wait(job.id) for job in bench.controller.submit_all(specs)] == ["2\n"] * 4
     images = [(bench.workspace / own / "image").read_text() for own in workdirs]
     assert images[0] == images[2] == f"{lab.image}\n" != images[1] == images[3]
-    # Without FUSE a SIF takes a second start, which unpacks it.
-    assert runtime_starts() in (2, 3)
+    # Without FUSE a SIF takes three more: two that fail to mount it, and one that unpacks it.
+    assert runtime_starts() in (2, 5)
 
 
 @pytest.mark.parametrize("program", ["nsenter", "unshare"])

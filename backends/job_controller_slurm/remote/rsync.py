@@ -32,6 +32,9 @@ _NOT_FOUND = 127
 _SOME_FILES_FAILED = (23, 24)
 _UNKNOWN_OPTION = re.compile(".*(unknown|unrecognized|invalid|illegal) option.*")
 _NO_ROOM = re.compile(".*(No space left|Disk quota exceeded|File too large|Read-only file system).*")
+# What a login script could set that the far end heeds.
+_FAR_VARIABLES = ("CHECKSUM_LIST", "COMPRESS_LIST", "ICONV", "MAX_ALLOC", "OLD_ARGS", "PROTECT_ARGS")
+_WITHOUT_LOGIN_VARIABLES = ("/usr/bin/env", "-uPOSIXLY_CORRECT", *(f"-uRSYNC_{n}" for n in _FAR_VARIABLES))
 
 _OPTIONS = (
     "--from0",
@@ -142,7 +145,7 @@ class Rsync:
 
     def _way_in(self) -> list[str]:
         ssh = self._link.openssh.client_command()
-        program = shlex.quote(self._remote_program(self._program_is_lost))
+        program = shlex.join([*_WITHOUT_LOGIN_VARIABLES, self._remote_program(self._program_is_lost)])
         # The filter copies every byte once more. A failure may mean that the login is quiet no longer.
         if self._link.is_quiet and not self._has_failed:
             return [f"--rsh={shlex.join(ssh)}", f"--rsync-path={program}"]

@@ -13,8 +13,10 @@ from contextlib import contextmanager
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller_slurm import shell_files
+from job_controller_slurm.remote import login_scripts
 from job_controller_slurm.remote.link import Link
-from job_controller_slurm.remote.transport import LinkDown, Stream
+from job_controller_slurm.remote.login_scripts import Profile
+from job_controller_slurm.remote.transport import GREETING, LinkDown, Stream
 from job_controller_slurm.settings import SlurmSettings
 
 Argument = str | bytes | int
@@ -30,6 +32,10 @@ _LASTING = re.compile(
 
 class RemoteFailure(ControllerError):
     """The cluster refused, and will again."""
+
+
+class _NoAnswer(LinkDown):
+    """The session itself ended or stayed silent."""
 
 
 def remote_error(host: str, doing: str, errors: str) -> ControllerError:
@@ -48,26 +54,45 @@ class Session:
         self._stream = stream
         self._settings = settings
         self._marker = uuid.uuid4().hex.encode()
+        self._probe = uuid.uuid4().hex.encode()
         self._buffer = bytearray()
 
-    def start(self, scripts: Sequence[str]) -> bytes:
-        """Returns what the login scripts printed."""
-        program = shell_files.joined(*scripts)
-        serve = b'eval "$(head -c %d)"; serve %s' % (len(program), self._marker)
-        # A bash whose script is its standard input can crash when a function redirects that input.
-        first_line = b"exec bash --noprofile --norc -c '%s' job-controller\n" % serve
+    def greet(self) -> bytes:
+        """Waits until the login scripts have returned, and gives what they printed.
+
+        Until then nothing is sent but one harmless line, since there is no telling who would read it.
+        """
+        host, greeting = self._settings.host, GREETING.encode() + b"\n"
         deadline = time.monotonic() + self._settings.command_timeout
-        self._send(first_line + program + self._settings.setup.encode() + b"\0")
-        # Login scripts may print anything, so only what follows a marker counts.
-        noise = self._read_through(self._marker + b"\n", deadline, "start bash")
-        status, output, _ = self.answer(deadline, "run `setup`")
+        try:
+            # The quotes tell a shell, which drops them, from a program that only repeats its input.
+            self._send(b"echo '%s'\n" % self._probe)
+            while greeting not in self._buffer:
+                if self._probe + b"\n" in self._buffer:
+                    raise login_scripts.never_returns(host, "it starts another shell, as with `exec zsh`")
+                self._receive(deadline, "run the login scripts")
+        except _NoAnswer as error:
+            raise login_scripts.Unanswered(str(error)) from error
+        return self._read_through(greeting, deadline, "run the login scripts")
+
+    def start(self, scripts: Sequence[str], profile: Profile | None) -> Profile:
+        """Runs `setup`, after what an earlier session has read of the login shell, if one has."""
+        settings, program = self._settings, shell_files.joined(*scripts)
+        self._send(login_scripts.first_bash(settings, profile, self._marker, len(program)) + program)
+        deadline = time.monotonic() + settings.command_timeout + login_scripts.profile_seconds(settings)
+        if self._probe not in self._read_through(self._marker + b"\n", deadline, "start bash"):
+            raise login_scripts.never_returns(settings.host, "it waits for input")
+        _, text, problem = self.answer(deadline, "start a login shell")
+        profile = profile or Profile(os.fsdecode(text), problem.strip(), time.monotonic())
+        status, output, lacking = self.answer(deadline, "run `setup`")
         if status:
             words = output.decode(errors="replace").strip()[-1000:]
             raise ControllerError(
-                f"`setup` failed on {self._settings.host} with exit code {status}: {words}. "
-                "Mend it in the config."
+                f"`setup` failed on {settings.host} with exit code {status}: {words}. "
+                f"{profile.problem or 'Mend it in the config.'}"
             )
-        return noise
+        login_scripts.check_needs(settings, profile, lacking.split())
+        return profile
 
     def request(self, function: str, arguments: Sequence[Argument], data: bytes = b"") -> None:
         words = [b"%d" % word if isinstance(word, int) else os.fsencode(word) for word in arguments]
@@ -115,24 +140,27 @@ class Session:
         searched = 0
         while (found := self._buffer.find(end, searched)) < 0:
             searched = max(0, len(self._buffer) - len(end))
-            try:
-                received = self._stream.receive(max(0.001, deadline - time.monotonic()))
-            except TimeoutError:
-                raise LinkDown(f"{self._settings.host} took too long to {doing}.") from None
-            except OSError as error:
-                raise self._broken() from error
-            if not received or len(self._buffer) > ANSWER_LIMIT:
-                raise self._broken(doing)
-            self._buffer += received
+            self._receive(deadline, doing)
         before = bytes(self._buffer[:found])
         del self._buffer[: found + len(end)]
         return before
 
+    def _receive(self, deadline: float, doing: str) -> None:
+        try:
+            received = self._stream.receive(max(0.001, deadline - time.monotonic()))
+        except TimeoutError:
+            raise _NoAnswer(f"{self._settings.host} took too long to {doing}.") from None
+        except OSError as error:
+            raise self._broken() from error
+        if not received or len(self._buffer) > ANSWER_LIMIT:
+            raise self._broken(doing)
+        self._buffer += received
+
     def _broken(self, doing: str = "") -> LinkDown:
         said = ""
-        if doing in ("start bash", "run `setup`"):
+        if doing in ("run the login scripts", "start bash", "run `setup`"):
             said = (self._stream.errors() or self._buffer.decode(errors="replace")).strip()[-300:]
-        return LinkDown(
+        return _NoAnswer(
             f"The link to {self._settings.host} broke." + (f" Its last words: {said}" if said else "")
         )
 
@@ -142,7 +170,10 @@ class Shell:
         self._link = link
         self._settings = settings
         # Each file under scripts/ with this prefix defines functions that can be called.
-        self._scripts = ["common.sh", *sorted(path.name for path in shell_files.FOLDER.glob("login_*.sh"))]
+        self._scripts = ["environment.sh", "common.sh"]
+        self._scripts += sorted(path.name for path in shell_files.FOLDER.glob("login_*.sh"))
+        self._profile: Profile | None = None
+        self._silences = login_scripts.Silences(settings.host)
         self._places = threading.BoundedSemaphore(MOST_SESSIONS)
         self._opening = threading.Lock()
         self._idle: list[Session] = []
@@ -163,6 +194,11 @@ class Shell:
             raise remote_error(self._settings.host, doing, errors)
         return output
 
+    @property
+    def profile_problem(self) -> str:
+        """Why a login shell was of no use, if one was tried."""
+        return self._profile.problem if self._profile else ""
+
     def open_session(self) -> Session:
         """One that the caller keeps to itself, and closes."""
         with self._opening:
@@ -170,8 +206,12 @@ class Shell:
                 raise LinkDown("The controller is closing.")
             session = Session(self._link.open_stream(), self._settings)
         try:
-            self._link.is_quiet = not session.start([*self._scripts, "session.sh"])
+            with self._silences.counted():
+                self._link.is_quiet = not session.greet()
+            known = self._profile if self._profile and self._profile.is_fresh else None
+            self._profile = session.start([*self._scripts, "session.sh"], known)
         except BaseException:
+            self._profile = None
             session.close()
             raise
         return session

@@ -9,7 +9,9 @@ from typing import Protocol
 from job_controller.backend import ControllerError, TransientError
 
 # Every login shell, tcsh too, understands this line. All else travels on standard input.
-SESSION_COMMAND = "bash --noprofile --norc -s"
+# With -p, bash takes no options, functions or start-up file from its environment.
+GREETING = "job-controller-is-in"
+SESSION_COMMAND = f"echo {GREETING}; exec bash --noprofile --norc -p -s"
 # sshd hangs up with these words once MaxAuthTries keys were wrong.
 TOO_MANY_KEYS = "Too many authentication failures"
 

@@ -1,17 +1,6 @@
 # shellcheck shell=bash
 # Functions that both the login node and the wrapper use. They need bash 4.4, coreutils and findutils.
 
-run_setup() {
-  [[ $1 ]] || return 0
-  local profile
-  # Only a login shell has the `module` function, and a command that comes through ssh gets none.
-  for profile in /etc/profile.d/{modules,lmod,z00_lmod}.sh; do
-    # shellcheck source=/dev/null
-    declare -F module >/dev/null || [[ ! -r $profile ]] || source "$profile"
-  done
-  eval "$1"
-}
-
 # remove_tree PATH: removes what it can, follows no link, and fails if something is left.
 # What a network file system refuses now (.nfs* and .panfs* files, stale handles) is left for a later call.
 remove_tree() {
@@ -20,6 +9,15 @@ remove_tree() {
   PATH=/usr/bin:/bin find -P "$1" -xdev -type d ! -perm -u=rwx -execdir chmod u+rwx {} \; 2>/dev/null || :
   rm -rf --one-file-system -- "$1" 2>/dev/null || :
   [[ ! -e $1 && ! -L $1 ]]
+}
+
+# give_group_of FOLDER TREE: if the folder hands its group down, as a project's does, all in the tree gets that
+# group and hands it down too. Quotas are counted by it.
+give_group_of() {
+  local group
+  [[ -g $1 && -d $2 ]] && group=$(stat -c %g -- "$1") || return 0
+  find -P "$2" ! -gid "$group" -exec chgrp -h "+$group" {} + 2>/dev/null || :
+  find -P "$2" -type d ! -perm -g=s -exec chmod g+s {} + 2>/dev/null || :
 }
 
 # list_tree FOLDER PATH: a sorted record for each thing at or under PATH, which starts with "./".

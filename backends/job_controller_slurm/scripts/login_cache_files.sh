@@ -23,9 +23,14 @@ cache_clear_way() {
   mkdir -p -- "$place" && remove_tree "$place/$rest"
 }
 
+# cache_suits_group FILE FOLDER: a project's folder is for files of the project's group.
+cache_suits_group() {
+  [[ ! -g $2 || $(stat -c %g -- "$1") == "$(stat -c %g -- "$2")" ]]
+}
+
 # cache_copy FROM TO MODE: a hard link shares the mode, and in a shared cache the owner, who could change it.
 cache_copy() {
-  [[ ! $cache_group && $(stat -c %a -- "$1") == "$3" ]] && ln -T -- "$1" "$2" && return
+  [[ ! $cache_group && $(stat -c %a -- "$1") == "$3" ]] && cache_suits_group "$1" "${2%/*}" && ln -T -- "$1" "$2" && return
   cp -T --reflink=auto --preserve=timestamps -- "$1" "$2" && chmod "00$3" -- "$2"
 }
 

@@ -5,7 +5,10 @@
 survey_mirror() {
   [[ -f $1/epoch && -f $1/stamp && -f $1/changes && -d $1/mirror && $(<"$1/epoch") == "$2" ]] || return 0
   touch -- "$1/used" "$1/surveyed"
-  [[ ! $(find -P "$1/mirror" -type d -newer "$1/stamp" -print -quit) ]] || return 0
+  local changed=(-newer "$1/stamp")
+  # Such a folder may hold files of another group than the project's. list_mirror mends that.
+  [[ ! -g $1 ]] || changed+=(-o ! -perm -g=s)
+  [[ ! $(find -P "$1/mirror" -type d \( "${changed[@]}" \) -print -quit) ]] || return 0
   stat -c 'intact %s' -- "$1/changes"
 }
 
@@ -17,6 +20,8 @@ list_mirror() {
   printf '%s\n' "$3" >path
   touch used surveyed changes
   chmod 755 mirror
+  give_group_of . mirror
+  give_group_of . incoming
   # Back-dated, so that a change within the same tick of a coarse clock is still newer.
   [[ -f stamp ]] || touch -r used -d '-5 seconds' stamp
   find -P mirror -type d -newer stamp -exec touch -r stamp {} +

@@ -12,7 +12,8 @@ describe_site() {
   done
 }
 
-# prepare_root ROOT VERSION FOLDER...: prints the version of the layout that is there.
+# prepare_root ROOT VERSION FOLDER...: prints the version of the layout that is there, and whether the folders hand
+# their group down.
 prepare_root() {
   local root=$1 version=$2
   shift 2
@@ -25,4 +26,5 @@ prepare_root() {
   umask 077
   [[ $(<"$root/layout") != "$version" ]] || mkdir -p -- "$@"
   cat -- "$root/layout"
+  [[ ! -g $1 ]] || printf '\0setgid'
 }

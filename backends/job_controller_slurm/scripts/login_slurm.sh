@@ -1,12 +1,30 @@
 # shellcheck shell=bash
 # Slurm's commands. slurm_syntax.py writes their arguments and reads what they print.
 
+# Before `setup`: of a login script's variables for Slurm, only those stay that say where Slurm is and who pays.
+forget_login_slurm_variables() {
+  local name
+  for name in "${!SBATCH_@}" "${!SLURM_@}" "${!SLURMD_@}"; do
+    case $name in
+      SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_* | SLURM_MPI_TYPE | SLURM_HOME | SLURM_ROOT) ;;
+      *_JOB_*) forget "$name" ;;
+      *_ACCOUNT | *_PARTITION | *_QOS | *_RESERVATION | *_WCKEY) ;;
+      *) forget "$name" ;;
+    esac
+  done
+}
+
+# Not even `setup` may set these. They would hide jobs, make an array of one, or change what the commands print.
+forget_harmful_slurm_variables() {
+  unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SINFO_@}" "${!SACCT_@}" "${!SLURM_ARRAY_@}" \
+    SBATCH_{ARRAY_INX,WAIT,EXPORT,INPUT,DEBUG,CONTAINER} SLURM_{TIME_FORMAT,RESTART_COUNT,EXIT_ERROR,JSON,YAML}
+}
+
 # slurm SECONDS COMMAND...: prints the exit status, the output and the errors, each ending in NUL.
 slurm() {
   local seconds=$1 status=0 output
   shift
-  # Variables such as SQUEUE_STATES in a login script would hide jobs.
-  unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SINFO_@}" "${!SACCT_@}" SBATCH_WAIT
+  forget_harmful_slurm_variables
   output=$({ errors=$(timeout -k 5 "$seconds" "$@" 2>&1 >&3 3>&-) || status=$?; } 3>&1 &&
     printf '\1%s\1%s' "$status" "${errors//$'\1'/}")
   local errors=${output##*$'\1'}

@@ -1,16 +1,18 @@
 # shellcheck shell=bash
 # On the compute node: starts the step's container.
-# shellcheck disable=SC2154 # wrapper.sh sets spec, job, scratch, try and try_number
+# shellcheck disable=SC2034,SC2154 # wrapper.sh and node_*.sh share these variables
 
 # The first thing that runs in the container. Its marker tells a step that failed from one that never began.
 # Its arguments are the try, the folder to start in, and where step/ and secrets/ are.
 # shellcheck disable=SC2016
 LAUNCHER='
   exec 2>&1 </dev/null
+  [ "$3" != /.job-controller ] || unset APPTAINER_BIND SINGULARITY_BIND
   . "$3/step/environment"
   [ ! -f "$3/secrets/environment" ] || . "$3/secrets/environment"
   umask 022
   [ -d "$2" ] && cd "$2" || cd "$REANA_WORKSPACE"
+  unset OLDPWD
   true >"$3/step/started-$1" || exit
   command -v bash >/dev/null && exec bash "$3/step/command"
   exec sh "$3/step/command"
@@ -21,86 +23,74 @@ run_on_node() {
   # shellcheck disable=SC2034 # for the receipt
   if seed . 2>"$scratch/runtime" && ln -sfT -- "$try/out" "$job/workspace" 2>"$scratch/runtime"; then
     scope=.
-    supervise exec env -u LC_ALL /bin/sh -c "$LAUNCHER" launch "$try_number" "$job/workspace/${spec[workdir]}" "$job"
+    describe_account_environment >"$scratch/environment"
+    supervise exec -c "$BASH" --norc -c ". ./environment$LAUNCHER" \
+      launch "$try_number" "$job/workspace/${spec[workdir]}" "$job"
     isolation=copy exit_code=$status
   else
     problem="The workspace cannot be copied on $HOSTNAME: $(<"$scratch/runtime")"
   fi
 }
 
+# Shell text that gives a bash with no environment that of login scripts and `setup`.
+describe_account_environment() {
+  printf '%s\n' "$_exports"
+  declare -f take_environment_back
+  echo 'take_environment_back'
+  describe_job_name "${spec[job_name]-}"
+}
+
 # Sets `isolation` and `exit_code` if the step began, else `problem`.
 run_container() {
-  local runtime ways mode modes complaint=''
+  local runtime file_systems container image mode modes obstacle complaint='' lent_group='' overlay_gid
   find_runtime || return
+  note_mounts_of_setup
   read -r -a modes <<<"${spec[isolation]}"
   for mode in "${modes[@]}"; do
     [[ ! $complaint ]] || notes+=("Trying isolation: $mode, since $complaint")
-    start_in "$mode" && return
-    [[ ! $interrupted ]] || return
-    complaint="isolation: $mode does not work on $HOSTNAME: $(tail -n 3 -- "$scratch/runtime")"
-    # Do not copy a whole workspace for an image that is itself the trouble.
-    if ! image_starts; then
-      notes=()
-      problem="The container does not start on $HOSTNAME: $(tail -n 3 -- "$scratch/runtime")"
-      return
+    if [[ $mode != overlay ]] || ! overlay_is_ruled_out; then
+      start_in "$mode" && return
+      [[ ! $interrupted ]] || return
+      obstacle=$(last_complaint)
+      blame_failure "$mode" || return
     fi
+    complaint="isolation: $mode does not work on $HOSTNAME: $obstacle"
   done
   problem="The step did not start, since $complaint"
 }
 
-# Sets `runtime` and the `ways` in which it may run the image, else `problem`.
-find_runtime() {
-  if hash apptainer 2>/dev/null || hash singularity 2>/dev/null; then
-    runtime=${BASH_CMDS[apptainer]:-${BASH_CMDS[singularity]}}
-  else
-    problem="Neither apptainer nor singularity is on the PATH of $HOSTNAME."
-    problem+=" If the site needs \`module load\` first, put that line in the backend's \`setup\` setting."
+# blame_failure MODE: fails, and sets `problem`, if the image is itself the trouble. No workspace is copied for that.
+blame_failure() {
+  if ! with_image image_starts plain; then
+    notes=()
+    problem="The container does not start on $HOSTNAME: $(last_complaint)"
     return 1
   fi
-  [[ ${spec[image]} != \~/* ]] || spec[image]=$HOME/${spec[image]:2}
-  [[ -e ${spec[image]} ]] || {
-    problem="The image ${spec[image]} is not on $HOSTNAME. Check its path, and image_map."
-    return 1
-  }
-  # The runtime is written in Go, and spends a tenth of its start on collecting garbage. --cleanenv drops this.
-  export GOGC=${GOGC:-800}
-  ways=(mount)
-  # Without FUSE, an unprivileged runtime cannot mount a SIF file, but it can unpack one.
-  [[ -d ${spec[image]} ]] || ways+=(unpack)
-}
-
-image_starts() {
-  local way options
-  for way in "${ways[@]}"; do
-    runtime_options "$way"
-    "$runtime" "${options[@]}" "${spec[image]}" /bin/sh -c : </dev/null >/dev/null 2>"$scratch/runtime" && return
-  done
-  return 1
-}
-
-runtime_options() {
-  # The default binds of $HOME and /tmp would show the step other steps' files.
-  options=(--quiet exec --contain --cleanenv --workdir "$scratch/container" --pwd /)
-  [[ ! ${spec[gpu_flag]} ]] || options+=("${spec[gpu_flag]}")
-  [[ $1 == mount ]] || options+=(--unsquash)
+  [[ $1 != overlay ]] || remember_overlay_failure
+  return 0
 }
 
 # Fails if the step did not begin.
 start_in() {
-  local binds=() way options command launch=(launch "$try_number" "${spec[start_in]}" /.job-controller)
+  local binds=() launch=(launch "$try_number" "${spec[start_in]}" /.job-controller)
+  add_binds_of_setup
   prepare_view "$1" 2>"$scratch/runtime" || return
   add_site_binds
   if [[ $template && $1 == overlay ]]; then
     begins overlay in_template /bin/sh -c ". /.job-controller/image/environment$LAUNCHER" "${launch[@]}" && return
-    notes+=("The step starts a container of its own: $(tail -n 3 -- "$scratch/runtime")")
+    notes+=("The step starts a container of its own: $(last_complaint)")
   fi
-  for way in "${ways[@]}"; do
-    runtime_options "$way"
-    command=("$runtime" "${options[@]}" "${binds[@]}" "${spec[image]}" /bin/sh -c "$LAUNCHER" "${launch[@]}")
-    if [[ $1 == overlay ]]; then command=(in_overlay "${command[@]}"); else command=(exec "${command[@]}"); fi
-    begins "$1" "${command[@]}" && return
-  done
-  return 1
+  with_image start_container "$1"
+}
+
+# shellcheck disable=SC2329 # with_image calls it by name
+start_container() {
+  local command=("${container[@]}" "${binds[@]}" "$image" /bin/sh -c "$LAUNCHER" "${launch[@]}")
+  if [[ $1 == overlay ]]; then
+    begins "$1" in_overlay "$try/log" "${command[@]}"
+  else
+    begins "$1" exec "${command[@]}"
+  fi
 }
 
 # begins ISOLATION COMMAND...
@@ -114,12 +104,7 @@ begins() {
 }
 
 add_site_binds() {
-  local repository repositories from to access name
-  # What a step needs to know of its allocation.
-  for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES SLURM_CPUS_PER_TASK SLURM_NTASKS; do
-    [[ ! ${!name-} || $name == SLURM* && ${shared[steps_at_once]} != 0 ]] ||
-      export "APPTAINERENV_$name=${!name}" "SINGULARITYENV_$name=${!name}"
-  done
+  local repository repositories from to access
   [[ ! ${shared[binds]} ]] || while IFS=: read -r from to access; do
     add_bind "$from" "${to:-$from}" "${access:-rw}"
   done <<<"${shared[binds]}"
@@ -140,7 +125,7 @@ add_site_binds() {
 supervise() {
   local child sampler patience=50
   set -m
-  (cd -- "$scratch" && "$@") </dev/null >>"$try/log" 2>"$scratch/runtime" &
+  (close_other_descriptors && cd -- "$scratch" && "$@") </dev/null >>"$try/log" 2>"$scratch/runtime" &
   child=$!
   sample_memory "$child" </dev/null >/dev/null 2>&1 &
   sampler=$!
@@ -150,11 +135,21 @@ supervise() {
   if [[ $interrupted ]]; then
     # Slurm's KILL follows soon, and the receipt has to be written before it.
     kill -TERM -- "-$child" 2>/dev/null
-    while ((patience--)) && kill -0 "$child" 2>/dev/null; do sleep 0.1; done
+    # sg may be the step's parent, and does not wait for it.
+    while ((patience--)) && kill -0 -- "${lent_group:+-}$child" 2>/dev/null; do sleep 0.1; done
   fi
   kill -KILL -- "-$child" "-$sampler" 2>/dev/null
   wait "$child" 2>/dev/null
   status=$?
+}
+
+# Our locks, and whatever `setup` has left open.
+close_other_descriptors() {
+  local descriptor
+  for descriptor in /proc/self/fd/*; do
+    descriptor=${descriptor##*/}
+    ((descriptor < 3)) || exec {descriptor}>&-
+  done
 }
 
 # Keeps the most resident memory that the process group was seen to have, in KiB.

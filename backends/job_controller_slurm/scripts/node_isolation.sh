@@ -46,21 +46,6 @@ add_bind() {
   fi
 }
 
-# in_overlay COMMAND...: mounts the view as root of a user namespace, then becomes the user again.
-# The paths are relative because mount options cannot hold every character.
-# Without `volatile`, unmounting would sync the node's whole disk. With it, a work folder serves only one mount.
-in_overlay() {
-  [[ ! -d work/work ]] || remove_tree work/work
-  ln -sfT -- "$workspace_folder/mirror" lower || return
-  # shellcheck disable=SC2016
-  exec unshare -Urm sh -c '
-    mount -t overlay overlay -o volatile,userxattr,lowerdir=lower,upperdir=upper,workdir=work view || exit
-    user=$1 group=$2
-    shift 2
-    exec unshare -U --map-user="$user" --map-group="$group" "$@"
-  ' overlay "$UID" "${GROUPS[0]}" "$@"
-}
-
 # Prints a receipt's records for the overlay's upper folder, and copies its files to TRY/out.
 describe_upper() {
   local upper=$scratch/upper inside

@@ -22,7 +22,7 @@ open_pool() {
   declare -gA templates=()
   [[ ${shared[container]} != none && ! $setup_problem ]] || return
   find_scratch_base
-  pool=$base/job-controller.$SLURM_JOB_ID.$RANDOM
+  pool=$base/job-controller.$batch_id.$RANDOM
   mkdir -- "$pool" 2>/dev/null && mkfifo -- "$pool/lifeline" && exec {lifeline}<>"$pool/lifeline" || pool=''
 }
 
@@ -43,7 +43,7 @@ choose_template() {
   if [[ ! ${templates[$kind]+known} ]] && ((${#templates[@]} < MOST_TEMPLATES)); then
     template=$pool/template-${#templates[@]}
     start_template "${secrets[@]#"$job"/}" || {
-      echo "job-controller: each step starts its own container: $(tail -n 3 -- "$template/runtime")" >&2
+      echo "job-controller: each step starts its own container: $(scratch=$template last_complaint)" >&2
       template=''
     }
     templates[$kind]=$template
@@ -53,35 +53,42 @@ choose_template() {
 
 # start_template SECRETS_FOLDER...
 start_template() {
-  local job=$template scratch=$template binds=() notes=() problem='' runtime ways way options keeper process
-  mkdir -p -- "$template"/{container,view,step,image} "${@/#/$template/}" || return
+  local job=$template scratch=$template binds=() notes=() problem='' interrupted=''
+  local runtime file_systems container image obstacle lent_group='' overlay_gid
+  mkdir -p -- "$template"/{container,upper,work,view,step,image} "${@/#/$template/}" || return
   find_runtime || { echo "$problem" >"$template/runtime" && return 1; }
+  ! overlay_is_ruled_out || { echo "$obstacle" >"$template/runtime" && return 1; }
+  add_binds_of_setup
   add_bind "$template/view" "${spec[workspace]}" ro
   add_site_binds
   add_bind "$template/image" /.job-controller/image ro
   add_bind "$pool" "/$NODE_SIDE/pool" rw
   add_bind "$workspace_folder" "/$NODE_SIDE/rw" rw
   add_bind "$workspace_folder" "/$NODE_SIDE/ro" ro
-  for way in "${ways[@]}"; do
-    runtime_options "$way"
-    # The keeper stays root of the outer user namespace, which steps enter to mount.
+  with_image start_keeper overlay || return
+  local keeper process
+  read -r keeper <"$template/keeper" && read -r process <"$template/process" || return
+  { echo "$keeper $process" && plan_mounts; } <"/proc/$process/mountinfo" >"$template/plan" 2>"$template/runtime"
+}
+
+# The keeper stays root of the outer user namespace, which steps enter to mount.
+# shellcheck disable=SC2329 # with_image calls it by name
+start_keeper() {
+  local child
+  (
+    close_other_descriptors && cd -- "$template" || exit
     # shellcheck disable=SC2016
-    APPTAINER_TMPDIR=$template SINGULARITY_TMPDIR=$template \
-      unshare -Ur sh -c 'unshare -U "$@"; exit' keeper --map-user="$UID" --map-group="${GROUPS[0]}" \
-      "$runtime" "${options[@]}" "${binds[@]}" "${spec[image]}" \
-      /bin/sh -c "$TEMPLATE_COMMAND" template "/$NODE_SIDE/pool/${template##*/}" \
-      <"$pool/lifeline" >/dev/null 2>"$template/runtime" {lifeline}>&- &
-    keeper=$!
-    until [[ -s $template/process || $stopping ]] || ! kill -0 "$keeper" 2>/dev/null; do
-      sleep 0.05
-      pass_on_cancels
-    done
-    [[ -s $template/process ]] || continue
-    read -r process <"$template/process"
-    { echo "$keeper $process" && plan_mounts; } <"/proc/$process/mountinfo" >"$template/plan" 2>"$template/runtime"
-    return
+    exec_in_mirrors_group /dev/null unshare -Ur sh -c 'echo $$ >keeper; unshare -U "$@"; exit' keeper \
+      --map-user="$UID" --map-group="$overlay_gid" "${container[@]}" "${binds[@]}" "$image" \
+      /bin/sh -c "$TEMPLATE_COMMAND" template "/$NODE_SIDE/pool/${template##*/}"
+  ) <"$pool/lifeline" >/dev/null 2>"$template/runtime" &
+  child=$!
+  until [[ -s $template/process || $stopping ]] || ! kill -0 "$child" 2>/dev/null; do
+    sleep 0.05
+    pass_on_cancels
   done
-  return 1
+  interrupted=$stopping
+  [[ -s $template/process ]]
 }
 
 # Turns the template's mountinfo into the fstab that gives a step its own folders. Both files escape paths alike.
@@ -134,7 +141,8 @@ in_template() {
   cp -RT --preserve=mode -- "$template/container" container || return
   # The node stays the root, since the programs are its own, until the last of them enters the container's.
   # shellcheck disable=SC2016
-  exec nsenter --preserve-credentials --user="/proc/$keeper/ns/user" --mount="/proc/$process/ns/mnt" \
+  exec_in_mirrors_group "$try/log" \
+    nsenter --preserve-credentials --user="/proc/$keeper/ns/user" --mount="/proc/$process/ns/mnt" \
     --root=/ --wd="/proc/$process/root" unshare -m --propagation unchanged "$BASH" -c '
       mount --all --no-mtab --no-canonicalize --fstab "$1" && hash nsenter || exit
       exec -c setpriv --no-new-privs "${BASH_CMDS[nsenter]}" --preserve-credentials --user="$2" --root=. --wd=. "${@:3}"

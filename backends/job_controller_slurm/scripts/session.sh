@@ -1,21 +1,12 @@
 # shellcheck shell=bash
-# The login node's end of remote/shell.py.
+# The login node's end of remote/shell.py. It runs in the session's second bash: see session_start.sh.
 #
 # A request is the line "FUNCTION COUNT SIZE", COUNT arguments that each end in NUL, a newline, and SIZE bytes.
 # The answer is the function's output, then "MARKER STATUS ERRORS" and a NUL.
 
 serve() {
-  local marker=$1 setup function count size arguments errors status
-  if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
-    echo "bash $BASH_VERSION is too old. Put bash 4.4 or newer on the PATH." >&2
-    exit 1
-  fi
-  printf '%s\n' "$marker"
-  IFS= read -r -d '' setup
-  run_setup "$setup" </dev/null 2>&1
-  printf '%s %d \0' "$marker" $?
+  local marker=$1 function count size arguments errors status
   exec 2>/dev/null
-  export LC_ALL=C
   umask 077
   # A function that has begun goes on to its end, even if the link does not.
   trap '' HUP

@@ -61,20 +61,16 @@ try_setup() {
 
 # look_for PATTERN PROGRAM...: finds what brings one of the programs. The pattern is for names of modules.
 look_for() {
-  local pattern=$1 before name names
+  local pattern=$1 name names
   shift
   has_any "$@" && return
-  # A command that comes through ssh gets no login shell, and so not all that a person would.
-  for before in '' 'source /etc/profile; '; do
-    [[ $before ]] && try_setup "${before%; }" "$@" && return
-    mapfile -t names < <(
-      run_setup "${before}module -t avail" 2>&1 </dev/null | grep -iE "^([[:alnum:]_-]+/)?($pattern)" |
-        grep -oE '^[[:alnum:]][[:alnum:]_./+-]*' | sed 's|/$||' | sort -rV | head -n 8
-    )
-    # With no version, a module means the site's default, which stays valid longest.
-    for name in "${@/#sbatch/slurm}" "${names[@]}"; do
-      try_setup "${before}module load $name" "$@" && return
-    done
+  mapfile -t names < <(
+    module -t avail 2>&1 </dev/null | command grep -iE "^([[:alnum:]_-]+/)?($pattern)" |
+      command grep -oE '^[[:alnum:]][[:alnum:]_./+-]*' | command sed 's|/$||' | command sort -rV | command head -n 8
+  )
+  # With no version, a module means the site's default, which stays valid longest.
+  for name in "${@/#sbatch/slurm}" "${names[@]}"; do
+    try_setup "module load $name" "$@" && return
   done
 }
 
@@ -82,10 +78,12 @@ look_for() {
 survey_site() {
   set +euo pipefail
   local setup='' name folder user=${USER:-$(id -un)}
+  take_environment_back
   look_for slurm sbatch
   look_for rsync rsync
   look_for 'apptainer|singularity' apptainer singularity
-  unset "${!SINFO_@}"
+  set_environment_aside
+  forget_harmful_slurm_variables
   printf 'setup=%s\0' "$setup"
   for name in sbatch rsync apptainer singularity; do
     printf '%s=%s\0' "$name" "$(type -P "$name")"

@@ -6,20 +6,17 @@
 try_node() {
   workspace_folder=$1 job_id=doctor
   local -A shared=()
-  local mode runtime said pool='' template=''
+  local mode runtime said problem pool='' template=''
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077
-  # With the folder out of sight, only the exit code can tell.
-  until read_fields shared "$1/spec"; do
-    ((SECONDS < $2)) || exit 66
-    sleep 1
-  done
+  await_spec shared "$1" $((SECONDS + $2))
   exec 9>"$1/answer.part" || exit 73
-  tell node "${SLURMD_NODENAME:-$HOSTNAME}"
-  run_setup "${shared[setup]}" </dev/null >&2 9>&- || tell setup "exit code $?"
-  export LC_ALL=C
-  runtime=$(type -P apptainer || type -P singularity) && tell runtime "$("$runtime" --version 2>&1)"
+  tell node "$node_name"
+  [[ ! $setup_problem ]] || tell setup "$setup_problem"
+  if [[ ${shared[container]} != none ]]; then
+    if locate_runtime 9>&-; then tell runtime "$("$runtime" --version 2>&1)"; else tell no_runtime "$problem"; fi
+  fi
   if [[ ! ${shared[image]} && ${shared[container]} != none ]]; then
     shared[image]=$1/image
     said=$(make_image "$1/image" 2>&1 9>&-) || { tell image "$said" && shared[modes]=''; }
@@ -64,6 +61,8 @@ try_isolation() {
   try_step "$1" 9>&-
   [[ $problem || ! -e $workspace_folder/mirror/stray ]] || problem='A write reached the files of other steps.'
   tell "$1" "$problem"
+  # Steps try an overlay again, whatever an earlier one has found.
+  [[ $problem || $1 != overlay ]] || rm -f -- "${workspace_folder%/*}/nodes/$HOSTNAME.overlay"
   remove_tree "$scratch"
 }
 

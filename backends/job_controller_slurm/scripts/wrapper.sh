@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The batch script of every job. It is sent with common.sh and node_*.sh in front of it.
-# Its one argument is the submission's folder. All that a user wrote is data in files.
+# The batch script of every job. It is sent with node_start.sh, which has run `setup` by now, and others in front of it.
+# Its arguments are the submission's folder, and the seconds to wait for files. All that a user wrote is data in files.
 # shellcheck disable=SC2034,SC2154 # the files in front share these variables
 
 main() {
@@ -9,47 +9,28 @@ main() {
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077
-  # The files were written before sbatch ran, but a network file system may show them late.
-  local patience=$2 deadline=$((SECONDS + $2))
-  until read_fields shared "$submission/spec"; do
-    ((SECONDS < deadline)) || refuse "$submission cannot be read on $HOSTNAME. Is remote_root shared with it?"
-    sleep 1
-  done
+  local patience=$2
+  await_spec shared "$submission" $((SECONDS + patience))
   [[ -d $submission/fate ]] || ln -sT . "$submission/fate" 2>/dev/null
   [[ -d $submission/fate ]] || refuse 'This submission was given up, and its steps were submitted again.'
 
-  setup_problem=''
-  run_setup "${shared[setup]}" </dev/null >&2 || setup_problem="\`setup\` failed on $HOSTNAME with exit code $?."
-  export LC_ALL=C
   read -r -a jobs <<<"${shared[jobs]}"
   workspace_folder=${shared[workspace_folder]}
   ((shared[steps_at_once] == 0)) || run_packed
-  choose_job "${jobs[${SLURM_ARRAY_TASK_ID:-0}]}"
+  choose_job "${jobs[${task:-0}]}"
   # Slurm may requeue a job whose step has ended. By its next start the step's own folder may have gone.
   [[ ! -e $submission/ended-$job_id ]] || exit 0
   await_job
   [[ ! -e $job/cancelled ]] || refuse 'The step was cancelled.'
   # Killed halfway, a claim would have no owner, and would lock out the job's next start.
   trap 'interrupted=yes' TERM INT
-  claim_job || [[ $owner == "$SLURM_JOB_ID" ]] || refuse "The step was already claimed: $owner."
+  claim_job || [[ $owner == "$batch_id" ]] || refuse "The step was already claimed: $owner."
   run_step
 }
 
 refuse() {
   echo "job-controller: $1" >&2
   exit 1
-}
-
-# read_fields ARRAY FILE: the file has KEY=VALUE records that end in NUL, and is whole if the last is "end=".
-read_fields() {
-  local -n fields=$1
-  local records record
-  [[ -f $2 ]] && mapfile -t -d '' records <"$2" || return
-  for record in "${records[@]}"; do
-    [[ $record == ?*=* ]] || return
-    fields[${record%%=*}]=${record#*=}
-  done
-  [[ ${fields[end]+there} ]]
 }
 
 signal() {
@@ -59,13 +40,13 @@ signal() {
 # choose_job ID:FIRST_TRY
 choose_job() {
   job_id=${1%:*} first_try=${1#*:}
-  job=$workspace_folder/jobs/$job_id try_number=$((first_try + ${SLURM_RESTART_COUNT:-0}))
+  job=$workspace_folder/jobs/$job_id try_number=$((first_try + restarts))
   try=$job/try-$try_number
 }
 
 await_job() {
   declare -gA spec=()
-  deadline=$((SECONDS + patience))
+  local deadline=$((SECONDS + patience))
   until read_fields spec "$job/spec"; do
     ((SECONDS < deadline)) || refuse "$job cannot be read on $HOSTNAME."
     sleep 1
@@ -77,7 +58,7 @@ claim_job() {
   local claim=$job/claim-$first_try status=0
   owner=''
   set -C
-  { echo "$SLURM_JOB_ID" >"$claim"; } 2>/dev/null || status=1
+  { echo "$batch_id" >"$claim"; } 2>/dev/null || status=1
   set +C
   ((status)) || return 0
   [[ ! -f $claim ]] || read -r owner <"$claim"
@@ -88,7 +69,7 @@ claim_job() {
 run_step() {
   trap 'interrupted=yes' TERM INT
   mkdir -- "$try" || refuse "Cannot start in $try."
-  signal "started${SLURM_ARRAY_TASK_ID:+-$SLURM_ARRAY_TASK_ID}.${SLURMD_NODENAME:-$HOSTNAME}"
+  signal "started${task:+-$task}.$node_name"
 
   problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
   make_scratch
@@ -123,7 +104,6 @@ make_scratch() {
     scratch=$try/scratch
     fill_scratch || problem="Cannot write in $scratch on $HOSTNAME."
   fi
-  export APPTAINER_TMPDIR=$scratch SINGULARITY_TMPDIR=$scratch
 }
 
 fill_scratch() {
@@ -172,22 +152,8 @@ write_receipt() {
 describe_results() {
   [[ $exit_code ]] || return 0
   [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return
-  [[ $isolation != overlay ]] || describe_upper
-}
-
-# Slurm only says so once the job has ended, which is after its results are published.
-killed_for_memory() {
-  local group name count
-  [[ -r /proc/self/cgroup ]] || return
-  while IFS=: read -r _ name group; do
-    [[ $group == */job_"$SLURM_JOB_ID"/* ]] || continue
-    group=${group%%/job_"$SLURM_JOB_ID"/*}/job_$SLURM_JOB_ID
-    [[ ! $name && -r /sys/fs/cgroup$group/memory.events ]] || continue
-    while read -r name count; do
-      [[ $name == oom_kill && $count != 0 ]] && return
-    done <"/sys/fs/cgroup$group/memory.events"
-  done </proc/self/cgroup
-  return 1
+  [[ $isolation != overlay ]] || describe_upper || return
+  give_group_of "$workspace_folder" "$try/out"
 }
 
 main "$@"

@@ -10,6 +10,7 @@ from job_controller.set_up import Diagnosis, Finding, Trial
 from job_controller.toolkit import mapped_image
 from job_controller_batch.scheduler import Verdict
 from job_controller_slurm.cluster import Cluster
+from job_controller_slurm.remote.login_scripts import LoginScriptFault
 from job_controller_slurm.remote.rsync import require_rsync
 from job_controller_slurm.remote.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_slurm.set_up.calls import call
@@ -82,12 +83,14 @@ def _log_in(cluster: Cluster) -> Generator[Finding, None, dict[str, str] | None]
         yield Finding("host key", "failed", str(error))
         return None
     except ControllerError as error:
-        is_setup = cluster.settings.setup and not isinstance(error, LoginRefused | LinkDown)
+        is_setup = cluster.settings.setup and not isinstance(
+            error, LoginRefused | LinkDown | LoginScriptFault
+        )
         yield Finding("setup" if is_setup else "login", "failed", str(error))
         return None
     way = ", through `job-controller login`" if cluster.link.openssh.standing_login.is_open() else ""
     yield Finding("host key", "ok", f"That of {cluster.settings.host} is known.")
-    yield Finding("login", "ok", f"As {user}{way}.")
+    yield Finding("login", "ok", f"As {user}{way}. {cluster.shell.profile_problem}".strip())
     return dict(zip(_PROGRAMS, paths, strict=True))
 
 

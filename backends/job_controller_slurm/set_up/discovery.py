@@ -27,7 +27,8 @@ class SlurmDiscovery(Discovery):
         cls, host: str, ssh_config: Path | None, tell: Callable[[str], None], *, may_ask: bool
     ) -> Sequence[Suggestion]:
         try:
-            settings = SlurmSettings(type="slurm", host=host, ssh_config=ssh_config)
+            # A session with any `setup` is given the `module` command, even if only login shells have it.
+            settings = SlurmSettings(type="slurm", host=host, ssh_config=ssh_config, setup=":")
         except ValidationError:
             raise ControllerError(
                 f"{host!r} is no host. Write it as name, user@name or user@name:port."

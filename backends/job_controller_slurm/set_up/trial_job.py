@@ -12,7 +12,7 @@ from job_controller.toolkit import Backoff
 from job_controller_batch.scheduler import BatchJob, Cause, Entry, Outlook, Phase, Submitted, Verdict
 from job_controller_slurm import resources, shell_files
 from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.job_files import Files
+from job_controller_slurm.job_files import Files, wrapper
 from job_controller_slurm.set_up.calls import call
 from job_controller_slurm.settings import SlurmSettings
 
@@ -58,7 +58,7 @@ class TrialJob:
         yield self._queue_finding()
         if "setup" in answer:
             cure = "Make it work on the compute nodes too."
-            yield Finding("setup", "failed", f"`setup` failed on {node} with {answer['setup']}. {cure}")
+            yield Finding("setup", "failed", f"{answer['setup']} {cure}")
         if "scratch" in answer:
             yield Finding("node_scratch", "failed", f"{answer['scratch']} Set node_scratch to a local disk.")
         if self._settings.container == "none":
@@ -67,8 +67,7 @@ class TrialJob:
             yield Finding("isolation", "failed" if problem else "ok", problem or works)
             return
         if "runtime" not in answer:
-            lack = f"Neither apptainer nor singularity is on {node}."
-            yield Finding("node runtime", "failed", f"{lack} {MODULE_CURE}")
+            yield Finding("node runtime", "failed", answer.get("no_runtime", "The job was stopped."))
             return
         yield Finding("node runtime", "ok", f"{answer['runtime']}.")
         yield self._isolation(answer)
@@ -204,9 +203,8 @@ class TrialJob:
 
 
 def _script() -> bytes:
-    node_files = sorted(path.name for path in shell_files.FOLDER.glob("node_*.sh"))
-    functions = shell_files.joined("common.sh", *node_files, "wrapper.sh").removesuffix(b'main "$@"\n')
-    return b"#!/usr/bin/env bash\n" + functions + shell_files.joined("trial_job.sh")
+    functions = wrapper(is_packed=False).removesuffix(b'main "$@"\n')
+    return functions + shell_files.joined("trial_job.sh")
 
 
 def _explain(entry: Entry | None) -> str:
