@@ -7,5 +7,8 @@ backends = find_packages("backends")
 setup(
     packages=[*find_packages(include=["job_controller", "job_controller.*"]), *backends],
     package_dir={name: f"backends/{name}" for name in backends if "." not in name},
-    package_data={"": ["py.typed", "*.sh", "scripts/*.sh"], "job_controller.report": ["page.*"]},
+    package_data={
+        "": ["py.typed", "*.sh", "scripts/*.sh", "scripts/*/*.sh"],
+        "job_controller.report": ["page.*"],
+    },
 )

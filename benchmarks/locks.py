@@ -9,52 +9,28 @@ import json
 import multiprocessing
 import os
 import random
-import select
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from job_controller_slurm.cache.locks import Locks
-from job_controller_slurm.remote.shell import Shell
-from job_controller_slurm.settings import SlurmSettings
+from job_controller_batch.link.local import LocalLink
+from job_controller_batch.link.login_scripts import SessionNeeds
+from job_controller_batch.link.settings import LinkSettings
+from job_controller_batch.link.shell import Shell
+from job_controller_batch.login_node.cache import CacheOperations
+from job_controller_batch.staging.cache.locks import Locks
+from job_controller_slurm.commands import Slurm
 
 LOCKS = [f"lock-{number}" for number in range(100)]
 GROUPS = 3
 HOLD_SECONDS, RETRY_SECONDS = 0.005, 0.04
 STUCK_LEASES = 30
 FORK = multiprocessing.get_context("fork")
-
-
-class LocalBash:
-    """Stands where the SSH link would, as both the link and its stream."""
-
-    def open_stream(self):
-        stream = LocalBash()
-        stream.bash = subprocess.Popen(
-            ["bash", "--norc", "-s"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        return stream
-
-    def send(self, data, timeout):
-        self.bash.stdin.write(data)
-        self.bash.stdin.flush()
-
-    def receive(self, timeout):
-        if not select.select([self.bash.stdout], [], [], timeout)[0]:
-            raise TimeoutError
-        return os.read(self.bash.stdout.fileno(), 65536)
-
-    def errors(self):
-        return ""
-
-    def close(self):
-        self.bash.stdin.close()
 
 
 class Worker:
@@ -73,7 +49,15 @@ class Worker:
         os.setpgid(self.process.pid, self.process.pid)
 
     def kill(self):
-        os.killpg(self.process.pid, signal.SIGKILL)
+        """Its shells too, which are in groups of their own, so that operations are cut short."""
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        for group in [
+            *(int(child) for file in lists for child in file.read_text().split()),
+            self.process.pid,
+        ]:
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
         self.process.join()
 
 
@@ -138,9 +122,12 @@ class Contest:
         return False
 
     def locks(self):
-        shell = Shell(LocalBash(), SlurmSettings(type="slurm", host="localhost"))
-        call = partial(shell.call, "use the lock", "in_cache", str(self.folder / "cache"), "")
-        return Locks(call, uuid.uuid4().hex, self.options.lease)
+        needs = SessionNeeds(
+            programs=(), remote_root="", container="none", scheduler_script=Slurm.login_script
+        )
+        shell = Shell(LocalLink(), LinkSettings(transport="local"), needs)
+        cache = CacheOperations(shell, lambda: str(self.folder / "cache"), "", 120)
+        return Locks(cache, uuid.uuid4().hex, self.options.lease)
 
     def work(self, lane, worker):
         os.setpgid(0, 0)

@@ -69,7 +69,7 @@ class Discovery(ABC):
     def discover(
         cls, host: str, ssh_config: Path | None, tell: Callable[[str], None], *, may_ask: bool
     ) -> Sequence[Suggestion]:
-        """Changes nothing on the host. With `may_ask`, the login may ask questions on the terminal."""
+        """An empty `host` is this machine. Changes nothing there. With `may_ask`, a login may ask."""
 
 
 class Login(ABC):

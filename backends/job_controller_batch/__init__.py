@@ -1,1 +1,1 @@
-"""Any batch system: a step's way from accepted to published. docs/internals/code-map.md is the map."""
+"""Any batch system: one step's way from accepted to published. A scheduler plugs in through scheduler.py."""

@@ -8,8 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from job_controller.set_up import Suggestion
 from job_controller_batch.needs import Needs
 from job_controller_batch.progress import EndedProgress
 
@@ -185,6 +187,14 @@ class Scheduler(ABC):
     needs: ClassVar[type[Needs]]
     field_prefix: ClassVar[str]
     """A step gives its own needs in fields that start with this."""
+    queue_word: ClassVar[str]
+    """What it calls a queue."""
+    login_script: ClassVar[Path]
+    """Bash that defines forget_login_scheduler_variables, forget_harmful_scheduler_variables and
+    survey_scheduler."""
+    node_script: ClassVar[Path]
+    """Bash that defines describe_job_facts, hide_array, show_one_steps_share, describe_job_name,
+    pass_allocation_to_container and killed_for_memory."""
 
     @abstractmethod
     def options(self, needs: Needs) -> list[str]: ...
@@ -233,6 +243,24 @@ class Scheduler(ABC):
     @abstractmethod
     def shows_everyones_jobs(self) -> Question[bool]:
         """False unless it is known that no other account's jobs are hidden."""
+
+    @abstractmethod
+    def version(self) -> Question[str]: ...
+
+    @abstractmethod
+    def dry_run(self, options: Sequence[str]) -> Question[str]:
+        """Whether a job would be taken shows in the status. Reads the queue that it would go to, if named."""
+
+    @abstractmethod
+    def queue_names(self) -> Question[list[str]]:
+        """Each with its limits, for people."""
+
+    @abstractmethod
+    def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
+        """For `init`, from what survey_scheduler has printed."""
+
+    @abstractmethod
+    def job_name(self, step_names: Sequence[str], token: str) -> str: ...
 
     @abstractmethod
     def task_id(self, batch_id: str, task: int | None) -> str: ...

@@ -182,3 +182,12 @@ def read_private_data(answer: Answer) -> bool:
     """Whether other accounts' jobs can be seen."""
     found = re.search(r"^PrivateData\s*=\s*(\S+)", answer.output, re.MULTILINE)
     return found is not None and not {"jobs", "all"} & set(found[1].lower().split(","))
+
+
+def read_version(answer: Answer) -> str:
+    return "Slurm" if answer.status else answer.output.strip()[-100:]
+
+
+def read_dry_run(answer: Answer) -> str:
+    named = re.search(r"in partition (\S+)", answer.errors)
+    return named[1] if named else ""

@@ -1,160 +1,21 @@
-"""The Slurm backend. docs/staging.md follows a step through it."""
+"""The backend with `type: slurm`."""
 
-import logging
-import shlex
-import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from pydantic import Field
 
-from job_controller.backend import (
-    Backend,
-    BackendContext,
-    ControllerError,
-    Job,
-    JobSpec,
-    LogPart,
-    Report,
-)
-from job_controller.toolkit import Backoff
-from job_controller_batch.progress import BatchProgress
-from job_controller_slurm import resources
-from job_controller_slurm.cache.cache import Cache
-from job_controller_slurm.cache.upkeep import SlurmUpkeep
-from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.collector import Collector, withdraw
-from job_controller_slurm.mirror import Mirror
-from job_controller_slurm.releaser import Releaser
-from job_controller_slurm.set_up.diagnosis import SlurmDiagnosis
-from job_controller_slurm.set_up.discovery import SlurmDiscovery
-from job_controller_slurm.set_up.login import SlurmLogin
-from job_controller_slurm.set_up.lookout import SlurmLookout
-from job_controller_slurm.settings import SlurmSettings
-from job_controller_slurm.submitter import Submitter
-from job_controller_slurm.tracker import Tracker
-
-REPAIR = Backoff(1, 5, factor=5)
-
-logger = logging.getLogger(__name__)
+from job_controller_batch.backend import BatchBackend
+from job_controller_batch.settings import BatchSettings
+from job_controller_slurm.commands import Slurm
+from job_controller_slurm.options import AskMemory, SlurmNeeds, SlurmRule
 
 
-class SlurmBackend(Backend, SlurmDiagnosis, SlurmDiscovery, SlurmLogin, SlurmLookout, SlurmUpkeep):
+class SlurmSettings(SlurmNeeds, BatchSettings):
+    rules: tuple[SlurmRule, ...] = Field((), description="Needs by step name. Later rules win.")
+    ask_memory: AskMemory = Field("per-node", description="As --mem, as --mem-per-cpu, or not at all.")
+
+    @property
+    def scheduler(self) -> Slurm:
+        return Slurm(self.ask_memory)
+
+
+class SlurmBackend(BatchBackend):
     settings_type = SlurmSettings
-    settings: SlurmSettings
-
-    def __init__(self, settings: SlurmSettings, context: BackendContext) -> None:
-        super().__init__(settings, context)
-        self._cluster = Cluster(settings, context.controller_id)
-        self._cache = Cache(self._cluster, context)
-        self._submitter = Submitter(self._cluster, self._cache, context)
-        self._tracker = Tracker(self._cluster, context, self._repair)
-        self._collector = Collector(self._cluster, context)
-        self._releaser = Releaser(self._cluster, context)
-        self._transfers_prepared = False
-
-    def validate(self, spec: JobSpec) -> Sequence[str]:
-        resources.cvmfs_repositories(spec)
-        return resources.warnings(self.settings, spec)
-
-    def describe(self, spec: JobSpec) -> str:
-        request = resources.request_for(self.settings, spec)
-        scheduler = self._cluster.scheduler
-        line = shlex.join([scheduler.submit_program, *scheduler.options(request.needs)])
-        return f"{line} (may be packed)" if request.is_packable else line
-
-    def check(self) -> None:
-        _ = self._cluster.layout  # logs in, finds the programs and makes remote_root
-        self._cluster.link.openssh.client_command()  # rsync's own login
-
-    def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        with self._mirror(jobs[0].spec.workspace) as mirror:
-            self._submitter.submit(mirror, jobs)
-        if self._cluster.was_reached:
-            self._tracker.signals.expect_news()
-            self._prepare_transfers()
-        return ()
-
-    def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        return self._tracker.observe(jobs)
-
-    def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        with self._mirror(jobs[0].spec.workspace) as mirror:
-            yield from self._collector.collect(mirror, jobs)
-
-    def cancel(self, jobs: Sequence[Job]) -> None:
-        """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
-        submitted = {job.id: progress for job in jobs if (progress := BatchProgress.of(job)).token}
-        if not submitted:
-            return
-        unstarted = withdraw(self._cluster, [job for job in jobs if job.id in submitted], cancel=True)
-        # An allocation stops a packed step itself, and goes on with the others.
-        own = {job_id: progress for job_id, progress in submitted.items() if not progress.packed}
-        tasks = {
-            job_id: (progress.cluster, progress.backend_job_id)
-            for job_id, progress in own.items()
-            if progress.backend_job_id
-        }
-        complaint = self._cluster.client.cancel(tasks.values())
-        gone = set() if complaint else unstarted & tasks.keys()
-        self._tracker.take_in_cancels({job_id: job_id in gone for job_id in own})
-        self._tracker.signals.expect_news()
-
-    def read_log(self, job: Job, offset: int, length: int) -> LogPart:
-        if self.context.log_path(job.id).exists() or not job.progress.backend_job_id:
-            return super().read_log(job, offset, length)
-        answer = self._cluster.shell.call(
-            "read the log",
-            "read_log",
-            self._cluster.layout.folder_of(job),
-            BatchProgress.of(job).first_try,
-            offset,
-            length,
-        )
-        size, _, data = answer.partition(b"\n")
-        return LogPart(data[: max(0, int(size) - offset)], int(size))
-
-    def release(self, jobs: Sequence[Job]) -> None:
-        self._releaser.release_on_cluster(jobs)
-        self._cache.release(jobs)
-        self._tracker.signals.forget(job.id for job in jobs)
-        self._releaser.release_in_workspace(jobs)
-
-    def close(self) -> None:
-        self._releaser.close()
-        self._cache.close()
-        self._cluster.close()
-
-    def _prepare_transfers(self) -> None:
-        """rsync logs in while the first jobs wait in the queue, and not once their results do."""
-
-        def log_in() -> None:
-            with suppress(ControllerError):  # the first transfer reports it
-                self._cluster.link.openssh.client_command()
-
-        if not self._transfers_prepared:
-            self._transfers_prepared = True
-            threading.Thread(target=log_in, name="log in", daemon=True).start()
-
-    @contextmanager
-    def _mirror(self, workspace: str) -> Iterator[Mirror]:
-        with self.context.workspace(workspace) as store:
-            make = partial(Mirror, self._cluster, self._cache, self.context, workspace, store)
-            yield store.attached((self.context.name, workspace), make)
-
-    def _repair(self, workspace: str) -> None:
-        def stage_in() -> None:
-            with self._mirror(workspace) as mirror:
-                mirror.stage_in(self.context.closing.is_set)
-
-        def keep_trying() -> None:
-            try:
-                REPAIR.call(
-                    stage_in,
-                    tries=3,
-                    retry_if=lambda error: isinstance(error, ControllerError),
-                    stop=self.context.closing,
-                )
-            except ControllerError as error:
-                logger.info("Cannot repair the mirror of %s. %s", workspace, error)
-
-        threading.Thread(target=keep_trying, name="repair", daemon=True).start()

@@ -5,9 +5,11 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
 from pydantic import Field
 
+from job_controller.set_up import Suggestion
 from job_controller_batch.needs import Needs
 from job_controller_batch.progress import EndedProgress
 from job_controller_batch.scheduler import (
@@ -21,7 +23,7 @@ from job_controller_batch.scheduler import (
     Submission,
     Submitted,
 )
-from job_controller_slurm import answers, states
+from job_controller_slurm import answers, states, suggestions
 from job_controller_slurm.options import AskMemory, SlurmNeeds, left_out, sbatch_options
 
 _FULL_FORMAT = (
@@ -44,6 +46,9 @@ class Slurm(Scheduler):
     progress = SlurmProgress
     needs = SlurmNeeds
     field_prefix = "slurm_"
+    queue_word = "partition"
+    login_script = Path(__file__).with_name("scripts") / "login.sh"
+    node_script = Path(__file__).with_name("scripts") / "node.sh"
 
     def __init__(self, ask_memory: AskMemory = "per-node") -> None:
         self._ask_memory = ask_memory
@@ -110,6 +115,26 @@ class Slurm(Scheduler):
     def shows_everyones_jobs(self) -> Question[bool]:
         return Question(["scontrol", "show", "config"], answers.read_private_data)
 
+    def version(self) -> Question[str]:
+        return Question(["sbatch", "--version"], answers.read_version)
+
+    def dry_run(self, options: Sequence[str]) -> Question[str]:
+        command = ["sbatch", *options, "--test-only", "--output=/dev/null", "--wrap=true"]
+        return Question(command, answers.read_dry_run)
+
+    def queue_names(self) -> Question[list[str]]:
+        command = ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]
+        return Question(command, lambda answer: answer.output.splitlines())
+
+    def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
+        partitions, accounts, default = ("".join(survey[key]) for key in suggestions.KEYS)
+        return [suggestions.partition(partitions), *suggestions.account(accounts, default)]
+
+    def job_name(self, step_names: Sequence[str], token: str) -> str:
+        readable = re.sub(r"[^A-Za-z0-9_-]+", "_", step_names[0]).strip("_-")[:40] or "step"
+        others = f"+{len(step_names) - 1}" if len(step_names) > 1 else ""
+        return f"{readable}{others}.{token}"
+
     def task_id(self, batch_id: str, task: int | None) -> str:
         return batch_id if task is None else f"{batch_id}_{task}"
 
@@ -124,7 +149,7 @@ class Slurm(Scheduler):
             # Slurm would fail the job without a word if these were on a disk that the node lacks.
             start_in, output = "/", "/dev/null"
         options = [
-            f"--job-name={job_name(job.step_names, job.token)}",
+            f"--job-name={self.job_name(job.step_names, job.token)}",
             f"--chdir={start_in}",
             f"--output={output}",
             f"--error={output}",
@@ -135,12 +160,6 @@ class Slurm(Scheduler):
         if not job.may_requeue:
             options.append("--no-requeue")
         return options
-
-
-def job_name(step_names: Sequence[str], token: str) -> str:
-    """Readable in squeue, and ending in the token."""
-    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", step_names[0]).strip("_-")[:40] or "step"
-    return f"{readable}+{len(step_names) - 1}.{token}" if len(step_names) > 1 else f"{readable}.{token}"
 
 
 def _directive(option: str) -> str:

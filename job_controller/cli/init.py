@@ -19,7 +19,7 @@ _TYPE = "slurm"
 
 
 @click.command("init")
-@click.argument("host")
+@click.argument("host", default="")
 @click.option(
     "--ssh-config",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -30,10 +30,12 @@ _TYPE = "slurm"
 def command(host: str, ssh_config: Path | None, config_path: Path | None) -> None:
     """Look at a Slurm cluster, and write a config for it.
 
-    HOST is a name, user@name:port, or an alias in ssh_config. Nothing is changed on the cluster.
+    HOST is a name, user@name:port, or an alias in ssh_config. On the cluster itself, leave it out.
+    Nothing is changed on the cluster.
 
     \b
     Examples:
+      job-controller init
       job-controller init me@login.example.org
       job-controller init cluster --ssh-config ~/work/ssh_config --config cluster.yaml
     """

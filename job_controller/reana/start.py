@@ -155,5 +155,5 @@ def _start_logging(variables: Variables) -> None:
     # Only our own loggers follow the level: the Kubernetes client's debug lines hold Secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     level = logging.getLevelNamesMapping().get(variables.text("REANA_LOG_LEVEL").upper(), logging.INFO)
-    for name in ("job_controller", "job_controller_slurm", "job_controller_kubernetes"):
+    for name in ("job_controller", "job_controller_batch", "job_controller_kubernetes"):
         logging.getLogger(name).setLevel(level)

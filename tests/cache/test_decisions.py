@@ -6,9 +6,9 @@ from job_controller.config.file import parse_config
 from job_controller.config.images import parse_reference
 from job_controller.errors import ControllerError
 from job_controller_batch.scheduler import EveryonesJobs
-from job_controller_slurm.cache.contents import Entry, Queue, Use, is_live, surplus
-from job_controller_slurm.cache.pulls import registry_words
-from job_controller_slurm.cache.settings import CacheSettings
+from job_controller_batch.staging.cache.contents import Entry, Queue, Use, is_live, surplus
+from job_controller_batch.staging.cache.pulls import registry_words
+from job_controller_batch.staging.cache.settings import CacheSettings
 
 DIGEST = "sha256:" + "ab" * 32
 

@@ -5,17 +5,21 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from cache.site import until
 
 from job_controller.errors import ControllerError
-from job_controller_slurm import shell_files
-from job_controller_slurm.cache.locks import Locks
+from job_controller_batch import shell_files
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.login_node.cache import CacheOperations
+from job_controller_batch.staging.cache.locks import Locks
+from job_controller_slurm.backend import SlurmSettings
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-SCRIPT = shell_files.joined("common.sh", "login_cache.sh") + b'set -euo pipefail; in_cache "$@"'
+SCRIPT = shell_files.joined("common.sh", "login/cache.sh") + b'set -euo pipefail; in_cache "$@"'
 
 
 @pytest.fixture
@@ -30,8 +34,14 @@ def call(tmp_path):
     return call
 
 
-def test_a_slow_live_holder_is_not_robbed(call):
-    slow, waiter = Locks(call, "slow", 2), Locks(call, "waiter", 2)
+@pytest.fixture
+def cache(tmp_path):
+    with closing(Cluster(SlurmSettings(type="slurm", transport="local"), "id")) as cluster:
+        yield CacheOperations(cluster.shell, lambda: str(tmp_path), "", 60)
+
+
+def test_a_slow_live_holder_is_not_robbed(cache):
+    slow, waiter = Locks(cache, "slow", 2), Locks(cache, "waiter", 2)
     silences = waiter.silences()
 
     def beats_seen():
@@ -44,18 +54,18 @@ def test_a_slow_live_holder_is_not_robbed(call):
     assert waiter.take("w", ["x"], silences) == ["x"]
 
 
-def test_a_dead_holder_is_replaced_after_its_lease_whatever_the_files_times(call, tmp_path):
+def test_a_dead_holder_is_replaced_after_its_lease_whatever_the_files_times(call, cache, tmp_path):
     call("cache_lock", "dead", "x", "")
     os.utime(tmp_path / "locks/x/dead/beat", (0, 0))
-    waiter = Locks(call, "waiter", 1)
+    waiter = Locks(cache, "waiter", 1)
     silences, began = waiter.silences(), time.monotonic()
     until(lambda: waiter.take("w", ["x"], silences))
     assert time.monotonic() - began >= 1
 
 
-def test_a_restarted_controller_does_not_wait_for_itself(call):
+def test_a_restarted_controller_does_not_wait_for_itself(call, cache):
     call("cache_lock", "me_before", "x", "")
-    locks = Locks(call, "me", 3600)
+    locks = Locks(cache, "me", 3600)
     silences = locks.silences()
     assert [locks.take("me_now", ["x"], silences) for _ in range(2)] == [[], ["x"]]
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from job_controller.cli import main
 from job_controller.config.file import Config
-from job_controller_slurm.settings import SlurmSettings
+from job_controller_slurm.backend import SlurmSettings
 
 HEAD = """# Reference
 

@@ -12,7 +12,7 @@ from docs.reference import commands, models_in, reference
 from job_controller.config.file import load_config
 from job_controller.core.registry import backend_class
 from job_controller.core.states import diagram
-from job_controller_slurm.cache.settings import CacheSettings
+from job_controller_batch.staging.cache.settings import CacheSettings
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

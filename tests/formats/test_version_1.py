@@ -14,7 +14,7 @@ from job_controller.core.journal import Journal
 from job_controller.runs.record import Record
 from job_controller.runs.workspaces import Workspace
 from job_controller.workspace.index import Index
-from job_controller_slurm.receipts import parse_receipt
+from job_controller_batch.staging.receipts import parse_receipt
 
 STORED = Path(__file__).with_name("v1")
 RUN = "29330a19-d9fe-4513-be67-707add58fc05"

@@ -11,11 +11,11 @@ from lab.one_time_codes import PROMPT, one_time_codes
 from lab.waiting import wait_until
 from slurm.bench import Bench
 
-from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.openssh import socket_folder
-from job_controller_slurm.remote.rsync import Rsync
-from job_controller_slurm.remote.transport import LinkDown, LoginRefused
-from job_controller_slurm.settings import SlurmSettings
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.openssh import socket_folder
+from job_controller_batch.link.rsync import Rsync
+from job_controller_batch.link.transport import LinkDown, LoginRefused
+from job_controller_slurm.backend import SlurmSettings
 
 
 def keygen(*arguments):

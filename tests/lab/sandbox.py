@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lab import machine
+from lab.lent_python import lend_python
 from lab.machine import LabUnavailable
 from lab.waiting import wait_until
 
@@ -52,6 +53,7 @@ class Sandbox:
             self.sg.touch()
         if usr:
             (self.root / "usr").symlink_to(usr)
+            self.python = lend_python(self.root / "lent")
         self._holder = subprocess.Popen(
             ["bash", Path(__file__).with_name("sandbox.sh"), "hold", self.root, HOSTNAME]
             + ([] if self._by_root else ["--map-current-user", "--keep-caps"]),

@@ -26,6 +26,9 @@ init)
     find "$root/machine-etc" -mindepth 1 -maxdepth 1 -exec ln -s -t "$root/etc" {} + 2>/dev/null || :
     mount --bind "$root/etc" /etc
     mount -t tmpfs -o ro,mode=555 hidden "$root/workspaces"
+    for link in "$root"/lent/*.source; do
+        [[ ! -e $link ]] || mount --rbind "$link" "${link%.source}"
+    done
     mount --bind "$root/node-tmp" /tmp
     [[ ! -e $root/sg ]] || mount --bind /usr/bin/sg "$root/sg"
     # Not a chroot, in which no user namespace may be made.

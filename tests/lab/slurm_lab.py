@@ -172,6 +172,7 @@ class SlurmLab:
         self.uid, self.gid = sandbox.uid, sandbox.gid
         self.root, self.home, self.logs = sandbox.root, sandbox.home, sandbox.logs
         self.workspaces, self.node_tmp = sandbox.workspaces, sandbox.node_tmp
+        self.python, self.checkout = sandbox.python, sandbox.root / "lent/checkout"
         self.scratch = sandbox.make_folder("scratch")
         self.profile_d, self.project_gid = sandbox.profile_d, sandbox.project_gid
         self.modulefiles = sandbox.make_folder("modulefiles")

@@ -10,7 +10,7 @@ from lab.waiting import wait_until
 
 from job_controller.config.file import parse_config
 from job_controller.errors import ControllerError, TransientError
-from job_controller_slurm.cluster import Cluster
+from job_controller_batch.cluster import Cluster
 
 
 @pytest.fixture

@@ -7,16 +7,17 @@ import pytest
 from job_controller.backend import Event, JobSpec, State
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Entry, Listing, Outlook, Phase, Verdict
-from job_controller_slurm import retries, states
-from job_controller_slurm.causes import cause_of_failure
+from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.steps import retries
+from job_controller_batch.steps.causes import cause_of_failure
+from job_controller_batch.steps.queue_watch import with_settled_outlook
+from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
+from job_controller_batch.steps.releaser import fate
+from job_controller_batch.steps.signals import Signals
+from job_controller_batch.steps.standing import WAITING_IN_ALLOCATION, Facts, Patience, most_alive, standing
+from job_controller_slurm import states
+from job_controller_slurm.backend import SlurmSettings
 from job_controller_slurm.commands import Slurm, SlurmProgress
-from job_controller_slurm.queue_watch import with_settled_outlook
-from job_controller_slurm.receipts import Receipt
-from job_controller_slurm.refusals import Refusal, Remedy, remedy
-from job_controller_slurm.releaser import fate
-from job_controller_slurm.settings import SlurmSettings
-from job_controller_slurm.signals import Signals
-from job_controller_slurm.standing import WAITING_IN_ALLOCATION, Facts, Patience, most_alive, standing
 
 STARTED, DONE, INTERRUPTED = Signals(0, "n1"), Signals(0, "n1", "done"), Signals(0, "n1", "interrupted")
 RUNNING, STOPPING = {"state": State.RUNNING, "signals": STARTED}, {"state": State.STOPPING}

@@ -12,7 +12,7 @@ from slurm.bench import MIB, tree_of
 
 from job_controller.errors import ControllerError
 from job_controller.workspace.manifest import Manifest, Written
-from job_controller_slurm.arriving import ArrivingFiles
+from job_controller_batch.staging.arriving import ArrivingFiles
 
 
 def ended_unseen(bench, command):
@@ -221,7 +221,7 @@ def test_a_refused_removal_delays_no_job_and_is_tried_again(slurm, lab):
 
 
 def test_removal_on_the_cluster_takes_locked_and_deep_trees_and_follows_no_link(lab):
-    from job_controller_slurm import shell_files
+    from job_controller_batch import shell_files
 
     script = """
         set -e; cd "$(mktemp -d)"; mkdir -p outside tree/locked/inner

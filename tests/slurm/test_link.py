@@ -15,9 +15,9 @@ from lab.waiting import wait_until
 from slurm.bench import MIB
 
 from job_controller.errors import ControllerError
-from job_controller_slurm.cluster import Cluster
-from job_controller_slurm.remote.transport import LinkDown, LoginRefused
-from job_controller_slurm.settings import SlurmSettings
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.transport import LinkDown, LoginRefused
+from job_controller_slurm.backend import SlurmSettings
 
 
 @pytest.fixture(params=["paramiko", "openssh"])
@@ -118,7 +118,7 @@ def test_jobs_wait_out_an_outage_and_say_why(linked, lab, workspace, caplog, fau
 
 
 def test_ten_minutes_out_of_reach_cost_few_logins(transport, lab, monkeypatch):
-    from job_controller_slurm.remote import transport as pacing
+    from job_controller_batch.link import transport as pacing
 
     clock = type("Clock", (), {"now": 0.0, "monotonic": lambda self: self.now})()
     monkeypatch.setattr(pacing, "time", clock)

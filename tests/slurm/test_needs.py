@@ -10,8 +10,8 @@ from slurm.bench import MIB, tree_of
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
 from job_controller_batch.needs import seconds
-from job_controller_slurm.resources import request_for
-from job_controller_slurm.settings import SlurmSettings
+from job_controller_batch.resources import request_for
+from job_controller_slurm.backend import SlurmSettings
 
 
 def options(settings=None, name="fit_3", **step):

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from job_controller.core.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
+from job_controller_batch.link.rsync import version_problem
+from job_controller_batch.login_node.submissions import read_answer
 from job_controller_batch.scheduler import Answer, BatchJob, Phase, Verdict
-from job_controller_slurm import answers, signals
-from job_controller_slurm.causes import cause_of_failure
-from job_controller_slurm.commands import Slurm, SlurmProgress, job_name
-from job_controller_slurm.receipts import HEADER, IncompleteReceipt, parse_receipt
-from job_controller_slurm.remote.rsync import version_problem
-from job_controller_slurm.scheduler_client import read_answer
+from job_controller_batch.staging.receipts import HEADER, IncompleteReceipt, parse_receipt
+from job_controller_batch.steps import signals
+from job_controller_batch.steps.causes import cause_of_failure
+from job_controller_slurm import answers
+from job_controller_slurm.commands import Slurm, SlurmProgress
 
 POLICY = "sbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time)"
 TOKEN = "0123456789ab"
@@ -93,7 +94,7 @@ def listed(output, way=0):
 
 @given(st.lists(st.text(), min_size=1, max_size=3), st.text().filter(lambda text: "|" not in text))
 def test_any_step_is_found_in_the_queue_by_its_token(step_names, notice):
-    name = job_name(step_names, TOKEN)
+    name = Slurm().job_name(step_names, TOKEN)
     assert name.isascii() and not set(name) & set("%, \n|/") and name[0] != "-"
     (entry,) = listed(f"{notice}\n12|3|CANCELLED by 1001|None|15|1:00|0|short|1|{name}|\n").entries
     assert (entry.token, entry.task, entry.batch_id, entry.phase) == (TOKEN, 3, "12", Phase.ENDED)

@@ -8,7 +8,8 @@ from lab import releases
 from slurm.site_scripts import FEW_OPTIONS
 
 from job_controller_batch.scheduler import Answer, Phase
-from job_controller_slurm import answers, signals, states
+from job_controller_batch.steps import signals
+from job_controller_slurm import answers, states
 from job_controller_slurm.commands import Slurm
 
 pytestmark = pytest.mark.each_slurm

@@ -5,7 +5,7 @@ import pytest
 from job_controller.config.file import load_config
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
-from job_controller_slurm.resources import request_for
+from job_controller_batch.resources import request_for
 
 
 @pytest.fixture

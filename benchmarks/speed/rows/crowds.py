@@ -12,7 +12,7 @@ from benchmarks.speed.rows.steps import PACKING
 from benchmarks.speed.sampling import WrongResult, alternate
 from benchmarks.speed.site import HELD_PARTITION
 from benchmarks.speed.table import Line
-from job_controller_slurm.settings import SlurmSettings
+from job_controller_slurm.backend import SlurmSettings
 
 PROBE_PAUSE = 0.01
 PROBE_SECONDS = 3

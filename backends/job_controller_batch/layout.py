@@ -1,0 +1,84 @@
+"""Every name under `remote_root`. docs/formats.md describes the layout."""
+
+from dataclasses import dataclass
+
+from job_controller.backend import Job
+from job_controller.toolkit import folder_name
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: str
+    account: str
+    """The user name on the cluster. All but the cache is private to it."""
+    controller_id: str
+
+    @property
+    def private(self) -> str:
+        return f"{self.root}/account-{self.account}"
+
+    @property
+    def trash(self) -> str:
+        """What is moved here is removed in the background, by any controller."""
+        return f"{self.private}/trash"
+
+    @property
+    def expiring(self) -> str:
+        """Links to failed jobs' folders. A link's mtime says when the folder goes to the trash."""
+        return f"{self.private}/expiring"
+
+    @property
+    def workspaces(self) -> str:
+        return f"{self.private}/workspaces"
+
+    @property
+    def nodes(self) -> str:
+        """What steps have found out about each compute node. It may be removed at any time."""
+        return f"{self.private}/nodes"
+
+    @property
+    def controller(self) -> str:
+        return f"{self.private}/controllers/{self.controller_id}"
+
+    @property
+    def signals(self) -> str:
+        """Empty files whose names say how the jobs stand, so that one listing serves all."""
+        return f"{self.controller}/signals"
+
+    def submission(self, token: str) -> str:
+        return f"{self.controller}/submissions/{token}"
+
+    def workspace(self, key: str) -> str:
+        """Holds mirror/, incoming/, jobs/ and the mirror's bookkeeping."""
+        return f"{self.workspaces}/{key}"
+
+    def mirror(self, key: str) -> str:
+        return f"{self.workspace(key)}/mirror"
+
+    def incoming(self, key: str) -> str:
+        return f"{self.workspace(key)}/incoming"
+
+    def jobs(self, key: str) -> str:
+        return f"{self.workspace(key)}/jobs"
+
+    def job(self, key: str, job_id: str) -> str:
+        return f"{self.jobs(key)}/{job_id}"
+
+    def folder_of(self, job: Job) -> str:
+        return self.job(workspace_key(job.spec.workspace, self.controller_id), job.id)
+
+    def out(self, job: Job, try_number: int) -> str:
+        """What that try wrote, at its paths within the workspace."""
+        return f"{self.folder_of(job)}/try-{try_number}/out"
+
+
+def try_folder(job_id: str, number: int) -> str:
+    """Relative to jobs/ on the cluster, and to the bookkeeping folder in the workspace."""
+    return f"{job_id}/try-{number}"
+
+
+def workspace_key(workspace: str, controller_id: str) -> str:
+    """Each controller has a mirror of its own, since only its index knows what is in it."""
+    return f"{folder_name(workspace)}-{controller_id[:12]}"

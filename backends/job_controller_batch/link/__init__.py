@@ -1,0 +1,1 @@
+"""Reaches the login node: runs commands there, and moves files. It knows no scheduler and no mirror."""

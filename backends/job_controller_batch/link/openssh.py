@@ -1,0 +1,208 @@
+"""The system's ssh with one shared connection. It is the `openssh` transport, and rsync's too."""
+
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from job_controller.backend import ControllerError
+from job_controller.toolkit import private_folder
+from job_controller_batch.link.children import Child
+from job_controller_batch.link.kerberos import Ticket
+from job_controller_batch.link.pipes import PipeStream
+from job_controller_batch.link.shared_sessions import REFUSAL, SharedSessions
+from job_controller_batch.link.standing_login import StandingLogin
+from job_controller_batch.link.target import Target
+from job_controller_batch.link.transport import (
+    SESSION_COMMAND,
+    TOO_MANY_KEYS,
+    LinkDown,
+    LoginPacer,
+    LoginRefused,
+)
+
+_SOCKET_PATH_LIMIT = 100
+
+
+class OpenSsh:
+    def __init__(self, target: Target, link_timeout: float, ticket: Ticket | None = None) -> None:
+        self._target = target
+        self._ticket = ticket
+        self._link_timeout = link_timeout
+        self.standing_login = StandingLogin(target, socket_folder)
+        self._pacer = LoginPacer()
+        self._master: Child | None = None
+        self._socket: Path | None = None
+        self._closed = threading.Event()
+        self._shared = SharedSessions(self.standing_login, target.host, link_timeout, self._closed)
+        self.environment: dict[str, str] = {}
+
+    def client_command(self) -> list[str]:
+        """An ssh command line, short of the host, that uses the shared connection. Logs in where needed."""
+        if self.standing_login.is_open():
+            command = [*self._ssh(), *self.standing_login.client_options()]
+            self._shared.await_place([*command, self._target.name])
+            return command
+        if self._target.value("controlpath") and self._users_master_runs():
+            return [*self._ssh(), "-oControlMaster=no"]
+        with self.standing_login.awaited(), self._pacer.turn():
+            if not (self._master and self._master.is_running and self._listens()):
+                self._log_in()
+        return [*self._ssh(), "-oControlMaster=no", f"-S{self._socket}"]
+
+    def open_stream(self) -> "_ProcessStream":
+        command = [*self.client_command(), self._target.name, SESSION_COMMAND]
+        child = Child(command, self.environment, piped=True)
+        if not self.standing_login.is_open():
+            return _ProcessStream(child)
+        stream = _SharedStream(child, self._shared.exhausted())
+        self._shared.hold(stream)
+        return stream
+
+    def close(self) -> None:
+        self._closed.set()
+        self._end_master()
+        if self._ticket:
+            self._ticket.close()
+
+    def _ssh(self) -> list[str]:
+        forced = {
+            "BatchMode": "yes",
+            "StrictHostKeyChecking": "yes",
+            "UpdateHostKeys": "no",
+            "ClearAllForwardings": "yes",
+            "ForwardAgent": "no",
+            "ForwardX11": "no",
+            "RemoteCommand": "none",
+            "RequestTTY": "no",
+            "ControlPersist": "no",
+            "LogLevel": "ERROR",
+            "ConnectTimeout": max(1, round(self._link_timeout)),
+            "ServerAliveInterval": max(1, round(self._link_timeout / 3)),
+            "ServerAliveCountMax": 2,
+        }
+        # Of the ciphers that ssh_config allows, AES-GCM costs half the CPU time of ssh's first choice.
+        if ciphers := self._target.value("ciphers"):
+            forced["Ciphers"] = ",".join(sorted(ciphers.split(","), key=lambda name: "-gcm@" not in name))
+        return ["ssh", *(f"-o{key}={value}" for key, value in forced.items()), *self._target.options]
+
+    def _users_master_runs(self) -> bool:
+        check = [*self._ssh(), "-Ocheck", self._target.name]
+        try:
+            return subprocess.run(check, capture_output=True, timeout=self._link_timeout).returncode == 0
+        except subprocess.TimeoutExpired:
+            return False
+
+    def _listens(self) -> bool:
+        return self._socket is not None and self._socket.exists()
+
+    def _log_in(self) -> None:
+        self._end_master()
+        if self._ticket:
+            self.environment = self._ticket.environment(socket_folder())
+        self._socket = socket_folder() / uuid.uuid4().hex[:12]
+        command = [*self._ssh(), "-oControlMaster=yes", f"-S{self._socket}", "-N", self._target.name]
+        master = self._master = Child(command, self.environment)
+        deadline = time.monotonic() + 2 * self._link_timeout
+        while not self._listens():
+            if not master.is_running:
+                raise self._explain(master.errors())
+            if self._closed.wait(0.01) or time.monotonic() > deadline:
+                self._end_master()
+                raise self._target.unreachable("the login did not finish in time")
+
+    def _end_master(self) -> None:
+        master, self._master = self._master, None
+        if master:
+            master.close()
+        if self._socket:
+            self._socket.unlink(missing_ok=True)
+
+    def _explain(self, errors: str) -> ControllerError:
+        if "IDENTIFICATION HAS CHANGED" in errors or "REVOKED" in errors:
+            return self._target.changed_key()
+        if "Host key verification failed" in errors:
+            return self._target.unknown_key()
+        lines = [line.strip().rstrip(".") for line in errors.splitlines()] or ["the connection was closed"]
+        for line in lines:
+            if "Permission denied (" in line and self._ticket:
+                return LoginRefused(
+                    f"{self._target.host} refused the Kerberos ticket of {self._ticket.principal}: {line}. "
+                    "Check that the site takes Kerberos logins, that this principal may use the account, and "
+                    "that the host's name is the one that Kerberos knows it by."
+                )
+            if "Permission denied (" in line or TOO_MANY_KEYS in line:
+                return self._target.refused(line.rpartition(": ")[2])
+        return self._target.unreachable(lines[-1].removeprefix("ssh: "))
+
+
+def socket_folder() -> Path:
+    """Private, and short enough for a socket's address."""
+    base = tempfile.gettempdir()
+    return private_folder(base if len(base) < _SOCKET_PATH_LIMIT - 60 else "/tmp", "job-controller-ssh")
+
+
+def require_program(name: str) -> None:
+    if shutil.which(name) is None:
+        raise ControllerError(f"{name} is not on this machine's PATH. Install it.")
+
+
+class _ProcessStream(PipeStream):
+    def __init__(self, child: Child) -> None:
+        super().__init__(child.process)
+        self._child = child
+
+    def errors(self) -> str:
+        return self._child.errors()
+
+    def close(self) -> None:
+        self._child.close()
+
+
+class _SharedStream(_ProcessStream):
+    """One of a standing login's sessions, which the server may refuse and other processes may need."""
+
+    def __init__(self, child: Child, exhausted: LinkDown) -> None:
+        super().__init__(child)
+        self._exhausted = exhausted
+        self._idle_since = time.monotonic()
+        self._users: set[int] = set()
+        self._was_given_up = False
+
+    def send(self, data: bytes, timeout: float) -> None:
+        with self._in_use():
+            super().send(data, timeout)
+
+    def receive(self, timeout: float) -> bytes:
+        with self._in_use():
+            if not (data := super().receive(timeout)):
+                self._explain_end()
+            return data
+
+    def end_if_idle(self, seconds: float) -> bool:
+        """Its owner finds it ended, as after a dropped link, and opens another."""
+        if not self._users and time.monotonic() - self._idle_since > seconds:
+            self._was_given_up = True
+            self._child.stop()
+        return not self._child.is_running
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._users.add(threading.get_ident())
+        try:
+            yield
+        except BrokenPipeError:
+            self._explain_end()
+            raise
+        finally:
+            self._idle_since = time.monotonic()
+            self._users.discard(threading.get_ident())
+
+    def _explain_end(self) -> None:
+        if self._was_given_up or REFUSAL in self.errors():
+            raise self._exhausted

@@ -1,0 +1,245 @@
+"""Calls functions of our shell files on the login node, in bash sessions that stay open.
+
+scripts/login/session.sh is the other end.
+"""
+
+import os
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from job_controller.backend import ControllerError, TransientError
+from job_controller_batch import shell_files
+from job_controller_batch.link import login_scripts
+from job_controller_batch.link.link import Link
+from job_controller_batch.link.login_scripts import Profile, SessionNeeds
+from job_controller_batch.link.settings import LinkSettings
+from job_controller_batch.link.transport import GREETING, LinkDown, Stream
+
+Argument = str | bytes | int
+
+MOST_SESSIONS = 8
+IDLE_SESSIONS = 4
+ANSWER_LIMIT = 1 << 30
+_OPERATIONS = ("site", "submissions", "jobs", "mirror", "gc", "cache", "cache_files", "cache_images")
+_SCRIPTS = ("environment.sh", "common.sh", *(f"login/{name}.sh" for name in (*_OPERATIONS, "session")))
+_LASTING = re.compile(
+    "No space left|Disk quota exceeded|File too large|Permission denied|Read-only file system|Not a directory"
+    "|File name too long|Invalid argument|Operation not permitted|not supported"
+)
+
+
+class RemoteFailure(ControllerError):
+    """The cluster refused, and will again."""
+
+
+class _NoAnswer(LinkDown):
+    """The session itself ended or stayed silent."""
+
+
+def remote_error(host: str, doing: str, errors: str) -> ControllerError:
+    """Decides whether an error of the cluster's file system is worth another try."""
+    lines = [line for line in errors.splitlines() if line.strip()]
+    for line in lines:
+        if _LASTING.search(line):
+            return RemoteFailure(
+                f"Cannot {doing} on {host}: {line}. Check remote_root's room, quota and permissions."
+            )
+    return TransientError(f"Cannot {doing} on {host} just now: {' '.join(lines[-3:]) or 'no reason given'}")
+
+
+class Session:
+    def __init__(self, stream: Stream, settings: LinkSettings) -> None:
+        self._stream = stream
+        self._settings = settings
+        self._marker = uuid.uuid4().hex.encode()
+        self._probe = uuid.uuid4().hex.encode()
+        self._buffer = bytearray()
+
+    def greet(self) -> bytes:
+        """Waits until the login scripts have returned, and gives what they printed.
+
+        Until then nothing is sent but one harmless line, since there is no telling who would read it.
+        """
+        host, greeting = self._settings.machine, GREETING.encode() + b"\n"
+        deadline = time.monotonic() + self._settings.command_timeout
+        try:
+            # The quotes tell a shell, which drops them, from a program that only repeats its input.
+            self._send(b"echo '%s'\n" % self._probe)
+            while greeting not in self._buffer:
+                if self._probe + b"\n" in self._buffer:
+                    raise login_scripts.never_returns(host, "it starts another shell, as with `exec zsh`")
+                self._receive(deadline, "run the login scripts")
+        except _NoAnswer as error:
+            raise login_scripts.Unanswered(str(error)) from error
+        return self._read_through(greeting, deadline, "run the login scripts")
+
+    def start(self, needs: SessionNeeds, profile: Profile | None) -> Profile:
+        """Runs `setup`, after what an earlier session has read of the login shell, if one has."""
+        settings, program = self._settings, shell_files.joined(needs.scheduler_script, *_SCRIPTS)
+        self._send(login_scripts.first_bash(settings, needs, profile, self._marker, len(program)) + program)
+        deadline = time.monotonic() + settings.command_timeout + login_scripts.profile_seconds(settings)
+        if self._probe not in self._read_through(self._marker + b"\n", deadline, "start bash"):
+            raise login_scripts.never_returns(settings.machine, "it waits for input")
+        _, text, problem = self.answer(deadline, "start a login shell")
+        profile = profile or Profile(os.fsdecode(text), problem.strip(), time.monotonic())
+        status, output, lacking = self.answer(deadline, "run `setup`")
+        if status:
+            words = output.decode(errors="replace").strip()[-1000:]
+            raise ControllerError(
+                f"`setup` failed on {settings.machine} with exit code {status}: {words}. "
+                f"{profile.problem or 'Mend it in the config.'}"
+            )
+        login_scripts.check_needs(settings, needs, profile, lacking.split())
+        return profile
+
+    def request(self, function: str, arguments: Sequence[Argument], data: bytes = b"") -> None:
+        words = [b"%d" % word if isinstance(word, int) else os.fsencode(word) for word in arguments]
+        if any(b"\0" in word for word in words):
+            raise ValueError(f"An argument of {function} holds a NUL")
+        head = b"%s %d %d\n" % (function.encode(), len(words), len(data))
+        self._send(head + b"".join(word + b"\0" for word in words) + b"\n" + data)
+
+    def answer(self, deadline: float, doing: str) -> tuple[int, bytes, str]:
+        """The exit status, standard output and standard error."""
+        output = self._read_through(self._marker + b" ", deadline, doing)
+        status, _, errors = self._read_through(b"\0", deadline, doing).partition(b" ")
+        return int(status), output, errors.decode(errors="replace")
+
+    def read_line(self, timeout: float, doing: str) -> bytes:
+        """From a function that goes on printing."""
+        line = self._read_through(b"\n", time.monotonic() + timeout, doing)
+        if self._marker in line:
+            raise LinkDown(f"Cannot {doing} on {self._settings.machine} any more.")
+        return line
+
+    def nudge(self) -> None:
+        """Send an empty line to a function that goes on running."""
+        self._send(b"\n")
+
+    def is_open(self) -> bool:
+        try:
+            self._stream.receive(0)
+        except TimeoutError:
+            return True
+        except (OSError, LinkDown):
+            pass
+        return False
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _send(self, data: bytes) -> None:
+        try:
+            self._stream.send(data, self._settings.link_timeout)
+        except OSError as error:
+            raise self._broken() from error
+
+    def _read_through(self, end: bytes, deadline: float, doing: str) -> bytes:
+        searched = 0
+        while (found := self._buffer.find(end, searched)) < 0:
+            searched = max(0, len(self._buffer) - len(end))
+            self._receive(deadline, doing)
+        before = bytes(self._buffer[:found])
+        del self._buffer[: found + len(end)]
+        return before
+
+    def _receive(self, deadline: float, doing: str) -> None:
+        try:
+            received = self._stream.receive(max(0.001, deadline - time.monotonic()))
+        except TimeoutError:
+            raise _NoAnswer(f"{self._settings.machine} took too long to {doing}.") from None
+        except OSError as error:
+            raise self._broken() from error
+        if not received or len(self._buffer) > ANSWER_LIMIT:
+            raise self._broken(doing)
+        self._buffer += received
+
+    def _broken(self, doing: str = "") -> LinkDown:
+        said = ""
+        if doing in ("run the login scripts", "start bash", "run `setup`"):
+            said = (self._stream.errors() or self._buffer.decode(errors="replace")).strip()[-300:]
+        return _NoAnswer(
+            f"The link to {self._settings.machine} broke." + (f" Its last words: {said}" if said else "")
+        )
+
+
+class Shell:
+    def __init__(self, link: Link, settings: LinkSettings, needs: SessionNeeds) -> None:
+        self._link = link
+        self._settings = settings
+        self._needs = needs
+        self._profile: Profile | None = None
+        self._silences = login_scripts.Silences(settings.machine)
+        self._places = threading.BoundedSemaphore(MOST_SESSIONS)
+        self._opening = threading.Lock()
+        self._idle: list[Session] = []
+        self._closed = False
+
+    def call(
+        self, doing: str, function: str, *arguments: Argument, data: bytes = b"", timeout: float | None = None
+    ) -> bytes:
+        """Run a function under `set -e`, with `data` as its standard input, and return what it prints.
+
+        `doing` completes "Cannot ..." in an error.
+        """
+        with self._session() as session:
+            session.request(function, arguments, data)
+            deadline = time.monotonic() + (timeout or 2 * self._settings.command_timeout)
+            status, output, errors = session.answer(deadline, doing)
+        if status:
+            raise remote_error(self._settings.machine, doing, errors)
+        return output
+
+    @property
+    def profile_problem(self) -> str:
+        """Why a login shell was of no use, if one was tried."""
+        return self._profile.problem if self._profile else ""
+
+    def open_session(self) -> Session:
+        """One that the caller keeps to itself, and closes."""
+        with self._opening:
+            if self._closed:
+                raise LinkDown("The controller is closing.")
+            session = Session(self._link.open_stream(), self._settings)
+        try:
+            with self._silences.counted():
+                self._link.is_quiet = not session.greet()
+            known = self._profile if self._profile and self._profile.is_fresh else None
+            self._profile = session.start(self._needs, known)
+        except BaseException:
+            self._profile = None
+            session.close()
+            raise
+        return session
+
+    def close(self) -> None:
+        self._closed = True
+        self._link.close()
+        while session := self._take_idle():
+            session.close()
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with self._places:
+            while (session := self._take_idle()) and not session.is_open():
+                session.close()
+            session = session or self.open_session()
+            try:
+                yield session
+            except BaseException:
+                session.close()
+                raise
+            if self._closed or len(self._idle) >= IDLE_SESSIONS:
+                session.close()
+            else:
+                self._idle.append(session)
+
+    def _take_idle(self) -> Session | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None

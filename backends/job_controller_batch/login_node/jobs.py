@@ -1,0 +1,86 @@
+"""scripts/login/jobs.sh: making, reading and removing the folders of jobs."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from job_controller.backend import LogPart
+from job_controller_batch.layout import Layout
+from job_controller_batch.link.shell import Session, Shell
+
+Fate = Literal["trash", "expire", "keep"]
+
+_SWEEP_SECONDS = 3600
+
+
+class WantedEnd(NamedTuple):
+    job_folder: str
+    first_try: int
+    last_try: int | None
+    """If that is not known, the last one from `first_try` on is read."""
+    output_file: str
+    salvage: bool
+    """If there is no receipt, make one from what is in the folder."""
+
+
+class End(NamedTuple):
+    try_number: int
+    scheduler_output: str
+    receipt: bytes
+
+
+class Swept(NamedTuple):
+    has_left_some: bool
+    seconds_until_due: list[int]
+    """For each folder that is still kept."""
+
+
+def write_files(shell: Shell, folders: Sequence[str], contents: Mapping[str, bytes]) -> None:
+    """Makes the folders first. At least one is needed."""
+    data = b"".join(
+        os.fsencode(path) + b"\0" + content.replace(b"\\", b"\\\\").replace(b"\0", b"\\0000") + b"\0"
+        for path, content in contents.items()
+    )
+    shell.call("write the job's files", "write_files", len(data), *folders, data=data)
+
+
+def watch_signals(session: Session, layout: Layout) -> None:
+    """From now on, the session prints the name of each new signal, and an empty line after each batch."""
+    session.request("watch_signals", [layout.signals])
+
+
+def read_ends(shell: Shell, wanted: Sequence[WantedEnd], command_timeout: float) -> list[End]:
+    boundary = uuid.uuid4().hex
+    arguments = []
+    for end in wanted:
+        number = f">={end.first_try}" if end.last_try is None else str(end.last_try)
+        arguments += [end.job_folder, number, end.output_file, "yes" if end.salvage else ""]
+    # Salvaging reads all that the step wrote.
+    timeout = 30 * command_timeout if any(end.salvage for end in wanted) else None
+    answer = shell.call("read the receipts", "read_ends", boundary, *arguments, timeout=timeout)
+    parts = iter(answer.split(boundary.encode()))
+    return [
+        End(int(number) if number.isdigit() else 0, output.decode(errors="replace").strip(), receipt)
+        for number, output, receipt in zip(parts, parts, parts, strict=False)
+    ]
+
+
+def read_log(shell: Shell, job_folder: str, first_try: int, offset: int, length: int) -> LogPart:
+    answer = shell.call("read the log", "read_log", job_folder, first_try, offset, length)
+    size, _, data = answer.partition(b"\n")
+    return LogPart(data[: max(0, int(size) - offset)], int(size))
+
+
+def release_jobs(
+    shell: Shell, layout: Layout, fates: Iterable[tuple[Fate, str]], keep_seconds: float
+) -> None:
+    """Takes a fate for each folder. One that is to expire is kept for `keep_seconds`."""
+    places = (layout.trash, layout.expiring, str(round(keep_seconds)), layout.signals)
+    shell.call("clean up", "release_jobs", *places, *(word for pair in fates for word in pair))
+
+
+def sweep(shell: Shell, layout: Layout) -> Swept:
+    folders = (layout.trash, layout.expiring, layout.workspaces)
+    words = shell.call("empty the trash", "sweep", *folders, timeout=_SWEEP_SECONDS).split()
+    return Swept(b"left" in words, [int(word) for word in words if word.isdigit()])

@@ -1,0 +1,37 @@
+"""scripts/login/mirror.sh: the mirror of a workspace. `folder` is the workspace's folder on the cluster."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from job_controller_batch.link.shell import Shell
+
+
+class MirrorListing(NamedTuple):
+    changes_size: int
+    records: list[bytes]
+    """Each is "TYPE MODE SIZE PATH"."""
+
+
+def survey_mirror(shell: Shell, folder: str, epoch: str) -> int | None:
+    """The size of the list of changes, or None if somebody else has touched the mirror."""
+    words = shell.call("look at the mirror", "survey_mirror", folder, epoch).split()
+    return int(words[1]) if words else None
+
+
+def list_mirror(shell: Shell, folder: str, new_epoch: str, workspace: str) -> MirrorListing:
+    size, *records = shell.call("list the mirror", "list_mirror", folder, new_epoch, workspace).split(b"\0")
+    return MirrorListing(int(size), records[:-1])
+
+
+def change_mirror(shell: Shell, folder: str, epoch: str, trash: str, orders: bytes, timeout: float) -> int:
+    """Returns the new size of the list of changes."""
+    arguments = (folder, epoch, trash, len(orders))
+    return int(shell.call("update the mirror", "change_mirror", *arguments, data=orders, timeout=timeout))
+
+
+def discard_incoming(shell: Shell, incoming: str) -> None:
+    shell.call("tidy up", "discard_incoming", incoming)
+
+
+def adopt_partials(shell: Shell, files: Sequence[bytes]) -> None:
+    shell.call("resume an upload", "adopt_partials", *files)

@@ -1,0 +1,145 @@
+"""What one step asks of the scheduler and of its container. No I/O."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic import ValidationError
+
+from job_controller import toolkit
+from job_controller.backend import ControllerError, Forbidden, JobSpec
+from job_controller.toolkit import StepOptions
+from job_controller_batch.needs import Caps, Needs, Packing, mebibytes, seconds
+from job_controller_batch.settings import BatchSettings
+
+_NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
+NO_CONTAINER = (
+    "With container: none, the step runs in the node's own environment and not in its image. It works in a "
+    "private copy of the workspace at another path, which replaces the usual one in its command and "
+    "variables, but not within files. Secret files are in $JOB_CONTROLLER_SECRETS."
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Steps with equal requests can share a submission."""
+
+    needs: Needs
+    is_packable: bool
+
+
+def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
+    """Later ones win: defaults, the step's Kubernetes fields, rules, its own fields, a retry's."""
+    kind, prefix = settings.scheduler.needs, settings.scheduler.field_prefix
+    own = {name: spec.options.get(prefix + name) for name in kind.model_fields}
+    own = {name: value for name, value in own.items() if value not in (None, "", [], ())}
+    if own.get("options") and settings.caps:
+        raise Forbidden(
+            f"{prefix}options could get round this backend's caps. Ask its admin for a rule instead."
+        )
+    rules = [_given(rule, kind) for rule in settings.rules if fnmatchcase(spec.name, rule.match)]
+    chosen = _given(settings, kind)
+    for layer in (_from_kubernetes(spec), *rules, own, raised or {}):
+        chosen = {**chosen, **layer, "options": (*chosen.get("options", ()), *layer.get("options", ()))}
+    try:
+        needs: Needs = kind.model_validate(chosen)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cure = first["msg"].removeprefix("Value error, ")
+        raise ControllerError(f"{prefix}{first['loc'][0]} cannot be {first['input']!r}: {cure}.") from None
+    if settings.caps:
+        needs = _capped(needs, settings.caps)
+    has_own_time = any("time" in layer for layer in (*rules, own))
+    is_plain = not (needs.gpus or needs.nodes or needs.tasks or has_own_time or raised)
+    return Request(needs, is_plain and settings.packing is not None)
+
+
+def of_allocation(needs: Needs, packing: Packing, steps_at_once: int) -> Needs:
+    grown: dict[str, Any] = {"time": packing.time, "cpus": (needs.cpus or 1) * steps_at_once}
+    if needs.memory:
+        grown["memory"] = str(mebibytes(needs.memory) * steps_at_once)
+    return needs.model_copy(update=grown)
+
+
+def mebibytes_asked(settings: BatchSettings, needs: Needs) -> int | None:
+    if not needs.memory or "memory" in settings.scheduler.left_out(needs):
+        return None
+    return mebibytes(needs.memory)
+
+
+def grown(settings: BatchSettings, name: str, amount: float, factor: float) -> str | None:
+    """The next try's `memory` in MiB or `time` in minutes, or None if the cap leaves no room."""
+    cap = getattr(settings.caps, name, None)
+    limit = math.inf if not cap else mebibytes(cap) if name == "memory" else seconds(cap) // 60
+    larger = min(math.ceil(amount * factor), limit)
+    return str(int(larger)) if larger > amount else None
+
+
+def cvmfs_repositories(spec: JobSpec) -> list[str]:
+    text = spec.options.get("cvmfs_mounts", "")
+    try:
+        StepOptions(cvmfs_mounts=text)
+    except ValidationError:
+        raise ControllerError(f"cvmfs_mounts {text!r} is no list such as ['atlas.cern.ch'].") from None
+    return re.findall(r"""['"]([\w.-]+)['"]""", text)
+
+
+def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
+    scheduler, needs = settings.scheduler, request_for(settings, spec).needs
+    found = [
+        f"`{name}` has no effect on {scheduler.name}: "
+        "the step runs with the cluster account's identity and credentials."
+        for name in _NOT_HONOURED
+        if spec.options.get(name)
+    ]
+    found += [
+        f"{scheduler.name} is not asked for {name}: {getattr(needs, name)}, since {reason}."
+        for name, reason in scheduler.left_out(needs).items()
+    ]
+    if settings.container == "none":
+        found.append(NO_CONTAINER)
+    return found
+
+
+def _given(needs: Needs, kind: type[Needs]) -> dict[str, Any]:
+    return {name: value for name in kind.model_fields if (value := getattr(needs, name))}
+
+
+def _from_kubernetes(spec: JobSpec) -> dict[str, Any]:
+    """A batch job's CPUs are a reservation, like a request. Its memory is a ceiling, like a limit."""
+    found: dict[str, Any] = {}
+    if cpus := _quantity(spec, "kubernetes_cpu_request", "kubernetes_cpu_limit"):
+        found["cpus"] = math.ceil(cpus)
+    if memory := _quantity(spec, "kubernetes_memory_limit", "kubernetes_memory_request"):
+        found["memory"] = str(math.ceil(memory / 2**20))
+    return found
+
+
+def _quantity(spec: JobSpec, *fields: str) -> Decimal | None:
+    for field in fields:
+        if text := str(spec.options.get(field) or ""):
+            try:
+                return toolkit.amount(field.removeprefix("kubernetes_"), text)
+            except ValueError as error:
+                raise ControllerError(f"{field}: {error}") from None
+    return None
+
+
+def _capped(needs: Needs, caps: Caps) -> Needs:
+    def amount(name: str, value: str | int) -> float:
+        if name == "time":
+            return seconds(str(value))
+        # A memory of 0 stands for all that the node has.
+        return (mebibytes(str(value)) or math.inf) if name == "memory" else int(str(value).rpartition(":")[2])
+
+    for name, cap in caps.model_dump(exclude_none=True).items():
+        if (asked := getattr(needs, name)) and amount(name, asked) > amount(name, cap):
+            raise Forbidden(
+                f"The step asks for {name}: {asked}, and this backend allows {cap}. Ask for less."
+            )
+    # With no limit of its own, a step would get the queue's, which may be longer.
+    return needs.model_copy(update={"time": needs.time or caps.time})

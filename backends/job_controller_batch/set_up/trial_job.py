@@ -1,0 +1,227 @@
+"""The tiny job of `doctor`, and what its answer means. scripts/node/trial_job.sh is the other end."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from job_controller.backend import ControllerError, JobSpec, TransientError
+from job_controller.set_up import Finding, Trial
+from job_controller.toolkit import Backoff
+from job_controller_batch import resources, shell_files
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.login_node.jobs import write_files
+from job_controller_batch.login_node.set_up import read_trial_answer
+from job_controller_batch.scheduler import (
+    BatchJob,
+    Cause,
+    Entry,
+    Outlook,
+    Phase,
+    Scheduler,
+    Submitted,
+    Verdict,
+)
+from job_controller_batch.settings import BatchSettings
+from job_controller_batch.steps.job_files import wrapper
+
+MODULE_CURE = "If the site needs `module load` first, put that line in the backend's `setup` setting."
+_MODES = ("overlay", "readonly", "copy")
+_CANCEL_SECONDS = 30
+_LOOKS = Backoff(0.2, 10, factor=1.3)
+_EXITS = {
+    66: "The compute node does not see remote_root. Choose a folder that login and compute nodes share.",
+    73: "The compute node cannot write in remote_root. Choose a folder that jobs may write in.",
+}
+
+
+def default_options(settings: BatchSettings, time: str | None = None) -> Sequence[str]:
+    """What the scheduler is told for a step that asks for nothing."""
+    spec = JobSpec(name="doctor", workspace="/", image="", command="")
+    needs = resources.request_for(settings, spec).needs
+    return settings.scheduler.options(needs.model_copy(update={"time": time or needs.time}))
+
+
+class TrialJob:
+    def __init__(self, cluster: Cluster, folder: str, trial: Trial, image: str) -> None:
+        """`image` is a path on the cluster. If it is empty, the job makes one."""
+        self._cluster, self._settings, self._folder, self._trial = cluster, cluster.settings, folder, trial
+        self._token = uuid.uuid4().hex[:12]
+        self._scheduler = cluster.scheduler
+        self._submitted = Submitted(Verdict.UNCLEAR)
+        self._seen_as = self._queue_problem = ""
+        self._image = image
+
+    def run(self) -> Iterator[Finding]:
+        try:
+            try:
+                self._submit()
+                answer = self._await_answer()
+            finally:
+                self._cancel()
+        except ControllerError as error:
+            yield Finding("compute node", "failed", str(error))
+            return
+        node = answer["node"]
+        yield Finding("compute node", "ok", f"{node} ran a job, which read and wrote remote_root.")
+        yield self._queue_finding()
+        if "setup" in answer:
+            cure = "Make it work on the compute nodes too."
+            yield Finding("setup", "failed", f"{answer['setup']} {cure}")
+        if "scratch" in answer:
+            yield Finding("node_scratch", "failed", f"{answer['scratch']} Set node_scratch to a local disk.")
+        if self._settings.container == "none":
+            problem = answer.get("copy", "The job was stopped.")
+            works = "With `container: none`, steps get a private copy, and that works."
+            yield Finding("isolation", "failed" if problem else "ok", problem or works)
+            return
+        if "runtime" not in answer:
+            yield Finding("node runtime", "failed", answer.get("no_runtime", "The job was stopped."))
+            return
+        yield Finding("node runtime", "ok", f"{answer['runtime']}.")
+        yield self._isolation(answer)
+
+    def _isolation(self, answer: dict[str, str]) -> Finding:
+        if "image" in answer:
+            lack = f"No image could be made of the node's bash: {answer['image']}."
+            return Finding("isolation", "failed", f"{lack} Give --image the path of one on the cluster.")
+        wanted, image = self._settings.isolation, self._image or "an image made of the node's bash"
+        working = [mode for mode in _MODES if answer.get(mode) == ""]
+        problems = " ".join(
+            dict.fromkeys(answer[mode].rstrip(".") + "." for mode in _MODES if answer.get(mode))
+        )
+        if not working:
+            cure = "Check `binds`, try another image with --image, or show that to the site."
+            return Finding("isolation", "failed", f"No mode works with {image}. {problems} {cure}")
+        summary = f"These work with {image}: {', '.join(working)}. {problems}".strip()
+        if wanted in (*working, "auto"):
+            return Finding(
+                "isolation", "ok", f"{summary} Steps get {working[0] if wanted == 'auto' else wanted}."
+            )
+        return Finding("isolation", "failed", f"{summary} Change `isolation: {wanted}` to auto.")
+
+    def _submit(self) -> None:
+        fields = {
+            "container": self._settings.container,
+            "binds": "\n".join(self._settings.binds),
+            "setup": self._settings.setup,
+            "node_scratch": self._settings.node_scratch,
+            "image": self._image,
+            "modes": "copy" if self._settings.container == "none" else " ".join(_MODES),
+            "end": "",
+        }
+        contents = {
+            "mirror/input": b"word\n",
+            "spec": os.fsencode("".join(f"{key}={value}\0" for key, value in fields.items())),
+        }
+        patience = max(1, round(min(self._settings.sync_timeout, self._trial.seconds_left() / 3)))
+        job = BatchJob(
+            step_names=["doctor"],
+            token=self._token,
+            folder=self._folder,
+            options=default_options(self._settings, time="5"),
+            script=_script(self._scheduler),
+            arguments=(self._folder, str(patience)),
+            may_requeue=False,
+            nodes_see_folder=False,
+        )
+        files = {f"{self._folder}/{name}": text for name, text in contents.items()}
+        for plain in (False, True):
+            submission = self._scheduler.submission(job, plain=plain)
+            self._write({**files, **submission.files})
+            answer = self._cluster.client.run(submission.command)
+            self._submitted = self._scheduler.read_submission(answer)
+            if answer.status == 0:
+                return
+            if self._submitted.verdict not in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
+                break
+        cure = "Check the config against that."
+        if answer.refuses_options:
+            cure += f" {self._cluster.client.real_program_cure(self._scheduler.submit_program)}"
+        raise ControllerError(f"{self._scheduler.name} did not take the job: {answer.words}. {cure}")
+
+    def _write(self, files: dict[str, bytes]) -> None:
+        write_files(self._cluster.shell, [self._folder], files)
+
+    def _await_answer(self) -> dict[str, str]:
+        """The job stays until it has been seen in the queue, or until its patience ends."""
+        state = "not in the queue"
+        for pause in _LOOKS.pauses():
+            entry = None
+            with suppress(TransientError):  # no news
+                entry = self._entry()
+            if entry:
+                state = entry.state.lower() + (f" ({entry.reason})" if entry.reason else "")
+            if answer := read_trial_answer(self._cluster.shell, self._folder):
+                return answer
+            if entry and entry.phase is Phase.WAITING and entry.outlook is Outlook.LASTING:
+                raise ControllerError(
+                    f"The job would never start: {entry.reason}. Check the config against that."
+                )
+            # A network file system may show a completed job's answer late.
+            has_ended = entry is not None and entry.phase is Phase.ENDED
+            has_failed = (
+                entry is not None and has_ended and self._scheduler.cause(entry.state) is not Cause.SUCCESS
+            )
+            if has_failed or (not self._trial.seconds_left() and (has_ended or not entry)):
+                raise ControllerError(self._queue_problem or _explain(entry))
+            if not self._trial.seconds_left():
+                break
+            time.sleep(min(pause, self._trial.seconds_left()))
+        raise ControllerError(
+            f"The job was still {state} after {self._trial.timeout:g} s, and was cancelled. "
+            f"If the cluster is busy, raise --timeout or choose another {self._scheduler.queue_word}."
+        )
+
+    def _cancel(self) -> None:
+        """Waits for its end. The queue is asked too, since the job's id may have been lost."""
+        deadline, client = time.monotonic() + _CANCEL_SECONDS, self._cluster.client
+        try:
+            if self._submitted.batch_id:
+                client.cancel([(self._submitted.cluster, self._submitted.batch_id)])
+            while (entry := self._entry()) and entry.phase is not Phase.ENDED:
+                if time.monotonic() > deadline:
+                    raise ControllerError(f"It is still {entry.state}.")
+                client.cancel([(self._submitted.cluster, entry.batch_id)])
+                time.sleep(0.5)
+        except ControllerError as error:
+            raise ControllerError(
+                f"Cannot make sure that the job has ended. {error} Cancel doctor.{self._token} there."
+            ) from error
+
+    def _entry(self) -> Entry | None:
+        client, batch_id = self._cluster.client, self._submitted.batch_id
+        listing = client.queue(self._submitted.cluster, {self._token: batch_id})
+        entry = next((entry for entry in listing.entries if entry.token == self._token), None)
+        if line := listing.unread_line(self._token, batch_id):
+            self._queue_problem = client.cannot_read(line)
+        if entry and not self._seen_as:
+            self._seen_as = entry.state
+            self._write({f"{self._folder}/was-listed": b""})
+        return entry
+
+    def _queue_finding(self) -> Finding:
+        program = self._scheduler.queue_program
+        if self._seen_as:
+            return Finding("queue", "ok", f"{program} showed the job as {self._seen_as}.")
+        cure = self._cluster.client.real_program_cure(program)
+        blind = f"The job ran, and {program} never showed it, so long steps would be taken for lost. {cure}"
+        return Finding("queue", "failed", self._queue_problem or blind)
+
+
+def _script(scheduler: Scheduler) -> bytes:
+    functions = wrapper(scheduler, is_packed=False).removesuffix(b'main "$@"\n')
+    return functions + shell_files.joined("node/trial_job.sh")
+
+
+def _explain(entry: Entry | None) -> str:
+    if entry and entry.wait_status >> 8 in _EXITS:
+        return _EXITS[entry.wait_status >> 8]
+    how = "is not in the queue,"
+    if entry:
+        how = f"ended as {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
+    return (
+        f"The job {how} and left no answer. "
+        "Check that the compute nodes share remote_root, and that `setup` works on them."
+    )

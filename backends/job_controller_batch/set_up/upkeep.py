@@ -1,0 +1,76 @@
+"""`cache` and `gc`."""
+
+import posixpath
+import uuid
+from collections.abc import Sequence
+from contextlib import closing
+
+from job_controller.backend import BackendSettings
+from job_controller.upkeep import Stored, Upkeep
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import Layout
+from job_controller_batch.login_node.gc import Folder, gc_remove, gc_survey
+from job_controller_batch.settings import BatchSettings
+from job_controller_batch.staging.cache.contents import Entry
+from job_controller_batch.staging.cache.layout import CacheLayout
+from job_controller_batch.staging.cache.locks import Locks
+from job_controller_batch.staging.cache.pruning import Survey
+from job_controller_batch.staging.cache.store import Store
+
+
+class BatchUpkeep(Upkeep):
+    @classmethod
+    def list_cache(cls, settings: BackendSettings) -> Sequence[Stored]:
+        with _connected(settings) as cluster:
+            survey = Survey(Store(cluster))
+            in_use = survey.in_use()
+            return [_stored(entry, entry.name in in_use) for entry in survey.entries]
+
+    @classmethod
+    def prune_cache(cls, settings: BackendSettings, max_size: int, dry_run: bool) -> Sequence[Stored]:
+        with _connected(settings) as cluster:
+            store = Store(cluster)
+            survey = Survey(store)
+            locks = Locks(store, uuid.uuid4().hex, store.settings.lock_lease)
+            going = survey.surplus(max_size) if dry_run else survey.prune(locks, max_size)
+            return [_stored(entry, False) for entry in going]
+
+    @classmethod
+    def collect_garbage(
+        cls, settings: BackendSettings, idle_seconds: float, dry_run: bool
+    ) -> Sequence[Stored]:
+        with _connected(settings) as cluster:
+            shell, layout = cluster.shell, cluster.layout
+            return [
+                _stored_folder(folder, layout)
+                for folder in gc_survey(shell, layout)
+                if folder.path != layout.controller and folder.idle_seconds >= idle_seconds
+                if dry_run or folder.has_unfetched_jobs or gc_remove(shell, layout, folder)
+            ]
+
+
+def _connected(settings: BackendSettings) -> closing[Cluster]:
+    assert isinstance(settings, BatchSettings)
+    return closing(Cluster(settings, "upkeep"))
+
+
+def _stored(entry: Entry, in_use: bool) -> Stored:
+    return Stored(
+        kind=CacheLayout.kind(entry.name),
+        id=CacheLayout.digest(entry.name),
+        name=entry.label,
+        size=entry.size,
+        idle_seconds=round(entry.idle, 3),
+        in_use=in_use,
+    )
+
+
+def _stored_folder(folder: Folder, layout: Layout) -> Stored:
+    return Stored(
+        kind="workspace" if posixpath.dirname(folder.path) == layout.workspaces else "controller",
+        id=posixpath.basename(folder.path),
+        name=folder.workspace,
+        size=folder.size,
+        idle_seconds=round(folder.idle_seconds, 3),
+        in_use=folder.has_unfetched_jobs,
+    )

@@ -1,0 +1,59 @@
+"""The keys that every batch backend has."""
+
+import re
+from abc import abstractmethod
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from job_controller.backend import BackendSettings
+from job_controller_batch.link.settings import LinkSettings
+from job_controller_batch.needs import Bind, Caps, Needs, Packing, Retries, Rule
+from job_controller_batch.scheduler import Scheduler
+from job_controller_batch.staging.cache.settings import CacheSettings
+
+# Mount options, schedulers' file patterns and rsync each give some of these a meaning.
+NOT_IN_ROOT = re.compile(r"""[\x00-\x1f,:%\\*?\[\]"']""")
+
+
+class BatchSettings(Needs, LinkSettings, BackendSettings):
+    """The keys of Needs are the defaults for all steps."""
+
+    remote_root: str = Field("~/.job-controller", description="A folder that login and compute nodes share.")
+    node_scratch: str = Field("", description="Node-local disk. Default: the node's $TMPDIR, else /tmp.")
+    isolation: Literal["auto", "overlay", "readonly", "copy"] = Field("auto", description="A step's view.")
+    stage_out: Literal["writes", "workdir"] = Field("writes", description="What is published.")
+    on_conflict: Literal["fail", "keep-both"] = Field("fail", description="What a clash does to the step.")
+    disposable: tuple[str, ...] = Field(
+        ("__pycache__", "cwl/outdir", "cwl/tmpdir", "/.snakemake", "/_yadage"),
+        description="Paths that never clash, and that no step waits for while they change.",
+    )
+    sync_timeout: float = Field(120, gt=0, description="Seconds to wait for files that are late.")
+    fixed_wait: float | None = Field(None, ge=0, description="Wait this many seconds, and trust no sizes.")
+    keep_failed: float = Field(7 * 86400, ge=0, description="Seconds that a failed job's folder is kept.")
+
+    rules: tuple[Rule, ...] = Field((), description="Needs by step name. Later rules win.")
+    caps: Caps | None = Field(None, description="The most that a step may ask for.")
+    packing: Packing | None = Field(None, description="Run many short steps in one allocation.")
+    retries: Retries | None = Field(None, description="Run a step again after certain ends.")
+    container: Literal["apptainer", "none"] = Field("apptainer", description="`none` ignores images.")
+    gpu_driver: Literal["nv", "rocm"] = Field("nv", description="The runtime's flag for steps with GPUs.")
+    binds: tuple[Bind, ...] = Field((), description="Folders of the node for containers: /from:/to:ro.")
+    poll_interval: float = Field(30, gt=0, description="Seconds between looks at the queue.")
+    refusal_timeout: float = Field(
+        300, gt=0, description="Seconds that a job may be refused or blocked for a reason that may not pass."
+    )
+    arrays: bool = Field(True, description="Submit steps that arrive together as one job array.")
+    image_map: dict[str, str] = Field({}, description="Image names, and what to use in their place.")
+    cache: CacheSettings = Field(CacheSettings(), description="The cache of images and large inputs.")
+
+    @property
+    @abstractmethod
+    def scheduler(self) -> Scheduler: ...
+
+    @field_validator("remote_root", "node_scratch")
+    @classmethod
+    def _folder(cls, value: str) -> str:
+        if found := NOT_IN_ROOT.search(value):
+            raise ValueError(f"choose a folder without {found[0]!r} in its path")
+        return value

@@ -1,0 +1,220 @@
+"""Brings ended steps' receipts, logs and files from the cluster into their own folders, and verifies them."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+
+from job_controller.backend import BackendContext, ControllerError, Event, Report, State, TransientError
+from job_controller.staging import FILE, BadManifest, Tree, parent, show_some
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import try_folder
+from job_controller_batch.link.rsync import IN_PLACE, sparse_option
+from job_controller_batch.link.transport import LoginRefused
+from job_controller_batch.login_node.jobs import WantedEnd, read_ends
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Cause
+from job_controller_batch.staging.arriving import ArrivingFiles
+from job_controller_batch.staging.mirror import Mirror
+from job_controller_batch.staging.receipts import IncompleteReceipt
+from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
+
+FAILED_RECEIPT_PATIENCE = 2.0
+
+
+class Fetcher:
+    def __init__(self, cluster: Cluster, context: BackendContext) -> None:
+        self._cluster = cluster
+        self._settings = cluster.settings
+        self._context = context
+
+    def advance(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
+        """One more try for each. It never waits."""
+        if (pause := self._settings.fixed_wait) is not None:
+            retrievals = [
+                retrieval for retrieval in retrievals if retrieval.receipt or retrieval.waited() >= pause
+            ]
+        # A salvaged listing may have been of files that were still being written.
+        self._read_receipts(mirror, [e for e in retrievals if e.receipt is None or e.receipt.salvaged])
+        ready = [retrieval for retrieval in retrievals if retrieval.receipt and not retrieval.failure]
+        for retrieval in ready:
+            try:
+                # Another job's clean-up removes the bookkeeping folder once it is empty.
+                with mirror.store.lock:
+                    retrieval.folder.make(retrieval.try_number)
+            except OSError as error:
+                retrieval.failure = f"Cannot write in {retrieval.folder.bookkeeping}: {error.strerror}."
+        self._fetch(mirror, [retrieval for retrieval in ready if not retrieval.failure])
+
+    def end_sharing(self, retrieval: Retrieval) -> None:
+        """Before publishing. An edit in the workspace must not reach a file that steps may come to see."""
+        for path in retrieval.large(retrieval.manifest.files):
+            if self._cluster.link.end_sharing(*self._both_names(retrieval, path)):
+                retrieval.moved.add(path)
+
+    def _read_receipts(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
+        if not retrievals:
+            return
+        layout = self._cluster.layout
+        wanted = [self._wanted_end(retrieval) for retrieval in retrievals]
+        ends = read_ends(self._cluster.shell, wanted, self._settings.command_timeout)
+        for retrieval, (number, output, data) in zip(retrievals, ends, strict=False):
+            retrieval.try_number, retrieval.scheduler_output = number, output
+            path = f"{layout.jobs(mirror.key)}/{try_folder(retrieval.job.id, retrieval.try_number)}/receipt"
+            try:
+                is_first = retrieval.receipt is None
+                retrieval.take_receipt(data, self._settings.stage_out == "workdir")
+                retrieval.waiting_since = None if is_first else retrieval.waiting_since
+            except IncompleteReceipt:
+                retrieval.receipt, retrieval.waiting_for = None, "its receipt"
+                if data and retrieval.waited() > self._settings.sync_timeout + (
+                    self._settings.fixed_wait or 0
+                ):
+                    retrieval.failure = f"The receipt {path} is still incomplete after sync_timeout."
+            except BadManifest as error:
+                retrieval.failure = f"The receipt {path} cannot be used: {error}."
+
+    def _wanted_end(self, retrieval: Retrieval) -> WantedEnd:
+        layout, progress = self._cluster.layout, BatchProgress.of(retrieval.job)
+        return WantedEnd(
+            job_folder=layout.folder_of(retrieval.job),
+            first_try=progress.first_try,
+            last_try=progress.last_try,
+            output_file=self._cluster.scheduler.output_file(
+                layout.submission(progress.token or ""), progress.task
+            ),
+            salvage=self._has_no_receipt_coming(retrieval),
+        )
+
+    def _has_no_receipt_coming(self, retrieval: Retrieval) -> bool:
+        scheduler = self._cluster.scheduler
+        progress = scheduler.progress.of(retrieval.job)
+        cause = scheduler.cause(progress.end_state or "")
+        patience = 0.0
+        if progress.last_try is not None or cause is Cause.SUCCESS:
+            patience = self._settings.sync_timeout
+        elif cause is Cause.OWN_FAILURE and retrieval.job.state is State.COLLECTING:
+            patience = min(self._settings.sync_timeout, FAILED_RECEIPT_PATIENCE)
+        return retrieval.waited() >= patience
+
+    def _fetch(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
+        try:
+            errors = self._download(mirror, retrievals)
+        except (TransientError, LoginRefused):
+            raise
+        except ControllerError as error:
+            # The disk is full. Those that fit are not to fail with the one that does not.
+            if len(retrievals) == 1:
+                retrievals[0].failure = str(error)
+                retrievals[0].folder.remove()
+                return
+            for retrieval in retrievals:
+                retrieval.folder.remove()
+                retrieval.missing = retrieval.manifest.files
+            for retrieval in sorted(
+                retrievals, key=lambda retrieval: retrieval.job.progress.result_bytes or 0
+            ):
+                self.advance(mirror, [retrieval])
+            return
+        for retrieval in retrievals:
+            self._verify(retrieval, errors)
+
+    def _download(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> str:
+        paths = [path for retrieval in retrievals for path in self._paths_to_fetch(retrieval)]
+        if not paths:
+            return ""
+        sizes = [
+            retrieval.manifest.written[path].size or 0
+            for retrieval in retrievals
+            for path in retrieval.missing
+        ]
+        largest = max(sizes, default=0)
+        has_holes = any(retrieval.receipt and retrieval.receipt.has_holes for retrieval in retrievals)
+        with ExitStack() as held:
+            arriving = [
+                (retrieval, held.enter_context(closing(ArrivingFiles(retrieval.out, retrieval.manifest))))
+                for retrieval in retrievals
+                if retrieval.is_slow_to_verify() and not any(retrieval.out.iterdir())
+            ]
+
+            def catch_up() -> None:
+                for _, files in arriving:
+                    files.catch_up()
+
+            errors = self._cluster.rsync.download(
+                self._cluster.layout.jobs(mirror.key),
+                paths,
+                str(retrievals[0].folder.bookkeeping),
+                abandoned=self._context.closing.is_set,
+                # rsync would print a line for each tiny file.
+                progress=partial(self._show_progress, retrievals) if sum(sizes) >= DELTA_FROM else None,
+                meanwhile=catch_up,
+                options=IN_PLACE if largest < DELTA_FROM else sparse_option(largest, has_holes),
+            )
+            catch_up()
+        for retrieval, files in arriving:
+            retrieval.missing = [path for path in retrieval.missing if path not in files.verified]
+        return errors
+
+    def _show_progress(self, retrievals: Sequence[Retrieval], progress: str) -> None:
+        reason = f"Fetching the results: {progress}"
+        self._context.record([Report(retrieval.job.id, Event.WAITING, reason) for retrieval in retrievals])
+
+    def _paths_to_fetch(self, retrieval: Retrieval) -> Iterator[bytes]:
+        prefix = os.fsencode(try_folder(retrieval.job.id, retrieval.try_number))
+        if retrieval.receipt and retrieval.receipt.has_log:
+            yield prefix + b"/log"
+        shared = set()
+        for path in retrieval.large(retrieval.missing):
+            if self._share(retrieval, path):
+                shared.add(path)
+            elif self._cluster.link.is_worth_deltas:
+                _lay_basis(retrieval, path)
+        if retrieval.lacks_all_of_out() and not shared:
+            yield prefix + b"/out"
+        else:
+            yield from (prefix + b"/out/" + path for path in retrieval.missing if path not in shared)
+
+    def _share(self, retrieval: Retrieval, path: bytes) -> bool:
+        with suppress(OSError), Tree(retrieval.out) as staged:
+            staged.make_folders(parent(path))
+            return self._cluster.link.share_file(*self._both_names(retrieval, path))
+        return False
+
+    def _both_names(self, retrieval: Retrieval, path: bytes) -> tuple[bytes, Path]:
+        remote = self._cluster.layout.out(retrieval.job, retrieval.try_number)
+        return os.fsencode(remote) + b"/" + path, retrieval.out / os.fsdecode(path)
+
+    def _verify(self, retrieval: Retrieval, errors: str) -> None:
+        fetched = retrieval.folder.fetched(retrieval.try_number)
+        with Tree(retrieval.out) as staged:
+            trust_sizes = self._settings.fixed_wait is None
+            retrieval.missing = retrieval.manifest.mismatches(
+                staged, retrieval.missing, trust_sizes=trust_sizes
+            )
+        log_is_late = bool(retrieval.receipt and retrieval.receipt.has_log) and not (fetched / "log").exists()
+        if not retrieval.missing and not (log_is_late and retrieval.waited() < self._settings.sync_timeout):
+            retrieval.is_whole = True
+        elif retrieval.waited() <= self._settings.sync_timeout:
+            retrieval.waiting_for = show_some(retrieval.missing) or "its log"
+        else:
+            complaint = next((line for line in errors.splitlines() if retrieval.job.id in line), "")
+            retrieval.failure = (
+                "These results are missing or differ from what the step wrote, even after sync_timeout: "
+                f"{show_some(retrieval.missing)}. {complaint}"
+            ).strip()
+
+
+def _lay_basis(retrieval: Retrieval, path: bytes) -> None:
+    """So that a step that appends to a large file sends back only the new part."""
+    target = retrieval.out / os.fsdecode(path)
+    with suppress(OSError), Tree(retrieval.job.spec.workspace) as workspace:
+        old = workspace.entry(path)
+        if not old or old.kind != FILE or old.size < DELTA_FROM or os.path.lexists(target):
+            return
+        if target.parent.resolve().is_relative_to(retrieval.folder.bookkeeping.resolve()):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with open(workspace.open(path), "rb") as source, target.open("xb") as copy:
+                shutil.copyfileobj(source, copy, 1 << 20)

@@ -1,0 +1,233 @@
+"""Keeps a workspace's mirror on the cluster up to date: stage-in before steps, promotion after them."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from job_controller.backend import BackendContext, ControllerError, State, TransientError
+from job_controller.staging import (
+    FILE,
+    FOLDER,
+    LINK,
+    SPECIAL,
+    Entry,
+    WorkspaceStore,
+    differences,
+    infer_workdir,
+    is_within,
+    matches,
+    scan,
+    show_some,
+)
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import workspace_key
+from job_controller_batch.link.rsync import Progress
+from job_controller_batch.login_node.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
+from job_controller_batch.staging.cache.cache import Cache
+from job_controller_batch.staging.mirror_plan import Source, plan_changes, reconcile
+from job_controller_batch.staging.uploader import Uploader, checked_on_nodes
+
+# No network file system's cache is this stale, so compute nodes need not check older changes.
+SETTLED_AFTER = 600.0
+LONGEST_WAIT_FOR_A_WRITER = 30.0
+ENTRIES_SURVEYED_A_SECOND = 1000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StagedIn:
+    generation: int
+    epoch: str
+    changes: range
+    """The bytes of the list of changes that a compute node has to check."""
+    survey_age: int
+    sent_bytes: int
+    """The size of the files that the mirror lacked. Deltas and the cache may have spared most of it."""
+    notes: tuple[str, ...]
+
+
+class Mirror:
+    """Lives as long as its store is open. Take `lock` before the store's, never after it."""
+
+    def __init__(
+        self, cluster: Cluster, cache: Cache, context: BackendContext, workspace: str, store: WorkspaceStore
+    ) -> None:
+        self.workspace = workspace
+        self.key = workspace_key(workspace, context.controller_id)
+        self.store = store
+        self.lock = threading.RLock()
+        """Guards changes to the mirror and to the record of it. It is not held during a transfer."""
+        self._held = store.mirror(context.name, workspace)
+        self._cluster = cluster
+        self._uploader = Uploader(cluster, cache, workspace, self.key, store.index, store.lock)
+        self._context = context
+        self._uploading = threading.Lock()
+        self._changes_size = 0
+        self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
+        self._vanished: set[bytes] = set()
+        self._restless: set[bytes] = set()
+        self._incoming_is_clean = False
+        self._sent_bytes = 0
+
+    def stage_in(self, abandoned: Callable[[], bool], progress: Progress | None = None) -> StagedIn:
+        settings = self._cluster.settings
+        with self._uploading:
+            self._sent_bytes = 0
+            generation, unsettled, notes = self._send_changes(abandoned, progress)
+            deadline = time.monotonic() + min(settings.sync_timeout, LONGEST_WAIT_FOR_A_WRITER)
+            awaited = {path for path in unsettled - self._restless if not matches(path, settings.disposable)}
+            tries = 1
+            while awaited and (tries < 3 or time.monotonic() < deadline):
+                if self._context.closing.wait(min(0.05 * tries, 1)) or abandoned():
+                    raise TransientError("The stage-in was given up.")
+                generation, unsettled, notes = self._send_changes(abandoned, progress)
+                awaited &= unsettled
+                tries += 1
+            self._restless = awaited | (self._restless & unsettled)
+            sent_bytes = self._sent_bytes
+        if self._restless:
+            notes.append(
+                "Somebody kept writing to these during the stage-in, so the step sees an earlier version "
+                f"or none: {show_some(self._restless)}"
+            )
+        with self.lock:
+            changes = range(self._settled_size(), self._changes_size)
+            age = len(self._held.entries) // ENTRIES_SURVEYED_A_SECOND
+            return StagedIn(generation, self._held.epoch, changes, age, sent_bytes, tuple(notes))
+
+    def promote(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
+        """Never fails: what is not promoted is uploaded by the next stage-in."""
+        checked = checked_on_nodes({path: source.version for path, source in sources.items()})
+        sources = {path: s if path in checked else s._replace(sha256="") for path, s in sources.items()}
+        try:
+            with self.lock:
+                if not (self._held.epoch and self._changes_size):
+                    self._survey()
+                self._apply(paths, sources)
+        except ControllerError as error:
+            logger.info("The results in %s will be uploaded again. %s", self.workspace, error)
+
+    def distrust(self, paths: Iterable[bytes]) -> None:
+        """Have the next stage-in list the mirror, and send these again."""
+        with self.lock:
+            held = {path: self._held.entries[path] for path in paths if path in self._held.entries}
+            self._held.record({path: Entry(*entry[:3]) for path, entry in held.items()})
+            self._held.set_epoch("")
+
+    def is_folder(self, path: str) -> bool:
+        entry = self._held.entries.get(os.fsencode(path))
+        return entry is not None and entry.kind == FOLDER
+
+    def _send_changes(
+        self, abandoned: Callable[[], bool], progress: Progress | None
+    ) -> tuple[int, set[bytes], list[str]]:
+        """Returns the generation that was sent, the files that changed on their way, and notes."""
+        with self.lock:
+            self._survey()
+            with self.store.lock:
+                notes = self._scan()
+                generation = self.store.index.generation
+                outdated = differences(self.store.index.seen, self._held.entries)
+        files = {path: entry for path, entry in outdated.items() if entry and entry.kind in (FILE, LINK)}
+        if special := [path for path, entry in outdated.items() if entry and entry.kind == SPECIAL]:
+            notes.append(f"Not staged, being sockets, FIFOs or devices: {show_some(special)}")
+
+        was_clean, self._incoming_is_clean = self._incoming_is_clean, False
+        if not was_clean:
+            self._uploader.adopt_partials(files)
+        sources = self._uploader.send(files, abandoned, progress) if files else {}
+        self._sent_bytes += sum(source.version.size for source in sources.values())
+        with self.lock:
+            if not self._held.epoch:
+                self._survey()
+            self._apply(outdated, sources)
+            with self.store.lock:
+                seen = self.store.index.seen
+                unsettled = {path for path in files if self._held.entries.get(path) != seen.get(path)}
+        if files and (unsettled or not was_clean):
+            discard_incoming(self._cluster.shell, self._cluster.layout.incoming(self.key))
+        self._incoming_is_clean = was_clean or bool(files)
+        return generation, unsettled, notes
+
+    def _scan(self) -> list[str]:
+        entries, unreadable = scan(self.workspace)
+        busy = self._folders_of_unstaged_steps()
+
+        def is_withheld(path: bytes, entry: Entry) -> bool:
+            if entry.kind != FILE:
+                return False
+            if any(entry.ctime_ns >= since and is_within(path, folder) for folder, since in busy):
+                return True
+            whole_path = os.fsencode(self.workspace) + b"/" + path
+            if not os.access(whole_path, os.R_OK) and os.path.exists(whole_path):
+                unreadable.append(path)
+                return True
+            return False
+
+        self.store.index.take_in_scan(entries, is_withheld)
+        if unreadable:
+            return [f"Not staged, since the controller cannot read them: {show_some(unreadable)}"]
+        return []
+
+    def _folders_of_unstaged_steps(self) -> list[tuple[bytes, int]]:
+        """Such a step writes straight into the workspace, and its files are unfinished until it ends."""
+        busy = []
+        for job in self._context.live_jobs():
+            spec = job.spec
+            is_here = spec.workspace == self.workspace and job.state in (State.PENDING, State.RUNNING)
+            if is_here and spec.backend != self._context.name and job.progress.generation is None:
+                workdir = spec.workdir or infer_workdir(
+                    spec, lambda path: os.path.isdir(f"{self.workspace}/{path}")
+                )
+                if workdir:
+                    busy.append((os.fsencode(workdir), int(job.times[State.SUBMITTING] * 1e9)))
+        return busy
+
+    def _survey(self) -> None:
+        """Make sure that the index knows what is in the mirror."""
+        shell, folder = self._cluster.shell, self._cluster.layout.workspace(self.key)
+        epoch = self._held.epoch
+        if epoch and (size := survey_mirror(shell, folder, epoch)) is not None:
+            self._changes_size = size
+            return
+        self._held.set_epoch("")
+        epoch = uuid.uuid4().hex
+        size, records = list_mirror(shell, folder, epoch, self.workspace)
+        corrections = reconcile(records, self._held.entries)
+        self._held.record(corrections)
+        self._held.set_epoch(epoch)
+        self._vanished |= {path for path, entry in corrections.items() if entry is None}
+        if size < self._changes_size:
+            self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
+        self._changes_size = size
+
+    def _apply(self, paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> None:
+        vanished = [path for path in self._vanished if path not in self._held.entries]
+        with self.store.lock:
+            plan = plan_changes(paths, self.store.index.seen, self._held.entries, sources, vanished)
+        if not plan.orders:
+            return
+        layout, epoch = self._cluster.layout, self._held.epoch
+        # If no answer comes, nobody knows how far the orders got, and the mirror has to be listed.
+        self._held.set_epoch("")
+        timeout = 2 * self._cluster.settings.command_timeout + len(plan.versions) / 10
+        size = change_mirror(
+            self._cluster.shell, layout.workspace(self.key), epoch, layout.trash, plan.orders, timeout
+        )
+        self._held.record(plan.versions)
+        self._held.set_epoch(epoch)
+        self._vanished.clear()
+        self._changes_size = size
+        self._earlier_sizes.append((time.monotonic(), self._changes_size))
+
+    def _settled_size(self) -> int:
+        sizes = self._earlier_sizes
+        while len(sizes) > 1 and sizes[1][0] < time.monotonic() - SETTLED_AFTER:
+            sizes.popleft()
+        return sizes[0][1]

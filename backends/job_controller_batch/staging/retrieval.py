@@ -1,0 +1,74 @@
+"""One job's results on their way from the cluster."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from job_controller.backend import Job
+from job_controller.staging import Manifest, is_within
+from job_controller_batch.link.rsync import LARGE_FILE
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.staging.receipts import Receipt, parse_receipt
+from job_controller_batch.staging.staging_folder import StagingFolder
+
+# From this size on, the workspace's version is worth a local copy as the basis of a delta transfer.
+DELTA_FROM = 1024 * 1024
+MANY_FILES = 500
+
+
+@dataclass
+class Retrieval:
+    """It goes on until it `is_whole` or has a `failure`."""
+
+    job: Job
+    try_number: int = 0
+    scheduler_output: str = ""
+    receipt_data: bytes = b""
+    receipt: Receipt | None = None
+    manifest: Manifest = field(default_factory=Manifest)
+    """The part of the receipt's that is to be published."""
+    withheld: list[bytes] = field(default_factory=list)
+    missing: list[bytes] = field(default_factory=list)
+    moved: set[bytes] = field(default_factory=set)
+    """Files that have come without a copy, and that the cluster's side has no more."""
+    is_whole: bool = False
+    failure: str = ""
+    waiting_for: str = ""
+    waiting_since: float | None = None
+
+    @property
+    def folder(self) -> StagingFolder:
+        return StagingFolder(self.job.spec.workspace, self.job.id)
+
+    @property
+    def out(self) -> Path:
+        return self.folder.fetched(self.try_number) / "out"
+
+    def take_receipt(self, data: bytes, only_workdir: bool) -> None:
+        self.receipt, self.receipt_data = parse_receipt(data), data
+        self.manifest = self.receipt.manifest
+        if only_workdir and (workdir := BatchProgress.of(self.job).workdir):
+            self.manifest, self.withheld = self.manifest.split(
+                lambda path: is_within(path, os.fsencode(workdir))
+            )
+        self.missing = self.manifest.files
+
+    def large(self, paths: Iterable[bytes]) -> list[bytes]:
+        return [path for path in paths if (self.manifest.written[path].size or 0) >= DELTA_FROM]
+
+    def is_slow_to_verify(self) -> bool:
+        sizes = (self.manifest.written[path].size or 0 for path in self.missing)
+        return len(self.missing) > MANY_FILES or sum(sizes) >= LARGE_FILE
+
+    def lacks_all_of_out(self) -> bool:
+        """Then rsync can list the folder itself, which is much faster than being given many names."""
+        receipt = self.receipt
+        if not receipt or receipt.is_seeded or receipt.skipped or self.withheld:
+            return False
+        return len(self.missing) > 1 and len(self.missing) == len(self.manifest.files)
+
+    def waited(self) -> float:
+        self.waiting_since = self.waiting_since or time.monotonic()
+        return time.monotonic() - self.waiting_since

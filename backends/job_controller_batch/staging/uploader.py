@@ -1,0 +1,142 @@
+"""Sends a workspace's files to incoming/ on the cluster, large ones through the cache."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+
+from job_controller.staging import FILE, Entry, Index, Tree, checksum
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.rsync import LARGE_FILE, Progress, sparse_option
+from job_controller_batch.link.shell import remote_error
+from job_controller_batch.login_node.mirror import adopt_partials
+from job_controller_batch.staging.cache.cache import Cache, LargeFile
+from job_controller_batch.staging.mirror_plan import Source
+
+# Compute nodes check every size, and the checksums of this much of each batch of changes.
+CHECKED_FILES, CHECKED_BYTES = 1000, 16 * 1024 * 1024
+
+
+class Uploader:
+    def __init__(
+        self,
+        cluster: Cluster,
+        cache: Cache,
+        workspace: str,
+        key: str,
+        index: Index,
+        lock: AbstractContextManager[object],
+    ) -> None:
+        """`lock` guards the index."""
+        self._cluster = cluster
+        self._cache = cache
+        self._workspace = workspace
+        self._key = key
+        self._index = index
+        self._lock = lock
+
+    def send(
+        self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool], progress: Progress | None
+    ) -> dict[bytes, Source]:
+        """Returns those files that stayed the same all the while, and so are not torn."""
+        layout, threshold = self._cluster.layout, self._cluster.settings.cache.min_input_size
+        incoming = layout.incoming(self._key)
+        errors = []
+
+        def transfer(paths: Sequence[bytes]) -> None:
+            largest = max(files[path].size for path in paths)
+            has_holes = any(self._has_holes(path) for path in paths if files[path].size >= LARGE_FILE)
+            options = [f"--copy-dest={layout.mirror(self._key)}", *sparse_option(largest, has_holes)]
+            if self._cluster.hands_group_down:
+                # rsync would clear the bit, and its files would count against another group's quota.
+                options.append("--chmod=Dg+s")
+            rsync = self._cluster.rsync
+            errors.append(
+                rsync.upload(
+                    self._workspace,
+                    paths,
+                    incoming,
+                    abandoned=abandoned,
+                    progress=progress,
+                    options=options,
+                )
+            )
+
+        _await_next_tick(files.values())
+        checked = checked_on_nodes(files)
+        large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
+        with Tree(self._workspace) as tree:
+            sums = {
+                path: self._checksum(tree, path, files[path], path in large)
+                for path in sorted(checked | large)
+            }
+        cached = [
+            LargeFile(path, files[path].size, files[path].mode | 0o400, sums[path])
+            for path in sorted(large)
+            if sums[path]
+        ]
+        if direct := sorted(files.keys() - large):
+            transfer(direct)
+        if cached:
+            self._cache.deliver(cached, incoming, transfer, abandoned)
+        with Tree(self._workspace) as tree:
+            whole = [
+                path for path in sorted(files) if tree.entry(path) == files[path] and sums.get(path) != ""
+            ]
+        # rsync goes on past a file that it cannot handle. Unless that file was changing, that is our problem.
+        if trouble := [text for text in errors if text and "vanished" not in text]:
+            if len(whole) == len(files):
+                raise remote_error(self._cluster.settings.machine, "store the workspace's files", trouble[0])
+            return {}
+        return {
+            path: Source(
+                incoming, files[path], sums[path] if path in checked else "", is_cached=path in large
+            )
+            for path in whole
+        }
+
+    def adopt_partials(self, files: Mapping[bytes, Entry]) -> None:
+        incoming = os.fsencode(self._cluster.layout.incoming(self._key))
+        if large := [incoming + b"/" + path for path, entry in files.items() if entry.size >= LARGE_FILE]:
+            adopt_partials(self._cluster.shell, large)
+
+    def _has_holes(self, path: bytes) -> bool:
+        with suppress(OSError):
+            status = os.lstat(os.fsencode(self._workspace) + b"/" + path)
+            return status.st_blocks * 512 < 0.9 * status.st_size
+        return False
+
+    def _checksum(self, tree: Tree, path: bytes, version: Entry, remember: bool) -> str:
+        """Empty if the file is no longer that version."""
+        with self._lock:
+            known = self._index.checksum(path, version)
+        if known:
+            return known
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            if (
+                tree.entry(path) == version
+                and (found := checksum(tree.open(path)))
+                and tree.entry(path) == version
+            ):
+                if remember:
+                    with self._lock:
+                        self._index.remember_checksum(path, version, found)
+                return found
+        return ""
+
+
+def checked_on_nodes(files: Mapping[bytes, Entry]) -> set[bytes]:
+    chosen: set[bytes] = set()
+    room = CHECKED_BYTES
+    for path, entry in files.items():
+        if entry.kind == FILE and entry.size <= room and len(chosen) < CHECKED_FILES:
+            chosen.add(path)
+            room -= entry.size
+    return chosen
+
+
+def _await_next_tick(files: Iterable[Entry]) -> None:
+    """A second write within one tick of the file system's clock leaves no trace, so read after it."""
+    newest = max(entry.ctime_ns for entry in files)
+    tick = 2.0 if newest % 10**9 == 0 else 0.01
+    time.sleep(min(max(0, newest / 1e9 + tick - time.time()), tick))

@@ -1,0 +1,1 @@
+"""Takes a step from accepted to published. Each module either decides or does the I/O."""

@@ -1,0 +1,228 @@
+"""Takes ended steps through stage-out, publishing and promotion, and gives each its verdict."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+
+from job_controller.backend import (
+    CANCELLED,
+    BackendContext,
+    Event,
+    Job,
+    JobProgress,
+    Report,
+    State,
+    TransientError,
+)
+from job_controller.staging import FOLDER, Publication, Published, plan_from_json, plan_to_json
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.transport import LoginRefused
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.staging.fetcher import Fetcher
+from job_controller_batch.staging.mirror import Mirror
+from job_controller_batch.staging.mirror_plan import Source
+from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.staging.retrieval import Retrieval
+from job_controller_batch.steps import retries
+from job_controller_batch.steps.causes import cause_of_failure
+from job_controller_batch.steps.claims import withdraw
+from job_controller_batch.steps.verdicts import Results, verdict
+
+
+def publication_note(job_id: str) -> str:
+    """The name, in the index, of all that a restart needs to complete the job's publication."""
+    return f"publication {job_id}"
+
+
+class Collector:
+    def __init__(self, cluster: Cluster, context: BackendContext) -> None:
+        self._cluster = cluster
+        self._settings = cluster.settings
+        self._scheduler = cluster.scheduler
+        self._output_key = f"{self._scheduler.field_prefix}output"
+        self._context = context
+        self._fetcher = Fetcher(cluster, context)
+        self._retrievals: dict[str, Retrieval] = {}
+
+    def collect(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
+        never_submitted = {job.id for job in jobs if not BatchProgress.of(job).token}
+        yield from (Report(job_id, Event.FAILED, CANCELLED) for job_id in never_submitted)
+        jobs = [job for job in jobs if job.id not in never_submitted]
+        try:
+            unstarted = self._withdraw_unstarted(jobs)
+            yield from unstarted.values()
+            retrievals = [self._retrieval(mirror, job) for job in jobs if job.id not in unstarted]
+            self._fetcher.advance(mirror, [retrieval for retrieval in retrievals if not retrieval.is_whole])
+        except LoginRefused as error:
+            raise TransientError(str(error)) from error
+
+        reports = []
+        changed: set[bytes] = set()
+        sources: dict[bytes, Source] = {}
+        for retrieval in retrievals:
+            self._keep_log(retrieval)
+        # One hold of the lock, or a stage-in would find the published files and upload them.
+        with mirror.lock:
+            with mirror.store.lock:
+                for retrieval in retrievals:
+                    if retry := self._retry(retrieval):
+                        reports.append(retry)
+                    elif retrieval.is_whole and (published := self._publish(mirror, retrieval)):
+                        reports.append(self._verdict(retrieval, published))
+                        changed.update(published.versions)
+                        sources.update(self._sources(retrieval, published, reports[-1]))
+                        if retrieval.receipt and retrieval.receipt.late:
+                            mirror.distrust(retrieval.receipt.late)
+                    elif retrieval.failure:
+                        reports.append(self._unfetched(mirror, retrieval))
+                    else:
+                        reports.append(Report(retrieval.job.id, Event.WAITING, _waiting(retrieval)))
+            try:
+                # Only stage-ins and these jobs' clean-up need to wait for the promotion, and they do.
+                self._context.record(reports)
+            finally:
+                if changed:
+                    mirror.promote(changed, sources)
+        for report in reports:
+            if report.event is not Event.WAITING:
+                del self._retrievals[report.job_id]
+
+    def _withdraw_unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
+        """Reports for packed or cancelled steps that have not started, and cannot start any more."""
+        unstarted = [
+            job
+            for job in jobs
+            if not (progress := BatchProgress.of(job)).has_started
+            and (progress.packed or job.state is State.SALVAGING)
+        ]
+        withdrawn = withdraw(self._cluster, unstarted, cancel=False)
+        return {job.id: self._after_no_start(job) for job in unstarted if job.id in withdrawn}
+
+    def _after_no_start(self, job: Job) -> Report:
+        if job.state is State.SALVAGING:
+            return Report(job.id, Event.FAILED, CANCELLED)
+        if change := retries.after_no_start(self._settings, self._scheduler.progress.of(job)):
+            return Report(job.id, Event.RETRY, progress=change)
+        return Report(job.id, Event.FAILED, self._cause(job, Receipt(salvaged=True)))
+
+    def _retry(self, retrieval: Retrieval) -> Report | None:
+        job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
+        if not (self._settings.retries and receipt and retrieval.is_whole and job.state is State.COLLECTING):
+            return None
+        cause = self._cause(job, receipt)
+        change = retries.after_failure(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
+        if not (cause and change):
+            return None
+        log = self._context.log_path(job.id)
+        note = f"Try {change.retries} failed, and its files were dropped. {cause}"
+        if log.exists():
+            note += f" Its output is kept as {log.replace(log.with_suffix(f'.try-{change.retries}.log'))}."
+        units = {"memory": "MiB", "time": "minutes"}
+        note += "".join(f" Next {name}: {amount} {units[name]}." for name, amount in change.raised.items())
+        retrieval.folder.remove()
+        return Report(job.id, Event.RETRY, notes=[note], progress=change)
+
+    def _cause(self, job: Job, receipt: Receipt) -> str:
+        return cause_of_failure(receipt, self._scheduler.progress.of(job), self._scheduler)
+
+    def _retrieval(self, mirror: Mirror, job: Job) -> Retrieval:
+        if job.id not in self._retrievals:
+            retrieval = self._retrievals[job.id] = Retrieval(job)
+            if stored := mirror.store.index.note(publication_note(job.id)):
+                begun = json.loads(stored)
+                retrieval.try_number, retrieval.scheduler_output = begun["try"], begun[self._output_key]
+                retrieval.take_receipt(begun["receipt"].encode("latin-1"), begun["only_workdir"])
+                retrieval.is_whole = True
+        return self._retrievals[job.id]
+
+    def _keep_log(self, retrieval: Retrieval) -> None:
+        log = retrieval.folder.fetched(retrieval.try_number) / "log"
+        if (retrieval.is_whole or retrieval.failure) and log.is_file() and not log.is_symlink():
+            try:
+                shutil.move(log, self._context.log_path(retrieval.job.id))
+            except OSError as error:
+                retrieval.is_whole = False
+                retrieval.failure = f"Cannot store the log in the controller's state_dir: {error.strerror}."
+
+    def _publish(self, mirror: Mirror, retrieval: Retrieval) -> Published | None:
+        job, folder = retrieval.job, retrieval.folder
+        publication = Publication(
+            workspace=mirror.workspace,
+            index=mirror.store.index,
+            manifest=retrieval.manifest,
+            staged=retrieval.out,
+            kept=folder.kept,
+            writer=f"the step {job.spec.name!r} (job {job.id})",
+        )
+        try:
+            folder.make(retrieval.try_number)
+            if stored := mirror.store.index.note(publication_note(job.id)):
+                plan = plan_from_json(json.loads(stored)["plan"])
+            else:
+                plan = publication.plan(job.progress.generation or 0, self._settings.disposable)
+                begun = {
+                    "try": retrieval.try_number,
+                    self._output_key: retrieval.scheduler_output,
+                    "receipt": retrieval.receipt_data.decode("latin-1"),
+                    "only_workdir": self._settings.stage_out == "workdir",
+                    "plan": plan_to_json(plan),
+                }
+                mirror.store.index.set_note(publication_note(job.id), json.dumps(begun))
+            self._fetcher.end_sharing(retrieval)
+            published = publication.carry_out(plan)
+        except OSError as error:
+            place = os.fsdecode(error.filename or "")
+            retrieval.failure = (
+                f"Cannot publish the results in {mirror.workspace}: {error.strerror}: {place}."
+            )
+            return None
+        folder.remove()
+        return published
+
+    def _sources(self, retrieval: Retrieval, published: Published, report: Report) -> dict[bytes, Source]:
+        out = self._cluster.layout.out(retrieval.job, retrieval.try_number)
+        # A failed job's folder is kept for people to look at.
+        stays = report.event is not Event.SUCCEEDED
+        return {
+            path: Source(out, version, retrieval.manifest.written[path].sha256 or "", stays)
+            for path, version in published.versions.items()
+            if version and version.kind != FOLDER and path not in retrieval.moved
+        }
+
+    def _verdict(self, retrieval: Retrieval, published: Published) -> Report:
+        job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
+        assert receipt is not None
+        is_read_only = receipt.isolation == "readonly"
+        results = Results(
+            receipt=receipt,
+            published=published,
+            kept=retrieval.folder.kept,
+            withheld=retrieval.withheld,
+            scheduler_output=retrieval.scheduler_output,
+            met_read_only_disk=is_read_only and self._log_mentions(job, b"Read-only file system"),
+        )
+        return verdict(job, results, self._settings)
+
+    def _log_mentions(self, job: Job, text: bytes) -> bool:
+        path = self._context.log_path(job.id)
+        if not path.exists():
+            return False
+        with path.open("rb") as log:
+            return text in log.read(1 << 20)
+
+    def _unfetched(self, mirror: Mirror, retrieval: Retrieval) -> Report:
+        job = retrieval.job
+        if not mirror.store.index.note(publication_note(job.id)):
+            retrieval.folder.remove()
+        own_cause = self._cause(job, retrieval.receipt) if retrieval.receipt else ""
+        folder = self._cluster.layout.job(mirror.key, job.id)
+        reason = (
+            f"{own_cause} {retrieval.failure} The step's files stay in {folder} "
+            f"on {self._settings.machine}; `job-controller fetch {job.id}` tries again."
+        )
+        return Report(job.id, Event.FAILED, reason.strip(), progress=JobProgress(unfetched=True))
+
+
+def _waiting(retrieval: Retrieval) -> str:
+    return f"Waiting for {retrieval.waiting_for} to arrive whole." if retrieval.waiting_for else ""

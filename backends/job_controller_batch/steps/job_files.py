@@ -1,0 +1,157 @@
+"""The files that tell the wrapper what to run. No I/O."""
+
+import base64
+import math
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from job_controller.backend import Job, Secrets
+from job_controller.staging import ENCODED_SCRIPT
+from job_controller_batch import resources, shell_files
+from job_controller_batch.layout import Layout
+from job_controller_batch.needs import seconds
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Scheduler
+from job_controller_batch.settings import BatchSettings
+from job_controller_batch.staging.cache.cache import Image
+from job_controller_batch.staging.mirror import StagedIn
+
+_NODE_PARTS = ("inputs", "isolation", "memory", "overlay", "runtime", "unpacking", "container")
+_PACKING_PARTS = ("packing", "sharing")
+
+
+@dataclass(frozen=True)
+class Step:
+    job: Job
+    image: Image
+    workdir: str | None
+    request: resources.Request
+
+
+@dataclass
+class Files:
+    folders: list[str] = field(default_factory=list)
+    contents: dict[str, bytes] = field(default_factory=dict)
+
+
+def submission_files(
+    settings: BatchSettings,
+    layout: Layout,
+    key: str,
+    token: str,
+    steps: Sequence[Step],
+    staged: StagedIn,
+    secrets: Secrets,
+    steps_at_once: int,
+) -> Files:
+    """`steps_at_once` is 0 unless the steps are packed."""
+    submission = layout.submission(token)
+    files = Files([submission, layout.signals])
+    for step in steps:
+        folder = layout.job(key, step.job.id)
+        files.folders.append(f"{folder}/step")
+        files.contents[f"{folder}/token"] = token.encode()
+        command, variables = step.job.spec.command, step.job.spec.environment
+        if settings.container == "none":
+            moved = (step.job.spec.workspace, f"{folder}/workspace")
+            command = _with_workspace_moved(command, *moved)
+            variables = {name: _with_workspace_moved(value, *moved) for name, value in variables.items()}
+            variables["JOB_CONTROLLER_SECRETS"] = f"{folder}/secrets/files"
+        files.contents[f"{folder}/step/command"] = command.encode()
+        files.contents[f"{folder}/step/environment"] = _exports(variables)
+        _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
+        files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key), token)
+    files.contents[f"{submission}/spec"] = _fields(
+        workspace_folder=layout.workspace(key),
+        signals=layout.signals,
+        jobs=" ".join(f"{step.job.id}:{BatchProgress.of(step.job).first_try}" for step in steps),
+        steps_at_once=steps_at_once,
+        step_cpus=steps[0].request.needs.cpus or "",
+        nodes=layout.nodes,
+        last_start=_last_start(settings),
+        container=settings.container,
+        binds="\n".join(settings.binds),
+        setup=settings.setup,
+        node_scratch=settings.node_scratch,
+    )
+    return files
+
+
+def wrapper(scheduler: Scheduler, *, is_packed: bool) -> bytes:
+    """The batch script. Its first bash reads no further than start.sh, so `setup` meets few names of ours."""
+    first = ("environment.sh", "profile.sh", scheduler.node_script, "node/start.sh", "common.sh")
+    parts = (*_NODE_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper")
+    return b"#!/usr/bin/env bash\n" + shell_files.joined(*first, *(f"node/{name}.sh" for name in parts))
+
+
+def _last_start(settings: BatchSettings) -> int:
+    """Seconds into an allocation after which no packed step starts."""
+    packing = settings.packing
+    return int(min(seconds(packing.time) - packing.longest_step, 2**31)) if packing else 0
+
+
+def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
+    """Also within the encoded scripts of Yadage."""
+
+    def move(plain: str) -> str:
+        return re.sub(rf"(?<![\w./-]){re.escape(usual)}(?![\w.-])", lambda _: actual, plain)
+
+    def move_in_script(script: re.Match[str]) -> str:
+        try:
+            moved = move(base64.b64decode(script[1]).decode())
+        except ValueError:
+            return script[0]
+        return script[0].replace(script[1], base64.b64encode(moved.encode()).decode())
+
+    return ENCODED_SCRIPT.sub(move_in_script, move(text))
+
+
+def isolation_modes(setting: str, workdir: str | None) -> list[str]:
+    """In the order that the node tries. Without a workdir, a read-only view has no place to write."""
+    modes = ["overlay", "readonly", "copy"] if setting == "auto" else [setting]
+    return [mode for mode in modes if workdir or mode != "readonly"] or ["copy"]
+
+
+def _job_spec(settings: BatchSettings, step: Step, staged: StagedIn, mirror: str, token: str) -> bytes:
+    spec, image = step.job.spec, step.image.path
+    if image.startswith(f"{spec.workspace}/"):
+        image = mirror + image.removeprefix(spec.workspace)
+    return _fields(
+        job_name=settings.scheduler.job_name([spec.name], token),
+        workspace=spec.workspace,
+        workdir=step.workdir or "",
+        start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),
+        image=image,
+        gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
+        isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
+        cvmfs=",".join(resources.cvmfs_repositories(spec)),
+        epoch=staged.epoch,
+        changes_from=staged.changes.start,
+        changes_to=staged.changes.stop,
+        survey_age=staged.survey_age,
+        sync_timeout=math.ceil(settings.sync_timeout),
+        fixed_wait="" if settings.fixed_wait is None else f"{settings.fixed_wait:f}",
+    )
+
+
+def _add_secrets(files: Files, folder: str, secrets: Secrets, own_variables: Mapping[str, str]) -> None:
+    if variables := {name: value for name, value in secrets.env.items() if name not in own_variables}:
+        files.folders.append(folder)
+        files.contents[f"{folder}/environment"] = _exports(variables)
+    if secrets.files:
+        files.folders.append(f"{folder}/files")
+    for name, content in secrets.files.items():
+        files.contents[f"{folder}/files/{os.path.basename(name)}"] = content
+
+
+def _exports(variables: Mapping[str, str]) -> bytes:
+    """The runtime's own --env splits at commas and evaluates what it is given."""
+    usable = {name: value for name, value in variables.items() if name.isascii() and name.isidentifier()}
+    return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in usable.items()))
+
+
+def _fields(**fields: str | int) -> bytes:
+    return os.fsencode("".join(f"{name}={value}\0" for name, value in {**fields, "end": ""}.items()))

@@ -1,0 +1,78 @@
+"""Leaves nothing of an ended job behind: in the queue, on the cluster's disk, or in the workspace."""
+
+from collections.abc import Sequence
+
+from job_controller.backend import BackendContext, Job, State, TransientError
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.login_node.jobs import Fate, release_jobs
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Phase
+from job_controller_batch.staging.janitor import Janitor
+from job_controller_batch.staging.staging_folder import StagingFolder
+from job_controller_batch.steps.claims import withdraw
+from job_controller_batch.steps.collector import publication_note
+
+
+class Releaser:
+    def __init__(self, cluster: Cluster, context: BackendContext) -> None:
+        self._cluster = cluster
+        self._context = context
+        self._janitor = Janitor(cluster)
+
+    def release_on_cluster(self, jobs: Sequence[Job]) -> None:
+        staged = [(job, progress) for job in jobs if (progress := BatchProgress.of(job)).has_folder]
+        if not staged:
+            return
+        # Such a job has failed here without the tracker's having seen it end.
+        self._cancel([job for job, progress in staged if progress.token and progress.has_started is None])
+        in_use = {
+            BatchProgress.of(job).token
+            for job in self._context.live_jobs()
+            if job.spec.backend == self._context.name
+        }
+        spent = [progress for _, progress in staged if progress.token not in in_use]
+        # Allocations that are still in the queue have nothing left to do.
+        allocations = [(done.cluster, done.allocation) for done in spent if done.packed and done.allocation]
+        self._cluster.client.cancel(allocations, only_waiting=True)
+
+        layout = self._cluster.layout
+        fates = [(fate(job.state, progress), layout.folder_of(job)) for job, progress in staged]
+        fates += [("trash", layout.submission(token)) for token in {done.token for done in spent} if token]
+        release_jobs(self._cluster.shell, layout, fates, self._cluster.settings.keep_failed)
+        self._janitor.wake()
+
+    def release_in_workspace(self, jobs: Sequence[Job]) -> None:
+        is_stuck = False
+        for job in jobs:
+            progress = BatchProgress.of(job)
+            if progress.has_folder and not progress.unfetched:
+                with self._context.workspace(job.spec.workspace) as store, store.lock:
+                    store.index.set_note(publication_note(job.id), "")
+                    is_stuck |= not StagingFolder(job.spec.workspace, job.id).remove()
+        if is_stuck:
+            raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
+
+    def close(self) -> None:
+        self._janitor.close()
+
+    def _cancel(self, jobs: Sequence[Job]) -> None:
+        withdraw(self._cluster, jobs, cancel=True)
+        own = [progress for progress in map(BatchProgress.of, jobs) if not progress.packed]
+        client, scheduler = self._cluster.client, self._cluster.scheduler
+        for cluster_name in {progress.cluster for progress in own}:
+            tasks = {(progress.token, progress.task) for progress in own}
+            complaint = client.cancel(
+                (cluster_name, scheduler.task_id(entry.batch_id, entry.task))
+                for entry in client.queue(cluster_name, {}).entries
+                if (entry.token, entry.task) in tasks and entry.phase is not Phase.ENDED
+            )
+            if complaint:
+                raise TransientError(f"A job that has failed cannot be cancelled yet: {complaint}")
+
+
+def fate(state: State, progress: BatchProgress) -> Fate:
+    """Of the job's folder on the cluster. A failed job's is there for people to look at, until it expires."""
+    if progress.unfetched:
+        return "keep"
+    never_ran = not progress.token or (state is State.STOPPED and progress.has_started is False)
+    return "trash" if state is State.FINISHED or never_ran else "expire"

@@ -1,0 +1,141 @@
+"""Decides how a job stands, from its wrapper's signals and from the scheduler's queue. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from job_controller.backend import Event, State
+from job_controller_batch.scheduler import Cause, Entry, Outlook, Phase, Scheduler
+from job_controller_batch.steps.signals import Signals
+
+WAITING_IN_ALLOCATION = "Waiting for a place in its allocation."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    state: State
+    is_packed: bool = False
+    first_try: int = 0
+    signals: Signals | None = None
+    is_withdrawn: bool = False
+    """A cancel took it out of the queue before its step could start."""
+    has_unsure_cancel: bool = False
+    entry: Entry | None = None
+    doubted_for: float = 0
+    """Seconds since the entry's outlook became DOUBTFUL."""
+    node_failure: str = ""
+    """Set if the node that the signals name is known to have failed."""
+    unreadable: str = ""
+    """The error, if the queue's line about the job cannot be read."""
+    missing_for: float | None = None
+    """Seconds between the first and the last look at the queue that did not find it."""
+    history: Entry | None = None
+    last_state: str = ""
+
+    @property
+    def outcome(self) -> str:
+        return self.signals.outcome if self.signals else ""
+
+    @property
+    def awaits_scheduler(self) -> bool:
+        """The job is about to end, and only the scheduler can say when and why."""
+        return self.has_unsure_cancel or self.outcome == "interrupted"
+
+
+@dataclass(frozen=True)
+class Standing:
+    event: Event | None = None
+    """None if there is no news."""
+    reason: str = ""
+    last_word: Entry | None = None
+    """With ENDED: the scheduler's, or ours in its place."""
+    must_cancel: bool = False
+    suspects_node: bool = False
+
+
+@dataclass(frozen=True)
+class Patience:
+    for_missing_job: float
+    for_doubtful_reason: float
+
+
+def most_alive(entries: Sequence[Entry]) -> Entry | None:
+    """A job has several entries if it is packed, or if the site has submitted it twice."""
+
+    def rank(entry: Entry) -> tuple[bool, bool, bool]:
+        return (
+            entry.phase is Phase.ENDED,
+            entry.phase is Phase.WAITING,
+            entry.outlook is not Outlook.PASSING,
+        )
+
+    return min(entries, key=rank, default=None)
+
+
+def standing(facts: Facts, scheduler: Scheduler, patience: Patience) -> Standing:
+    entry = facts.entry
+    if facts.outcome == "done":
+        # What the scheduler says of an allocation is not about a step that ran to its end in it.
+        is_about_step = entry is not None and entry.phase is Phase.ENDED and not facts.is_packed
+        return Standing(Event.ENDED, last_word=entry if is_about_step else None)
+    if facts.is_withdrawn or (facts.outcome == "withdrawn" and facts.is_packed):
+        return Standing(Event.ENDED)
+    if entry:
+        return _listed(facts, entry, scheduler, patience)
+    if facts.missing_for is not None and (verdict := _missing(facts, facts.missing_for, scheduler, patience)):
+        return verdict
+    if facts.signals and facts.state is State.PENDING and not facts.outcome:
+        return Standing(Event.STARTED, facts.unreadable)
+    if facts.unreadable:
+        return Standing(Event.WAITING, facts.unreadable, must_cancel=_is_to_be_stopped(facts))
+    return Standing()
+
+
+def _listed(facts: Facts, entry: Entry, scheduler: Scheduler, patience: Patience) -> Standing:
+    if entry.phase is Phase.ENDED or (entry.phase is Phase.UNKNOWN and facts.outcome):
+        return Standing(Event.ENDED, last_word=entry)
+    if facts.state is State.STOPPING:
+        return Standing(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
+
+    words = f"{scheduler.name}: {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
+    is_requeued = facts.signals is not None and facts.first_try + entry.restarts > facts.signals.try_number
+    has_started = facts.signals is not None and not is_requeued
+    if has_started or entry.phase in (Phase.RUNNING, Phase.PAUSED):
+        if facts.signals is None and facts.is_packed:
+            return Standing(Event.QUEUED, WAITING_IN_ALLOCATION)
+        return Standing(Event.STARTED, words if entry.phase in (Phase.PAUSED, Phase.UNKNOWN) else "")
+
+    is_overdue = entry.outlook is Outlook.DOUBTFUL and facts.doubted_for >= patience.for_doubtful_reason
+    if entry.phase is Phase.WAITING and (entry.outlook is Outlook.LASTING or is_overdue):
+        last_word = replace(entry, state=scheduler.state_for(Cause.NEVER_STARTS))
+        return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
+    if is_requeued and facts.node_failure:
+        # The scheduler has requeued the job by itself, which would run the step twice.
+        state = scheduler.state_for(Cause.NODE_FAILURE)
+        last_word = replace(entry, state=state, reason=facts.node_failure, wait_status=0)
+        return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
+    return Standing(Event.QUEUED, words, suspects_node=is_requeued)
+
+
+def _missing(facts: Facts, missing_for: float, scheduler: Scheduler, patience: Patience) -> Standing | None:
+    """Absence proves nothing at once: the wrapper's signal may only be late."""
+    history = facts.history
+    if history and history.phase is Phase.ENDED:
+        return Standing(Event.ENDED, last_word=history)
+    if history and facts.state is not State.STOPPING:
+        reason = (
+            f"{scheduler.queue_program} does not list the job, but by the accounts it is {history.state}."
+        )
+        has_begun = facts.signals is not None and facts.state is State.PENDING
+        return Standing(Event.STARTED if has_begun else Event.WAITING, reason)
+    # With a receipt or a cancel, there is nothing more to wait for.
+    if missing_for >= patience.for_missing_job or (facts.awaits_scheduler and missing_for > 0):
+        state = scheduler.state_for(Cause.FORGOTTEN)
+        last_word = Entry(phase=Phase.ENDED, state=state, reason=facts.last_state)
+        # In case it only hides from the queue.
+        return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
+    return None
+
+
+def _is_to_be_stopped(facts: Facts) -> bool:
+    """An allocation stops a packed step itself, and goes on with the others."""
+    return facts.state is State.STOPPING and not facts.is_packed

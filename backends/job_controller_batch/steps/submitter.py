@@ -1,0 +1,185 @@
+"""Gets steps ready for the scheduler: their images, their inputs and their files."""
+
+import math
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
+from job_controller.staging import Tree, infer_workdir
+from job_controller.toolkit import image_path, mapped_image
+from job_controller_batch import resources
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.transport import LoginRefused
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import BatchJob
+from job_controller_batch.staging.cache.cache import Cache, Image
+from job_controller_batch.staging.mirror import Mirror, StagedIn
+from job_controller_batch.steps.handover import Handover
+from job_controller_batch.steps.job_files import Step, submission_files, wrapper
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
+
+class Submitter:
+    def __init__(self, cluster: Cluster, cache: Cache, context: BackendContext) -> None:
+        self._cluster = cluster
+        self._settings = cluster.settings
+        self._cache = cache
+        self._context = context
+        self._handover = Handover(cluster, context)
+
+    def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
+        """Records its reports itself, since each has to be on disk before the next submission."""
+        try:
+            for token, group in _grouped(jobs, lambda job: BatchProgress.of(job).token).items():
+                if token:
+                    self._context.record(self._handover.recall(token, group))
+            if fresh := self._still_fresh(jobs):
+                self._submit_fresh(mirror, fresh)
+        except TransientError:
+            raise
+        except ControllerError as error:
+            if isinstance(error, LoginRefused) and self._cluster.was_reached:
+                raise TransientError(str(error)) from error
+            # A job with a token may be running, and must not be given up.
+            self._report(self._still_fresh(jobs), Event.FAILED, str(error))
+            unsure = [job for job in self._current(jobs) if job.state is State.SUBMITTING]
+            self._report(unsure, Event.WAITING, str(error))
+
+    def _submit_fresh(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
+        if reason := self._handover.pause:
+            self._report(jobs, Event.WAITING, reason)
+            return
+        self._cluster.link.check_workspace(mirror.workspace, self._cluster.layout.root)
+        images = self._images(jobs)
+        jobs = [job for job in jobs if job.spec.image in images and self._make_workdir(job)]
+        if not jobs:
+            return
+        staged = mirror.stage_in(
+            lambda: self._context.closing.is_set() or not self._any_wanted(jobs),
+            partial(self._show_progress, jobs),
+        )
+        share = staged.sent_bytes // len(jobs)
+        steps = [
+            Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job))
+            for job in self._still_fresh(jobs)
+        ]
+        for request, waiting in _grouped(steps, lambda step: step.request).items():
+            while waiting and not self._handover.pause:
+                size = len(waiting) if request.is_packable else self._handover.largest_array
+                self._hand_over(mirror, waiting[:size], staged, share)
+                waiting = waiting[size:]
+
+    def _request(self, job: Job) -> resources.Request:
+        return resources.request_for(self._settings, job.spec, BatchProgress.of(job).raised)
+
+    def _show_progress(self, jobs: Sequence[Job], progress: str) -> None:
+        self._report(self._still_fresh(jobs), Event.WAITING, f"Sending the workspace: {progress}")
+
+    def _images(self, jobs: Sequence[Job]) -> dict[str, Image]:
+        """Those that are ready. The other jobs are told why they wait or fail."""
+        if self._settings.container == "none":
+            return {job.spec.image: Image("", "") for job in jobs}
+        ready = {}
+        for name, group in _grouped(jobs, lambda job: job.spec.image).items():
+            reference = mapped_image(name, self._settings.image_map)
+            try:
+                path = image_path(reference, group[0].spec.workspace)
+                image = Image(path, "") if path else self._cache.image(reference, group)
+            except (TransientError, LoginRefused):
+                raise
+            except ControllerError as error:
+                self._report(group, Event.FAILED, str(error))
+                continue
+            if image:
+                ready[name] = image
+            else:
+                self._report(
+                    group, Event.WAITING, f"Pulling the image {reference} on {self._settings.machine}."
+                )
+        return ready
+
+    def _make_workdir(self, job: Job) -> bool:
+        try:
+            with Tree(job.spec.workspace) as tree:
+                tree.make_folders(os.fsencode(job.spec.workdir or ""))
+        except OSError as error:
+            folder = os.path.join(job.spec.workspace, job.spec.workdir or "")
+            self._report([job], Event.FAILED, f"Cannot use the folder {folder}: {error.strerror}.")
+            return False
+        return True
+
+    def _hand_over(self, mirror: Mirror, steps: Sequence[Step], staged: StagedIn, bytes_in: int) -> None:
+        token, layout = uuid.uuid4().hex[:12], self._cluster.layout
+        request, packing = steps[0].request, self._settings.packing
+        tasks, at_once, needs = len(steps), 0, request.needs
+        if packing and request.is_packable and len(steps) > 1:
+            at_once = min(packing.steps_at_once, len(steps))
+            tasks = min(packing.allocations, math.ceil(len(steps) / at_once), self._handover.largest_array)
+            needs = resources.of_allocation(needs, packing, at_once)
+        memory = resources.mebibytes_asked(self._settings, request.needs)
+        reports = []
+        for index, step in enumerate(steps):
+            progress = BatchProgress(
+                token=token,
+                tasks=tasks,
+                task=index if tasks > 1 and not at_once else None,
+                packed=bool(at_once),
+                generation=staged.generation,
+                workdir=step.workdir,
+                has_folder=True,
+                bytes_in=(step.job.progress.bytes_in or 0) + bytes_in,
+                cpus_asked=request.needs.cpus or 1,
+                memory_asked=None if memory is None else memory << 20,
+            )
+            notes = list(staged.notes)
+            if self._settings.isolation == "readonly" and not step.workdir:
+                notes.append("The step has no known workdir, so it gets isolation: copy instead of readonly.")
+            reports.append(Report(step.job.id, Event.WAITING, notes=notes, progress=progress))
+        self._context.record(reports)
+
+        secrets, folder = self._context.secrets(), layout.submission(token)
+        files = submission_files(self._settings, layout, mirror.key, token, steps, staged, secrets, at_once)
+        batch_job = BatchJob(
+            step_names=[step.job.spec.name for step in steps],
+            token=token,
+            folder=folder,
+            tasks=tasks,
+            options=self._cluster.scheduler.options(needs),
+            script=wrapper(self._cluster.scheduler, is_packed=at_once > 0),
+            arguments=(folder, str(round(self._settings.sync_timeout))),
+            # A requeued allocation would run the steps that had started a second time.
+            may_requeue=not at_once,
+        )
+        jobs = self._current(step.job for step in steps)
+        self._context.record(self._handover.submit(batch_job, jobs, files))
+
+    def _current(self, jobs: Iterable[Job]) -> list[Job]:
+        return [self._context.job(job.id) for job in jobs]
+
+    def _still_fresh(self, jobs: Iterable[Job]) -> list[Job]:
+        waiting = (job for job in self._current(jobs) if job.state is State.SUBMITTING)
+        return [job for job in waiting if not BatchProgress.of(job).token]
+
+    def _any_wanted(self, jobs: Iterable[Job]) -> bool:
+        return any(self._context.job(job.id).state is State.SUBMITTING for job in jobs)
+
+    def _report(self, jobs: Iterable[Job], event: Event, reason: str) -> None:
+        self._context.record([Report(job.id, event, reason) for job in jobs])
+
+
+def _workdir(job: Job, mirror: Mirror) -> str | None:
+    workdir = job.spec.workdir or infer_workdir(job.spec, mirror.is_folder)
+    return workdir if workdir and mirror.is_folder(workdir) else None
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

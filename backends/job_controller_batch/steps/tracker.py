@@ -1,0 +1,290 @@
+"""Gathers the facts about each job, has standing.py judge them, and acts on the verdict."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Cause, Entry, Outlook, Phase
+from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
+from job_controller_batch.steps.signals import Signals, SignalWatch
+from job_controller_batch.steps.standing import Facts, Patience, Standing, most_alive, standing
+
+_STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
+
+
+@dataclass
+class _Watch:
+    """What we remember of one submission of one job."""
+
+    job: Job
+    progress: BatchProgress
+    token: str
+    since: float = field(default_factory=time.monotonic)
+    """A queue from before this moment need not hold the job."""
+    missing_since: float | None = None
+    doubted_since: float | None = None
+    last_state: str = ""
+    judged: tuple[object, ...] = ()
+    is_urgent: bool = False
+    suspect_node: str = ""
+    repaired_try: int = -1
+
+
+class _Judged(NamedTuple):
+    watch: _Watch
+    facts: Facts
+    standing: Standing
+    known: tuple[object, ...]
+    """Equal as long as nothing new is known."""
+
+
+class Tracker:
+    def __init__(self, cluster: Cluster, context: BackendContext, repair: Callable[[str], None]) -> None:
+        """`repair` brings a workspace's mirror up to date, in the background."""
+        self._cluster = cluster
+        self._scheduler = cluster.scheduler
+        self._context = context
+        self._repair = repair
+        self._patience = Patience(cluster.settings.sync_timeout, cluster.settings.refusal_timeout)
+        self.signals = SignalWatch(cluster, context.wake, context.closing)
+        self._queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
+        self._watches: dict[str, _Watch] = {}
+        self._awaiting_last_word: dict[str, _Watch] = {}
+        self._cancels: dict[str, bool] = {}
+        self._lock = threading.Lock()
+        self._hurried_after: Snapshot | None = None
+        self._began: float | None = time.time()
+
+    def observe(self, jobs: Sequence[Job]) -> list[Report]:
+        watches = {job.id: self._watch_of(job) for job in jobs}
+        # Only a cancel brings a job here that has no token.
+        if never_submitted := [job_id for job_id, watch in watches.items() if not watch.token]:
+            self._context.wake()
+            return [Report(job_id, Event.ENDED) for job_id in never_submitted]
+        with self._lock:
+            self._watches = watches
+            self._cancels = {
+                job_id: is_gone
+                for job_id, is_gone in self._cancels.items()
+                if self._context.job(job_id).state is State.STOPPING
+            }
+        began, self._began = self._began, None
+        if began and any(job.times[State.SUBMITTING] < began for job in jobs):
+            # What the scheduler has said while no controller was there may change a verdict.
+            self._queue.ask_now()
+        self._queue.keep_asking()
+        return self._act_on(self._judge_news())
+
+    def take_in_cancels(self, is_gone: Mapping[str, bool]) -> None:
+        """By job: whether the cancel took it before its step could start. Else the queue is asked soon."""
+        with self._lock:
+            self._cancels.update(is_gone)
+        self._context.wake()
+
+    def forget(self, job_ids: Collection[str]) -> None:
+        self.signals.forget(job_ids)
+        with self._lock:
+            self._watches = {key: watch for key, watch in self._watches.items() if key not in job_ids}
+            self._cancels = {key: is_gone for key, is_gone in self._cancels.items() if key not in job_ids}
+
+    def _watch_of(self, job: Job) -> _Watch:
+        watch = self._watches.get(job.id)
+        if watch and watch.job is job:
+            return watch
+        progress = BatchProgress.of(job)
+        if not watch or watch.token != progress.token:
+            return _Watch(job, progress, progress.token or "")
+        watch.job, watch.progress = job, progress
+        return watch
+
+    def _judge_news(self) -> list[_Judged]:
+        """Only the jobs of which something new is known."""
+        all_signals, snapshot = self.signals.current(), self._queue.snapshot
+        judged, is_newly_urgent = [], False
+        for job_id, watch in self._watches.items():
+            signals = all_signals.get(job_id)
+            if signals and signals.try_number < watch.progress.first_try:
+                signals = None
+            known = (watch.job.state, watch.job.reason, signals, snapshot.asked_at, self._cancels.get(job_id))
+            if known == watch.judged:
+                continue
+            facts = self._facts(watch, signals, snapshot)
+            verdict = standing(facts, self._scheduler, self._patience)
+            judged.append(_Judged(watch, facts, verdict, known))
+            is_urgent = facts.awaits_scheduler or verdict.suspects_node
+            is_newly_urgent |= is_urgent and not watch.is_urgent
+            watch.is_urgent = is_urgent
+            watch.suspect_node = signals.node if signals and verdict.suspects_node else ""
+        is_still_urgent = snapshot is not self._hurried_after and any(
+            watch.is_urgent for watch in self._watches.values()
+        )
+        if is_newly_urgent or is_still_urgent:
+            self._queue.hurry(again=not is_newly_urgent)
+            self._hurried_after = snapshot
+        return judged
+
+    def _facts(self, watch: _Watch, signals: Signals | None, snapshot: Snapshot) -> Facts:
+        job, progress, now = watch.job, watch.progress, snapshot.asked_at
+        entry, unreadable = None, ""
+        if now > watch.since:
+            entry = most_alive(snapshot.entries.get((watch.token, _task(progress, signals)), ()))
+            unreadable = "" if entry else snapshot.unreadable.get(watch.token, "")
+            is_doubted = entry is not None and entry.outlook is Outlook.DOUBTFUL
+            watch.missing_since = None if entry or unreadable else watch.missing_since or now
+            watch.doubted_since = (watch.doubted_since or now) if is_doubted else None
+            watch.last_state = entry.state if entry else watch.last_state
+        return Facts(
+            state=job.state,
+            is_packed=progress.packed,
+            first_try=progress.first_try,
+            signals=signals,
+            is_withdrawn=self._cancels.get(job.id) is True,
+            has_unsure_cancel=self._cancels.get(job.id) is False,
+            entry=entry,
+            doubted_for=now - watch.doubted_since if watch.doubted_since else 0,
+            node_failure=self._node_failure(watch, signals.node, snapshot) if signals and entry else "",
+            unreadable=unreadable,
+            missing_for=now - watch.missing_since if watch.missing_since else None,
+            history=snapshot.history.get(progress.backend_job_id or ""),
+            last_state=watch.last_state,
+        )
+
+    def _node_failure(self, watch: _Watch, node: str, snapshot: Snapshot) -> str:
+        last_line = snapshot.last_lines.get(self._output_file(watch), "") if snapshot.last_lines else ""
+        if node in snapshot.down_nodes or self._scheduler.tells_of_node_failure(last_line):
+            return f"{node} went down. {snapshot.down_nodes.get(node, '')}".rstrip(". ")
+        return ""
+
+    def _act_on(self, judged: Sequence[_Judged]) -> list[Report]:
+        doomed = [item for item in judged if item.standing.must_cancel and self._task_id(item)]
+        complaint = self._cluster.client.cancel(
+            (item.watch.progress.cluster, self._task_id(item)) for item in doomed
+        )
+        reports = []
+        for item in judged:
+            self._repair_if_stale(item.watch, item.facts.signals)
+            if report := self._report(item, complaint):
+                reports.append(report)
+            else:
+                # One with a report is judged again, since the journal may fail to take that.
+                item.watch.judged = item.known
+        return reports
+
+    def _repair_if_stale(self, watch: _Watch, signals: Signals | None) -> None:
+        if signals and signals.is_stale and not signals.outcome and watch.repaired_try < signals.try_number:
+            watch.repaired_try = signals.try_number
+            self._repair(watch.job.spec.workspace)
+
+    def _task_id(self, judged: _Judged) -> str:
+        progress, entry = judged.watch.progress, judged.facts.entry
+        if entry:
+            return self._scheduler.task_id(entry.batch_id, entry.task)
+        if progress.allocation:
+            return self._scheduler.task_id(progress.allocation, _task(progress, judged.facts.signals))
+        return progress.backend_job_id or ""
+
+    def _report(self, judged: _Judged, cancel_complaint: str) -> Report | None:
+        watch, facts, verdict, _ = judged
+        job, event, reason = watch.job, verdict.event, verdict.reason
+        if event is Event.ENDED and verdict.must_cancel and facts.entry and cancel_complaint:
+            # A job that we fail must not go on to run.
+            event, reason = Event.WAITING, f"The job has to be cancelled, and that fails: {cancel_complaint}"
+        if event is None:
+            return None
+        if event is Event.ENDED:
+            if facts.outcome == "done" and not verdict.last_word and not facts.is_packed:
+                self._awaiting_last_word[job.id] = watch
+            return self._ended(watch, facts, verdict.last_word)
+
+        task_id = self._task_id(judged) if facts.entry else watch.progress.backend_job_id
+        state = _STATE_AFTER.get(event, job.state)
+        if (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id):
+            return None
+        notes = []
+        if facts.entry and facts.entry.restarts:
+            notes.append(
+                f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} starts afresh."
+            )
+        return Report(job.id, event, reason, notes=notes, progress=BatchProgress(backend_job_id=task_id))
+
+    def _ended(self, watch: _Watch, facts: Facts, last_word: Entry | None) -> Report:
+        signals = None if facts.is_withdrawn or facts.outcome == "withdrawn" else facts.signals
+        has_receipt = signals is not None and signals.outcome in ("done", "interrupted")
+        latest_try = facts.first_try + (last_word.restarts if last_word else 0)
+        source = signals or last_word
+        progress = self._scheduler.progress(
+            has_started=signals is not None,
+            task=source.task if source and facts.is_packed else None,
+            result_bytes=signals.result_bytes if signals and has_receipt else None,
+            last_try=signals.try_number
+            if signals and has_receipt and signals.try_number >= latest_try
+            else None,
+            end_state=last_word.state if last_word else None,
+            end_reason=last_word.reason if last_word else None,
+            end_status=last_word.wait_status if last_word else None,
+            time_limit=last_word.time_limit if last_word else None,
+        )
+        return Report(watch.job.id, Event.ENDED, progress=progress.without_unknowns())
+
+    def _questions(self) -> dict[str, Questions]:
+        questions: dict[str, Questions] = defaultdict(Questions)
+        with self._lock:
+            watches = list(self._watches.values())
+        live = [
+            watch
+            for watch in watches
+            if self._context.job(watch.job.id).state in (State.PENDING, State.RUNNING, State.STOPPING)
+        ]
+        for watch in (*live, *self._awaiting_last_word.copy().values()):
+            questions[watch.progress.cluster].submissions[watch.token] = watch.progress.allocation or ""
+        for watch in live:
+            asked = questions[watch.progress.cluster]
+            if watch.missing_since and watch.progress.backend_job_id:
+                asked.missing_jobs.add(watch.progress.backend_job_id)
+            if watch.suspect_node:
+                asked.suspect_nodes.add(watch.suspect_node)
+                asked.outputs.add(self._output_file(watch))
+        return questions
+
+    def _output_file(self, watch: _Watch) -> str:
+        return self._scheduler.output_file(self._cluster.layout.submission(watch.token), watch.progress.task)
+
+    def _on_snapshot(self) -> None:
+        """The scheduler's last word on a job can come after its results were published."""
+        snapshot, reports, needless = self._queue.snapshot, [], []
+        for job_id, watch in self._awaiting_last_word.copy().items():
+            entries = snapshot.entries.get((watch.token, watch.progress.task), [])
+            if snapshot.asked_at > watch.since and all(entry.phase is Phase.ENDED for entry in entries):
+                del self._awaiting_last_word[job_id]
+                reports += self._late_memory_kills(watch, entries)
+            needless += [
+                (watch.progress.cluster, self._scheduler.task_id(entry.batch_id, entry.task))
+                for entry in entries
+                if entry.restarts and entry.phase is Phase.WAITING
+            ]
+        with suppress(ControllerError):  # the next snapshot shows them again
+            self._cluster.client.cancel(needless, only_waiting=True)
+        if reports:
+            self._context.record(reports)
+        self._context.wake()
+
+    def _late_memory_kills(self, watch: _Watch, entries: Sequence[Entry]) -> list[Report]:
+        states = [entry.state for entry in entries if self._scheduler.cause(entry.state) is Cause.MEMORY]
+        if not states or BatchProgress.of(self._context.job(watch.job.id)).token != watch.token:
+            return []
+        note = (
+            f"{self._scheduler.name} says {states[0]}: it killed a process of this step. Check the results."
+        )
+        progress = self._scheduler.progress(end_state=states[0])
+        return [Report(watch.job.id, Event.WAITING, notes=[note], progress=progress)]
+
+
+def _task(progress: BatchProgress, signals: Signals | None) -> int | None:
+    return signals.task if signals and progress.packed else progress.task

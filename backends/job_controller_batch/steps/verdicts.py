@@ -1,0 +1,71 @@
+"""Gives a step whose results are published its verdict, and the notes for its log. No I/O."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, State
+from job_controller.staging import Published, show_some
+from job_controller_batch.settings import BatchSettings
+from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.steps.causes import cause_of_failure
+
+CLASHES_SHOWN = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    receipt: Receipt
+    published: Published
+    kept: Path
+    """Where the step's side of each clash is."""
+    withheld: Sequence[bytes] = ()
+    scheduler_output: str = ""
+    met_read_only_disk: bool = False
+
+
+def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
+    receipt, clashes, scheduler = results.receipt, results.published.clashes, settings.scheduler
+    cause = cause_of_failure(receipt, scheduler.progress.of(job), scheduler)
+    notes = _notes(results, scheduler.name, has_failed=bool(cause))
+    notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
+    if clashes and settings.on_conflict == "fail" and not cause:
+        cause = (
+            f"Clash: somebody else changed {show_some(clash.path for clash in clashes)} while the step ran. "
+            f"The workspace's versions stay, and this step's are under {results.kept}. "
+            "Give parallel steps their own files, or set on_conflict: keep-both."
+        )
+    if job.state is State.SALVAGING:
+        cause = CANCELLED
+    progress = JobProgress(
+        exit_code=receipt.exit_code,
+        run_seconds=receipt.run_seconds,
+        cpu_seconds=receipt.cpu_seconds,
+        peak_memory=receipt.peak_memory,
+        isolation=receipt.isolation,
+        node=receipt.node,
+        unfetched=False,
+        conflicts=tuple(os.fsdecode(clash.path) for clash in clashes),
+    )
+    return Report(job.id, Event.FAILED if cause else Event.SUCCEEDED, cause, notes=notes, progress=progress)
+
+
+def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[str]:
+    receipt = results.receipt
+    notes = list(receipt.notes)
+    if receipt.skipped:
+        notes.append(f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}")
+    if results.withheld:
+        outside = show_some(results.withheld, 100)
+        notes.append(f"Not published, being outside the workdir (stage_out: workdir): {outside}")
+    if receipt.isolation == "readonly" and (has_failed or results.met_read_only_disk):
+        notes.append(
+            "With isolation: readonly, the step could write only in its workdir. "
+            "If it has to write elsewhere in the workspace, set isolation to overlay or copy."
+        )
+    if has_failed:
+        notes += (
+            f"{scheduler_name}'s output: {line}" for line in results.scheduler_output.splitlines()[-10:]
+        )
+    return notes

@@ -1,1 +1,0 @@
-"""The link to the login node: commands through `shell`, files through `rsync`."""

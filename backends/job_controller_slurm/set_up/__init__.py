@@ -1,1 +1,0 @@
-"""The Slurm backend's side of `doctor`, `init` and `login`."""

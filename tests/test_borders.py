@@ -1,0 +1,33 @@
+"""What import-linter cannot see. Its own contracts are in pyproject.toml, and `make lint` checks them."""
+
+import re
+from pathlib import Path
+
+BATCH = Path(__file__).parents[1] / "backends/job_controller_batch"
+
+
+def lines_with(pattern, folder=BATCH):
+    files = [path for path in folder.rglob("*") if path.suffix in (".py", ".sh")]
+    assert files
+    return [
+        (str(path.relative_to(folder)), line.strip())
+        for path in files
+        for line in path.read_text().splitlines()
+        if re.search(pattern, line, re.IGNORECASE)
+    ]
+
+
+def test_the_batch_backend_never_names_slurm():
+    found = lines_with(r"slurm|\bs(batch|queue|cancel|acct|info|control)\b|partition\b(?!\()")
+    # That is the name of a variable of REANA's, in a cure.
+    assert [(file, line) for file, line in found if "SLURM_SSH_KNOWN_HOSTS" not in line] == []
+
+
+def test_only_login_node_calls_the_shell_functions():
+    callers = {file for file, _ in lines_with(r"shell\.call\(|session\.request\(")}
+    assert {file for file in callers if not file.startswith("login_node/")} == {"link/shell.py"}
+
+
+def test_progress_is_never_read_untyped():
+    for package in BATCH.parent.glob("job_controller_*"):
+        assert lines_with(r"\.details\b", package) == []
