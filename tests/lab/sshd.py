@@ -8,7 +8,7 @@ from lab import machine
 from lab.sandbox import USER, Daemon, Sandbox
 
 
-def _make_key(path: Path) -> str:
+def make_key(path: Path) -> str:
     """Writes a private key, and returns the public one."""
     machine.run([machine.program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", path])
     return path.with_suffix(".pub").read_text().strip()
@@ -28,13 +28,13 @@ class Sshd:
 
         server = sandbox.make_folder("sshd")
         host_key = server / "host_key"
-        self._public_host_key = _make_key(host_key)
+        self._public_host_key = make_key(host_key)
         sandbox.give_to_account(host_key)
         self._config = server / "sshd_config"
         self._defaults = {
             "ListenAddress": f"127.0.0.1:{self.port}",
             "HostKey": host_key,
-            "AuthorizedKeysFile": sandbox.write(server / "authorized_keys", _make_key(self.key) + "\n"),
+            "AuthorizedKeysFile": sandbox.write(server / "authorized_keys", make_key(self.key) + "\n"),
             "PidFile": "none",
             "UsePAM": "no",
             "StrictModes": "no",

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lab import machine
+from lab.host_daemon import HostDaemon
 from lab.kubernetes.admin_api import AdminApi
 from lab.kubernetes.credentials import Credentials
-from lab.kubernetes.daemon import Daemon
 from lab.kubernetes.installed import control_plane_program
 from lab.kubernetes.kubeconfig import write_kubeconfig
 
@@ -68,9 +68,9 @@ class ControlPlane:
         etcdctl = [control_plane_program("etcdctl"), f"--endpoints={self._etcd_url}", *login]
         return machine.run([*etcdctl, *arguments], env={}).stdout
 
-    def _daemon(self, name: str, flags: Mapping[str, object]) -> Daemon:
+    def _daemon(self, name: str, flags: Mapping[str, object]) -> HostDaemon:
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
-        return Daemon([control_plane_program(name), *arguments], self.logs / f"{name}.log")
+        return HostDaemon([control_plane_program(name), *arguments], self.logs / f"{name}.log")
 
     def _etcd_flags(self, data: Path) -> dict[str, object]:
         peer_url = f"https://127.0.0.1:{machine.free_port()}"

@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
-from lab import machine
+from lab import machine, qemu
+from lab.host_daemon import HostDaemon
 from lab.kubernetes.credentials import API_ADDRESS_IN_GUEST
-from lab.kubernetes.daemon import Daemon
 from lab.kubernetes.guest.initramfs import API_PORT_IN_GUEST, write_initramfs
 from lab.kubernetes.installed import guest_file
 from lab.kubernetes.throwaway import ThrowawayCluster
@@ -28,7 +28,7 @@ class GuestCluster(ThrowawayCluster):
             self._folder / "guest", self._control_plane, self.workspaces, kubelet_port
         )
         argv = ["nice", "-n", "10", *AS_POD_ACCOUNT, *self._qemu(initramfs, kubelet_port)]
-        guest = Daemon(argv, self.logs / "guest.log")
+        guest = HostDaemon(argv, self.logs / "guest.log")
         stack.callback(guest.stop)
         guest.start()
         guest.wait_until(lambda: self._takes_pods(NODE_NAME), "the guest to take pods", BOOT_SECONDS)
@@ -36,19 +36,13 @@ class GuestCluster(ThrowawayCluster):
     def _qemu(self, initramfs: Path, kubelet_port: int) -> list[str | Path]:
         # A command for each connection, because QEMU's plain forward carries only one.
         to_api_server = f"cmd:{machine.program('busybox')} nc 127.0.0.1 {self._control_plane.port}"
-        network = (
-            "user,id=network,restrict=on,ipv6=off"
-            f",guestfwd=tcp:{API_ADDRESS_IN_GUEST}:{API_PORT_IN_GUEST}-{to_api_server}"
-            f",hostfwd=tcp:127.0.0.1:{kubelet_port}-10.0.2.15:{kubelet_port}"
-        )
-        shared = str(self.workspaces).replace(",", ",,")
+        forwards = [
+            f"guestfwd=tcp:{API_ADDRESS_IN_GUEST}:{API_PORT_IN_GUEST}-{to_api_server}",
+            f"hostfwd=tcp:127.0.0.1:{kubelet_port}-10.0.2.15:{kubelet_port}",
+        ]
+        shared = qemu.option_value(self.workspaces)
         return [
-            machine.program("qemu-system-x86_64"),
-            *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
-            *("-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand", "-smp", "2", "-m", MEMORY),
-            *("-kernel", guest_file("kernel"), "-initrd", initramfs),
-            *("-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 init_on_alloc=0"),
-            *("-netdev", network, "-device", "virtio-net-pci,netdev=network,romfile="),
+            *qemu.command(guest_file("kernel"), initramfs, cpus=2, memory=MEMORY, forwards=forwards),
             *("-fsdev", f"local,id=shared,path={shared},security_model=none,multidevs=remap"),
             *("-device", "virtio-9p-pci,fsdev=shared,mount_tag=workspaces"),
         ]

@@ -1,10 +1,9 @@
 """The guest's only disk: the installed system, followed by one cluster's own files."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
-from lab import machine
+from lab import qemu
 from lab.kubernetes.control_plane import ControlPlane
 from lab.kubernetes.credentials import API_ADDRESS_IN_GUEST
 from lab.kubernetes.image import write_named_archive
@@ -26,11 +25,4 @@ def write_initramfs(folder: Path, control_plane: ControlPlane, workspaces: Path,
     (files / "kubelet-port").write_text(str(kubelet_port))
     write_named_archive(files / "image.tar")
     write_named_archive(files / "pause.tar", "lab.invalid/pause:1", ["/bin/sleep", "inf"])
-
-    # The kernel unpacks archives that follow one another.
-    initramfs = Path(shutil.copy(guest_file("system.cpio"), folder / "initramfs"))
-    names = "".join(f"{path.relative_to(tree)}\n" for path in sorted(tree.rglob("*")))
-    with initramfs.open("ab") as output:
-        cpio = [machine.program("busybox"), "cpio", "-o", "-H", "newc", "-R", "0:0"]
-        subprocess.run(cpio, input=names.encode(), stdout=output, cwd=tree, check=True)
-    return initramfs
+    return qemu.write_initramfs(folder / "initramfs", guest_file("system.cpio"), tree)

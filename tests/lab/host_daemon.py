@@ -1,4 +1,4 @@
-"""A server process of a Kubernetes lab."""
+"""A server process that a lab runs on the machine itself, outside any sandbox."""
 
 import subprocess
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from lab import machine
 from lab.waiting import wait_until
 
 
-class Daemon:
+class HostDaemon:
     """Ends with the test process, even if that is killed."""
 
     def __init__(self, argv: Sequence[str | Path], log: Path) -> None:
