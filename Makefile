@@ -11,12 +11,13 @@ INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help bench demo test test-image test-kubernetes test-paramiko test-slow lint lab labs
+.PHONY: help bench demo test test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
 	@echo "make test   lint, then run the tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
 	@echo "make test-slow    the tests that take long and rarely break"
+	@echo "make test-sites   the conformance suite and a workflow on each kind of cluster, one of them in QEMU"
 	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
 	@echo "make test-paramiko     the login tests with each major release of paramiko that is allowed"
@@ -43,6 +44,15 @@ test-slow: labs
 	$(INSTALL_LAB) --singularity
 	$(INSTALL_LAB) --lmod
 	$(PARALLEL) -m slow $(PYTEST_ARGS)
+
+# Two workers: one for the NFS guest, and one for all the other sites.
+test-sites: $(VENV)
+	$(BIN)/python -m compileall -q job_controller backends
+	$(INSTALL_LAB) --slurm 22.05 24.11 newest
+	$(INSTALL_LAB) --singularity
+	$(INSTALL_LAB) --lmod
+	tests/lab/nfs/install.sh
+	$(BIN)/pytest -n 2 --dist loadgroup --timeout 1800 tests/sites $(PYTEST_ARGS)
 
 test-image: $(VENV)
 	$(INSTALL_LAB)

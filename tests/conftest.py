@@ -9,6 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from lab import SlurmLab, releases
 
+# `make test-sites` names this folder.
+collect_ignore = ["sites"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -47,12 +47,15 @@ class Target:
     programs: Path | None = None
     packages: Path | None = None
     """Folders to put on PATH and on Python's path."""
+    timeout: float = TIMEOUT
+    """Seconds to wait for anything."""
 
 
 class Harness:
     def __init__(self, target: Target, state_dir: Path, monkeypatch) -> None:
         self.target = target
         self.workspace = target.workspace
+        self.timeout = target.timeout
         self.state_dir = state_dir
         self.secrets = Secrets()
         self._controller: Controller | None = None
@@ -69,7 +72,7 @@ class Harness:
         try:
             left = [job.id for job in self.controller.live_jobs()]
             self.controller.cancel(left)
-            self.controller.wait(left, TIMEOUT)
+            self.controller.wait(left, self.timeout)
         finally:
             self.close()
 
@@ -98,7 +101,7 @@ class Harness:
 
     def ended(self, job: Job | str) -> Job:
         job_id = job if isinstance(job, str) else job.id
-        assert self.controller.wait([job_id], TIMEOUT), self.controller.job(job_id)
+        assert self.controller.wait([job_id], self.timeout), self.controller.job(job_id)
         return self.controller.job(job_id)
 
     def finished(self, job: Job | str) -> Job:
@@ -122,7 +125,7 @@ class Harness:
             assert text in log or not ended, log
             return text in log
 
-        wait_until(seen, f"{text!r} in the log", TIMEOUT)
+        wait_until(seen, f"{text!r} in the log", self.timeout)
 
     def submit_and_be_killed(self, command: str) -> str:
         """Another process submits the command, and gets SIGKILL once the log shows "marker-1"."""

@@ -15,7 +15,9 @@ echo once >> runs; echo marker-$((1)); sleep 1.5; echo whole > result
 def test_a_running_step_has_a_live_log_and_can_be_cancelled(harness):
     job = harness.submit('echo half > "$REANA_WORKSPACE/partial"; echo so far; sleep 600')
     harness.wait_for_log(job, "so far\n")
-    wait_until(lambda: harness.controller.job(job.id).state is State.RUNNING, "the state to follow", TIMEOUT)
+    wait_until(
+        lambda: harness.controller.job(job.id).state is State.RUNNING, "the state to follow", harness.timeout
+    )
     harness.controller.cancel([job.id])
     job = harness.ended(job)
     assert job.state is State.STOPPED

@@ -4,13 +4,10 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-import sysconfig
-import venv
 
 import pytest
-from conformance.third_party import OFFLINE
-from workflow.projects import CHECKOUT, EXAMPLES, LOCAL, serial, stage, wait_for, yadage
+from workflow.projects import EXAMPLES, LOCAL, serial, stage, wait_for, yadage
+from workflow.wheel import install_wheel
 
 
 @pytest.fixture
@@ -112,26 +109,6 @@ def test_compare_passes_equal_results_and_names_noise(cluster):
     assert "The runs agree" in cluster.call(*arguments, cluster.workspace / "same").stdout
     cluster.write(serial("head -c 9 /dev/urandom > noise.bin"))
     assert "noise.bin: differs" in cluster.call(*arguments, cluster.workspace / "noise", status=1).stdout
-
-
-def install_wheel(folder):
-    """A new environment that borrows this one's libraries, but not the .pth files that lead here."""
-    source = folder / "source"
-    for name in ("job_controller", "backends"):
-        shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "setup.py", "README.md"):
-        shutil.copy(CHECKOUT / name, source)
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", *OFFLINE, "--wheel-dir", folder, source], check=True)
-    shutil.rmtree(source)
-    venv.create(folder / "venv", symlinks=True)
-    python = folder / "venv/bin/python"
-    subprocess.run([*pip, "--python", python, "install", *OFFLINE, *folder.glob("*.whl")], check=True)
-    (packages,) = (folder / "venv/lib").glob("*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    where = [python, "-c", "import job_controller, job_controller_slurm as s; print(job_controller, s)"]
-    assert subprocess.check_output(where, cwd=folder, text=True).count(str(packages)) == 2
-    return folder / "venv/bin/job-controller"
 
 
 def test_an_installed_wheel_gives_91_with_the_six_squares_at_once(cluster, lab):
