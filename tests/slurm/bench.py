@@ -4,6 +4,8 @@ import json
 import os
 import shlex
 import stat
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from lab.waiting import wait_until
@@ -18,6 +20,8 @@ IMAGE = "docker.io/library/bash:5"
 PATIENCE = 120
 TRANSPORT = os.environ.get("JOB_CONTROLLER_TEST_TRANSPORT", "paramiko")
 MIB = 1024 * 1024
+# Waits for `open_gate`, which writes beside the step's command. The step itself can only read there.
+GATE = """sh -c 'until [ -e "$0/go" ]; do sleep 0.1; done' "${0%/*}\""""
 
 
 class Bench:
@@ -86,9 +90,9 @@ class Bench:
 
     def submit_gated(self, before=":", after=":", **fields):
         """A step that stops between its two commands until `open_gate`. Returns once it is there."""
-        gate = "until [ -e /.job-controller/step/go ]; do sleep 0.1; done"
-        job_id = self.submit(f"{before}; touch /.job-controller/step/at-gate; {gate}; {after}", **fields)
-        self.until(lambda: self._is_at_gate(job_id), "the gate")
+        word = f"gate-{uuid.uuid4().hex}"
+        job_id = self.submit(f"{before}; {GATE} {word}; {after}", **fields)
+        self.until(lambda: self._is_at_gate(job_id, word), "the gate")
         return job_id
 
     def open_gate(self, job_id):
@@ -117,9 +121,19 @@ class Bench:
         self.until(lambda: not self.lab.run("squeue -h").stdout, "an empty queue")
         return self.lab.completed_jobs()
 
-    def _is_at_gate(self, job_id):
+    def _is_at_gate(self, job_id, word):
         assert not self.job(job_id).state.is_final, self.log(job_id)
-        return self.folder(job_id) and (self.folder(job_id) / "step/at-gate").exists()
+        return bool(processes_with(word))
+
+
+def processes_with(word):
+    """The ids of this machine's processes, a lab's included, that have the word in their command line."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if word.encode() in Path("/proc", name, "cmdline").read_bytes():
+                found.append(int(name))
+    return found
 
 
 def tree_of(root):
