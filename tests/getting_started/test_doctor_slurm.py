@@ -176,3 +176,18 @@ def test_a_limit_that_df_does_not_show(user, lab):
     (lab.home / ".bashrc").write_text("ulimit -f 1024")
     assert "does not take 16 MiB: File too large. Check your quota" in user.doctor(code=1)["remote_root"]
     assert not Path(settings["remote_root"]).exists()
+
+
+def test_a_login_script_that_never_returns(user, lab):
+    user.configure(slurm=lab.backend_config())
+    (lab.home / ".bashrc").write_text("exec zsh")
+    assert "never returns: it starts another shell" in user.doctor(code=1)["login"]
+
+
+@pytest.mark.slow
+def test_no_overlay_is_tried_on_gpfs(user, lab):
+    user.configure(slurm=lab.backend_config(image_map={}))
+    gpfs = '[[ $1 == -f ]] || exec "$REAL" "$@"; echo 47504653 gpfs'
+    with lab.shim("stat", gpfs), lab.shim("unshare", "echo 'was tried' >&2; exit 1"):
+        said = user.doctor()["isolation"]
+    assert ": readonly, copy." in said and "is on gpfs" in said and "was tried" not in said

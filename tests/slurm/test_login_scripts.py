@@ -78,9 +78,14 @@ def test_a_runtime_that_only_the_nodes_login_shell_finds(slurm, lab):
         (".bashrc", "exec zsh", "starts another shell"),
         (".bashrc", "read -r answer", "waits for input"),
         (".bashrc", "exit", "ends the shell"),
-        (".bashrc", "cat", "waits, or"),
+        pytest.param(".bashrc", "cat", "waits, or", marks=pytest.mark.slow),
         (".bash_profile", "exec zsh", "replaces it"),
-        (".bash_profile", "until read -r answer; do sleep 1; done", "still running after"),
+        pytest.param(
+            ".bash_profile",
+            "until read -r answer; do sleep 1; done",
+            "still running after",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_login_script_that_never_returns(slurm, lab, script, text, words):

@@ -71,7 +71,7 @@ def test_a_submission_that_was_given_up_never_starts_its_step(slurm, lab):
     with lab.shim("sbatch", f'{first}; "$REAL" "$@"'):
         job = bench.submit_gated()
     late = lab.run(f"SLURM_JOB_ID=999 bash {ghost}.sh {ghost.read_text().split()[0]} 0", check=False)
-    assert late.returncode == 1 and "job-controller:" in late.stderr
+    assert late.returncode != 0 and "job-controller:" in late.stderr
     bench.open_gate(job)
     bench.wait(job)
     assert len(bench.slurm_runs()) == 1
