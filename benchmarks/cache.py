@@ -1,4 +1,4 @@
-"""Measures the bytes that the cache saves, on the Slurm lab. docs/cache.md has the figures.
+"""Measures the bytes that the cache saves, on the Slurm lab. docs/reference/performance.md has the figures.
 
 python benchmarks/cache.py [--mib 1024]
 """

@@ -1,4 +1,4 @@
-"""Puts the cache's locks under contention, and kills their holders. docs/cache.md has the method and figures.
+"""Puts the cache's locks under contention, and kills their holders. See docs/reference/performance.md.
 
 python benchmarks/locks.py [--seconds 600] [--folder DIR]
 """

@@ -1,4 +1,4 @@
-# For REANA's Helm chart, after the site's own values. docs/reana.md explains each variable.
+# For REANA's Helm chart, after the site's own values. docs/reference/reana-deployment.md explains each variable.
 #   helm upgrade reana reanahub/reana --version CURRENT --values site.yaml --values docker/reana-values.yaml
 components:
   reana_job_controller:

@@ -1,4 +1,4 @@
-"""Run the steps of REANA workflows on pluggable compute backends. docs/python.md describes these names."""
+"""Run the steps of REANA workflows on pluggable compute backends. See docs/guides/python.md."""
 
 from typing import TYPE_CHECKING
 

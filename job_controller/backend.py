@@ -1,4 +1,4 @@
-"""All that a backend needs from the controller. docs/backends.md explains how to write one."""
+"""All that a backend needs from the controller. See docs/guides/writing-a-backend.md."""
 
 import threading
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""For backends that work on a copy of the workspace. docs/backends.md describes these names."""
+"""For backends that work on a copy of the workspace. See docs/reference/backend-interface.md."""
 
 from job_controller.workspace.index import Index, MirrorIndex, differences
 from job_controller.workspace.manifest import BadManifest, Manifest, Written

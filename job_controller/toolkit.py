@@ -1,4 +1,4 @@
-"""Helpers that backends share with the controller. docs/backends.md describes these names."""
+"""Helpers that backends share with the controller. See docs/reference/backend-interface.md."""
 
 from job_controller.config.file import default_state_dir
 from job_controller.config.images import (

@@ -1,4 +1,4 @@
-"""Every name under `remote_root`. docs/formats.md describes the layout."""
+"""Every name under `remote_root`. docs/internals/formats.md describes the layout."""
 
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""The speed table of docs/performance.md, measured on the Slurm lab."""
+"""The speed table of docs/reference/performance.md, measured on the Slurm lab."""

@@ -1,4 +1,4 @@
-"""Measures the speed table on the Slurm lab. docs/performance.md has the method."""
+"""Measures the speed table on the Slurm lab. docs/reference/performance.md has the method."""
 
 import argparse
 import json

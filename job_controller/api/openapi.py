@@ -1,4 +1,4 @@
-"""The OpenAPI document, of which docs/openapi.json is a copy."""
+"""The OpenAPI document, of which docs/reference/openapi.json is a copy."""
 
 from importlib.metadata import version
 from typing import Any, get_type_hints

@@ -10,7 +10,7 @@ from lab.waiting import wait_until
 
 from job_controller.backend import TransientError
 
-COMMITTED = Path(__file__).parents[2] / "docs/openapi.json"
+COMMITTED = Path(__file__).parents[2] / "docs/reference/openapi.json"
 
 
 def submit(client, body, **fields):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGE_NAMED = {page.name: page for page in PAGES}
 
 
 class Block(NamedTuple):
@@ -23,7 +24,8 @@ BLOCKS = [
 
 def example(page, words):
     """The one on that page that holds the words."""
-    [text] = [block.text for block in BLOCKS if block.page == page and block.language and words in block.text]
+    examples = [block for block in BLOCKS if block.page == page and block.language not in ("", "console")]
+    [text] = [block.text for block in examples if words in block.text]
     return text
 
 

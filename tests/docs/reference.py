@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the code."""
+"""Writes docs/reference/config-and-commands.md from the code."""
 
 import inspect
 import typing
@@ -10,16 +10,18 @@ from job_controller.cli import main
 from job_controller.config.file import Config
 from job_controller_slurm.backend import SlurmSettings
 
-HEAD = """# Reference
+HEAD = """# Config and commands
 
-Generated from the code. After a change, run `UPDATE_DOCS=1 .venv/bin/pytest tests/docs`.
+This page is [generated from the code](../testing/testing.md#the-docs-examples).
 
 ## Config
 
-The file is `--config`, else `$JOB_CONTROLLER_CONFIG`, else `job-controller/config.yaml` in the XDG config
-folder. Relative paths start at its folder, and an unknown key is an error.
-Other keys are listed with
-[Kubernetes](kubernetes.md), [`local`](backends.md#the-local-backend) and [the cache](cache.md#settings).
+The config is the file that `--config` names, else `$JOB_CONTROLLER_CONFIG`, else
+`job-controller/config.yaml` in the XDG config folder, which is usually `~/.config`. Relative paths
+start at the file's folder, and an unknown key is an error.
+
+The keys of [Kubernetes](kubernetes-backend.md#settings), [`local`](backends.md#the-local-backend) and
+[the cache](cache.md#settings) are on their own pages.
 """
 
 

@@ -6,9 +6,9 @@ import shlex
 
 import click
 import pytest
-from docs.pages import BLOCKS, PAGES, ROOT
-from docs.reference import commands, models_in, reference
+from docs.pages import BLOCKS, PAGE_NAMED, PAGES, ROOT
 
+from docs.reference import commands, models_in, reference
 from job_controller.config.file import load_config
 from job_controller.core.registry import backend_class
 from job_controller.core.states import diagram
@@ -22,20 +22,20 @@ def blocks(language):
 
 
 def test_the_reference_is_current():
-    page = ROOT / "docs/reference.md"
+    page = ROOT / "docs/reference/config-and-commands.md"
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(reference())
     assert page.read_text() == reference()
 
 
 def test_the_state_diagram_is_the_transition_table():
-    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/architecture.md").read_text()
+    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/internals/architecture.md").read_text()
 
 
 @pytest.mark.parametrize(
     ("model", "page"),
     [
-        (backend_class("kubernetes").settings_type, "kubernetes.md"),
+        (backend_class("kubernetes").settings_type, "kubernetes-backend.md"),
         (backend_class("local").settings_type, "backends.md"),
         (CacheSettings, "cache.md"),
     ],
@@ -47,7 +47,7 @@ def test_each_key_is_on_its_page(model, page):
             for inner in models_in(field.annotation):
                 yield from keys(inner)
 
-    text = (ROOT / "docs" / page).read_text()
+    text = PAGE_NAMED[page].read_text()
     assert [key for key in keys(model) if not re.search(rf"\b{key}\b", text)] == []
 
 
@@ -59,11 +59,15 @@ def test_each_config_example_loads(text, tmp_path):
     assert load_config(tmp_path / "config.yaml").backends
 
 
-@pytest.mark.parametrize("text", [b for b in blocks("sh") if "job-controller " in b.values[0]])
+@pytest.mark.parametrize(
+    "text", [b for b in blocks("sh") + blocks("console") if "job-controller " in b.values[0]]
+)
 def test_each_example_command_has_its_options(text):
     known = {context.info_name: command for command, context in commands()}
     for line in re.findall(
-        r"^(?:\.venv/bin/)?(job-controller [a-z].*?)(?: [&|>#].*)?$", text.replace("\\\n", ""), re.MULTILINE
+        r"^(?:\.venv/bin/|\$ )?(job-controller [a-z].*?)(?: [&|>#].*)?$",
+        text.replace("\\\n", ""),
+        re.MULTILINE,
     ):
         words = shlex.split(line)
         depth = 3 if " ".join(words[:3]) in known else 2
@@ -86,9 +90,22 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
+def test_the_readme_lists_each_page_and_no_two_share_a_name():
+    readme = PAGE_NAMED["README.md"].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+    assert len(PAGE_NAMED) == len(PAGES)
+
+
+def test_the_map_of_the_code_names_real_paths():
+    named = re.findall(r"`([\w/]+(?:/|\.py))`", PAGE_NAMED["code-map.md"].read_text())
+    packages = [ROOT / "job_controller", *(ROOT / "backends").iterdir()]
+    folders = [ROOT, *packages, *(folder for package in packages for folder in package.glob("*/"))]
+    assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []
+
+
 def test_troubleshooting_quotes_real_messages():
     files = [path for top in ("job_controller", "backends") for path in (ROOT / top).rglob("*.*")]
     source = "\n".join(path.read_text() for path in files if path.suffix in (".py", ".sh"))
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/guides/troubleshooting.md").read_text(), re.MULTILINE)
     quoted = [message for row in rows for message in re.findall("`([^`]+)`", row)]
     assert quoted and [message for message in quoted if message not in source] == []

@@ -21,12 +21,10 @@ RUNNABLE = ("sh", "yaml", "python", "ssh-config")
 NOT_RUN = {
     ("README.md", "make demo"): "it runs this suite",
     ("kubernetes.md", "kubectl apply"): "every Kubernetes test applies that file through the API",
-    ("kubernetes.md", "pytest"): "a benchmark",
     ("kubernetes-lab.md", ""): "parts of tests, and commands that start other labs",
     ("performance.md", ""): "benchmarks",
     ("reana.md", ""): "they need Docker, Helm or a REANA",
-    ("reliability.md", ""): "benchmarks",
-    ("watching.md", "def follow"): "watching/test_serve.py runs it",
+    ("serve.md", "def follow"): "watching/test_serve.py runs it",
 }
 RUN = set()
 MODULE = """
@@ -125,7 +123,7 @@ def test_comparing(reader, text):
     assert "The backends agree" in Path("compare.html").read_text()
 
 
-@runs(("api.md", "curl"))
+@runs(("serve.md", "curl"))
 def test_the_http_api(reader, text):
     names = {"/var/reana": reader.folder, "5000": machine.free_port()}
     assert reader.types(with_names(text, names)).endswith("hello\n")
@@ -277,8 +275,8 @@ def test_kubernetes(text, pytestconfig, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("text", "printed"),
     [
-        (to_run("testing.md", "import SlurmLab"), "short*"),
-        (to_run("testing.md", "import Registry"), "@sha256:"),
+        (to_run("slurm-lab.md", "import SlurmLab"), "short*"),
+        (to_run("slurm-lab.md", "import Registry"), "@sha256:"),
     ],
     ids=["lab", "registry"],
 )

@@ -34,7 +34,7 @@ def test_watching_a_server(project, call):
     # The two bytes of π are written apart.
     job_id = submit("pi", rf"printf 'a\xcf'; {until_exists(project.workspace / 'go')}; printf '\x80z'")
     defined = {}
-    exec(example("watching.md", "def follow"), defined)
+    exec(example("serve.md", "def follow"), defined)
     pieces = filter(None, defined["follow"](server, job_id))
     assert next(pieces) == "a"
     (project.workspace / "go").touch()

@@ -108,7 +108,7 @@ def test_completion_in_bash(project, typed, offered):
 
 def test_completion_in_zsh_with_the_line_in_the_docs(project, tmux):
     record(project, ended_job(project, "fit_1"))
-    line = re.search(r"\| zsh \| `(.*)` \|", (CHECKOUT / "docs/watching.md").read_text())[1]
+    line = re.search(r"\| zsh \| `(.*)` \|", (CHECKOUT / "docs/guides/watching.md").read_text())[1]
     (project.root / ".zshrc").write_text(f"{line}\nPS1='ready> '\n")
     variables = {"ZDOTDIR": project.root, "JOB_CONTROLLER_CONFIG": project.config}
     variables["PATH"] = f"{Path(COMMAND).parent}:{os.environ['PATH']}"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The cache's folder, its locks and its entries. cache/layout.py lists the names; docs/cache.md has the protocol.
+# The cache's folder, its locks and its entries. cache/layout.py lists the names.
+# docs/internals/cache-internals.md has the protocol.
 
 # in_cache FOLDER GROUP FUNCTION ARGUMENT...: every cache_* function is called through this one.
 in_cache() {

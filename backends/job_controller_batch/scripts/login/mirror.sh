@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The mirror of a workspace. docs/staging.md explains the stamp, the epoch and the list of changes.
+# The mirror of a workspace. docs/internals/staging.md explains the stamp, the epoch and the list of changes.
 
 # survey_mirror WORKSPACE EPOCH: "intact" and the size of the list of changes, if nobody else has touched the mirror.
 survey_mirror() {

@@ -1,1 +1,1 @@
-"""One cache of images and large inputs for all controllers on a cluster. docs/cache.md describes it."""
+"""One cache of images and large inputs for all controllers on a cluster. See docs/reference/cache.md."""
