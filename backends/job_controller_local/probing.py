@@ -119,7 +119,10 @@ class _Probe:
         try:
             return self._tried(runtime)
         except _Unusable:
-            # Without /dev/fuse, an unprivileged Apptainer cannot mount a SIF file.
+            # Without /dev/fuse, an unprivileged Apptainer cannot mount a SIF file. SingularityCE lacks the
+            # option that unpacks it, and its usage text would hide the real error.
+            if "--unsquash" not in self._run([program, "exec", "--help"], QUESTION_SECONDS):
+                raise
             return self._tried(replace(runtime, unsquash=True))
 
     def _pulled(self, program: str) -> str:

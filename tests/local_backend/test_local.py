@@ -249,7 +249,7 @@ def test_apptainer_runs_a_sif_from_its_workdir_in_an_oddly_named_workspace(local
 def test_a_sif_that_cannot_be_mounted_is_unpacked(local, apptainer, programs):
     # The wrapper refuses to mount, whoever runs the test, and has an unpacked copy at hand.
     unpacked, sif = cached_images()
-    programs("apptainer", f'[[ " $* " == *" --unsquash "* ]] && exec {apptainer} "${{@/"{sif}"/{unpacked}}}"')
+    programs("apptainer", f'[[ $* =~ --unsquash|--help ]] && exec {apptainer} "${{@/"{sif}"/{unpacked}}}"')
     harness = local(runtime="apptainer", image_map={Target.image: str(sif)})
     assert harness.output(harness.run('echo "$IMAGE_VARIABLE"')) == b"from-image\n"
 
