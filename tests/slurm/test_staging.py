@@ -238,7 +238,7 @@ def test_auto_takes_the_first_mode_that_works(slurm, lab):
         assert "Operation not permitted" in bench.wait(jobs[1])
         bench.wait(jobs[2])
         assert "overlay does not work" in slurm(isolation="overlay").run("true", "failed")
-    assert [bench.job(job).details["isolation"] for job in jobs] == ["overlay", "readonly", "copy"]
+    assert [bench.job(job).details["isolation"] for job in jobs] == ["overlay", "copy", "copy"]
 
 
 def test_stage_out_workdir_lists_the_other_writes(slurm, workspace):

@@ -72,7 +72,7 @@ describe_writes() {
 # Lists go through files because bash reads a pipe one byte at a time.
 describe_changes() {
   list_tree "$1/out" "$2" >"$3/after" || return
-  comm -z -13 "$1/before" "$3/after" >"$3/changed" || return
+  comm -z -13 "$1/before" "$3/after" | without_lent_files "$1" >"$3/changed" || return
   local records before deleted
   mapfile -t -d '' records <"$3/changed"
   describe_writes "$1/out" || return
@@ -83,6 +83,11 @@ describe_changes() {
   paths_of <"$1/before" | comm -z -23 - "$3/paths" >"$3/deleted" || return
   mapfile -t -d '' deleted <"$3/deleted"
   ((${#deleted[@]} == 0)) || printf 'deleted %s\0' "${deleted[@]}"
+}
+
+# without_lent_files TRY: filters records. Each new link to a lent file changes its ctime, and that is no write.
+without_lent_files() {
+  if [[ -s $1/lent ]]; then grep -azvFf "$1/lent" || (($? == 1)); else cat; fi
 }
 
 paths_of() {

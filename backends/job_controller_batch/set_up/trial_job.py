@@ -24,7 +24,7 @@ from job_controller_batch.scheduler import (
     Verdict,
 )
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.steps.job_files import wrapper
+from job_controller_batch.steps.job_files import isolation_modes, wrapper
 
 MODULE_CURE = "If the site needs `module load` first, put that line in the backend's `setup` setting."
 _MODES = ("overlay", "readonly", "copy")
@@ -95,11 +95,10 @@ class TrialJob:
             cure = "Check `binds`, try another image with --image, or show that to the site."
             return Finding("isolation", "failed", f"No mode works with {image}. {problems} {cure}")
         summary = f"These work with {image}: {', '.join(working)}. {problems}".strip()
-        if wanted in (*working, "auto"):
-            return Finding(
-                "isolation", "ok", f"{summary} Steps get {working[0] if wanted == 'auto' else wanted}."
-            )
-        return Finding("isolation", "failed", f"{summary} Change `isolation: {wanted}` to auto.")
+        if given := [mode for mode in isolation_modes(wanted, "own") if mode in working]:
+            return Finding("isolation", "ok", f"{summary} Steps get {given[0]}.")
+        cure = working[0] if working == ["readonly"] else "auto"
+        return Finding("isolation", "failed", f"{summary} Change `isolation: {wanted}` to {cure}.")
 
     def _submit(self) -> None:
         fields = {

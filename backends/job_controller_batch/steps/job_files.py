@@ -20,6 +20,7 @@ from job_controller_batch.staging.cache.cache import Image
 from job_controller_batch.staging.mirror import StagedIn
 
 _NODE_PARTS = ("inputs", "isolation", "memory", "overlay", "runtime", "unpacking", "container")
+_VIEW_PARTS = ("copies", "lending", "refusals")
 _PACKING_PARTS = ("packing", "sharing")
 
 
@@ -46,6 +47,8 @@ def submission_files(
     staged: StagedIn,
     secrets: Secrets,
     steps_at_once: int,
+    *,
+    has_siblings: bool,
 ) -> Files:
     """`steps_at_once` is 0 unless the steps are packed."""
     submission = layout.submission(token)
@@ -63,7 +66,8 @@ def submission_files(
         files.contents[f"{folder}/step/command"] = command.encode()
         files.contents[f"{folder}/step/environment"] = _exports(variables)
         _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
-        files.contents[f"{folder}/spec"] = _job_spec(settings, step, staged, layout.mirror(key), token)
+        spec = _job_spec(settings, step, staged, layout.mirror(key), token, has_siblings)
+        files.contents[f"{folder}/spec"] = spec
     files.contents[f"{submission}/spec"] = _fields(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
@@ -83,7 +87,7 @@ def submission_files(
 def wrapper(scheduler: Scheduler, *, is_packed: bool) -> bytes:
     """The batch script. Its first bash reads no further than start.sh, so `setup` meets few names of ours."""
     first = ("environment.sh", "profile.sh", scheduler.node_script, "node/start.sh", "common.sh")
-    parts = (*_NODE_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper")
+    parts = (*_NODE_PARTS, *_VIEW_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper")
     return b"#!/usr/bin/env bash\n" + shell_files.joined(*first, *(f"node/{name}.sh" for name in parts))
 
 
@@ -111,11 +115,21 @@ def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
 
 def isolation_modes(setting: str, workdir: str | None) -> list[str]:
     """In the order that the node tries. Without a workdir, a read-only view has no place to write."""
-    modes = ["overlay", "readonly", "copy"] if setting == "auto" else [setting]
-    return [mode for mode in modes if workdir or mode != "readonly"] or ["copy"]
+    if setting == "auto":
+        return ["overlay", "copy"]
+    return ["copy"] if setting == "readonly" and not workdir else [setting]
 
 
-def _job_spec(settings: BatchSettings, step: Step, staged: StagedIn, mirror: str, token: str) -> bytes:
+def _lending(settings: BatchSettings, has_siblings: bool) -> str:
+    """Whether a private copy may have large files bound into it: see scripts/node/lending.sh."""
+    if settings.isolation != "auto" or settings.container == "none":
+        return ""
+    return "siblings" if has_siblings else "alone"
+
+
+def _job_spec(
+    settings: BatchSettings, step: Step, staged: StagedIn, mirror: str, token: str, has_siblings: bool
+) -> bytes:
     spec, image = step.job.spec, step.image.path
     if image.startswith(f"{spec.workspace}/"):
         image = mirror + image.removeprefix(spec.workspace)
@@ -127,6 +141,7 @@ def _job_spec(settings: BatchSettings, step: Step, staged: StagedIn, mirror: str
         image=image,
         gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
         isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
+        lending=_lending(settings, has_siblings),
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         epoch=staged.epoch,
         changes_from=staged.changes.start,

@@ -114,6 +114,14 @@ class Submitter:
             return False
         return True
 
+    def _live_steps_in(self, workspace: str) -> int:
+        return sum(
+            job.spec.workspace == workspace
+            and job.spec.backend == self._context.name
+            and not job.state.is_final
+            for job in self._context.live_jobs()
+        )
+
     def _hand_over(self, mirror: Mirror, steps: Sequence[Step], staged: StagedIn, bytes_in: int) -> None:
         token, layout = uuid.uuid4().hex[:12], self._cluster.layout
         request, packing = steps[0].request, self._settings.packing
@@ -144,7 +152,18 @@ class Submitter:
         self._context.record(reports)
 
         secrets, folder = self._context.secrets(), layout.submission(token)
-        files = submission_files(self._settings, layout, mirror.key, token, steps, staged, secrets, at_once)
+        has_siblings = self._live_steps_in(mirror.workspace) > 1
+        files = submission_files(
+            self._settings,
+            layout,
+            mirror.key,
+            token,
+            steps,
+            staged,
+            secrets,
+            at_once,
+            has_siblings=has_siblings,
+        )
         batch_job = BatchJob(
             step_names=[step.job.spec.name for step in steps],
             token=token,

@@ -1,6 +1,6 @@
 """The rows by name, with their usual repeats. Each takes a site and the repeats, and yields lines."""
 
-from benchmarks.speed.rows import crowds, files, steps
+from benchmarks.speed.rows import crowds, files, steps, views
 
 LIGHT, HEAVY = 3, 1
 
@@ -11,6 +11,7 @@ ROWS = {
     "chain": (steps.chain, LIGHT),
     "packing": (steps.packed, HEAVY),
     "workspace": (files.full_workspace, LIGHT),
+    "no-overlay": (views.without_overlay, LIGHT),
     "large-result": (files.large_result, LIGHT),
     "small-results": (files.small_results, LIGHT),
     "append": (files.appended_input, HEAVY),

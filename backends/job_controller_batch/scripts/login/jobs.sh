@@ -146,6 +146,10 @@ sweep() {
     fi
     rm -f -- "$2/$link"
   done
+  # A kept copy that no step has taken for a day. A step that takes it just now wins the rename, or makes a new one.
+  for folder in "$3"/*/views; do
+    find -P "$folder" -mindepth 2 -maxdepth 2 -mmin +1440 -exec mv --backup=numbered -t "$1" {} + 2>/dev/null || :
+  done
   local names=("$1"/*)
   for_all rm -rf --one-file-system -- 2>/dev/null || :
   for folder in "$1"/*; do

@@ -21,7 +21,7 @@ LAUNCHER='
 run_on_node() {
   local status
   # shellcheck disable=SC2034 # for the receipt
-  if seed . 2>"$scratch/runtime" && ln -sfT -- "$try/out" "$job/workspace" 2>"$scratch/runtime"; then
+  if make_copy 2>"$scratch/runtime" && ln -sfT -- "$try/out" "$job/workspace" 2>"$scratch/runtime"; then
     scope=.
     describe_account_environment >"$scratch/environment"
     supervise exec -c "$BASH" --norc -c ". ./environment$LAUNCHER" \

@@ -46,11 +46,27 @@ inputs_are_there() {
     files+=("$path")
     [[ $record == *- ]] || sums+=("$path")
   done
+  refresh_folders
   compare_inputs || return
   read_marker
   # In place and of one length: a step that found the marker empty would check everything again.
   ((from >= to)) || printf '%s %20s\n' "${spec[epoch]}" "$to" 2>/dev/null 1<>"$marker" || :
 }
+
+# NFS remembers for up to a minute that a name was there, or was not. Opening its folder makes it ask again.
+refresh_folders() {
+  local folder paths=("${!expected[@]}") above rest
+  local -A folders=() opened=()
+  for folder in "${paths[@]%/*}"; do folders[$folder]=1; done
+  for folder in "${!folders[@]}"; do
+    above=$workspace_folder/mirror rest=$folder/
+    while [[ $rest ]]; do
+      above+=/${rest%%/*} rest=${rest#*/}
+      [[ ${opened[$above]-} ]] || : <"$above/."
+      opened[$above]=1
+    done
+  done
+} 2>/dev/null
 
 # Sets `from` to where in the list of changes this node's checks have got to.
 read_marker() {

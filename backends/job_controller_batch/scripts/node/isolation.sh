@@ -6,28 +6,31 @@
 # prepare_view MODE: adds the view to `binds`. `scope` is the part of TRY/out that the step writes directly.
 prepare_view() {
   local mirror=$workspace_folder/mirror workdir=${spec[workdir]}
-  local wanted=${workdir:+./$workdir}
-  [[ $1 != copy ]] || wanted=.
-  if [[ $wanted != "$scope" ]]; then
-    seed "$wanted" || return
-    scope=$wanted
+  if [[ $1 == copy ]]; then
+    make_copy || return
+    scope=.
+    add_bind "$try/out" "${spec[workspace]}" rw
+    bind_lent_files
+    return
+  fi
+  if [[ $workdir && ! $scope ]]; then
+    seed "./$workdir" || return
+    scope=./$workdir
   fi
   case $1 in
     overlay) add_bind "$scratch/view" "${spec[workspace]}" rw ;;
     readonly) add_bind "$mirror" "${spec[workspace]}" ro ;;
-    copy) add_bind "$try/out" "${spec[workspace]}" rw ;;
   esac
-  [[ $1 == copy || ! $workdir ]] || add_bind "$try/out/$workdir" "${spec[workspace]}/$workdir" rw
+  [[ ! $workdir ]] || add_bind "$try/out/$workdir" "${spec[workspace]}/$workdir" rw
 }
 
 # seed PATH: copies that part of the mirror. Never hard links: an edit would reach every other step.
 seed() {
   local attempt target=$try/out/$1
-  [[ $1 != . ]] || target=$try/out
   for attempt in 1 2 3 4 5; do
     # cp fails if a file is replaced under it, and the second time it is likely to get through.
     [[ ! -e $try/out ]] || remove_tree "$try/out"
-    [[ ${target%/*} == "$try" ]] || mkdir -p -- "${target%/*}" || return
+    mkdir -p -- "${target%/*}" || return
     cp -RPT --preserve=mode,timestamps --reflink=auto -- "$workspace_folder/mirror/$1" "$target" \
       2>"$scratch/copying" && break
     ((attempt < 5)) && [[ ! $interrupted ]] || { head -n 3 -- "$scratch/copying" >&2 && return 1; }

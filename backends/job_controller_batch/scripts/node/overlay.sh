@@ -36,9 +36,42 @@ overlay_is_ruled_out() {
     obstacle="remote_root belongs to the group ${lent_group#* }, and an overlay on it needs \`sg\` and a member of that group"
   elif recall overlay describe_circumstances || recall overlay describe_circumstances "${spec[image]}"; then
     obstacle="$finding (found by an earlier step)"
+  elif ! recall overlay-works describe_circumstances; then
+    try_overlay
   fi
   [[ $obstacle ]]
 }
+
+# What fails although the mount succeeds, where the upper folder takes no user attributes.
+# shellcheck disable=SC2016
+OVERLAY_TRIAL='
+  : >mounted && cd view || exit
+  mv folder renamed && test -f renamed/file && test ! -e folder &&
+    rm file && mkdir file && rm -r emptied && mkdir emptied && test ! -e emptied/file
+'
+
+# Sets `obstacle` if an overlay mounts and then half works. A mount that fails is left to the step's own start.
+try_overlay() {
+  local trial=$scratch/trial said
+  if run_overlay_trial; then
+    remember overlay-works "$(describe_circumstances)" yes
+  elif [[ -e $trial/mounted ]]; then
+    said=$(scratch=$trial last_complaint)
+    obstacle="an overlay with node_scratch on ${file_systems[1]#* } cannot rename or replace folders."
+    obstacle+=" Set node_scratch to a disk with user attributes, such as ext4 or XFS. $said"
+    ! scratch=$trial is_lasting || remember overlay "$(describe_circumstances)" "$obstacle"
+  fi
+  remove_tree "$trial"
+}
+
+run_overlay_trial() {
+  local group_of=$workspace_folder/mirror
+  local scratch=$trial workspace_folder=$trial
+  mkdir -p -- "$trial"/{upper,work,view,mirror/{folder,emptied}} && touch -- "$trial"/mirror/{,folder/,emptied/}file ||
+    return
+  [[ ! $lent_group ]] || give_group_of "$group_of" "$trial"
+  probe overlay sh -c "$OVERLAY_TRIAL"
+} 2>/dev/null
 
 # describe_unfit SETTING FILE_SYSTEM
 describe_unfit() {

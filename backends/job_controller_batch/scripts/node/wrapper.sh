@@ -82,6 +82,7 @@ run_step() {
   local ended=${EPOCHREALTIME:-$SECONDS}
   # From here on a signal could only cost the results.
   trap '' TERM INT
+  [[ ! $exit_code ]] || explain_refusals
   finish_step
 }
 
@@ -153,7 +154,9 @@ describe_results() {
   [[ $exit_code ]] || return 0
   [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return
   [[ $isolation != overlay ]] || describe_upper || return
-  give_group_of "$workspace_folder" "$try/out"
+  copy_moved_lent_files && give_group_of "$workspace_folder" "$try/out" || return
+  # The scheduler's KILL may be near.
+  [[ $isolation != copy || $interrupted ]] || keep_copy
 }
 
 main "$@"

@@ -1,0 +1,59 @@
+"""The row about a site that allows no overlay."""
+
+import itertools
+import os
+import re
+
+from benchmarks.speed import product, work
+from benchmarks.speed.sampling import WrongResult, alternate
+from benchmarks.speed.table import Line
+
+NO_USER_NAMESPACES = "echo 'unshare failed: Operation not permitted' >&2; exit 1"
+FILES, FILES_PER_FOLDER, SERIAL_STEPS = 5000, 100, 10
+PARALLEL_STEPS, LARGE_FILES, LARGE_MIB = 32, 16, 64
+
+
+def without_overlay(site, repeats):
+    with site.lab.shim("unshare", NO_USER_NAMESPACES):
+        yield from _serial_steps(site, repeats)
+        yield from _parallel_steps(site)
+
+
+def _serial_steps(site, repeats):
+    count, size = site.scaled(FILES), 1024 * work.MIB // FILES
+    full, empty, numbers = site.local_folder(), site.local_folder(), itertools.count(1)
+    for number in range(count):
+        folder = full / f"data-{number // FILES_PER_FOLDER}"
+        folder.mkdir(exist_ok=True)
+        (folder / str(number)).write_bytes(os.urandom(size))
+    with product.serve(site) as server:
+
+        def one_step(workspace, steps=SERIAL_STEPS):
+            os.sync()
+            return sum(server.time_steps(workspace, [next(numbers)]) for _ in range(steps)) / steps
+
+        first = one_step(full, 1)
+        one_step(empty, 1)
+        in_full, in_empty = alternate(repeats, lambda: one_step(full), lambda: one_step(empty))
+    mib = count * size / work.MIB
+    title = f"a serial step with {mib:,.0f} MiB in {count:,} files, against an empty workspace"
+    yield Line(title, "s", in_full, in_empty, at_most=1.5)
+    yield Line("the first step there, which stages and copies them", "s", [first])
+
+
+def _parallel_steps(site):
+    """Each step names the files that it sees. Inode and ctime tell a lent or kept file from a new copy."""
+    workspace, count = site.local_folder(), site.scaled(LARGE_FILES)
+    for number in range(count):
+        work.append_random(workspace / f"large-{number}", LARGE_MIB)
+    with product.serve(site) as server:
+        jobs = [server.submit(workspace, "stat -c 'file %h %i %z' large-*") for _ in range(PARALLEL_STEPS)]
+        server.await_state(jobs)
+        seen = [
+            line for job in jobs for line in re.findall(r"^file (\d+) (.+)", server.log(job), re.MULTILINE)
+        ]
+    if len(seen) != count * PARALLEL_STEPS:
+        raise WrongResult(f"the steps saw {len(seen)} of {count * PARALLEL_STEPS} inputs")
+    copies = len({identity for links, identity in seen if links == "1"}) / count
+    title = f"copies made of {count} inputs of {LARGE_MIB} MiB, for {PARALLEL_STEPS} parallel steps"
+    yield Line(title, "", [copies], at_most=1)
