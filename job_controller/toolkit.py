@@ -16,10 +16,12 @@ from job_controller.core.database import Database
 from job_controller.core.homes import folder_name
 from job_controller.core.logs import PREFIX, read_part
 from job_controller.core.repeats import RepeatLog
+from job_controller.process import PROCESS_SCRIPT
 from job_controller.process.private_folder import private_folder
 
 __all__ = [
     "PREFIX",
+    "PROCESS_SCRIPT",
     "REGISTRY",
     "Backoff",
     "Database",

@@ -181,11 +181,11 @@ def _outcome(job: Job, folder: StepFolder) -> Report:
         cpu_seconds=folder.cpu_seconds(),
         peak_memory=folder.peak_memory(),
     ).without_unknowns()
+    reason = _explain(step_exit.exit_code) if step_exit.exit_code or cancelled else ""
     if cancelled:
-        return Report(job.id, Event.FAILED, f"{CANCELLED} {_explain(step_exit.exit_code)}", progress=progress)
-    if step_exit.exit_code:
-        return Report(job.id, Event.FAILED, _explain(step_exit.exit_code), progress=progress)
-    return Report(job.id, Event.SUCCEEDED, progress=progress)
+        reason = f"{CANCELLED} {reason}"
+    event = Event.FAILED if reason else Event.SUCCEEDED
+    return Report(job.id, event, reason, notes=folder.notes(), progress=progress)
 
 
 def _explain(exit_code: int) -> str:

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from job_controller.toolkit import PROCESS_SCRIPT
+
 SCRIPTS = Path(__file__).parent / "scripts"
 GRACE_SECONDS = 5
 
@@ -63,9 +65,10 @@ class StepFolder:
             _write_private(self.secrets / name, content)
 
     def start(self, bash: str, launch: Launch, log: Path) -> "subprocess.Popen[bytes]":
-        with suppress(FileExistsError):
-            os.mkfifo(self.path / "control", 0o600)
-        settings = [self.path, log, str(GRACE_SECONDS), launch.engine, launch.container]
+        for pipe in ("control", "output"):
+            with suppress(FileExistsError):
+                os.mkfifo(self.path / pipe, 0o600)
+        settings = [PROCESS_SCRIPT, self.path, log, str(GRACE_SECONDS), launch.engine, launch.container]
         with (self.path / "lock").open("a+b") as lock, (self.path / "errors").open("ab") as errors:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return subprocess.Popen(
@@ -133,6 +136,15 @@ class StepFolder:
             return max(map(int, (self.path / "peaks").read_text().split())) << 10
         except (FileNotFoundError, ValueError):
             return None
+
+    def notes(self) -> list[str]:
+        """What the supervisor has to say about a step that has ended."""
+        notes = []
+        with suppress(FileNotFoundError):
+            notes.append((self.path / "left-running").read_text(errors="replace").strip())
+        if (self.path / "log-cut").exists():
+            notes.append("The log may lack its end. Check the room in state_dir.")
+        return notes
 
     def supervisor_errors(self) -> str:
         try:

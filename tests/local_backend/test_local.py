@@ -18,7 +18,7 @@ from job_controller_local import LocalBackend
 from job_controller_local.runtimes import Host
 from job_controller_local.step_folder import StepFolder
 
-TOOLS = ("bash", "sh", "rm", "mv", "sleep")
+TOOLS = ("bash", "sh", "tee", "rm", "mv", "sleep")
 # Stands in for Docker: it runs the step on the host, with the mounted input folder's real path.
 FAKE_ENGINE = """
 echo "$*" >> "${0%/*}/calls"

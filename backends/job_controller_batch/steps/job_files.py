@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from job_controller.backend import Job, Secrets
 from job_controller.staging import ENCODED_SCRIPT
+from job_controller.toolkit import PROCESS_SCRIPT
 from job_controller_batch import resources, shell_files
 from job_controller_batch.layout import Layout
 from job_controller_batch.needs import seconds
@@ -21,6 +22,7 @@ from job_controller_batch.staging.mirror import StagedIn
 
 _NODE_PARTS = ("inputs", "isolation", "memory", "overlay", "runtime", "unpacking", "container")
 _VIEW_PARTS = ("copies", "lending", "refusals")
+_WATCHING_PARTS = ("supervising",)
 _PACKING_PARTS = ("packing", "sharing")
 
 
@@ -87,8 +89,9 @@ def submission_files(
 def wrapper(scheduler: Scheduler, *, is_packed: bool) -> bytes:
     """The batch script. Its first bash reads no further than start.sh, so `setup` meets few names of ours."""
     first = ("environment.sh", "profile.sh", scheduler.node_script, "node/start.sh", "common.sh")
-    parts = (*_NODE_PARTS, *_VIEW_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper")
-    return b"#!/usr/bin/env bash\n" + shell_files.joined(*first, *(f"node/{name}.sh" for name in parts))
+    parts = (*_NODE_PARTS, *_VIEW_PARTS, *_WATCHING_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper")
+    names = (*first, PROCESS_SCRIPT, *(f"node/{name}.sh" for name in parts))
+    return b"#!/usr/bin/env bash\n" + shell_files.joined(*names)
 
 
 def _last_start(settings: BatchSettings) -> int:

@@ -3,17 +3,18 @@
 # shellcheck disable=SC2034,SC2154 # wrapper.sh and node_*.sh share these variables
 
 # The first thing that runs in the container. Its marker tells a step that failed from one that never began.
-# Its arguments are the try, the folder to start in, and where step/ and secrets/ are.
+# Its arguments are that marker, the folder to start in, and where step/ and secrets/ are.
 # shellcheck disable=SC2016
 LAUNCHER='
-  exec 2>&1 </dev/null
+  exec 3>&2 2>&1 </dev/null
   [ "$3" != /.job-controller ] || unset APPTAINER_BIND SINGULARITY_BIND
   . "$3/step/environment"
   [ ! -f "$3/secrets/environment" ] || . "$3/secrets/environment"
   umask 022
   [ -d "$2" ] && cd "$2" || cd "$REANA_WORKSPACE"
   unset OLDPWD
-  true >"$3/step/started-$1" || exit
+  echo "$1" >&3 || exit
+  exec 3>&-
   command -v bash >/dev/null && exec bash "$3/step/command"
   exec sh "$3/step/command"
 '
@@ -25,7 +26,7 @@ run_on_node() {
     scope=.
     describe_account_environment >"$scratch/environment"
     supervise exec -c "$BASH" --norc -c ". ./environment$LAUNCHER" \
-      launch "$try_number" "$job/workspace/${spec[workdir]}" "$job"
+      launch "$BEGIN_MARKER" "$job/workspace/${spec[workdir]}" "$job"
     isolation=copy exit_code=$status
   else
     problem="The workspace cannot be copied on $HOSTNAME: $(<"$scratch/runtime")"
@@ -72,7 +73,7 @@ blame_failure() {
 
 # Fails if the step did not begin.
 start_in() {
-  local binds=() launch=(launch "$try_number" "${spec[start_in]}" /.job-controller)
+  local binds=() launch=(launch "$BEGIN_MARKER" "${spec[start_in]}" /.job-controller)
   add_binds_of_setup
   prepare_view "$1" 2>"$scratch/runtime" || return
   add_site_binds
@@ -87,7 +88,7 @@ start_in() {
 start_container() {
   local command=("${container[@]}" "${binds[@]}" "$image" /bin/sh -c "$LAUNCHER" "${launch[@]}")
   if [[ $1 == overlay ]]; then
-    begins "$1" in_overlay "$try/log" "${command[@]}"
+    begins "$1" in_overlay "$STEP_OUTPUT" "${command[@]}"
   else
     begins "$1" exec "${command[@]}"
   fi
@@ -97,8 +98,7 @@ start_container() {
 begins() {
   local status
   [[ ! $interrupted ]] || return
-  supervise "${@:2}"
-  [[ -e $job/step/started-$try_number ]] || return
+  supervise "${@:2}" || return
   # shellcheck disable=SC2034 # for the receipt
   isolation=$1 exit_code=$status
 }
@@ -108,7 +108,7 @@ add_site_binds() {
   [[ ! ${shared[binds]} ]] || while IFS=: read -r from to access; do
     add_bind "$from" "${to:-$from}" "${access:-rw}"
   done <<<"${shared[binds]}"
-  add_bind "$job/step" /.job-controller/step rw
+  add_bind "$job/step" /.job-controller/step ro
   [[ ! -d $job/secrets ]] || add_bind "$job/secrets" /.job-controller/secrets ro
   [[ ! -d $job/secrets/files ]] || add_bind "$job/secrets/files" /etc/reana/secrets ro
   IFS=, read -r -a repositories <<<"${spec[cvmfs]}"
@@ -118,57 +118,5 @@ add_site_binds() {
     else
       notes+=("The CVMFS repository $repository is not mounted on $HOSTNAME, so the step runs without it.")
     fi
-  done
-}
-
-# Runs the container in a process group of its own, sets `status`, and leaves nothing of it running.
-supervise() {
-  local child sampler patience=50
-  set -m
-  (close_other_descriptors && cd -- "$scratch" && "$@") </dev/null >>"$try/log" 2>"$scratch/runtime" &
-  child=$!
-  sample_memory "$child" </dev/null >/dev/null 2>&1 &
-  sampler=$!
-  disown
-  set +m
-  [[ $interrupted ]] || wait "$child" 2>/dev/null
-  if [[ $interrupted ]]; then
-    # The scheduler's KILL follows soon, and the receipt has to be written before it.
-    kill -TERM -- "-$child" 2>/dev/null
-    # sg may be the step's parent, and does not wait for it.
-    while ((patience--)) && kill -0 -- "${lent_group:+-}$child" 2>/dev/null; do sleep 0.1; done
-  fi
-  kill -KILL -- "-$child" "-$sampler" 2>/dev/null
-  wait "$child" 2>/dev/null
-  status=$?
-}
-
-# Our locks, and whatever `setup` has left open.
-close_other_descriptors() {
-  local descriptor
-  for descriptor in /proc/self/fd/*; do
-    descriptor=${descriptor##*/}
-    ((descriptor < 3)) || exec {descriptor}>&-
-  done
-}
-
-# Keeps the most resident memory that the process group was seen to have, in KiB.
-sample_memory() {
-  local pause=1 peak=0 total processes line name amount
-  while sleep "$pause"; do
-    [[ -e $job/step/started-$try_number ]] || continue
-    total=0
-    cat /proc/[0-9]*/stat >"$scratch/processes"
-    mapfile -t processes <"$scratch/processes"
-    for line in "${processes[@]}"; do
-      # After the name and the state come the parent and the group. The first test only saves time.
-      [[ $line == *" $1 "* && $line =~ \)\ .\ [0-9]+\ $1\  ]] || continue
-      while read -r name amount _; do
-        [[ $name != VmRSS: ]] || { total=$((total + amount)) && break; }
-      done <"/proc/${line%% *}/status"
-    done
-    ((total)) || return
-    ((total <= peak)) || { peak=$total && echo "$peak" >"$scratch/peak"; }
-    ((pause > 8)) || pause=$((pause + 1))
   done
 }

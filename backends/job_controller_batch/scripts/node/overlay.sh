@@ -136,10 +136,11 @@ choose_lent_group() {
   give_group_of "$workspace_folder/mirror" "$scratch/upper"
 }
 
-# exec_in_mirrors_group OUTPUT COMMAND...: OUTPUT is the file that standard output is open on.
+# exec_in_mirrors_group OUTPUT COMMAND...: OUTPUT is a path that opens standard output anew.
 # sg drops some variables, and may start the login shell with its scripts. So the command goes through a file.
 exec_in_mirrors_group() {
   [[ $lent_group ]] || exec "${@:2}"
-  { export -p && printf 'exec' && printf ' %q' "${@:2}" && printf ' >>%q\n' "$1"; } >in-group || return
+  # shellcheck disable=SC2016
+  { export -p && printf 'echo $$ >in-group.pid; exec' && printf ' %q' "${@:2}" && printf ' >>%q\n' "$1"; } >in-group || return
   exec sg "${lent_group#* }" -c "exec /usr/bin/env -i --chdir=${PWD@Q} ${BASH@Q} --norc in-group" >/dev/null
 }

@@ -100,8 +100,7 @@ plan_mounts() {
     own=${root##*/"${pool##*/}/${template##*/}"/}
     case $own in
       container/*) sources[$id]=@scratch@/$own && lines+=("@scratch@/$own .$target none rbind") ;;
-      step) lines+=("$NODE_SIDE/rw/@job@/step .$target none bind") ;;
-      secrets*) lines+=("$NODE_SIDE/ro/@job@/$own .$target none bind") ;;
+      step | secrets*) lines+=("$NODE_SIDE/ro/@job@/$own .$target none bind") ;;
       view)
         own=volatile,userxattr,lowerdir=$NODE_SIDE/ro/mirror,upperdir=@scratch@/upper,workdir=@scratch@/work
         lines+=("overlay .$target overlay $own" "@with workdir@$NODE_SIDE/rw/@out@/@workdir@ .$target/@workdir@ none bind")
@@ -141,7 +140,7 @@ in_template() {
   cp -RT --preserve=mode -- "$template/container" container || return
   # The node stays the root, since the programs are its own, until the last of them enters the container's.
   # shellcheck disable=SC2016
-  exec_in_mirrors_group "$try/log" \
+  exec_in_mirrors_group "$STEP_OUTPUT" \
     nsenter --preserve-credentials --user="/proc/$keeper/ns/user" --mount="/proc/$process/ns/mnt" \
     --root=/ --wd="/proc/$process/root" unshare -m --propagation unchanged "$BASH" -c '
       mount --all --no-mtab --no-canonicalize --fstab "$1" && hash nsenter || exit
