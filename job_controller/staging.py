@@ -1,6 +1,6 @@
 """For backends that work on a copy of the workspace. See docs/reference/backend-interface.md."""
 
-from job_controller.workspace.index import Index, MirrorIndex, differences
+from job_controller.workspace.index import Index, KnownFile, MirrorIndex, differences
 from job_controller.workspace.manifest import BadManifest, Manifest, Written
 from job_controller.workspace.paths import (
     BOOKKEEPING,
@@ -37,6 +37,7 @@ __all__ = [
     "BadManifest",
     "Entry",
     "Index",
+    "KnownFile",
     "Manifest",
     "MirrorIndex",
     "Publication",

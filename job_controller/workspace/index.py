@@ -1,6 +1,6 @@
 """What a workspace has held and since when, what each backend's copy holds, and publications under way."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,9 +23,15 @@ _MIGRATIONS = [
     DROP TABLE mirror;
     UPDATE notes SET name = 'epoch ' WHERE name = 'epoch'
     """,
+    f"""
+    CREATE TABLE former (
+        path BLOB, since INTEGER, until INTEGER, sha256 TEXT, {_VERSION}, PRIMARY KEY (path, until)
+    ) WITHOUT ROWID
+    """,
 ]
 _SAVE_RECORD = "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_MIRRORED = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_FORMER = "REPLACE INTO former VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_NOTE = "REPLACE INTO notes VALUES (?, ?)"
 
 
@@ -36,6 +42,13 @@ class Record(NamedTuple):
     changed: int
     writer: str
     sha256: str
+
+
+class KnownFile(NamedTuple):
+    version: Entry
+    sha256: str
+    since: int
+    """The generation in which it was first seen."""
 
 
 class MirrorIndex:
@@ -150,7 +163,15 @@ class Index:
         for path in versions:
             born = self._records[path].born if path in self._records else generation
             records[path] = Record(born, generation, writer, checksums.get(path, ""))
+        replaced = {path: file for path in versions if (file := self._known_file(path))}
         with self._database.transaction() as connection:
+            connection.executemany(
+                _SAVE_FORMER,
+                (
+                    (path, old.since, generation, old.sha256, *_row(old.version))
+                    for path, old in replaced.items()
+                ),
+            )
             connection.executemany(
                 _SAVE_RECORD, ((path, *records[path], *_row(entry)) for path, entry in versions.items())
             )
@@ -173,9 +194,47 @@ class Index:
         return self._records[path].sha256 if self.seen.get(path) == version else ""
 
     def remember_checksum(self, path: bytes, version: Entry, sha256: str) -> None:
-        if self.seen.get(path) == version:
-            self._database.query("UPDATE history SET sha256 = ? WHERE path = ?", [sha256, path])
+        self.remember_checksums({path: (version, sha256)})
+
+    def remember_checksums(self, files: Mapping[bytes, tuple[Entry, str]]) -> None:
+        current = {
+            path: sha256 for path, (version, sha256) in files.items() if self.seen.get(path) == version
+        }
+        with self._database.transaction() as connection:
+            connection.executemany(
+                "UPDATE history SET sha256 = ? WHERE path = ?",
+                ((sha256, path) for path, sha256 in current.items()),
+            )
+        for path, sha256 in current.items():
             self._records[path] = self._records[path]._replace(sha256=sha256)
+
+    def paths_by_checksum(self, wanted: Set[str]) -> dict[str, bytes]:
+        """For each, one file that had those bytes at the last look, if one is known."""
+        return {record.sha256: path for path, record in self._records.items() if record.sha256 in wanted}
+
+    def files_since(self, generation: int, path: bytes) -> list[KnownFile]:
+        """The files with known checksums that have been at the path in that generation or a later one."""
+        found = []
+        if path in self._records and self._records[path].changed > generation:
+            rows = self._database.query(
+                "SELECT * FROM former WHERE path = ? AND until > ?", [path, generation]
+            )
+            found = [KnownFile(_entry(version), sha256, since) for _, since, _, sha256, *version in rows]
+        if current := self._known_file(path):
+            found.append(current)
+        return found
+
+    def forget_files_before(self, generation: int) -> None:
+        """For when no step that was staged in before that generation is left."""
+        self._database.query("DELETE FROM former WHERE until <= ?", [generation])
+
+    def _known_file(self, path: bytes) -> KnownFile | None:
+        record, version = self._records.get(path), self.seen.get(path)
+        return (
+            KnownFile(version, record.sha256, record.changed)
+            if record and version and record.sha256
+            else None
+        )
 
     def note(self, name: str) -> str:
         return _note(self._database, name)

@@ -20,6 +20,18 @@ IMAGE = "docker.io/library/bash:5"
 PATIENCE = 120
 TRANSPORT = os.environ.get("JOB_CONTROLLER_TEST_TRANSPORT", "paramiko")
 MIB = 1024 * 1024
+_PACKED = {"packing": {"allocations": 1, "steps_at_once": 2}}
+# Each way in which a step can get its view of the workspace: the settings, and the step's workdir.
+MODES = {
+    "overlay": ({"isolation": "overlay"}, None),
+    "overlay-workdir": ({"isolation": "overlay"}, "own"),
+    "readonly": ({"isolation": "readonly"}, "own"),
+    "copy": ({"isolation": "copy"}, None),
+    "no-container": ({"container": "none"}, None),
+    "packed": ({"isolation": "overlay", **_PACKED}, None),
+    "packed-workdir": ({"isolation": "overlay", **_PACKED}, "own"),
+    "packed-copy": ({"isolation": "copy", **_PACKED}, "own"),
+}
 # Waits for `open_gate`, which writes beside the step's command. The step itself can only read there.
 GATE = """sh -c 'until [ -e "$0/go" ]; do sleep 0.1; done' "${0%/*}\""""
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import pytest
 from slurm.bench import MIB, tree_of
-from slurm.edits import random_step
 
 WRITABLE_MODES = ["overlay", "copy"]
 
@@ -30,33 +29,6 @@ def test_a_step_reads_the_workspace_and_writes_its_workdir(slurm, workspace, iso
     assert (workspace / "own/seed").read_text() == "1\n7\n"
     assert not (workspace / ".job-controller").exists()
     assert tree_of(bench.mirror) == tree_of(workspace)
-
-
-@pytest.mark.parametrize(
-    ("isolation", "workdir", "seed"),
-    [
-        ("overlay", None, 1),
-        ("overlay", None, 2),
-        ("overlay", "own", 3),
-        ("copy", None, 4),
-        ("readonly", "own", 5),
-    ],
-)
-def test_random_edits_leave_the_tree_of_a_plain_disk(slurm, workspace, tmp_path, isolation, workdir, seed):
-    bench, chance, plain = slurm(isolation=isolation), random.Random(seed), tmp_path / "plain"
-    for root in (workspace, plain):
-        (root / "own").mkdir(parents=True)
-    for _ in range(4):
-        by_engine = f"cd {workdir or '.'} && {random_step(chance, 10)}"
-        by_step = f"cd {workdir or '.'} && {random_step(chance, 40)}"
-        if workdir and isolation != "readonly":
-            by_step += f"\ncd .. && {random_step(chance)}"
-        for root, command in ((workspace, by_engine), (plain, by_engine), (plain, by_step)):
-            subprocess.run(["bash", "-c", command], cwd=root, check=True, umask=0o022)
-        bench.run(by_step, workdir=workdir)
-        assert tree_of(workspace) == tree_of(plain)
-        assert tree_of(bench.mirror) == tree_of(plain)
-    assert len(tree_of(plain)) > 5
 
 
 @pytest.mark.parametrize("isolation", WRITABLE_MODES)

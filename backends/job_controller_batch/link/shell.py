@@ -24,7 +24,17 @@ Argument = str | bytes | int
 MOST_SESSIONS = 8
 IDLE_SESSIONS = 4
 ANSWER_LIMIT = 1 << 30
-_OPERATIONS = ("site", "submissions", "jobs", "mirror", "gc", "cache", "cache_files", "cache_images")
+_OPERATIONS = (
+    "site",
+    "submissions",
+    "jobs",
+    "mirror",
+    "gc",
+    "cache",
+    "cache_files",
+    "cache_images",
+    "shared_files",
+)
 _SCRIPTS = ("environment.sh", "common.sh", *(f"login/{name}.sh" for name in (*_OPERATIONS, "session")))
 _LASTING = re.compile(
     "No space left|Disk quota exceeded|File too large|Permission denied|Read-only file system|Not a directory"

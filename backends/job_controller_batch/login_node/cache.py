@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from job_controller_batch.link.shell import Argument, Shell
+from job_controller_batch.login_node.times import as_seconds
 
 SLOWEST_DISK = 5_000_000  # bytes a second
 
@@ -15,7 +16,12 @@ class CachedInput(NamedTuple):
     entry: str
     mode: int
     size: int
+    mtime_ns: int
     path: bytes
+
+    def record(self) -> bytes:
+        mtime = as_seconds(self.mtime_ns)
+        return f"{self.entry} {self.mode & 0o7777:o} {mtime} ".encode() + self.path + b"\0"
 
 
 class FoundImage(NamedTuple):
@@ -121,7 +127,7 @@ class CacheOperations:
         self._call("cache_start_task", *task.login, task.holder, task.lock, *times, *work)
 
     def _call_with(self, function: str, inputs: Sequence[CachedInput], *arguments: str) -> bytes:
-        records = (b"%s %o %s\0" % (item.entry.encode(), item.mode & 0o7777, item.path) for item in inputs)
+        records = (item.record() for item in inputs)
         return self._call(
             function, *arguments, data=b"".join(records), size=sum(item.size for item in inputs)
         )

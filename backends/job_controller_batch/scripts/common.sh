@@ -22,10 +22,11 @@ give_group_of() {
 
 # list_tree FOLDER PATH: a sorted record for each thing at or under PATH, which starts with "./".
 # The record changes whenever the thing does. What its owner could not read is made readable afterwards.
+# Nothing else is changed, or a step would see it, and the next list would take it for the step's doing.
 list_tree() (
   cd -- "$1" || exit
   find -P "$2" -printf '%y %m %s %T@ %C@ %i %p\0' \
-    \( -type d ! -perm -u=rwx -exec chmod u+rwx {} \; -o -type f ! -perm -u=r -exec chmod u+r {} \; \) |
+    \( -type d ! -perm -u=rx -exec chmod u+rx {} \; -o -type f ! -perm -u=r -exec chmod u+r {} \; \) |
     sort -z
 )
 

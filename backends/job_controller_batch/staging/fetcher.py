@@ -1,14 +1,14 @@
 """Brings ended steps' receipts, logs and files from the cluster into their own folders, and verifies them."""
 
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, State, TransientError
-from job_controller.staging import FILE, BadManifest, Tree, parent, show_some
+from job_controller.staging import BadManifest, Tree, parent, show_some
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import try_folder
 from job_controller_batch.link.rsync import IN_PLACE, sparse_option
@@ -17,9 +17,12 @@ from job_controller_batch.login_node.jobs import WantedEnd, read_ends
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause
 from job_controller_batch.staging.arriving import ArrivingFiles
+from job_controller_batch.staging.local_copies import copy_known_content, lay_basis
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.receipts import IncompleteReceipt
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
+from job_controller_batch.staging.uncarried import notes_on_results
+from job_controller_batch.staging.unchanged import unchanged_files
 
 FAILED_RECEIPT_PATIENCE = 2.0
 
@@ -66,6 +69,7 @@ class Fetcher:
             try:
                 is_first = retrieval.receipt is None
                 retrieval.take_receipt(data, self._settings.stage_out == "workdir")
+                self._sift(mirror, retrieval)
                 retrieval.waiting_since = None if is_first else retrieval.waiting_since
             except IncompleteReceipt:
                 retrieval.receipt, retrieval.waiting_for = None, "its receipt"
@@ -75,6 +79,18 @@ class Fetcher:
                     retrieval.failure = f"The receipt {path} is still incomplete after sync_timeout."
             except BadManifest as error:
                 retrieval.failure = f"The receipt {path} cannot be used: {error}."
+
+    def _sift(self, mirror: Mirror, retrieval: Retrieval) -> None:
+        """Leaves out what the step did not change, and notes what cannot be carried."""
+        receipt, index = retrieval.receipt, mirror.store.index
+        assert receipt is not None
+        with mirror.store.lock:
+            unchanged = unchanged_files(receipt, retrieval.job.progress.generation or 0, index.files_since)
+            retrieval.leave_out(unchanged)
+            replaced = [path for path in retrieval.missing if path in index.seen]
+        retrieval.notes = notes_on_results(
+            receipt, _linked(mirror.workspace, replaced), hands_group_down=self._cluster.hands_group_down
+        )
 
     def _wanted_end(self, retrieval: Retrieval) -> WantedEnd:
         layout, progress = self._cluster.layout, BatchProgress.of(retrieval.job)
@@ -122,6 +138,8 @@ class Fetcher:
             self._verify(retrieval, errors)
 
     def _download(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> str:
+        for retrieval in retrievals:
+            copy_known_content(retrieval, mirror.store)
         paths = [path for retrieval in retrievals for path in self._paths_to_fetch(retrieval)]
         if not paths:
             return ""
@@ -171,7 +189,7 @@ class Fetcher:
             if self._share(retrieval, path):
                 shared.add(path)
             elif self._cluster.link.is_worth_deltas:
-                _lay_basis(retrieval, path)
+                lay_basis(retrieval, path)
         if retrieval.lacks_all_of_out() and not shared:
             yield prefix + b"/out"
         else:
@@ -207,14 +225,12 @@ class Fetcher:
             ).strip()
 
 
-def _lay_basis(retrieval: Retrieval, path: bytes) -> None:
-    """So that a step that appends to a large file sends back only the new part."""
-    target = retrieval.out / os.fsdecode(path)
-    with suppress(OSError), Tree(retrieval.job.spec.workspace) as workspace:
-        old = workspace.entry(path)
-        if not old or old.kind != FILE or old.size < DELTA_FROM or os.path.lexists(target):
-            return
-        if target.parent.resolve().is_relative_to(retrieval.folder.bookkeeping.resolve()):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with open(workspace.open(path), "rb") as source, target.open("xb") as copy:
-                shutil.copyfileobj(source, copy, 1 << 20)
+def _linked(workspace: str, paths: Iterable[bytes]) -> list[bytes]:
+    """Those that are files with several names."""
+    found = []
+    for path in paths:
+        with suppress(OSError):
+            status = os.lstat(os.fsencode(workspace) + b"/" + path)
+            if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                found.append(path)
+    return found

@@ -27,9 +27,12 @@ from job_controller.staging import (
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.rsync import Progress
+from job_controller_batch.login_node.cache import SLOWEST_DISK
 from job_controller_batch.login_node.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
 from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.mirror_plan import Source, plan_changes, reconcile
+from job_controller_batch.staging.shared_files import copy_shared_files
+from job_controller_batch.staging.uncarried import notes_on_inputs
 from job_controller_batch.staging.uploader import Uploader, checked_on_nodes
 
 # No network file system's cache is this stale, so compute nodes need not check older changes.
@@ -79,6 +82,7 @@ class Mirror:
         settings = self._cluster.settings
         with self._uploading:
             self._sent_bytes = 0
+            self._mend_version_1()
             generation, unsettled, notes = self._send_changes(abandoned, progress)
             deadline = time.monotonic() + min(settings.sync_timeout, LONGEST_WAIT_FOR_A_WRITER)
             awaited = {path for path in unsettled - self._restless if not matches(path, settings.disposable)}
@@ -116,13 +120,29 @@ class Mirror:
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Have the next stage-in list the mirror, and send these again."""
         with self.lock:
-            held = {path: self._held.entries[path] for path in paths if path in self._held.entries}
-            self._held.record({path: Entry(*entry[:3]) for path, entry in held.items()})
+            self._outdate(paths)
             self._held.set_epoch("")
 
     def is_folder(self, path: str) -> bool:
         entry = self._held.entries.get(os.fsencode(path))
         return entry is not None and entry.kind == FOLDER
+
+    def _mend_version_1(self) -> None:
+        note = f"own files {self._context.name} {self.key}"
+        with self.lock:
+            if self.store.index.note(note):
+                return
+            if self._held.entries:
+                self._survey()
+                copies = copy_shared_files(self._cluster, self.key, self._held.entries)
+                self._outdate(copies)
+                self._apply(copies, {path: source for path, source in copies.items() if source})
+            self.store.index.set_note(note, "yes")
+
+    def _outdate(self, paths: Iterable[bytes]) -> None:
+        """A file with no times is no version of the workspace's."""
+        held = {path: self._held.entries[path] for path in paths if path in self._held.entries}
+        self._held.record({path: Entry(*entry[:3]) for path, entry in held.items()})
 
     def _send_changes(
         self, abandoned: Callable[[], bool], progress: Progress | None
@@ -171,9 +191,10 @@ class Mirror:
             return False
 
         self.store.index.take_in_scan(entries, is_withheld)
+        notes = notes_on_inputs(self.store.index.seen)
         if unreadable:
-            return [f"Not staged, since the controller cannot read them: {show_some(unreadable)}"]
-        return []
+            notes.append(f"Not staged, since the controller cannot read them: {show_some(unreadable)}")
+        return notes
 
     def _folders_of_unstaged_steps(self) -> list[tuple[bytes, int]]:
         """Such a step writes straight into the workspace, and its files are unfinished until it ends."""
@@ -217,6 +238,7 @@ class Mirror:
         # If no answer comes, nobody knows how far the orders got, and the mirror has to be listed.
         self._held.set_epoch("")
         timeout = 2 * self._cluster.settings.command_timeout + len(plan.versions) / 10
+        timeout += sum(source.version.size for source in sources.values() if source.stays) / SLOWEST_DISK
         size = change_mirror(
             self._cluster.shell, layout.workspace(self.key), epoch, layout.trash, plan.orders, timeout
         )

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     sha256: str = ""
     """For the compute node to check."""
     stays: bool = False
-    is_cached: bool = False
+    """It is copied, not moved."""
 
 
 class MirrorPlan(NamedTuple):
@@ -118,12 +118,11 @@ def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[by
     groups = defaultdict(list)
     for path in paths:
         source = sources[path]
-        groups[source.folder, parent(path), source.stays, path if source.is_cached else b""].append(path)
+        groups[source.folder, parent(path), source.stays].append(path)
     orders = []
-    for (origin, folder, stays, cached), files in groups.items():
+    for (origin, folder, stays), files in groups.items():
         orders += [b"names %d %s/" % (len(files), os.fsencode(origin)), *files]
-        orders += [b"unless " + _relative(cached)] * bool(cached)
-        orders.append((b"link " if stays else b"move ") + _relative(folder))
+        orders.append((b"copy " if stays else b"move ") + _relative(folder))
     return orders
 
 

@@ -1,12 +1,15 @@
 """Reads the receipt that a wrapper leaves. It comes from the cluster, so nothing in it is taken on trust."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from job_controller.staging import BOOKKEEPING, FILE, FOLDER, LINK, BadManifest, Manifest, Written, is_within
+from job_controller_batch.login_node.times import parse_time
 
 HEADER = b"job-controller receipt 1"
-_ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) \S+ \S+ \S+ (\.|\./.+)", re.DOTALL)
+_ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) (\S+) (\S+) (\S+) (\.|\./.+)", re.DOTALL)
 _CHECKSUM = re.compile(rb"([0-9a-f]{64}) [ *]\./(.+)", re.DOTALL)
 _FIELD = re.compile(rb"([a-z_]+)=(.*)", re.DOTALL)
 
@@ -15,9 +18,23 @@ class IncompleteReceipt(Exception):
     """It may be whole at the next look."""
 
 
+class Status(NamedTuple):
+    """What a receipt says of a path, and its manifest does not. Times are read only where they matter."""
+
+    special_bits: int
+    mtime: bytes
+    ctime: bytes
+    inode: bytes
+
+
 @dataclass(frozen=True)
 class Receipt:
     manifest: Manifest = field(default_factory=Manifest)
+    statuses: Mapping[bytes, Status] = field(default_factory=dict)
+    began_ns: int | None = None
+    """By the node's clock."""
+    stamp_ns: int | None = None
+    """The mtime of the mirror's folders."""
     exit_code: int | None = None
     problem: str = ""
     """Why the wrapper could not run the step or store its results."""
@@ -51,16 +68,17 @@ def parse_receipt(data: bytes) -> Receipt:
     # NFS shows a part that has not arrived as NULs.
     if header != HEADER or records[-2:] != [b"end", b""] or not all(records[:-1]):
         raise IncompleteReceipt
-    entries = {}
+    entries, statuses = {}, {}
     checksums, deleted, skipped = {}, set(), []
     fields: dict[bytes, list[bytes]] = {}
     for record in records[:-2]:
         if entry := _ENTRY.fullmatch(record):
-            kind, path = entry[1].decode("latin-1"), entry[4][2:]
+            kind, path = entry[1].decode("latin-1"), entry[7][2:]
             if kind not in (FILE, FOLDER, LINK) or is_within(path, BOOKKEEPING):
                 skipped.append(path)
             elif path:
                 entries[path] = (kind, int(entry[2], 8) & 0o777, None if entry[3] == b"-" else int(entry[3]))
+                statuses[path] = Status(int(entry[2], 8) & 0o7000, *entry.group(4, 5, 6))
         elif checksum := _CHECKSUM.fullmatch(record):
             checksums[checksum[2]] = checksum[1].decode()
         elif record.startswith(b"deleted ./"):
@@ -86,6 +104,9 @@ def parse_receipt(data: bytes) -> Receipt:
         else None,
         peak_memory=int(text(b"peak_kib")) << 10 if re.fullmatch("[0-9]{1,15}", text(b"peak_kib")) else None,
         manifest=Manifest(written, deleted),
+        statuses=statuses,
+        began_ns=parse_time(text(b"began").encode()),
+        stamp_ns=parse_time(text(b"stamp").encode()),
         exit_code=int(text(b"exit_code")) if re.fullmatch("[0-9]{1,3}", text(b"exit_code")) else None,
         problem=text(b"problem"),
         isolation=text(b"isolation"),

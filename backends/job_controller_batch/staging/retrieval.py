@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +30,9 @@ class Retrieval:
     manifest: Manifest = field(default_factory=Manifest)
     """The part of the receipt's that is to be published."""
     withheld: list[bytes] = field(default_factory=list)
+    unchanged: Set[bytes] = frozenset()
+    """In the receipt, but no writes."""
+    notes: list[str] = field(default_factory=list)
     missing: list[bytes] = field(default_factory=list)
     moved: set[bytes] = field(default_factory=set)
     """Files that have come without a copy, and that the cluster's side has no more."""
@@ -55,6 +58,13 @@ class Retrieval:
             )
         self.missing = self.manifest.files
 
+    def leave_out(self, unchanged: Set[bytes]) -> None:
+        self.unchanged = unchanged
+        if unchanged:
+            self.manifest, _ = self.manifest.split(lambda path: path not in unchanged)
+            self.withheld = [path for path in self.withheld if path not in unchanged]
+            self.missing = self.manifest.files
+
     def large(self, paths: Iterable[bytes]) -> list[bytes]:
         return [path for path in paths if (self.manifest.written[path].size or 0) >= DELTA_FROM]
 
@@ -65,7 +75,7 @@ class Retrieval:
     def lacks_all_of_out(self) -> bool:
         """Then rsync can list the folder itself, which is much faster than being given many names."""
         receipt = self.receipt
-        if not receipt or receipt.is_seeded or receipt.skipped or self.withheld:
+        if not receipt or receipt.is_seeded or receipt.skipped or self.withheld or self.unchanged:
             return False
         return len(self.missing) > 1 and len(self.missing) == len(self.manifest.files)
 

@@ -3,8 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 
+from job_controller.backend import TransientError
 from job_controller.staging import FILE, Entry, Index, Tree, checksum
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.rsync import LARGE_FILE, Progress, sparse_option
@@ -65,18 +67,18 @@ class Uploader:
         _await_next_tick(files.values())
         checked = checked_on_nodes(files)
         large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
-        with Tree(self._workspace) as tree:
-            sums = {
-                path: self._checksum(tree, path, files[path], path in large)
-                for path in sorted(checked | large)
-            }
+        sums = self._checksums({path: files[path] for path in large}, abandoned)
         cached = [
-            LargeFile(path, files[path].size, files[path].mode | 0o400, sums[path])
+            LargeFile(path, files[path].size, files[path].mode | 0o400, files[path].mtime_ns, sums[path])
             for path in sorted(large)
             if sums[path]
         ]
         if direct := sorted(files.keys() - large):
-            transfer(direct)
+            small = {path: files[path] for path in direct if files[path].kind == FILE}
+            with ThreadPoolExecutor(1, "checksums") as meanwhile:
+                small_sums = meanwhile.submit(self._checksums, small, abandoned)
+                transfer(direct)
+                sums |= small_sums.result()
         if cached:
             self._cache.deliver(cached, incoming, transfer, abandoned)
         with Tree(self._workspace) as tree:
@@ -88,12 +90,7 @@ class Uploader:
             if len(whole) == len(files):
                 raise remote_error(self._cluster.settings.machine, "store the workspace's files", trouble[0])
             return {}
-        return {
-            path: Source(
-                incoming, files[path], sums[path] if path in checked else "", is_cached=path in large
-            )
-            for path in whole
-        }
+        return {path: Source(incoming, files[path], sums[path] if path in checked else "") for path in whole}
 
     def adopt_partials(self, files: Mapping[bytes, Entry]) -> None:
         incoming = os.fsencode(self._cluster.layout.incoming(self._key))
@@ -106,23 +103,30 @@ class Uploader:
             return status.st_blocks * 512 < 0.9 * status.st_size
         return False
 
-    def _checksum(self, tree: Tree, path: bytes, version: Entry, remember: bool) -> str:
-        """Empty if the file is no longer that version."""
+    def _checksums(self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool]) -> dict[bytes, str]:
+        """Empty for a file that is no longer that version.
+
+        The index keeps them all. By them a step's unchanged files, and its copies of inputs, are known.
+        """
         with self._lock:
-            known = self._index.checksum(path, version)
-        if known:
-            return known
-        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            if (
-                tree.entry(path) == version
-                and (found := checksum(tree.open(path)))
-                and tree.entry(path) == version
-            ):
-                if remember:
-                    with self._lock:
-                        self._index.remember_checksum(path, version, found)
-                return found
-        return ""
+            sums = {path: self._index.checksum(path, version) for path, version in files.items()}
+        unknown = sorted(path for path, known in sums.items() if not known)
+        with Tree(self._workspace) as tree:
+            for path in unknown:
+                if abandoned():
+                    raise TransientError("The transfer was given up.")
+                sums[path] = _checksum_of(tree, path, files[path])
+        with self._lock:
+            self._index.remember_checksums({path: (files[path], sums[path]) for path in unknown})
+        return sums
+
+
+def _checksum_of(tree: Tree, path: bytes, version: Entry) -> str:
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        if tree.entry(path) == version:
+            found = checksum(tree.open(path))
+            return found if tree.entry(path) == version else ""
+    return ""
 
 
 def checked_on_nodes(files: Mapping[bytes, Entry]) -> set[bytes]:

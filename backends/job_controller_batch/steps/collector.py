@@ -24,6 +24,7 @@ from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.mirror_plan import Source
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
+from job_controller_batch.staging.uncarried import hard_links
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.claims import withdraw
@@ -133,7 +134,7 @@ class Collector:
                 begun = json.loads(stored)
                 retrieval.try_number, retrieval.scheduler_output = begun["try"], begun[self._output_key]
                 retrieval.take_receipt(begun["receipt"].encode("latin-1"), begun["only_workdir"])
-                retrieval.is_whole = True
+                retrieval.notes, retrieval.is_whole = begun.get("notes", []), True
         return self._retrievals[job.id]
 
     def _keep_log(self, retrieval: Retrieval) -> None:
@@ -166,6 +167,7 @@ class Collector:
                     self._output_key: retrieval.scheduler_output,
                     "receipt": retrieval.receipt_data.decode("latin-1"),
                     "only_workdir": self._settings.stage_out == "workdir",
+                    "notes": retrieval.notes,
                     "plan": plan_to_json(plan),
                 }
                 mirror.store.index.set_note(publication_note(job.id), json.dumps(begun))
@@ -184,8 +186,10 @@ class Collector:
         out = self._cluster.layout.out(retrieval.job, retrieval.try_number)
         # A failed job's folder is kept for people to look at.
         stays = report.event is not Event.SUCCEEDED
+        # In the workspace these are files of their own, so they are copied into the mirror.
+        linked = hard_links(retrieval.receipt) if retrieval.receipt else set()
         return {
-            path: Source(out, version, retrieval.manifest.written[path].sha256 or "", stays)
+            path: Source(out, version, retrieval.manifest.written[path].sha256 or "", stays or path in linked)
             for path, version in published.versions.items()
             if version and version.kind != FOLDER and path not in retrieval.moved
         }
@@ -199,6 +203,7 @@ class Collector:
             published=published,
             kept=retrieval.folder.kept,
             withheld=retrieval.withheld,
+            notes=retrieval.notes,
             scheduler_output=retrieval.scheduler_output,
             met_read_only_disk=is_read_only and self._log_mentions(job, b"Read-only file system"),
         )

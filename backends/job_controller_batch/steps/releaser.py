@@ -48,12 +48,18 @@ class Releaser:
             if progress.has_folder and not progress.unfetched:
                 with self._context.workspace(job.spec.workspace) as store, store.lock:
                     store.index.set_note(publication_note(job.id), "")
+                    store.index.forget_files_before(self._oldest_generation(job, store.index.generation))
                     is_stuck |= not StagingFolder(job.spec.workspace, job.id).remove()
         if is_stuck:
             raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
 
     def close(self) -> None:
         self._janitor.close()
+
+    def _oldest_generation(self, ended: Job, current: int) -> int:
+        """A job that has none yet may be in the middle of its stage-in."""
+        live = (job for job in self._context.live_jobs() if job.spec.workspace == ended.spec.workspace)
+        return min((job.progress.generation or 0 for job in live if not job.state.is_final), default=current)
 
     def _cancel(self, jobs: Sequence[Job]) -> None:
         withdraw(self._cluster, jobs, cancel=True)

@@ -21,6 +21,7 @@ class Results:
     kept: Path
     """Where the step's side of each clash is."""
     withheld: Sequence[bytes] = ()
+    notes: Sequence[str] = ()
     scheduler_output: str = ""
     met_read_only_disk: bool = False
 
@@ -53,7 +54,7 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
 
 def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[str]:
     receipt = results.receipt
-    notes = list(receipt.notes)
+    notes = [*receipt.notes, *results.notes]
     if receipt.skipped:
         notes.append(f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}")
     if results.withheld:

@@ -71,8 +71,6 @@ change_mirror() {
         mapfile -t -d '' -n "${value%% *}" -u 5 names
         names=("${names[@]/#/"${value#* }"}")
         ;;
-      # mv refuses to put a file onto another name of itself, which the cache can hand us.
-      unless) [[ -L $value || -L ${names[0]} || ! ${names[0]} -ef $value ]] || names=() ;;
       move) move_into "$value" ;;
       whole)
         # "ENTRIES ORDERS FOLDER": if the source holds nothing else, one rename spares that many of the next orders.
@@ -82,7 +80,7 @@ change_mirror() {
         fi
         names=()
         ;;
-      link) for_all link_into "$value" ;;
+      copy) for_all copy_into "$value" ;;
       mode) touched+=("${names[@]}") && for_all chmod "$value" ;;
       records) break ;;
     esac
@@ -107,6 +105,7 @@ for_all() {
 
 # Cutting a long list up in bash takes longer than the renames.
 move_into() {
+  [[ -w ${names[0]%/*} ]] || chmod u+w "${names[0]%/*}"
   if ((${#names[@]} > 400)); then
     printf '%s\0' "${names[@]}" | xargs -0 mv -f -t "$1"
     names=()
@@ -115,12 +114,13 @@ move_into() {
   fi
 }
 
-# link_into FOLDER FILE...: like mv, but the files also stay where they are.
-link_into() {
+# copy_into FOLDER FILE...: like mv, but the files also stay where they are. A hard link serves only where a copy
+# does not fit, since a step would see that the file has another name.
+copy_into() {
   local folder=$1 passing=../linking.$BASHPID file moved=()
   shift
   mkdir -p "$passing"
-  cp -Plf -t "$passing" "$@" 2>/dev/null || cp -Pf --preserve=mode,timestamps -t "$passing" "$@"
+  cp -Pf --reflink=auto --preserve=mode,timestamps -t "$passing" "$@" 2>/dev/null || cp -Plf -t "$passing" "$@"
   for file in "$@"; do
     moved+=("$passing/${file##*/}")
   done

@@ -152,6 +152,7 @@ write_receipt() {
 # shellcheck disable=SC2329 # write_receipt calls it by name
 describe_results() {
   [[ $exit_code ]] || return 0
+  stat --printf 'stamp=%Y\0' -- "$workspace_folder/stamp" 2>/dev/null
   [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return
   [[ $isolation != overlay ]] || describe_upper || return
   copy_moved_lent_files && give_group_of "$workspace_folder" "$try/out" || return

@@ -41,10 +41,7 @@ class Cache:
         upload: Callable[[Sequence[bytes]], None],
         abandoned: Callable[[], bool],
     ) -> None:
-        """Put each file at its path under `incoming`, and call `upload` for those that the cache lacks.
-
-        A file from the cache has the mtime of its first upload, and may be a hard link: never change it.
-        """
+        """Put each file at its path under `incoming`, and call `upload` for those that the cache lacks."""
         delivery = Delivery(self._store, self._locks, incoming, upload)
         try:
             delivery.run(files, abandoned)

@@ -24,6 +24,7 @@ class LargeFile(NamedTuple):
     """Relative to the workspace."""
     size: int
     mode: int
+    mtime_ns: int
     sha256: str
 
 
@@ -87,4 +88,7 @@ class Delivery:
 
 
 def _as_inputs(files: Sequence[LargeFile]) -> list[CachedInput]:
-    return [CachedInput(CacheLayout.file(file.sha256), file.mode, file.size, file.path) for file in files]
+    return [
+        CachedInput(CacheLayout.file(file.sha256), file.mode, file.size, file.mtime_ns, file.path)
+        for file in files
+    ]

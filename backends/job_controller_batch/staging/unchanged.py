@@ -1,0 +1,42 @@
+"""Finds the files in a receipt that the step did not change. No I/O.
+
+An overlay lists a file that was only opened for writing, and a copy lists one of which only the ctime is new.
+"""
+
+from collections.abc import Callable, Iterable
+
+from job_controller.staging import FILE, KnownFile, ancestors
+from job_controller_batch.login_node.times import SECOND, parse_time
+from job_controller_batch.staging.receipts import Receipt
+
+
+def unchanged_files(
+    receipt: Receipt, generation: int, files_since: Callable[[int, bytes], Iterable[KnownFile]]
+) -> set[bytes]:
+    """Those with the bytes, mode and mtime of a version that the step can have seen."""
+    manifest = receipt.manifest
+    return {
+        path
+        for path, written in manifest.written.items()
+        if written.kind == FILE
+        and any(_is_same(receipt, path, known, generation) for known in files_since(generation, path))
+        # In a folder that the step removed and made again, what is left out would be deleted.
+        and manifest.deleted.isdisjoint((path, *ancestors(path)))
+    }
+
+
+def _is_same(receipt: Receipt, path: bytes, known: KnownFile, generation: int) -> bool:
+    written, status, version = receipt.manifest.written[path], receipt.statuses[path], known.version
+    mtime, ctime = parse_time(status.mtime), parse_time(status.ctime)
+    if (written.sha256, written.mode) != (known.sha256, version.mode) or mtime is None or ctime is None:
+        return False
+    # A ctime in whole seconds shows a file system that keeps no fractions, as Lustre does not.
+    tick = SECOND if ctime % SECOND == 0 or version.ctime_ns % SECOND == 0 else 1
+    if mtime // tick != version.mtime_ns // tick:
+        return False
+    if known.since <= generation:
+        return True
+    # This step and a sibling may have appended the same line in the same tick, and then both are writes.
+    # A copy is made as the step begins, so it can hold no version that is younger.
+    could_see_it = receipt.isolation == "overlay" or mtime + SECOND < (receipt.began_ns or 0)
+    return could_see_it and mtime != ctime
