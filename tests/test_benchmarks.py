@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_a_row_of_the_speed_table_is_measured(tmp_path):
     report = tmp_path / "report.json"
     arguments = ["--rows", "steps", "--repeats", "1", "--scale", "0.02", "--json", report]

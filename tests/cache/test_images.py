@@ -45,6 +45,7 @@ def test_twenty_steps_from_three_controllers_pull_an_image_once(site, registry):
     assert not os.listdir(entry / "refs") and not site.locks()
 
 
+@pytest.mark.slow
 def test_a_tag_is_checked_again_after_its_lifetime(site, caplog):
     trusting, checking = site.controller(), site.controller(tag_lifetime=0)
     with Registry() as registry:
@@ -73,6 +74,7 @@ def test_a_silent_registry_stops_no_cached_image_and_a_refusal_does(site, lab, r
         assert "manifest unknown" in site.run(controller, image=image, state=State.FAILED)
 
 
+@pytest.mark.slow
 def test_a_runtime_that_tells_no_digest_downloads_no_layer_twice(site, lab, registry):
     controller, image = site.controller(tag_lifetime=0), f"{registry.address}/quiet:1"
     with lab.shim("apptainer", '[[ $1 != --debug ]] || shift; exec "$REAL" "$@"'):
@@ -128,6 +130,7 @@ def test_credentials_reach_their_own_registry_and_nothing_else(site, lab, regist
     assert "s3cret" not in log + caplog.text
 
 
+@pytest.mark.slow
 def test_a_purged_or_damaged_image_is_pulled_again_and_a_touched_one_is_not(site, lab, registry):
     registry.push("frail:1", "frail")
     controller, image = site.controller(), f"{registry.address}/frail:1"
@@ -140,6 +143,7 @@ def test_a_purged_or_damaged_image_is_pulled_again_and_a_touched_one_is_not(site
         assert registry.blob_downloads == downloads
 
 
+@pytest.mark.slow
 def test_a_slow_pull_outlives_its_lease_and_a_cut_link(site, lab, registry, stalled_pulls):
     registry.push("slow:1", "slow")
     controllers = [site.controller(lock_lease=3) for _ in range(2)]

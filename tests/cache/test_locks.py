@@ -125,12 +125,14 @@ def benchmark(sabotage, *options):
     return json.loads(subprocess.run(command, cwd=BENCHMARKS, capture_output=True, check=True).stdout)
 
 
+@pytest.mark.slow
 def test_no_two_holders_and_no_deadlock_while_holders_are_killed():
     result = benchmark("pass", "--seconds=8", "--kill-every=1")
     assert (result["two_holders"], result["deadlock"]) == (0, False)
     assert result["rounds"] >= 6 and result["refusals"] and result["kills"]
 
 
+@pytest.mark.slow
 def test_the_benchmark_notices_a_lock_that_admits_everybody():
     sabotage = "locks.Locks.take = lambda self, holder, names, silences: names; locks.HOLD_SECONDS = 0.2"
     assert benchmark(sabotage, "--seconds=0")["two_holders"]

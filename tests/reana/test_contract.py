@@ -58,6 +58,7 @@ def test_refusals_have_reanas_statuses(on_host):
     assert pod.get("/jobs").json() == {"jobs": []}
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_answer_that_breaks_the_document(on_host, tmp_path):
     """Its jobs are accepted, and fail for want of a Kubernetes cluster, so no made-up command ever runs."""
     pod = on_host({"JOB_CONTROLLER_CONFIG_YAML": ""})

@@ -112,6 +112,7 @@ def test_cwl_with_one_home_for_all_jobs_and_empty_folders(on_slurm):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_snakemake_with_300_jobs_at_once(on_slurm, lab):
     pod = on_slurm()
     own = pod.workspace / ".snakemake"

@@ -92,6 +92,7 @@ def test_the_ticket_is_private_is_renewed_unasked_and_goes_at_the_end(
     assert not (tmp_path / "users-own").exists()
 
 
+@pytest.mark.slow
 def test_a_kdc_that_is_down_means_later(connect, lab, kdc):
     cluster = connect(kdc.keytab(lab.user))
     with kdc.stopped(), pytest.raises(TransientError, match=r"Cannot contact any KDC.*Check the network"):

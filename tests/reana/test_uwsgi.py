@@ -14,7 +14,8 @@ from reana.pod import NEW_WORKER, PATIENCE, poll_through_replacements
 
 from job_controller.api.parsing import SIZE_LIMIT
 
-SHORT_LIVED = {"max-requests": 20, "max-requests-delta": 0, "min-worker-lifetime": 1}
+# uWSGI would take so many new workers for a crash loop, and sleep. A SIGTERM in that sleep fails to end it.
+SHORT_LIVED = {"max-requests": 20, "max-requests-delta": 0, "min-worker-lifetime": 1, "forkbomb-delay": 0}
 
 
 def controller_pid(pod):

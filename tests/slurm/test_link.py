@@ -157,6 +157,7 @@ def family():
 
 
 @pytest.mark.parametrize("host", ["lab", "lab-via-jump"])
+@pytest.mark.slow
 def test_reconnecting_leaks_nothing(transport, lab, host):
     rounds = int(os.environ.get("JOB_CONTROLLER_TEST_RECONNECTIONS", "12"))
     cluster = Cluster(SlurmSettings(**lab.backend_config(transport=transport, host=host)), "id")

@@ -54,6 +54,7 @@ def test_the_step_runs_once_and_its_results_are_whole(slurm, workspace, point):
     assert not (workspace / ".job-controller").exists()
 
 
+@pytest.mark.slow
 def test_a_small_run_of_the_chaos_benchmark():
     root = Path(__file__).parents[2]
     command = [

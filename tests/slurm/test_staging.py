@@ -90,6 +90,7 @@ def test_odd_names_and_modes_travel_both_ways(slurm, workspace, isolation):
 
 
 @pytest.mark.parametrize(("isolation", "workdir"), [("overlay", None), ("overlay", "own"), ("copy", None)])
+@pytest.mark.slow
 def test_many_files_travel_both_ways_and_no_input_comes_back(
     slurm, lab, workspace, tmp_path, isolation, workdir
 ):
