@@ -10,7 +10,9 @@ from typing import Any
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, suggestion
 from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.limits import Allowance, check_part
 from job_controller.engines.needs import OPTION_KEYS, read_needs
+from job_controller.errors import ControllerError
 
 # CACHE is accepted and does nothing, as in REANA.
 OPTIONS = ("FROM", "TARGET", "CACHE")
@@ -59,6 +61,19 @@ class SerialWorkflow:
                         f"The parameter {name!r} has no value. Set it under inputs.parameters or with "
                         f"-p {name}=VALUE, or write $${name} if the shell's variable is meant. {hint}".strip()
                     )
+        self._check_sizes({name: len(str(parameters[name])) for name in self.used_parameters})
+
+    def _check_sizes(self, sizes: Mapping[str, int]) -> None:
+        allowance = Allowance()
+        for command in self._commands:
+            text = command.template.template
+            uses = (found["named"] or found["braced"] for found in Template.pattern.finditer(text))
+            size = len(text) + sum(sizes[name] for name in uses if name)
+            try:
+                check_part(size, "The command")
+                allowance.spend(size)
+            except ControllerError as error:
+                raise command.node.error(str(error)) from None
 
     def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> "_Engine":
         return _Engine(self._steps(parameters, workspace))

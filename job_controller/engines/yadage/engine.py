@@ -7,11 +7,13 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from packtivity import datamodel
+from packtivity.datamodels.purejson import PureJsonModel
 from packtivity.statecontexts.posixfs_context import LocalFSState
 from packtivity.syncbackends import build_job, finalize_inputs, packconfig, publish
 from yadage.state_providers.localposix import LocalFSProvider
@@ -19,6 +21,8 @@ from yadage.wflow import YadageWorkflow
 
 from job_controller.config.yaml_reader import read_yaml
 from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.limits import Allowance, checked_size
+from job_controller.engines.yadage import templates
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -49,6 +53,8 @@ class YadageEngine:
         self._workspace = workspace
         self._published = published
         self._handlers = packconfig()
+        self._allowance = Allowance()
+        self._outputs = templates.Outputs()
         provider = LocalFSProvider(
             LocalFSState([str(workspace)]),
             ensure=False,
@@ -110,6 +116,7 @@ class YadageEngine:
         # A jq-stage writes into its definition, which the items of a scattered subworkflow share.
         if rule.rule.stagespec["scheduler_type"] == "jq-stage":
             rule.rule.stagespec = json.loads(json.dumps(rule.rule.stagespec))
+        rule.rule.datamodel = _Counted(self._allowance, "The parameters", is_step=True)
         rule.apply(self._graph)
         self._graph.applied_rules.append(self._waiting.pop(rule.identifier))
         self._count(rule.offset, rule.rule.name, -1)
@@ -135,8 +142,11 @@ class YadageEngine:
 
     def _step(self, node: Any) -> WorkflowStep:
         task = node.task
-        parameters, state = finalize_inputs(task.parameters, task.state)
-        job = build_job(task.spec["process"], parameters, state, self._handlers)
+        process, needs = task.spec["process"], self._needs[task.spec[NEEDS]]
+        parameters, state = _inputs(task)
+        values = templates.with_lists_joined(parameters.json())
+        templates.check_filled_size([process.get("cmd") or process["script"]], values, "The command")
+        job = build_job(process, parameters, state, self._handlers)
         command = text = job.get("command", job.get("script"))
         if "script" in job:
             command = f"echo {base64.b64encode(os.fsencode(text)).decode()}|base64 -d|{job['interpreter']}"
@@ -144,9 +154,11 @@ class YadageEngine:
         if environment["envscript"]:
             command = f"source {environment['envscript']} || exit\n{command}"
         if environment["workdir"]:
+            templates.check_filled_size([environment["workdir"]], state.dirnames, "The workdir")
             command = (
                 f"cd {shlex.quote(state.contextualize_value(environment['workdir']))} || exit\n{command}"
             )
+        self._allowance.spend(len(command) + sum(map(len, needs.env.values())))
         workdir = os.path.relpath(state.readwrite[0], self._workspace)
         return WorkflowStep(
             key=_key(node),
@@ -155,23 +167,57 @@ class YadageEngine:
             name=node.name,
             command=command,
             pretty_command=text,
-            needs=self._needs[task.spec[NEEDS]],
+            needs=needs,
             workdir=workdir,
         )
 
     def _publish(self, node: Any) -> None:
         key, task = _key(node), node.task
         if key not in self._published:
-            publisher = task.spec["publisher"]
-            if publisher["publisher_type"] == "fromyaml-pub":
-                data = read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"])).data()
-            else:
-                parameters, state = finalize_inputs(task.parameters, task.state)
-                data = publish(publisher, parameters, state, self._handlers).json()
-            self._published[key] = data
-        node.resultproxy = [datamodel.create(self._published[key])]
+            self._published[key] = self._run_publisher(task)
+        is_constant = task.spec["publisher"]["publisher_type"] == "constant-pub"
+        may_be_authors = is_constant or task.metadata["wflow_stage"] == INIT
+        data = self._outputs.escaped(self._published[key], may_be_authors=may_be_authors)
+        node.resultproxy = [datamodel.create(data)]
         node.update_state(_Published())
         self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
+
+    def _run_publisher(self, task: Any) -> Any:
+        publisher, model = task.spec["publisher"], _Counted(self._allowance, "The outputs")
+        if publisher["publisher_type"] == "fromyaml-pub":
+            return model.create(read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"])).data()).json()
+        parameters, state = _inputs(task)
+        values, patterns = parameters.json(), {}
+        if publisher["publisher_type"] == "interpolated-pub":
+            texts = templates.texts_in(publisher["publish"])
+            templates.check_filled_size(texts, values, "The outputs", workdir=state.readwrite[0])
+            if publisher["glob"]:
+                patterns = templates.patterns_for_files(values)
+                parameters = datamodel.create(templates.with_texts(values, lambda t: patterns.get(t, t)))
+
+        def with_names(text: str) -> str:
+            """A glob that finds nothing is published as it is."""
+            for name, pattern in patterns.items():
+                text = text.replace(pattern, name)
+            return text
+
+        data = publish(publisher, parameters, state, self._handlers, model).json()
+        return templates.with_texts(data, with_names)
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """Takes the place of packtivity's `datamodel`, which copies each step's parameters and outputs."""
+
+    allowance: Allowance
+    what: str
+    is_step: bool = False
+
+    def create(self, data: Any, model: object = None) -> Any:
+        if self.is_step:
+            self.allowance.add_step()
+        self.allowance.spend(checked_size(PureJsonModel(data).json(), self.what))
+        return datamodel.create(data)
 
 
 class _Published:
@@ -185,6 +231,13 @@ class _Published:
 
     def result(self, proxy: list[Any]) -> Any:
         return proxy[0]
+
+
+def _inputs(task: Any) -> tuple[Any, Any]:
+    """Its parameters with `{workdir}` filled in, and its folders."""
+    texts = templates.texts_in(task.parameters.json())
+    templates.check_filled_size(texts, task.state.dirnames, "The parameters")
+    return finalize_inputs(task.parameters, task.state)
 
 
 def _key(node: Any) -> str:
