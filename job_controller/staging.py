@@ -1,5 +1,6 @@
 """For backends that work on a copy of the workspace. See docs/reference/backend-interface.md."""
 
+from job_controller.workspace.appending import Base
 from job_controller.workspace.index import Index, KnownFile, MirrorIndex, differences
 from job_controller.workspace.manifest import BadManifest, Manifest, Written
 from job_controller.workspace.paths import (
@@ -35,6 +36,7 @@ __all__ = [
     "MOVED_WHOLE_FROM",
     "SPECIAL",
     "BadManifest",
+    "Base",
     "Entry",
     "Index",
     "KnownFile",

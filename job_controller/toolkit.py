@@ -13,18 +13,23 @@ from job_controller.config.quantities import amount, for_kubernetes
 from job_controller.config.step_options import StepOptions
 from job_controller.core.backoff import Backoff
 from job_controller.core.database import Database
+from job_controller.core.disk import sync_paths
 from job_controller.core.homes import folder_name
-from job_controller.core.logs import PREFIX, read_part
+from job_controller.core.log_writer import PROGRAM as LOG_WRITER_PROGRAM
+from job_controller.core.log_writer import LogWriter
+from job_controller.core.logs import PREFIX, move_log, read_part
 from job_controller.core.repeats import RepeatLog
 from job_controller.process import PROCESS_SCRIPT
 from job_controller.process.private_folder import private_folder
 
 __all__ = [
+    "LOG_WRITER_PROGRAM",
     "PREFIX",
     "PROCESS_SCRIPT",
     "REGISTRY",
     "Backoff",
     "Database",
+    "LogWriter",
     "Reference",
     "RepeatLog",
     "StepOptions",
@@ -34,8 +39,10 @@ __all__ = [
     "for_kubernetes",
     "image_path",
     "mapped_image",
+    "move_log",
     "parse_reference",
     "private_folder",
     "read_part",
     "registry_name",
+    "sync_paths",
 ]

@@ -28,6 +28,7 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
         ("__pycache__", "cwl/outdir", "cwl/tmpdir", "/.snakemake", "/_yadage"),
         description="Paths that never clash, and that no step waits for while they change.",
     )
+    append: tuple[str, ...] = Field((), description="Files to which parallel steps add. Every tail is kept.")
     sync_timeout: float = Field(120, gt=0, description="Seconds to wait for files that are late.")
     fixed_wait: float | None = Field(None, ge=0, description="Wait this many seconds, and trust no sizes.")
     keep_failed: float = Field(7 * 86400, ge=0, description="Seconds that a failed job's folder is kept.")
@@ -50,6 +51,16 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
     @property
     @abstractmethod
     def scheduler(self) -> Scheduler: ...
+
+    @field_validator("append")
+    @classmethod
+    def _plain_paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        for path in paths:
+            if {"", ".", ".."} & set(path.split("/")) or re.search(r"[\x00-\x1f*?]", path):
+                raise ValueError(
+                    f"write {path!r} as a path from the workspace down, like logs/all, with no wildcard"
+                )
+        return paths
 
     @field_validator("remote_root", "node_scratch")
     @classmethod

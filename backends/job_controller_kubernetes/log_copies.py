@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller.toolkit import RepeatLog
+from job_controller.toolkit import LogWriter, RepeatLog
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import STEP_CONTAINER
 from job_controller_kubernetes.stamped_lines import Position, StampedLines
@@ -104,20 +104,24 @@ class LogCopies:
                 open(path, "r+b", opener=_creating) as log,
             ):
                 size, position = _read_bookmark(bookmark.read(), os.fstat(log.fileno()).st_size)
-                log.truncate(log.seek(size))
                 if position.stamp:
                     query["sinceTime"] = position.second
-                lines = StampedLines(position)
-                for chunk in self._api.stream(
-                    f"{PODS}/{pod}/log", container=STEP_CONTAINER, timestamps="true", **query
-                ):
-                    if self._closed:
-                        raise TransientError("The controller is closing.")
-                    if output := lines.feed(chunk):
-                        log.write(output)
-                        log.flush()
-                        mark = b"%d %b %d" % (log.tell(), *lines.position)
-                        os.pwrite(bookmark.fileno(), mark.ljust(_BOOKMARK_BYTES), 0)
+                lines, writer = StampedLines(position), LogWriter(log.fileno(), size)
+                try:
+                    for chunk in self._api.stream(
+                        f"{PODS}/{pod}/log", container=STEP_CONTAINER, timestamps="true", **query
+                    ):
+                        if self._closed:
+                            raise TransientError("The controller is closing.")
+                        if output := lines.feed(chunk):
+                            # The bookmark stays before a cut, so what an earlier copy put after it goes.
+                            log.truncate(writer.size)
+                            writer.write(output)
+                            if not writer.is_cut:
+                                mark = b"%d %b %d" % (writer.size, *lines.position)
+                                os.pwrite(bookmark.fileno(), mark.ljust(_BOOKMARK_BYTES), 0)
+                finally:
+                    writer.finish()
         except OSError as error:
             raise ControllerError(
                 f"Cannot write {path}: {error.strerror}. Make room in state_dir."

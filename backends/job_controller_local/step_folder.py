@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from job_controller.toolkit import PROCESS_SCRIPT
+from job_controller.toolkit import LOG_WRITER_PROGRAM, PROCESS_SCRIPT
 
 SCRIPTS = Path(__file__).parent / "scripts"
 GRACE_SECONDS = 5
@@ -69,6 +70,7 @@ class StepFolder:
             with suppress(FileExistsError):
                 os.mkfifo(self.path / pipe, 0o600)
         settings = [PROCESS_SCRIPT, self.path, log, str(GRACE_SECONDS), launch.engine, launch.container]
+        settings += [sys.executable, LOG_WRITER_PROGRAM]
         with (self.path / "lock").open("a+b") as lock, (self.path / "errors").open("ab") as errors:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return subprocess.Popen(

@@ -1,5 +1,6 @@
 """SQLite files with a format version."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from job_controller.core.backoff import NETWORK_DISK, NETWORK_DISK_TRIES
+from job_controller.core.disk import sync_paths
 from job_controller.errors import ControllerError, TransientError
 
 _PASSING_ERRORS = ("SQLITE_IOERR", "SQLITE_BUSY")
@@ -54,6 +56,10 @@ class Database:
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock, self._explained(), self._atomic():
             yield self._connection
+
+    def sync(self) -> None:
+        """For one that is not `durable`. SQLite holds no lock on its log, so opening that drops none."""
+        sync_paths(self.path.parent, [os.fsencode(f"{self.path.name}-wal")])
 
     def close(self) -> None:
         with self._lock:

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.core.jobs import Job
+from job_controller.core.log_writer import PIECE, RESERVE, LogWriter, free_bytes
 
 LOG_LIMIT = 1024 * 1024
 PREFIX = "[job-controller] "
@@ -24,6 +26,25 @@ def read_part(path: Path, offset: int, length: int) -> LogPart:
             return LogPart(file.read(length), os.fstat(file.fileno()).st_size)
     except FileNotFoundError:
         return LogPart(b"", 0)
+
+
+def move_log(source: Path, target: Path) -> None:
+    """Into `state_dir`, cut if room is short there. Raises OSError, and then leaves no part of it."""
+    if free_bytes(target.parent) >= RESERVE:
+        with suppress(OSError):  # as between two disks
+            source.replace(target)
+            return
+    part = target.with_suffix(".part")
+    try:
+        with source.open("rb") as log, part.open("wb") as copy:
+            writer = LogWriter(copy.fileno())
+            while piece := log.read(16 * PIECE):
+                writer.write(piece)
+            writer.finish()
+        part.replace(target)
+    finally:
+        part.unlink(missing_ok=True)
+    source.unlink()
 
 
 def head_and_tail(read: Callable[[int, int], LogPart], limit: int, whole_log: Path) -> str:

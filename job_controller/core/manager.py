@@ -5,11 +5,13 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from job_controller.backend import Backend
 from job_controller.core.backoff import Backoff
+from job_controller.core.disk import sync_file_system
 from job_controller.core.job_store import JobStore
 from job_controller.core.jobs import Job, Report
 from job_controller.core.lanes import Lanes, Pace
@@ -161,7 +163,7 @@ class Manager:
             case Task.SUBMIT:
                 self._take_in(backend.submit(jobs))
             case Task.COLLECT:
-                self._take_in(backend.collect(jobs))
+                self._take_in(backend.collect(jobs), lane.workspace)
             case Task.CANCEL:
                 backend.cancel(jobs)
                 self._cancel_sent.update(job.id for job in jobs)
@@ -169,14 +171,14 @@ class Manager:
                 backend.release(jobs)
                 self._store.mark_released(job.id for job in jobs)
 
-    def _take_in(self, reports: Iterable[Report]) -> None:
+    def _take_in(self, reports: Iterable[Report], results_in: str = "") -> None:
         """One transaction for the batch, which keeps what was reported before an exception."""
         received: list[Report] = []
         try:
             for report in reports:
                 received.append(report)
         finally:
-            self._store.apply(received)
+            self._store.apply(_once_on_disk(received, results_in) if results_in else received)
 
     def _try_to_record(self, reports: Sequence[Report]) -> None:
         """For news of an error. The journal itself may be what fails, and then the work is repeated."""
@@ -259,6 +261,23 @@ class Manager:
                 problems.worked()
                 # With very many jobs a round is dear, so let news gather.
                 self._closed.wait(min(20 * (time.thread_time() - began), OBSERVE_INTERVAL))
+
+
+def _once_on_disk(reports: list[Report], workspace: str) -> list[Report]:
+    """Nobody knows which files these steps wrote. A backend that does syncs them, and records the reports."""
+    try:
+        if any(report.event is Event.SUCCEEDED for report in reports):
+            sync_file_system(workspace)
+    except OSError as error:
+        reason = (
+            f"The results may not be on the disk of {workspace}: {error.strerror}. "
+            "Check that disk, and run the step again."
+        )
+        return [
+            replace(report, event=Event.FAILED, reason=reason) if report.event is Event.SUCCEEDED else report
+            for report in reports
+        ]
+    return reports
 
 
 def _describe(error: Exception) -> str:

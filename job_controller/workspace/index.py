@@ -51,6 +51,12 @@ class KnownFile(NamedTuple):
     """The generation in which it was first seen."""
 
 
+class Past(NamedTuple):
+    entry: Entry | None
+    sha256: str = ""
+    """Empty if nobody has worked it out."""
+
+
 class MirrorIndex:
     """What one backend's copy holds. That backend guards it with a lock of its own."""
 
@@ -163,15 +169,13 @@ class Index:
         for path in versions:
             born = self._records[path].born if path in self._records else generation
             records[path] = Record(born, generation, writer, checksums.get(path, ""))
-        replaced = {path: file for path in versions if (file := self._known_file(path))}
+        replaced = (
+            (path, old.changed, generation, old.sha256, *_row(self.seen.get(path)))
+            for path in versions
+            if (old := self._records.get(path))
+        )
         with self._database.transaction() as connection:
-            connection.executemany(
-                _SAVE_FORMER,
-                (
-                    (path, old.since, generation, old.sha256, *_row(old.version))
-                    for path, old in replaced.items()
-                ),
-            )
+            connection.executemany(_SAVE_FORMER, replaced)
             connection.executemany(
                 _SAVE_RECORD, ((path, *records[path], *_row(entry)) for path, entry in versions.items())
             )
@@ -185,6 +189,19 @@ class Index:
         if now is None and (record is None or record.born > generation):
             return False
         return record is None or record.changed > generation or now != self.seen.get(path)
+
+    def version_in(self, generation: int, path: bytes) -> Past | None:
+        """What the path was in that generation. None if that is no longer known."""
+        record = self._records.get(path)
+        if record is None or record.born > generation:
+            return Past(None)
+        if record.changed <= generation:
+            return Past(self.seen.get(path), record.sha256)
+        for _, _, _, sha256, *version in self._database.query(
+            "SELECT * FROM former WHERE path = ?1 AND since <= ?2 AND until > ?2", [path, generation]
+        ):
+            return Past(None if version[0] is None else _entry(version), sha256)
+        return None
 
     def writer(self, path: bytes, now: Entry | None) -> str:
         """The step that published this version, or "" if somebody else wrote it."""
@@ -217,7 +234,7 @@ class Index:
         found = []
         if path in self._records and self._records[path].changed > generation:
             rows = self._database.query(
-                "SELECT * FROM former WHERE path = ? AND until > ?", [path, generation]
+                "SELECT * FROM former WHERE path = ? AND until > ? AND sha256 != ''", [path, generation]
             )
             found = [KnownFile(_entry(version), sha256, since) for _, since, _, sha256, *version in rows]
         if current := self._known_file(path):
@@ -242,6 +259,10 @@ class Index:
     def set_note(self, name: str, value: str) -> None:
         """An empty value removes the note."""
         _set_note(self._database, name, value)
+
+    def sync(self) -> None:
+        """Until then a power cut can undo the latest changes. Raises OSError."""
+        self._database.sync()
 
     def close(self) -> None:
         self._database.close()

@@ -1,11 +1,15 @@
 """Decides what publishing a manifest does to the workspace, and what clashes. No I/O of its own."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from job_controller.workspace.index import Past
 from job_controller.workspace.manifest import Manifest, Written
 from job_controller.workspace.paths import folders_above, join, outermost, parent
-from job_controller.workspace.scan import FOLDER, Entry, staged_mode
+from job_controller.workspace.scan import FILE, FOLDER, Entry, staged_mode
+
+NEW_FILE_MODE = 0o644
+"""What a step's umask gives."""
 
 
 class Situation(Protocol):
@@ -22,6 +26,33 @@ class Situation(Protocol):
 
     def equals_staged(self, path: bytes, now: Entry) -> bool: ...
 
+    def staged_entry(self, path: bytes) -> Entry | None: ...
+
+    def seen(self, path: bytes) -> Past | None:
+        """The version at the step's stage-in, if that is known."""
+
+    def may_extend(self, path: bytes, seen: Past) -> bool:
+        """False if the step's file is known not to begin with that version."""
+
+    def tail_start(self, path: bytes) -> int | None:
+        """For a file of the `append` setting that the step only added to: the size at which it found it."""
+
+    def is_refresh(self, path: bytes, now: Entry) -> bool:
+        """The step's file differs from the workspace's only in what it caches."""
+
+
+class Tail(NamedTuple):
+    start: int
+    mode: int
+
+
+class Attributes(NamedTuple):
+    """Those that a step changed in a file whose bytes the workspace has already."""
+
+    of: Entry
+    mode: int
+    mtime_ns: int
+
 
 @dataclass
 class Plan:
@@ -33,10 +64,20 @@ class Plan:
     modes: dict[bytes, int] = field(default_factory=dict)
     """Of folders, at the end. Until then these are writable."""
     clashes: list[bytes] = field(default_factory=list)
+    append: dict[bytes, Tail] = field(default_factory=dict)
+    adjust: dict[bytes, Attributes] = field(default_factory=dict)
+    equal: list[bytes] = field(default_factory=list)
+    """Somebody else wrote the same bytes. Those that may have been appended are clashes too."""
 
 
 def make_plan(manifest: Manifest, situation: Situation) -> Plan:
     return _Planner(manifest, situation).plan
+
+
+def _merged_mode(seen: Entry | None, now: Entry, written: Written) -> int:
+    """The workspace's mode, but for the bits that the step changed."""
+    changed = written.mode ^ (staged_mode(FILE, seen.mode) if seen else NEW_FILE_MODE)
+    return now.mode & ~changed | written.mode & changed
 
 
 class _Planner:
@@ -96,10 +137,44 @@ class _Planner:
             self._write_folder(path, written, now)
         elif now is not None and now.kind == FOLDER:
             self.plan.clashes.append(path)
+        elif now is not None and (tail := self._tail(path, now)):
+            self.plan.append[path] = tail
+        elif now is not None and self._situation.is_refresh(path, now):
+            return
         elif path in self.plan.remove or self._may_replace(path, now):
             self.plan.place[path] = now
-        elif now is None or not self._situation.equals_staged(path, now):
+        elif now is not None and self._situation.equals_staged(path, now):
+            self._write_equal(path, now)
+        else:
             self.plan.clashes.append(path)
+
+    def _tail(self, path: bytes, now: Entry) -> Tail | None:
+        start = self._situation.tail_start(path) if now.kind == FILE else None
+        if start is None or (start == now.size and not self._situation.changed(path, now)):
+            return None
+        seen = self._situation.seen(path)
+        return Tail(start, _merged_mode(seen.entry if seen else now, now, self._written[path]))
+
+    def _write_equal(self, path: bytes, now: Entry) -> None:
+        self.plan.equal.append(path)
+        if now.kind != FILE:
+            return
+        seen, written = self._situation.seen(path), self._written[path]
+        if seen is None:
+            if now.size or written.mode != now.mode:
+                self.plan.clashes.append(path)
+            return
+        old = seen.entry if seen.entry and seen.entry.kind == FILE else None
+        has_grown = now.size > (old.size if old else 0)
+        # Nobody appends to a read-only file, such as one of git's objects.
+        if has_grown and now.mode & 0o222 and self._situation.may_extend(path, seen):
+            self.plan.clashes.append(path)
+            return
+        own = self._situation.staged_entry(path)
+        mtime_ns = own.mtime_ns if own and old and now.mtime_ns == old.mtime_ns else now.mtime_ns
+        mode = _merged_mode(old, now, written)
+        if (mode, mtime_ns) != (now.mode, now.mtime_ns):
+            self.plan.adjust[path] = Attributes(now, mode, mtime_ns)
 
     def _write_folder(self, path: bytes, written: Written | None, now: Entry | None) -> None:
         if now is not None and now.kind == FOLDER:
@@ -120,7 +195,8 @@ class _Planner:
 
     def _unlock_folders(self) -> None:
         """A read-only folder is opened up while it is worked in, and gets its mode back."""
-        touched = {parent(path) for path in (*self.plan.remove, *self.plan.create, *self.plan.place)}
+        plan = self.plan
+        touched = {parent(path) for path in (*plan.remove, *plan.create, *plan.place, *plan.append)}
         for folder in sorted(touched - self._created - {b""}):
             now = self._situation.entry(folder)
             if now is not None and now.mode & 0o700 != 0o700:

@@ -3,20 +3,24 @@
 import errno
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from job_controller.workspace.index import Index
+from job_controller.core.disk import SYNCED_SINGLY
+from job_controller.workspace import git_index
+from job_controller.workspace.appending import Base, put_together
+from job_controller.workspace.index import Index, Past
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import folders_above, join, matches, outermost, parent, show
-from job_controller.workspace.plan import Plan, make_plan
+from job_controller.workspace.plan import Attributes, Plan, Tail, make_plan
 from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum, scan
 from job_controller.workspace.tree import Tree
 
 MOVED_WHOLE_FROM = 100
+APPEND_TRIES = 5
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,16 @@ class Clash:
     other_writer: str
     kept: Path | None
     """Where the step's version is. None if the step had deleted the path, or made a folder of it."""
+    is_equal: bool = False
 
     def describe(self) -> str:
         other = self.other_writer or "the engine or a step on another backend"
+        if self.is_equal:
+            return (
+                f"Clash on {show(self.path)}: {other} wrote the same bytes after this step's stage-in. "
+                "If both added to the file, one addition is missing: name it in the `append` setting. "
+                f"If either version will do, name it in `disposable`. This step's is kept as {self.kept}."
+            )
         own = f"this step's is kept as {self.kept}" if self.kept else "this step had removed it"
         return (
             f"Clash on {show(self.path)}: {other} changed it after this step's stage-in. "
@@ -40,6 +51,12 @@ class Published:
     versions: dict[bytes, Entry | None]
     """Each path that was placed, removed or passed through, as it is now."""
     clashes: list[Clash]
+    equal: Sequence[bytes] = ()
+    """Somebody else had written the same bytes, and it is no clash."""
+    merged: frozenset[bytes] = frozenset()
+    """Files that are now unlike the step's own copy, so that cannot serve the mirror."""
+    unsynced: frozenset[bytes] = frozenset()
+    """What has to be synced besides the staged files: folders that renames touched, and changed modes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,17 +71,21 @@ class Publication:
     kept: Path
     """Gets the step's versions of the paths that clash."""
     writer: str
+    bases: Mapping[bytes, Base] = field(default_factory=dict)
+    """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
 
     def plan(self, generation: int, disposable: Sequence[str]) -> Plan:
         """`generation` is the index's at the step's stage-in."""
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
-            return make_plan(self.manifest, _OnDisk(workspace, staged, self.index, generation, disposable))
+            situation = _OnDisk(workspace, staged, self.index, generation, disposable, self.bases)
+            return make_plan(self.manifest, situation)
 
     def carry_out(self, plan: Plan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
             versions: dict[bytes, Entry | None] = {}
             clashing = list(plan.clashes)
+            new_modes = self._with_other_modes(staged)
             for path in sorted(plan.modes):
                 if (now := workspace.entry(path)) and now.kind == FOLDER:
                     workspace.set_mode(path, now.mode | 0o700)
@@ -79,15 +100,56 @@ class Publication:
                 # If somebody has put a file in its way, what belongs in the folder clashes below.
                 with suppress(FileExistsError, NotADirectoryError, FileNotFoundError):
                     workspace.make_folder(path)
+            tails = dict(plan.append)
             for path, replaced in plan.place.items():
-                if path not in moved and not self._place(workspace, staged, path, replaced, versions):
+                if path in moved or self._place(workspace, staged, path, replaced, versions):
+                    continue
+                # Across a restart, a sibling's tail can get in between the plan and the rename.
+                if (start := _tail_start(staged, self.bases, path)) is not None:
+                    tails[path] = Tail(start, self.manifest.written[path].mode)
+                else:
+                    clashing.append(path)
+            for path, tail in tails.items():
+                if not self._append(workspace, staged, path, tail, versions):
+                    clashing.append(path)
+            for path, attributes in plan.adjust.items():
+                if not _adjust(workspace, path, attributes, versions):
                     clashing.append(path)
             self._close_folders(workspace, plan, versions)
-            clashes = [self._keep(workspace, staged, path) for path in sorted(clashing)]
-        checksums = {path: self.manifest.written[path].sha256 or "" for path in plan.place}
+            equal = set(plan.equal)
+            clashes = [self._keep(workspace, staged, path, path in equal) for path in sorted(clashing)]
+        checksums = {path: self.manifest.written[path].sha256 or "" for path in plan.place.keys() - tails}
         news = {path: entry for path, entry in versions.items() if self.index.seen.get(path) != entry}
         self.index.record(news, self.writer, checksums)
-        return Published(versions, clashes)
+        merged = frozenset((*tails, *plan.adjust))
+        kept = [os.fsencode(os.path.relpath(c.kept, self.workspace)) for c in clashes if c.kept]
+        folders = {*plan.create, *plan.modes, *folders_above(kept)}
+        folders |= set(map(parent, (*folders, *plan.remove, *plan.place, *plan.append)))
+        unsynced = frozenset((*folders, *merged, *new_modes.intersection(plan.place)))
+        return Published(versions, clashes, sorted(equal.difference(clashing)), merged, unsynced)
+
+    def _with_other_modes(self, staged: Tree) -> set[bytes]:
+        """Staged files that are yet to get their modes. Of many, all are synced anyway."""
+        files = self.manifest.files
+        if len(files) > SYNCED_SINGLY:
+            return set(files)
+        return {p for p in files if (own := staged.entry(p)) and own.mode != self.manifest.written[p].mode}
+
+    def _append(
+        self, workspace: Tree, staged: Tree, path: bytes, tail: Tail, versions: dict[bytes, Entry | None]
+    ) -> bool:
+        """To the file as it is now, which after a restart may hold more tails than were planned with."""
+        if staged.entry(path) is None:
+            return self._place(workspace, staged, path, None, versions)
+        for _ in range(APPEND_TRIES):
+            now = workspace.entry(path)
+            if now is None or now.kind != FILE:
+                return False
+            staged.set_mode(path, 0o600)
+            put_together(workspace, staged, path, tail.start, self.staged.with_name("tails"))
+            if self._place(workspace, staged, path, now, versions, tail.mode):
+                return True
+        return False
 
     def _place_whole(self, workspace: Tree, staged: Tree, folder: bytes, plan: Plan) -> dict[bytes, Entry]:
         """Moves a new folder by one rename, if all in it is to be published. Returns the files moved."""
@@ -122,12 +184,14 @@ class Publication:
         path: bytes,
         replaced: Entry | None,
         versions: dict[bytes, Entry | None],
+        mode: int | None = None,
     ) -> bool:
         own = staged.entry(path)
         if own is None:
             # It was placed or kept before a restart. The next scan takes it in.
             return not os.path.lexists(self.kept / os.fsdecode(path))
-        if own.mode != (mode := self.manifest.written[path].mode):
+        mode = self.manifest.written[path].mode if mode is None else mode
+        if own.mode != mode:
             staged.set_mode(path, mode)
         if not _is_still(workspace.entry(path), replaced):
             return False
@@ -141,14 +205,14 @@ class Publication:
         return True
 
     def _close_folders(self, workspace: Tree, plan: Plan, versions: dict[bytes, Entry | None]) -> None:
-        passed = folders_above((*plan.place, *plan.create, *plan.modes))
+        passed = folders_above((*plan.place, *plan.append, *plan.create, *plan.modes))
         for path in sorted({*passed, *plan.create, *plan.modes}, reverse=True):
             if (now := workspace.entry(path)) and now.kind == FOLDER:
                 if path in plan.modes:
                     workspace.set_mode(path, plan.modes[path])
                 versions[path] = Entry(FOLDER, plan.modes.get(path, now.mode))
 
-    def _keep(self, workspace: Tree, staged: Tree, path: bytes) -> Clash:
+    def _keep(self, workspace: Tree, staged: Tree, path: bytes, is_equal: bool) -> Clash:
         other = self.index.writer(path, workspace.entry(path))
         written = self.manifest.written.get(path)
         if written is None or written.kind == FOLDER:
@@ -159,7 +223,27 @@ class Publication:
                 kept.make_folders(parent(path))
                 staged.set_mode(path, written.mode)
                 staged.move_to(kept, path)
-        return Clash(path, other, self.kept / os.fsdecode(path))
+        return Clash(path, other, self.kept / os.fsdecode(path), is_equal)
+
+
+def _tail_start(staged: Tree, bases: Mapping[bytes, Base], path: bytes) -> int | None:
+    base = bases.get(path)
+    own = staged.entry(path) if base else None
+    return base.size if base and own and own.kind == FILE and base.begins(staged, path) else None
+
+
+def _adjust(workspace: Tree, path: bytes, wanted: Attributes, versions: dict[bytes, Entry | None]) -> bool:
+    now = workspace.entry(path)
+    if now is None or (now.inode, now.size) != (wanted.of.inode, wanted.of.size):
+        return False
+    if now.mtime_ns not in (wanted.of.mtime_ns, wanted.mtime_ns):
+        return False
+    if now.mtime_ns != wanted.mtime_ns:
+        folder, name = workspace.locate(path)
+        os.utime(name, ns=(wanted.mtime_ns, wanted.mtime_ns), dir_fd=folder, follow_symlinks=False)
+    workspace.set_mode(path, wanted.mode)
+    versions[path] = workspace.entry(path)
+    return True
 
 
 def _remove(workspace: Tree, path: bytes, expected: Entry) -> bool:
@@ -194,6 +278,7 @@ class _OnDisk:
     index: Index
     generation: int
     disposable: Sequence[str]
+    bases: Mapping[bytes, Base]
     entries: dict[bytes, Entry | None] = field(default_factory=dict)
 
     def entry(self, path: bytes) -> Entry | None:
@@ -209,6 +294,28 @@ class _OnDisk:
 
     def is_disposable(self, path: bytes) -> bool:
         return matches(path, self.disposable)
+
+    def staged_entry(self, path: bytes) -> Entry | None:
+        return self.staged.entry(path)
+
+    def seen(self, path: bytes) -> Past | None:
+        return self.index.version_in(self.generation, path)
+
+    def may_extend(self, path: bytes, seen: Past) -> bool:
+        if not (seen.entry and seen.sha256):
+            return True
+        return Base(seen.entry.size, seen.sha256).begins(self.staged, path)
+
+    def tail_start(self, path: bytes) -> int | None:
+        return _tail_start(self.staged, self.bases, path)
+
+    def is_refresh(self, path: bytes, now: Entry) -> bool:
+        own = self.staged.entry(path) if git_index.is_git_index(path) else None
+        if not own or not own.kind == now.kind == FILE or max(own.size, now.size) > git_index.LARGEST:
+            return False
+        with open(self.staged.open(path), "rb") as ours, open(self.workspace.open(path), "rb") as theirs:
+            content = git_index.staged_content(ours.read())
+            return content is not None and content == git_index.staged_content(theirs.read())
 
     def equals_staged(self, path: bytes, now: Entry) -> bool:
         own = self.staged.entry(path)
@@ -231,6 +338,9 @@ def plan_to_json(plan: Plan) -> dict[str, Any]:
         "place": {os.fsdecode(path): entry for path, entry in plan.place.items()},
         "modes": {os.fsdecode(path): mode for path, mode in plan.modes.items()},
         "clashes": [os.fsdecode(path) for path in plan.clashes],
+        "append": {os.fsdecode(path): tail for path, tail in plan.append.items()},
+        "adjust": {os.fsdecode(path): attributes for path, attributes in plan.adjust.items()},
+        "equal": [os.fsdecode(path) for path in plan.equal],
     }
 
 
@@ -241,4 +351,11 @@ def plan_from_json(stored: dict[str, Any]) -> Plan:
         place={os.fsencode(path): Entry(*old) if old else None for path, old in stored["place"].items()},
         modes={os.fsencode(path): mode for path, mode in stored["modes"].items()},
         clashes=[os.fsencode(path) for path in stored["clashes"]],
+        # Version 1 stored none of these.
+        append={os.fsencode(path): Tail(*tail) for path, tail in stored.get("append", {}).items()},
+        adjust={
+            os.fsencode(path): Attributes(Entry(*of), *wanted)
+            for path, (of, *wanted) in stored.get("adjust", {}).items()
+        },
+        equal=[os.fsencode(path) for path in stored.get("equal", ())],
     )

@@ -66,7 +66,7 @@ case ${1:-} in
 "" | --singularity | --lmod) ;;
 --slurm) releases+=("${@:2}") ;;
 --tests | --packages)
-    package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [tmux]=tmux [zsh]=zsh)
+    package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [git]=git [tmux]=tmux [zsh]=zsh)
     releases+=(22.05)
     ;;
 *) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --tests | --packages]" ;;

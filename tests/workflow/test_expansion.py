@@ -101,7 +101,7 @@ TOO_LARGE = {
     "nested": (yadage(subworkflow("a", [INNER], scatter="n", n=ITEMS[:70], big=BIG)), "256 MiB"),
     "cartesian": (yadage(cartesian()), "200,000 steps"),
 }
-USUAL = ("serial command", "scatter")
+USUAL = ("serial command", "command")
 
 
 @pytest.mark.parametrize(

@@ -140,8 +140,9 @@ def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(mo
     spied = [(module, name, mock.Mock(wraps=stand_in)) for module, name, stand_in in tuning._STAND_INS]
     monkeypatch.setattr(tuning, "_STAND_INS", spied)
     analysis = load_analysis(EXAMPLES / "multistep", [], print)
-    for _, _, spy in spied:
-        spy.reset_mock()
+    for _, name, spy in spied:
+        if name != "jq":  # this workflow needs it only while it is loaded
+            spy.reset_mock()
     engine = analysis.workflow.start(analysis.parameters, tmp_path, {})
     for each in engine.ready():
         engine.finished(each)

@@ -5,12 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from job_controller.staging import BOOKKEEPING, FILE, FOLDER, LINK, BadManifest, Manifest, Written, is_within
+from job_controller.staging import (
+    BOOKKEEPING,
+    FILE,
+    FOLDER,
+    LINK,
+    BadManifest,
+    Base,
+    Manifest,
+    Written,
+    is_within,
+)
 from job_controller_batch.login_node.times import parse_time
 
 HEADER = b"job-controller receipt 1"
 _ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) (\S+) (\S+) (\S+) (\.|\./.+)", re.DOTALL)
 _CHECKSUM = re.compile(rb"([0-9a-f]{64}) [ *]\./(.+)", re.DOTALL)
+_BASE = re.compile(rb"([0-9]{1,19}) ([0-9a-f]{64}) (.+)", re.DOTALL)
 _FIELD = re.compile(rb"([a-z_]+)=(.*)", re.DOTALL)
 
 
@@ -54,6 +65,8 @@ class Receipt:
     is_seeded: bool = False
     """Its out/ also holds inputs, which are not to be fetched."""
     notes: tuple[str, ...] = ()
+    bases: dict[bytes, Base] = field(default_factory=dict)
+    """What the step found in the files of the `append` setting."""
     late: tuple[bytes, ...] = ()
     """Inputs that did not reach the node."""
     skipped: tuple[bytes, ...] = ()
@@ -119,6 +132,11 @@ def parse_receipt(data: bytes) -> Receipt:
         is_seeded=bool(text(b"seeded")),
         has_log=bool(text(b"log")),
         notes=tuple(note.decode(errors="replace")[:4000] for note in fields.get(b"note", [])[:100]),
+        bases={
+            base[3]: Base(int(base[1]), base[2].decode())
+            for base in map(_BASE.fullmatch, fields.get(b"base", []))
+            if base
+        },
         late=tuple(path.removeprefix(b"./") or b"." for path in fields.get(b"late", [])),
         skipped=tuple(skipped),
     )

@@ -2,8 +2,8 @@
 
 import json
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from job_controller.backend import (
     CANCELLED,
@@ -15,7 +15,16 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.staging import FOLDER, Publication, Published, plan_from_json, plan_to_json
+from job_controller.staging import (
+    FILE,
+    FOLDER,
+    Publication,
+    Published,
+    folders_above,
+    plan_from_json,
+    plan_to_json,
+)
+from job_controller.toolkit import move_log, sync_paths
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress
@@ -58,32 +67,31 @@ class Collector:
         except LoginRefused as error:
             raise TransientError(str(error)) from error
 
-        reports = []
-        changed: set[bytes] = set()
-        sources: dict[bytes, Source] = {}
-        for retrieval in retrievals:
-            self._keep_log(retrieval)
+        log_notes = {retrieval.job.id: self._keep_log(retrieval) for retrieval in retrievals}
+        whole = [retrieval for retrieval in retrievals if retrieval.is_whole]
+        # Before any rename, or a power cut could leave an empty file in the place of a good one.
+        _sync(mirror, whole, {path for retrieval in whole for path in _staged_paths(retrieval)})
         # One hold of the lock, or a stage-in would find the published files and upload them.
         with mirror.lock:
             with mirror.store.lock:
+                outcomes = {r.job.id: self._retry(r) or self._publish(mirror, r) for r in whole if r.is_whole}
+            published = {job_id: each for job_id, each in outcomes.items() if isinstance(each, Published)}
+            unsynced = {path for each in published.values() for path in each.unsynced}
+            _sync(mirror, [retrieval for retrieval in whole if retrieval.job.id in published], unsynced)
+
+            reports = []
+            sources: dict[bytes, Source] = {}
+            with mirror.store.lock:
                 for retrieval in retrievals:
-                    if retry := self._retry(retrieval):
-                        reports.append(retry)
-                    elif retrieval.is_whole and (published := self._publish(mirror, retrieval)):
-                        reports.append(self._verdict(retrieval, published))
-                        changed.update(published.versions)
-                        sources.update(self._sources(retrieval, published, reports[-1]))
-                        if retrieval.receipt and retrieval.receipt.late:
-                            mirror.distrust(retrieval.receipt.late)
-                    elif retrieval.failure:
-                        reports.append(self._unfetched(mirror, retrieval))
-                    else:
-                        reports.append(Report(retrieval.job.id, Event.WAITING, _waiting(retrieval)))
+                    report = self._conclude(mirror, retrieval, outcomes.get(retrieval.job.id))
+                    reports.append(replace(report, notes=[*log_notes[report.job_id], *report.notes]))
+                    if report.job_id in published:
+                        sources.update(self._sources(retrieval, published[report.job_id], report))
             try:
                 # Only stage-ins and these jobs' clean-up need to wait for the promotion, and they do.
                 self._context.record(reports)
             finally:
-                if changed:
+                if changed := {path for each in published.values() for path in each.versions}:
                     mirror.promote(changed, sources)
         for report in reports:
             if report.event is not Event.WAITING:
@@ -137,14 +145,27 @@ class Collector:
                 retrieval.notes, retrieval.is_whole = begun.get("notes", []), True
         return self._retrievals[job.id]
 
-    def _keep_log(self, retrieval: Retrieval) -> None:
+    def _keep_log(self, retrieval: Retrieval) -> list[str]:
+        """Returns notes. A log that cannot be stored is no reason to hold back the results."""
         log = retrieval.folder.fetched(retrieval.try_number) / "log"
         if (retrieval.is_whole or retrieval.failure) and log.is_file() and not log.is_symlink():
             try:
-                shutil.move(log, self._context.log_path(retrieval.job.id))
+                move_log(log, self._context.log_path(retrieval.job.id))
             except OSError as error:
-                retrieval.is_whole = False
-                retrieval.failure = f"Cannot store the log in the controller's state_dir: {error.strerror}."
+                return [f"The output is lost, as state_dir did not take it: {error.strerror}."]
+        return []
+
+    def _conclude(self, mirror: Mirror, retrieval: Retrieval, outcome: Report | Published | None) -> Report:
+        if isinstance(outcome, Report):
+            return outcome
+        if outcome and retrieval.is_whole:
+            retrieval.folder.remove()
+            if retrieval.receipt and retrieval.receipt.late:
+                mirror.distrust(retrieval.receipt.late)
+            return self._verdict(retrieval, outcome)
+        if retrieval.failure:
+            return self._unfetched(mirror, retrieval)
+        return Report(retrieval.job.id, Event.WAITING, _waiting(retrieval))
 
     def _publish(self, mirror: Mirror, retrieval: Retrieval) -> Published | None:
         job, folder = retrieval.job, retrieval.folder
@@ -155,6 +176,7 @@ class Collector:
             staged=retrieval.out,
             kept=folder.kept,
             writer=f"the step {job.spec.name!r} (job {job.id})",
+            bases=retrieval.receipt.bases if retrieval.receipt else {},
         )
         try:
             folder.make(retrieval.try_number)
@@ -171,16 +193,16 @@ class Collector:
                     "plan": plan_to_json(plan),
                 }
                 mirror.store.index.set_note(publication_note(job.id), json.dumps(begun))
+            if plan.append or (retrieval.receipt and retrieval.receipt.bases.keys() & plan.place.keys()):
+                mirror.store.index.sync()  # planned anew after a power cut, a tail would be added twice
             self._fetcher.end_sharing(retrieval)
-            published = publication.carry_out(plan)
+            return publication.carry_out(plan)
         except OSError as error:
             place = os.fsdecode(error.filename or "")
             retrieval.failure = (
                 f"Cannot publish the results in {mirror.workspace}: {error.strerror}: {place}."
             )
             return None
-        folder.remove()
-        return published
 
     def _sources(self, retrieval: Retrieval, published: Published, report: Report) -> dict[bytes, Source]:
         out = self._cluster.layout.out(retrieval.job, retrieval.try_number)
@@ -191,7 +213,10 @@ class Collector:
         return {
             path: Source(out, version, retrieval.manifest.written[path].sha256 or "", stays or path in linked)
             for path, version in published.versions.items()
-            if version and version.kind != FOLDER and path not in retrieval.moved
+            if version
+            and version.kind != FOLDER
+            and path not in retrieval.moved
+            and path not in published.merged
         }
 
     def _verdict(self, retrieval: Retrieval, published: Published) -> Report:
@@ -227,6 +252,28 @@ class Collector:
             f"on {self._settings.machine}; `job-controller fetch {job.id}` tries again."
         )
         return Report(job.id, Event.FAILED, reason.strip(), progress=JobProgress(unfetched=True))
+
+
+def _staged_paths(retrieval: Retrieval) -> set[bytes]:
+    """The fetched files and the folders that lead to them, from the workspace down."""
+    out = os.fsencode(retrieval.out.relative_to(retrieval.job.spec.workspace))
+    kinds = {out + b"/" + path: retrieval.manifest.written[path].kind for path in retrieval.manifest.files}
+    files = {path for path, kind in kinds.items() if kind == FILE}
+    return {b"", *folders_above(kinds), *files} if kinds else set()
+
+
+def _sync(mirror: Mirror, retrievals: Sequence[Retrieval], paths: Collection[bytes]) -> None:
+    """Once for the batch, with the index. If that fails so do the jobs, and the cluster keeps their files."""
+    try:
+        if paths:
+            sync_paths(mirror.workspace, paths)
+            mirror.store.index.sync()
+    except OSError as error:
+        for retrieval in retrievals:
+            retrieval.is_whole = False
+            retrieval.failure = (
+                f"Cannot get the results onto the disk of {mirror.workspace}: {error.strerror}."
+            )
 
 
 def _waiting(retrieval: Retrieval) -> str:

@@ -21,7 +21,7 @@ from job_controller_batch.staging.cache.cache import Image
 from job_controller_batch.staging.mirror import StagedIn
 
 _NODE_PARTS = ("inputs", "isolation", "memory", "overlay", "runtime", "unpacking", "container")
-_VIEW_PARTS = ("copies", "lending", "refusals")
+_VIEW_PARTS = ("appending", "copies", "lending", "refusals")
 _WATCHING_PARTS = ("supervising",)
 _PACKING_PARTS = ("packing", "sharing")
 
@@ -146,6 +146,7 @@ def _job_spec(
         isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
         lending=_lending(settings, has_siblings),
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
+        append="\n".join(settings.append),
         epoch=staged.epoch,
         changes_from=staged.changes.start,
         changes_to=staged.changes.stop,

@@ -55,6 +55,8 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
 def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[str]:
     receipt = results.receipt
     notes = [*receipt.notes, *results.notes]
+    if equal := results.published.equal:
+        notes.append(f"Somebody else wrote the same content while the step ran: {show_some(equal)}")
     if receipt.skipped:
         notes.append(f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}")
     if results.withheld:

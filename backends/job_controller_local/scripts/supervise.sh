@@ -1,14 +1,14 @@
 #!/bin/bash
 # Runs one step, once, and records how it ended. It does not need the controller to stay alive.
 #
-#     supervise.sh PROCESSES.SH FOLDER LOG GRACE ENGINE CONTAINER COMMAND...
+#     supervise.sh PROCESSES.SH FOLDER LOG GRACE ENGINE CONTAINER PYTHON LOG_WRITER COMMAND...
 #
 # It leads a session of its own. Its standard input is FOLDER/lock, already locked: the step counts as alive
 # while that is open, so nobody has to trust a process id. ENGINE is docker or podman, or empty.
 # shellcheck source=job_controller/process/processes.sh
 . "$1" || exit
-folder=$2 log=$3 grace=$4 engine=$5 container=$6
-shift 6
+folder=$2 log=$3 grace=$4 engine=$5 container=$6 python=$7 log_writer=$8
+shift 8
 
 # end_step TENTHS: fails if a process cannot be killed.
 end_step() {
@@ -21,9 +21,9 @@ end_step() {
 }
 
 # Opens descriptor 6 on a pipe. Were it the file itself, a step's `>/dev/stderr` would open that anew and empty it.
-# Unlike cat, tee goes on reading when the disk is full, so the step gets no SIGPIPE.
+# The writer cuts the log before it fills the disk, and goes on reading, so the step gets no SIGPIPE.
 open_log() {
-    tee -a -- "$log" <"$folder/output" >/dev/null &
+    "$python" -I -S "$log_writer" "$log" <"$folder/output" &
     copier=$!
     exec 6>"$folder/output"
 }

@@ -15,7 +15,7 @@ from typing import Any
 from packtivity import datamodel
 from packtivity.datamodels.purejson import PureJsonModel
 from packtivity.statecontexts.posixfs_context import LocalFSState
-from packtivity.syncbackends import build_job, finalize_inputs, packconfig, publish
+from packtivity.syncbackends import build_job, packconfig, publish
 from yadage.state_providers.localposix import LocalFSProvider
 from yadage.wflow import YadageWorkflow
 
@@ -237,7 +237,7 @@ def _inputs(task: Any) -> tuple[Any, Any]:
     """Its parameters with `{workdir}` filled in, and its folders."""
     texts = templates.texts_in(task.parameters.json())
     templates.check_filled_size(texts, task.state.dirnames, "The parameters")
-    return finalize_inputs(task.parameters, task.state)
+    return task.state.model(datamodel.create(task.parameters)), task.state
 
 
 def _key(node: Any) -> str:

@@ -17,6 +17,7 @@ prepare_view() {
     seed "./$workdir" || return
     scope=./$workdir
   fi
+  record_bases "$1" || return
   case $1 in
     overlay) add_bind "$scratch/view" "${spec[workspace]}" rw ;;
     readonly) add_bind "$mirror" "${spec[workspace]}" ro ;;

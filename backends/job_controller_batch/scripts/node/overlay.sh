@@ -119,7 +119,9 @@ in_overlay() {
   exec_in_mirrors_group "$1" unshare -Urm sh -c '
     user=$1 group=$2
     shift 2
-    mount -t overlay overlay -o volatile,userxattr,lowerdir=lower,upperdir=upper,workdir=work view || exit
+    layers=lower
+    [ ! -d pinned ] || layers=pinned:lower
+    mount -t overlay overlay -o "volatile,userxattr,lowerdir=$layers,upperdir=upper,workdir=work" view || exit
     exec unshare -U --map-user="$user" --map-group="$group" "$@"
   ' overlay "$UID" "$overlay_gid" "${@:2}"
 }

@@ -153,6 +153,7 @@ write_receipt() {
 describe_results() {
   [[ $exit_code ]] || return 0
   stat --printf 'stamp=%Y\0' -- "$workspace_folder/stamp" 2>/dev/null
+  [[ ! -s $scratch/bases ]] || cat -- "$scratch/bases" || return
   [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return
   [[ $isolation != overlay ]] || describe_upper || return
   copy_moved_lent_files && give_group_of "$workspace_folder" "$try/out" || return
