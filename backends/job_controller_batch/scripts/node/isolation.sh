@@ -9,6 +9,7 @@ prepare_view() {
   if [[ $1 == copy ]]; then
     make_copy || return
     scope=.
+    record_bases copy || return
     add_bind "$try/out" "${spec[workspace]}" rw
     bind_lent_files
     return
