@@ -1,6 +1,8 @@
 """Ordinary programs that write the same files from parallel steps, on the real lab."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,17 +65,27 @@ def test_a_tail_is_added_once_across_a_kill(slurm, workspace, when):
     assert bench.run("cat progress") == (workspace / "progress").read_text() == "done\n" * 4
 
 
+def carry_git_to(folder):
+    """The image has no git, so this machine's goes along with its libraries. Returns the command for it."""
+    folder.mkdir()
+    git = shutil.which("git")
+    for path in (git, *re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", git], text=True))):
+        shutil.copy(path, folder)
+    return f"{next(folder.glob('ld-*'))} --library-path {folder} {folder}/git"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", SETTINGS)
 def test_parallel_git_describes_finish(slurm, workspace, mode):
     make = "git init -q own; cd own; echo a > a; git add a; git -c user.name=n -c user.email=n commit -qm m"
     subprocess.run(["bash", "-ec", f"{make}; git tag v1"], cwd=workspace, check=True)
     settings, workdir = SETTINGS[mode]
-    bench = slurm(container="none", **settings)
+    bench = slurm(**settings)
+    git = carry_git_to(workspace / "tools")
     index = "stat -c %i .git/index"
-    command = f'cd own; i=$({index}); git describe --tags --dirty && [ "$i" != "$({index})" ]'
+    command = f'cd own; i=$({index}); {git} describe --tags --dirty && [ "$i" != "$({index})" ]'
     for job in bench.controller.submit_all([bench.spec(command, workdir=workdir)] * 3):
-        assert bench.wait(job.id).startswith("v1\n")
+        assert bench.wait(job.id).splitlines()[0] == "v1"
 
 
 def test_results_are_synced_around_their_renames_and_before_the_journal(slurm, workspace, monkeypatch):
