@@ -132,7 +132,7 @@ def test_a_thousand_nested_steps_unfold_with_their_own_folders(project):
     assert done[-1].pretty_command.count("/sum/total.txt") == 334
 
 
-def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(monkeypatch, tmp_path):
+def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(monkeypatch, tmp_path, project):
     def functions():
         return jq.jq, jsonpath_rw.parse, datamodel.create, glob2.glob
 
@@ -140,9 +140,11 @@ def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(mo
     spied = [(module, name, mock.Mock(wraps=stand_in)) for module, name, stand_in in tuning._STAND_INS]
     monkeypatch.setattr(tuning, "_STAND_INS", spied)
     analysis = load_analysis(EXAMPLES / "multistep", [], print)
-    for _, name, spy in spied:
-        if name != "jq":  # this workflow needs it only while it is loaded
-            spy.reset_mock()
+    project.write(yadage(stage("a", step("true", {"publisher_type": "fromparjq-pub", "script": "{dir}"}))))
+    with_jq = start(project.reana_yaml, project.workspace)
+    for _, _, spy in spied:
+        spy.reset_mock()
+    with_jq.finished(with_jq.ready()[0])
     engine = analysis.workflow.start(analysis.parameters, tmp_path, {})
     for each in engine.ready():
         engine.finished(each)
