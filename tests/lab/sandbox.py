@@ -118,6 +118,12 @@ class Sandbox:
     def run(self, argv: Sequence[str | Path], **options) -> subprocess.CompletedProcess[str]:
         return machine.run(self.enter(argv), env=self.environment, umask=0o022, **options)
 
+    def administer(self, name: str, *arguments: str | Path) -> None:
+        """Runs a program that may change the mounts inside, and only there."""
+        rights = [] if self._by_root else ["--user", "--preserve-credentials", "--keep-caps"]
+        inside = [machine.program("nsenter"), f"--target={self._init_pid}", "--mount", "--pid", *rights]
+        machine.run([*inside, self.program(name), *arguments])
+
     def _write_etc(self) -> None:
         etc = self.make_folder("etc")
         self.make_folder("etc/pam.d")

@@ -118,6 +118,18 @@ class SlurmLab:
         finally:
             self._sandbox.set_login_shell("/bin/bash")
 
+    @contextlib.contextmanager
+    def small_disk(self, mebibytes: int) -> Iterator[Path]:
+        """An empty folder on a disk of that size. Only the cluster sees its content: look with `run`."""
+        folder = self._sandbox.make_folder(f"disk-{uuid.uuid4().hex[:8]}")
+        self._sandbox.administer(
+            "mount", "-t", "tmpfs", "-o", f"size={mebibytes}m,mode=1777", "small", folder
+        )
+        try:
+            yield folder
+        finally:
+            self._sandbox.administer("umount", "-l", folder)
+
     def sshd_settings(self, settings: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
         return _with_settings(self._sshd, settings)
 

@@ -12,6 +12,7 @@ from job_controller_batch.link.shell import Session, Shell
 Fate = Literal["trash", "expire", "keep"]
 
 _SWEEP_SECONDS = 3600
+_MEASURING_SECONDS = 20
 
 
 class WantedEnd(NamedTuple):
@@ -34,6 +35,18 @@ class Swept(NamedTuple):
     has_left_some: bool
     seconds_until_due: list[int]
     """For each folder that is still kept."""
+
+
+class Usage(NamedTuple):
+    size: int
+    path: str
+
+
+class RoomTaken(NamedTuple):
+    """Each list has the largest first."""
+
+    folders: list[Usage]
+    files: list[Usage]
 
 
 def write_files(shell: Shell, folders: Sequence[str], contents: Mapping[str, bytes]) -> None:
@@ -74,13 +87,34 @@ def read_log(shell: Shell, job_folder: str, first_try: int, offset: int, length:
 
 def release_jobs(
     shell: Shell, layout: Layout, fates: Iterable[tuple[Fate, str]], keep_seconds: float
-) -> None:
-    """Takes a fate for each folder. One that is to expire is kept for `keep_seconds`."""
+) -> bool:
+    """Takes a fate for each folder. One that is to expire is kept for `keep_seconds`.
+
+    Returns True if there was no room to keep it.
+    """
     places = (layout.trash, layout.expiring, str(round(keep_seconds)), layout.signals)
-    shell.call("clean up", "release_jobs", *places, *(word for pair in fates for word in pair))
+    answer = shell.call("clean up", "release_jobs", *places, *(word for pair in fates for word in pair))
+    return b"full" in answer.split()
 
 
 def sweep(shell: Shell, layout: Layout) -> Swept:
     folders = (layout.trash, layout.expiring, layout.workspaces)
     words = shell.call("empty the trash", "sweep", *folders, timeout=_SWEEP_SECONDS).split()
     return Swept(b"left" in words, [int(word) for word in words if word.isdigit()])
+
+
+def make_room(shell: Shell, layout: Layout) -> None:
+    folders = (layout.trash, layout.expiring, layout.workspaces)
+    shell.call("make room", "make_room", *folders, timeout=_SWEEP_SECONDS)
+
+
+def measure_room(shell: Shell, layout: Layout) -> RoomTaken:
+    arguments = (layout.root, layout.workspaces, _MEASURING_SECONDS)
+    answer = shell.call("measure remote_root", "measure_room", *arguments, timeout=3 * _MEASURING_SECONDS)
+    folders, _, files = (b"\0" + answer).partition(b"\0\0")
+    return RoomTaken(_usages(folders), _usages(files))
+
+
+def _usages(records: bytes) -> list[Usage]:
+    pairs = (record.decode(errors="replace").partition("\t") for record in records.split(b"\0"))
+    return sorted((Usage(int(kib) << 10, path) for kib, _, path in pairs if kib.isdecimal()), reverse=True)

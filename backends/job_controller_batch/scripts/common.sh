@@ -11,6 +11,15 @@ remove_tree() {
   [[ ! -e $1 && ! -L $1 ]]
 }
 
+# refusal_of_room FOLDER: if its disk or quota is full, prints the system's words for that. Otherwise it fails.
+# df knows nothing of quotas, and zeros take no room on a disk that compresses.
+refusal_of_room() {
+  local probe=$1/room.$BASHPID said
+  said=$(head -c 262144 /dev/urandom 2>&1 >"$probe")
+  rm -f -- "$probe"
+  [[ $said =~ No\ space\ left\ on\ device|Disk\ quota\ exceeded ]] && printf '%s' "${BASH_REMATCH[0]}"
+}
+
 # give_group_of FOLDER TREE: if the folder hands its group down, as a project's does, all in the tree gets that
 # group and hands it down too. Quotas are counted by it.
 give_group_of() {

@@ -23,6 +23,7 @@ _ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) (\S+) (\S+) (\S+)
 _CHECKSUM = re.compile(rb"([0-9a-f]{64}) [ *]\./(.+)", re.DOTALL)
 _BASE = re.compile(rb"([0-9]{1,19}) ([0-9a-f]{64}) (.+)", re.DOTALL)
 _FIELD = re.compile(rb"([a-z_]+)=(.*)", re.DOTALL)
+_DISKS = ("node_scratch", "remote_root")
 
 
 class IncompleteReceipt(Exception):
@@ -57,6 +58,8 @@ class Receipt:
     """In bytes. It is sampled, so a short step has none."""
     interrupted: bool = False
     out_of_memory: bool = False
+    full_disks: tuple[str, ...] = ()
+    """Those of `node_scratch` and `remote_root` that were full when the step ended."""
     salvaged: bool = False
     """The wrapper left none, and this one was made from the job's folder."""
     has_log: bool = False
@@ -127,6 +130,7 @@ def parse_receipt(data: bytes) -> Receipt:
         run_seconds=round(float(times[1]) - float(times[0]), 3) if timed else None,
         interrupted=bool(text(b"interrupted")),
         out_of_memory=bool(text(b"out_of_memory")),
+        full_disks=tuple(name for name in _DISKS if name.encode() in fields.get(b"full", [])),
         salvaged=bool(text(b"salvaged")),
         has_holes=bool(text(b"sparse")),
         is_seeded=bool(text(b"seeded")),

@@ -10,6 +10,13 @@ from job_controller_batch.staging.receipts import Receipt
 
 def cause_of_failure(receipt: Receipt, progress: EndedProgress, scheduler: Scheduler) -> str:
     """Empty if the step succeeded."""
+    cause = _first_cause(receipt, progress, scheduler)
+    if cause and receipt.full_disks:
+        return f"{cause.removesuffix('.')}. There was no room left in {' and '.join(receipt.full_disks)}."
+    return cause
+
+
+def _first_cause(receipt: Receipt, progress: EndedProgress, scheduler: Scheduler) -> str:
     cause = scheduler.cause(progress.end_state) if progress.end_state else None
     if cause is Cause.MEMORY or receipt.out_of_memory:
         words = f"{scheduler.name}: {scheduler.state_for(Cause.MEMORY)}"

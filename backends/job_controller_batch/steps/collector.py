@@ -205,6 +205,13 @@ class Collector:
             return None
 
     def _sources(self, retrieval: Retrieval, published: Published, report: Report) -> dict[bytes, Source]:
+        if (
+            report.event is Event.FAILED
+            and retrieval.receipt
+            and "remote_root" in retrieval.receipt.full_disks
+        ):
+            # In the mirror, its files would keep the disk full. A stage-in uploads those that the user keeps.
+            return {}
         out = self._cluster.layout.out(retrieval.job, retrieval.try_number)
         # A failed job's folder is kept for people to look at.
         stays = report.event is not Event.SUCCEEDED

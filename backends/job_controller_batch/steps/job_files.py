@@ -22,7 +22,7 @@ from job_controller_batch.staging.mirror import StagedIn
 
 _NODE_PARTS = ("inputs", "isolation", "memory", "overlay", "runtime", "unpacking", "container")
 _VIEW_PARTS = ("appending", "copies", "lending", "refusals")
-_WATCHING_PARTS = ("supervising",)
+_WATCHING_PARTS = ("supervising", "disks")
 _PACKING_PARTS = ("packing", "sharing")
 
 

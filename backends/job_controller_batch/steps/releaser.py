@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from job_controller.backend import BackendContext, Job, State, TransientError
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node.jobs import Fate, release_jobs
+from job_controller_batch.login_node.jobs import Fate, make_room, release_jobs
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Phase
 from job_controller_batch.staging.janitor import Janitor
@@ -38,7 +38,8 @@ class Releaser:
         layout = self._cluster.layout
         fates = [(fate(job.state, progress), layout.folder_of(job)) for job, progress in staged]
         fates += [("trash", layout.submission(token)) for token in {done.token for done in spent} if token]
-        release_jobs(self._cluster.shell, layout, fates, self._cluster.settings.keep_failed)
+        if release_jobs(self._cluster.shell, layout, fates, self._cluster.settings.keep_failed):
+            make_room(self._cluster.shell, layout)
         self._janitor.wake()
 
     def release_in_workspace(self, jobs: Sequence[Job]) -> None:

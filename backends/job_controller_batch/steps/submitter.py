@@ -18,6 +18,7 @@ from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.staging.cache.cache import Cache, Image
 from job_controller_batch.staging.mirror import Mirror, StagedIn
+from job_controller_batch.staging.room import Room, is_lack_of_room
 from job_controller_batch.steps.handover import Handover
 from job_controller_batch.steps.job_files import Step, submission_files, wrapper
 
@@ -32,6 +33,7 @@ class Submitter:
         self._cache = cache
         self._context = context
         self._handover = Handover(cluster, context)
+        self._room = Room(cluster)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
         """Records its reports itself, since each has to be on disk before the next submission."""
@@ -46,8 +48,11 @@ class Submitter:
         except ControllerError as error:
             if isinstance(error, LoginRefused) and self._cluster.was_reached:
                 raise TransientError(str(error)) from error
+            reason = (
+                self._room.make_or_explain(mirror.key, jobs, error) if is_lack_of_room(error) else str(error)
+            )
             # A job with a token may be running, and must not be given up.
-            self._report(self._still_fresh(jobs), Event.FAILED, str(error))
+            self._report(self._still_fresh(jobs), Event.FAILED, reason)
             unsure = [job for job in self._current(jobs) if job.state is State.SUBMITTING]
             self._report(unsure, Event.WAITING, str(error))
 

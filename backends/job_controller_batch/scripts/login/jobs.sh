@@ -80,6 +80,7 @@ salvage() {
   [[ -d $1 ]] || printf 'note=%s\0' "The job's folder $1 has gone."
   if [[ -d $1 ]] && ! refusal=$(head -c 8192 /dev/zero 2>&1 >"$1/room"); then
     printf 'note=%s\0' "Nothing can be written in $1: ${refusal##*: }"
+    ! refusal_of_room "$1" >/dev/null || printf 'full=remote_root\0'
   fi
   [[ ! -s $2/log ]] || printf 'log=yes\0'
   if [[ -f $2/scope && -f $2/before ]]; then
@@ -100,14 +101,21 @@ read_log() {
 }
 
 # release_jobs TRASH EXPIRING SECONDS SIGNALS (FATE PATH)...: FATE is trash, expire or keep.
+# If a folder is to expire and there is no room, it goes at once, and "full" is printed.
 release_jobs() {
-  local trash=$1 expiring=$2 seconds=$3 signals=$4 names=() going=() signal
+  local trash=$1 expiring=$2 seconds=$3 signals=$4 names=() going=() signal is_full=''
   local -A released=()
   shift 4
-  mkdir -p -- "$trash" "$expiring"
+  if [[ " $* " == *' expire '* ]] && refusal_of_room "${trash%/*}" >/dev/null; then
+    is_full=yes && echo full
+  else
+    mkdir -p -- "$trash" "$expiring"
+  fi
   while (($#)); do
     released[${2##*/}]=1
-    if [[ -d $2 && $1 == trash ]]; then
+    if [[ $is_full && $1 != keep ]]; then
+      remove_tree "$2" || :
+    elif [[ -d $2 && $1 == trash ]]; then
       : >"$2/fetched" || :
       going+=("$2")
     elif [[ -d $2 ]]; then
@@ -141,7 +149,7 @@ sweep() {
       continue
     fi
     folder=$(readlink -- "$2/$link") || continue
-    if [[ $folder == "$3"/*/jobs/"$link" && $folder != */../* && -f $folder/fetched ]]; then
+    if is_kept_folder "$folder" "$3" "$link"; then
       mv --backup=numbered -t "$1" -- "$folder" || continue
     fi
     rm -f -- "$2/$link"
@@ -155,4 +163,37 @@ sweep() {
   for folder in "$1"/*; do
     remove_tree "$folder" || echo left
   done
+}
+
+# is_kept_folder FOLDER WORKSPACES JOB: is it that job's, with its results fetched?
+is_kept_folder() {
+  [[ $1 == "$2"/*/jobs/"$3" && $1 != */../* && -f $1/fetched ]]
+}
+
+# make_room TRASH EXPIRING WORKSPACES: removes the trash, failed jobs' folders and kept copies now.
+make_room() {
+  local link folder
+  shopt -s nullglob
+  for link in "$2"/*; do
+    folder=$(readlink -- "$link") || continue
+    ! is_kept_folder "$folder" "$3" "${link##*/}" || remove_tree "$folder" || continue
+    rm -f -- "$link"
+  done
+  # A step may be taking a kept copy at this moment, so that leaves by one rename.
+  mkdir -p -- "$1" || :
+  for folder in "$3"/*/views/*; do
+    mv --backup=numbered -t "$1/" -- "$folder" || :
+  done
+  for folder in "$1"/*; do
+    remove_tree "$folder" || :
+  done
+}
+
+# measure_room ROOT WORKSPACES SECONDS: "KIB<tab>PATH" for the parts of ROOT, an empty record, and the same for the
+# largest files of the workspaces. What takes longer than SECONDS to measure is left out.
+measure_room() {
+  shopt -s nullglob
+  timeout "$3" du -0skx -- "$2"/*/{mirror,incoming,jobs,views} "$1"/* 2>/dev/null || :
+  printf '\0'
+  timeout "$3" find -P "$2" -xdev -type f -size +1M -printf '%k\t%p\0' 2>/dev/null | sort -zrn | head -z -n 3 || :
 }

@@ -36,10 +36,13 @@ change_mirror() {
   local entering=() names=() settled=() touched=()
   local -A foreign=()
   cd -- "$workspace/mirror" || return
-  cat >"../orders.$2"
-  [[ $(stat -c %s "../orders.$2") == "$4" ]]
-  exec 5<"../orders.$2"
-  rm -f "../orders.$2"
+  local orders=../orders.$2
+  # On a full disk, these may be the very orders that make room.
+  echo 2>/dev/null >"$orders" || { rm -f "$orders" && orders=$(mktemp); }
+  cat >"$orders"
+  [[ $(stat -c %s "$orders") == "$4" ]]
+  exec 5<"$orders"
+  rm -f "$orders"
   # A request that a broken link delivers late must not undo what has happened since.
   [[ $(<../epoch) == "$2" ]] || { echo 'the mirror has been listed anew' >&2 && return 1; }
 

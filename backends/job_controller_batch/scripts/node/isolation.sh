@@ -53,7 +53,8 @@ add_bind() {
 
 # Prints a receipt's records for the overlay's upper folder, and copies its files to TRY/out.
 describe_upper() {
-  local upper=$scratch/upper inside
+  # It may be a link: see leave_full_scratch.
+  local upper=$scratch/upper/. inside
   inside=("$upper"/*)
   ((${#inside[@]})) || return 0
   list_tree "$upper" . >"$scratch/written" || return
@@ -84,7 +85,7 @@ copy_upper() {
   local options=(-P --remove-destination '--preserve=mode,timestamps')
   # Hard links spare the copy if both folders are on one mount. For a few small files, finding out costs more.
   if ((${#records[@]} > 20)) || [[ ${records[*]} =~ f\ [0-7]+\ [0-9]{7} ]]; then
-    ! ln -- "$scratch/written" "$try/written" 2>/dev/null || exec cp -RT --link "${options[@]}" -- "$upper" "$try/out"
+    ! ln -- "$upper/../runtime" "$try/written" 2>/dev/null || exec cp -RT --link "${options[@]}" -- "$upper" "$try/out"
   fi
   ((${#records[@]} > 1000)) || exec cp -RT "${options[@]}" -- "$upper" "$try/out"
   # Making a small file is mostly waiting for the file system. The receipt has the folders' real modes.

@@ -72,6 +72,7 @@ run_step() {
   signal "started${task:+-$task}.$node_name"
 
   problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
+  take_room "$try/receipt.part"
   make_scratch
   [[ $problem ]] || await_inputs || [[ $interrupted ]] ||
     problem="These inputs did not reach $HOSTNAME within sync_timeout, so the command did not run"
@@ -82,6 +83,8 @@ run_step() {
   local ended=${EPOCHREALTIME:-$SECONDS}
   # From here on a signal could only cost the results.
   trap '' TERM INT
+  local first_scratch=$scratch full_disks=()
+  leave_full_scratch
   [[ ! $exit_code ]] || explain_refusals
   finish_step
 }
@@ -109,17 +112,13 @@ make_scratch() {
 
 fill_scratch() {
   # shellcheck disable=SC2174 # the folder itself is to be private, as the umask makes it
-  mkdir -p -m 755 -- "$scratch"/{upper,work,view,container} && [[ -O $scratch && ! -L $scratch ]]
+  mkdir -p -m 755 -- "$scratch"/{upper,work,view,container} && [[ -O $scratch && ! -L $scratch ]] || return
+  take_room "$scratch/reserve" || { remove_tree "$scratch" && return 1; }
 }
 
 finish_step() {
-  local complaint
-  if ! write_receipt describe_results >"$try/receipt.part" 2>"$scratch/complaint"; then
-    complaint=$(head -n 3 -- "$scratch/complaint")
-    echo "job-controller: cannot store the results in $try: $complaint" >&2
-    problem="Its results cannot be stored in $try on the cluster: $complaint"
-    write_receipt : >"$try/receipt.part" || { remove_tree "$scratch"; exit 74; }
-  fi
+  [[ $exit_code == 0 && ! ${log_complaint-} ]] || note_full_remote_root
+  store_receipt || { remove_scratch; exit 74; }
   # A signal may have been the scheduler's doing. Whether it was the end or a requeue, only the scheduler can say.
   local outcome=interrupted
   [[ $interrupted ]] || ((${exit_code:-0} > 128)) || outcome='done'
@@ -130,10 +129,33 @@ finish_step() {
   [[ ! -s $try/log ]] || written_bytes=$((written_bytes + $(stat -c %s -- "$try/log")))
   signal "$outcome.$written_bytes"
   [[ $outcome != 'done' || ! -d $job/secrets ]] || remove_tree "$job/secrets"
-  # The kernel leaves the overlay's work folder with no permissions at all.
-  [[ ! -d $scratch/work/work ]] || chmod -R u+rwx -- "$scratch/work"
-  remove_tree "$scratch"
+  remove_scratch
   exit "${exit_code:-1}"
+}
+
+remove_scratch() {
+  # The kernel leaves the overlay's work folder with no permissions at all.
+  [[ ! -d $first_scratch/work/work ]] || chmod -R u+rwx -- "$first_scratch/work"
+  remove_tree "$first_scratch"
+  [[ $scratch == "$first_scratch" ]] || remove_tree "$scratch"
+}
+
+# If the receipt cannot be stored, the controller has the step's files listed on the login node.
+store_receipt() {
+  local complaint
+  write_receipt describe_results >"$try/receipt.part" 2>"$scratch/complaint" && return
+  complaint=$(head -n 3 -- "$scratch/complaint")
+  echo "job-controller: cannot store the results in $try: $complaint" >&2
+  note_full_remote_root
+  problem="Its results cannot be stored in $try on the cluster: ${complaint:-no room is left}"
+  if [[ $isolation == overlay ]]; then
+    withdraw_upper
+    notes+=('What the step wrote outside its workdir is lost.')
+  fi
+  written_bytes=0
+  write_receipt describe_scope >"$try/receipt.part" && return
+  # With a receipt that lists nothing, files that were never fetched would be removed to make room.
+  ((${#full_disks[@]} == 0)) && write_receipt : >"$try/receipt.part"
 }
 
 write_receipt() {
@@ -141,6 +163,7 @@ write_receipt() {
     "interrupted=$interrupted" "node=$HOSTNAME" "began=$began" "ended=$ended" || return
   ((${#notes[@]} == 0)) || printf 'note=%s\0' "${notes[@]}"
   ((${#late[@]} == 0)) || printf 'late=%s\0' "${late[@]}"
+  ((${#full_disks[@]} == 0)) || printf 'full=%s\0' "${full_disks[@]}"
   [[ ! -s $try/log ]] || printf 'log=yes\0'
   local peak=''
   [[ ! -f $scratch/peak ]] || read -r peak <"$scratch/peak"
@@ -152,13 +175,19 @@ write_receipt() {
 # shellcheck disable=SC2329 # write_receipt calls it by name
 describe_results() {
   [[ $exit_code ]] || return 0
-  stat --printf 'stamp=%Y\0' -- "$workspace_folder/stamp" 2>/dev/null
-  [[ ! -s $scratch/bases ]] || cat -- "$scratch/bases" || return
-  [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch" || return
+  describe_scope || return
   [[ $isolation != overlay ]] || describe_upper || return
   copy_moved_lent_files && give_group_of "$workspace_folder" "$try/out" || return
   # The scheduler's KILL may be near.
-  [[ $isolation != copy || $interrupted ]] || keep_copy
+  [[ $isolation != copy || $interrupted || ${full_disks[*]} == *remote_root* ]] || keep_copy
+}
+
+# shellcheck disable=SC2329 # write_receipt calls it by name
+describe_scope() {
+  [[ $exit_code ]] || return 0
+  stat --printf 'stamp=%Y\0' -- "$workspace_folder/stamp" 2>/dev/null
+  [[ ! -s $scratch/bases ]] || cat -- "$scratch/bases" || return
+  [[ ! $scope ]] || describe_changes "$try" "$scope" "$scratch"
 }
 
 main "$@"
