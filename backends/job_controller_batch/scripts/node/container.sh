@@ -26,7 +26,8 @@ run_on_node() {
     scope=.
     describe_account_environment >"$scratch/environment"
     supervise exec -c "$BASH" --norc -c ". ./environment$LAUNCHER" \
-      launch "$BEGIN_MARKER" "$job/workspace/${spec[workdir]}" "$job"
+      launch "$BEGIN_MARKER" "$job/workspace/${spec[workdir]}" "$job" ||
+      [[ $interrupted ]] || problem="The step did not start on $HOSTNAME. Its log says why."
     isolation=copy exit_code=$status
   else
     problem="The workspace cannot be copied on $HOSTNAME: $(<"$scratch/runtime")"

@@ -7,15 +7,19 @@ take_room() {
   printf '%65536s' '' >>"$1"
 } 2>/dev/null
 
+has_room() {
+  take_room "$1/room" && : >"$1/room"
+}
+
 # The receipt is made from lists in `scratch`. If there is no room for them, `scratch` becomes a folder beside the
 # results, with links to what the first one holds.
 leave_full_scratch() {
   local spare=$try/spare-scratch
-  [[ -d $scratch ]] && ! take_room "$scratch/reserve" || return 0
+  [[ -d $scratch ]] && ! has_room "$scratch" || return 0
   [[ $scratch == "$try"/* ]] || note_full_scratch
   remove_tree "$scratch/container"
   remove_tree "$scratch/lists"
-  rm -f -- "$scratch/reserve"
+  rm -f -- "$scratch"/{reserve,room}
   if ! refusal_of_room "$try" >/dev/null && mkdir -- "$spare"; then
     ln -s -t "$spare" -- "$scratch"/* 2>/dev/null
     scratch=$spare

@@ -113,7 +113,7 @@ make_scratch() {
 fill_scratch() {
   # shellcheck disable=SC2174 # the folder itself is to be private, as the umask makes it
   mkdir -p -m 755 -- "$scratch"/{upper,work,view,container} && [[ -O $scratch && ! -L $scratch ]] || return
-  take_room "$scratch/reserve" || { remove_tree "$scratch" && return 1; }
+  { take_room "$scratch/reserve" && has_room "$scratch"; } || { remove_tree "$scratch" && return 1; }
 }
 
 finish_step() {
