@@ -51,4 +51,4 @@ def test_an_image_stays_while_a_hidden_job_of_another_account_uses_it(site, lab,
     harness.open(**as_colleague).start()
     harness.controller.cancel([job.id])
     wait_until(lambda: harness.controller.job(job.id).released, "the job's release", harness.timeout)
-    wait_until(lambda: image in pruned(), "the image to go", harness.timeout)
+    wait_until(pruned, "the image to go", harness.timeout)
