@@ -32,7 +32,7 @@ class Situation(Protocol):
         """The version at the step's stage-in, if that is known."""
 
     def may_extend(self, path: bytes, seen: Past) -> bool:
-        """False if the step's file is known not to begin with that version."""
+        """False if the step's file does not begin with that version, or is new and shows no `>>`."""
 
     def tail_start(self, path: bytes) -> int | None:
         """For a file of the `append` setting that the step only added to: the size at which it found it."""

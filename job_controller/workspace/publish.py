@@ -16,6 +16,7 @@ from job_controller.workspace.index import Index, Past
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import folders_above, join, matches, outermost, parent, show
 from job_controller.workspace.plan import Attributes, Plan, Tail, make_plan
+from job_controller.workspace.redirections import may_append
 from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum, scan
 from job_controller.workspace.tree import Tree
 
@@ -73,11 +74,15 @@ class Publication:
     writer: str
     bases: Mapping[bytes, Base] = field(default_factory=dict)
     """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
+    command: str = ""
+    """The step's."""
 
     def plan(self, generation: int, disposable: Sequence[str]) -> Plan:
         """`generation` is the index's at the step's stage-in."""
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
-            situation = _OnDisk(workspace, staged, self.index, generation, disposable, self.bases)
+            situation = _OnDisk(
+                workspace, staged, self.index, generation, disposable, self.bases, self.command
+            )
             return make_plan(self.manifest, situation)
 
     def carry_out(self, plan: Plan) -> Published:
@@ -279,6 +284,7 @@ class _OnDisk:
     generation: int
     disposable: Sequence[str]
     bases: Mapping[bytes, Base]
+    command: str
     entries: dict[bytes, Entry | None] = field(default_factory=dict)
 
     def entry(self, path: bytes) -> Entry | None:
@@ -302,7 +308,9 @@ class _OnDisk:
         return self.index.version_in(self.generation, path)
 
     def may_extend(self, path: bytes, seen: Past) -> bool:
-        if not (seen.entry and seen.sha256):
+        if seen.entry is None or seen.entry.kind != FILE:
+            return may_append(self.command, path)
+        if not seen.sha256:
             return True
         return Base(seen.entry.size, seen.sha256).begins(self.staged, path)
 

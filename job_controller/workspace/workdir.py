@@ -25,7 +25,7 @@ def infer_workdir(spec: JobSpec, is_folder: Callable[[str], bool]) -> str | None
     # The serial and Snakemake engines start so. Their steps write anywhere.
     if spec.command.startswith((f"cd {spec.workspace} && ", f"cd {shlex.quote(spec.workspace)} && ")):
         return None
-    text = _with_scripts(spec.command)
+    text = with_scripts(spec.command)
     pattern = f"{re.escape(spec.workspace)}/+((?:[^{_SEPARATORS}/]+/)*?{re.escape(name)}){_END_OF_NAME}"
     paths = {os.path.normpath(path) for path in re.findall(pattern, text)}
     named = [path for path in paths if is_folder(path)]
@@ -34,7 +34,7 @@ def infer_workdir(spec: JobSpec, is_folder: Callable[[str], bool]) -> str | None
     return name if not named and is_folder(name) else None
 
 
-def _with_scripts(command: str) -> str:
+def with_scripts(command: str) -> str:
     """Yadage sends a script step as `echo <base64>|base64 -d|<interpreter>`."""
     parts = [command]
     for encoded in ENCODED_SCRIPT.findall(command):

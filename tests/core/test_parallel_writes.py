@@ -1,5 +1,6 @@
 """Steps that start from one workspace and write the same files, published one after another."""
 
+import base64
 import hashlib
 import itertools
 import json
@@ -21,6 +22,7 @@ from job_controller.staging import (
     plan_to_json,
     scan,
 )
+from job_controller.workspace.redirections import may_append
 
 GIT = "git -c user.name=n -c user.email=n@example.org"
 
@@ -49,6 +51,7 @@ class Steps:
             staged=view,
             kept=view.with_name("kept"),
             writer="a step",
+            command=command,
             bases={n.encode(): Base(len(b), hashlib.sha256(b).hexdigest()) for n, b in found.items()},
         )
 
@@ -82,7 +85,26 @@ def test_equal_appends_clash(steps, before):
     assert "`append`" in outcomes[1].clashes[0].describe()
 
 
-@pytest.mark.parametrize("command", ["echo new > old", "touch empty", "echo x > new; chmod 444 new"])
+@pytest.mark.parametrize(
+    ("command", "appends"),
+    [
+        ("echo a>>logs/all", True),
+        ('echo a >> "/my work/logs/all"', True),
+        ("echo a | tee -a other logs/all", True),
+        ('echo a >> "$LOG"', True),
+        (f"echo {base64.b64encode(b'date &>> all').decode()}|base64 -d|sh", True),
+        ("echo a > logs/all; echo b >> $HOME/other", False),
+        ("echo a | tee logs/all", False),
+    ],
+)
+def test_whether_a_command_appends_to_a_new_file(command, appends):
+    assert may_append(command, b"logs/all") is appends
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["echo new > old", "touch empty", "echo x > new; chmod 444 new", "echo x > new; : >> /dev/null"],
+)
 def test_other_equal_writes_are_only_reported(steps, command):
     site = steps("echo old > old")
     first, second = site.publish(site.run(command), site.run(command))

@@ -128,10 +128,8 @@ def test_alone_a_step_leaves_its_own_tree(base, step):
 
 
 @given(trees, trees)
-def test_two_writers_of_the_same_tree_clash_only_on_files_that_both_may_have_appended_to(base, step):
-    files = {path for path, content in step.items() if content in ("1", "2")}
-    workspace, _, clashes = publish(base, step, step)
-    assert (workspace, clashes) == (step, {path for path in files if base.get(path) not in ("1", "2")})
+def test_two_writers_of_the_same_tree_do_not_clash(base, step):
+    assert publish(base, step, step) == (step, {}, set())
 
 
 @given(trees, trees, trees)

@@ -39,7 +39,7 @@ def test_tails_add_up_modes_are_kept_and_other_appends_clash(slurm, workspace, m
     assert (bench.mirror / "own/logs/new").read_text() == "done\n"
     for job in (chmod, unlisted):
         bench.open_gate(job)
-    assert "wrote the same content while the step ran: own/t.sh" in bench.wait(chmod)
+    assert "it is kept once: own/t.sh" in bench.wait(chmod)
     assert "name it in the `append` setting" in bench.wait(unlisted, "failed")
     assert bench.job(unlisted).progress.conflicts == ("own/unlisted",)
     seen = bench.run("cd own; test -x t.sh && cat old new logs/new", workdir=workdir)

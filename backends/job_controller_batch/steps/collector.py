@@ -176,6 +176,7 @@ class Collector:
             staged=retrieval.out,
             kept=folder.kept,
             writer=f"the step {job.spec.name!r} (job {job.id})",
+            command=job.spec.command,
             bases=retrieval.receipt.bases if retrieval.receipt else {},
         )
         try:

@@ -56,7 +56,10 @@ def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[s
     receipt = results.receipt
     notes = [*receipt.notes, *results.notes]
     if equal := results.published.equal:
-        notes.append(f"Somebody else wrote the same content while the step ran: {show_some(equal)}")
+        notes.append(
+            f"Somebody else wrote the same content while the step ran, and it is kept once: "
+            f"{show_some(equal)}. If each step adds to such a file, name it in the `append` setting."
+        )
     if receipt.skipped:
         notes.append(f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}")
     if results.withheld:
