@@ -85,10 +85,10 @@ def test_a_file_that_is_only_opened_is_no_write_though_a_sibling_replaced_it(slu
     assert (own / "disguised").read_text() == "new"
 
 
-@in_every_mode("readonly")
+@in_every_mode("readonly", "overlay")
 def test_modes_stay_and_known_content_does_not_come_down(slurm, lab, workspace, mode):
     bench, workdir, own = start(slurm, workspace, mode)
-    for name, content in {"locked/input": A, "locked/log": b"", "renamed": B}.items():
+    for name, content in {"locked/input": A, "locked/log": b"", "locked/gone": b"", "renamed": B}.items():
         (own / name).parent.mkdir(exist_ok=True)
         (own / name).write_bytes(content)
     (own / "many").mkdir()
@@ -98,6 +98,7 @@ def test_modes_stay_and_known_content_does_not_come_down(slurm, lab, workspace, 
     (own / "locked").chmod(0o555)
     before, look = (own / "renamed").stat(), "stat -c %a locked locked/input"
     step = f"cd own; cp locked/input copy; mv renamed moved; mv many others; echo x >> locked/log; {look}"
+    step += "; chmod u+w locked; rm locked/gone; chmod u-w locked"
     assert bench.run(step, workdir=workdir).startswith("555\n444\n")
     assert lab.relay.bytes_down < MIB / 4
     assert ((own / "copy").read_bytes(), (own / "moved").read_bytes()) == (A, B)

@@ -120,7 +120,7 @@ def compare(slurm, lab, workspace, mode, seed, steps):
         assert_same(staged.parse(seen), before, f"what step {step} sees")
         commands = [line for line in by_step.splitlines() if line.endswith("echo status $?")]
         assert not [found for found in zip(commands, lines, statuses, strict=False) if found[1] != found[2]]
-        assert not [note for note in drop_what_is_not_carried(plain.root) if note not in log]
+        assert not [note for note in drop_what_is_not_carried(plain.root) if note not in log], lines[-5:]
         assert_same(staged.look(), plain.look(), f"after step {step}")
     assert len(before) > 3
     subprocess.run(["chmod", "-R", "u+w", folder], check=True)

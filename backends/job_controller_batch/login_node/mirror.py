@@ -1,9 +1,11 @@
 """scripts/login/mirror.sh: the mirror of a workspace. `folder` is the workspace's folder on the cluster."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from job_controller_batch.link.shell import Shell
+from job_controller_batch.login_node.times import as_seconds
 
 
 class MirrorListing(NamedTuple):
@@ -35,3 +37,13 @@ def discard_incoming(shell: Shell, incoming: str) -> None:
 
 def adopt_partials(shell: Shell, files: Sequence[bytes]) -> None:
     shell.call("resume an upload", "adopt_partials", *files)
+
+
+def date_links(shell: Shell, folder: str, mtimes: Mapping[bytes, int]) -> None:
+    paths_by_mtime = defaultdict(list)
+    for path, mtime_ns in mtimes.items():
+        paths_by_mtime[mtime_ns].append(b"./" + path)
+    words = []
+    for mtime_ns, paths in paths_by_mtime.items():
+        words += [as_seconds(mtime_ns).encode(), b"%d" % len(paths), *paths]
+    shell.call("store the workspace's files", "date_links", folder, data=b"\0".join([*words, b""]))

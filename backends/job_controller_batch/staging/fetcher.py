@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, State, TransientError
-from job_controller.staging import BadManifest, Tree, parent, show_some
+from job_controller.staging import LINK, BadManifest, Tree, parent, show_some
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import try_folder
 from job_controller_batch.link.rsync import IN_PLACE, sparse_option
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.login_node.jobs import WantedEnd, read_ends
+from job_controller_batch.login_node.times import parse_time
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause
 from job_controller_batch.staging.arriving import ArrivingFiles
@@ -214,6 +215,7 @@ class Fetcher:
             )
         log_is_late = bool(retrieval.receipt and retrieval.receipt.has_log) and not (fetched / "log").exists()
         if not retrieval.missing and not (log_is_late and retrieval.waited() < self._settings.sync_timeout):
+            _date_links(retrieval)
             retrieval.is_whole = True
         elif retrieval.waited() <= self._settings.sync_timeout:
             retrieval.waiting_for = show_some(retrieval.missing) or "its log"
@@ -223,6 +225,18 @@ class Fetcher:
                 "These results are missing or differ from what the step wrote, even after sync_timeout: "
                 f"{show_some(retrieval.missing)}. {complaint}"
             ).strip()
+
+
+def _date_links(retrieval: Retrieval) -> None:
+    """rsync does not set a link's mtime if it makes the link within that very second."""
+    statuses = retrieval.receipt.statuses if retrieval.receipt else {}
+    with Tree(retrieval.out) as staged:
+        for path, written in retrieval.manifest.written.items():
+            if written.kind == LINK and (mtime := parse_time(statuses[path].mtime)) is not None:
+                # Not every file system keeps a link's own times.
+                with suppress(OSError, OverflowError):
+                    folder, name = staged.locate(path)
+                    os.utime(name, ns=(mtime, mtime), dir_fd=folder, follow_symlinks=False)
 
 
 def _linked(workspace: str, paths: Iterable[bytes]) -> list[bytes]:

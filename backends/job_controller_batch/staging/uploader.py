@@ -7,16 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 
 from job_controller.backend import TransientError
-from job_controller.staging import FILE, Entry, Index, Tree, checksum
+from job_controller.staging import FILE, LINK, Entry, Index, Tree, checksum
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.rsync import LARGE_FILE, Progress, sparse_option
 from job_controller_batch.link.shell import remote_error
-from job_controller_batch.login_node.mirror import adopt_partials
+from job_controller_batch.login_node.mirror import adopt_partials, date_links
 from job_controller_batch.staging.cache.cache import Cache, LargeFile
 from job_controller_batch.staging.mirror_plan import Source
 
 # Compute nodes check every size, and the checksums of this much of each batch of changes.
 CHECKED_FILES, CHECKED_BYTES = 1000, 16 * 1024 * 1024
+# rsync does not set a link's mtime if it makes the link within that very second, by the cluster's clock.
+FRESH_LINK_SECONDS = 60
 
 
 class Uploader:
@@ -65,6 +67,7 @@ class Uploader:
             )
 
         _await_next_tick(files.values())
+        fresh_from = time.time_ns() - FRESH_LINK_SECONDS * 10**9
         checked = checked_on_nodes(files)
         large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
         sums = self._checksums({path: files[path] for path in large}, abandoned)
@@ -90,6 +93,9 @@ class Uploader:
             if len(whole) == len(files):
                 raise remote_error(self._cluster.settings.machine, "store the workspace's files", trouble[0])
             return {}
+        links = {path: files[path].mtime_ns for path in whole if files[path].kind == LINK}
+        if fresh := {path: mtime_ns for path, mtime_ns in links.items() if mtime_ns > fresh_from}:
+            date_links(self._cluster.shell, incoming, fresh)
         return {path: Source(incoming, files[path], sums[path] if path in checked else "") for path in whole}
 
     def adopt_partials(self, files: Mapping[bytes, Entry]) -> None:

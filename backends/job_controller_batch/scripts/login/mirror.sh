@@ -157,3 +157,13 @@ adopt_partials() {
     done
   done
 }
+
+# date_links FOLDER: reads an mtime, a count and that many paths, again and again. Each ends in NUL.
+date_links() {
+  local mtime count names
+  cd -- "$1" || return
+  while read -r -d '' mtime && read -r -d '' count; do
+    mapfile -t -d '' -n "$count" names
+    for_all touch -c -h -m -d "@$mtime" --
+  done
+}

@@ -73,7 +73,8 @@ describe_upper() {
   ((${#folders[@]} == 0)) || describe_replaced_folders || return
   if ((deletions)) || [[ ${records[-1]} != [dfl]* ]]; then
     records=("${records[@]:deletions}")
-    find -P "$upper" -type d ! -perm -u=w -exec chmod u+w {} \; -o ! -type d ! -type f ! -type l -delete || return
+    find -P "$upper" -type d ! -perm -u=w -exec chmod u+w {} + || return
+    find -P "$upper" ! -type d ! -type f ! -type l -delete || return
   fi
   copy_upper &
   copier=$!
