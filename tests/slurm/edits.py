@@ -43,7 +43,7 @@ EDITS += [
     "move {old} spare && move {other} {old} && move spare {other}",
     "cp -T {file} {p}",
     "cp -T {file} {other}",
-    "[ ! -e {p} ] && cp -aT {old} {p}",
+    "cp -aT {old} copy{n} && move copy{n} {p}",
     "cp -aT {folder} copy{n} && rm -rf {folder} && move copy{n} {folder}",
     "chmod {mode} {old}",
     "chmod {mode} {folder}",

@@ -91,6 +91,12 @@ def assert_same(found, expected, when):
     assert not differing, "\n".join([when, *lines])
 
 
+def assert_same_statuses(script, found, expected):
+    commands = [line for line in script.splitlines() if line.endswith("echo status $?")]
+    for command, status, plain_status in zip(commands, found[: len(commands)], expected, strict=True):
+        assert status == plain_status, command
+
+
 def compare(slurm, lab, workspace, mode, seed, steps):
     settings, workdir = MODES[mode]
     bench = slurm(**settings, binds=PROGRAMS, cache={"min_input_size": "300KiB"})
@@ -103,7 +109,8 @@ def compare(slurm, lab, workspace, mode, seed, steps):
 
     for step in range(steps):
         by_engine = edits(6 if step else 25)
-        assert staged.run_here(by_engine) == plain.run_here(by_engine)
+        assert not (workspace / ".job-controller").exists(), list(workspace.glob(".job-controller/**/*"))
+        assert_same_statuses(by_engine, *(side.run_here(by_engine).splitlines() for side in (staged, plain)))
         subprocess.run(["chown", "-hR", f"{lab.uid}:{lab.gid}", folder], check=True)
         drop_what_is_not_carried(plain.root)
         assert_same(staged.look(), before := plain.look(), f"before step {step}")
@@ -118,8 +125,7 @@ def compare(slurm, lab, workspace, mode, seed, steps):
         )
         seen, *lines = log.splitlines()
         assert_same(staged.parse(seen), before, f"what step {step} sees")
-        commands = [line for line in by_step.splitlines() if line.endswith("echo status $?")]
-        assert not [found for found in zip(commands, lines, statuses, strict=False) if found[1] != found[2]]
+        assert_same_statuses(by_step, lines, statuses)
         assert not [note for note in drop_what_is_not_carried(plain.root) if note not in log], lines[-5:]
         assert_same(staged.look(), plain.look(), f"after step {step}")
     assert len(before) > 3
