@@ -64,16 +64,17 @@ def test_shared_links_of_version_1_are_mended_with_no_upload(slurm, lab, workspa
 @in_every_mode("overlay", "copy")
 def test_a_file_that_is_only_opened_is_no_write_though_a_sibling_replaced_it(slurm, workspace, mode):
     bench, workdir, own = start(slurm, workspace, mode)
-    for name in ("database", "removed", "touched", "chmodded", "disguised", "untouched"):
+    (own / "removed").mkdir()
+    for name in ("database", "removed/file", "touched", "chmodded", "disguised", "untouched"):
         (own / name).write_text("old")
         os.utime(own / name, (1000, 1000))
     untouched = (own / "untouched").stat()
-    # The second is new only in its ctime, as SQLite leaves a database when it runs as root.
-    opening = "for name in database removed untouched; do : <> $name; chmod 644 $name; done"
+    # An overlay copies up what is opened for writing, and in a copy the chmod leaves a new ctime.
+    opening = "for name in database removed/file untouched; do : <> $name; chmod 644 $name; done"
     writing = "touch touched; chmod +x chmodded; printf new 1<> disguised; touch -r untouched disguised"
     reader = bench.submit_gated(f"cd own; {opening}; {writing}", workdir=workdir)
     for row in ("one", "two"):
-        bench.run(f"cd own; echo {row} >> database; rm -f removed", workdir=workdir)
+        bench.run(f"cd own; echo {row} >> database; rm -rf removed", workdir=workdir)
     # What the reader saw is known after a restart too.
     bench.controller.close()
     bench.open()

@@ -23,7 +23,7 @@ from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.receipts import IncompleteReceipt
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
 from job_controller_batch.staging.uncarried import notes_on_results
-from job_controller_batch.staging.unchanged import unchanged_files
+from job_controller_batch.staging.unchanged import folders_only_passed, unchanged_files
 
 FAILED_RECEIPT_PATIENCE = 2.0
 
@@ -87,7 +87,7 @@ class Fetcher:
         assert receipt is not None
         with mirror.store.lock:
             unchanged = unchanged_files(receipt, retrieval.job.progress.generation or 0, index.files_since)
-            retrieval.leave_out(unchanged)
+            retrieval.leave_out(unchanged | folders_only_passed(receipt.manifest, unchanged, index.seen))
             replaced = [path for path in retrieval.missing if path in index.seen]
         retrieval.notes = notes_on_results(
             receipt, _linked(mirror.workspace, replaced), hands_group_down=self._cluster.hands_group_down

@@ -3,9 +3,9 @@
 An overlay lists a file that was only opened for writing, and a copy lists one of which only the ctime is new.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Set
 
-from job_controller.staging import FILE, KnownFile, ancestors
+from job_controller.staging import FILE, FOLDER, Entry, KnownFile, Manifest, ancestors, folders_above
 from job_controller_batch.login_node.times import SECOND, parse_time
 from job_controller_batch.staging.receipts import Receipt
 
@@ -23,6 +23,12 @@ def unchanged_files(
         # In a folder that the step removed and made again, what is left out would be deleted.
         and manifest.deleted.isdisjoint((path, *ancestors(path)))
     }
+
+
+def folders_only_passed(manifest: Manifest, unchanged: Set[bytes], seen: Mapping[bytes, Entry]) -> set[bytes]:
+    """Those that a sibling has removed, and that would come back for the sake of unchanged files alone."""
+    gone = {path for path in folders_above(unchanged) if path not in seen or seen[path].kind != FOLDER}
+    return gone - folders_above(manifest.written.keys() - unchanged - gone) if gone else gone
 
 
 def _is_same(receipt: Receipt, path: bytes, known: KnownFile, generation: int) -> bool:
