@@ -25,8 +25,10 @@ supervise() {
   set +m
   await_step
   kill -KILL -- "-$sampler" 2>/dev/null
-  end_stragglers
-  close_log
+  { end_stragglers; close_log; } 2>/dev/null
+  # Last, since bash can miss the end of a child that comes with a signal, and then waits while it has any other.
+  wait "$child" 2>/dev/null
+  status=$?
   has_begun <&"$runtime_errors" || began=1
   exec {runtime_errors}<&-
   return "$began"
@@ -63,10 +65,7 @@ await_step() {
     # sg may be the step's parent, and does not wait for it.
     [[ ! -s $scratch/in-group.pid ]] || read -r command <"$scratch/in-group.pid"
     while ((patience--)) && { kill -0 "$child" || kill -0 "$command"; }; do sleep 0.1; done
-    kill -KILL -- "-$child"
   fi
-  wait "$child"
-  status=$?
 } 2>/dev/null
 
 end_stragglers() {
