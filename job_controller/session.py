@@ -8,6 +8,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from types import UnionType
@@ -17,12 +18,15 @@ from job_controller.config.file import find_config, parse_config
 from job_controller.config.step_options import StepOptions
 from job_controller.config.yaml_models import build
 from job_controller.config.yaml_reader import Node
+from job_controller.core import admission
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import JobSpec
 from job_controller.core.states import State
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
+from job_controller.runs.record import Record
+from job_controller.runs.reuse.session_steps import SessionSteps
 from job_controller.runs.workspaces import Workspace
 
 Status = Literal["queued", "running", "finished", "failed", "stopped"]
@@ -101,6 +105,9 @@ class Session:
             folder.claim()
             home = Home.of_run(settings.state_dir, folder.path)
             self._controller = held.enter_context(closing(Controller(settings, home)))
+            record = held.enter_context(closing(Record(home)))
+            self._reusable = SessionSteps(record.database, folder.path, self._controller.job)
+            held.callback(self._reusable.note_ends)
             self._controller.start()
             self._held = held.pop_all()
         self._is_open = True
@@ -125,9 +132,17 @@ class Session:
         workdir: str | os.PathLike[str] | None = None,
         env: Mapping[str, str | os.PathLike[str]] | None = None,
         options: Mapping[str, object] | None = None,
+        after: Iterable[Step] = (),
+        reuse: bool = False,
     ) -> Step:
-        """Returns once the step is on record. `command` is for bash, in `workdir` or else the workspace."""
+        """Returns once the step is on record. `command` is for bash, in `workdir` or else the workspace.
+
+        It starts once the steps in `after` have finished. With `reuse`, the same step from an earlier
+        call with `reuse` is returned, unless it failed or a file that it names has changed.
+        """
         self._require_open()
+        _require(reuse, bool, "reuse", "True or False")
+        awaited = [step.id for step in self._own(after, "after")]
         for what, text in {"command": command, "name": name, "backend": backend}.items():
             _require(text, str, what, "a string")
         for what, mapping in {"env": env, "options": options}.items():
@@ -148,7 +163,9 @@ class Session:
             options=checked.as_options(),
             workflow_uuid=self._run_id,
         )
-        return Step(self, self._controller.submit(spec).id)
+        submit = partial(self._controller.submit, spec, after=awaited)
+        job = self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit) if reuse else submit()
+        return Step(self, job.id)
 
     def steps(self) -> list[Step]:
         """All of this workspace, oldest first, those of earlier sessions too."""
@@ -160,20 +177,25 @@ class Session:
         Raises TimeoutError after `timeout` seconds, and with `check` StepFailed unless all finished.
         """
         self._require_open()
-        _require(steps, Iterable, "steps", "a list of steps")
-        steps = list(steps)
-        for step in steps:
-            _require(step, Step, "Each of steps", "a Step")
-        if any(step._session is not self for step in steps):
-            raise ControllerError("A step belongs to another session. Get it anew from `steps()`.")
+        steps = self._own(steps, "steps")
         if not self._controller.wait([step.id for step in steps], _seconds(timeout)):
             raise TimeoutError(f"Not all steps had ended after {timeout} s. They go on; wait again.")
+        self._reusable.note_ends(step.id for step in steps)
         failed = [step for step in steps if step.status != State.FINISHED.status]
         if failed and check:
             log = self._controller.log_text(failed[0].id, _TAIL_BYTES)
             raise StepFailed(
                 f"{len(failed)} of {len(steps)} steps did not finish. {failed[0]!r}:\n{log}", failed
             )
+
+    def _own(self, steps: Iterable[Step], what: str) -> list[Step]:
+        _require(steps, Iterable, what, "a list of steps")
+        steps = list(steps)
+        for step in steps:
+            _require(step, Step, f"Each of {what}", "a Step")
+        if any(step._session is not self for step in steps):
+            raise ControllerError("A step belongs to another session. Get it anew from `steps()`.")
+        return steps
 
     def _require_open(self) -> None:
         if not self._is_open:

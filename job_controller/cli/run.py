@@ -9,15 +9,18 @@ from job_controller.cli._jobs import complete_backend
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
 from job_controller.config.file import find_config
+from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import LOCAL, with_local_backend
 from job_controller.runs.dry_run import describe_run
 from job_controller.runs.endings import announce_outputs, describe_failure
 from job_controller.runs.progress import Progress, write_line
-from job_controller.runs.reana_yaml import load_analysis
-from job_controller.runs.record import last_workspace
+from job_controller.runs.reana_yaml import load_analysis, resolved
+from job_controller.runs.record import last_run, last_workspace
+from job_controller.runs.resuming import describe_resume
+from job_controller.runs.reuse.judge import Wishes
 from job_controller.runs.runs import checked_run
-from job_controller.runs.workspaces import fresh_folder
+from job_controller.runs.workspaces import Workspace, fresh_folder
 
 
 @click.command("run")
@@ -33,7 +36,15 @@ from job_controller.runs.workspaces import fresh_folder
     "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Where to run. Default: a new folder."
 )
 @parameter_option
-@click.option("--resume", is_flag=True, help="Continue a run that failed or was cut off. Default: the last.")
+@click.option(
+    "-o", "--option", "options", multiple=True, metavar="KEY=VALUE", help="Set an option, such as FROM."
+)
+@click.option("--resume", is_flag=True, help="Continue a run, and redo what edits touch. Default: the last.")
+@click.option("--rerun", multiple=True, metavar="STEP", help="With --resume: run these again. A glob.")
+@click.option(
+    "--keep", multiple=True, metavar="STEP", help="With --resume: keep these despite edits. A glob."
+)
+@click.option("--keep-going", is_flag=True, help="After a failure, go on with the steps that do not need it.")
 @click.option("--dry-run", is_flag=True, help="Check it, show what would be sent and submitted, and stop.")
 @config_option
 def command(
@@ -41,7 +52,11 @@ def command(
     backend: str,
     workspace: Path | None,
     parameters: tuple[str, ...],
+    options: tuple[str, ...],
     resume: bool,
+    rerun: tuple[str, ...],
+    keep: tuple[str, ...],
+    keep_going: bool,
     dry_run: bool,
     config_path: Path | None,
 ) -> None:
@@ -51,10 +66,11 @@ def command(
     Examples:
       job-controller run reana.yaml --backend slurm -p events=1000
       job-controller run reana.yaml --resume
-      job-controller run reana.yaml --dry-run
+      job-controller run reana.yaml --resume --rerun 'fit_*' --dry-run
     """
-    if dry_run and resume:
-        raise click.UsageError("--dry-run shows a run from its start. Leave --resume out.")
+    if (rerun or keep) and not resume:
+        raise click.UsageError("--rerun and --keep are about an earlier run's steps. Add --resume.")
+    wishes = Wishes(rerun, keep) if resume else None
     progress = Progress(sys.stdout)
     with interruptible() as interrupts:
         found = find_config(config_path)
@@ -66,19 +82,28 @@ def command(
             progress.say(f"{lack}, so all steps run on this machine, with the local backend.")
             backend = LOCAL
         backend = backend and config.backend_name(backend)
-        analysis = load_analysis(reana_yaml, parameters, progress.warn)
         if workspace is None and resume:
-            workspace = last_workspace(config.state_dir, analysis.path)
-        workspace = workspace or fresh_folder(config, analysis.path, "run")
+            workspace = last_workspace(config.state_dir, resolved(reana_yaml))
+        workspace = workspace or fresh_folder(config, resolved(reana_yaml), "run")
+        earlier = last_run(Home.of_run(config.state_dir, Workspace(workspace).path)) if resume else None
+        remembered = (earlier and earlier.overrides) or {}
+        analysis = load_analysis(
+            reana_yaml, parameters, progress.warn, options=options, remembered=remembered
+        )
+        if analysis.inputs.ignored:
+            progress.say(analysis.inputs.describe_ignored())
+        if dry_run and wishes:
+            describe_resume(analysis, config, workspace, backend, wishes, progress)
+            return
         if dry_run:
             progress.say(describe_run(analysis, config, workspace, backend, progress.warn))
             return
-        with checked_run(analysis, config, workspace, backend, progress, resume=resume) as run:
+        with checked_run(analysis, config, workspace, backend, progress, resume=wishes) as run:
             progress.say(f"Workspace: {run.workspace.path}")
-            outcome = run.execute(interrupts)
+            outcome = run.execute(interrupts, keep_going=keep_going)
             if outcome.succeeded:
                 announce_outputs(run, outcome, progress)
                 return
             write_line(sys.stderr, f"Error: {describe_failure(run, outcome)}")
-            write_line(sys.stderr, "To continue from here, give the same command with --resume.")
+            write_line(sys.stderr, "To continue, mend the cause and give the same command with --resume.")
         sys.exit(interrupts.exit_code or 1)

@@ -123,14 +123,24 @@ class Budget:
 
 
 def read_yaml(path: Path, named_by: Node | None = None) -> Node:
+    return parse_yaml(_content(path, named_by), str(path))
+
+
+def read_text(path: Path) -> str:
+    """A small file that is not YAML, in the same encodings."""
+    if len(content := _content(path, None)) > SIZE_LIMIT:
+        raise ControllerError(f"{path} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it.")
+    return _decode(content, str(path))
+
+
+def _content(path: Path, named_by: Node | None) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(SIZE_LIMIT + 1)
+            return file.read(SIZE_LIMIT + 1)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         message = f"Cannot read {path}: {cause}. Check the path and its permissions."
         raise named_by.error(message) if named_by else ControllerError(message) from None
-    return parse_yaml(content, str(path))
 
 
 def parse_yaml(content: bytes, source: str) -> Node:
@@ -138,7 +148,7 @@ def parse_yaml(content: bytes, source: str) -> Node:
         raise ControllerError(
             f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Move bulk data to an input file."
         )
-    text = _decode(content, source)
+    text = _yaml_text(content, source)
     try:
         return _Composer(yaml.parse(text, _PARSER), source).document()
     except yaml.MarkedYAMLError as error:
@@ -181,7 +191,11 @@ def _decode(content: bytes, source: str) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Node(None, source, line).error("This is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
-    text = text.removesuffix("\x1a")  # the end-of-file mark of some Windows tools
+    return text.removesuffix("\x1a")  # the end-of-file mark of some Windows tools
+
+
+def _yaml_text(content: bytes, source: str) -> str:
+    text = _decode(content, source)
     if found := _FORBIDDEN.search(text):
         raise Node(None, source, text.count("\n", 0, found.start()) + 1).error(
             f"YAML does not allow the character U+{ord(found[0]):04X}. Remove it."

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,6 +23,7 @@ from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event
 from job_controller.errors import ControllerError, TransientError
+from job_controller.workspace.scan import Entry
 from job_controller.workspace.store import WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
@@ -98,16 +99,23 @@ class Controller:
                 self._backends[name] = backend_class(settings.type)(settings, self._context(name))
             return self._backends[name]
 
-    def submit(self, spec: JobSpec, notes: Sequence[str] = ()) -> Job:
-        return self.submit_all([spec], notes)[0]
+    def submit(self, spec: JobSpec, notes: Sequence[str] = (), after: Sequence[str] = ()) -> Job:
+        return self.submit_all([spec], notes, after)[0]
 
-    def submit_all(self, specs: Sequence[JobSpec], notes: Sequence[str] = ()) -> list[Job]:
-        """Accept all the jobs or none. They are in the journal when this returns."""
+    def submit_all(
+        self, specs: Sequence[JobSpec], notes: Sequence[str] = (), after: Sequence[str] = ()
+    ) -> list[Job]:
+        """Accept all the jobs or none. They are in the journal when this returns.
+
+        They wait here until the jobs in `after` have finished, and are stopped if one of those does not.
+        """
         jobs = []
+        details = {"after": list(after)} if after else {}
         for spec in specs:
             spec = replace(admission.checked(spec), backend=self.config.backend_name(spec.backend))
             warnings = (*notes, *self.backend(spec.backend).validate(spec))
-            jobs.append(Job(id=str(uuid.uuid4()), spec=spec, notes=warnings, times={"accepted": time.time()}))
+            times = {"accepted": time.time()}
+            jobs.append(Job(id=str(uuid.uuid4()), spec=spec, details=details, notes=warnings, times=times))
         with self._accepting:
             if self._store.live_count() + len(jobs) > self.config.max_waiting_jobs:
                 raise TooManyJobs(
@@ -120,6 +128,11 @@ class Controller:
     def job(self, job_id: str) -> Job:
         """Raises KeyError for an unknown id."""
         return self._store.get(job_id)
+
+    def publishers(self, workspace: str, versions: Mapping[bytes, Entry | None]) -> dict[bytes, str]:
+        """Who published these versions, in words that hold the job's id. Only staged backends tell."""
+        with self._workspaces.use(workspace) as store, store.lock:
+            return {path: store.index.writer(path, entry) for path, entry in versions.items()}
 
     def jobs(self) -> list[Job]:
         return self._store.all()
@@ -203,10 +216,19 @@ class Controller:
         while not self.closing.is_set():
             try:
                 self._carry_out_requests()
+                self._stop_hopeless()
             except Exception as error:
                 if not self.closing.is_set():
                     problems.failed(str(error), trace=None if isinstance(error, ControllerError) else error)
             self.closing.wait(REQUEST_INTERVAL)
+
+    def _stop_hopeless(self) -> None:
+        """Oldest first, so that a whole chain of waiting jobs ends at once."""
+        for job in self.live_jobs():
+            if ended := [other for other in self._store.awaited_by(job) if other.state.is_final]:
+                name = ended[0].spec.name or ended[0].id[:8]
+                reason = f"It comes after the step {name}, which did not finish."
+                self._store.apply([Report(job.id, Event.CANCEL, reason)])
 
     def _carry_out_requests(self) -> None:
         if not (requests := self._journal.requests()):

@@ -43,6 +43,13 @@ class JobStore:
         spec = JobSpec(name="", workspace="", image="", command="")
         return Job(id=job_id, spec=spec, state=State.STOPPED, released=True)
 
+    def awaited_by(self, job: Job) -> list[Job]:
+        """The jobs that it comes after, and that have not finished."""
+        ids = job.details.get("after", ()) if job.state is State.ACCEPTED else ()
+        return [
+            other for each in ids if (other := self._jobs.get(each)) and other.state is not State.FINISHED
+        ]
+
     def all(self) -> list[Job]:
         return list(self._jobs.values())
 

@@ -60,6 +60,8 @@ class Manager:
         self._surprises: Counter[str] = Counter()
         self._watched: dict[str, dict[str, Job]] = defaultdict(dict)
         self._places: dict[str, Places] = {}
+        self._held_back: dict[str, list[str]] = defaultdict(list)
+        """By the job that they wait for."""
         self._news: dict[str, threading.Event] = {}
         self._problems: dict[Lane, RepeatLog] = {}
 
@@ -86,6 +88,13 @@ class Manager:
     def _route(self, job: Job) -> None:
         if job.id in self._in_hand:
             return  # it is routed when its batch is done
+        if job.state.is_final and (waiting := self._held_back.pop(job.id, None)):
+            for each in map(self._store.get_or_stand_in, waiting):
+                if each.state is State.ACCEPTED:
+                    self._route(each)
+        if awaited := self._store.awaited_by(job):
+            self._held_back[awaited[0].id].append(job.id)
+            return
         name = job.spec.backend
         if (limit := self._limit(name)) is None:
             self._dispatch(job)

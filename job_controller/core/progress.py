@@ -40,6 +40,8 @@ class JobProgress(BaseModel):
     isolation: str | None = None
     unfetched: bool = False
     """The job has failed with its results still on the compute system."""
+    after: tuple[str, ...] = ()
+    """The ids of the jobs that must finish before it is submitted."""
     conflicts: tuple[str, ...] = ()
     generation: int | None = None
     """Of the workspace's index at the stage-in. An index that is made anew counts on from the highest."""

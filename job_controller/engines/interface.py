@@ -1,6 +1,6 @@
 """What a type of workflow gives to a run."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -34,7 +34,15 @@ class WorkflowStep:
     pretty_command: str
     needs: Needs
     workdir: str | None = None
-    """Relative to the workspace."""
+    """Relative to the workspace. Steps that have none run one at a time."""
+    after: tuple[str, ...] = ()
+    """The keys of the steps whose results it may read."""
+
+    @property
+    def texts(self) -> list[str]:
+        """All in which it can name a file."""
+        command = self.command if self.workdir else ""  # which adds an envscript, or else only a `cd`
+        return [self.pretty_command, command, self.needs.image, *self.needs.env.values()]
 
     def spec(self, workspace: Path, backend: str, run_id: str) -> JobSpec:
         return JobSpec(
@@ -56,7 +64,11 @@ class Engine(Protocol):
     def ready(self) -> Sequence[WorkflowStep]:
         """The steps that can start now. Each is given once."""
 
-    def finished(self, step: WorkflowStep) -> None: ...
+    def finished(self, step: WorkflowStep, published: Any = None) -> Any:
+        """Returns JSON data, which is given back as `published` when a resumed run keeps the step."""
+
+    def waiting_stages(self) -> Sequence[str]:
+        """Those that have steps still to give."""
 
     def skipped(self) -> Sequence[str]:
         """Once nothing more is ready: warnings about what never ran."""
@@ -73,6 +85,13 @@ class Workflow(Protocol):
     @property
     def used_parameters(self) -> Collection[str]: ...
 
+    @property
+    def left_out(self) -> Sequence[str]:
+        """The keys of the steps that its options exclude."""
+
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+        """What its steps' commands are made of, as far as that is known before any has run."""
+
     def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
 
@@ -81,8 +100,10 @@ class Workflow(Protocol):
     ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
         """The steps that are known before any has run, and the stages that unfold later. Writes nothing."""
 
-    def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> Engine:
-        """The engine adds to `published` what it must be told again when the run is resumed."""
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
+    ) -> Engine:
+        """`given` makes a folder that stands in for the workspace when parameters are looked up as paths."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,8 @@
 """Workflows of type `serial`: commands that run one after another."""
 
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -44,7 +44,11 @@ class SerialWorkflow:
         ]
         if not steps:
             raise listed.error("steps is empty. Add a step.")
+        self._all = [command for step in steps for command in step]
         self._commands = [command for step in _chosen(steps, options) for command in step]
+        self._first = next(n for n, command in enumerate(self._all, 1) if command is self._commands[0])
+        chosen = range(self._first, self._first + len(self._commands))
+        self.left_out = [str(number) for number in range(1, len(self._all) + 1) if number not in chosen]
         self.needs = [command.needs for command in self._commands]
         self.used_parameters = {name for each in self._commands for name in each.template.get_identifiers()}
         self.definition = [
@@ -75,7 +79,12 @@ class SerialWorkflow:
             except ControllerError as error:
                 raise command.node.error(str(error)) from None
 
-    def start(self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]) -> "_Engine":
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+        return (command.template.safe_substitute(parameters) for command in self._all)
+
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
+    ) -> "_Engine":
         return _Engine(self._steps(parameters, workspace))
 
     def preview(
@@ -85,7 +94,7 @@ class SerialWorkflow:
 
     def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[WorkflowStep]:
         steps = []
-        for number, command in enumerate(self._commands, 1):
+        for number, command in enumerate(self._commands, self._first):
             text = command.template.safe_substitute(parameters)
             steps.append(
                 WorkflowStep(
@@ -110,10 +119,14 @@ class _Engine:
         if self._busy or not self._remaining:
             return []
         self._busy = True
-        return [self._remaining.pop()]
+        step = self._remaining.pop()
+        return [replace(step, after=tuple(map(str, range(1, int(step.key)))))]
 
-    def finished(self, step: WorkflowStep) -> None:
+    def finished(self, step: WorkflowStep, published: Any = None) -> None:
         self._busy = False
+
+    def waiting_stages(self) -> Sequence[str]:
+        return [step.label for step in reversed(self._remaining)]
 
     def skipped(self) -> Sequence[str]:
         return []

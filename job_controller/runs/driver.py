@@ -11,6 +11,8 @@ from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
+from job_controller.runs.reuse.keeper import Keeper
+from job_controller.runs.reuse.values import some
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Outcome:
     steps: dict[str, tuple[WorkflowStep, Job]] = field(default_factory=dict)
     """By key, in the order in which they became ready."""
     reused: int = 0
-    """Steps that had finished before the run was resumed."""
+    """Steps that had finished before the run was resumed, and were kept."""
     error: str = ""
     """What went wrong outside the steps."""
 
@@ -36,12 +38,13 @@ class Driver:
 
     controller: Controller
     engine: Engine
-    earlier: dict[str, Job]
-    """The last job of each step that this run has submitted before, by key."""
+    keeper: Keeper
     submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
     on_finished: Callable[[WorkflowStep], None]
     progress: Progress
     interrupts: Interrupts
+    keep_going: bool = False
+    """A failed step holds up only those that wait for it."""
 
     def __post_init__(self) -> None:
         self._outcome = Outcome()
@@ -59,8 +62,9 @@ class Driver:
             while self._watched:
                 if self.interrupts.exit_code and not cancelled:
                     cancelled = True
+                    names = some((step.label for step in self._watched.values()), 20)
+                    self.progress.say(f"Cancelling {names}. Press Ctrl-C again to leave without waiting.")
                     self.controller.cancel(self._watched)
-                    self.progress.say("Cancelling the jobs. Press Ctrl-C again to leave without waiting.")
                 self._take_news()
                 self._advance()
         if self.interrupts.exit_code:
@@ -75,32 +79,30 @@ class Driver:
         steps, self._again = self._again, []
         try:
             while ready := self.engine.ready():
-                steps += [step for step in ready if not self._take_up(step)]
+                for step, earlier in zip(ready, self.keeper.sort(ready), strict=True):
+                    if earlier:
+                        self._take_up(step, earlier)
+                    else:
+                        steps.append(step)
             if steps:
-                for step, job in zip(steps, self.submit(steps), strict=True):
+                for step, job in zip(steps, self.keeper.submit(steps, self.submit), strict=True):
                     self._watch(step, job)
+            self.keeper.look_if_due()
         except ControllerError as error:
             self._fail(error)
 
-    def _take_up(self, step: WorkflowStep) -> bool:
-        """True if an earlier job stands for the step."""
-        job = self.earlier.pop(step.key, None)
-        if job is None:
-            return False
+    def _take_up(self, step: WorkflowStep, job: Job) -> None:
         if job.state is State.FINISHED:
             self._outcome.reused += 1
             self._outcome.steps[step.key] = (step, job)
-            self.engine.finished(step)
-            return True
+            self.keeper.finished(step, self.engine.finished(step, self.keeper.published(step)))
+            return
         if job.state is State.FAILED and job.progress.unfetched:
             # Its work may be whole, and only the way back have failed.
             self.controller.fetch(job.id)
-        elif job.state.is_final:
-            return False
         self._taken_up[job.id] = job
         self._watch(step, self.controller.job(job.id))
         self._news.put([job])
-        return True
 
     def _watch(self, step: WorkflowStep, job: Job) -> None:
         self._watched[job.id] = step
@@ -122,19 +124,20 @@ class Driver:
         if job.state is State.FINISHED:
             try:
                 self.on_finished(step)
-                self.engine.finished(step)
+                self.keeper.finished(step, self.engine.finished(step))
             except ControllerError as error:
-                self._fail(error)
+                self._fail(error, halt=not self.keep_going)
         elif job.id in self._taken_up and _deserves_another_try(self._taken_up[job.id], job):
             self._again.append(step)
-        else:
+        elif not self.keep_going:
             self._halt()
 
-    def _fail(self, error: ControllerError) -> None:
+    def _fail(self, error: ControllerError, *, halt: bool = True) -> None:
         self._outcome.error = self._outcome.error or str(error)
         if self._watched:
             self.progress.say(str(error))
-        self._halt()
+        if halt:
+            self._halt()
 
     def _halt(self) -> None:
         if not self._halted and self._watched and not self.interrupts.exit_code:

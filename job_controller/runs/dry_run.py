@@ -13,8 +13,8 @@ from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
-from job_controller.runs.inputs import FOLDER
 from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.reuse.values import FOLDER
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import counted, size

@@ -10,6 +10,7 @@ from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.driver import Outcome
 from job_controller.runs.progress import Progress
+from job_controller.runs.reuse.values import some
 from job_controller.runs.runs import Run
 
 TAIL_LINES, TAIL_BYTES = 20, 4096
@@ -23,7 +24,12 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
         matches = [output] if os.path.exists(workspace / output) else glob.glob(output, root_dir=workspace)
         if not matches:
             progress.warn(f"The output {output} is listed in {run.analysis.path.name}, but no step made it.")
-        found += [f"\n  {workspace / match}" for match in sorted(matches)]
+        for match in sorted(matches):
+            left = run.leftovers(match)
+            if left:
+                progress.warn(f"No step of this run wrote {some(left)}. It is left from an earlier run.")
+            if left != [os.path.normpath(match)]:
+                found.append(f"\n  {workspace / match}")
     count = f"{len(outcome.steps)} step{'' if len(outcome.steps) == 1 else 's'}"
     reused = f", {outcome.reused} of them before it was resumed" if outcome.reused else ""
     progress.say(f"The workflow finished: {count}{reused}.")

@@ -1,6 +1,5 @@
 """The files that a reana.yaml lists as inputs, and their way into the workspace."""
 
-import hashlib
 import os
 import shutil
 import stat
@@ -11,9 +10,11 @@ from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.paths import OWN_FOLDER, relative_path
 from job_controller.errors import ControllerError
+from job_controller.runs.ignoring import IgnoreRules, is_litter
+from job_controller.runs.reuse.contents import file_digest
+from job_controller.runs.reuse.names import folders_above
+from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace, is_workspace
-
-FOLDER = "folder"
 
 
 class Inputs:
@@ -24,8 +25,13 @@ class Inputs:
         self._warn = warn
         self.contents: dict[str, str] = {}
         """From each path, folders before what they hold, to FOLDER or a file's digest."""
+        self._rules = IgnoreRules(folder)
+        self._tops: list[str] = []
+        self.ignored: dict[str, str] = {}
+        """From each path that an ignore file leaves out to that file's name."""
         for node in listed:
             path = relative_path(node, "An input")
+            self._tops.append(path)
             if not os.path.exists(folder / path):
                 cure = "Write '/' between folders." if "\\" in path else "Create it, or correct the path."
                 raise node.error(f"The input {(folder / path).absolute()} does not exist. {cure}")
@@ -37,14 +43,28 @@ class Inputs:
                     f"Cannot read the input {error.filename}: {error.strerror}. Check its permissions."
                 ) from error
         self.contents.pop(".", None)
+        self.ignored = {path: name for path, name in self.ignored.items() if path not in self.contents}
+
+    def describe_ignored(self) -> str:
+        files = " and ".join(sorted(set(self.ignored.values())))
+        return f"Left out of the inputs by {files}: {some(self.ignored, 5)}"
+
+    def would_hold(self, path: str) -> bool:
+        """True if a file at this path beside the reana.yaml would be an input."""
+        is_inside = any(path.startswith(f"{top}/") or top == "." for top in self._tops)
+        return is_inside and not self._rules.ignored_by(path)
 
     def copy_to(
-        self, workspace: Workspace, earlier: Mapping[str, Collection[str]], set_aside: Callable[[str], None]
+        self,
+        workspace: Workspace,
+        earlier: Mapping[str, Collection[str]],
+        set_aside: Callable[[str], None],
+        only: Collection[str] | None = None,
     ) -> None:
         """What is in the way is set aside, unless it is a copy that an `earlier` run made. Safe to repeat."""
         for path, content in self.contents.items():
             source, target = self.folder / path, workspace.path / path
-            if target.exists() and target.samefile(source):
+            if (only is not None and path not in only) or (target.exists() and target.samefile(source)):
                 continue
             if target.is_symlink() or (target.exists() and target.is_dir() != (content == FOLDER)):
                 set_aside(path)
@@ -52,7 +72,7 @@ class Inputs:
                 target.mkdir(exist_ok=True)
                 continue
             if target.exists():
-                found = _digest(target) if target.is_file() else None
+                found = file_digest(target) if target.is_file() else None
                 if found == content:
                     continue
                 if found not in earlier.get(path, ()):
@@ -65,21 +85,27 @@ class Inputs:
         while waiting:
             path, above = waiting.pop()
             source = self.folder / path
+            is_left_out = path != top and self._is_left_out(path)
+            if is_left_out and (is_litter(path) or not (self._rules.have_exceptions and source.is_dir())):
+                continue
             status = source.stat() if source.exists() else source.lstat()
             identity = (status.st_dev, status.st_ino)
             if stat.S_ISREG(status.st_mode):
-                self.contents[path] = self.contents.get(path) or _digest(source)
+                self.contents.update(dict.fromkeys(reversed(list(folders_above(path))), FOLDER))
+                self.contents[path] = self.contents.get(path) or file_digest(source)
             elif not stat.S_ISDIR(status.st_mode):
                 self._warn(f"The input {source} is left out: it is a broken link or a special file.")
             elif identity in above:
                 raise ControllerError(f"The input {source} is a link to a folder that holds it. Remove it.")
             elif path == top or not is_workspace(source):
-                self.contents[path] = FOLDER
+                if not is_left_out:
+                    self.contents.update(dict.fromkeys(reversed([path, *folders_above(path)]), FOLDER))
                 names = sorted(set(os.listdir(source)) - {OWN_FOLDER}, reverse=True)
                 waiting += [(str(Path(path, name)), above | {identity}) for name in names]
 
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        executable = "x" if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else "-"
-        return executable + hashlib.file_digest(file, "sha256").hexdigest()
+    def _is_left_out(self, path: str) -> bool:
+        if is_litter(path):
+            return True
+        if name := self._rules.ignored_by(f"{path}/" if (self.folder / path).is_dir() else path):
+            self.ignored[path] = name
+        return bool(name)

@@ -54,6 +54,13 @@ class Progress:
     def warn(self, text: str) -> None:
         self._once("Warning: ", text)
 
+    def confirm(self, question: str) -> bool:
+        """Only a terminal is asked. A script has been told, and goes on."""
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            return True
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         self._stages = {}

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from job_controller.config.yaml_models import Warn, filled_entries, known_entries, required
-from job_controller.config.yaml_reader import Node, read_yaml
+from job_controller.config.yaml_reader import Node, parse_yaml, read_yaml, spelled_like
 from job_controller.engines.interface import Workflow, WorkflowSource
 from job_controller.engines.parameters import read_parameters, with_overrides
 from job_controller.engines.paths import relative_path
 from job_controller.engines.registry import loader_for
+from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 
 _TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
@@ -23,12 +24,27 @@ class Analysis:
     """Of the reana.yaml, with no links in its folder."""
     workflow: Workflow
     parameters: Mapping[str, Any]
+    overrides: Mapping[str, str]
+    """The texts of -p, by the parameter's name."""
     inputs: Inputs
     outputs: Sequence[str]
 
 
-def load_analysis(path: Path, overrides: Sequence[str], warn: Warn) -> Analysis:
-    """`overrides` are KEY=VALUE texts."""
+def resolved(path: Path) -> Path:
+    """The reana.yaml at or in this path, with no links in its folder."""
+    path = path / "reana.yaml" if os.path.isdir(path) else path
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def load_analysis(
+    path: Path,
+    overrides: Sequence[str],
+    warn: Warn,
+    *,
+    options: Sequence[str] = (),
+    remembered: Mapping[str, str] = {},
+) -> Analysis:
+    """`overrides` and `options` are KEY=VALUE texts. `remembered` are an earlier run's overrides."""
     if os.path.isdir(path):
         path = path / "reana.yaml"
     root = read_yaml(path)
@@ -36,17 +52,43 @@ def load_analysis(path: Path, overrides: Sequence[str], warn: Warn) -> Analysis:
     inputs = filled_entries(
         top.get("inputs"), "inputs", ("files", "directories", "parameters", "options"), warn
     )
+    if options:
+        inputs["options"] = _with_options(inputs.get("options"), options)
     outputs = filled_entries(top.get("outputs"), "outputs", ("files", "directories"), warn)
-    workflow, parameters = _workflow(required(top, "workflow", root, "the file"), inputs, path.parent, warn)
+
+    def warn_or_refuse(text: str) -> None:
+        """An option that was typed just now, and is passed over, would run the wrong steps."""
+        if text.startswith("-o "):
+            raise ControllerError(text)
+        warn(text)
+
+    described = required(top, "workflow", root, "the file")
+    workflow, parameters = _workflow(described, inputs, path.parent, warn_or_refuse)
     if "parameters" in inputs:
         parameters |= read_parameters(inputs["parameters"], warn)
+    known = {*parameters, *workflow.used_parameters}
+    overrides = [*(f"{name}={text}" for name, text in remembered.items() if name in known), *overrides]
+    typed = (override.partition("=") for override in overrides)
     return Analysis(
-        path=Path(os.path.realpath(path.parent), path.name),
+        path=resolved(path),
+        overrides={spelled_like(name, known) or name: text for name, _, text in typed},
         workflow=workflow,
         parameters=with_overrides(parameters, overrides, workflow.used_parameters),
         inputs=Inputs(path.parent, _paths(inputs), warn),
         outputs=[relative_path(node, "An output") for node in _paths(outputs)],
     )
+
+
+def _with_options(node: Node | None, options: Sequence[str]) -> Node:
+    entries = dict(node.as_mapping("options")) if node else {}
+    for option in options:
+        key, _, text = option.partition("=")
+        if not (key and text):
+            raise ControllerError(f"-o {option!r} is not of the form KEY=VALUE. Write it as -o FROM=fit.")
+        entries.pop(spelled_like(key, entries) or key, None)
+        is_list = text.startswith("[")
+        entries[key] = parse_yaml(os.fsencode(text), f"-o {key}") if is_list else Node.of(text, f"-o {key}")
+    return Node(entries, node.source, node.line) if node else Node(entries, "-o")
 
 
 def _paths(section: Mapping[str, Node]) -> list[Node]:

@@ -2,17 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from contextlib import closing
-from dataclasses import asdict, dataclass
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from job_controller.core.database import Database
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.workspace.paths import show_some
+from job_controller.runs.reuse.history import History
 
 FILE_NAME = "runs.sqlite"
 
@@ -24,7 +26,16 @@ _MIGRATIONS = [
     CREATE TABLE published (
         run TEXT NOT NULL, step TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run, step)
     )
+    """,
+    # These tables are about the last run. One of version 1 gets its rows when it is first resumed.
     """
+    CREATE TABLE tries (step TEXT PRIMARY KEY, data TEXT NOT NULL);
+    CREATE TABLE effects (number INTEGER PRIMARY KEY, data TEXT NOT NULL);
+    CREATE TABLE listings (id TEXT PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE files (path BLOB PRIMARY KEY, data TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE copies (content TEXT PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE session_steps (job TEXT PRIMARY KEY, data TEXT NOT NULL)
+    """,
 ]
 
 
@@ -40,20 +51,28 @@ class RunFacts:
     """A digest."""
     parameters: Mapping[str, Any]
     inputs: Mapping[str, str]
+    """As they were last copied in."""
+    overrides: Mapping[str, str] | None = None
+    """The texts of -p. Version 1 did not keep them."""
 
-    def changes(self, analysis: Analysis) -> list[str]:
-        """How the analysis differs from the one that this run began with."""
-        changes = []
-        if workflow_digest(analysis) != self.workflow:
-            changes.append("the workflow has changed")
-        for name in sorted({*self.parameters, *analysis.parameters}):
-            before, now = (_shown(each, name) for each in (self.parameters, analysis.parameters))
-            if before != now:
-                changes.append(f"the parameter {name!r} has changed from {before[:200]} to {now[:200]}")
-        if paths := {path for path, _ in self.inputs.items() ^ analysis.inputs.contents.items()}:
-            names = show_some(path.encode(errors="surrogateescape") for path in paths)
-            changes.append(f"these input files have changed: {names}")
-        return changes
+    def brought_up_to(self, analysis: Analysis) -> "RunFacts":
+        return replace(
+            self,
+            reana_yaml=str(analysis.path),
+            workflow=workflow_digest(analysis),
+            parameters=analysis.parameters,
+            inputs=analysis.inputs.contents,
+            overrides=analysis.overrides,
+        )
+
+    def is_of(self, analysis: Analysis) -> bool:
+        return workflow_digest(analysis) == self.workflow and not self.changed_parameters(analysis)
+
+    def changed_parameters(self, analysis: Analysis) -> dict[str, tuple[str, str]]:
+        """Their values then and now."""
+        names = sorted({*self.parameters, *analysis.parameters})
+        pairs = {name: (_shown(self.parameters, name), _shown(analysis.parameters, name)) for name in names}
+        return {name: (then[:200], now[:200]) for name, (then, now) in pairs.items() if then != now}
 
 
 def workflow_digest(analysis: Analysis) -> str:
@@ -68,44 +87,79 @@ class Record:
     """The runs of one workspace."""
 
     def __init__(self, home: Home) -> None:
-        self._database = Database(home.folder / FILE_NAME, _MIGRATIONS, durable=True)
+        self.database = Database(home.folder / FILE_NAME, _MIGRATIONS, durable=True)
 
     def runs(self) -> list[RunFacts]:
         """Oldest first."""
-        rows = self._database.query("SELECT facts FROM runs ORDER BY number")
+        rows = self.database.query("SELECT facts FROM runs ORDER BY number")
         return [RunFacts(**json.loads(facts)) for (facts,) in rows]
 
     def begin(self, run: RunFacts) -> None:
-        self._database.query(
-            "INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, json.dumps(asdict(run))]
-        )
+        with self.database.transaction() as connection:
+            connection.execute("DELETE FROM tries")
+            connection.execute("DELETE FROM effects")
+            connection.execute(
+                "INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, json.dumps(asdict(run))]
+            )
+
+    def update(self, run: RunFacts) -> None:
+        self.database.query("UPDATE runs SET facts = ? WHERE id = ?", [json.dumps(asdict(run)), run.id])
+
+    def history(self) -> History:
+        return History(self.database)
 
     def is_prepared(self, run_id: str) -> bool:
         """True once the run's inputs are in the workspace."""
-        return bool(self._database.query("SELECT 1 FROM runs WHERE id = ? AND prepared", [run_id]))
+        return bool(self.database.query("SELECT 1 FROM runs WHERE id = ? AND prepared", [run_id]))
 
     def set_prepared(self, run_id: str) -> None:
-        self._database.query("UPDATE runs SET prepared = 1 WHERE id = ?", [run_id])
+        self.database.query("UPDATE runs SET prepared = 1 WHERE id = ?", [run_id])
 
     def published(self, run_id: str) -> dict[str, Any]:
-        rows = self._database.query("SELECT step, data FROM published WHERE run = ?", [run_id])
+        """Only a run of version 1 has any here."""
+        rows = self.database.query("SELECT step, data FROM published WHERE run = ?", [run_id])
         return {step: json.loads(data) for step, data in rows}
 
-    def add_published(self, run_id: str, entries: Iterable[tuple[str, Any]]) -> None:
-        if rows := [(run_id, step, json.dumps(data)) for step, data in entries]:
-            with self._database.transaction() as connection:
-                connection.executemany("INSERT INTO published VALUES (?, ?, ?)", rows)
-
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
+
+
+@contextmanager
+def copy_of_record(home: Home) -> Iterator[Record]:
+    """What is done to it, a migration too, leaves the real one as it is."""
+    with TemporaryDirectory() as folder:
+        if (home.folder / FILE_NAME).exists():
+            try:
+                with (
+                    closing(sqlite3.connect(home.folder / FILE_NAME)) as source,
+                    closing(sqlite3.connect(Path(folder, FILE_NAME))) as copy,
+                ):
+                    source.backup(copy)
+            except sqlite3.Error as error:
+                raise ControllerError(
+                    f"Cannot read {home.folder / FILE_NAME}: {error}. Restore it."
+                ) from error
+        with closing(Record(Home(Path(folder)))) as record:
+            yield record
+
+
+def last_run(home: Home) -> RunFacts | None:
+    """Reads without migrating, since a run of an older release may be at work there."""
+    if not (path := home.folder / FILE_NAME).exists():
+        return None
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as connection:
+            if 0 < connection.execute("PRAGMA user_version").fetchone()[0] <= len(_MIGRATIONS):
+                row = connection.execute("SELECT facts FROM runs ORDER BY number DESC").fetchone()
+                return row and RunFacts(**json.loads(row[0]))
+    except sqlite3.Error:
+        pass  # opening it properly explains what is wrong
+    with closing(Record(home)) as record:
+        return next(reversed(record.runs()), None)
 
 
 def last_workspace(state_dir: Path, reana_yaml: Path) -> Path:
-    runs = []
-    for home in Home.all_in(state_dir):
-        if (home.folder / FILE_NAME).exists():
-            with closing(Record(home)) as record:
-                runs += [run for run in record.runs()[-1:] if run.reana_yaml == str(reana_yaml)]
+    runs = [run for run in map(last_run, Home.all_in(state_dir)) if run and run.reana_yaml == str(reana_yaml)]
     if not runs:
         raise ControllerError(
             f"{state_dir} knows no run of {reana_yaml}, so there is nothing to resume. "

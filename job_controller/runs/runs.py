@@ -2,13 +2,13 @@
 
 import logging
 import os
+import re
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from job_controller.config.file import Config
@@ -24,16 +24,30 @@ from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, workflow_digest
+from job_controller.runs.resuming import announce_parameters, run_to_resume, take_in_edits
+from job_controller.runs.reuse.judge import Plan, Wishes
+from job_controller.runs.reuse.keeper import Keeper
+from job_controller.runs.reuse.shelf import Shelf
+from job_controller.runs.reuse.survey import Survey
+from job_controller.runs.reuse.values import FOLDER, Try, some
 from job_controller.runs.workspaces import Mark, Workspace, is_workspace
+from job_controller.watching.wording import counted, label
 from job_controller.workspace.paths import show_some
 from job_controller.workspace.removal import remove_tree
+from job_controller.workspace.scan import Entry
 
 CONTROLLER_LOG = "controller.log"
 
 
 @contextmanager
 def checked_run(
-    analysis: Analysis, config: Config, path: Path, backend: str, progress: Progress, *, resume: bool = False
+    analysis: Analysis,
+    config: Config,
+    path: Path,
+    backend: str,
+    progress: Progress,
+    *,
+    resume: Wishes | None = None,
 ) -> Iterator["Run"]:
     """A run that is ready to start. Until it does, nothing is written in the workspace."""
     workspace = Workspace(path)
@@ -67,7 +81,7 @@ class Run:
         workspace: Workspace,
         backend: str,
         progress: Progress,
-        resume: bool,
+        resume: Wishes | None,
     ) -> None:
         self.analysis = analysis
         self.controller = controller
@@ -81,50 +95,100 @@ class Run:
         self._check_backends()
 
     def execute(
-        self, interrupts: Interrupts, on_finished: Callable[[WorkflowStep], None] = lambda step: None
+        self,
+        interrupts: Interrupts,
+        on_finished: Callable[[WorkflowStep], None] = lambda step: None,
+        *,
+        keep_going: bool = False,
     ) -> Outcome:
         self.workspace.claim()
         if not self._resume:
-            self._cancel_abandoned_jobs()
+            self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
-        if not self._record.is_prepared(self.facts.id):
-            with _writing_workspace():
-                self._prepare()
-            self._record.set_prepared(self.facts.id)
-        published = self._record.published(self.facts.id)
-        saved = len(published)
-
-        def submit(steps: Sequence[WorkflowStep]) -> Sequence[Job]:
-            # What the steps were made from is on disk before they are, so a resumed run makes the same ones.
-            nonlocal saved
-            self._record.add_published(self.facts.id, islice(published.items(), saved, None))
-            saved = len(published)
-            return self._submit(steps)
-
-        earlier = {
-            job.spec.key: job for job in self.controller.jobs() if job.spec.workflow_uuid == self.facts.id
-        }
-        engine = self.analysis.workflow.start(self.analysis.parameters, self.workspace.path, published)
-        self.controller.start()
-        outcome = Driver(
-            controller=self.controller,
-            engine=engine,
-            earlier=earlier,
-            submit=submit,
-            on_finished=on_finished,
-            progress=self._progress,
-            interrupts=interrupts,
-        ).run()
+        with ExitStack() as held, _writing_workspace():
+            survey, shelf, plan = self._get_ready(held)
+            keeper = Keeper(survey, shelf, plan, self._progress.say if self._resume else lambda text: None)
+            engine = survey.engine()
+            self.controller.start()
+            outcome = Driver(
+                controller=self.controller,
+                engine=engine,
+                keeper=keeper,
+                submit=self._submit,
+                on_finished=on_finished,
+                progress=self._progress,
+                interrupts=interrupts,
+                keep_going=keep_going,
+            ).run()
+            keeper.close(succeeded=outcome.succeeded)
+        if shelf.holds_files():
+            self._progress.say(f"What this run replaced is kept in {shelf.folder}")
         for warning in engine.skipped() if outcome.succeeded else ():
             self._progress.warn(warning)
         return outcome
 
+    def leftovers(self, output: str) -> list[str]:
+        """The files at or under this path that are neither inputs nor the work of this run."""
+        history, output = self._survey.history, os.path.normpath(output)
+        return [
+            path
+            for path, seen in history.seen.items()
+            if (path == output or path.startswith(f"{output}/")) and seen.content != FOLDER
+            if not history.effects_on(path) and path not in self.analysis.inputs.contents
+        ]
+
+    def _get_ready(self, held: ExitStack) -> tuple[Survey, Shelf, Plan]:
+        if not self._record.is_prepared(self.facts.id):
+            self._prepare()
+            self._record.update(self.facts.brought_up_to(self.analysis))
+            self._record.set_prepared(self.facts.id)
+        survey = self._survey = Survey(
+            self.analysis,
+            self._record.runs()[-1],
+            self._record,
+            self.controller.job,
+            self._resume or Wishes(),
+            held,
+            self._receipts,
+        )
+        shelf = Shelf(survey.history, survey.accounts, self.workspace, self._progress.warn)
+        if not self._resume:
+            survey.settle()
+            survey.look_again()
+            return survey, shelf, Plan()
+        announce_parameters(self.facts, self.analysis, self._progress.say)
+        survey.catch_up(self.controller.jobs(), self._progress.warn)
+        plan = survey.plan()
+        if doomed := survey.doomed(plan):
+            jobs = [self.controller.job(each.job) for each in doomed]
+            self._cancel(jobs, "began before an edit that may change their results")
+            survey.settle()
+            survey.look_again()
+            plan = survey.plan()
+        take_in_edits(survey, plan, shelf, self.workspace, self._progress.warn)
+        survey.run = self.facts.brought_up_to(self.analysis)
+        self._record.update(survey.run)
+        survey.look_again()
+        return survey, shelf, plan
+
+    def _receipts(self, versions: Mapping[str, Entry | None], tries: Sequence[Try]) -> dict[str, str]:
+        jobs = {job.id: (job, each.key) for each in tries if (job := self._survey.job_of(each))}
+        if all(job.progress.generation is None for job, _ in jobs.values()):
+            return {}
+        encoded = {os.fsencode(path): entry for path, entry in versions.items()}
+        return {
+            os.fsdecode(path): jobs[found[1]][1]
+            for path, words in self.controller.publishers(str(self.workspace.path), encoded).items()
+            if (found := re.search(r"\(job (\S+)\)$", words)) and found[1] in jobs
+        }
+
     def _new(self, backend: str) -> RunFacts:
-        live = self.controller.live_jobs()
-        if live and (runs := self._record.runs()) and not self._obstacle(runs[-1]):
+        live, runs = self.controller.live_jobs(), self._record.runs()
+        is_resumable = runs and self._mark and self._mark.run_id == runs[-1].id
+        if live and is_resumable and runs[-1].reana_yaml == str(self.analysis.path):
             raise ControllerError(
                 f"An earlier run in {self.workspace.path} was cut off, and {len(live)} of its jobs "
-                "may still be running. Continue it with --resume (Ctrl-C then cancels them), "
+                "may still be running. Continue it with --resume, which also takes edits in, "
                 "or choose another --workspace."
             )
         return RunFacts(
@@ -136,28 +200,12 @@ class Run:
             workflow=workflow_digest(self.analysis),
             parameters=self.analysis.parameters,
             inputs=self.analysis.inputs.contents,
+            overrides=self.analysis.overrides,
         )
 
     def _resumed(self, backend: str) -> RunFacts:
-        runs = self._record.runs()
-        if not runs:
-            raise ControllerError(
-                f"{self.controller.config.state_dir} knows no run in {self.workspace.path}, "
-                "so there is nothing to resume. "
-                "Use the workspace and config that the run had, or start it without --resume."
-            )
-        if obstacle := self._obstacle(runs[-1]):
-            raise ControllerError(
-                f"The run in {self.workspace.path} cannot be resumed: {obstacle}. "
-                "Put that back as it was, or start afresh without --resume."
-            )
-        return replace(runs[-1], backend=backend or runs[-1].backend)
-
-    def _obstacle(self, run: RunFacts) -> str:
-        """Why the run cannot be resumed."""
-        if self._record.is_prepared(run.id) and (self._mark is None or self._mark.run_id != run.id):
-            return "the workspace has been removed, or used by another run"
-        return "; ".join(run.changes(self.analysis))
+        run = run_to_resume(self._record, self.workspace, self.analysis, self.controller.config.state_dir)
+        return replace(run, backend=backend or run.backend)
 
     def _refuse_jobs_of_another_home(self) -> None:
         if self._mark is None or self._mark.home == os.path.realpath(self.controller.home.folder):
@@ -188,16 +236,22 @@ class Run:
             except ControllerError as error:
                 raise ControllerError(f"The backend {name!r} cannot run jobs: {error}") from error
 
-    def _cancel_abandoned_jobs(self) -> None:
-        """Their results would land among the new run's."""
-        if ids := [job.id for job in self.controller.live_jobs()]:
-            self._progress.warn(
-                "An earlier run in this workspace was cut off, and cannot be resumed as things stand. "
-                f"Cancelling its jobs ({len(ids)}) and waiting for them."
+    def _cancel(self, jobs: Sequence[Job], why: str) -> None:
+        """Their results would land among the new ones."""
+        if not jobs:
+            return
+        self._progress.warn(
+            f"{counted(len(jobs), 'job')} may still be running, and must be cancelled first. "
+            f"They {why}: {some(map(label, jobs), 50)}"
+        )
+        if not self._progress.confirm("Cancel them and go on?"):
+            raise ControllerError(
+                "Nothing was cancelled. With --resume, --keep STEP lets a job go on despite an edit."
             )
-            self.controller.cancel(ids)
-            self.controller.start()
-            self.controller.wait(ids)
+        ids = [job.id for job in jobs]
+        self.controller.cancel(ids)
+        self.controller.start()
+        self.controller.wait(ids)
 
     def _prepare(self) -> None:
         aside, moved = self.workspace.aside_folder(), []
@@ -230,9 +284,9 @@ class Run:
         return sorted(name for name in names if os.path.lexists(self.workspace.path / name))
 
     def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
-        with _writing_workspace():
-            for step in steps:
-                if step.workdir:
+        for step in steps:
+            if step.workdir:
+                with _writing_workspace():
                     (self.workspace.path / step.workdir).mkdir(parents=True, exist_ok=True)
         specs = [
             step.spec(self.workspace.path, self._backend_for(step.needs), self.facts.id) for step in steps

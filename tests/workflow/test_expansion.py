@@ -24,7 +24,7 @@ def subworkflow(name, stages, after=("init",), scatter=None, **parameters):
 
 def start(project):
     analysis = load_analysis(project.reana_yaml, [], print)
-    return analysis.workflow.start(analysis.parameters, project.workspace, {})
+    return analysis.workflow.start(analysis.parameters, project.workspace)
 
 
 def commands(project):

@@ -20,7 +20,7 @@ def load(path, *overrides, warn=lambda text: None):
 
 
 def first_steps(analysis):
-    return analysis.workflow.start(analysis.parameters, Path("/workspace"), {}).ready()
+    return analysis.workflow.start(analysis.parameters, Path("/workspace")).ready()
 
 
 def edited(project, example, name, old, new):
@@ -134,7 +134,7 @@ def test_serial_commands_are_substituted_as_in_reana(project):
         {"type": "serial", "file": "steps.yaml"}, inputs={"parameters": {"x": "$z"}, "options": options}
     )
     analysis = load(project.reana_yaml)
-    engine = analysis.workflow.start(analysis.parameters, Path("/my work"), {})
+    engine = analysis.workflow.start(analysis.parameters, Path("/my work"))
     (only,) = engine.ready()
     assert (only.command, only.workdir) == ("cd '/my work' && echo $z $zy $x", None)
     engine.finished(only)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from workflow.projects import LOCAL, files_in, serial, stage, step, until_exists, wait_for, yadage
+from workflow.projects import LOCAL, serial, stage, step, until_exists, wait_for, yadage
 
 
 def counted(project, name, command="true"):
@@ -48,8 +48,9 @@ def test_a_new_run_refuses_while_the_killed_one_can_be_resumed(killed):
 
 
 def test_another_workflow_cancels_the_killed_runs_jobs_first(killed):
+    killed.reana_yaml = killed.folder / "other.yaml"
     killed.write(serial("true"))
-    assert "Cancelling its jobs (2)" in killed.run().stderr
+    assert "cannot be resumed: b_0, b_1" in killed.run().stderr
     assert killed.states()[1:] == [("b_0", "stopped"), ("b_1", "stopped"), ("s1", "finished")]
 
 
@@ -98,19 +99,8 @@ def test_steps_keep_their_inputs_though_the_files_of_a_glob_have_gone(project):
     assert (project.workspace / "use_1/2").exists()
 
 
-def test_it_refuses_after_a_change_and_says_which(project):
-    inputs = {"files": ["in.txt"], "parameters": {"x": 1}}
-    project.add("in.txt", "one")
-    project.write(serial("false"), inputs=inputs)
+def test_it_refuses_a_workspace_that_was_removed(project):
+    project.write(serial("false"))
     project.run(status=1)
-    before = files_in(project.workspace)
-
-    project.add("in.txt", "two")
-    project.write(serial("true"), inputs=inputs)
-    message = project.run("--resume", "-p", "x=2", status=1).stderr
-    assert "the workflow has changed; the parameter 'x' has changed from 1 to 2; " in message
-    assert "input files have changed: in.txt" in message
-    assert files_in(project.workspace) == before
-
     shutil.rmtree(project.workspace)
     assert "the workspace has been removed" in project.run("--resume", status=1).stderr

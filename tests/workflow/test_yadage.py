@@ -105,7 +105,7 @@ def test_a_stage_that_never_runs_is_a_warning(project):
 
 def start(reana_yaml, workspace, *overrides):
     analysis = load_analysis(reana_yaml, overrides, print)
-    return analysis.workflow.start(analysis.parameters, workspace, {})
+    return analysis.workflow.start(analysis.parameters, workspace)
 
 
 def test_a_step_waits_for_outputs_that_its_dependencies_leave_out(project):
@@ -145,7 +145,7 @@ def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(mo
     for _, _, spy in spied:
         spy.reset_mock()
     with_jq.finished(with_jq.ready()[0])
-    engine = analysis.workflow.start(analysis.parameters, tmp_path, {})
+    engine = analysis.workflow.start(analysis.parameters, tmp_path)
     for each in engine.ready():
         engine.finished(each)
     engine.ready()

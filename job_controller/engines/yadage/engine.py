@@ -1,13 +1,14 @@
 """Unfolds a Yadage workflow with Yadage's stages and packtivity's handlers, without their polling loop."""
 
 import base64
+import hashlib
 import json
 import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from job_controller.config.yaml_reader import read_yaml
 from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.engines.limits import Allowance, checked_size
 from job_controller.engines.yadage import templates
+from job_controller.engines.yadage.dependencies import Dependencies
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -47,24 +49,26 @@ class YadageEngine:
         parameters: Mapping[str, Any],
         workspace: Path,
         initdir: str,
-        published: dict[str, Any],
+        lookup: Path,
     ) -> None:
+        """Parameters that are paths are looked up in `lookup`, which is the workspace or stands in for it."""
         self._needs = needs
         self._workspace = workspace
-        self._published = published
+        self._lookup = lookup
         self._handlers = packconfig()
         self._allowance = Allowance()
         self._outputs = templates.Outputs()
         provider = LocalFSProvider(
             LocalFSState([str(workspace)]),
             ensure=False,
-            init_states=[LocalFSState(readonly=[str(workspace / initdir)])],
+            init_states=[LocalFSState(readonly=[str(lookup / initdir)])],
         )
         self._graph = YadageWorkflow.createFromJSON(definition, provider)
         self._graph.view().init(dict(parameters), provider, discover=True, relative=True)
         self._waiting: dict[str, Any] = {}
         self._nodes_seen = 0
         self._running: dict[str, Any] = {}
+        self._dependencies = Dependencies(self._graph)
         self._unfinished: Counter[str] = Counter()
         """The waiting stages and unfinished steps under each stage. Spares most of Yadage's checks."""
         self._take_new_rules()
@@ -84,13 +88,13 @@ class YadageEngine:
                         continue
                     grown = True
                     self._apply(rule)
-                    steps += self._take_new_nodes()
+                    steps += self._take_new_nodes(rule)
         return steps
 
     @tuned()
-    def finished(self, step: WorkflowStep) -> None:
+    def finished(self, step: WorkflowStep, published: Any = None) -> Any:
         with _explained(f"The step {step.label} finished, but its publisher failed"):
-            self._publish(self._running.pop(step.key))
+            return self._publish(self._running.pop(step.key), published)
 
     def waiting_stages(self) -> Sequence[str]:
         return list(
@@ -129,14 +133,17 @@ class YadageEngine:
             self._count(rule.offset, rule.rule.name, +1)
         self._graph.rules.clear()
 
-    def _take_new_nodes(self) -> Iterator[WorkflowStep]:
+    def _take_new_nodes(self, rule: Any) -> Iterator[WorkflowStep]:
         dag = self._graph.dag
         first, self._nodes_seen = self._nodes_seen, len(dag)
-        for node in map(dag.getNode, islice(dag, first, None)):
+        nodes = list(map(dag.getNode, islice(dag, first, None)))
+        after = self._dependencies.of(rule, nodes)
+        for node in nodes:
+            self._dependencies.add(node, (_key(node),) if NEEDS in node.task.spec else after)
             self._count(node.task.metadata["wflow_offset"], node.task.metadata["wflow_stage"], +1)
             if NEEDS in node.task.spec:
                 self._running[_key(node)] = node
-                yield self._step(node)
+                yield replace(self._step(node), after=after)
             else:
                 self._publish(node)
 
@@ -171,16 +178,30 @@ class YadageEngine:
             workdir=workdir,
         )
 
-    def _publish(self, node: Any) -> None:
-        key, task = _key(node), node.task
-        if key not in self._published:
-            self._published[key] = self._run_publisher(task)
+    def _publish(self, node: Any, earlier: Any = None) -> Any:
+        """A kept step publishes what it did before, since a later step may have taken its files."""
+        task = node.task
+        asked = json.dumps([task.spec["publisher"], task.parameters.json()], sort_keys=True)
+        source = hashlib.sha256(asked.encode()).hexdigest()
+        is_known = earlier is not None and earlier.get("source", source) == source
+        outputs = earlier["data"] if is_known else self._run_publisher(task)
+        if self._lookup != self._workspace and _key(node) == f"/{INIT}/0":
+            outputs = templates.with_texts(outputs, self._from_workspace)
         is_constant = task.spec["publisher"]["publisher_type"] == "constant-pub"
         may_be_authors = is_constant or task.metadata["wflow_stage"] == INIT
-        data = self._outputs.escaped(self._published[key], may_be_authors=may_be_authors)
+        data = self._outputs.escaped(outputs, may_be_authors=may_be_authors)
         node.resultproxy = [datamodel.create(data)]
         node.update_state(_Published())
         self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
+        return {"source": source, "data": outputs}
+
+    def _from_workspace(self, text: str) -> str:
+        leads_out = text.startswith("../") and os.path.exists(self._workspace / text)
+        return (
+            f"{self._workspace}/{text}"
+            if leads_out
+            else text.replace(str(self._lookup), str(self._workspace))
+        )
 
     def _run_publisher(self, task: Any) -> Any:
         publisher, model = task.spec["publisher"], _Counted(self._allowance, "The outputs")

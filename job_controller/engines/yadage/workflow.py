@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -21,6 +21,7 @@ from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_pat
 from job_controller.engines.yadage import schema
 from job_controller.engines.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
 from job_controller.engines.yadage.references import REMOTE, References
+from job_controller.engines.yadage.templates import texts_in
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -56,6 +57,8 @@ class YadageWorkflow:
         self._shared = shared
         self._warn = warn
         self.needs: list[Needs] = []
+        self.left_out: list[str] = []
+        self._texts: list[str] = []
         self.used_parameters: dict[str, Node] = {}
         self.definition = [node.data(), initdir, {key: value.data() for key, value in shared.items()}]
         self._check_workflow(node, is_top=True)
@@ -86,20 +89,25 @@ class YadageWorkflow:
         # Unfolding writes nothing. Globs look for inputs, which are still beside the reana.yaml.
         folder = Path(os.path.realpath(self._folder))
         try:
-            engine = self.start(parameters, folder, {})
+            engine = self.start(parameters, folder)
             steps = [
                 replace(step, pretty_command=step.pretty_command.replace(f"{folder}/", f"{workspace}/"))
                 for step in engine.ready()
             ]
         except ControllerError:
-            engine = self.start(parameters, workspace, {})
+            engine = self.start(parameters, workspace)
             steps = list(engine.ready())
         return steps, engine.waiting_stages()
 
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+        values = texts_in([parameters.get(name) for name in self.used_parameters])
+        return [*self._texts, *(f"'{os.path.join(self._initdir, value)}'" for value in values)]
+
     def start(
-        self, parameters: Mapping[str, Any], workspace: Path, published: dict[str, Any]
+        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
     ) -> YadageEngine:
-        return YadageEngine(self._annotated, self.needs, parameters, workspace, self._initdir, published)
+        lookup = given() if given else workspace
+        return YadageEngine(self._annotated, self.needs, parameters, workspace, self._initdir, lookup)
 
     def _check_workflow(self, node: Node, *, is_top: bool) -> None:
         stages = node.value["stages"].value
@@ -148,6 +156,7 @@ class YadageWorkflow:
 
     def _check_selection(self, node: Node, names: Collection[str], is_top: bool) -> None:
         if not (isinstance(node.value, dict) and "expression_type" in node.value):
+            self._texts += texts_in(node.data())
             return
         for key in ("stages", "steps", "step"):
             if key in node.value and _stage_named(node.value[key], names) == INIT and is_top:
@@ -188,6 +197,9 @@ class YadageWorkflow:
                 "A step needs an image. Use docker-encapsulated; the local backend can run it on the host."
             )
         _check_template(process.get("cmd") or process["script"], keys)
+        self._texts += texts_in(
+            [(process.get("cmd") or process["script"]).value, environment["envscript"].value]
+        )
         if environment["par_mounts"].value:
             self._warn(f"{environment['par_mounts'].place}: par_mounts is ignored, as in REANA.")
         resources = dict(self._shared)

@@ -1,0 +1,120 @@
+"""What `run --resume` does before any step starts, and its dry run."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from job_controller.config.file import Config
+from job_controller.core.homes import Home
+from job_controller.core.journal import Journal
+from job_controller.errors import ControllerError
+from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.progress import Progress
+from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.record import Record, RunFacts, copy_of_record
+from job_controller.runs.reuse.decision import Action
+from job_controller.runs.reuse.judge import Plan, Wishes
+from job_controller.runs.reuse.shelf import Shelf
+from job_controller.runs.reuse.survey import Survey
+from job_controller.runs.reuse.values import FOLDER, some
+from job_controller.runs.workspaces import Workspace
+from job_controller.watching.detached import detached_backend
+
+Say = Callable[[str], None]
+
+
+def run_to_resume(record: Record, workspace: Workspace, analysis: Analysis, state_dir: Path) -> RunFacts:
+    runs = record.runs()
+    if not runs:
+        raise ControllerError(
+            f"{state_dir} knows no run in {workspace.path}, so there is nothing to resume. "
+            "Use the workspace and config that the run had, or start it without --resume."
+        )
+    run, mark = runs[-1], workspace.mark()
+    if record.is_prepared(run.id) and (mark is None or mark.run_id != run.id):
+        raise ControllerError(
+            f"The run in {workspace.path} cannot be resumed: the workspace has been removed, "
+            "or used by another run. Start afresh without --resume."
+        )
+    for name, (then, now) in run.changed_parameters(analysis).items():
+        if run.overrides is None and name in analysis.parameters and name not in analysis.overrides:
+            raise ControllerError(
+                f"The parameter {name!r} was {then} and would now be {now}. The run is from a release that "
+                f"did not remember -p, so say this once which is meant, with -p {name}=VALUE."
+            )
+    return run
+
+
+def announce_parameters(run: RunFacts, analysis: Analysis, say: Say) -> None:
+    changed = run.changed_parameters(analysis)
+    for name, (then, now) in changed.items():
+        say(f"The parameter {name} has changed from {then} to {now}.")
+    if same := [f"{name}={text[:200]}" for name, text in analysis.overrides.items() if name not in changed]:
+        say(f"As set with -p before: {', '.join(same)}")
+
+
+def take_in_edits(survey: Survey, plan: Plan, shelf: Shelf, workspace: Workspace, warn: Say) -> None:
+    """Undoes what could not be undone once steps are running, and brings the inputs up to date."""
+    history, listed, copied = survey.history, survey.analysis.inputs.contents, survey.run.inputs
+    given = survey.judge.given
+    spoilers = {
+        owner
+        for effect in history.in_place()
+        if any(path in listed or path in copied for path in effect.files)
+        for owner in effect.owners
+    }
+    undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not survey.judge.is_wished(key)}
+    if any(history.tries[key].workdir is None for key in undone):
+        undone = history.tries.keys() - plan.kept  # the steps after them go first
+    shelf.undo(undone, listed, survey.judge.is_wished)
+    if workspace.path == survey.analysis.path.parent:
+        return
+    removed = [path for path in copied.keys() - listed.keys() if not history.effects_on(path)]
+    outdated = {
+        path
+        for path, content in listed.items()
+        if history.content(path) != content and path not in given.edited
+        if not history.effects_on(path) or copied.get(path) != content
+    }
+    if lost := [path for path in outdated if history.content(path) not in (None, copied.get(path))]:
+        warn(f"The inputs replace other versions of {some(lost)}. Those are kept in {shelf.folder}")
+    for path in sorted(removed, reverse=True):
+        place = workspace.path / path
+        if copied[path] != FOLDER and os.path.lexists(place):
+            shelf.set_aside(path)
+        elif place.is_dir() and not place.is_symlink() and not any(place.iterdir()):
+            place.rmdir()
+    earlier = {path: [content] for path, content in copied.items()}
+    survey.analysis.inputs.copy_to(workspace, earlier, shelf.set_aside, outdated)
+    with history.saving():
+        survey.accounts.look_at([*removed, *outdated])
+
+
+def describe_resume(
+    analysis: Analysis, config: Config, path: Path, backend: str, wishes: Wishes, progress: Progress
+) -> None:
+    workspace = Workspace(path)
+    analysis.workflow.check(analysis.parameters, workspace.path)
+    home = Home.of_run(config.state_dir, workspace.path)
+    with ExitStack() as held:
+        record = held.enter_context(copy_of_record(home))
+        run = run_to_resume(record, workspace, analysis, config.state_dir)
+        for needs in analysis.workflow.needs:
+            with detached_backend(config, backend_for(needs, config, backend or run.backend), run.id) as each:
+                check_needs(needs, each, workspace.path, run.id)
+        with closing(Journal(home.folder)) as journal:
+            jobs = {job.id: job for job in journal.jobs()}
+        progress.say(f"Workspace: {workspace.path}")
+        announce_parameters(run, analysis, progress.say)
+        survey = Survey(analysis, run, record, jobs.__getitem__, wishes, held)
+        survey.catch_up(list(jobs.values()), progress.warn)
+        plan = survey.plan()
+        if doomed := survey.doomed(plan):
+            progress.say(f"Would first cancel the jobs of {some((each.label for each in doomed), 50)}.")
+        for step, decision in plan.steps:
+            progress.say(f"{step.label} {decision}")
+        first = some(step.label for step, decision in plan.steps if decision.action is not Action.KEEP)
+        for name in plan.later if first else ():
+            progress.say(f"{name} is decided after {first}")
+    progress.say("This was a dry run: nothing was written, and no backend was contacted.")

@@ -1,0 +1,56 @@
+"""Reads the workspace's files: their digests, and the words in those that are text."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from job_controller.runs.reuse.names import words_in, words_in_file
+from job_controller.runs.reuse.values import FOLDER
+from job_controller.workspace import scan
+from job_controller.workspace.scan import Entry
+
+TEXT_LIMIT = 1 << 20
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        executable = "x" if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else "-"
+        return executable + hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def entry_at(path: Path) -> Entry | None:
+    try:
+        return scan.entry_of(path.lstat())
+    except (OSError, ValueError):
+        return None
+
+
+def content_of(path: Path, entry: Entry) -> str:
+    try:
+        if entry.kind == scan.FOLDER:
+            return FOLDER
+        if entry.kind == scan.LINK:
+            return f"link {os.readlink(path)}"
+        return file_digest(path) if entry.kind == scan.FILE else "special"
+    except OSError:
+        return unread(entry)
+
+
+def unread(entry: Entry) -> str:
+    """Stands in for a digest. It changes whenever the file is written."""
+    return f"unread {entry.size} {entry.mtime_ns}"
+
+
+def words_of_file(path: Path, workspace: Path) -> set[str]:
+    """For a link, where it leads."""
+    try:
+        status = path.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            return words_in(f"'{os.path.realpath(path)}'", str(workspace))
+        if not stat.S_ISREG(status.st_mode) or status.st_size > TEXT_LIMIT:
+            return set()
+        data = path.read_bytes()
+    except OSError:
+        return set()
+    return set() if b"\0" in data else words_in_file(path.name, os.fsdecode(data), str(workspace))

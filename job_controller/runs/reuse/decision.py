@@ -1,0 +1,135 @@
+"""Whether a step runs or is kept, and why. Pure functions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+from typing import NamedTuple
+
+from job_controller.core.states import State
+from job_controller.runs.reuse.values import Effect, Listing, Recipe, Sight, Try, some
+
+
+class Action(Enum):
+    RUN = "runs"
+    KEEP = "kept"
+    ATTACH = "goes on"
+    """Its job is under way, or has files left to fetch."""
+
+
+class Decision(NamedTuple):
+    action: Action
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.action.value}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    recipe: Recipe
+    sight: Sight
+    earlier: Try | None = None
+    state: State | None = None
+    """Of the earlier try's job."""
+    unfetched: bool = False
+    deleted: Sequence[str] = ()
+    """Its results that are gone."""
+    edited: Sequence[str] = ()
+    newer: Sequence[str] = ()
+    """The steps that it depends on and that have run since it did."""
+    tied: str = ""
+    """Why it cannot be kept unless another step is."""
+    rerun: bool = False
+    keep: bool = False
+
+
+def decide(case: Case) -> Decision:
+    if case.earlier is None or case.state is None:
+        return Decision(Action.RUN, "it has not run before")
+    if case.state in (State.FAILED, State.STOPPED) and not case.unfetched:
+        return Decision(Action.RUN, "it failed" if case.state is State.FAILED else "it was stopped")
+    if case.rerun:
+        return Decision(Action.RUN, "--rerun names it")
+    change = _change(case, case.earlier) or case.tied
+    if case.earlier.void:
+        return Decision(Action.RUN, change or case.earlier.void)
+    if change and not case.keep:
+        return Decision(Action.RUN, change)
+    is_done = case.state is State.FINISHED
+    action = Action.KEEP if is_done else Action.ATTACH
+    if change:
+        return Decision(action, f"--keep names it, although {change}")
+    return Decision(action, "nothing that it uses has changed" if is_done else "its job is taken up")
+
+
+def _change(case: Case, earlier: Try) -> str:
+    for part, then, now in zip(Recipe._fields, earlier.recipe, case.recipe, strict=True):
+        if then != now:
+            return f"its {part} changed"
+    change = _adopted_change(case, earlier) if earlier.is_adopted else _read_change(earlier.sight, case.sight)
+    if change:
+        return change
+    if case.deleted:
+        return f"its results are missing: {some(case.deleted)}"
+    return f"its results were edited: {some(case.edited)}" if case.edited else ""
+
+
+def _read_change(then: Sight, now: Sight) -> str:
+    def changed(paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if then.version(path) != now.version(path)]
+
+    if paths := changed({*then.named, *now.named, *_differing(then.common, now.common)}):
+        return f"{some(paths)} changed"
+    if paths := changed(_differing(then.upstream, now.upstream)):
+        return f"results of earlier steps changed: {some(paths)}"
+    if paths := changed(_differing(then.unnamed, now.unnamed)):
+        return f"{some(paths)} changed, which no step names and so any may read"
+    return ""
+
+
+def _adopted_change(case: Case, earlier: Try) -> str:
+    if paths := _differing(earlier.sight.inputs, case.sight.inputs):
+        return f"{some(paths)} changed, and an older release kept no note of what the step read"
+    return f"{some(case.newer)} ran again" if case.newer else ""
+
+
+@lru_cache(64)
+def _differing(then: Listing, now: Listing) -> frozenset[str]:
+    return frozenset(path for path, _ in then.files.items() ^ now.files.items())
+
+
+def ties(effects: Iterable[Effect], can_undo: Callable[[Effect, str], bool]) -> dict[str, dict[str, str]]:
+    """For each step, those that must run again if it does, each with a path that binds them.
+
+    That is so where it is unknown which of them wrote a file, or where one destroyed another's version.
+    """
+    found: dict[str, dict[str, str]] = {}
+    last_writers: dict[str, str] = {}
+
+    def tie(one: str, other: str, path: str) -> None:
+        if one != other:
+            found.setdefault(one, {})[other] = found.setdefault(other, {})[one] = path
+
+    for effect in sorted(effects, key=lambda effect: effect.number):
+        first, paths = effect.owners[0], effect.files
+        for owner in effect.owners if paths else ():
+            tie(first, owner, paths[0])
+        for path in paths:
+            if path in last_writers and not can_undo(effect, path):
+                tie(first, last_writers[path], path)
+            last_writers[path] = first
+    return found
+
+
+def dragged_along(steps: Iterable[str], tied: Mapping[str, Mapping[str, str]]) -> dict[str, tuple[str, str]]:
+    """The steps that are tied to these, however indirectly, each with the nearest such step and the path."""
+    found: dict[str, tuple[str, str]] = {}
+    waiting = list(steps)
+    while waiting:
+        step = waiting.pop()
+        for other, path in tied.get(step, {}).items():
+            if other not in found:
+                found[other] = (step, path)
+                waiting.append(other)
+    return found

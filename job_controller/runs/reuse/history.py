@@ -1,0 +1,148 @@
+"""The tries of a run, their effects and the workspace as it was last seen: in memory and in the record."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from job_controller.core.database import Database
+from job_controller.runs.reuse.values import Effect, Listing, Recipe, Sight, Try
+from job_controller.workspace.scan import Entry
+
+_SHARED = ("inputs", "unnamed", "upstream", "common")
+
+
+class Seen(NamedTuple):
+    entry: Entry
+    content: str
+
+
+class History:
+    """A change shows in memory at once, and is stored when the `saving` block around it ends."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._writes: list[tuple[str, list[Any]]] = []
+        self._listings = {
+            name: Listing(name, json.loads(zlib.decompress(data)))
+            for name, data in database.query("SELECT id, data FROM listings")
+        }
+        self.tries = {key: self._try(data) for key, data in database.query("SELECT step, data FROM tries")}
+        self.effects: dict[int, Effect] = {}
+        self._owned: dict[str, set[int]] = {}
+        self._writers: dict[str, set[int]] = {}
+        for (data,) in database.query("SELECT data FROM effects"):
+            fields = json.loads(data)
+            self._index(Effect(**fields | {"owners": tuple(fields["owners"])}))
+        self.seen: dict[str, Seen] = {}
+        for path, data in database.query("SELECT path, data FROM files"):
+            entry, content = json.loads(data)
+            self.seen[os.fsdecode(path)] = Seen(Entry(*entry), content)
+        self._copies = {content for (content,) in database.query("SELECT content FROM copies")}
+        self._last_number = max([0, *self.effects, *(each.number for each in self.tries.values())])
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            writes, self._writes = self._writes, []
+            if writes:
+                with self._database.transaction() as connection:
+                    for statement, values in writes:
+                        connection.execute(statement, values)
+
+    def next_number(self) -> int:
+        self._last_number += 1
+        return self._last_number
+
+    def content(self, path: str) -> str | None:
+        return self.seen[path].content if path in self.seen else None
+
+    def effects_of(self, key: str) -> list[Effect]:
+        return [self.effects[number] for number in sorted(self._owned.get(key, ()))]
+
+    def effects_on(self, path: str) -> list[Effect]:
+        """Those that are not set aside, oldest first."""
+        return [self.effects[number] for number in sorted(self._writers.get(path, ()))]
+
+    def in_place(self) -> list[Effect]:
+        return [effect for _, effect in sorted(self.effects.items()) if not effect.aside]
+
+    def put_try(self, attempt: Try) -> None:
+        fields: dict[str, Any] = vars(attempt) | {"sight": {"named": attempt.sight.named}}
+        for name in _SHARED:
+            listing: Listing = getattr(attempt.sight, name)
+            fields["sight"][name] = listing.id
+            if listing.id not in self._listings:
+                self._listings[listing.id] = listing
+                data = zlib.compress(json.dumps(listing.files).encode())
+                self._write("REPLACE INTO listings VALUES (?, ?)", listing.id, data)
+        self.tries[attempt.key] = attempt
+        self._write("REPLACE INTO tries VALUES (?, ?)", attempt.key, json.dumps(fields))
+
+    def change_try(self, key: str, **changes: Any) -> None:
+        self.put_try(replace(self.tries[key], **changes))
+
+    def put_effect(self, effect: Effect) -> None:
+        self._unindex(effect.number)
+        self._index(effect)
+        self._write("REPLACE INTO effects VALUES (?, ?)", effect.number, json.dumps(vars(effect)))
+
+    def drop_effect(self, effect: Effect) -> None:
+        self._unindex(effect.number)
+        self._write("DELETE FROM effects WHERE number = ?", effect.number)
+
+    def see(self, versions: Mapping[str, Seen | None]) -> None:
+        for path, seen in versions.items():
+            if seen:
+                self.seen[path] = seen
+                self._write("REPLACE INTO files VALUES (?, ?)", os.fsencode(path), json.dumps(seen))
+            elif self.seen.pop(path, None):
+                self._write("DELETE FROM files WHERE path = ?", os.fsencode(path))
+
+    def has_copy(self, content: str | None) -> bool:
+        return content in self._copies
+
+    def put_copy(self, content: str, data: bytes) -> None:
+        self._copies.add(content)
+        self._write("REPLACE INTO copies VALUES (?, ?)", content, data)
+
+    def copy(self, content: str) -> bytes:
+        return bytes(self._database.query("SELECT data FROM copies WHERE content = ?", [content])[0][0])
+
+    def drop_unused(self) -> None:
+        listings = {getattr(each.sight, name).id for each in self.tries.values() for name in _SHARED}
+        for name in self._listings.keys() - listings:
+            del self._listings[name]
+            self._write("DELETE FROM listings WHERE id = ?", name)
+        used: Iterable[str] = (each for effect in self.effects.values() for each in effect.replaced.values())
+        for content in self._copies - {*used, *(seen.content for seen in self.seen.values())}:
+            self._copies.remove(content)
+            self._write("DELETE FROM copies WHERE content = ?", content)
+
+    def _write(self, statement: str, *values: Any) -> None:
+        self._writes.append((statement, list(values)))
+
+    def _index(self, effect: Effect) -> None:
+        self.effects[effect.number] = effect
+        for owner in effect.owners:
+            self._owned.setdefault(owner, set()).add(effect.number)
+        for path in () if effect.aside else effect.wrote:
+            self._writers.setdefault(path, set()).add(effect.number)
+
+    def _unindex(self, number: int) -> None:
+        if effect := self.effects.pop(number, None):
+            for owner in effect.owners:
+                self._owned[owner].discard(number)
+            for path in () if effect.aside else effect.wrote:
+                self._writers[path].discard(number)
+
+    def _try(self, data: str) -> Try:
+        fields = json.loads(data)
+        shared = {name: self._listings[fields["sight"][name]] for name in _SHARED}
+        sight = Sight(named=fields["sight"]["named"], **shared)
+        return Try(**fields | {"recipe": Recipe(*fields["recipe"]), "sight": sight})

@@ -1,0 +1,135 @@
+"""Gathers the facts for each step's decision, and makes the plan of a resumed run. Writes nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from job_controller.core.jobs import Job
+from job_controller.core.states import State
+from job_controller.engines.interface import Engine, WorkflowStep
+from job_controller.runs.reuse.decision import Action, Case, Decision, decide, dragged_along, ties
+from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.shelf import damage
+from job_controller.runs.reuse.sights import Given, Sights
+from job_controller.runs.reuse.values import Effect, Recipe, Sight, Try, is_chosen
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The patterns of --rerun and --keep."""
+
+    rerun: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+
+@dataclass
+class Plan:
+    """What can be decided before any step has run."""
+
+    steps: list[tuple[WorkflowStep, Decision]] = field(default_factory=list)
+    kept: set[str] = field(default_factory=set)
+    """The steps that stay, or go on, whatever the others write."""
+    tied: dict[str, str] = field(default_factory=dict)
+    """The steps that can only run again together, with the reasons."""
+    later: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judge:
+    history: History
+    workspace: Path
+    given: Given
+    wishes: Wishes
+    job_of: Callable[[Try], Job | None]
+
+    def sights(self) -> Sights:
+        return Sights(self.given, self.history, self.workspace)
+
+    def recipe(self, step: WorkflowStep) -> Recipe:
+        return Recipe.of(step.spec(self.workspace, "", ""))
+
+    def decide(self, step: WorkflowStep, sight: Sight, tied: Mapping[str, str]) -> Decision:
+        tries = self.history.tries
+        earlier = tries.get(step.key)
+        job = earlier and self.job_of(earlier)
+        effects = self.history.effects_of(step.key) if earlier and not earlier.is_open else []
+        damages = [damage(self.history, self.workspace, effect) for effect in effects]
+        before = [tries[key] for key in step.after if key in tries] if earlier and earlier.is_adopted else []
+        return decide(
+            Case(
+                recipe=self.recipe(step),
+                sight=sight,
+                earlier=earlier,
+                state=job.state if job else None,
+                unfetched=bool(job and job.state is State.FAILED and job.progress.unfetched),
+                deleted=[path for deleted, _ in damages for path in deleted],
+                edited=[path for _, edited in damages for path in edited],
+                newer=[each.label for each in before if not each.is_adopted],
+                tied=tied.get(step.key, ""),
+                rerun=is_chosen(step.label, step.stage, self.wishes.rerun),
+                keep=is_chosen(step.label, step.stage, self.wishes.keep),
+            )
+        )
+
+    def plan(self, start: Callable[[], Engine], left_out: Sequence[str]) -> Plan:
+        """`left_out` are the keys of steps that the options exclude."""
+        tied: dict[str, str] = {}
+        while True:
+            plan = self._walk(start(), tied)
+            plan.kept |= self._kept_unseen(plan, left_out)
+            more = self.tied_to([key for key in self.history.tries if key not in plan.kept])
+            if more.keys() <= tied.keys():
+                return plan
+            tied = more | tied
+
+    def tied_to(self, keys: Sequence[str]) -> dict[str, str]:
+        tries = self.history.tries
+        found = dragged_along(keys, ties(self.history.in_place(), self._can_undo))
+        return {
+            key: f"{path} is also the work of {tries[other].label}, which may run again"
+            for key, (other, path) in found.items()
+        }
+
+    def _can_undo(self, effect: Effect, path: str) -> bool:
+        """Only steps with no folder are sure to be undone in the right order."""
+        earlier = effect.replaced.get(path)
+        is_serial = all(self.history.tries[owner].workdir is None for owner in effect.owners)
+        is_copied = earlier is None or self.history.has_copy(earlier)
+        return is_serial and is_copied and path not in self.given.inputs.files
+
+    def _walk(self, engine: Engine, tied: dict[str, str]) -> Plan:
+        plan, sights = Plan(tied=tied), self.sights()
+        while steps := engine.ready():
+            for step, sight in zip(steps, sights.of(steps), strict=True):
+                decision = self.decide(step, sight, tied)
+                plan.steps.append((step, decision))
+                if decision.action is not Action.RUN:
+                    plan.kept.add(step.key)
+                earlier = self.history.tries.get(step.key)
+                if decision.action is Action.KEEP and earlier and self._can_publish(earlier):
+                    sights.add(step.key)
+                    engine.finished(step, earlier.published)
+        plan.later = engine.waiting_stages()
+        return plan
+
+    def _can_publish(self, earlier: Try) -> bool:
+        return earlier.published is not None or not any(
+            effect.aside for effect in self.history.effects_of(earlier.key)
+        )
+
+    def _kept_unseen(self, plan: Plan, left_out: Sequence[str]) -> set[str]:
+        """Those that --keep names, those before FROM, and if nothing runs those after TARGET."""
+        kept = {key for step, _ in plan.steps[:1] for key in step.after}
+        if all(decision.action is Action.KEEP for _, decision in plan.steps):
+            kept.update(left_out)
+        seen = {step.key for step, _ in plan.steps}
+        return kept | {key for key in self.history.tries.keys() - seen if self.is_wished(key)}
+
+    def is_wished(self, key: str) -> bool:
+        """True if --keep holds on to the step's results."""
+        each = self.history.tries[key]
+        if not is_chosen(each.label, each.stage, self.wishes.keep):
+            return False
+        job = self.job_of(each)
+        is_finished = job is not None and job.state is State.FINISHED
+        return is_finished and not is_chosen(each.label, each.stage, self.wishes.rerun)

@@ -1,0 +1,137 @@
+"""Carries the decisions out while a run goes on, and keeps its history."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import WorkflowStep
+from job_controller.errors import ControllerError
+from job_controller.runs.reuse.decision import Action
+from job_controller.runs.reuse.judge import Plan
+from job_controller.runs.reuse.shelf import Shelf
+from job_controller.runs.reuse.survey import Survey
+from job_controller.runs.reuse.values import Sight, Try
+
+_SECONDS_BETWEEN_LOOKS = 2.0
+
+
+class Keeper:
+    def __init__(self, survey: Survey, shelf: Shelf, plan: Plan, say: Callable[[str], None]) -> None:
+        self._survey = survey
+        self._history = survey.history
+        self._judge = survey.judge
+        self._shelf = shelf
+        self._plan = plan
+        self._say = say
+        self._sights = survey.judge.sights()
+        self._waiting: dict[str, Sight] = {}
+        self._undecided = set(self._history.tries)
+        self._ended: dict[str, Any] = {}
+        """The steps that have finished since the last look at the workspace, and what they published."""
+        self._next_look = 0.0
+
+    def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
+        """For each step the earlier job that stands for it, or None if it is to run."""
+        if self._ended:
+            self.look()
+        jobs: list[Job | None] = []
+        for step, sight in zip(steps, self._sights.of(steps), strict=True):
+            decision = self._judge.decide(step, sight, self._plan.tied)
+            self._say(f"{step.label} {decision}")
+            self._undecided.discard(step.key)
+            self._waiting[step.key] = sight
+            jobs.append(
+                None if decision.action is Action.RUN else self._survey.job_of(self._history.tries[step.key])
+            )
+            if decision.action is Action.KEEP:
+                self._shelf.put_back(step.key)
+                self._sights.add(step.key)
+        return jobs
+
+    def published(self, step: WorkflowStep) -> Any:
+        return self._history.tries[step.key].published
+
+    def submit(
+        self, steps: Sequence[WorkflowStep], submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
+    ) -> Sequence[Job]:
+        history, keys = self._history, {step.key for step in steps}
+        self.look(also=[key for key in keys if key in history.tries and history.tries[key].is_open])
+        self._undo(keys | self._in_the_way(steps))
+        with history.saving():
+            if any(step.workdir is None for step in steps):
+                self._survey.accounts.copy_small_files(self._survey.run.inputs)
+            for step in steps:
+                self._open(step)
+        jobs = submit(steps)
+        with history.saving():
+            for step, job in zip(steps, jobs, strict=True):
+                history.change_try(step.key, job=job.id)
+        return jobs
+
+    def finished(self, step: WorkflowStep, published: Any) -> None:
+        if self._history.tries[step.key].is_open or published != self.published(step):
+            self._ended[step.key] = published
+
+    def look_if_due(self) -> None:
+        """Keeps short what a kill would leave unaccounted for."""
+        if self._ended and time.monotonic() > self._next_look:
+            self.look()
+
+    def look(self, also: Collection[str] = ()) -> None:
+        began = time.monotonic()
+        if any(each.is_open for each in self._history.tries.values()):
+            self._survey.settle(also=also)
+        with self._history.saving():
+            for key, published in self._ended.items():
+                self._history.change_try(key, published=published)
+                self._sights.add(key)
+        self._ended.clear()
+        self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 10 * (time.monotonic() - began))
+
+    def close(self, *, succeeded: bool) -> None:
+        """After a success, the results of steps that the workflow no longer has are set aside."""
+        self.look()
+        if succeeded:
+            gone = self._undecided - set(self._survey.analysis.workflow.left_out)
+            self._shelf.undo(gone, self._survey.run.inputs, self._judge.is_wished)
+        with self._history.saving():
+            self._history.drop_unused()
+
+    def _in_the_way(self, steps: Sequence[WorkflowStep]) -> set[str]:
+        """Results that these steps would not find in a run from the start. A kept step gets its own back."""
+        others = [self._history.tries[key] for key in self._undecided - self._plan.kept]
+        if not others or any(step.workdir is None for step in steps):
+            return {each.key for each in others}
+        afters = {id(step.after): step.after for step in steps}.values()
+        stages = {self._history.tries[key].stage for after in afters for key in after}
+        workdirs = {step.workdir for step in steps}
+        return {e.key for e in others if e.workdir is None or e.stage in stages or e.workdir in workdirs}
+
+    def _undo(self, keys: set[str]) -> None:
+        if not any(map(self._history.effects_of, keys)):
+            return
+        tied = self._judge.tied_to(list(keys))
+        if kept := [key for key in tied.keys() - keys - self._undecided if not self._judge.is_wished(key)]:
+            raise ControllerError(
+                f"{self._history.tries[kept[0]].label} has to run again too: {tied[kept[0]]}. "
+                "Use --resume, which does that."
+            )
+        self._shelf.undo(keys, self._survey.run.inputs, self._judge.is_wished)
+
+    def _open(self, step: WorkflowStep) -> None:
+        history, earlier = self._history, self._history.tries.get(step.key)
+        for effect in history.effects_of(step.key):
+            history.drop_effect(effect)
+        history.put_try(
+            Try(
+                key=step.key,
+                number=history.next_number(),
+                label=step.label,
+                stage=step.stage,
+                workdir=step.workdir,
+                recipe=self._judge.recipe(step),
+                sight=self._waiting[step.key],
+                previous_job=(earlier.job or earlier.previous_job) if earlier else "",
+            )
+        )

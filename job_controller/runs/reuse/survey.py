@@ -1,0 +1,143 @@
+"""How a run stands against its analysis. It writes in the record, and never in the workspace."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from job_controller.config.yaml_reader import suggestion
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import Engine
+from job_controller.errors import ControllerError
+from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.record import Record, RunFacts
+from job_controller.runs.reuse.accounts import Accounts, Receipts
+from job_controller.runs.reuse.adoption import adopt
+from job_controller.runs.reuse.judge import Judge, Plan, Wishes
+from job_controller.runs.reuse.sights import Given
+from job_controller.runs.reuse.values import FOLDER, Try, is_chosen, some
+
+
+class Survey:
+    def __init__(
+        self,
+        analysis: Analysis,
+        run: RunFacts,
+        record: Record,
+        job: Callable[[str], Job],
+        wishes: Wishes,
+        held: ExitStack,
+        receipts: Receipts = lambda *_: {},
+    ) -> None:
+        """`job` raises KeyError for one that the journal no longer has. `held` removes temporary files."""
+        self.analysis, self.run, self.wishes = analysis, run, wishes
+        self.workspace = Path(run.workspace)
+        self.history = record.history()
+        self.accounts = Accounts(self.history, self.workspace, receipts)
+        self._record = record
+        self._job = job
+        self._held = held
+        self._outline: Path | None = None
+
+    def catch_up(self, jobs: Sequence[Job], warn: Callable[[str], None]) -> None:
+        """Takes in all that has happened since a run last held the workspace. `jobs` are the journal's."""
+        jobs = [job for job in jobs if job.spec.workflow_uuid == self.run.id]
+        if jobs and not self.history.tries:
+            adopt(self.run, jobs, self._record, self.history, self.analysis)
+        latest = {job.spec.key: job.id for job in jobs}
+        with self.history.saving():
+            for each in list(self.history.tries.values()):
+                if not each.job and latest.get(each.key, "") != each.previous_job:
+                    self.history.change_try(each.key, job=latest.get(each.key, ""))
+        outside = self.settle(watched=False)
+        self.look_again()
+        given = self.judge.given
+        if given.edited:
+            warn(
+                f"The workspace's copy of {some(given.edited)} was edited. That counts as a change, and the "
+                f"run uses it in place of the one in {self.analysis.path.parent}. Delete the copy to go back."
+            )
+        if altered := [p for p in given.inputs.files if self._was_altered(p)]:
+            warn(
+                f"These inputs changed while a step ran, which is taken as the step's doing: {some(altered)}"
+            )
+        loose = [
+            path
+            for path in set(outside) - given.named - given.inputs.files.keys() - self.run.inputs.keys()
+            if self.history.content(path) != FOLDER and not self.history.effects_on(path)
+        ]
+        if loose and self.workspace != self.analysis.path.parent:
+            warn(
+                f"{some(loose)} changed in the workspace. That is no input, so it counts only for steps "
+                "that name it. Use --rerun for any other that reads it."
+            )
+
+    def settle(self, *, watched: bool = True, also: Collection[str] = ()) -> list[str]:
+        """Closes the tries whose jobs have ended, and `also` these, whose files will never be fetched."""
+        ended = set(also)
+        for key, each in self.history.tries.items():
+            job = self.job_of(each) if each.is_open else None
+            if each.is_open and (job is None or (job.state.is_final and not job.progress.unfetched)):
+                ended.add(key)
+        return self.accounts.settle(ended, self.run.inputs, watched=watched)
+
+    def look_again(self) -> None:
+        given = Given(self.analysis, self.run.inputs, self.history, self.workspace)
+        self.judge = Judge(
+            history=self.history,
+            workspace=self.workspace,
+            given=given,
+            wishes=self.wishes,
+            job_of=self.job_of,
+        )
+
+    def job_of(self, attempt: Try) -> Job | None:
+        try:
+            return self._job(attempt.job)
+        except KeyError:
+            return None
+
+    def engine(self) -> Engine:
+        given = self._given_outline if self.history.tries else None
+        return self.analysis.workflow.start(self.analysis.parameters, self.workspace, given)
+
+    def plan(self) -> Plan:
+        plan = self.judge.plan(self.engine, self.analysis.workflow.left_out)
+        self._check_wishes(plan)
+        return plan
+
+    def doomed(self, plan: Plan) -> list[Try]:
+        """The tries whose jobs are under way with what may no longer hold."""
+        jobs = ((each, self.job_of(each)) for key, each in self.history.tries.items() if key not in plan.kept)
+        return [each for each, job in jobs if job and not job.state.is_final]
+
+    def _was_altered(self, path: str) -> bool:
+        return any(effect.wrote[path] and path in effect.replaced for effect in self.history.effects_on(path))
+
+    def _check_wishes(self, plan: Plan) -> None:
+        known = {(each.label, each.stage) for each in self.history.tries.values()}
+        known |= {(step.label, step.stage) for step, _ in plan.steps} | {(name, name) for name in plan.later}
+        for flag, patterns in {"--rerun": self.wishes.rerun, "--keep": self.wishes.keep}.items():
+            for pattern in patterns:
+                if not any(is_chosen(label, stage, [pattern]) for label, stage in known):
+                    hint = suggestion(pattern, sorted({stage for _, stage in known}))
+                    raise ControllerError(f"{flag}: No step is named {pattern!r}. {hint}")
+
+    def _given_outline(self) -> Path:
+        """Empty files in the places of the given ones, so that a parameter's glob finds no result."""
+        if self._outline is None:
+            self._outline = Path(os.path.realpath(self._held.enter_context(TemporaryDirectory())))
+            _outline(self.judge.given.files, self.workspace, self._outline)
+        return self._outline
+
+
+def _outline(files: Mapping[str, str], workspace: Path, folder: Path) -> None:
+    for path, content in sorted(files.items()):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        if content == FOLDER:
+            (folder / path).mkdir(exist_ok=True)
+        elif content.startswith("link "):
+            (folder / path).symlink_to(os.path.realpath(workspace / path))
+        else:
+            (folder / path).touch()
