@@ -117,6 +117,32 @@ def test_watching(reader, text):
     assert "8 finished" in Path("squares.html").read_text()
 
 
+DAY = [to_run("developing.md", words) for words in ("cp -R", "--dry-run", "unit=muons", ".swp")]
+
+
+def test_a_day_of_development(reader, lab):
+    jobs = []
+    shown = [block.text for block in BLOCKS if block.page == "developing.md" and block.language == "text"]
+    for script, expected in zip(DAY, ["It failed, as expected.", *shown], strict=True):
+        said = reader.types(script)
+        assert expected in said
+        wait_until(lambda: not lab.run("squeue --noheader").stdout, "an empty queue")
+        jobs.append(len(lab.completed_jobs()) - sum(jobs))
+    assert jobs == [3, 1, 1, 0]
+    assert re.search(r"\n\d{6} muons passed\n$", said)
+    assert Path("day/data/events.bin").stat().st_size == 20_000_000
+
+
+@runs(("python.md", "reuse=True"))
+def test_a_sweep(reader, text):
+    reader.config.write_text("backends: {local: {type: local, runtime: none}}")
+    exec(text, {})
+    exec(text, {})
+    with Session("sweep") as session:
+        assert len(session.steps()) == 3
+    assert Path("sweep/all").read_text() == "1\n2\n"
+
+
 @runs(("compare.md", "--report"))
 def test_comparing(reader, text):
     assert "The runs agree" in reader.types(text)
@@ -130,7 +156,7 @@ def test_the_http_api(reader, text):
 
 
 @pytest.mark.parametrize(
-    "text", [to_run("python.md", "import Session") + to_run("python.md", "except")], ids=[""]
+    "text", [to_run("python.md", "square_") + to_run("python.md", "except")], ids=[""]
 )
 def test_the_python_api(reader, text, capsys):
     exec(text, {})
