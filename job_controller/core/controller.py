@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,6 @@ from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event
 from job_controller.errors import ControllerError, TransientError
-from job_controller.workspace.scan import Entry
 from job_controller.workspace.store import WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
@@ -129,10 +128,10 @@ class Controller:
         """Raises KeyError for an unknown id."""
         return self._store.get(job_id)
 
-    def publishers(self, workspace: str, versions: Mapping[bytes, Entry | None]) -> dict[bytes, str]:
-        """Who published these versions, in words that hold the job's id. Only staged backends tell."""
+    def publishers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, tuple[str, ...]]:
+        """Who has published each path, in words that hold the jobs' ids. Only staged backends tell."""
         with self._workspaces.use(workspace) as store, store.lock:
-            return {path: store.index.writer(path, entry) for path, entry in versions.items()}
+            return {path: store.index.publishers.get(path, ()) for path in paths}
 
     def jobs(self) -> list[Job]:
         return self._store.all()

@@ -2,13 +2,13 @@
 
 import logging
 import os
-import re
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from job_controller.config.file import Config
@@ -27,14 +27,14 @@ from job_controller.runs.record import Record, RunFacts, workflow_digest
 from job_controller.runs.resuming import announce_parameters, run_to_resume, take_in_edits
 from job_controller.runs.reuse.judge import Plan, Wishes
 from job_controller.runs.reuse.keeper import Keeper
+from job_controller.runs.reuse.receipts import from_receipts
 from job_controller.runs.reuse.shelf import Shelf
 from job_controller.runs.reuse.survey import Survey
-from job_controller.runs.reuse.values import FOLDER, Try, some
+from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Mark, Workspace, is_workspace
 from job_controller.watching.wording import counted, label
 from job_controller.workspace.paths import show_some
 from job_controller.workspace.removal import remove_tree
-from job_controller.workspace.scan import Entry
 
 CONTROLLER_LOG = "controller.log"
 
@@ -149,7 +149,7 @@ class Run:
             self.controller.job,
             self._resume or Wishes(),
             held,
-            self._receipts,
+            partial(from_receipts, self.controller, self.workspace.path),
         )
         shelf = Shelf(survey.history, survey.accounts, self.workspace, self._progress.warn)
         if not self._resume:
@@ -170,17 +170,6 @@ class Run:
         self._record.update(survey.run)
         survey.look_again()
         return survey, shelf, plan
-
-    def _receipts(self, versions: Mapping[str, Entry | None], tries: Sequence[Try]) -> dict[str, str]:
-        jobs = {job.id: (job, each.key) for each in tries if (job := self._survey.job_of(each))}
-        if all(job.progress.generation is None for job, _ in jobs.values()):
-            return {}
-        encoded = {os.fsencode(path): entry for path, entry in versions.items()}
-        return {
-            os.fsdecode(path): jobs[found[1]][1]
-            for path, words in self.controller.publishers(str(self.workspace.path), encoded).items()
-            if (found := re.search(r"\(job (\S+)\)$", words)) and found[1] in jobs
-        }
 
     def _new(self, backend: str) -> RunFacts:
         live, runs = self.controller.live_jobs(), self._record.runs()

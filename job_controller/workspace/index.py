@@ -1,6 +1,6 @@
 """What a workspace has held and since when, what each backend's copy holds, and publications under way."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,6 +98,8 @@ class Index:
         """The workspace at the last look."""
         self._records: dict[bytes, Record] = {}
         self._mirrors: dict[str, MirrorIndex] = {}
+        self.publishers: dict[bytes, tuple[str, ...]] = {}
+        """All steps that have written or removed each path since the index was opened."""
         try:
             self._load()
         except BaseException as error:
@@ -202,6 +204,11 @@ class Index:
         ):
             return Past(None if version[0] is None else _entry(version), sha256)
         return None
+
+    def note_publisher(self, paths: Iterable[bytes], writer: str) -> None:
+        alone = (writer,)
+        for path in paths:
+            self.publishers[path] = self.publishers.get(path, ()) + alone
 
     def writer(self, path: bytes, now: Entry | None) -> str:
         """The step that published this version, or "" if somebody else wrote it."""

@@ -87,6 +87,7 @@ class Publication:
 
     def carry_out(self, plan: Plan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
+        self.index.note_publisher({*self.manifest.written, *self.manifest.deleted, *plan.remove}, self.writer)
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
             versions: dict[bytes, Entry | None] = {}
             clashing = list(plan.clashes)

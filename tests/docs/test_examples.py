@@ -117,7 +117,7 @@ def test_watching(reader, text):
     assert "8 finished" in Path("squares.html").read_text()
 
 
-DAY = [to_run("developing.md", words) for words in ("cp -R", "--dry-run", "unit=muons", ".swp")]
+DAY = [to_run("developing.md", words) for words in ("cp -R", "s/cta/cat/", "-p unit=muons", ".swp")]
 
 
 def test_a_day_of_development(reader, lab):
@@ -155,9 +155,7 @@ def test_the_http_api(reader, text):
     assert reader.types(with_names(text, names)).endswith("hello\n")
 
 
-@pytest.mark.parametrize(
-    "text", [to_run("python.md", "square_") + to_run("python.md", "except")], ids=[""]
-)
+@pytest.mark.parametrize("text", [to_run("python.md", "square_") + to_run("python.md", "except")], ids=[""])
 def test_the_python_api(reader, text, capsys):
     exec(text, {})
     assert "no data\n" in capsys.readouterr().out

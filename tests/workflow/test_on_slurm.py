@@ -65,6 +65,15 @@ def test_a_failed_step_shows_its_log_and_runs_again_on_resume(cluster, lab):
     assert len(completed(lab, 3)) == 3
 
 
+def test_receipts_tell_which_parallel_step_wrote_outside_its_folder(cluster):
+    x = {"step": "init", "output": "x"}
+    workflow = yadage(stage("a", "echo {x} > {dir}/../out_{x}", scatter="x", x=x))
+    cluster.write(workflow, inputs={"parameters": {"x": [1, 2]}})
+    cluster.run()
+    assert "a_0 kept" in cluster.run("--resume", "-p", "x=[1, 3]").stdout
+    assert sorted(path.name for path in cluster.workspace.glob("out_*")) == ["out_1", "out_3"]
+
+
 def test_an_unreachable_host_is_one_message(cluster, lab):
     cluster.write(serial("true"))
     with lab.relay.refusing():

@@ -17,8 +17,8 @@ HASHED_UNASKED = 16 << 20
 """A larger file that is neither an input nor a result is known by its size and time alone."""
 COPY_LIMIT, COPIES_AT_ONCE = 1 << 20, 16 << 20
 
-Receipts = Callable[[Mapping[str, Entry | None], Sequence[Try]], Mapping[str, str]]
-"""Gives the keys of the steps that wrote these versions, as far as their backends can tell."""
+Receipts = Callable[[Collection[str], Sequence[Try]], Mapping[str, tuple[str, ...]]]
+"""Gives the keys of the steps that wrote these paths, as far as their backends can tell."""
 
 
 class Accounts:
@@ -38,16 +38,16 @@ class Accounts:
         passed = {above for workdir in workdirs for above in folders_above(workdir)}
         changes = self._changes()
         owners: dict[str, tuple[str, ...]] = {}
-        strays = {}
-        for path, entry in list(changes.items()):
+        strays = set()
+        for path in list(changes):
             owner = next((workdirs[each] for each in (path, *folders_above(path)) if each in workdirs), None)
             if owner and owner not in ended:
                 del changes[path]
             elif owner:
                 owners[path] = (owner,)
             elif tries and path not in passed:
-                strays[path] = entry
-        receipts = self._receipts(strays, tries) if strays else {}
+                strays.add(path)
+        receipts = self._receipts(strays, tries) if strays and watched else {}
         with history.saving():
             news = {
                 path: entry and self._read(path, entry, path in owners or path in strays or path in inputs)
@@ -57,9 +57,10 @@ class Accounts:
                 path for path, seen in news.items() if (seen and seen.content) != history.content(path)
             ]
             everyone = tuple(each.key for each in tries)
-            for path in strays.keys() & self._written(news, inputs):
+            for path in strays & self._written(news, inputs):
                 if path in receipts:
-                    owners[path] = (receipts[path],)
+                    if receipts[path]:
+                        owners[path] = receipts[path]
                 elif watched or path not in history.seen:
                     owners[path] = _naming(tries, path) or everyone
                 elif path not in inputs and (suspects := self._unwatched(path, news[path], tries)):
