@@ -63,8 +63,9 @@ class Driver:
                 if self.interrupts.exit_code and not cancelled:
                     cancelled = True
                     names = some((step.label for step in self._watched.values()), 20)
-                    self.progress.say(f"Cancelling {names}. Press Ctrl-C again to leave without waiting.")
+                    self.progress.say(f"The interrupt stops {names}.")
                     self.controller.cancel(self._watched)
+                    self.progress.say("Cancelling the jobs. Press Ctrl-C again to leave without waiting.")
                 self._take_news()
                 self._advance()
         if self.interrupts.exit_code:

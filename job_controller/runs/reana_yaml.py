@@ -59,7 +59,7 @@ def load_analysis(
     def warn_or_refuse(text: str) -> None:
         """An option that was typed just now, and is passed over, would run the wrong steps."""
         if text.startswith("-o "):
-            raise ControllerError(text)
+            raise ControllerError(text.replace(", so it is ignored", ""))
         warn(text)
 
     described = required(top, "workflow", root, "the file")

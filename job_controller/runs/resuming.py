@@ -13,11 +13,11 @@ from job_controller.runs.backends import backend_for, check_needs
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, copy_of_record
-from job_controller.runs.reuse.decision import Action
+from job_controller.runs.reuse.decision import Action, Decision
 from job_controller.runs.reuse.judge import Plan, Wishes
 from job_controller.runs.reuse.shelf import Shelf
 from job_controller.runs.reuse.survey import Survey
-from job_controller.runs.reuse.values import FOLDER, some
+from job_controller.runs.reuse.values import FOLDER, Sight, some
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 
@@ -91,6 +91,18 @@ def take_in_edits(survey: Survey, plan: Plan, shelf: Shelf, workspace: Workspace
         survey.accounts.look_at([*removed, *outdated])
 
 
+def _sure_to_run(survey: Survey, plan: Plan) -> dict[str, Decision]:
+    """By label, the steps that are known already and will run whatever the earlier ones write."""
+    sure = {}
+    for step in survey.analysis.workflow.preview(survey.analysis.parameters, survey.workspace)[0]:
+        if step.workdir is None:
+            earlier = survey.history.tries.get(step.key)
+            sight = survey.judge.given.seen_anew(earlier.sight) if earlier else Sight()
+            if (decision := survey.judge.decide(step, sight, plan.tied)).action is Action.RUN:
+                sure[step.label] = decision
+    return sure
+
+
 def describe_resume(
     analysis: Analysis, config: Config, path: Path, backend: str, wishes: Wishes, progress: Progress
 ) -> None:
@@ -115,6 +127,7 @@ def describe_resume(
         for step, decision in plan.steps:
             progress.say(f"{step.label} {decision}")
         first = some(step.label for step, decision in plan.steps if decision.action is not Action.KEEP)
+        sure = _sure_to_run(survey, plan)
         for name in plan.later if first else ():
-            progress.say(f"{name} is decided after {first}")
+            progress.say(f"{name} {sure.get(name) or f'is decided after {first}'}")
     progress.say("This was a dry run: nothing was written, and no backend was contacted.")

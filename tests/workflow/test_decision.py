@@ -99,7 +99,7 @@ def test_the_steps_that_run_again_with_b(effects, can_undo, expected):
 TEXTS = {
     "code/fit.py": "import model\ncode = 1\nopen(f'data/{n}.csv')",
     "code/model.py": "",
-    "code/plot.sh": "# exit code\na * b / c .",
+    "code/plot.sh": "# exit code\na * $b / c .",
 }
 TREE = KnownPaths([*TEXTS, "data/1.csv", "data/my file.txt", "top.cfg"])
 FIT = "code/fit.py,code/model.py,data/1.csv"

@@ -66,6 +66,8 @@ def test_an_edit_reruns_what_it_touches(three):
     assert resume(three) == ["s1"]
     assert three.result("c") == "1\n1\n2\n"
     three.add("code/make.sh", "echo 7")
+    resume(three, "--dry-run", "-p", "x=3")
+    assert "s2 is decided after s1\ns3 runs: its command changed" in three.said
     assert resume(three) == ["s1", "s2", "s3"]
     assert three.result("c") == "7\n7\n2\n"
 
@@ -109,6 +111,14 @@ def test_a_step_that_changes_earlier_files_starts_from_their_earlier_versions(pr
     assert resume(project) == []
     assert resume(project, "-p", "x=2") == again
     assert (project.result("a"), project.result("in")) == ("\0" * size + "2\n", "input\n2\n")
+
+
+def test_a_result_that_came_back_is_undone_in_its_turn(project):
+    project.write(serial("echo 1 > a", "mv a b", "echo 3 > a"))
+    run(project)
+    assert resume(project, "--rerun", "s1") == ["s1", "s2"]
+    assert resume(project, "--rerun", "s2") == ["s2"]
+    assert (project.result("a"), project.result("b")) == ("3\n", "1\n")
 
 
 def test_a_try_starts_without_the_last_ones_leftovers(project):

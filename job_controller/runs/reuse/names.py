@@ -91,6 +91,8 @@ def words_in_file(name: str, text: str, workspace: str) -> set[str]:
 
 def candidates(word: str, folders: Iterable[str]) -> Iterator[str]:
     """The paths that a word stands for, in a command that may be in any of these folders."""
+    if _WILDCARD.search(word) and not any(map(str.isalnum, word)):
+        return  # a lone `*` is more often a product, or a variable, than a glob
     for folder in [""] if word[0] == "/" else folders:
         path = os.path.normpath(os.path.join(folder, word.lstrip("/")))
         if path.split("/")[0] != "..":
@@ -100,8 +102,7 @@ def candidates(word: str, folders: Iterable[str]) -> Iterator[str]:
 def matches(tree: Tree, pattern: str) -> list[str]:
     if pattern in tree:
         return [pattern]
-    # A lone `*` is more often a product than a glob.
-    if not (_WILDCARD.search(pattern) and re.search(r"\w", pattern)):
+    if not _WILDCARD.search(pattern):
         return []
     found = [""]
     for part in pattern.split("/"):

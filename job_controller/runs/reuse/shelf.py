@@ -78,7 +78,8 @@ class Shelf:
             if effect.aside:
                 # After a kill halfway, results are missing. The other order would leave unknown files.
                 with self._history.saving():
-                    self._history.put_effect(replace(effect, aside=""))
+                    self._history.drop_effect(effect)
+                    self._history.put_effect(replace(effect, aside="", number=self._history.next_number()))
                 for path, content in sorted(effect.wrote.items()):
                     source, target = self._workspace / effect.aside / path, self._workspace / path
                     (target if content == FOLDER else target.parent).mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from job_controller.engines.interface import WorkflowStep
@@ -53,6 +54,12 @@ class Given:
         for path, content in self.files.items():
             if content != FOLDER and (path in self.named or path not in inputs):
                 self._by_name[os.path.basename(path)].append(path)
+
+    def seen_anew(self, sight: Sight) -> Sight:
+        """The same results of other steps, with the inputs as they are now."""
+        edited = {path for path, content in sight.inputs.files.items() if self.files.get(path) != content}
+        named = {path: self.files.get(path) for path in edited if sight.names(path)}
+        return replace(sight, inputs=self.inputs, unnamed=self.unnamed, named={**sight.named, **named})
 
     def words_of(self, path: str) -> set[str]:
         if path not in self._words:

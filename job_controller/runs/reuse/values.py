@@ -112,6 +112,7 @@ class Effect:
     """What a try did to the workspace. It has several owners if any of them may have done it."""
 
     number: int
+    """Rises in the order in which effects came into the workspace."""
     owners: tuple[str, ...]
     wrote: Files
     replaced: Mapping[str, str] = field(default_factory=dict)
