@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,6 +17,8 @@ from job_controller.runs.reuse.names import candidates, folders_above, possibly_
 from job_controller.runs.reuse.values import FOLDER, Files, Recipe, digest_of
 from job_controller.workspace.scan import LINK, Entry
 
+_UNUSABLE = (State.FAILED, State.STOPPED, State.STOPPING, State.SALVAGING)
+
 
 @dataclass
 class Noted:
@@ -28,10 +30,10 @@ class Noted:
     outputs: Sequence[str] = ()
 
 
-def is_current(step: Noted, now: Files, is_output: Callable[[str], bool]) -> bool:
-    """What steps write must be as it was at this one's end, and all else as at its submission."""
+def is_current(step: Noted, now: Files, made: Collection[str]) -> bool:
+    """What steps `made` must be as it was at this one's end, and all else as at its submission."""
     for path in {*step.at_submit, *now, *(step.at_end or ())}:
-        then = step.at_end if is_output(path) else step.at_submit
+        then = step.at_end if path in made else step.at_submit
         if then is not None and then.get(path) != now.get(path):
             return False
     return True
@@ -69,16 +71,15 @@ class SessionSteps:
     def reuse_or_submit(self, spec: JobSpec, after: Sequence[str], submit: Callable[[], Job]) -> Job:
         identity = digest_of([Recipe.of(spec), spec.name, sorted(after)])
         now = self._files(spec)
-        if job := self._known(self._latest.get(identity, "")):
+        job = self._known(self._latest.get(identity, ""))
+        if job and job.state not in _UNUSABLE and (self._workspace / (spec.workdir or "")).is_dir():
             self.note_ends([*after, job.id])
             step = self._steps[job.id]
-            has_failed = job.state in (State.FAILED, State.STOPPED, State.STOPPING, State.SALVAGING)
-
-            def is_output(path: str) -> bool:
-                is_coming = step.at_end is None and path not in step.at_submit
-                return is_coming or path in self._outputs
-
-            if not has_failed and is_current(step, now, is_output):
+            made = set(step.outputs if step.at_end is not None else self._written(spec, step.at_submit, now))
+            made.update(path for each in after if each in self._steps for path in self._steps[each].outputs)
+            # A file that a sibling has made since is no input that came late.
+            made.update((self._outputs & now.keys()) - step.at_submit.keys())
+            if is_current(step, now, made):
                 return job
         job = submit()
         self._latest[identity] = job.id
