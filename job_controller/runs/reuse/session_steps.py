@@ -107,7 +107,9 @@ class SessionSteps:
         def is_its_own(path: str) -> bool:
             if spec.workdir and path.startswith(f"{spec.workdir}/"):
                 return True
-            return path not in before and (path in named or not is_listed(path))
+            if path in before:
+                return path in named and path in self._outputs
+            return path in named or not is_listed(path)
 
         return [
             path for path in {*before, *after} if before.get(path) != after.get(path) and is_its_own(path)
