@@ -152,6 +152,15 @@ def test_a_scatter_grows_and_shrinks(project):
     assert sorted(os.listdir(project.workspace)) == [".job-controller", "numbers", "square_0", "sum"]
 
 
+def test_a_step_that_globs_over_a_shorter_scatter_runs_again(project):
+    items = stage("a", "echo {x} > {dir}/out", scatter="x", x={"step": "init", "output": "x"})
+    merge = stage("b", "cat {dir}/../a_*/out > {dir}/out", ["a"])
+    project.write(yadage(items, merge), inputs={"parameters": {"x": [1, 2]}})
+    run(project)
+    assert resume(project, "-p", "x=[1]") == ["b"]
+    assert project.result("b/out") == "1\n"
+
+
 def test_a_scatter_of_subworkflows_grows(project):
     project.reana_yaml = EXAMPLES / "nested/reana.yaml"
     run(project, "-p", "rows=[1]")

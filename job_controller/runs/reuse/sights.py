@@ -139,7 +139,7 @@ class Sights:
             own.append(paths - shared)
         common = Listing.of(self._versions(shared))
         for step, paths in zip(steps, own, strict=True):
-            named = self._versions(paths) | self._of_other_branches(step)
+            named = self._versions(paths)
             yield step.key, Sight(self._given.inputs, self._given.unnamed, upstream, common, named)
 
     def _versions(self, paths: Iterable[str]) -> dict[str, str | None]:
@@ -160,14 +160,6 @@ class Sights:
             else:
                 beside[key] = [path for path in results if path not in claimed]
         return Listing.of(files), beside
-
-    def _of_other_branches(self, step: WorkflowStep) -> dict[str, str | None]:
-        """Whether a parallel branch is decided before this step or after it must not count as a change."""
-        earlier = self._history.tries.get(step.key)
-        if not (earlier and step.workdir):
-            return {}
-        unsettled = [p for p in (*earlier.sight.named, *earlier.sight.common.files) if p not in self._files]
-        return {path: self._history.content(path) for path in unsettled if self._history.effects_on(path)}
 
     def _words_of(self, path: str) -> Iterable[str]:
         if self._files.get(path) in (None, FOLDER):
