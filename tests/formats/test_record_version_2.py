@@ -1,0 +1,21 @@
+"""The record of a real run of workflows/serial with `-p top=1`. Never edit the file."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from job_controller.core.homes import Home
+from job_controller.runs.record import Record
+
+
+def test_it_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.sqlite")) as connection:
+        connection.executescript((Path(__file__).with_name("v2") / "runs.sql").read_text())
+    with closing(Record(Home(tmp_path))) as record:
+        (run,), history = record.runs(), record.history()
+        counts = history.tries["3"].sight.version("results/counts.txt")
+        assert b"3 muon\n" in history.copy(counts)
+    assert run.overrides == {"top": "1"}
+    assert history.tries["2"].sight.names("data/particles.txt")
+    assert [each.wrote for each in history.effects_of("2")] == [{"results/counts.txt": counts}]
+    assert history.content("results/counts.txt") == counts
