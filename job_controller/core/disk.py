@@ -41,6 +41,7 @@ def _sync(path: bytes, sync: Callable[[int], None]) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        # It has been removed, or its file system knows no sync.
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        is_removed = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+        knows_no_sync = error.errno in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+        if not (is_removed or knows_no_sync):
             raise

@@ -121,3 +121,10 @@ def test_what_cannot_be_carried_leaves_a_note(slurm, workspace, mode):
     assert "have none: own/sticky\n" in log and "that the step set: own/dated\n" in log
     log = bench.run("stat -c %h own/a own/b", workdir=workdir)
     assert log.startswith("1\n1\n") and "if it writes them: own/secret\n" in log
+
+
+def test_a_folder_that_becomes_a_link_to_itself(slurm, workspace):
+    (workspace / "loop").mkdir()
+    (workspace / "loop/file").touch()
+    slurm().run("rm -r loop; ln -s loop loop")
+    assert os.readlink(workspace / "loop") == "loop"
