@@ -1,6 +1,6 @@
 """Puts the cache's locks under contention, and kills their holders. See docs/reference/performance.md.
 
-python benchmarks/locks.py [--seconds 600] [--folder DIR]
+python benchmarks/locks.py [--seconds 600] [--folder DIR] [--client COMMAND]...
 """
 
 import argparse
@@ -9,7 +9,9 @@ import json
 import multiprocessing
 import os
 import random
+import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,17 +22,44 @@ from pathlib import Path
 
 from job_controller_batch.link.local import LocalLink
 from job_controller_batch.link.login_scripts import SessionNeeds
+from job_controller_batch.link.pipes import PipeStream
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.shell import Shell
+from job_controller_batch.link.transport import SESSION_COMMAND
 from job_controller_batch.login_node.cache import CacheOperations
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_slurm.commands import Slurm
 
 LOCKS = [f"lock-{number}" for number in range(100)]
 GROUPS = 3
-HOLD_SECONDS, RETRY_SECONDS = 0.005, 0.04
+RETRY_SECONDS = 0.04
 STUCK_LEASES = 30
 FORK = multiprocessing.get_context("fork")
+
+
+class ClientLink(LocalLink):
+    """Its sessions run on another machine, through a command such as `ssh HOST`."""
+
+    def __init__(self, command):
+        self._command = shlex.split(command)
+
+    def open_stream(self):
+        return ClientStream([*self._command, SESSION_COMMAND])
+
+
+class ClientStream(PipeStream):
+    def __init__(self, command):
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
+        )
+        super().__init__(self._process)
+
+    def errors(self):
+        return ""
+
+    def close(self):
+        self._input.close()
+        self._output.close()
 
 
 class Worker:
@@ -64,6 +93,7 @@ class Worker:
 class Contest:
     def __init__(self, folder, options):
         self.folder, self.options = folder, options
+        self.cache = f"{options.folder}/{folder.name}" if options.client else str(folder / "cache")
         self.lanes = [[Worker() for _ in range(GROUPS)] for _ in range(options.lanes)]
         self.workers = [(number, worker) for number, lane in enumerate(self.lanes) for worker in lane]
         self.kills = self.holders_killed = 0
@@ -121,17 +151,19 @@ class Contest:
             time.sleep(0.02)
         return False
 
-    def locks(self):
+    def locks(self, group=0):
         needs = SessionNeeds(
             programs=(), remote_root="", container="none", scheduler_script=Slurm.login_script
         )
-        shell = Shell(LocalLink(), LinkSettings(transport="local"), needs)
-        cache = CacheOperations(shell, lambda: str(self.folder / "cache"), "", 120)
+        clients = self.options.client
+        link = ClientLink(clients[group % len(clients)]) if clients else LocalLink()
+        shell = Shell(link, LinkSettings(transport="local"), needs)
+        cache = CacheOperations(shell, lambda: self.cache, "", 120)
         return Locks(cache, uuid.uuid4().hex, self.options.lease)
 
     def work(self, lane, worker):
         os.setpgid(0, 0)
-        parent, locks = os.getppid(), self.locks()
+        parent, locks = os.getppid(), self.locks(self.lanes[lane].index(worker))
         while os.getppid() == parent:
             if worker.rounds.value > rounds_of(self.lanes[lane]):
                 time.sleep(0.01)
@@ -164,7 +196,7 @@ class Contest:
                     fcntl.flock(witness, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     worker.overlaps.value += 1
-            time.sleep(HOLD_SECONDS)
+            time.sleep(self.options.hold)
         worker.holds.value += len(names)
         worker.holding.value = 0
 
@@ -182,9 +214,17 @@ def main():
     parser.add_argument("--kill-every", type=float, default=5, help="mean seconds between kills")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--folder", help="on the file system to try")
+    parser.add_argument("--hold", type=float, default=0.005, help="seconds for which a lock is held")
+    parser.add_argument(
+        "--client",
+        action="append",
+        help="such as 'ssh HOST', once for each machine that shares --folder. The locks' files stay there",
+    )
     options = parser.parse_args()
+    if options.client and not options.folder:
+        parser.error("--client needs --folder")
     with tempfile.TemporaryDirectory(
-        prefix="locks-", dir=options.folder, ignore_cleanup_errors=True
+        prefix="locks-", dir=None if options.client else options.folder, ignore_cleanup_errors=True
     ) as folder:
         result = Contest(Path(folder).absolute(), options).run()
     print(json.dumps(result, indent=2))

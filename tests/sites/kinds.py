@@ -77,4 +77,4 @@ def lmod(lab: SlurmLab) -> Iterator[Site]:
 @contextlib.contextmanager
 def nfs(lab: NfsLab) -> Iterator[Site]:
     """Its CPU is emulated, so all takes longer."""
-    yield Site(lab, timeout=600)
+    yield Site(lab, has_overlay=False, timeout=600)

@@ -43,6 +43,12 @@ def test_no_overlay_is_tried_on_a_file_system_that_refuses_it(slurm, lab, patter
     assert calls.read_text() == ""
 
 
+def test_on_nfs_only_those_who_ask_for_an_overlay_get_one(slurm, lab):
+    with lab.shim("stat", lying_stat("*/mirror", "echo 6969 nfs")):
+        assert "Trying isolation: copy" in slurm().run("true")
+        assert slurm(isolation="overlay").run("true") == ""
+
+
 def test_why_an_overlay_fails_is_found_once_and_again_when_the_node_changes(slurm, lab):
     bench = slurm()
     calls = bench.counter()

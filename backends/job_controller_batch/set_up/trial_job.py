@@ -95,7 +95,8 @@ class TrialJob:
             cure = "Check `binds`, try another image with --image, or show that to the site."
             return Finding("isolation", "failed", f"No mode works with {image}. {problems} {cure}")
         summary = f"These work with {image}: {', '.join(working)}. {problems}".strip()
-        if given := [mode for mode in isolation_modes(wanted, "own") if mode in working]:
+        modes = ["copy"] if wanted == "auto" and "nfs" in answer else isolation_modes(wanted, "own")
+        if given := [mode for mode in modes if mode in working]:
             return Finding("isolation", "ok", f"{summary} Steps get {given[0]}.")
         cure = working[0] if working == ["readonly"] else "auto"
         return Finding("isolation", "failed", f"{summary} Change `isolation: {wanted}` to {cure}.")

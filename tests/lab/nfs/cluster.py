@@ -83,6 +83,13 @@ class NfsLab:
             raise machine.CommandFailed(result.exited, text, result.stdout, result.stderr)
         return subprocess.CompletedProcess(text, result.exited, result.stdout, result.stderr)
 
+    def remote_shell(self, on: str) -> str:
+        """A command line that runs its one further argument as bash text there, as `ssh HOST` would."""
+        ssh = shlex.join(
+            ["ssh", "-F", str(self.ssh_config), "-p", str(self._server_port), f"root@{self.host}"]
+        )
+        return shlex.join(["bash", "-c", f'exec {ssh} bash /lab/run-on.sh {on} {self.user} "${{1@Q}}"', "on"])
+
     def accounted_jobs(self, *fields: str) -> list[dict[str, str]]:
         """These fields of sacct, for every job since the boot."""
         options = f"--allusers --allocations --noheader --parsable2 --format={','.join(fields)}"

@@ -5,8 +5,9 @@
 # What `stat -f` calls the file systems that take no part in an overlay: magic numbers, then names.
 # On GPFS, BeeGFS and OceanStor's DPC the mount succeeds, and using it can crash the node.
 NO_OVERLAY='47504653|bd00bd0|aad7aaea|19830326|f15f|f?fea36969|gpfs|lustre|panfs|fhgfs|beegfs|ecryptfs'
+NFS='6969|nfs4?'
 # These can be under an overlay, but cannot take its writes.
-NO_UPPER='6969|65735546|nfs4?|fuse|fuseblk'
+NO_UPPER="$NFS|65735546|fuse|fuseblk"
 
 # Sets `file_systems` to those of the mirror, the scratch folder and the image, each as "MAGIC NAME" or empty.
 read_file_systems() {
@@ -32,6 +33,9 @@ overlay_is_ruled_out() {
     describe_unfit remote_root "${file_systems[0]}"
   elif is_unfit "${file_systems[1]}" "$NO_OVERLAY|$NO_UPPER"; then
     describe_unfit node_scratch "${file_systems[1]}"
+  elif [[ ${spec[isolation]} != overlay ]] && is_unfit "${file_systems[0]}" "$NFS"; then
+    # The overlay holds on to the old name, and no link to the old file helps.
+    obstacle='remote_root is on NFS, where an overlay loses a file that is replaced while the step runs'
   elif ! choose_lent_group; then
     obstacle="remote_root belongs to the group ${lent_group#* }, and an overlay on it needs \`sg\` and a member of that group"
   elif recall overlay describe_circumstances || recall overlay describe_circumstances "${spec[image]}"; then

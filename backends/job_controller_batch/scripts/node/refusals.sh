@@ -5,7 +5,18 @@
 explain_refusals() {
   if [[ -f $try/lent ]]; then
     explain_lent_files
-  elif [[ $isolation == overlay ]] && log_has 'cross-device link|hardlink different from source' >/dev/null; then
+  elif [[ $isolation == overlay && -s $try/log ]]; then
+    explain_overlay
+  fi
+}
+
+explain_overlay() {
+  local said
+  said=$(log_has 'cross-device link|hardlink different from source|stale (nfs )?file handle' | tr -d '\0')
+  if [[ ${said,,} == *'file handle'* ]]; then
+    notes+=("On NFS, an overlay loses a file that is replaced while the step runs. To avoid that, set isolation: auto.")
+  fi
+  if [[ ${said,,} =~ cross-device|hardlink ]]; then
     notes+=("With isolation: overlay, a step cannot rename() a folder of an earlier step, link or rename() across its \
 workdir's edge, or \`git clone\` a local repository without --no-hardlinks. If it has to, set isolation: copy.")
   fi

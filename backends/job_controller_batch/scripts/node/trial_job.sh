@@ -61,6 +61,7 @@ try_isolation() {
   try_step "$1" 9>&-
   [[ $problem || ! -e $workspace_folder/mirror/stray ]] || problem='A write reached the files of other steps.'
   tell "$1" "$problem"
+  [[ $1 != overlay ]] || ! is_unfit "$(stat -f -c '%t %T' -- "$workspace_folder")" "$NFS" || tell nfs yes
   # Steps try an overlay again, whatever an earlier one has found.
   [[ $problem || $1 != overlay ]] || rm -f -- "${workspace_folder%/*}/nodes/$HOSTNAME.overlay"
   remove_tree "$scratch"
