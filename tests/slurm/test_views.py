@@ -109,6 +109,16 @@ def test_packed_steps_borrow_too_unless_a_copy_was_asked_for(slurm, workspace, n
 
 
 @pytest.mark.slow
+def test_no_step_begins_with_a_lent_file_that_it_could_write(slurm, lab, workspace, no_overlay):
+    (workspace / "large").write_bytes(LARGE)
+    bench = slurm()
+    with lab.shim("apptainer", 'exec "$REAL" "${@/%large:ro/large:rw}"'):
+        logs = [bench.wait(job, "failed") for job in bench.submit_all(["echo x >> large"] * 2)]
+    assert all("makes no read-only binds" in log for log in logs)
+    assert (bench.mirror / "large").read_bytes() == LARGE
+
+
+@pytest.mark.slow
 def test_a_copy_goes_with_its_crashed_step_and_after_a_day_unused(slurm, lab, workspace):
     (workspace / "input").write_text("one\n")
     bench = slurm(isolation="copy")

@@ -3,7 +3,8 @@
 # shellcheck disable=SC2034,SC2154 # wrapper.sh and node_*.sh share these variables
 
 # The first thing that runs in the container. Its marker tells a step that failed from one that never began.
-# Its arguments are that marker, the folder to start in, and where step/ and secrets/ are.
+# Its arguments are that marker, the folder to start in, and where step/ and secrets/ are. A lent file may follow:
+# a runtime that cannot make a bind read-only may only warn, and a write would then reach the mirror.
 # shellcheck disable=SC2016
 LAUNCHER='
   exec 3>&2 2>&1 </dev/null
@@ -13,6 +14,8 @@ LAUNCHER='
   umask 022
   [ -d "$2" ] && cd "$2" || cd "$REANA_WORKSPACE"
   unset OLDPWD
+  [ $# -lt 4 ] || ! (true >>"$4") 2>/dev/null ||
+    { echo "the runtime makes no read-only binds. Set isolation: copy." >&3; exit 1; }
   echo "$1" >&3 || exit
   exec 3>&-
   command -v bash >/dev/null && exec bash "$3/step/command"

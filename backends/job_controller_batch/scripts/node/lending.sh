@@ -52,6 +52,7 @@ bind_lent_files() {
     path=${line#* ./}
     add_bind "$try/out/$path" "${spec[workspace]}/$path" ro
   done <"$try/lent"
+  launch+=("${spec[workspace]}/$path")
 }
 
 # A lent file whose folder the step has renamed is a result, and a result must be a file of its own.
