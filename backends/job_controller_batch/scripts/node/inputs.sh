@@ -53,16 +53,17 @@ inputs_are_there() {
   ((from >= to)) || printf '%s %20s\n' "${spec[epoch]}" "$to" 2>/dev/null 1<>"$marker" || :
 }
 
-# NFS remembers for up to a minute that a name was there, or was not. Opening its folder makes it ask again.
+# NFS remembers for up to a minute that a name was there, or was not. Opening its folder makes it ask again,
+# but only by the folder's own name, and not as "folder/.".
 refresh_folders() {
   local folder paths=("${!expected[@]}") above rest
   local -A folders=() opened=()
   for folder in "${paths[@]%/*}"; do folders[$folder]=1; done
   for folder in "${!folders[@]}"; do
-    above=$workspace_folder/mirror rest=$folder/
+    above=$workspace_folder rest=mirror${folder#.}/
     while [[ $rest ]]; do
       above+=/${rest%%/*} rest=${rest#*/}
-      [[ ${opened[$above]-} ]] || : <"$above/."
+      [[ ${opened[$above]-} ]] || : <"$above/"
       opened[$above]=1
     done
   done
