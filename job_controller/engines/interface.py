@@ -1,5 +1,6 @@
 """What a type of workflow gives to a run."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node, read_yaml
-from job_controller.core.jobs import JobSpec
+from job_controller.core.jobs import Job, JobSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +38,15 @@ class WorkflowStep:
     """Relative to the workspace. Steps that have none run one at a time."""
     after: tuple[str, ...] = ()
     """The keys of the steps whose results it may read."""
+    reads: tuple[str, ...] = ()
+    """Absolute paths that it is known to read, whether its command names them or not."""
 
     @property
     def texts(self) -> list[str]:
         """All in which it can name a file."""
         command = self.command if self.workdir else ""  # which adds an envscript, or else only a `cd`
-        return [self.pretty_command, command, self.needs.image, *self.needs.env.values()]
+        named = [*self.needs.env.values(), *map(shlex.quote, self.reads)]
+        return [self.pretty_command, command, self.needs.image, *named]
 
     def spec(self, workspace: Path, backend: str, run_id: str) -> JobSpec:
         return JobSpec(
@@ -61,8 +65,39 @@ class WorkflowStep:
 
 
 class Engine(Protocol):
+    """One pass through a workflow. Subclass it, for the defaults. All calls come from one thread.
+
+    `--resume` first makes passes that only plan. Those are never told to `drive`, and must write nothing.
+    They end as soon as `ready` gives no step.
+    """
+
+    def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
+        """Called first if its steps will really run. Any thread may call `wake` to have `ready` called."""
+        return None
+
     def ready(self) -> Sequence[WorkflowStep]:
-        """The steps that can start now. Each is given once."""
+        """The steps that can start now. Each is given once, or again with the same key after it `failed`.
+
+        A ControllerError fails the run.
+        """
+
+    def is_busy(self) -> bool:
+        """True keeps the run waiting for `wake` although no job is under way.
+
+        It must stay true until `ready` has given the last step, and raised any error.
+        """
+        return False
+
+    def failed(self, step: WorkflowStep, job: Job) -> bool:
+        """The job failed or was stopped, and `job.progress.exit_code` may say how.
+
+        True means that the engine decides what follows, so the run goes on asking it for steps.
+        """
+        return False
+
+    def close(self) -> None:
+        """Ends all that it has started, however the pass has ended."""
+        return None
 
     def finished(self, step: WorkflowStep, published: Any = None) -> Any:
         """Returns JSON data, which is given back as `published` when a resumed run keeps the step."""

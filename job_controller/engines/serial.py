@@ -9,7 +9,7 @@ from typing import Any
 
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, suggestion
-from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.interface import Engine, Needs, WorkflowSource, WorkflowStep
 from job_controller.engines.limits import Allowance, check_part
 from job_controller.engines.needs import OPTION_KEYS, read_needs
 from job_controller.errors import ControllerError
@@ -110,7 +110,7 @@ class SerialWorkflow:
         return steps
 
 
-class _Engine:
+class _Engine(Engine):
     def __init__(self, steps: Sequence[WorkflowStep]) -> None:
         self._remaining = list(reversed(steps))
         self._busy = False

@@ -1,6 +1,7 @@
 """The loop of a run: gives ready steps to the controller, and ended jobs to the engine."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
@@ -56,11 +57,12 @@ class Driver:
 
     def run(self) -> Outcome:
         cancelled = False
-        with self.interrupts.deferred(lambda: self._news.put(())), self.progress.watching():
+        with self.interrupts.deferred(self._wake), self.progress.watching(), closing(self.engine):
             self.controller.subscribe(self._news.put)
+            self.engine.drive(self._wake, keep_going=self.keep_going)
             self._advance()
-            while self._watched:
-                if self.interrupts.exit_code and not cancelled:
+            while self._watched or (self._takes_steps and self.engine.is_busy()):
+                if self.interrupts.exit_code and self._watched and not cancelled:
                     cancelled = True
                     names = some((step.label for step in self._watched.values()), 20)
                     self.progress.say(f"The interrupt stops {names}.")
@@ -74,8 +76,15 @@ class Driver:
             )
         return self._outcome
 
+    @property
+    def _takes_steps(self) -> bool:
+        return not (self._halted or self.interrupts.exit_code)
+
+    def _wake(self) -> None:
+        self._news.put(())
+
     def _advance(self) -> None:
-        if self._halted or self.interrupts.exit_code:
+        if not self._takes_steps:
             return
         steps, self._again = self._again, []
         try:
@@ -130,7 +139,7 @@ class Driver:
                 self._fail(error, halt=not self.keep_going)
         elif job.id in self._taken_up and _deserves_another_try(self._taken_up[job.id], job):
             self._again.append(step)
-        elif not self.keep_going:
+        elif not (self.engine.failed(step, job) or self.keep_going):
             self._halt()
 
     def _fail(self, error: ControllerError, *, halt: bool = True) -> None:

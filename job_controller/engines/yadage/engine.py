@@ -21,7 +21,7 @@ from yadage.state_providers.localposix import LocalFSProvider
 from yadage.wflow import YadageWorkflow
 
 from job_controller.config.yaml_reader import read_yaml
-from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.interface import Engine, Needs, WorkflowStep
 from job_controller.engines.limits import Allowance, checked_size
 from job_controller.engines.yadage import templates
 from job_controller.engines.yadage.dependencies import Dependencies
@@ -40,7 +40,7 @@ _CURES = {
 }
 
 
-class YadageEngine:
+class YadageEngine(Engine):
     @tuned()
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """Gathers the facts for each step's decision, and makes the plan of a resumed run. Writes nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -75,7 +76,8 @@ class Judge:
         """`left_out` are the keys of steps that the options exclude."""
         tied: dict[str, str] = {}
         while True:
-            plan = self._walk(start(), tied)
+            with closing(start()) as engine:
+                plan = self._walk(engine, tied)
             plan.kept |= self._kept_unseen(plan, left_out)
             more = self.tied_to([key for key in self.history.tries if key not in plan.kept])
             if more.keys() <= tied.keys():
