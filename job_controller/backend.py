@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +43,7 @@ class BackendSettings(BaseModel):
 
     type: str = Field(description="The kind of backend.")
     max_jobs: int | None = Field(None, ge=1, description="Jobs in the backend at once; the rest wait here.")
+    allow_no_container: bool = Field(False, description="Let clients of the API run steps with no image.")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Backend(ABC):
     """
 
     settings_type: ClassVar[type[BackendSettings]] = BackendSettings
+    features: ClassVar[Collection[str]] = ()
+    """Steps that need another are refused: `no_container`, and `setup` if it runs `JobSpec.script`."""
 
     def __init__(self, settings: BackendSettings, context: BackendContext) -> None:
         """Must be quick, and must work while the compute system is out of reach."""

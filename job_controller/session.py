@@ -137,8 +137,9 @@ class Session:
     ) -> Step:
         """Returns once the step is on record. `command` is for bash, in `workdir` or else the workspace.
 
-        It starts once the steps in `after` have finished. With `reuse`, the same step from an earlier
-        call with `reuse` is returned, unless it failed or a file that it names has changed.
+        An empty `image` means no container. It starts once the steps in `after` have finished. With `reuse`,
+        the same step from an earlier call with `reuse` is returned, unless it failed or a file that it names
+        has changed.
         """
         self._require_open()
         _require(reuse, bool, "reuse", "True or False")

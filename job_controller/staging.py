@@ -25,7 +25,7 @@ from job_controller.workspace.removal import remove_tree
 from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, checksum, scan, staged_mode
 from job_controller.workspace.store import WorkspaceStore
 from job_controller.workspace.tree import Tree
-from job_controller.workspace.workdir import ENCODED_SCRIPT, infer_workdir
+from job_controller.workspace.workdir import ENCODED_SCRIPT, infer_workdir, with_scripts
 
 __all__ = [
     "BOOKKEEPING",
@@ -63,4 +63,5 @@ __all__ = [
     "scan",
     "show_some",
     "staged_mode",
+    "with_scripts",
 ]

@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 
 class BatchBackend(Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchUpkeep):
+    features = ("no_container", "setup")
     settings: BatchSettings
 
     def __init__(self, settings: BatchSettings, context: BackendContext) -> None:

@@ -12,15 +12,19 @@ from pydantic import ValidationError
 
 from job_controller import toolkit
 from job_controller.backend import ControllerError, Forbidden, JobSpec
+from job_controller.staging import with_scripts
 from job_controller.toolkit import StepOptions
 from job_controller_batch.needs import Caps, Needs, Packing, mebibytes, seconds
 from job_controller_batch.settings import BatchSettings
 
 _NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
+MOVED = (
+    "works in a private copy of the workspace at another path, which replaces the usual one in its command "
+    "and variables, but not within files."
+)
 NO_CONTAINER = (
-    "With container: none, the step runs in the node's own environment and not in its image. It works in a "
-    "private copy of the workspace at another path, which replaces the usual one in its command and "
-    "variables, but not within files. Secret files are in $JOB_CONTROLLER_SECRETS."
+    "With container: none, the step runs in the node's own environment and not in its image. "
+    f"It {MOVED} Secret files are in $JOB_CONTROLLER_SECRETS."
 )
 
 
@@ -30,6 +34,7 @@ class Request:
 
     needs: Needs
     is_packable: bool
+    has_container: bool = True
 
 
 def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
@@ -55,7 +60,16 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
         needs = _capped(needs, settings.caps)
     has_own_time = any("time" in layer for layer in (*rules, own))
     is_plain = not (needs.gpus or needs.nodes or needs.tasks or has_own_time or raised)
-    return Request(needs, is_plain and settings.packing is not None)
+    has_container = bool(spec.image) and settings.container != "none"
+    return Request(needs, is_plain and settings.packing is not None, has_container)
+
+
+def mounts_view(settings: BatchSettings, spec: JobSpec, needs: Needs) -> bool:
+    """Whether a step with no container gets mounts of its own, which tasks that it starts would not see."""
+    if spec.image or settings.container == "none" or (needs.nodes or 1) > 1 or (needs.tasks or 1) > 1:
+        return False
+    program = settings.scheduler.task_program
+    return not (program and re.search(rf"\b({program}|mpirun|mpiexec)\b", with_scripts(spec.script)))
 
 
 def of_allocation(needs: Needs, packing: Packing, steps_at_once: int) -> Needs:
@@ -102,6 +116,8 @@ def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
     ]
     if settings.container == "none":
         found.append(NO_CONTAINER)
+    elif not spec.image and not mounts_view(settings, spec, needs):
+        found.append(f"The step has no container and may start tasks, so it {MOVED}")
     return found
 
 

@@ -189,6 +189,8 @@ class Scheduler(ABC):
     """A step gives its own needs in fields that start with this."""
     queue_word: ClassVar[str]
     """What it calls a queue."""
+    task_program: ClassVar[str] = ""
+    """What starts a job's tasks on its nodes, if it has such a program."""
     login_script: ClassVar[Path]
     """Bash that defines forget_login_scheduler_variables, forget_harmful_scheduler_variables and
     survey_scheduler."""

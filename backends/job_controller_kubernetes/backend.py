@@ -34,6 +34,7 @@ from job_controller_kubernetes.watch import PodWatch
 
 class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector):
     settings_type = KubernetesSettings
+    features = ("no_container", "setup")
     settings: KubernetesSettings
 
     def __init__(self, settings: KubernetesSettings, context: BackendContext) -> None:

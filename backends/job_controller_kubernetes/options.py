@@ -62,6 +62,11 @@ def unused_options(spec: JobSpec) -> list[str]:
 
 def _image(asked: str, settings: KubernetesSettings) -> str:
     image = mapped_image(asked, settings.image_map).removeprefix("docker://")
+    if not image:
+        raise ControllerError(
+            "The step has no image, and Kubernetes runs only containers. "
+            'Give it one, or name one for all such steps: image_map: {"": IMAGE}.'
+        )
     if image.startswith(".") or image_path(image, ""):
         raise ControllerError(
             f"The image {image!r} is a path, and Kubernetes takes images from a registry only. "

@@ -21,7 +21,7 @@ class Ticket:
         self._folder = os.path.join(job.spec.workspace, os.fsdecode(BOOKKEEPING))
         self._name = f"{job.id}.ticket"
         self._command_name = f"{job.id}.command"
-        self._is_long = len(job.spec.command.encode()) > LONGEST_INLINE_COMMAND
+        self._is_long = len(job.spec.script.encode()) > LONGEST_INLINE_COMMAND
 
     @property
     def path(self) -> str:
@@ -31,7 +31,7 @@ class Ticket:
     def command(self) -> str:
         """The step's command, or for a long one a short one that runs it."""
         if not self._is_long:
-            return self._spec.command
+            return self._spec.script
         return f'eval "$(<{shlex.quote(f"{self._folder}/{self._command_name}")})"'
 
     def is_used(self) -> bool:
@@ -51,7 +51,7 @@ class Ticket:
                     with suppress(PermissionError):  # if it stays closed, the pod says so
                         os.fchmod(folder, os.fstat(folder).st_mode | 0o011)
                 if self._is_long:
-                    _write(folder, self._command_name, self._spec.command.encode(), 0o600 if own else 0o644)
+                    _write(folder, self._command_name, self._spec.script.encode(), 0o600 if own else 0o644)
                 _write(folder, self._name, b"", 0o600 if own else 0o666)
         except OSError as error:
             # Another job's clean-up removes the folder whenever it is empty.

@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 class LocalBackend(Backend, LocalDiagnosis, EndDetector):
     settings_type = LocalSettings
+    features = ("no_container", "setup")
     settings: LocalSettings
 
     def __init__(self, settings: LocalSettings, context: BackendContext) -> None:
@@ -99,7 +100,9 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector):
         return StepFolder.of(job.id, self.context.folder)
 
     def _image(self, spec: JobSpec) -> str:
-        """A name, or an absolute path."""
+        """A name, an absolute path, or nothing."""
+        if not spec.image:
+            return ""
         image = mapped_image(spec.image, self.settings.image_map)
         return os.path.expanduser(image_path(image, spec.workspace) or image)
 
@@ -143,7 +146,7 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector):
             if not folder.was_started():
                 os.stat(spec.workspace)  # a workspace that has gone must not be made anew
                 os.makedirs(workdir, exist_ok=True)
-                folder.write_input(spec.command, {**variables, **spec.environment}, files)
+                folder.write_input(spec.script, {**variables, **spec.environment}, files)
                 launch = runtime.launch(folder, spec.workspace, workdir)
                 self._watch(job, folder.start(find_bash(), launch, self.context.log_path(job.id).absolute()))
         return Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id), notes=notes)

@@ -48,7 +48,7 @@ class Runtimes:
         self._locks: dict[str, threading.Lock] = {}
 
     def is_quick(self, image: str) -> bool:
-        return self._wanted == "none" or image in self._found
+        return self._wanted == "none" or not image or image in self._found
 
     def for_image(self, image: str, give_up: Callable[[], bool]) -> Runtime:
         with self._locks.setdefault(image, threading.Lock()):
@@ -57,6 +57,8 @@ class Runtimes:
             return self._found[image]
 
     def _choose(self, probe: "_Probe") -> Runtime:
+        if not probe.image:
+            return Host(program=find_bash(), note="This step has no image, so it runs with no container.")
         if self._wanted == "none":
             return _host(probe.image, "the backend has `runtime: none`")
         if self._wanted != "auto":

@@ -42,6 +42,7 @@ class SlurmProgress(EndedProgress):
 class Slurm(Scheduler):
     name = "Slurm"
     submit_program, queue_program, cancel_program = "sbatch", "squeue", "scancel"
+    task_program = "srun"
     causes = states.CAUSES
     progress = SlurmProgress
     needs = SlurmNeeds

@@ -20,7 +20,7 @@ class JobRequest(StepOptions):
     job_name: _Name
     workflow_uuid: _Name
     workflow_workspace: _Path = Field(description="An existing folder within `workspace_roots`.")
-    docker_img: _Name
+    docker_img: _Name = Field(description="Empty, together with `setup`, for no container.")
     cmd: str = Field("", description="Standard base64 of UTF-8 text for bash.")
     prettified_cmd: str = Field("", description="The command as users should see it.")
     env_vars: dict[str, str] = Field(default={})

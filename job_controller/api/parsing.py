@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from job_controller.api.models import JobRequest
 from job_controller.config.file import Config
+from job_controller.core.admission import no_image
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
 
@@ -34,6 +35,8 @@ def parse_job(body: bytes, config: Config) -> tuple[JobSpec, list[str]]:
             f"The backend {spec.backend!r} is not built yet. Use one of: {', '.join(config.backends)}."
         )
     _check_roots(spec.workspace, config.workspace_roots)
+    if not spec.image:
+        _check_no_container(spec, config)
     unknown = [repr(name[:100]) for name in data if name not in JobRequest.model_fields]
     return spec, [f"Unknown fields of the request are ignored: {_some(unknown, ', ')}."] if unknown else []
 
@@ -70,6 +73,18 @@ def _check_roots(workspace: str, roots: Sequence[Path]) -> None:
         raise Forbidden(
             f"workflow_workspace {workspace!r} is outside workspace_roots ({', '.join(map(str, roots))}). "
             "Use a folder in one of them, or add its root to the config."
+        )
+
+
+def _check_no_container(spec: JobSpec, config: Config) -> None:
+    # REANA's engines never send `setup`, so an empty image from them is a mistake.
+    if "setup" not in spec.options:
+        raise no_image(spec.image)
+    name = config.backend_name(spec.backend)
+    if not config.backends[name].allow_no_container:
+        raise Forbidden(
+            f"The backend {name!r} runs no step without a container for clients of the API. "
+            "Name an image, or ask the admin to set allow_no_container."
         )
 
 

@@ -18,6 +18,12 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _bash_text(text: str) -> str:
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("must hold no NUL, and only valid Unicode")
+    return text
+
+
 def _no_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a whole number")
@@ -40,6 +46,10 @@ class StepOptions(BaseModel):
     """Only types are checked here. Whether a value makes sense is for the backend that reads it."""
 
     model_config = ConfigDict(extra="ignore", frozen=True)
+
+    setup: Annotated[str, Field(max_length=65536), AfterValidator(_bash_text)] = Field(
+        "", description="Bash that runs in the step's own shell before its command, such as `module load`."
+    )
 
     cvmfs_mounts: Annotated[_Line, AfterValidator(_repositories)] = Field(
         "", description="`false`, or a Python list such as `['atlas.cern.ch']`."

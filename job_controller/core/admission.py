@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from job_controller.core.jobs import JobSpec
@@ -9,6 +10,7 @@ from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING
 
 NAME_LIMIT = 1024
+_FEATURE_OPTIONS = ("setup",)
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The kernel refuses to start a program with a longer variable.
 _VARIABLE_LIMIT = 128 * 1024 - 2
@@ -31,8 +33,8 @@ def checked(spec: JobSpec) -> JobSpec:
     for field in ("job_name", "docker_img", "workflow_uuid"):
         if len(texts[field]) > NAME_LIMIT:
             raise ControllerError(f"{field} is longer than {NAME_LIMIT} characters. Shorten it.")
-    if re.search(r"[\x00-\x1f\x7f]", spec.image) or spec.image.strip()[:1] in ("", "-"):
-        raise ControllerError(f"docker_img {spec.image!r} is neither the name nor the path of an image.")
+    if re.search(r"[\x00-\x1f\x7f]", spec.image) or spec.image.isspace() or spec.image.strip()[:1] == "-":
+        raise no_image(spec.image)
     for name, value in spec.env.items():
         if not _VARIABLE_NAME.fullmatch(name):
             raise ControllerError(f"env_vars: {name!r} is no variable name. Use letters, digits and '_'.")
@@ -42,6 +44,19 @@ def checked(spec: JobSpec) -> JobSpec:
     return replace(
         spec, image=spec.image.strip(), workspace=workspace, workdir=_workdir(workspace, spec.workdir)
     )
+
+
+def no_image(text: str) -> ControllerError:
+    return ControllerError(f"docker_img {text!r} is neither the name nor the path of an image.")
+
+
+def check_features(spec: JobSpec, features: Collection[str]) -> None:
+    """A backend that knows nothing of one would run the step without it, and say nothing."""
+    asked = [name for name in _FEATURE_OPTIONS if spec.options.get(name)]
+    for name in asked if spec.image else ["no_container", *asked]:
+        if name not in features:
+            what = "no image" if name == "no_container" else f"`{name}`"
+            raise ControllerError(f"The backend {spec.backend!r} cannot run a step with {what}. Use another.")
 
 
 def _workspace(path: str) -> str:

@@ -112,6 +112,7 @@ class Controller:
         details = {"after": list(after)} if after else {}
         for spec in specs:
             spec = replace(admission.checked(spec), backend=self.config.backend_name(spec.backend))
+            admission.check_features(spec, self.backend(spec.backend).features)
             warnings = (*notes, *self.backend(spec.backend).validate(spec))
             times = {"accepted": time.time()}
             jobs.append(Job(id=str(uuid.uuid4()), spec=spec, details=details, notes=warnings, times=times))

@@ -6,6 +6,7 @@ from typing import Any
 
 from job_controller.core.progress import JobProgress, common_progress
 from job_controller.core.states import TRANSITIONS, Event, State
+from job_controller.core.step_setup import with_setup
 
 CANCELLED = "Cancelled on request."
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.RUNNING, Event.QUEUED))
@@ -17,6 +18,7 @@ class JobSpec:
     workspace: str
     """Absolute. The step sees the workspace at this path."""
     image: str
+    """Empty for a step with no container."""
     command: str
     """Text for bash."""
     backend: str = ""
@@ -30,6 +32,11 @@ class JobSpec:
     pretty_command: str = ""
     key: str = ""
     """The submitter's own name for the step, by which it finds the job again after a restart."""
+
+    @property
+    def script(self) -> str:
+        """What a backend runs: the command, after the step's own `setup` if it has one."""
+        return with_setup(self.options.get("setup", ""), self.command)
 
     @property
     def environment(self) -> dict[str, str]:

@@ -17,6 +17,7 @@ class Needs:
 
     place: str
     image: str
+    """Empty for no container."""
     backend: str
     options: Mapping[str, Any]
     env: Mapping[str, str] = field(default_factory=dict)
@@ -45,7 +46,7 @@ class WorkflowStep:
     def texts(self) -> list[str]:
         """All in which it can name a file."""
         command = self.command if self.workdir else ""  # which adds an envscript, or else only a `cd`
-        named = [*self.needs.env.values(), *map(shlex.quote, self.reads)]
+        named = [self.needs.options.get("setup", ""), *self.needs.env.values(), *map(shlex.quote, self.reads)]
         return [self.pretty_command, command, self.needs.image, *named]
 
     def spec(self, workspace: Path, backend: str, run_id: str) -> JobSpec:

@@ -136,8 +136,8 @@ def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -
     what = f"step {number}"
     entries = known_entries(node, what, ["name", "environment", "commands", *OPTION_KEYS], warn)
     name = entries["name"].as_text("name") if "name" in entries and entries["name"].value is not None else ""
-    image = required(entries, "environment", node, what).as_text("environment")
-    needs = read_needs(node, image, {**shared, **entries})
+    options = {**shared, **entries}
+    needs = read_needs(node, _image(node, options, what), options)
     listed = required(entries, "commands", node, what).as_list("commands")
     if not listed:
         raise entries["commands"].error("commands is empty. Add a command, or remove the step.")
@@ -152,6 +152,18 @@ def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -
         label = f"{stage} ({position}/{len(listed)})" if len(listed) > 1 else stage
         commands.append(_Command(command, template, name, stage, label, needs))
     return commands
+
+
+def _image(step: Node, entries: Mapping[str, Node], what: str) -> str:
+    """Only a step with a `setup` may have none, so that a slip does not run a step outside its container."""
+    given = entries.get("environment")
+    if given and given.value not in (None, ""):
+        return given.as_text("environment")
+    if "setup" not in entries:
+        raise (given or step).error(
+            f"There is no value for 'environment' in {what}. Add one, or a `setup` to run with no container."
+        )
+    return ""
 
 
 def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> list[list[_Command]]:

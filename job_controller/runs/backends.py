@@ -49,6 +49,7 @@ def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) ->
     try:
         # The workspace may not exist yet, so a folder that does stands in for it.
         admission.checked(replace(trial, workspace=os.path.realpath(backend.context.folder)))
+        admission.check_features(trial, backend.features)
         return backend.validate(trial)
     except ControllerError as error:
         raise ControllerError(f"{needs.place}: {error}") from error

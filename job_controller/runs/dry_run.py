@@ -68,7 +68,12 @@ def _files(analysis: Analysis, workspace: Path) -> Iterator[str]:
 
 def _step(label: str, spec: JobSpec, backend: Backend) -> Sequence[str]:
     backend.validate(spec)  # the config's rules may go by the step's name
-    facts = {"image": spec.image, "asks for": backend.describe(spec), "command": spec.pretty_command.strip()}
+    facts = {
+        "image": spec.image or "none",
+        "asks for": backend.describe(spec),
+        "setup": spec.options.get("setup", "").strip(),
+        "command": spec.pretty_command.strip(),
+    }
     return [
         f"  {label} on {spec.backend}",
         *(

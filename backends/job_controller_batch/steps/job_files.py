@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import Job, Secrets
-from job_controller.staging import ENCODED_SCRIPT
+from job_controller.staging import ENCODED_SCRIPT, with_scripts
 from job_controller.toolkit import PROCESS_SCRIPT
 from job_controller_batch import resources, shell_files
 from job_controller_batch.layout import Layout
@@ -20,7 +20,16 @@ from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Image
 from job_controller_batch.staging.mirror import StagedIn
 
-_NODE_PARTS = ("inputs", "isolation", "memory", "overlay", "runtime", "unpacking", "container")
+_NODE_PARTS = (
+    "inputs",
+    "isolation",
+    "memory",
+    "overlay",
+    "runtime",
+    "unpacking",
+    "container",
+    "no_container",
+)
 _VIEW_PARTS = ("appending", "copies", "lending", "refusals")
 _WATCHING_PARTS = ("supervising", "disks")
 _PACKING_PARTS = ("packing", "sharing")
@@ -59,12 +68,17 @@ def submission_files(
         folder = layout.job(key, step.job.id)
         files.folders.append(f"{folder}/step")
         files.contents[f"{folder}/token"] = token.encode()
-        command, variables = step.job.spec.command, step.job.spec.environment
-        if settings.container == "none":
+        command, variables = step.job.spec.script, step.job.spec.environment
+        if not step.request.has_container:
+            variables["JOB_CONTROLLER_SECRETS"] = secret_files = f"{folder}/secrets/files"
+            if _mounts_view(settings, step):
+                # Only the node can tell which of the two forms it is able to run.
+                files.contents[f"{folder}/step/usual-command"] = command.encode()
+                files.contents[f"{folder}/step/usual-environment"] = _exports(variables)
             moved = (step.job.spec.workspace, f"{folder}/workspace")
             command = _with_workspace_moved(command, *moved)
             variables = {name: _with_workspace_moved(value, *moved) for name, value in variables.items()}
-            variables["JOB_CONTROLLER_SECRETS"] = f"{folder}/secrets/files"
+            variables["JOB_CONTROLLER_SECRETS"] = secret_files
         files.contents[f"{folder}/step/command"] = command.encode()
         files.contents[f"{folder}/step/environment"] = _exports(variables)
         _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
@@ -78,7 +92,8 @@ def submission_files(
         step_cpus=steps[0].request.needs.cpus or "",
         nodes=layout.nodes,
         last_start=_last_start(settings),
-        container=settings.container,
+        container=settings.container if steps[0].request.has_container else "none",
+        steps_want_modules="yes" if any(map(_wants_modules, steps)) else "",
         binds="\n".join(settings.binds),
         setup=settings.setup,
         node_scratch=settings.node_scratch,
@@ -123,9 +138,19 @@ def isolation_modes(setting: str, workdir: str | None) -> list[str]:
     return ["copy"] if setting == "readonly" and not workdir else [setting]
 
 
-def _lending(settings: BatchSettings, has_siblings: bool) -> str:
+def _mounts_view(settings: BatchSettings, step: Step) -> bool:
+    return resources.mounts_view(settings, step.job.spec, step.request.needs)
+
+
+def _wants_modules(step: Step) -> bool:
+    """A `setup` may load them in a file that it sources."""
+    spec = step.job.spec
+    return not spec.image and bool(spec.options.get("setup") or "module " in with_scripts(spec.command))
+
+
+def _lending(settings: BatchSettings, step: Step, has_siblings: bool) -> str:
     """Whether a private copy may have large files bound into it: see scripts/node/lending.sh."""
-    if settings.isolation != "auto" or settings.container == "none":
+    if settings.isolation != "auto" or not (step.request.has_container or _mounts_view(settings, step)):
         return ""
     return "siblings" if has_siblings else "alone"
 
@@ -144,7 +169,9 @@ def _job_spec(
         image=image,
         gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
         isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
-        lending=_lending(settings, has_siblings),
+        lending=_lending(settings, step, has_siblings),
+        mounts_view="yes" if _mounts_view(settings, step) else "",
+        moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         append="\n".join(settings.append),
         epoch=staged.epoch,

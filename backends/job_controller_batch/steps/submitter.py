@@ -90,8 +90,11 @@ class Submitter:
         """Those that are ready. The other jobs are told why they wait or fail."""
         if self._settings.container == "none":
             return {job.spec.image: Image("", "") for job in jobs}
-        ready = {}
+        ready: dict[str, Image] = {}
         for name, group in _grouped(jobs, lambda job: job.spec.image).items():
+            if not name:
+                ready[name] = Image("", "")
+                continue
             reference = mapped_image(name, self._settings.image_map)
             try:
                 path = image_path(reference, group[0].spec.workspace)

@@ -16,6 +16,7 @@ from job_controller.config.yaml_models import choice, known_entries, required
 from job_controller.config.yaml_reader import Node, spelled_like
 
 _SELECTORS = ("stages", "steps", "step")
+_WITHOUT_IMAGE = ("resources", "envscript", "env", "workdir", "par_mounts")
 
 
 class _Schema(NamedTuple):
@@ -30,7 +31,12 @@ class _Schema(NamedTuple):
 
 @cache
 def _load(path: Path) -> _Schema:
-    return _Schema(json.loads(path.read_bytes()), path.parent)
+    rules = json.loads(path.read_bytes())
+    if path.name == "localproc-schema.json":
+        # Yadage gives it no keys. Here a step with no container takes all that one with an image does.
+        others = _load(path.with_name("docker-enc-schema.json")).rules["properties"]
+        rules["properties"] |= {key: others[key] for key in _WITHOUT_IMAGE}
+    return _Schema(rules, path.parent)
 
 
 def completed(workflow: Node) -> Node:

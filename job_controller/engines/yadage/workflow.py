@@ -192,9 +192,9 @@ class YadageWorkflow:
             _check_jq(publisher["script"])
         if not process or not environment or environment["environment_type"].value == "noop-env":
             return
-        if "image" not in environment:
-            raise environment["environment_type"].error(
-                "A step needs an image. Use docker-encapsulated; the local backend can run it on the host."
+        if "image" in environment and not environment["image"].value.strip():
+            raise environment["image"].error(
+                "image is empty. Name one, or use localproc-env for no container."
             )
         _check_template(process.get("cmd") or process["script"], keys)
         self._texts += texts_in(
@@ -209,7 +209,11 @@ class YadageWorkflow:
             else:
                 self._warn(f"{item.place}: A resource that is not `key: value` is ignored, as in REANA.")
         env = {name: value.text or "" for name, value in environment["env"].value.items()}
-        image = _image(environment["image"].value, environment["imagetag"].value)
+        image = (
+            _image(environment["image"].value, environment["imagetag"].value)
+            if "image" in environment
+            else ""
+        )
         node.value[NEEDS] = Node.of(len(self.needs), "")
         self.needs.append(read_needs(node.value["environment"], image, resources, env))
 

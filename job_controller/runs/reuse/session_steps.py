@@ -129,7 +129,8 @@ class SessionSteps:
         )
 
     def _files(self, spec: JobSpec) -> Files:
-        words = words_in("\n".join([spec.pretty_command, *spec.env.values()]), str(self._workspace))
+        texts = [spec.pretty_command, spec.options.get("setup", ""), *spec.env.values()]
+        words = words_in("\n".join(texts), str(self._workspace))
         workdir = spec.workdir or ""
         paths = possibly_named(
             self._disk, words, workdir, lambda path: words_of_file(self._workspace / path, self._workspace)

@@ -17,6 +17,8 @@ Files = Mapping[str, str | None]
 FOLDER = "folder"
 _ENVIRONMENT_OPTIONS = ("cvmfs_mounts", "unpacked_img", "kubernetes_uid")
 """The other options say where and how long a step may run, and not what it computes."""
+_LATER_OPTIONS = ("setup",)
+"""These count only when set, so that the digests in older records still fit."""
 
 
 def digest_of(data: Any) -> str:
@@ -40,6 +42,7 @@ class Recipe(NamedTuple):
         if os.path.isabs(spec.image) and os.path.isfile(spec.image):
             image += [os.path.getsize(spec.image), os.path.getmtime(spec.image)]
         options = [spec.options.get(name) or None for name in _ENVIRONMENT_OPTIONS]
+        options += [[name, spec.options[name]] for name in _LATER_OPTIONS if spec.options.get(name)]
         return cls(
             digest_of([spec.command, spec.workdir]), digest_of(image), digest_of([dict(spec.env), options])
         )

@@ -40,8 +40,11 @@ seed() {
   list_tree "$try/out" "$1" >"$try/before" && printf '%s\n' "$1" >"$try/scope"
 }
 
+# add_bind FROM TO ACCESS: to `binds` for the runtime, or to `mounts` for a step with no container.
 add_bind() {
-  if [[ $1$2 != *[,:\"\\]* ]]; then
+  if [[ ${spec[mounts_view]-} ]]; then
+    mounts+=("$1" "$place${2#"${spec[workspace]}"}" "$3")
+  elif [[ $1$2 != *[,:\"\\]* ]]; then
     binds+=(--bind "$1:$2:$3")
   else
     # --bind splits at commas and colons. --mount reads CSV, but older runtimes lack it.

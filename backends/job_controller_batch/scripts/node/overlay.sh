@@ -115,12 +115,13 @@ is_lasting() {
 
 # in_overlay OUTPUT COMMAND...: mounts the view as root of a user namespace, then becomes the user again.
 # The paths are relative because mount options cannot hold every character.
+# As a slave, the namespace gets what the automounter mounts later.
 # Without `volatile`, unmounting would sync the node's whole disk. With it, a work folder serves only one mount.
 in_overlay() {
   [[ ! -d work/work ]] || remove_tree work/work
   ln -sfT -- "$workspace_folder/mirror" lower || return
   # shellcheck disable=SC2016
-  exec_in_mirrors_group "$1" unshare -Urm sh -c '
+  exec_in_mirrors_group "$1" unshare -Urm --propagation slave sh -c '
     user=$1 group=$2
     shift 2
     layers=lower

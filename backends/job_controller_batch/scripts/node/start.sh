@@ -37,7 +37,9 @@ start_job() {
   show_one_steps_share "${_spec[steps_at_once]:-0}" "${_spec[step_cpus]-}"
   restore_account_environment "${_spec[container]}"
   _profile_problem=''
-  [[ ! ${_spec[setup]} =~ (^|[^[:alnum:]_./-])(module|ml)[[:blank:]] ]] || find_module_command
+  if [[ ${_spec[steps_want_modules]-} || ${_spec[setup]} =~ (^|[^[:alnum:]_./-])(module|ml)[[:blank:]] ]]; then
+    find_module_command
+  fi
 
   # `setup` may exit.
   trap 'restart_job 1' EXIT

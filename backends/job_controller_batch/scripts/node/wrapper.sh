@@ -78,7 +78,7 @@ run_step() {
     problem="These inputs did not reach $HOSTNAME within sync_timeout, so the command did not run"
   local began=${EPOCHREALTIME:-$SECONDS}
   if [[ ! $problem && ! $interrupted ]]; then
-    if [[ ${shared[container]} == none ]]; then run_on_node; else run_container; fi
+    if [[ ${shared[container]} == none ]]; then run_without_container; else run_container; fi
   fi
   local ended=${EPOCHREALTIME:-$SECONDS}
   # From here on a signal could only cost the results.
