@@ -1,10 +1,10 @@
-"""What `doctor`, `init`, `login` and `logs` need from a backend, which may inherit any of the classes.
+"""What `doctor`, `init`, `login`, `logs` and `status` need from a backend, which may inherit any class here.
 
 Their methods need no controller, and are safe beside running ones.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -95,3 +95,28 @@ class EndDetector(ABC):
 
 Lookout = EndDetector
 """Its name in the first release."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """How a job stands on its compute system. What cannot be found out is `unknown`, never `ended`."""
+
+    status: Literal["queued", "running", "ended", "unknown"]
+    reason: str = ""
+    """Why it waits, why it failed, or why nothing is known."""
+    succeeded: bool = False
+    """It has ended, and is known to have ended well."""
+    estimated_start: float | None = None
+    """Unix time."""
+
+    @classmethod
+    def unsubmitted(cls) -> "Sighting":
+        return cls("queued", "It was not submitted yet.")
+
+
+class Inspector(ABC):
+    """Lets `status` ask about jobs whose controller is gone."""
+
+    @abstractmethod
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+        """By id. Changes nothing. `folder` is the `context.folder` of the jobs' controller."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from job_controller.backend import BackendSettings
+from job_controller.backend import BackendSettings, ControllerError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,3 +39,10 @@ class Upkeep(ABC):
         cls, settings: BackendSettings, idle_seconds: float, dry_run: bool
     ) -> Sequence[Stored]:
         """Remove folders that were idle for so long. Returns what went, and, as in use, what had to stay."""
+
+    @classmethod
+    def collect_workspace(
+        cls, settings: BackendSettings, workspace: str, idle_seconds: float, dry_run: bool
+    ) -> Sequence[Stored]:
+        """As `collect_garbage`, for the folders of one workspace, whose path has no links in it."""
+        raise ControllerError(f"A backend of the type {settings.type!r} takes no --workspace. Leave it out.")

@@ -33,6 +33,8 @@ def no_personal_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    # `run --detach` asks logind.
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
     for name in ("JOB_CONTROLLER_CONFIG", "SSH_AUTH_SOCK", "KUBERNETES_SERVICE_HOST"):
         monkeypatch.delenv(name, raising=False)
 

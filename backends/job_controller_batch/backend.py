@@ -24,6 +24,7 @@ from job_controller_batch.progress import BatchProgress
 from job_controller_batch.set_up.diagnosis import BatchDiagnosis
 from job_controller_batch.set_up.discovery import BatchDiscovery
 from job_controller_batch.set_up.end_detector import BatchEndDetector
+from job_controller_batch.set_up.inspector import BatchInspector
 from job_controller_batch.set_up.login import BatchLogin
 from job_controller_batch.set_up.upkeep import BatchUpkeep
 from job_controller_batch.settings import BatchSettings
@@ -40,7 +41,9 @@ REPAIR = Backoff(1, 5, factor=5)
 logger = logging.getLogger(__name__)
 
 
-class BatchBackend(Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchUpkeep):
+class BatchBackend(
+    Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchInspector, BatchUpkeep
+):
     features = ("no_container", "setup")
     settings: BatchSettings
 

@@ -106,6 +106,8 @@ class Entry:
     queues: tuple[str, ...] = ()
     """Where it may run."""
     nodes: int = 1
+    estimated_start: float | None = None
+    """Of a waiting job, if the scheduler has a guess. Unix time."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Puts the parts together behind the Backend interface."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,12 +15,13 @@ from job_controller.backend import (
     Report,
     State,
 )
-from job_controller.set_up import EndDetector
+from job_controller.set_up import EndDetector, Inspector, Sighting
 from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.collector import Collector
 from job_controller_kubernetes.diagnosis import KubernetesDiagnosis, offer_job
+from job_controller_kubernetes.inspection import inspect
 from job_controller_kubernetes.log_copies import LogCopies
 from job_controller_kubernetes.manifest import OWNER_LABEL, owner_label
 from job_controller_kubernetes.observer import Observer
@@ -32,7 +33,7 @@ from job_controller_kubernetes.tickets import Ticket
 from job_controller_kubernetes.watch import PodWatch
 
 
-class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector):
+class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
     settings_type = KubernetesSettings
     features = ("no_container", "setup")
     settings: KubernetesSettings
@@ -73,6 +74,9 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector):
 
     def has_ended(self, job: Job, folder: Path) -> bool:
         return any(report.event is Event.ENDED for report in self._observer.reports([job]))
+
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+        return inspect(self._api, f"{OWNER_LABEL}={self._owner}", jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         return for_each(self._collector.collect, jobs, self.context.closing)

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from job_controller.backend import (
@@ -24,7 +24,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import EndDetector
+from job_controller.set_up import EndDetector, Inspector, Sighting
 from job_controller.staging import remove_tree
 from job_controller.toolkit import RepeatLog, image_path, mapped_image
 from job_controller_local.diagnosis import LocalDiagnosis
@@ -39,7 +39,7 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 logger = logging.getLogger(__name__)
 
 
-class LocalBackend(Backend, LocalDiagnosis, EndDetector):
+class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
     settings_type = LocalSettings
     features = ("no_container", "setup")
     settings: LocalSettings
@@ -83,6 +83,9 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector):
 
     def has_ended(self, job: Job, folder: Path) -> bool:
         return not StepFolder.of(job.id, folder).is_alive()
+
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+        return {job.id: _sighting(job, StepFolder.of(job.id, folder)) for job in jobs}
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         return [_outcome(job, self._folder(job)) for job in jobs]
@@ -168,6 +171,15 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector):
             if supervisor or job.id not in self._watched:
                 self._watched.add(job.id)
                 threading.Thread(target=wake_at_end, name=f"step {job.id}", daemon=True).start()
+
+
+def _sighting(job: Job, folder: StepFolder) -> Sighting:
+    if folder.is_alive():
+        return Sighting("running")
+    if job.state is State.SUBMITTING and not folder.was_started():
+        return Sighting.unsubmitted()
+    outcome = _outcome(job, folder)
+    return Sighting("ended", outcome.reason, succeeded=outcome.event is Event.SUCCEEDED)
 
 
 def _outcome(job: Job, folder: StepFolder) -> Report:

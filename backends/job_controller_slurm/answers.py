@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from job_controller_batch.needs import seconds
-from job_controller_batch.scheduler import Answer, Entry, EveryonesJobs, Listing, Submitted, Verdict
+from job_controller_batch.scheduler import Answer, Entry, EveryonesJobs, Listing, Phase, Submitted, Verdict
 from job_controller_slurm import states
 
 _BUSY = re.compile(
@@ -26,7 +26,8 @@ _HAS_ENDED = re.compile("Invalid job id|already completing or completed|already 
 _TOKEN = re.compile(r".*\.([0-9a-f]{12})(?![0-9a-f])")
 _TASKS = r"\d{1,9}(?:[-,]\d{1,9})*"
 _MIDDLE = r"\|(?P<state>[^|]+)\|(?P<reason>[^|]*)\|"
-_END = r"(?P<partitions>[^|]*)\|(?P<nodes>\d{1,9})[^|]*\|(?P<name>.*)\|\s*$"
+# A start that is no Unix time, such as N/A, passes as the head of the name. That does the token no harm.
+_END = r"(?P<partitions>[^|]*)\|(?P<nodes>\d{1,9})[^|]*\|(?:(?P<start>\d{9,11})\|)?(?P<name>.*)\|\s*$"
 # A notice with no newline of its own may stand before a row.
 FULL_ROW = re.compile(
     rf"(?P<id>\d{{1,18}})\|(?:(?P<tasks>{_TASKS})(?:%\d+)?|N/A){_MIDDLE}"
@@ -98,6 +99,7 @@ def _has_failed(answer: Answer) -> bool:
 def _entry(fields: dict[str, str], token: str) -> Entry:
     state, partitions = fields["state"].strip(), fields["partitions"].split(",")
     reason = "" if fields["reason"] == "None" else fields["reason"]
+    is_waiting = states.phase(state) is Phase.WAITING
     return Entry(
         token=token,
         batch_id=fields["id"],
@@ -110,6 +112,7 @@ def _entry(fields: dict[str, str], token: str) -> Entry:
         restarts=int(fields.get("restarts", 0)),
         queues=tuple(partitions),
         nodes=int(fields["nodes"]),
+        estimated_start=int(fields["start"]) if is_waiting and fields["start"] else None,
     )
 
 

@@ -28,7 +28,7 @@ from job_controller_slurm.options import AskMemory, SlurmNeeds, left_out, sbatch
 
 _FULL_FORMAT = (
     "--Format=ArrayJobID:|,ArrayTaskID:|,State:|,Reason:|,exit_code:|,TimeLimit:|,RestartCnt:|,"
-    "Partition:|,NumNodes:|,Name:|"
+    "Partition:|,NumNodes:|,StartTime:|,Name:|"
 )
 _PLAIN_FORMAT = "%i|%T|%r|%l|%P|%D|%j|"
 
@@ -76,6 +76,8 @@ class Slurm(Scheduler):
 
     def queue(self, cluster: str, user: str) -> Sequence[Question[Listing | None]]:
         full = ["squeue", *_on(cluster), "--me", "--all", "--noheader", "--array", "--states=all"]
+        # Unix time, since the login node's time zone may not be ours.
+        full = ["env", "SLURM_TIME_FORMAT=%s", *full]
         plain = ["squeue", *_on(cluster), "--noheader", "-u", user, "-o", _PLAIN_FORMAT]
         read_plain = partial(answers.read_squeue, answers.PLAIN_ROW)
         return (

@@ -10,11 +10,13 @@ from typing import Any
 import click
 
 from job_controller.config.file import Config, find_config
+from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import jobs_in
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.progress import harmless, write_line
+from job_controller.watching.invocations import last_invocation
 from job_controller.watching.wording import label
 
 _COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
@@ -26,12 +28,27 @@ workspace_option = click.option(
 
 
 def config_at(path: Path | None) -> Config:
+    """Also warns of the jobs that cannot be looked at from this machine."""
+    config = _quiet_config(path)
+    for home in Home.all_in(config.state_dir):
+        if host := home.holder_elsewhere():
+            invocation = last_invocation(home)
+            write_line(
+                sys.stderr,
+                f"Warning: The jobs in {invocation.facts.workspace if invocation else home.folder} are left "
+                f"out: their controller is at work on {host}, and only there can its journal be read. "
+                "From here, `status --follow` and `cancel --run` reach a run.",
+            )
+    return config
+
+
+def _quiet_config(path: Path | None) -> Config:
     return with_local_backend(find_config(path))
 
 
 def complete_job(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        state_dir = config_at(context.params.get("config_path")).state_dir
+        state_dir = _quiet_config(context.params.get("config_path")).state_dir
         jobs = [found.job for found in jobs_in(state_dir, context.params.get("workspace"))]
     except ControllerError:
         return []
@@ -42,7 +59,7 @@ def complete_job(context: click.Context, parameter: click.Parameter, start: str)
 
 def complete_backend(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        names = config_at(context.params.get("config_path")).backends
+        names = _quiet_config(context.params.get("config_path")).backends
     except ControllerError:
         return []
     return [name for name in names if name.startswith(start) and _is_one_word(name)]

@@ -27,6 +27,7 @@ class Keeper(NamedTuple):
     name: str
     upkeep: type[Upkeep]
     settings: BackendSettings
+    state_dir: Path
 
 
 def upkeep_options(command: Command) -> Command:
@@ -47,7 +48,7 @@ def find_keeper(config_path: Path | None, wanted: str | None) -> Keeper:
     keepers = {}
     for name, settings in config.backends.items():
         if issubclass(upkeep := backend_class(settings.type), Upkeep):
-            keepers[name] = Keeper(name, upkeep, settings)
+            keepers[name] = Keeper(name, upkeep, settings, config.state_dir)
     if not keepers:
         raise ControllerError(
             "No backend in the config keeps files on a cluster. Name another with --config."

@@ -1,7 +1,7 @@
 """What the subcommands that wait for jobs share."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,10 +17,11 @@ parameter_option = click.option(
 
 
 @contextmanager
-def interruptible() -> Iterator[Interrupts]:
+def interruptible(also_tell: Callable[[str], None] = lambda text: None) -> Iterator[Interrupts]:
     with Interrupts() as interrupts:
         try:
             yield interrupts
         except KeyboardInterrupt:
             write_line(sys.stderr, "Interrupted.")
+            also_tell("Interrupted.")
             sys.exit(interrupts.exit_code)

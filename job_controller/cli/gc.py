@@ -1,16 +1,22 @@
 """`job-controller gc`."""
 
+import os
 import re
 from pathlib import Path
 
 import click
 
 from job_controller.cli import _upkeep
+from job_controller.core.homes import Home
+from job_controller.errors import ControllerError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "": 86400}
+_USUAL_AGE = 14 * _SECONDS["d"]
 
 
-def _age(context: click.Context, parameter: click.Parameter, text: str) -> float:
+def _age(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", text.strip().lower())
     if not match:
         raise click.BadParameter(f"{text!r} is not an age. Write it like 30d, 12h, 10m or 0.")
@@ -21,26 +27,43 @@ def _age(context: click.Context, parameter: click.Parameter, text: str) -> float
 @click.option(
     "--older-than",
     metavar="AGE",
-    default="14d",
-    show_default=True,
     callback=_age,
-    help="How long a workflow must have been idle: days, or a number with d, h, m or s.",
+    help="How long a workflow must have been idle: days, or a number with d, h, m or s. "
+    "Default: 14d, or 0 with --workspace.",
+)
+@click.option(
+    "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Only what this workspace left."
 )
 @_upkeep.dry_run_option
 @_upkeep.upkeep_options
 def command(
-    config_path: Path | None, backend: str | None, as_json: bool, older_than: float, dry_run: bool
+    config_path: Path | None,
+    backend: str | None,
+    as_json: bool,
+    older_than: float | None,
+    workspace: Path | None,
+    dry_run: bool,
 ) -> None:
     """Remove what workflows that ended long ago left on a cluster.
 
     A workspace with a job that is live, or whose results were not fetched, is left whole.
 
     \b
-    Example:
+    Examples:
       job-controller gc --older-than 30d --dry-run
+      job-controller gc --workspace fit-run
     """
     keeper = _upkeep.find_keeper(config_path, backend)
-    idle = keeper.upkeep.collect_garbage(keeper.settings, older_than, dry_run)
+    if workspace is None:
+        age = _USUAL_AGE if older_than is None else older_than
+        idle = keeper.upkeep.collect_garbage(keeper.settings, age, dry_run)
+    else:
+        path = os.path.realpath(os.path.expanduser(workspace))
+        if not dry_run and Home.of_run(keeper.state_dir, Path(path)).is_claimed():
+            raise ControllerError(
+                f"A run is using the workspace {path}. Wait for it, or stop it with `cancel --run`."
+            )
+        idle = keeper.upkeep.collect_workspace(keeper.settings, path, older_than or 0, dry_run)
     removed, kept = [item for item in idle if not item.in_use], [item for item in idle if item.in_use]
     if as_json:
         _upkeep.print_json(keeper, dry_run, removed=removed, kept=kept)

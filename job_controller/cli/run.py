@@ -1,6 +1,9 @@
 """`job-controller run`"""
 
+import os
+import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,10 +14,12 @@ from job_controller.cli._workflows import interruptible, parameter_option, reana
 from job_controller.config.file import find_config
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
+from job_controller.runs.attendance import Attendance
 from job_controller.runs.backends import LOCAL, with_local_backend
+from job_controller.runs.background import KILLED_AT_LOGOUT, Background, is_killed_at_logout
 from job_controller.runs.dry_run import describe_run
 from job_controller.runs.endings import announce_outputs, describe_failure
-from job_controller.runs.progress import Progress, write_line
+from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import load_analysis, resolved
 from job_controller.runs.record import last_run, last_workspace
 from job_controller.runs.resuming import describe_resume
@@ -45,6 +50,7 @@ from job_controller.runs.workspaces import Workspace, fresh_folder
     "--keep", multiple=True, metavar="STEP", help="With --resume: keep these despite edits. A glob."
 )
 @click.option("--keep-going", is_flag=True, help="After a failure, go on with the steps that do not need it.")
+@click.option("--detach", is_flag=True, help="Go on in the background, once the first jobs are accepted.")
 @click.option("--dry-run", is_flag=True, help="Check it, show what would be sent and submitted, and stop.")
 @config_option
 def command(
@@ -57,6 +63,7 @@ def command(
     rerun: tuple[str, ...],
     keep: tuple[str, ...],
     keep_going: bool,
+    detach: bool,
     dry_run: bool,
     config_path: Path | None,
 ) -> None:
@@ -65,14 +72,16 @@ def command(
     \b
     Examples:
       job-controller run reana.yaml --backend slurm -p events=1000
+      job-controller run reana.yaml --detach
       job-controller run reana.yaml --resume
       job-controller run reana.yaml --resume --rerun 'fit_*' --dry-run
     """
     if (rerun or keep) and not resume:
         raise click.UsageError("--rerun and --keep are about an earlier run's steps. Add --resume.")
     wishes = Wishes(rerun, keep) if resume else None
-    progress = Progress(sys.stdout)
-    with interruptible() as interrupts:
+    background = Background() if detach and not dry_run else None
+    progress = Progress(sys.stdout, plain=detach)
+    with Attendance(progress) as attendance, interruptible(attendance.write) as interrupts:
         found = find_config(config_path)
         config = with_local_backend(found)
         if found is None or not found.backends:
@@ -100,10 +109,27 @@ def command(
             return
         with checked_run(analysis, config, workspace, backend, progress, resume=wishes) as run:
             progress.say(f"Workspace: {run.workspace.path}")
-            outcome = run.execute(interrupts, keep_going=keep_going)
+            attendance.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
+            walk_away = partial(_walk_away, background, attendance, config_path)
+            outcome = run.execute(interrupts, keep_going=keep_going, on_under_way=walk_away)
             if outcome.succeeded:
                 announce_outputs(run, outcome, progress)
                 return
-            write_line(sys.stderr, f"Error: {describe_failure(run, outcome)}")
-            write_line(sys.stderr, "To continue, mend the cause and give the same command with --resume.")
+            progress.complain(f"Error: {describe_failure(run, outcome)}")
+            progress.complain("To continue, mend the cause and give the same command with --resume.")
         sys.exit(interrupts.exit_code or 1)
+
+
+def _walk_away(background: Background | None, attendance: Attendance, config_path: Path | None) -> None:
+    if background is None:
+        return
+    facts, here = attendance.invocation.facts, Progress(sys.stdout)
+    if is_killed_at_logout():
+        here.warn(KILLED_AT_LOGOUT)
+    options = ["--workspace", facts.workspace]
+    if config_path:
+        options += ["--config", os.path.abspath(config_path)]
+    here.say(f"The run goes on in the background, as process {facts.pid} on {facts.host}.")
+    here.say(f"  To follow it: job-controller status --follow {shlex.join(options)}")
+    here.say(f"  To stop it:   job-controller cancel --run {shlex.join(options)}")
+    background.detach(attendance)

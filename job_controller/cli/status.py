@@ -3,83 +3,149 @@
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
+from job_controller.config.file import find_config
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import Found, jobs_in, matching_jobs
+from job_controller.core.states import State
+from job_controller.runs.backends import with_local_backend
+from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
+from job_controller.set_up import Sighting
+from job_controller.watching.following import exit_code_of, lines_of, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
+from job_controller.watching.sightings import sightings_of
 from job_controller.watching.wording import counted, duration, label, size
 
 
 @click.command("status")
 @click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
 @click.option("--all", "everything", is_flag=True, help="Also the earlier runs that have ended.")
+@click.option(
+    "-f", "--follow", is_flag=True, help="Print what a run says until it ends, and exit with its code."
+)
 @_jobs.workspace_option
 @_jobs.json_option
 @config_option
 def command(
-    name: str | None, everything: bool, workspace: Path | None, as_json: bool, config_path: Path | None
+    name: str | None,
+    everything: bool,
+    follow: bool,
+    workspace: Path | None,
+    as_json: bool,
+    config_path: Path | None,
 ) -> None:
     """Show the jobs of the newest run, and of all that are under way.
 
-    JOB is an id, the start of one, a name or a step's folder.
+    JOB is an id, the start of one, a name or a step's folder. Where no process looks after jobs, their
+    backend is asked.
 
     \b
     Examples:
       job-controller status
       job-controller status fit_3 --json
+      job-controller status --follow
     """
     progress = Progress(sys.stdout)
-    state_dir = _jobs.config_at(config_path).state_dir
+    if follow:
+        if name or everything or as_json:
+            raise click.UsageError(
+                "--follow is about a whole run, and takes no JOB, --all or --json. For a job, use `logs -f`."
+            )
+        sys.exit(_follow(config_path, workspace, progress))
+    config = _jobs.config_at(config_path)
+    state_dir = config.state_dir
     jobs = jobs_in(state_dir, workspace) if name is None else matching_jobs(state_dir, name, workspace)
     if not everything:
         current = {found.run for found in jobs if not found.job.state.is_final or found is jobs[-1]}
         jobs = [found for found in jobs if found.run in current]
+    seen = sightings_of(config, jobs)
     if as_json:
-        _jobs.print_json({"jobs": [_jobs.job_json(found.job) for found in jobs]})
+        _jobs.print_json({"jobs": [_as_json(job, _standing(job, seen)) for _, job in jobs]})
     elif not jobs:
         progress.say(f"There are no jobs in {workspace or state_dir}.")
     elif name and len(jobs) == 1:
-        progress.say(_in_full(jobs[0].job))
+        progress.say(_in_full(jobs[0].job, _standing(jobs[0].job, seen)))
     else:
-        _print_runs(jobs, progress)
-    live = {found.run for found in jobs if not found.job.state.is_final}
-    for path in sorted(path for home, path, _ in live if not home.is_claimed()):
+        _print_runs(jobs, seen, progress)
+    for path in sorted({job.spec.workspace for _, job in jobs if job.id in seen}):
         progress.warn(
-            f"No `run` or `serve` is looking after the jobs in {path}, so these are the states last seen. "
-            "Start `serve` again, or `run --resume`."
+            f"No `run` or `serve` is looking after the jobs in {path}, so no results come back and no step "
+            "is submitted. Start `serve` again, or `run --resume`."
         )
 
 
-def _print_runs(jobs: Sequence[Found], progress: Progress) -> None:
+def _follow(config_path: Path | None, workspace: Path | None, progress: Progress) -> int:
+    invocation = run_to_follow(with_local_backend(find_config(config_path)).state_dir, workspace)
+    with Interrupts() as interrupts:
+        try:
+            for line in lines_of(invocation):
+                progress.say(line)
+        except KeyboardInterrupt:
+            progress.complain("The run is left alone. `job-controller cancel --run` stops it.")
+            return interrupts.exit_code
+    return exit_code_of(invocation)
+
+
+class _Standing(NamedTuple):
+    status: str
+    reason: str
+    estimated_start: float | None
+
+
+def _standing(job: Job, seen: Mapping[str, Sighting]) -> _Standing:
+    """By the backend's word if it was asked, else by the journal."""
+    if (sighting := seen.get(job.id)) is None:
+        start = job.progress.estimated_start if job.state is State.PENDING else None
+        return _Standing(job.state.status, job.reason, start)
+    reason = sighting.reason
+    if sighting.status == "ended":
+        reason = f"{'It succeeded.' if sighting.succeeded else reason} It is not collected yet.".strip()
+    return _Standing(sighting.status, reason, sighting.estimated_start)
+
+
+def _as_json(job: Job, standing: _Standing) -> dict[str, Any]:
+    return _jobs.job_json(job) | standing._asdict()
+
+
+def _print_runs(jobs: Sequence[Found], seen: Mapping[str, Sighting], progress: Progress) -> None:
     runs = defaultdict(list)
     for found in jobs:
         runs[found.run].append(found.job)
     for number, run in enumerate(runs.values()):
-        counts = Counter(job.state.status for job in run)
+        counts = Counter(_standing(job, seen).status for job in run)
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
         if number:
             progress.say("")
         progress.say(f"{run[0].spec.workspace}: {summary}")
-        _jobs.print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), map(_row, run))
+        rows = (_row(job, _standing(job, seen)) for job in run)
+        _jobs.print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), rows)
 
 
-def _row(job: Job) -> tuple[str, ...]:
+def _row(job: Job, standing: _Standing) -> tuple[str, ...]:
     end = job.times[job.state.value] if job.state.is_final else time.time()
     clashes = len(job.progress.conflicts)
-    reason = job.reason or (f"Clashed on {counted(clashes, 'path')}." if clashes else "")
+    reason = standing.reason or (f"Clashed on {counted(clashes, 'path')}." if clashes else "")
+    if standing.estimated_start:
+        reason = f"{reason.rstrip('.')}. Estimated start: {_moment(standing.estimated_start)}".lstrip(". ")
     age = duration(max(0, end - job.times["accepted"]))
-    return job.id[:8], label(job), job.spec.backend, job.state.status, age, reason
+    return job.id[:8], label(job), job.spec.backend, standing.status, age, reason
 
 
-def _in_full(job: Job) -> str:
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def _in_full(job: Job, standing: _Standing) -> str:
     spec, progress = job.spec, job.progress
+    is_finer = standing.status == job.state.status != job.state
     spent = (
         f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in with_earlier_tries(job).items()
     )
@@ -87,8 +153,9 @@ def _in_full(job: Job) -> str:
     facts = [
         ("id", job.id),
         ("name", label(job)),
-        ("status", job.state.status + ("" if job.state == job.state.status else f" ({job.state})")),
-        ("reason", job.reason),
+        ("status", standing.status + (f" ({job.state})" if is_finer else "")),
+        ("reason", standing.reason),
+        ("may start", standing.estimated_start and _moment(standing.estimated_start)),
         ("backend", spec.backend),
         ("id there", progress.backend_job_id),
         ("node", progress.node),
@@ -96,7 +163,7 @@ def _in_full(job: Job) -> str:
         ("workspace", spec.workspace),
         ("image", spec.image),
         ("command", spec.pretty_command or spec.command),
-        ("accepted", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.times["accepted"]))),
+        ("accepted", _moment(job.times["accepted"])),
         ("time", ", ".join(spent)),
         ("exit code", progress.exit_code),
         ("CPU time", duration(progress.cpu_seconds) if progress.cpu_seconds is not None else None),

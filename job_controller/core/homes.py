@@ -4,7 +4,9 @@ import fcntl
 import hashlib
 import os
 import re
+import socket
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from job_controller.core.backoff import Backoff
 from job_controller.errors import ControllerError
 
 _AFTER_A_PROBE, _TRIES = Backoff(0.001, 0.05), 200
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class HomeInUse(ControllerError):
@@ -72,6 +75,17 @@ class Home:
             return isinstance(error, BlockingIOError)
         return False
 
+    def holder_elsewhere(self) -> str:
+        """The name of the other machine whose controller holds it, if there is one.
+
+        Its databases must not be opened from here: SQLite's WAL needs memory that all its users share.
+        """
+        try:
+            _, host, kernel = (self.folder / "lock").read_text(errors="replace").splitlines()
+        except (OSError, ValueError):
+            return ""
+        return host if _kernel() not in ("", kernel) and self.is_claimed() else ""
+
     def claim(self) -> int:
         """Take the home for this process, until the returned descriptor is closed or the process dies."""
         try:
@@ -85,19 +99,31 @@ class Home:
         try:
             _lock_past_probes(lock)
         except OSError as error:
-            holder = os.read(lock, 20).decode(errors="replace")
+            holder = os.read(lock, 20).decode(errors="replace").partition("\n")[0]
             os.close(lock)
             if not isinstance(error, BlockingIOError):
                 raise ControllerError(
                     f"Cannot lock {self.folder}: {error.strerror}. Put state_dir on a local disk."
                 ) from error
+            if host := self.holder_elsewhere():
+                holder += f" on {host}"
             raise HomeInUse(
                 f"Another job-controller (process {holder}) is already using {self.folder}. "
                 "Wait for it, stop it, or use another state_dir."
             ) from None
         os.ftruncate(lock, 0)
-        os.write(lock, str(os.getpid()).encode())
+        os.write(lock, f"{os.getpid()}\n{socket.gethostname()}\n{_kernel()}".encode())
+        with suppress(OSError):
+            os.fsync(lock)  # or NFS would keep it from other machines for a while
         return lock
+
+
+def _kernel() -> str:
+    """Unlike the host's name, it is the same in all containers of a machine. Empty where it is unknown."""
+    try:
+        return _BOOT_ID.read_text().strip()
+    except OSError:
+        return ""
 
 
 def _lock_past_probes(lock: int) -> None:

@@ -63,7 +63,11 @@ class Journal:
 
     def leave_request(self, job_id: str, event: Event) -> None:
         """Ask the controller, from another process, for a CANCEL or a FETCH."""
-        self._database.write("INSERT INTO requests (job, event) VALUES (?, ?)", [(job_id, event.value)])
+        self.leave_requests([job_id], event)
+
+    def leave_requests(self, job_ids: Iterable[str], event: Event) -> None:
+        rows = [(job_id, event.value) for job_id in job_ids]
+        self._database.write("INSERT INTO requests (job, event) VALUES (?, ?)", rows)
 
     def requests(self) -> list[tuple[int, str, Event]]:
         rows = self._database.query("SELECT number, job, event FROM requests ORDER BY number")

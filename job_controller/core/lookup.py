@@ -26,8 +26,11 @@ class Found(NamedTuple):
 
 
 def all_jobs(state_dir: Path) -> list[Found]:
+    """But for those whose controller is at work on another machine."""
     found = []
     for home in Home.all_in(state_dir):
+        if home.holder_elsewhere():
+            continue
         with closing(Journal(home.folder)) as journal:
             found += [Found(home, job) for job in journal.jobs()]
     return found

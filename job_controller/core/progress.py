@@ -38,6 +38,8 @@ class JobProgress(BaseModel):
     result_bytes: int | None = None
     node: str | None = None
     isolation: str | None = None
+    estimated_start: float | None = None
+    """Of a queued job, by the scheduler's last guess. Unix time."""
     unfetched: bool = False
     """The job has failed with its results still on the compute system."""
     after: tuple[str, ...] = ()

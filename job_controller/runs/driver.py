@@ -46,6 +46,8 @@ class Driver:
     interrupts: Interrupts
     keep_going: bool = False
     """A failed step holds up only those that wait for it."""
+    on_under_way: Callable[[], None] = lambda: None
+    """Called once the first jobs are in the journal. A run that needs none ends without it."""
 
     def __post_init__(self) -> None:
         self._outcome = Outcome()
@@ -56,12 +58,15 @@ class Driver:
         self._halted = False
 
     def run(self) -> Outcome:
-        cancelled = False
+        cancelled = is_under_way = False
         with self.interrupts.deferred(self._wake), self.progress.watching(), closing(self.engine):
             self.controller.subscribe(self._news.put)
             self.engine.drive(self._wake, keep_going=self.keep_going)
             self._advance()
             while self._watched or (self._takes_steps and self.engine.is_busy()):
+                if self._watched and not is_under_way and not self.interrupts.exit_code:
+                    is_under_way = True
+                    self.on_under_way()
                 if self.interrupts.exit_code and self._watched and not cancelled:
                     cancelled = True
                     names = some((step.label for step in self._watched.values()), 20)

@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -41,15 +41,25 @@ def write_line(stream: TextIO, text: str) -> None:
 class Progress:
     """Warnings and steps' notes go to standard error, each once."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, *, plain: bool = False) -> None:
+        """`plain` gives lines on a terminal too."""
         self._stream = stream
+        self._plain = plain
+        self._copy: Callable[[str], None] = lambda text: None
         self._live: Live | None = None
         self._stages: dict[str, dict[str, Job]] = {}
         self._warned: set[str] = set()
         self._reasons: dict[tuple[str, str], tuple[str, float]] = {}
 
+    def copy_to(self, copy: Callable[[str], None]) -> None:
+        """It gets every line that a pipe would, also while a terminal shows the table."""
+        self._copy = copy
+
     def say(self, text: str) -> None:
         self._write(self._stream, text, "")
+
+    def complain(self, text: str) -> None:
+        self._write(sys.stderr, text, "")
 
     def warn(self, text: str) -> None:
         self._once("Warning: ", text)
@@ -65,7 +75,7 @@ class Progress:
     def watching(self) -> Iterator[None]:
         self._stages = {}
         console = Console(file=self._stream, force_terminal=self._stream.isatty(), highlight=False)
-        if not console.is_terminal or console.is_dumb_terminal:
+        if self._plain or not console.is_terminal or console.is_dumb_terminal:
             yield
             return
         self._live = Live(
@@ -86,9 +96,10 @@ class Progress:
         is_news = before is None or before.state.status != job.state.status
         if job.reason and not job.state.is_final and self._is_new_reason(step.stage, job.reason):
             is_news = True
-        if is_news and (self._live is None or job.state is State.FAILED):
+        if is_news:
             reason = f": {job.reason}" if job.reason else ""
-            self.say(f"{step.label}: {job.state.status} on {job.spec.backend}{reason}")
+            tell = self.say if self._live is None or job.state is State.FAILED else self._copy
+            tell(f"{step.label}: {job.state.status} on {job.spec.backend}{reason}")
         for note in job.notes:
             self._once(f"Note from {step.label}: ", note)
 
@@ -107,6 +118,7 @@ class Progress:
             self._write(sys.stderr, prefix + text, "yellow")
 
     def _write(self, stream: TextIO, text: str, style: str) -> None:
+        self._copy(text)
         if self._live and stream.isatty():
             self._live.console.print(Text(harmless(text), style), soft_wrap=True)
         else:

@@ -15,6 +15,7 @@ from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.history import History
+from job_controller.watching.invocations import last_invocation
 
 FILE_NAME = "runs.sqlite"
 
@@ -147,6 +148,11 @@ def last_run(home: Home) -> RunFacts | None:
     """Reads without migrating, since a run of an older release may be at work there."""
     if not (path := home.folder / FILE_NAME).exists():
         return None
+    if host := home.holder_elsewhere():
+        raise ControllerError(
+            f"That run is still at work, on {host}. Follow it with `job-controller status --follow`, "
+            "or stop it with `job-controller cancel --run`."
+        )
     try:
         with closing(sqlite3.connect(path, timeout=30)) as connection:
             if 0 < connection.execute("PRAGMA user_version").fetchone()[0] <= len(_MIGRATIONS):
@@ -158,8 +164,29 @@ def last_run(home: Home) -> RunFacts | None:
         return next(reversed(record.runs()), None)
 
 
+def stages_of_steps(home: Home) -> dict[str, str]:
+    """By key, for the last run's steps that have begun. Empty where no record tells, as under `serve`."""
+    if not (path := home.folder / FILE_NAME).exists():
+        return {}
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as connection:
+            if connection.execute("PRAGMA user_version").fetchone()[0] < 2:
+                return {}
+            rows = connection.execute("SELECT step, data FROM tries").fetchall()
+    except sqlite3.Error as error:
+        raise ControllerError(f"Cannot read {path}: {error}. Restore it.") from error
+    return {key: json.loads(data)["stage"] for key, data in rows}
+
+
 def last_workspace(state_dir: Path, reana_yaml: Path) -> Path:
-    runs = [run for run in map(last_run, Home.all_in(state_dir)) if run and run.reana_yaml == str(reana_yaml)]
+    def may_be_meant(home: Home) -> bool:
+        if not home.holder_elsewhere():
+            return True
+        invocation = last_invocation(home)
+        return invocation is not None and invocation.facts.reana_yaml == str(reana_yaml)
+
+    homes = filter(may_be_meant, Home.all_in(state_dir))
+    runs = [run for run in map(last_run, homes) if run and run.reana_yaml == str(reana_yaml)]
     if not runs:
         raise ControllerError(
             f"{state_dir} knows no run of {reana_yaml}, so there is nothing to resume. "

@@ -100,6 +100,7 @@ class Run:
         on_finished: Callable[[WorkflowStep], None] = lambda step: None,
         *,
         keep_going: bool = False,
+        on_under_way: Callable[[], None] = lambda: None,
     ) -> Outcome:
         self.workspace.claim()
         if not self._resume:
@@ -119,6 +120,7 @@ class Run:
                 progress=self._progress,
                 interrupts=interrupts,
                 keep_going=keep_going,
+                on_under_way=on_under_way,
             ).run()
             keeper.close(succeeded=outcome.succeeded)
         if shelf.holds_files():
@@ -178,7 +180,7 @@ class Run:
             raise ControllerError(
                 f"An earlier run in {self.workspace.path} was cut off, and {len(live)} of its jobs "
                 "may still be running. Continue it with --resume, which also takes edits in, "
-                "or choose another --workspace."
+                "stop it with `job-controller cancel --run`, or choose another --workspace."
             )
         return RunFacts(
             id=str(uuid.uuid4()),

@@ -1,7 +1,7 @@
 """Has jobs cancelled or fetched by whoever holds their home."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
 
 from job_controller.config.file import Config
@@ -15,29 +15,41 @@ WATCH_INTERVAL = 0.1
 
 
 def carry_out(
-    config: Config, home: Home, jobs: Sequence[Job], event: Event, tell: Callable[[str], None]
+    config: Config,
+    home: Home,
+    jobs: Sequence[Job],
+    event: Event,
+    tell: Callable[[str], None],
+    spared: Collection[str] = (),
 ) -> list[Job]:
-    """The jobs once they have ended. If nobody holds the home, or its holder leaves, this process does."""
+    """The jobs once they have ended. If nobody holds the home, or its holder leaves, this process does.
+
+    The jobs whose ids are in `spared` are only waited for.
+    """
     ids = [job.id for job in jobs]
+    wanted = {job_id for job_id in ids if job_id not in spared}
     with closing(Journal(home.folder)) as journal, ExitStack() as held:
         controller = None
-        for job_id in ids:
-            journal.leave_request(job_id, event)
+        journal.leave_requests(wanted, event)
         while True:
             if controller is None:
                 with suppress(HomeInUse):
                     controller = held.enter_context(closing(Controller(config, home)))
                     if event is Event.CANCEL:
-                        controller.cancel(ids)  # before the start, which would submit those that still wait
+                        controller.cancel(wanted)  # before the start, which would submit those that wait
                     for job in jobs:
                         controller.backend(job.spec.backend)
                     controller.start()
             # In this order: a request is dropped only after the job has moved.
-            asked = any(job_id in ids and wish is event for _, job_id, wish in journal.requests())
+            asked = any(job_id in wanted and wish is event for _, job_id, wish in journal.requests())
             jobs = [journal.job(job_id) for job_id in ids]
             if not asked and all(job.state.is_final for job in jobs):
                 return jobs
-            for job in jobs:
-                if job.reason and not job.state.is_final:
-                    tell(job.reason)
+            tell_reasons(jobs, tell)
             time.sleep(WATCH_INTERVAL)
+
+
+def tell_reasons(jobs: Sequence[Job], tell: Callable[[str], None]) -> None:
+    for job in jobs:
+        if job.reason and not job.state.is_final:
+            tell(job.reason)

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
+from watching.away import kill_detached
 from workflow.projects import Project
 
 from job_controller.cli import main
@@ -11,6 +12,7 @@ from job_controller.cli import main
 def project(tmp_path):
     with closing(Project(tmp_path)) as made:
         yield made
+        kill_detached(made)
 
 
 @pytest.fixture

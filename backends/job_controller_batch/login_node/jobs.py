@@ -63,6 +63,10 @@ def watch_signals(session: Session, layout: Layout) -> None:
     session.request("watch_signals", [layout.signals])
 
 
+def list_signals(shell: Shell, layout: Layout) -> list[str]:
+    return shell.call("list the jobs", "list_signals", layout.signals).decode(errors="replace").splitlines()
+
+
 def read_ends(shell: Shell, wanted: Sequence[WantedEnd], command_timeout: float) -> list[End]:
     boundary = uuid.uuid4().hex
     arguments = []

@@ -1,8 +1,9 @@
 """`cache` and `gc`."""
 
+import os
 import posixpath
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from job_controller.backend import BackendSettings
@@ -39,14 +40,28 @@ class BatchUpkeep(Upkeep):
     def collect_garbage(
         cls, settings: BackendSettings, idle_seconds: float, dry_run: bool
     ) -> Sequence[Stored]:
-        with _connected(settings) as cluster:
-            shell, layout = cluster.shell, cluster.layout
-            return [
-                _stored_folder(folder, layout)
-                for folder in gc_survey(shell, layout)
-                if folder.path != layout.controller and folder.idle_seconds >= idle_seconds
-                if dry_run or folder.has_unfetched_jobs or gc_remove(shell, layout, folder)
-            ]
+        return _collect(settings, lambda folder: folder.idle_seconds >= idle_seconds, dry_run)
+
+    @classmethod
+    def collect_workspace(
+        cls, settings: BackendSettings, workspace: str, idle_seconds: float, dry_run: bool
+    ) -> Sequence[Stored]:
+        def is_due(folder: Folder) -> bool:
+            is_its = bool(folder.workspace) and os.path.realpath(folder.workspace) == workspace
+            return is_its and (not idle_seconds or folder.idle_seconds >= idle_seconds)
+
+        return _collect(settings, is_due, dry_run)
+
+
+def _collect(settings: BackendSettings, is_due: Callable[[Folder], bool], dry_run: bool) -> list[Stored]:
+    with _connected(settings) as cluster:
+        shell, layout = cluster.shell, cluster.layout
+        return [
+            _stored_folder(folder, layout)
+            for folder in gc_survey(shell, layout)
+            if folder.path != layout.controller and is_due(folder)
+            if dry_run or folder.has_unfetched_jobs or gc_remove(shell, layout, folder)
+        ]
 
 
 def _connected(settings: BackendSettings) -> closing[Cluster]:

@@ -17,6 +17,8 @@ from job_controller_batch.steps.signals import Signals, SignalWatch
 from job_controller_batch.steps.standing import Facts, Patience, Standing, most_alive, standing
 
 _STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
+# An estimated start drifts with every look. Less than this many seconds is not worth a write to the journal.
+_ESTIMATE_SLACK = 60
 
 
 @dataclass
@@ -205,14 +207,24 @@ class Tracker:
 
         task_id = self._task_id(judged) if facts.entry else watch.progress.backend_job_id
         state = _STATE_AFTER.get(event, job.state)
-        if (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id):
+        known_start = watch.progress.estimated_start
+        start = facts.entry.estimated_start if facts.entry else known_start
+        is_same_start = abs((start or 0) - (known_start or 0)) < _ESTIMATE_SLACK
+        if is_same_start and (job.state, job.reason, watch.progress.backend_job_id) == (
+            state,
+            reason,
+            task_id,
+        ):
             return None
         notes = []
         if facts.entry and facts.entry.restarts:
             notes.append(
                 f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} starts afresh."
             )
-        return Report(job.id, event, reason, notes=notes, progress=BatchProgress(backend_job_id=task_id))
+        progress = BatchProgress(backend_job_id=task_id)
+        if not is_same_start:
+            progress = BatchProgress(backend_job_id=task_id, estimated_start=start)
+        return Report(job.id, event, reason, notes=notes, progress=progress)
 
     def _ended(self, watch: _Watch, facts: Facts, last_word: Entry | None) -> Report:
         signals = None if facts.is_withdrawn or facts.outcome == "withdrawn" else facts.signals

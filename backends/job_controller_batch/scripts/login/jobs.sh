@@ -44,6 +44,13 @@ watch_signals() {
   done
 }
 
+# list_signals FOLDER: the names that are in it now.
+list_signals() {
+  shopt -s nullglob
+  local listing=("$1"/*)
+  ((${#listing[@]} == 0)) || printf '%s\n' "${listing[@]##*/}"
+}
+
 # latest_try JOB FIRST: sets `try` to the number of the job's last start, and to no less than FIRST.
 latest_try() {
   local folder

@@ -1,0 +1,129 @@
+"""One look at jobs that have no controller, for `status`. Unlike the tracker, it changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from job_controller.backend import ControllerError, Job
+from job_controller.set_up import Inspector, Sighting
+from job_controller.staging import BadManifest
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import Layout
+from job_controller_batch.login_node.jobs import WantedEnd, list_signals, read_ends
+from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import Entry, Phase, Scheduler
+from job_controller_batch.staging.receipts import IncompleteReceipt, Receipt, parse_receipt
+from job_controller_batch.steps.causes import cause_of_failure
+from job_controller_batch.steps.signals import Signals, take_in
+from job_controller_batch.steps.standing import WAITING_IN_ALLOCATION, most_alive
+
+
+@dataclass
+class Evidence:
+    progress: BatchProgress
+    entries: Sequence[Entry] = field(default_factory=list)
+    """All of its submission's."""
+    queue_problem: str = ""
+    """Why the queue says nothing certain of it."""
+    history: Entry | None = None
+    signals: Signals | None = None
+    receipt: Receipt | None = None
+
+
+class BatchInspector(Inspector):
+    _cluster: Cluster
+
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+        cluster = self._cluster
+        layout = cluster.locate().layout
+        evidence = {job.id: Evidence(BatchProgress.of(job)) for job in jobs}
+        by_cluster = defaultdict(list)
+        for each in evidence.values():
+            if each.progress.token:
+                by_cluster[each.progress.cluster].append(each)
+        # The queue first: a job that leaves it meanwhile has then left its signal.
+        for name, own in by_cluster.items():
+            _ask_scheduler(cluster, name, own)
+        _read_wrappers(cluster, layout, jobs, evidence)
+        return {job_id: sighting(each, cluster.scheduler) for job_id, each in evidence.items()}
+
+
+def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
+    progress, signals = evidence.progress, evidence.signals
+    if not progress.token:
+        return Sighting.unsubmitted()
+    task = signals.task if signals and progress.packed else progress.task
+    entry = most_alive([each for each in evidence.entries if task in (None, each.task)]) or evidence.history
+    has_ended = entry is not None and entry.phase is Phase.ENDED
+    words = (
+        f"{scheduler.name}: {entry.state}" + (f" ({entry.reason})" if entry.reason else "") if entry else ""
+    )
+    if signals and signals.outcome == "done":
+        if evidence.receipt is None:
+            return Sighting("ended")
+        state = entry.state if entry and has_ended and not progress.packed else None
+        cause = cause_of_failure(evidence.receipt, scheduler.progress(end_state=state), scheduler)
+        return Sighting("ended", cause, succeeded=not cause)
+    if signals and signals.outcome == "withdrawn":
+        return Sighting("ended", "It was cancelled before it started.")
+    if entry is None:
+        if signals and signals.outcome and not evidence.queue_problem:
+            return Sighting("ended", "It was ended by a signal.")
+        unlisted = f"{scheduler.queue_program} does not list the job, and it has left no word of its end."
+        return Sighting("unknown", evidence.queue_problem or unlisted)
+    if has_ended:
+        return Sighting("ended", f"{words}.")
+    if entry.phase is Phase.UNKNOWN:
+        return Sighting("unknown", words)
+    if entry.phase is Phase.WAITING:
+        return Sighting("queued", words, estimated_start=entry.estimated_start)
+    if progress.packed and signals is None:
+        return Sighting("queued", WAITING_IN_ALLOCATION)
+    return Sighting("running", "" if entry.phase is Phase.RUNNING else words)
+
+
+def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> None:
+    client = cluster.client
+    submissions = {each.progress.token or "": each.progress.allocation or "" for each in jobs}
+    try:
+        listing = client.queue(name, submissions)
+    except ControllerError as error:  # the wrappers may still have told of their ends
+        for each in jobs:
+            each.queue_problem = str(error)
+        return
+    by_token, unread = defaultdict(list), listing.unread_lines(submissions)
+    for entry in listing.entries:
+        by_token[entry.token].append(entry)
+    missing = defaultdict(list)
+    for each in jobs:
+        token, task = each.progress.token or "", each.progress.task
+        each.entries = by_token[token]
+        if token in unread:
+            each.queue_problem = client.cannot_read(unread[token])
+        elif each.progress.backend_job_id and not any(task in (None, e.task) for e in each.entries):
+            missing[each.progress.backend_job_id].append(each)
+    history = client.ask(cluster.scheduler.history(name, sorted(missing))) if missing else {}
+    for task_id, own in missing.items():
+        for each in own:
+            each.history = history.get(task_id)
+
+
+def _read_wrappers(
+    cluster: Cluster, layout: Layout, jobs: Sequence[Job], evidence: Mapping[str, Evidence]
+) -> None:
+    known: dict[str, Signals] = {}
+    for name in list_signals(cluster.shell, layout):
+        take_in(known, name)
+    done = {}
+    for job in jobs:
+        first_try = evidence[job.id].progress.first_try
+        if (signals := known.get(job.id)) and signals.try_number >= first_try:
+            evidence[job.id].signals = signals
+            if signals.outcome == "done":
+                done[job.id] = WantedEnd(layout.folder_of(job), first_try, signals.try_number, "", False)
+    ends = read_ends(cluster.shell, list(done.values()), cluster.settings.command_timeout) if done else []
+    for job_id, end in zip(done, ends, strict=False):
+        with suppress(IncompleteReceipt, BadManifest):  # then its outcome is not known
+            evidence[job_id].receipt = parse_receipt(end.receipt)

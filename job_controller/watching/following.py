@@ -1,0 +1,59 @@
+"""`status --follow`: the lines of a `run` command, read from outside it."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from job_controller.core.backoff import Backoff
+from job_controller.core.logs import read_part
+from job_controller.errors import ControllerError
+from job_controller.watching.invocations import Invocation, last_invocations
+
+_PIECE = 1024 * 1024
+_POLLING = Backoff(0.05, 1.0)
+
+
+def run_to_follow(state_dir: Path, workspace: Path | None) -> Invocation:
+    """The one that is under way, else the newest."""
+    known = last_invocations(state_dir, workspace)
+    if not known:
+        raise ControllerError(
+            f"There is no `run` to follow in {workspace or state_dir}. Use the run's own config. "
+            "For a job of `serve` or of a Session, use `job-controller logs -f`."
+        )
+    alive = [each for each in known if each.is_alive()]
+    if len(alive) > 1:
+        places = "".join(f"\n  {each.facts.workspace}" for each in alive)
+        raise ControllerError(f"{len(alive)} runs are under way. Choose one with --workspace:{places}")
+    return (alive or known)[-1]
+
+
+def lines_of(invocation: Invocation) -> Iterator[str]:
+    """From its first, until the command has ended."""
+    offset, unfinished, empty_reads = 0, b"", 0
+    while True:
+        is_alive = invocation.is_alive()  # before the read, which then gets the last lines
+        try:
+            data = read_part(invocation.log, offset, _PIECE).data
+        except OSError as error:
+            raise ControllerError(
+                f"Cannot read {invocation.log}: {error.strerror}. Check its disk."
+            ) from error
+        offset += len(data)
+        *lines, unfinished = (unfinished + data).split(b"\n")
+        yield from (line.decode(errors="replace") for line in lines)
+        if not data and not is_alive:
+            return
+        empty_reads = 0 if data else empty_reads + 1
+        time.sleep(_POLLING.pause(empty_reads))
+
+
+def exit_code_of(invocation: Invocation) -> int:
+    if (code := invocation.exit_code()) is None:
+        facts = invocation.facts
+        raise ControllerError(
+            f"The run (process {facts.pid} on {facts.host}) is gone and left no exit code: it was killed, "
+            "or its machine restarted. `job-controller status` asks how its jobs stand, "
+            "and `run --resume` continues it."
+        )
+    return code
