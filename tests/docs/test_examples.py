@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -115,6 +116,30 @@ def test_the_quick_start(reader, lab, text):
 def test_watching(reader, text):
     assert "8 finished" in reader.types(text)
     assert "8 finished" in Path("squares.html").read_text()
+
+
+AWAY = [
+    to_run("walking-away.md", words)
+    for words in ("--detach", "--follow --workspace squares", "--run --workspace squares", " gc ")
+]
+
+
+@pytest.mark.slow
+def test_walking_away_and_a_logout_that_ends_the_run(reader, lab):
+    detach, follow, cancel, clear_up = AWAY
+    process = int(re.search(r"in the background, as process (\d+)", reader.types(detach))[1])
+    wait_until(lab.completed_jobs, "the first job's end", 120)
+    # As systemd ends a login's processes.
+    os.kill(process, signal.SIGTERM)
+    os.kill(process, signal.SIGHUP)
+    assert reader.types(f"{follow.strip()} || echo $?").endswith("takes them up again.\n143\n")
+    assert "in the background" in reader.types(f"{detach.strip()} --resume")
+    assert "The workflow finished" in reader.types(follow)
+    assert Path("squares/sum/total.txt").read_text() == "91\n"
+    wait_until(lambda: not lab.run("squeue --noheader").stdout, "an empty queue")
+    assert len(lab.completed_jobs()) == 8
+    assert "Nothing is under way" in reader.types(cancel)
+    assert "squares" in reader.types(clear_up)
 
 
 DAY = [to_run("developing.md", words) for words in ("cp -R", "s/cta/cat/", "-p unit=muons", ".swp")]

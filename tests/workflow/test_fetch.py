@@ -49,6 +49,18 @@ def test_fetch_after_the_run(project, full):
     assert "nothing left to fetch" in project.call("fetch", job.id, status=1).stderr
 
 
+def test_fetch_of_a_whole_workspace(project, full):
+    project.write(yadage(stage("a", "true"), stage("b", "true")))
+    project.run("--keep-going", status=1)
+    fetch = ("fetch", "--workspace", project.workspace)
+    assert project.call(*fetch, status=1).stderr.count("still cannot be fetched") == 2
+    full.unlink()
+    project.call(*fetch)
+    assert sorted(project.states()) == [("a", "finished"), ("b", "finished")]
+    assert "No job of the last run" in project.call(*fetch).stdout
+    assert "There are no jobs in" in project.call("fetch", "--workspace", "typo", status=1).stderr
+
+
 def test_fetch_beside_the_run(project, full):
     project.write(yadage(stage("a", "true"), stage("b", until_exists(project.root / "go"))))
     process = project.start_run()
