@@ -2,6 +2,7 @@ PYTHON ?= python3
 WORKERS ?= 4
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+CWLTEST_ARGS ?= -j2
 
 BIN := .venv/bin
 VENV := .venv/installed
@@ -11,13 +12,14 @@ INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help bench demo test test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
+.PHONY: help bench demo test test-cwl test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
 	@echo "make test   lint, then run the tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
 	@echo "make test-slow    the tests that take long and rarely break"
 	@echo "make test-sites   the conformance suite and a workflow on each kind of cluster, one of them in QEMU"
+	@echo "make test-cwl CWL_SUITE=FOLDER   CWL's conformance tests on the Slurm lab (as root)"
 	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
 	@echo "make test-paramiko     the login tests with each major release of paramiko that is allowed"
@@ -53,6 +55,12 @@ test-sites: $(VENV)
 	$(INSTALL_LAB) --lmod
 	tests/lab/nfs/install.sh
 	$(BIN)/pytest -n 2 --dist loadgroup --timeout 1800 tests/sites $(PYTEST_ARGS)
+
+test-cwl: $(VENV)
+	@test -n "$(CWL_SUITE)" || { echo "Name the folder of cwl-v1.2: make test-cwl CWL_SUITE=FOLDER" >&2; exit 1; }
+	$(INSTALL_LAB) --tests
+	tests/lab/install_cwl_image.sh
+	PYTHONPATH=tests unshare --net $(BIN)/python -m cwl.conformance "$(CWL_SUITE)" $(CWLTEST_ARGS)
 
 test-image: $(VENV)
 	$(INSTALL_LAB)
@@ -104,5 +112,5 @@ $(VENV): pyproject.toml setup.py
 		echo "$(PYTHON) has no venv module. On Debian and Ubuntu: sudo apt-get install python3-venv" >&2; \
 		exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e '.[yadage,dev]'
+	$(BIN)/pip install --quiet -e '.[cwl,yadage,dev]'
 	@touch $@

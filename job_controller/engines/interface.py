@@ -1,6 +1,7 @@
 """What a type of workflow gives to a run."""
 
 import shlex
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,11 @@ from typing import Any, Protocol
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.core.jobs import Job, JobSpec
+from job_controller.errors import ControllerError
+
+
+class Unsupported(ControllerError):
+    """The workflow is valid, and asks for something that cannot be done here."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +109,10 @@ class Engine(Protocol):
     def finished(self, step: WorkflowStep, published: Any = None) -> Any:
         """Returns JSON data, which is given back as `published` when a resumed run keeps the step."""
 
+    def deliver(self, set_aside: Callable[[str], None]) -> None:
+        """After a success and `close`, fills the `delivery_folder` of a workflow that `DeclaresFiles`."""
+        return None
+
     def waiting_stages(self) -> Sequence[str]:
         """Those that have steps still to give."""
 
@@ -140,6 +150,17 @@ class Workflow(Protocol):
         self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
     ) -> Engine:
         """`given` makes a folder that stands in for the workspace when parameters are looked up as paths."""
+
+
+class DeclaresFiles(ABC):
+    """A workflow whose language says which files go in and come out."""
+
+    delivery_folder: str
+    """The workspace's folder that the engine itself puts the outputs in. No step reads it."""
+
+    @abstractmethod
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
+        """Absolute. They are inputs, listed or not, and `paths.input_path` gives their places."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,7 @@ def _files(analysis: Analysis, workspace: Path) -> Iterator[str]:
     sizes = {path: entry.size for path, entry in present.items() if entry.kind == FILE}
     for path, content in analysis.inputs.contents.items():
         if content != FOLDER:
-            sizes[os.fsencode(path)] = os.path.getsize(analysis.inputs.folder / path)
+            sizes[os.fsencode(path)] = os.path.getsize(analysis.inputs.source(path))
     if not sizes:
         yield "Would send no files."
         return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node
-from job_controller.engines.paths import OWN_FOLDER, relative_path
+from job_controller.engines.paths import OUTSIDE_INPUTS, OWN_FOLDER, input_path, relative_path
 from job_controller.errors import ControllerError
 from job_controller.runs.ignoring import IgnoreRules, is_litter
 from job_controller.runs.reuse.contents import file_digest
@@ -20,13 +20,15 @@ from job_controller.runs.workspaces import Workspace, is_workspace
 class Inputs:
     """Links are followed, so that the workspace gets the content."""
 
-    def __init__(self, folder: Path, listed: Sequence[Node], warn: Warn) -> None:
+    def __init__(self, folder: Path, listed: Sequence[Node], warn: Warn, needed: Collection[Path] = ()):
+        """`needed` are those that the workflow itself declares. Ignore files do not apply to them."""
         self.folder = folder
         self._warn = warn
         self.contents: dict[str, str] = {}
         """From each path, folders before what they hold, to FOLDER or a file's digest."""
         self._rules = IgnoreRules(folder)
         self._tops: list[str] = []
+        self._has_outside_inputs = False
         self.ignored: dict[str, str] = {}
         """From each path that an ignore file leaves out to that file's name."""
         for node in listed:
@@ -42,8 +44,15 @@ class Inputs:
                 raise node.error(
                     f"Cannot read the input {error.filename}: {error.strerror}. Check its permissions."
                 ) from error
+        self._add_needed(needed)
         self.contents.pop(".", None)
         self.ignored = {path: name for path, name in self.ignored.items() if path not in self.contents}
+
+    def source(self, path: str) -> Path:
+        """The original of an input."""
+        if self._has_outside_inputs and path.startswith(f"{OUTSIDE_INPUTS}/"):
+            return Path(path.removeprefix(OUTSIDE_INPUTS))
+        return self.folder / path
 
     def describe_ignored(self) -> str:
         files = " and ".join(sorted(set(self.ignored.values())))
@@ -63,7 +72,7 @@ class Inputs:
     ) -> None:
         """What is in the way is set aside, unless it is a copy that an `earlier` run made. Safe to repeat."""
         for path, content in self.contents.items():
-            source, target = self.folder / path, workspace.path / path
+            source, target = self.source(path), workspace.path / path
             if (only is not None and path not in only) or (target.exists() and target.samefile(source)):
                 continue
             if target.is_symlink() or (target.exists() and target.is_dir() != (content == FOLDER)):
@@ -80,12 +89,26 @@ class Inputs:
             shutil.copy2(source, workspace.unfinished_file)
             workspace.unfinished_file.replace(target)
 
-    def _add(self, top: str) -> None:
+    def _add_needed(self, needed: Collection[Path]) -> None:
+        folder, listed = Path(os.path.realpath(self.folder)), set(self._tops)
+        for source in sorted(needed):
+            path = input_path(source, folder)
+            self._has_outside_inputs |= not source.is_relative_to(folder)
+            if path in self.contents and not listed.isdisjoint([".", path, *folders_above(path)]):
+                continue
+            try:
+                self._add(path, filtered=False)
+            except OSError as error:
+                raise ControllerError(
+                    f"Cannot read the input {error.filename}: {error.strerror}. Check its permissions."
+                ) from error
+
+    def _add(self, top: str, *, filtered: bool = True) -> None:
         waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(top, frozenset())]
         while waiting:
             path, above = waiting.pop()
-            source = self.folder / path
-            is_left_out = path != top and self._is_left_out(path)
+            source = self.source(path)
+            is_left_out = path != top and (self._is_left_out(path) if filtered else is_litter(path))
             if is_left_out and (is_litter(path) or not (self._rules.have_exceptions and source.is_dir())):
                 continue
             status = source.stat() if source.exists() else source.lstat()

@@ -8,7 +8,7 @@ from typing import Any
 
 from job_controller.config.yaml_models import Warn, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, parse_yaml, read_yaml, spelled_like
-from job_controller.engines.interface import Workflow, WorkflowSource
+from job_controller.engines.interface import DeclaresFiles, Workflow, WorkflowSource
 from job_controller.engines.parameters import read_parameters, with_overrides
 from job_controller.engines.paths import relative_path
 from job_controller.engines.registry import loader_for
@@ -29,6 +29,12 @@ class Analysis:
     inputs: Inputs
     outputs: Sequence[str]
 
+    def is_delivered(self, path: str) -> bool:
+        """True for what the engine itself puts in the workspace when a run has succeeded."""
+        if not isinstance(self.workflow, DeclaresFiles) or path in self.inputs.contents:
+            return False
+        return path.partition("/")[0] == self.workflow.delivery_folder
+
 
 def resolved(path: Path) -> Path:
     """The reana.yaml at or in this path, with no links in its folder."""
@@ -47,7 +53,19 @@ def load_analysis(
     """`overrides` and `options` are KEY=VALUE texts. `remembered` are an earlier run's overrides."""
     if os.path.isdir(path):
         path = path / "reana.yaml"
-    root = read_yaml(path)
+    return analysis_of(read_yaml(path), path, overrides, warn, options=options, remembered=remembered)
+
+
+def analysis_of(
+    root: Node,
+    path: Path,
+    overrides: Sequence[str],
+    warn: Warn,
+    *,
+    options: Sequence[str] = (),
+    remembered: Mapping[str, str] = {},
+) -> Analysis:
+    """`root` is what a reana.yaml at this path would hold."""
     top = known_entries(root, "a reana.yaml", _TOP_KEYS, warn)
     inputs = filled_entries(
         top.get("inputs"), "inputs", ("files", "directories", "parameters", "options"), warn
@@ -69,12 +87,14 @@ def load_analysis(
     known = {*parameters, *workflow.used_parameters}
     overrides = [*(f"{name}={text}" for name, text in remembered.items() if name in known), *overrides]
     typed = (override.partition("=") for override in overrides)
+    parameters = with_overrides(parameters, overrides, workflow.used_parameters)
+    needed = workflow.input_files(parameters) if isinstance(workflow, DeclaresFiles) else ()
     return Analysis(
         path=resolved(path),
         overrides={spelled_like(name, known) or name: text for name, _, text in typed},
         workflow=workflow,
-        parameters=with_overrides(parameters, overrides, workflow.used_parameters),
-        inputs=Inputs(path.parent, _paths(inputs), warn),
+        parameters=parameters,
+        inputs=Inputs(path.parent, _paths(inputs), warn, needed),
         outputs=[relative_path(node, "An output") for node in _paths(outputs)],
     )
 

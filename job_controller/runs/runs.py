@@ -123,6 +123,11 @@ class Run:
                 on_under_way=on_under_way,
             ).run()
             keeper.close(succeeded=outcome.succeeded)
+            if outcome.succeeded:
+                try:
+                    engine.deliver(shelf.set_aside)
+                except ControllerError as error:
+                    outcome.error = str(error)
         if shelf.holds_files():
             self._progress.say(f"What this run replaced is kept in {shelf.folder}")
         for warning in engine.skipped() if outcome.succeeded else ():
@@ -137,6 +142,7 @@ class Run:
             for path, seen in history.seen.items()
             if (path == output or path.startswith(f"{output}/")) and seen.content != FOLDER
             if not history.effects_on(path) and path not in self.analysis.inputs.contents
+            if not self.analysis.is_delivered(path)
         ]
 
     def _get_ready(self, held: ExitStack) -> tuple[Survey, Shelf, Plan]:

@@ -67,6 +67,7 @@ case ${1:-} in
 --slurm) releases+=("${@:2}") ;;
 --tests | --packages)
     package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [git]=git [tmux]=tmux [zsh]=zsh)
+    package_of+=([node]=nodejs) # for CWL's expressions
     releases+=(22.05)
     ;;
 *) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --tests | --packages]" ;;

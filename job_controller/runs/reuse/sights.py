@@ -19,13 +19,13 @@ class Given:
 
     def __init__(self, analysis: Analysis, copied: Mapping[str, str], history: History, workspace: Path):
         """`copied` are the inputs as they were last copied in. Newer ones count as if they were in."""
-        self._source, self._workspace = analysis.inputs.folder, workspace
+        self._source, self._workspace = analysis.inputs.source, workspace
         listed = analysis.inputs.contents
         is_in_place = workspace == analysis.path.parent
         before: dict[str, str | None] = {path: seen.content for path, seen in history.seen.items()}
         for effect in reversed(history.in_place()):
             before.update({path: effect.replaced.get(path) for path in effect.wrote})
-        self.files = {path: content for path, content in before.items() if content}
+        self.files = {path: c for path, c in before.items() if c and not analysis.is_delivered(path)}
         self.edited: set[str] = set()
         """Inputs whose copy in the workspace was edited, and is used."""
         if not is_in_place:
@@ -64,7 +64,7 @@ class Given:
     def words_of(self, path: str) -> set[str]:
         if path not in self._words:
             is_source = path in self._from_source
-            place = Path(os.path.realpath(self._source / path)) if is_source else self._workspace / path
+            place = Path(os.path.realpath(self._source(path))) if is_source else self._workspace / path
             self._words[path] = words_of_file(place, self._workspace)
         return self._words[path]
 

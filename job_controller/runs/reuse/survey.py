@@ -66,6 +66,7 @@ class Survey:
             path
             for path in set(outside) - given.named - given.inputs.files.keys() - self.run.inputs.keys()
             if self.history.content(path) != FOLDER and not self.history.effects_on(path)
+            if not self.analysis.is_delivered(path)
         ]
         if loose and self.workspace != self.analysis.path.parent:
             warn(

@@ -1,0 +1,150 @@
+"""One pass through a CWL workflow: takes jobs from cwltool, and gives it their outputs."""
+
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cwltool.command_line_tool import ExpressionJob
+from cwltool.process import Process
+from cwltool.workflow_job import WorkflowJob
+
+from job_controller.core.jobs import Job
+from job_controller.engines.cwl.context import Context
+from job_controller.engines.cwl.documents import ToolJob
+from job_controller.engines.cwl.files import STEPS_FOLDER, Places
+from job_controller.engines.cwl.messages import Messages, explained
+from job_controller.engines.cwl.names import Labels, top_label
+from job_controller.engines.cwl.needs import with_resources
+from job_controller.engines.cwl.outputs import deliver
+from job_controller.engines.cwl.script import EXIT_CODE_FILE, Script
+from job_controller.engines.interface import Engine, Needs, WorkflowStep
+from job_controller.engines.limits import Allowance, check_part
+from job_controller.errors import ControllerError
+
+_CURE = "Correct the document or its inputs."
+
+
+class CwlEngine(Engine):
+    """cwltool never hears of a failed job, so the steps that wait for it never become ready."""
+
+    def __init__(
+        self,
+        process: Process,
+        job_order: Any,
+        needs: Mapping[str, Needs],
+        places: Places,
+        inputs: Collection[Path],
+    ) -> None:
+        """`needs` are by stage."""
+        self._needs, self._places, self._inputs = needs, places, inputs
+        self._context = Context(places, top_label(process))
+        self._labels = Labels(self._context.name)
+        self._context.workflow_job_step_name_callback = self._labels.next_for
+        self._jobs = process.job(copy.deepcopy(job_order), self._conclude, self._context)
+        self._allowance = Allowance()
+        self._under_way: dict[str, ToolJob] = {}
+        self._begun: set[str] = set()
+        self._errors: list[str] = []
+        self._keep_going = False
+        self._result: tuple[Any, str] | None = None
+
+    def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
+        self._places.has_copies = True
+        self._keep_going = keep_going
+
+    def ready(self) -> Sequence[WorkflowStep]:
+        steps = []
+        with explained("The workflow cannot go on", _CURE) as messages:
+            while job := next(self._jobs, None):
+                if isinstance(job, WorkflowJob):
+                    self._labels.enter(job, self._context.label_of(job.outdir))
+                elif isinstance(job, ExpressionJob):
+                    self._evaluate(job, messages)
+                else:
+                    assert isinstance(job, ToolJob)
+                    try:
+                        steps.append(self._step(job))
+                    except ControllerError as error:
+                        self._errors.append(str(error))
+        self._note(messages)
+        if self._errors and not (self._keep_going and self._under_way):
+            raise ControllerError(self._errors[0])
+        return steps
+
+    def finished(self, step: WorkflowStep, published: Any = None) -> None:
+        """A kept step's outputs are read again, so that edits to the tool's `outputs` take effect."""
+        job = self._under_way.pop(step.key)
+        what = f"{step.needs.place}: The step {step.label} ran, but its outputs cannot be collected"
+        cure = f"Correct the tool, or run the step again with --resume --rerun {step.label}."
+        with explained(what, cure) as messages:
+            code_file = Path(job.outdir).with_name(EXIT_CODE_FILE)
+            outputs = job.collect_outputs(job.outdir, int(code_file.read_text()) if code_file.exists() else 0)
+            assert job.output_callback
+            job.output_callback(outputs, "success")
+        self._note(messages)
+
+    def failed(self, step: WorkflowStep, job: Job) -> bool:
+        del self._under_way[step.key]
+        return False
+
+    def deliver(self, set_aside: Callable[[str], None]) -> None:
+        if self._result is None or not self._is_complete:
+            waiting = ", ".join(self.waiting_stages()) or "its outputs"
+            raise ControllerError(f"The workflow ended without {waiting}. Check each step's `in` and `out`.")
+        with explained("The workflow's outputs cannot be delivered", "Mend that, and use --resume."):
+            deliver(self._result[0] or {}, self._places, self._inputs, set_aside)
+
+    def waiting_stages(self) -> Sequence[str]:
+        return [] if self._is_complete else [stage for stage in self._needs if stage not in self._begun]
+
+    def skipped(self) -> Sequence[str]:
+        return []
+
+    @property
+    def _is_complete(self) -> bool:
+        return self._result is not None and self._result[1] == "success"
+
+    def _conclude(self, outputs: Any, status: str) -> None:
+        self._result = (outputs, status)
+
+    def _note(self, messages: Messages) -> None:
+        if messages.errors:
+            causes = "\n".join(list(dict.fromkeys(messages.errors))[:3])
+            self._errors.append(f"The workflow cannot go on:\n{causes}\n{_CURE}")
+
+    def _evaluate(self, job: ExpressionJob, messages: Messages) -> None:
+        """An ExpressionTool runs here, and cwltool logs its failure as a mere warning."""
+        label, hand_on = self._labels.latest, job.output_callback
+
+        def receive(outputs: Any, status: str) -> None:
+            if status != "success":
+                messages.errors.append(f"{label}: {messages.warnings[-1]}")
+            elif hand_on:
+                hand_on(outputs, status)
+
+        job.output_callback = receive
+        job.run(self._context)
+
+    def _step(self, job: ToolJob) -> WorkflowStep:
+        label = self._context.label_of(job.outdir)
+        stage = self._labels.stage_of[label]
+        with explained(f"{self._needs[stage].place}: The step {label} cannot be made", _CURE):
+            script = Script(job, self._places)
+            command, needs = script.text(), with_resources(self._needs[stage], job)
+        check_part(len(command), f"The command of {label}")
+        self._allowance.add_step()
+        self._allowance.spend(len(command))
+        self._under_way[label] = job
+        self._begun.add(stage)
+        return WorkflowStep(
+            key=label,
+            label=label,
+            stage=stage,
+            name=label.rpartition("/")[2],
+            command=command,
+            pretty_command=script.tool_command(),
+            needs=needs,
+            workdir=f"{STEPS_FOLDER}/{label}",
+            reads=script.reads,
+        )

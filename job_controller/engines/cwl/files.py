@@ -1,0 +1,169 @@
+"""Where a CWL file is in the workspace, and where a tool finds it."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, MutableSequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple
+
+from cwltool.errors import WorkflowException
+from cwltool.pathmapper import MapperEnt, PathMapper
+from cwltool.stdfsaccess import StdFsAccess
+from schema_salad.ref_resolver import file_uri, uri_file_path
+
+from job_controller.engines.paths import input_path
+
+STEPS_FOLDER = "cwl-steps"
+
+Item = Mapping[str, Any]
+"""A File or a Directory."""
+
+
+def is_literal(item: Item) -> bool:
+    return str(item["location"]).startswith("_:")
+
+
+def path_of(location: str) -> str:
+    if location.startswith("file://"):
+        return os.path.normpath(uri_file_path(location))
+    if not location.startswith("/"):
+        raise WorkflowException(f"{location} is not on this machine. Download it, and name the copy.")
+    return os.path.normpath(location)
+
+
+def name_of(item: Item) -> str:
+    """cwltool names a nameless literal at random, which no two runs would agree on."""
+    if is_literal(item) and item["basename"] == item["location"][2:]:
+        return hashlib.sha256(item.get("contents", "").encode()).hexdigest()[:32]
+    name = str(item["basename"])
+    if os.path.isabs(name) or ".." in name.split("/"):
+        raise WorkflowException(f"The basename {name!r} leads out of its folder.")
+    return name
+
+
+@dataclass
+class Places:
+    """cwltool knows an input by its original, so a dry run works with no workspace. Steps get the copy."""
+
+    folder: Path
+    workspace: Path
+    has_copies: bool = False
+
+    def for_steps(self, path: str) -> str:
+        if Path(path).is_relative_to(self.workspace):
+            return path
+        return str(self.workspace / input_path(Path(path), self.folder))
+
+    def readable(self, path: str) -> str:
+        return self.for_steps(path) if self.has_copies else path
+
+    def job_folder(self, label: str) -> str:
+        return f"{self.workspace}/{STEPS_FOLDER}/{label}"
+
+
+class FileAccess(StdFsAccess):
+    def __init__(self, places: Places, basedir: str) -> None:
+        super().__init__(basedir)
+        self._places = places
+
+    def _abs(self, p: str) -> str:
+        path, workspace = super()._abs(p), self._places.workspace
+        if not path.startswith("/"):
+            return path
+        if path.startswith(self._places.job_folder("")):
+            if not Path(real := os.path.realpath(path)).is_relative_to(workspace):
+                # Here it would name one of this machine's files, and not the one that the tool saw.
+                raise WorkflowException(f"{path} is a link to {real}, outside the workspace. Copy that file.")
+            return path
+        return self._places.readable(path)
+
+    def local_path(self, location: str) -> str:
+        return self._abs(path_of(location))
+
+    def glob(self, pattern: str) -> list[str]:
+        """The job's own folder is no pattern, whatever its path holds."""
+        base = self.basedir
+        if pattern == base or pattern.startswith(f"{base}/"):
+            pattern = glob.escape(base) + pattern.removeprefix(base)
+        return [file_uri(self._abs(path)) for path in glob.glob(pattern)]
+
+    def listdir(self, fn: str) -> list[str]:
+        return sorted(super().listdir(fn))
+
+    def open(self, fn: str, mode: str) -> IO[Any]:
+        return open(self._abs(fn), mode, encoding=None if "b" in mode else "utf-8")
+
+
+class Placement(NamedTuple):
+    """Something that a step puts in place before its tool starts."""
+
+    kind: Literal["link", "copy", "text", "folder"]
+    target: str
+    source: str = ""
+    """A path, or the text itself."""
+
+
+def placements(item: Item, folder: str, places: Places, *, copy: bool = False) -> Iterator[Placement]:
+    target, copy = os.path.join(folder, name_of(item)), copy or bool(item.get("writable"))
+    if not is_literal(item):
+        yield Placement("copy" if copy else "link", target, source_of(item, places))
+    elif item["class"] == "File":
+        yield Placement("text", target, item["contents"])
+    else:
+        yield Placement("folder", target)
+        for child in item.get("listing", ()):
+            yield from placements(child, target, places, copy=copy)
+    for secondary in item.get("secondaryFiles") or ():
+        yield from placements(secondary, folder, places, copy=copy)
+
+
+def source_of(item: Item, places: Places) -> str:
+    path = path_of(item["location"])
+    if not os.path.exists(places.readable(path)):
+        cure = " List it under inputs in the reana.yaml." if os.path.exists(path) else ""
+        raise WorkflowException(f"The input {places.readable(path)} does not exist.{cure}")
+    return places.for_steps(path)
+
+
+class InputMapper(PathMapper):
+    """A tool gets an input where it is. Only one that needs another name or other neighbours is linked."""
+
+    def __init__(self, places: Places, items: Any, basedir: str, stagedir: str, separate: bool = True):
+        self._places = places
+        self.placements: list[Placement] = []
+        self.sources: list[str] = []
+        super().__init__(items, basedir, stagedir, separate)
+
+    def setup(self, referenced_files: MutableSequence[Any], basedir: str) -> None:
+        for number, item in enumerate(referenced_files):
+            if item["location"] in self._pathmap:
+                continue
+            folder = self._folder_as_it_is(item)
+            if folder is None:
+                folder = f"{self.stagedir}/{number}"
+                self.placements += placements(item, folder, self._places)
+            self._map(item, folder)
+
+    def reversemap(self, target: str) -> tuple[str, str] | None:
+        found = super().reversemap(target)
+        return found and (found[0], file_uri(found[1]))
+
+    def _folder_as_it_is(self, item: Item) -> str | None:
+        if is_literal(item):
+            return None
+        folder, name = os.path.split(source_of(item, self._places))
+        beside = (self._folder_as_it_is(each) == folder for each in item.get("secondaryFiles") or ())
+        return folder if name == item["basename"] and all(beside) else None
+
+    def _map(self, item: Item, folder: str) -> None:
+        target = source = os.path.join(folder, name_of(item))
+        if not is_literal(item):
+            source = source_of(item, self._places)
+            self.sources.append(source)
+        self._pathmap.setdefault(item["location"], MapperEnt(source, target, item["class"], False))
+        for child in item.get("listing", ()):
+            self._map(child, target)
+        for secondary in item.get("secondaryFiles") or ():
+            self._map(secondary, folder)

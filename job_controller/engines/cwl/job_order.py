@@ -1,0 +1,146 @@
+"""A workflow's input object, from a job file and from parameters."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin
+
+from cwltool.load_tool import jobloader_id_name, jobloaderctx
+from cwltool.process import Process, shortname
+from cwltool.update import ORIGINAL_CWLVERSION
+from cwltool.utils import aslist, normalizeFilesDirs, path_to_loc, visit_files, visit_files_directories
+from schema_salad.ref_resolver import Loader, file_uri, uri_file_path
+
+from job_controller.config.yaml_models import Warn
+from job_controller.config.yaml_reader import parse_yaml, suggestion
+from job_controller.engines.cwl.documents import LocalFetcher, place_of, processes_in, require_node
+from job_controller.engines.cwl.messages import explained
+from job_controller.engines.interface import Unsupported
+from job_controller.engines.paths import CWL_JOB_FILE
+from job_controller.errors import ControllerError
+
+_REQUIREMENTS = "https://w3id.org/cwl/cwl#requirements"
+_OVERRIDES = "http://commonwl.org/cwltool#overrides"
+_NUMBERS = {"int": int, "long": int, "float": float, "double": float}
+
+
+def job_file(process: Process, parameters: Mapping[str, Any]) -> str | None:
+    """The name of the parameter that names one. In a reana.yaml that is `input`."""
+    if CWL_JOB_FILE in parameters:
+        return CWL_JOB_FILE
+    value = parameters.get("input")
+    if not isinstance(value, str):
+        return None
+    is_declared = any(shortname(each["id"]) == "input" for each in process.tool["inputs"])
+    return "input" if not is_declared or value.lower().endswith((".yml", ".yaml", ".json")) else None
+
+
+def read_job_order(process: Process, parameters: Mapping[str, Any], folder: Path, warn: Warn) -> Any:
+    """Parameters win over the job file. Requirements in the job file are added to the process."""
+    declared = {shortname(each["id"]): each for each in process.tool["inputs"]}
+    given, order = copy.deepcopy(dict(parameters)), {}
+    if name := job_file(process, parameters):
+        path = folder / given.pop(name)
+        with explained(f"Cannot read the job file {path}", "Correct it."):
+            order = _read(path, None if name == CWL_JOB_FILE else folder)
+        _add_requirements(process, order, path)
+    for name in (order.keys() | given.keys()) - declared.keys():
+        if not set(name) & set("$:"):
+            warn(f"The workflow has no input {name!r}, so it is ignored. {suggestion(name, declared)}")
+    for name in given.keys() & declared.keys():
+        order[name] = _typed(name, given[name], declared[name]["type"], folder)
+    for name, entry in declared.items():
+        if order.get(name) is None and "default" in entry:
+            order[name] = copy.deepcopy(entry["default"])
+        elif order.get(name) is None and "null" not in aslist(entry["type"]):
+            raise ControllerError(
+                f"{place_of(entry)}: The input {name!r} has no value. "
+                f"Set it in the job file, under inputs.parameters or with -p {name}=VALUE."
+            )
+    with explained("The workflow's inputs are not valid", "Correct the job file or the parameters."):
+        prefixes = Loader({**order.get("$namespaces", {}), **process.metadata.get("$namespaces", {})})
+        order = {name: order[name] for name in declared if name in order}
+        visit_files_directories(order, path_to_loc)
+        visit_files_directories(order, lambda item: _resolve(item, folder))
+        visit_files(order, lambda file: _expand_format(file, prefixes))
+        normalizeFilesDirs(order)
+    return order
+
+
+def _read(path: Path, folder: Path | None) -> dict[str, Any]:
+    """REANA looks a job's files up beside the reana.yaml, which is in `folder`. Then comes the CWL's way."""
+    loader = Loader(jobloaderctx.copy(), fetcher_constructor=LocalFetcher, doc_cache=False)
+    uri = file_uri(os.path.normpath(path))
+    try:
+        document = loader.fetch(uri)
+    except StopIteration:
+        return {}
+    if not isinstance(document, MutableMapping):
+        raise ControllerError(f"The job file {path} must be a mapping. Write `name: value` lines.")
+    if folder:
+        visit_files_directories(document, lambda item: _prefer(item, folder))
+    order: Any = loader.resolve_all(document, uri, checklinks=False)[0]
+    return {name: value for name, value in order.items() if name != jobloader_id_name}
+
+
+def _prefer(item: Any, folder: Path) -> None:
+    for key in {"path", "location"} & item.keys():
+        uri = urljoin(f"{file_uri(str(folder))}/", str(item[key]))
+        if uri.startswith("file://") and os.path.exists(uri_file_path(uri)):
+            item[key] = uri
+
+
+def _resolve(item: Any, folder: Path) -> None:
+    if "location" in item and not item["location"].startswith("_:"):
+        item["location"] = urljoin(f"{file_uri(str(folder))}/", item["location"])
+
+
+def _expand_format(file: Any, prefixes: Loader) -> None:
+    if "format" in file:
+        file["format"] = prefixes.expand_url(file["format"], "")
+
+
+def _add_requirements(process: Process, order: dict[str, Any], path: Path) -> None:
+    if _OVERRIDES in order:
+        raise Unsupported(f"{path}: cwltool:overrides is not supported. Put them in the document.")
+    requirements = order.get(_REQUIREMENTS, [])
+    if requirements and process.metadata.get(ORIGINAL_CWLVERSION) == "v1.0":
+        raise ControllerError(
+            f"{path}: cwl:requirements is not part of CWL 1.0. Use cwlVersion v1.1 or v1.2."
+        )
+    if not (
+        isinstance(requirements, list) and all(isinstance(r, dict) and "class" in r for r in requirements)
+    ):
+        raise ControllerError(f"{path}: cwl:requirements must be a list. Begin each item with '- class: '.")
+    if any(each["class"] == "InlineJavascriptRequirement" for each in requirements):
+        require_node(str(path))
+    for each in processes_in(process):
+        each.requirements.extend(requirements)
+
+
+def _typed(name: str, value: Any, declared: Any, folder: Path) -> Any:
+    """-p gives text, and so does a reana.yaml for `0.10`. What does not fit is left for cwltool to refuse."""
+    kinds = [each for each in aslist(declared) if each != "null"]
+    if len(kinds) != 1 or value is None:
+        return value
+    kind = kinds[0]
+    if isinstance(kind, Mapping):
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            value = parse_yaml(value.encode(), f"-p {name}").data()
+        if kind["type"] == "array" and isinstance(value, list):
+            return [_typed(name, each, kind["items"], folder) for each in value]
+    elif kind == "string" and isinstance(value, int | float):
+        return json.dumps(value)
+    elif isinstance(value, str) and kind in ("File", "Directory"):
+        location = value if "://" in value else file_uri(os.path.normpath(folder / os.path.expanduser(value)))
+        return {"class": kind, "location": location}
+    elif isinstance(value, str) and kind == "boolean":
+        return {"true": True, "false": False}.get(value.lower(), value)
+    elif isinstance(value, str) and kind in _NUMBERS:
+        with suppress(ValueError):
+            return _NUMBERS[kind](value)
+    return value

@@ -1,0 +1,157 @@
+"""The shell text of one job: it puts files in place, runs the tool, and judges its exit code.
+
+It is plain sh, since many images of CWL tools have no bash.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from cwltool.errors import WorkflowException
+
+from job_controller.engines.cwl.documents import ToolJob
+from job_controller.engines.cwl.files import InputMapper, Placement, Places, placements
+
+EXIT_CODE_FILE = "exit-code"
+"""Beside the output folder. It is there if the tool succeeded with a code other than 0."""
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_IN_A_PATH = r"[\w.+@%-]"
+
+
+class Script:
+    def __init__(self, job: ToolJob, places: Places) -> None:
+        if not job.command_line:
+            raise WorkflowException("The command line is empty. Give the tool a baseCommand or arguments.")
+        assert isinstance(job.pathmapper, InputMapper)
+        self._job = job
+        self._folder = os.path.dirname(job.outdir)
+        self._workspace = str(places.workspace)
+        self._aliases: dict[str, str] = {}
+        """From each path that the tool expects in its container to the one that stands for it."""
+        docker: Any = job.get_requirement("DockerRequirement")[0] or {}
+        if path := docker.get("dockerOutputDirectory", "").rstrip("/"):
+            self._aliases[path] = job.outdir
+        self._placements = _checked([*job.pathmapper.placements, *self._initial_files(places)])
+        linked = (each.source for each in self._placements if each.kind in ("link", "copy"))
+        self.reads = tuple(dict.fromkeys([*job.pathmapper.sources, *linked]))
+
+    def tool_command(self) -> str:
+        job = self._job
+        parts = [shlex.join(self._unaliased(str(word)) for word in job.command_line)]
+        for sign, path in (("<", job.stdin), (">", job.stdout), ("2>", job.stderr)):
+            if sign == "2>" and path and path == job.stdout:
+                parts.append("2>&1")
+            elif path:
+                parts.append(f"{sign} {shlex.quote(self._unaliased(path))}")
+        return " ".join(parts)
+
+    def text(self) -> str:
+        return "\n".join([*self._preparation(), *self._run(), *self._verdict()]) + "\n"
+
+    def _initial_files(self, places: Places) -> Iterator[Placement]:
+        job = self._job
+        item: Any
+        for item in job.generatefiles["listing"]:
+            folder = self._unaliased(os.path.normpath(item.get("dirname") or job.outdir))
+            if not f"{folder}/".startswith(f"{job.outdir}/"):
+                folder = self._stand_in(folder, item["basename"])
+            for each in placements(item, folder, places):
+                yield each._replace(kind="link") if each.kind == "copy" and job.inplace_update else each
+
+    def _stand_in(self, folder: str, name: str) -> str:
+        """A container's root is read-only, so such a file is only of use to a tool that is told its path."""
+        job, path = self._job, os.path.join(folder, name)
+        texts = [*map(str, job.command_line), *job.environment.values(), job.stdin or ""]
+        if not any(path in text for text in texts):
+            raise WorkflowException(
+                f"InitialWorkDirRequirement cannot put a file at {path}, outside the output folder. "
+                "Give it a relative entryname, or pass that path in an argument or a variable."
+            )
+        self._aliases[path] = f"{job.stagedir}/root{path}"
+        return os.path.dirname(self._aliases[path])
+
+    def _unaliased(self, text: str) -> str:
+        if not self._aliases:
+            return text
+        real = {**self._aliases, self._workspace: self._workspace}
+        paths = "|".join(map(re.escape, sorted(real, key=len, reverse=True)))
+        pattern = rf"((?<!{_IN_A_PATH})(?<![/)}}*])(?:-[A-Za-z])?)({paths})(?!{_IN_A_PATH})"
+        return re.sub(pattern, lambda found: found[1] + real[found[2]], text)
+
+    def _preparation(self) -> Iterator[str]:
+        job = self._job
+        streams = [os.path.join(job.outdir, path) for path in (job.stdout, job.stderr) if path]
+        folders = [job.outdir, job.tmpdir, *map(os.path.dirname, streams)]
+        for each in self._placements:
+            folders.append(each.target if each.kind == "folder" else os.path.dirname(each.target))
+        yield "set -e"
+        # An input folder that gets more files is copied, and before them.
+        filled = {str(above) for folder in set(folders) for above in (folder, *PurePath(folder).parents)}
+        made = set()
+        for each in self._placements:
+            if each.kind in ("link", "copy") and each.target in filled:
+                made.add(each.target)
+                yield f"mkdir -p {shlex.quote(os.path.dirname(each.target))}"
+                yield from self._put(each if job.inplace_update else each._replace(kind="copy"))
+        yield f"mkdir -p {shlex.join(dict.fromkeys(folders))}"
+        for each in self._placements:
+            if each.target not in made:
+                yield from self._put(each)
+        yield f"cd {shlex.quote(job.outdir)}"
+        yield "set +e"
+
+    def _put(self, placement: Placement) -> Iterator[str]:
+        kind, target, source = placement
+        if kind == "link":
+            # Relative, so that it holds wherever the step sees the workspace.
+            yield shlex.join(["ln", "-s", "--", os.path.relpath(source, os.path.dirname(target)), target])
+        elif kind == "copy":
+            yield shlex.join(["cp", "-RL", source, target])
+            yield shlex.join(["chmod", "-R", "u+w", target])
+        elif kind == "text":
+            yield f"printf %s {shlex.quote(self._unaliased(source))} > {shlex.quote(target)}"
+
+    def _run(self) -> Iterator[str]:
+        job, timer = self._job, ""
+        if job.timelimit:
+            # In an image that lacks it, the backend's limit is the only one.
+            yield "_cwl_timer=$(command -v timeout)"
+            timer = f'${{_cwl_timer:+"$_cwl_timer" {job.timelimit}}} '
+        yield "("
+        for name, value in job.environment.items():
+            if not _VARIABLE_NAME.fullmatch(name):
+                raise WorkflowException(f"{name!r} is no variable name. Use letters, digits and '_'.")
+            yield f"export {name}={shlex.quote(self._unaliased(value))}"
+        yield f"exec {timer}{self.tool_command()}"
+        yield ")"
+        yield "_cwl_code=$?"
+        yield f"rm -rf {shlex.quote(job.tmpdir)} 2>/dev/null"
+
+    def _verdict(self) -> Iterator[str]:
+        job = self._job
+        successes = [code for code in job.successCodes if code != 0]
+        failures = {*job.temporaryFailCodes, *job.permanentFailCodes} - {*job.successCodes}
+        yield "case $_cwl_code in"
+        if successes:
+            file = shlex.quote(f"{self._folder}/{EXIT_CODE_FILE}")
+            yield f"{'|'.join(map(str, successes))}) echo $_cwl_code > {file}; exit ;;"
+        if 0 in failures:
+            yield "0) echo '[job-controller] The tool counts exit code 0 as a failure.' >&2; exit 1 ;;"
+        if job.timelimit:
+            yield f"124|143) echo '[job-controller] The ToolTimeLimit is {job.timelimit} s.' >&2 ;;"
+        yield "esac"
+        yield "exit $_cwl_code"
+
+
+def _checked(wanted: Iterable[Placement]) -> Sequence[Placement]:
+    by_target: dict[str, Placement] = {}
+    for each in wanted:
+        earlier = by_target.setdefault(each.target, each)
+        if earlier.source != each.source:
+            raise WorkflowException(f"Two different files are to be put at {each.target}. Rename one.")
+        if each.kind == "copy":
+            by_target[each.target] = each
+    return list(by_target.values())

@@ -1,0 +1,142 @@
+"""A CWL document as a workflow of a reana.yaml."""
+
+import copy
+import json
+import os
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urldefrag
+
+from cwltool.process import Process, shortname
+from cwltool.utils import visit_files_directories
+from schema_salad.ref_resolver import file_uri
+
+from job_controller.config.yaml_models import filled_entries
+from job_controller.engines.cwl.context import Context
+from job_controller.engines.cwl.documents import load_process, processes_in, uri_of
+from job_controller.engines.cwl.engine import CwlEngine
+from job_controller.engines.cwl.files import Places, is_literal, path_of
+from job_controller.engines.cwl.job_order import job_file, read_job_order
+from job_controller.engines.cwl.messages import explained
+from job_controller.engines.cwl.names import stages, top_label
+from job_controller.engines.cwl.needs import declared_needs
+from job_controller.engines.cwl.outputs import OUTPUTS_FOLDER
+from job_controller.engines.interface import DeclaresFiles, Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.paths import input_path
+from job_controller.errors import ControllerError
+
+
+def load(source: WorkflowSource) -> tuple["CwlWorkflow", dict[str, Any]]:
+    folder = Path(os.path.realpath(source.folder))
+    target = filled_entries(source.options, "options", ["TARGET"], source.warn).get("TARGET")
+    if file := source.entries.get("file"):
+        if "://" in file.as_text("file"):
+            raise file.error("The workflow is not on this machine. Download it, and name the copy.")
+        path = Path(os.path.normpath(folder / file.as_text("file")))
+        if not os.path.isfile(path_of(urldefrag(uri_of(path)).url)):
+            raise file.error(f"There is no file {path}. Check the path.")
+        process = load_process(uri_of(path), str(path), target, source.warn)
+    else:
+        inline = source.entries["specification"]
+        document = {key: node.data() for key, node in inline.as_mapping("specification").items()}
+        document["id"] = file_uri(str(folder / "specification"))
+        process = load_process(document, f"{inline.place}: The specification", target, source.warn)
+    return CwlWorkflow(process, folder, source), {}
+
+
+class _Inputs(NamedTuple):
+    job_order: Any
+    files: Collection[Path]
+
+
+class CwlWorkflow(DeclaresFiles):
+    delivery_folder = OUTPUTS_FOLDER
+    left_out: Sequence[str] = ()
+
+    def __init__(self, process: Process, folder: Path, source: WorkflowSource) -> None:
+        self._process, self._folder, self._source = process, folder, source
+        self._inputs: dict[str, _Inputs] = {}
+        self.used_parameters = {"input", *(shortname(each["id"]) for each in process.tool["inputs"])}
+
+    @property
+    def definition(self) -> Any:
+        return [[path, Path(path).stat().st_mtime] for path in self._documents() if os.path.exists(path)]
+
+    @property
+    def needs(self) -> Sequence[Needs]:
+        return list(self._needs_by_stage().values())
+
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
+        return self._read(parameters).files
+
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+        """With the documents, so that an edit to one runs only the steps whose commands it changes."""
+        paths = [*self.input_files(parameters), *map(Path, self._documents())]
+        if name := job_file(self._process, parameters):
+            paths.append(Path(os.path.normpath(self._folder / parameters[name])))
+        return [shlex.quote(input_path(path, self._folder)) for path in paths]
+
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+        outside = [each for each in self.input_files(parameters) if not each.is_relative_to(self._folder)]
+        if outside and workspace == self._folder:
+            raise ControllerError(
+                f"The input {outside[0]} is outside {workspace}. Move it in, or choose another --workspace."
+            )
+
+    def preview(
+        self, parameters: Mapping[str, Any], workspace: Path
+    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
+        engine = self.start(parameters, workspace)
+        return engine.ready(), engine.waiting_stages()
+
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
+    ) -> CwlEngine:
+        job_order, files = self._read(parameters)
+        places = Places(self._folder, workspace)
+        return CwlEngine(self._process, job_order, self._needs_by_stage(), places, files)
+
+    def _needs_by_stage(self) -> dict[str, Needs]:
+        tools = stages(self._process, top_label(self._process))
+        return {stage: declared_needs(tool, self._source.shared, self._source.warn) for stage, tool in tools}
+
+    def _documents(self) -> list[str]:
+        loaders = (each.doc_loader for each in processes_in(self._process) if each.doc_loader)
+        indexes = {id(loader.idx): loader.idx for loader in loaders}.values()
+        uris = {uri.partition("#")[0] for index in indexes for uri in index if uri.startswith("file://")}
+        return sorted(filter(os.path.isfile, map(path_of, uris)))
+
+    def _read(self, parameters: Mapping[str, Any]) -> _Inputs:
+        key = json.dumps(parameters, sort_keys=True)
+        if key not in self._inputs:
+            job_order = read_job_order(self._process, parameters, self._folder, self._source.warn)
+            self._inputs[key] = _Inputs(job_order, self._files_in(job_order))
+        return self._inputs[key]
+
+    def _files_in(self, job_order: Any) -> Collection[Path]:
+        """Those of the job with their secondary files, and those that the documents give as defaults."""
+        files: set[Path] = set()
+
+        def add_given(item: Any) -> None:
+            if not is_literal(item):
+                path = Path(path_of(item["location"]))
+                if not (path.is_dir() if item["class"] == "Directory" else path.is_file()):
+                    raise ControllerError(f"There is no input {item['class']} {path}. Correct the path.")
+                files.add(path)
+
+        def add_default(item: Any) -> None:
+            location = str(item.get("location") or item.get("path"))
+            if location.startswith("file://") and os.path.exists(path_of(location)):
+                files.add(Path(path_of(location)))
+
+        with explained("The workflow's inputs are not valid", "Correct the job file or the parameters."):
+            visit_files_directories(job_order, add_given)
+            context = Context(Places(self._folder, self._folder), "")
+            found = self._process._init_job(copy.deepcopy(job_order), context).job
+            visit_files_directories(found, add_given)
+        for each in processes_in(self._process):
+            inputs = [] if each is self._process else each.tool["inputs"]
+            visit_files_directories([inputs, each.requirements, each.hints], add_default)
+        return files
