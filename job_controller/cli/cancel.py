@@ -37,7 +37,7 @@ def command(
     as_json: bool,
     config_path: Path | None,
 ) -> None:
-    """Stop jobs, a stage or a whole run, and wait until what they wrote is back.
+    """Stop jobs, a stage or a run, and fetch what they wrote.
 
     JOB is an id, the start of one, a name or a step's folder. A job that has ended is left alone.
 

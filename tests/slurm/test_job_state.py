@@ -116,11 +116,10 @@ def test_a_job_requeued_as_it_ends_does_not_hold_a_node(slurm, lab, workspace):
 
 def test_a_job_requeued_after_its_step_has_ended_is_taken_out_of_the_queue(slurm, lab):
     bench = slurm()
-    # The wrapper's last command comes after its receipt.
-    with lab.shim(
-        "rm",
-        '[[ ! $SLURM_JOB_ID ]] || { scontrol requeuehold "$SLURM_JOB_ID"; sleep 60; }; exec "$REAL" "$@"',
-    ):
+    # The wrapper removes its scratch folder last, after it has stored its receipt.
+    removes_scratch = "[[ $SLURM_JOB_ID && $* =~ /job-controller[.][^/]*$ ]]"
+    requeue = 'scontrol requeuehold "$SLURM_JOB_ID"; sleep 60'
+    with lab.shim("rm", f'if {removes_scratch}; then {requeue}; fi; exec "$REAL" "$@"'):
         bench.run("true")
         assert [run["state"] for run in bench.slurm_runs()][-1] == "CANCELLED"
 
