@@ -37,7 +37,7 @@ def test_a_run_works_beside_a_serve_with_the_same_config(slurm, workspace):
 
 
 @pytest.mark.parametrize("field", ["slurm_partition", "slurm_time", "cvmfs_mounts"])
-@pytest.mark.parametrize("value", ["short\n#SBATCH --mem=1", "1\n", "$(reboot)", "%j", "-x", "a b"])
+@pytest.mark.parametrize("value", ["short\n#SBATCH --mem=1", "1\n", "$(id)", "%j", "-x", "a b"])
 def test_odd_options_are_refused_by_name(slurm, field, value):
     bench = slurm()
     with pytest.raises(ControllerError, match=field):
