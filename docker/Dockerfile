@@ -1,6 +1,7 @@
 # From the repository's root:  docker build --file docker/Dockerfile --tag job-controller .
 FROM docker.io/library/debian:bookworm-slim
 
+# No batch system's client is needed: its commands run on the login node. ssh must be 8.4 or later for token logins.
 # Debian keeps only the newest version of a package, so a pinned one would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
@@ -26,6 +27,6 @@ RUN python3 -m venv /opt/job-controller \
 RUN useradd --system --uid 900 --create-home --home-dir /var/lib/job-controller controller
 
 ENV FLASK_APP=job_controller.reana
-ENV COMPUTE_BACKENDS=kubernetes,slurmcern
+ENV COMPUTE_BACKENDS=kubernetes,slurmcern,htcondorcern,compute4punch
 EXPOSE 5000
 CMD ["job-controller", "serve", "--host", "0.0.0.0"]

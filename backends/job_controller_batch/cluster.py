@@ -3,18 +3,21 @@
 import posixpath
 import re
 import threading
+from dataclasses import replace
 from typing import NamedTuple
 
-from job_controller.backend import ControllerError
+from job_controller.backend import ControllerError, Secrets
 from job_controller_batch import layout
 from job_controller_batch.layout import Layout
 from job_controller_batch.link.link import Link
 from job_controller_batch.link.local import LocalLink
 from job_controller_batch.link.login_scripts import SessionNeeds
+from job_controller_batch.link.mytoken import without_tokens
 from job_controller_batch.link.rsync import Rsync, require_rsync
 from job_controller_batch.link.shell import Shell
 from job_controller_batch.link.ssh import SshLink
 from job_controller_batch.login_node.site import describe_site, prepare_root
+from job_controller_batch.login_node.submissions import run_scheduler
 from job_controller_batch.scheduler_client import SchedulerClient
 from job_controller_batch.settings import NOT_IN_ROOT, BatchSettings
 
@@ -63,6 +66,29 @@ class Cluster:
     @property
     def was_reached(self) -> bool:
         return self._site is not None
+
+    def upload_mytoken(self) -> list[str]:
+        """Lets the pool give jobs their own tokens. A failure is only a note: an earlier upload may serve."""
+        settings, mytoken = self.settings, self.link.mytoken
+        if not (mytoken and settings.mytoken and (program := settings.mytoken.upload_command)):
+            return []
+        text = mytoken.text()
+        answer = run_scheduler(self.shell, [program], settings.command_timeout, f"{text}\n".encode())
+        said = without_tokens(f"{answer.errors} {answer.output}", text).strip()[-300:]
+        return (
+            [f"{program} did not take the mytoken (exit code {answer.status}): {said}"]
+            if answer.status
+            else []
+        )
+
+    def for_steps(self, secrets: Secrets) -> Secrets:
+        """The mytoken lasts long and opens more than this pool, so it stays off the nodes."""
+        if not self.link.mytoken:
+            return secrets
+        text = self.link.mytoken.text()
+        return replace(
+            secrets, env={name: each for name, each in secrets.env.items() if each.strip() != text}
+        )
 
     def close(self) -> None:
         self.shell.close()

@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from job_controller.api import openapi
 from job_controller.api.access import AccessPolicy
 from job_controller.api.parsing import SIZE_LIMIT
-from job_controller.api.routes import ROUTES, Handlers, Review, Route
+from job_controller.api.routes import ROUTES, Amend, Handlers, Review, Route
 from job_controller.core.controller import Controller, TooManyJobs
 from job_controller.core.logs import printable
 from job_controller.errors import ControllerError, Forbidden, TransientError
@@ -28,16 +28,18 @@ def create_app(
     policy: AccessPolicy,
     check: Callable[[Request], None] | None = None,
     review: Review = lambda _: (),
+    amend: Amend = lambda spec: spec,
 ) -> Flask:
     """`check` sees each request that the policy lets in, and `review` each well-formed job.
 
     Both refuse by raising a ControllerError. `review` returns warnings for the step's log.
+    `amend` then gives the job that is submitted.
     """
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = SIZE_LIMIT
     # Merging would answer with a redirect, in HTML.
     app.url_map.merge_slashes = False
-    handlers = Handlers(controller, review)
+    handlers = Handlers(controller, review, amend)
     for route in ROUTES:
         view = partial(_answer, handlers, route)
         app.add_url_rule(route.path, f"{route.method} {route.path}", view, methods=[route.method])

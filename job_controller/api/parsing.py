@@ -17,7 +17,6 @@ from job_controller.errors import ControllerError, Forbidden
 SIZE_LIMIT = 16 * 1024 * 1024
 NESTING_LIMIT = 32
 VALUE_LIMIT = 10_000
-_NOT_BUILT = ("htcondorcern", "compute4punch")
 _SHOWN = 10
 
 
@@ -30,10 +29,6 @@ def parse_job(body: bytes, config: Config) -> tuple[JobSpec, list[str]]:
         spec = JobRequest.model_validate(data).as_spec()
     except ValidationError as error:
         raise ControllerError(_explain(error)) from None
-    if spec.backend in _NOT_BUILT and spec.backend not in config.backends:
-        raise ControllerError(
-            f"The backend {spec.backend!r} is not built yet. Use one of: {', '.join(config.backends)}."
-        )
     _check_roots(spec.workspace, config.workspace_roots)
     if not spec.image:
         _check_no_container(spec, config)

@@ -21,12 +21,14 @@ SHUTDOWN_TIMEOUT = 100.0
 _CACHE_QUERY = ("job_spec", "workflow_json", "workflow_workspace")
 
 Review = Callable[[JobSpec], Sequence[str]]
+Amend = Callable[[JobSpec], JobSpec]
 
 
 class Handlers:
-    def __init__(self, controller: Controller, review: Review) -> None:
+    def __init__(self, controller: Controller, review: Review, amend: Amend) -> None:
         self._controller = controller
         self._review = review
+        self._amend = amend
         self._logs = LiveLogs(controller)
         self._output = OutputReader(controller)
         self._metrics = Metrics(controller)
@@ -39,6 +41,7 @@ class Handlers:
             raise UnsupportedMediaType("The request must be JSON. Send `Content-Type: application/json`.")
         spec, warnings = parse_job(request.get_data(), self._controller.config)
         warnings += self._review(spec)
+        spec = self._amend(spec)
         with self._gate:
             if self._shut_down:
                 raise BadRequest("The controller has been shut down and takes no more jobs. Restart it.")

@@ -15,7 +15,12 @@ from job_controller.config.yaml_reader import Node, read_yaml, spelled_like, sug
 from job_controller.core import registry
 from job_controller.errors import ControllerError
 
-REANA_NAMES = {"slurmcern": "slurm", "kubernetes": "kubernetes"}
+REANA_NAMES = {
+    "slurmcern": "slurm",
+    "kubernetes": "kubernetes",
+    "htcondorcern": "htcondor",
+    "compute4punch": "htcondor",
+}
 
 
 def default_state_dir() -> Path:

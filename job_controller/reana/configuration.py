@@ -8,16 +8,19 @@ from job_controller.config.file import REANA_NAMES, Config, parse_config
 from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.errors import ControllerError
 from job_controller.reana import deployment
+from job_controller.reana.batch_sites import BATCH_SITES
 from job_controller.reana.kubernetes_settings import kubernetes_settings
-from job_controller.reana.slurm_settings import require_login, slurm_settings
+from job_controller.reana.logins import Login
 from job_controller.reana.variables import Variables
+
+_POOLS = {name for name, kind in REANA_NAMES.items() if kind == "htcondor"}
 
 
 @dataclass(frozen=True)
 class Configuration:
     config: Config
     unusable: dict[str, str]
-    """By type, why a backend is not in the config. A user with no Slurm login can still use Kubernetes."""
+    """By name, why a backend is not in the config. A user with no Slurm login can still use Kubernetes."""
 
 
 def configure(variables: Variables, private: Path, secret_files: Path) -> Configuration:
@@ -25,23 +28,26 @@ def configure(variables: Variables, private: Path, secret_files: Path) -> Config
     entries = own.pop("backends").as_mapping("backends") if "backends" in own else {}
     given = {name: dict(entry.as_mapping(f"The backend {name!r}")) for name, entry in entries.items()}
     whole = {name: entry for name, entry in given.items() if "type" in entry}
-    replaced = {REANA_NAMES.get(kind := entry["type"].as_text("type"), kind) for entry in whole.values()}
+    types = {name: _type_of(entry) for name, entry in whole.items()}
+    # The two pools have one type, so an entry that is named like one leaves the other alone.
+    replaced = {kind for name, kind in types.items() if name not in _POOLS}
     enabled = variables.words("COMPUTE_BACKENDS") or ["kubernetes"]
 
     backends: dict[str, Any] = {}
     unusable: dict[str, str] = {}
     for reana_name, kind in REANA_NAMES.items():
-        if kind in replaced:
+        name = name_in_config(reana_name)
+        if kind in replaced or (name in _POOLS and name in whole):
             continue
-        amendments = given.pop(kind, {}) if kind not in whole else {}
+        amendments = given.pop(name, {}) if name not in whole else {}
         try:
             if reana_name not in enabled:
                 raise ControllerError(
                     f"The backend {reana_name!r} is not enabled. Ask the admin to add it to COMPUTE_BACKENDS."
                 )
-            backends[kind] = _backend(kind, amendments, variables, private, secret_files)
+            backends[name] = _backend(name, amendments, variables, private, secret_files)
         except ControllerError as error:
-            unusable[kind] = str(error)
+            unusable[name] = str(error)
     roots = [deployment.shared_volume(variables), *deployment.other_workspace_roots(variables)]
     backends |= given
     # The first is the default, which in REANA is Kubernetes.
@@ -50,16 +56,29 @@ def configure(variables: Variables, private: Path, secret_files: Path) -> Config
     return Configuration(parse_config(config | own), unusable)
 
 
+def name_in_config(reana_name: str) -> str:
+    return "slurm" if reana_name == "slurmcern" else reana_name
+
+
+def _type_of(entry: dict[str, Node]) -> str:
+    typed = entry["type"].as_text("type")
+    return REANA_NAMES.get(typed, typed)
+
+
 def _backend(
-    kind: str, amendments: dict[str, Node], variables: Variables, private: Path, secret_files: Path
+    name: str, amendments: dict[str, Node], variables: Variables, private: Path, secret_files: Path
 ) -> dict[str, Any]:
-    if kind == "kubernetes":
-        settings = kubernetes_settings(variables) | amendments
-    else:
-        settings = slurm_settings(variables, private, secret_files) | amendments
+    if site := BATCH_SITES.get(name):
+        login = Login(variables, site.prefix, site.title, private, secret_files)
+        own = {key: value for key, value in site.settings(login).items() if value}
+        settings = own | amendments | {"type": REANA_NAMES.get(name, name)}
+        for key in own.keys() & amendments.keys() & {"options", "rules"}:
+            settings[key] = [*own[key], *amendments[key].as_list(key)]
         if "ssh_config" not in amendments:
-            require_login(settings)
-    parse_config({"backends": {kind: Node.of(settings, "REANA's variables")}})
+            login.require(settings)
+    else:
+        settings = kubernetes_settings(variables) | amendments
+    parse_config({"backends": {name: Node.of(settings, "REANA's variables")}})
     return settings
 
 

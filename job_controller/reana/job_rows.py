@@ -7,8 +7,9 @@ from typing import Any
 from job_controller.core.jobs import Job
 from job_controller.core.logs import printable
 from job_controller.core.states import State
+from job_controller.reana.batch_sites import COMPUTE4PUNCH
 
-_BACKEND_TITLES = {"kubernetes": "Kubernetes", "slurm": "Slurm"}
+_BACKEND_TITLES = {"kubernetes": "Kubernetes", "slurm": "Slurm", "htcondor": "HTCondor"}
 
 
 def job_row(job: Job, backend_type: str, log: str, now: float) -> dict[str, Any]:
@@ -17,11 +18,12 @@ def job_row(job: Job, backend_type: str, log: str, now: float) -> dict[str, Any]
     ended = times[job.state] if job.state.is_final else None
     # A short step can be over before it is seen running.
     started = times.get(State.RUNNING) or times.get(State.COLLECTING) or ended
+    title = spec.backend if spec.backend == COMPUTE4PUNCH else _BACKEND_TITLES.get(backend_type, backend_type)
     return {
         "id_": job.id,
         "workflow_uuid": spec.workflow_uuid,
         "backend_job_id": backend_job_id and str(backend_job_id)[:256],
-        "compute_backend": _BACKEND_TITLES.get(backend_type, backend_type)[:30],
+        "compute_backend": title[:30],
         "docker_img": spec.image[:256],
         "job_name": spec.name,
         "cvmfs_mounts": spec.options.get("cvmfs_mounts", ""),

@@ -1,23 +1,25 @@
 """What REANA's start adds to the checks of the API: who may ask, and for what."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from flask import Request
 from pydantic import BaseModel, TypeAdapter
 
 from job_controller.api import AccessPolicy
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
-from job_controller.config.file import REANA_NAMES
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
-from job_controller.reana.configuration import Configuration
+from job_controller.reana.batch_sites import COMPUTE4PUNCH
+from job_controller.reana.configuration import Configuration, name_in_config
 from job_controller.reana.variables import Variables
 
 # Not all of 127.0.0.0/8: a service mesh's proxy hands on other pods' requests from 127.0.0.6.
 _THIS_POD = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 # The kubelet sends no token, and nothing tells its address from another pod's.
 _FOR_THE_KUBELET = ("/shutdown", "/health")
-_BACKEND_PREFIXES = {"kubernetes", "slurm", "htcondor", "c4p"}
+_POOL_PREFIXES = {"htcondor", "c4p"}
+_BACKEND_PREFIXES = {"kubernetes", "slurm", *_POOL_PREFIXES}
 
 
 class _Vetting(BaseModel):
@@ -62,14 +64,32 @@ class JobRules:
                 f"The image {spec.image!r} is not among the vetted ones. Use one that `reana-client info` "
                 "lists, spelled as it is there, or ask the admin to add this one."
             )
-        others = _BACKEND_PREFIXES - {self._backend_type(spec.backend)}
-        unused = [name for name, value in spec.options.items() if value and name.split("_")[0] in others]
+        unused = self._meant_for_others(spec)
         return [f"Options for other backends have no effect here: {', '.join(unused)}."] if unused else []
 
-    def _backend_type(self, requested: str) -> str:
+    def amend(self, spec: JobSpec) -> JobSpec:
+        """The backend for HTCondor reads the fields of both pools. In REANA, each reads only its own."""
+        if self._own_prefix(spec.backend) not in _POOL_PREFIXES:
+            return spec
+        unused = [name for name in self._meant_for_others(spec) if name.split("_")[0] in _POOL_PREFIXES]
+        return replace(
+            spec, options={name: each for name, each in spec.options.items() if name not in unused}
+        )
+
+    def _meant_for_others(self, spec: JobSpec) -> list[str]:
+        others = _BACKEND_PREFIXES - {self._own_prefix(spec.backend)}
+        return [name for name, value in spec.options.items() if value and name.split("_")[0] in others]
+
+    def _own_prefix(self, requested: str) -> str:
         # A step that names no backend expects Kubernetes, and must not slip to another if that is unusable.
+        # Nor must a step slip from one pool to the other.
         name = requested or self._config.default_backend or "kubernetes"
-        problem = self._unusable.get(REANA_NAMES.get(name, name))
+        plain = name.strip().lower()
+        problem = self._unusable.get(name_in_config(plain))
         if problem and name not in self._config.backends:
             raise ControllerError(problem)
-        return self._config.backends[self._config.backend_name(requested)].type
+        return (
+            "c4p"
+            if plain == COMPUTE4PUNCH
+            else self._config.backends[self._config.backend_name(requested)].type
+        )

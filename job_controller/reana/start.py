@@ -108,7 +108,7 @@ class _Pod:
         self._controller.start()
         stack.callback(self._stop_jobs)
         self.app = api.create_app(
-            self._controller, api.AccessPolicy(loopback=False), self._check, self._review
+            self._controller, api.AccessPolicy(loopback=False), self._check, self._review, self._amend
         )
 
     def _check(self, request: flask.Request) -> None:
@@ -127,6 +127,9 @@ class _Pod:
 
     def _review(self, spec: JobSpec) -> Sequence[str]:
         return [*self._secrets.warnings(), *self._rules.review(spec)]
+
+    def _amend(self, spec: JobSpec) -> JobSpec:
+        return self._rules.amend(spec)
 
     def _stop_jobs(self) -> None:
         """For a pod that ends without /shutdown: no later start would take its jobs up."""

@@ -11,7 +11,7 @@ from job_controller.errors import ControllerError
 Value = TypeVar("Value")
 
 # Each user has an account of their own on the cluster, and says so through secrets.
-_USERS_OWN = ("CERN_", "SLURM_", "KERBEROS_", "DASK_", "REANA_LOG_")
+_USERS_OWN = ("CERN_", "SLURM_", "HTCONDOR_", "C4P_", "HELMHOLTZ_", "KERBEROS_", "DASK_", "REANA_LOG_")
 
 
 class Variables:

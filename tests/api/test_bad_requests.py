@@ -109,8 +109,7 @@ def test_a_form_is_not_json(post, body):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("htcondorcern", "not built yet"),
-        ("compute4punch", "not built yet"),
+        ("htcondorcern", "no backend 'htcondorcern' in the config"),
         ("local", "Configured: one, two"),
     ],
 )

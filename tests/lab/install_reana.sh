@@ -2,7 +2,7 @@
 # Gets what stands around the controller in a REANA deployment. Nothing becomes a service.
 #
 #   install_reana.sh              everything that is missing
-#   install_reana.sh --packages   only Debian's PostgreSQL and Kerberos, the one part that needs root
+#   install_reana.sh --packages   only Debian's PostgreSQL, Kerberos and gcc, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
 source "$(dirname "$0")/installing.sh"
 
@@ -13,7 +13,7 @@ declare -A environments=(
     [schemathesis]='schemathesis==4.32.*'
 )
 package_of=(
-    [kinit]=krb5-user [ip]=iproute2
+    [kinit]=krb5-user [ip]=iproute2 [gcc]=gcc [/usr/include/stdio.h]=libc6-dev
     ['/usr/lib/postgresql/*/bin/initdb']=postgresql
 )
 service_of=([postgresql]=postgresql)

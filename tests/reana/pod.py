@@ -47,10 +47,11 @@ GIVEN = {
     "REANA_KUBERNETES_JOBS_MAX_USER_MEMORY_LIMIT": "",
     "REANA_KUBERNETES_JOBS_TIMEOUT_LIMIT": "604800",
     "REANA_KUBERNETES_JOBS_MAX_USER_TIMEOUT_LIMIT": "1209600",
-    # The image's own. REANA's default for the host is a real one.
+    # The image's own. REANA's defaults for the hosts are real ones.
     "FLASK_APP": "job_controller.reana",
-    "COMPUTE_BACKENDS": "kubernetes,slurmcern",
+    "COMPUTE_BACKENDS": "kubernetes,slurmcern,htcondorcern,compute4punch",
     "SLURM_HOSTNAME": "127.0.0.1",
+    "C4P_LOGIN_NODE": "127.0.0.1",
 }
 
 _ETC = {

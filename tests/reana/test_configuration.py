@@ -117,7 +117,7 @@ def test_another_site_has_its_own(configured):
     ],
 )
 def test_a_slurm_that_cannot_be_used_leaves_kubernetes_working(configured, monkeypatch, given, words):
-    monkeypatch.setattr("job_controller.reana.slurm_settings._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
+    monkeypatch.setattr("job_controller.reana.logins._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
     rules = JobRules(Variables(GIVEN), configured(**given))
     assert rules.review(JobSpec(name="", workspace="/w", image="i", command="")) == []
     with pytest.raises(ControllerError, match=words):

@@ -29,8 +29,8 @@ def test_the_engines_client_takes_every_answer(on_slurm, lab, version):
         "uid": "the lowest allowed is 100",
         "timeout": "the most allowed is 1209600 s",
         "image": "not among the vetted ones",
-        "htcondor": "'htcondorcern' is not built yet",
-        "punch": "'compute4punch' is not built yet",
+        "htcondor": "set HTCONDOR_HOSTNAME",
+        "punch": "secrets-add --env HELMHOLTZ_TOP",
     }.items():
         assert words in seen[refusal]
     assert len(pod.get("/jobs").json()["jobs"]) == 2

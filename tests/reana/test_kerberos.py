@@ -23,9 +23,9 @@ def kdc(lab):
 def connect(lab, kdc):
     with contextlib.ExitStack() as stack:
 
-        def cluster(keytab, name=lab.user):
+        def cluster(keytab, name=lab.user, **changes):
             kerberos = {"principal": f"{name}@{kdc.realm}", "keytab": keytab, "config": kdc.config}
-            config = parse_config({"backends": {"slurm": lab.backend_config(kerberos=kerberos)}})
+            config = parse_config({"backends": {"slurm": lab.backend_config(kerberos=kerberos, **changes)}})
             return stack.enter_context(contextlib.closing(Cluster(config.backends["slurm"], "test")))
 
         yield cluster
@@ -90,6 +90,22 @@ def test_the_ticket_is_private_is_renewed_unasked_and_goes_at_the_end(
     cluster.close()
     assert not cache.exists()
     assert not (tmp_path / "users-own").exists()
+
+
+@pytest.mark.slow
+def test_a_forwarded_ticket_is_replaced_by_a_new_login(connect, lab, kdc, tmp_path):
+    (tmp_path / "ssh_config").write_text(f"GSSAPIDelegateCredentials yes\n{lab.ssh_config.read_text()}")
+    cluster = connect(kdc.keytab(lab.user, lifetime=16), ssh_config=tmp_path / "ssh_config")
+
+    def forwarded():
+        with contextlib.suppress(TransientError):
+            return cluster.client.run(["bash", "-c", 'cksum <"${KRB5CCNAME#FILE:}"']).output
+
+    first = forwarded()
+    assert first
+    kdc.administer("modprinc", "-maxlife", "1h", lab.user)
+    wait_until(lambda: forwarded() not in (first, None, ""), "another ticket on the cluster")
+    assert lab.logins() == 2
 
 
 @pytest.mark.slow

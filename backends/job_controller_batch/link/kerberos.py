@@ -43,7 +43,7 @@ class Ticket:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._cache: Path | None = None
-        self._renew_at = self._expires_at = 0.0
+        self._renew_at = self.expires_at = 0.0
 
     def environment(self, private_folder: Path) -> dict[str, str]:
         """Variables under which ssh finds a valid ticket. Raises LinkDown or LoginRefused."""
@@ -55,7 +55,7 @@ class Ticket:
                 try:
                     self._fetch(cache)
                 except ControllerError:
-                    if time.time() >= self._expires_at or not cache.exists():
+                    if time.time() >= self.expires_at or not cache.exists():
                         raise
             if self._cache is None:
                 self._cache = cache
@@ -94,9 +94,9 @@ class Ticket:
             answer = self._run(draft, "kinit", "-k", "-t", f"FILE:{keytab}", self.principal)
             if answer.returncode:
                 raise self._explain(answer.stderr)
-            self._expires_at = _expiry(self._run(draft, "klist").stdout)
-            self._renew_at = time.time() + max(1, (self._expires_at - time.time()) / 2)
+            expires_at = _expiry(self._run(draft, "klist").stdout)
             draft.replace(cache)
+            self.expires_at, self._renew_at = expires_at, time.time() + max(1, (expires_at - time.time()) / 2)
         finally:
             draft.unlink(missing_ok=True)
             if self._closed.is_set():

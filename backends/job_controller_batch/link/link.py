@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.set_up import Finding
+from job_controller_batch.link.mytoken import Mytoken
 from job_controller_batch.link.transport import Stream
 
 
@@ -21,6 +22,8 @@ class Link(ABC):
     """The last session's login scripts printed nothing."""
     is_worth_deltas = True
     """Sending only a file's changed parts is cheaper than copying all of it."""
+    mytoken: Mytoken | None = None
+    """What it logs in with, at sites that take one."""
 
     @abstractmethod
     def open_stream(self) -> Stream:

@@ -6,14 +6,16 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from job_controller.backend import ControllerError
 from job_controller.toolkit import private_folder
 from job_controller_batch.link.children import Child
 from job_controller_batch.link.kerberos import Ticket
+from job_controller_batch.link.mytoken import Mytoken
 from job_controller_batch.link.pipes import PipeStream
 from job_controller_batch.link.shared_sessions import REFUSAL, SharedSessions
 from job_controller_batch.link.standing_login import StandingLogin
@@ -30,9 +32,16 @@ _SOCKET_PATH_LIMIT = 100
 
 
 class OpenSsh:
-    def __init__(self, target: Target, link_timeout: float, ticket: Ticket | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        link_timeout: float,
+        ticket: Ticket | None = None,
+        mytoken: Mytoken | None = None,
+    ) -> None:
         self._target = target
         self._ticket = ticket
+        self._mytoken = mytoken
         self._link_timeout = link_timeout
         self.standing_login = StandingLogin(target, socket_folder)
         self._pacer = LoginPacer()
@@ -70,7 +79,8 @@ class OpenSsh:
         if self._ticket:
             self._ticket.close()
 
-    def _ssh(self) -> list[str]:
+    def _ssh(self, first_options: Sequence[str] = ()) -> list[str]:
+        """Of two values for one option, ssh takes the first."""
         forced = {
             "BatchMode": "yes",
             "StrictHostKeyChecking": "yes",
@@ -89,7 +99,8 @@ class OpenSsh:
         # Of the ciphers that ssh_config allows, AES-GCM costs half the CPU time of ssh's first choice.
         if ciphers := self._target.value("ciphers"):
             forced["Ciphers"] = ",".join(sorted(ciphers.split(","), key=lambda name: "-gcm@" not in name))
-        return ["ssh", *(f"-o{key}={value}" for key, value in forced.items()), *self._target.options]
+        options = (f"-o{key}={value}" for key, value in forced.items())
+        return ["ssh", *first_options, *options, *self._target.options]
 
     def _users_master_runs(self) -> bool:
         check = [*self._ssh(), "-Ocheck", self._target.name]
@@ -103,11 +114,30 @@ class OpenSsh:
 
     def _log_in(self) -> None:
         self._end_master()
-        if self._ticket:
+        if self._mytoken:
+            with self._mytoken.credentials(socket_folder()) as credentials:
+                self._start_master(credentials.options, credentials.environment)
+        elif self._ticket:
             self.environment = self._ticket.environment(socket_folder())
+            expires_at = self._ticket.expires_at
+            master = self._start_master((), self.environment)
+            if self._target.value("gssapidelegatecredentials") == "yes":
+                end = partial(self._end_before_expiry, master, self._ticket, expires_at)
+                threading.Thread(target=end, name="forwarded ticket", daemon=True).start()
+        else:
+            self._start_master((), {})
+
+    def _end_before_expiry(self, master: Child, ticket: Ticket, expires_at: float) -> None:
+        """Only a new login forwards a new ticket. Without one, AFS and CERN's HTCondor shut us out."""
+        margin = max(1, (expires_at - time.time()) / 4)
+        while master.is_running and not self._closed.wait(min(margin / 4, 60)):
+            if time.time() > expires_at - margin and ticket.expires_at > expires_at:
+                master.stop()
+
+    def _start_master(self, first_options: Sequence[str], environment: Mapping[str, str]) -> Child:
         self._socket = socket_folder() / uuid.uuid4().hex[:12]
-        command = [*self._ssh(), "-oControlMaster=yes", f"-S{self._socket}", "-N", self._target.name]
-        master = self._master = Child(command, self.environment)
+        command = [*self._ssh(first_options), "-oControlMaster=yes", f"-S{self._socket}", "-N"]
+        master = self._master = Child([*command, self._target.name], environment)
         deadline = time.monotonic() + 2 * self._link_timeout
         while not self._listens():
             if not master.is_running:
@@ -115,6 +145,7 @@ class OpenSsh:
             if self._closed.wait(0.01) or time.monotonic() > deadline:
                 self._end_master()
                 raise self._target.unreachable("the login did not finish in time")
+        return master
 
     def _end_master(self) -> None:
         master, self._master = self._master, None
@@ -135,6 +166,11 @@ class OpenSsh:
                     f"{self._target.host} refused the Kerberos ticket of {self._ticket.principal}: {line}. "
                     "Check that the site takes Kerberos logins, that this principal may use the account, and "
                     "that the host's name is the one that Kerberos knows it by."
+                )
+            if "Permission denied (" in line and self._mytoken:
+                return LoginRefused(
+                    f"{self._target.host} refused the access token: {line}. Check that its sshd asks for an "
+                    "`Access Token`, and ask the site whether your account is suspended."
                 )
             if "Permission denied (" in line or TOO_MANY_KEYS in line:
                 return self._target.refused(line.rpartition(": ")[2])

@@ -12,7 +12,7 @@ from job_controller.backend import BackendSettings
 HOST = re.compile(
     r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:\[(?P<address>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
 )
-_ONLY_FOR_SSH = ("host", "ssh_config", "identity_file", "known_hosts", "kerberos")
+_ONLY_FOR_SSH = ("host", "ssh_config", "identity_file", "known_hosts", "kerberos", "mytoken")
 
 
 class KerberosSettings(BaseModel):
@@ -21,6 +21,23 @@ class KerberosSettings(BaseModel):
     principal: str = Field(pattern=r"^\w\S*$", description="name@REALM.")
     keytab: Path = Field(description="The file with the principal's key.")
     config: Path | None = Field(None, description="A krb5.conf. Default: the system's.")
+
+
+class MytokenSettings(BaseModel):
+    model_config = BackendSettings.model_config
+
+    file: Path = Field(description="Holds the mytoken, as a JWT.")
+    service: str | None = Field(None, description="The login node's motley_cue. Default: https://HOST.")
+    upload_command: str | None = Field(
+        None, description="A program on the login node that reads the mytoken before each submission."
+    )
+
+    @field_validator("service")
+    @classmethod
+    def _encrypted(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"https://[!-~]+", url):
+            raise ValueError("write it like https://login.example.org:8443, since tokens need HTTPS")
+        return url
 
 
 class LinkSettings(BaseModel):
@@ -34,6 +51,7 @@ class LinkSettings(BaseModel):
         "auto", description="What carries commands. `local` is for running on the cluster itself."
     )
     kerberos: KerberosSettings | None = Field(None, description="Log in with a ticket from a keytab.")
+    mytoken: MytokenSettings | None = Field(None, description="Log in with an OIDC token, as Compute4PUNCH.")
     setup: str = Field("", description="Bash that runs first on the login and compute nodes: module load.")
     link_timeout: float = Field(60, ge=1, description="Seconds of silence after which the link is dropped.")
     command_timeout: float = Field(120, ge=1, description="Seconds that one command on the cluster may take.")
@@ -52,6 +70,11 @@ class LinkSettings(BaseModel):
             raise ValueError("give `host`, or set `transport: local` if this machine is on the cluster")
         if self.kerberos and self.transport == "paramiko":
             raise ValueError("paramiko has no Kerberos, so set transport to auto or openssh")
+        if self.mytoken and (self.kerberos or self.transport == "paramiko" or "@" in self.host):
+            raise ValueError(
+                "`mytoken` finds the account and logs in with OpenSSH, so leave out `kerberos`, "
+                "`transport: paramiko` and the user in `host`"
+            )
         return self
 
     @field_validator("host")

@@ -9,6 +9,7 @@ from job_controller.set_up import Finding
 from job_controller_batch import shell_files
 from job_controller_batch.link.kerberos import Ticket
 from job_controller_batch.link.link import Link, Route
+from job_controller_batch.link.mytoken import Mytoken
 from job_controller_batch.link.openssh import OpenSsh
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.target import Target
@@ -24,7 +25,9 @@ class SshLink(Link):
         self._settings = settings
         self.target = Target.of(settings)
         ticket = Ticket(settings.kerberos, settings.link_timeout) if settings.kerberos else None
-        self.openssh = OpenSsh(self.target, settings.link_timeout, ticket)
+        if settings.mytoken:
+            self.mytoken = Mytoken(settings.mytoken, self.target, settings.link_timeout)
+        self.openssh = OpenSsh(self.target, settings.link_timeout, ticket, self.mytoken)
         self._transport: Transport | None = None
 
     def open_stream(self) -> Stream:
@@ -78,7 +81,7 @@ class SshLink(Link):
         pass
 
     def user(self) -> str:
-        return self.target.value("user")
+        return self.mytoken.account() if self.mytoken else self.target.value("user")
 
     def findings(self, remark: str) -> Sequence[Finding]:
         way = ", through `job-controller login`" if self.openssh.standing_login.is_open() else ""
@@ -93,7 +96,7 @@ class SshLink(Link):
             self._transport.close()
 
     def _choose(self) -> Transport:
-        wanted = "openssh" if self._settings.kerberos else self._settings.transport
+        wanted = "openssh" if self._settings.kerberos or self.mytoken else self._settings.transport
         if wanted == "openssh" or (wanted == "auto" and self.target.needs_openssh()):
             return self.openssh
         # Imported late: it takes longer than all the rest of a command's start.

@@ -108,7 +108,8 @@ class Target:
         return HostKeyRefused(
             f"The host key of {self.host} is not in known_hosts. "
             f"Run `{self._command}` once, compare the fingerprint with the site's, and accept it. "
-            "On a service, give it in the known_hosts setting (under REANA: SLURM_SSH_KNOWN_HOSTS)."
+            "On a service, give it in the known_hosts setting (under REANA: SLURM_SSH_KNOWN_HOSTS, "
+            "HTCONDOR_SSH_KNOWN_HOSTS or C4P_SSH_KNOWN_HOSTS)."
         )
 
     def changed_key(self) -> HostKeyRefused:

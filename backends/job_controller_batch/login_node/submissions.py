@@ -23,8 +23,8 @@ class Claim(NamedTuple):
     first_try: int
 
 
-def run_scheduler(shell: Shell, command: Sequence[str], seconds: float) -> Answer:
-    return read_answer(shell.call(f"run {command[0]}", "run_scheduler", round(seconds), *command))
+def run_scheduler(shell: Shell, command: Sequence[str], seconds: float, stdin: bytes = b"") -> Answer:
+    return read_answer(shell.call(f"run {command[0]}", "run_scheduler", round(seconds), *command, data=stdin))
 
 
 def submit(shell: Shell, folder: str, command: Sequence[str], seconds: float) -> Answer:

@@ -16,6 +16,8 @@ class BatchLogin(Login):
         assert isinstance(settings, BatchSettings)
         if settings.transport == "local":
             return _NO_LOGIN
+        if settings.mytoken:
+            return "With `mytoken` there is nothing to answer: each command logs in by itself."
         is_new = StandingLogin(Target.of(settings), socket_folder).open()
         state = "Logged in" if is_new else "Already logged in"
         return (

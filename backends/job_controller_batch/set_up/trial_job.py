@@ -127,6 +127,7 @@ class TrialJob:
             nodes_see_folder=False,
         )
         files = {f"{self._folder}/{name}": text for name, text in contents.items()}
+        notes = self._cluster.upload_mytoken()
         for plain in (False, True):
             submission = self._scheduler.submission(job, plain=plain)
             self._write({**files, **submission.files})
@@ -136,7 +137,7 @@ class TrialJob:
                 return
             if self._submitted.verdict not in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
                 break
-        cure = "Check the config against that."
+        cure = " ".join(["Check the config against that.", *notes])
         if answer.refuses_options:
             cure += f" {self._cluster.client.real_program_cure(self._scheduler.submit_program)}"
         raise ControllerError(f"{self._scheduler.name} did not take the job: {answer.words}. {cure}")

@@ -66,6 +66,8 @@ class Handover:
         submission = self._scheduler.submission(batch_job, plain=is_plain)
         shell = self._cluster.shell
         try:
+            if notes := self._cluster.upload_mytoken():
+                self._context.record([Report(job.id, Event.WAITING, notes=notes) for job in jobs])
             write_files(shell, files.folders, {**files.contents, **submission.files})
         except ControllerError:
             self._context.record(_reports(jobs, Event.WAITING, "", BatchProgress(token=None)))

@@ -159,7 +159,7 @@ class Submitter:
             reports.append(Report(step.job.id, Event.WAITING, notes=notes, progress=progress))
         self._context.record(reports)
 
-        secrets, folder = self._context.secrets(), layout.submission(token)
+        secrets, folder = self._cluster.for_steps(self._context.secrets()), layout.submission(token)
         has_siblings = self._live_steps_in(mirror.workspace) > 1
         files = submission_files(
             self._settings,
