@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Gets the programs of the HTCondor lab. It needs what install.sh gets, too.
+#
+#   install_htcondor.sh [RELEASE...]    23.9, which is the default, or newest
+# shellcheck source=tests/lab/installing.sh
+source "$(dirname "$0")/installing.sh"
+
+declare -A suite_of=([23.9]=trixie [newest]=forky)
+pool_packages=(condor openssh-server rsync procps mawk mount tzdata openssl)
+
+lock_cache
+for release in "${@:-23.9}"; do
+    suite=${suite_of[$release]:-}
+    [[ $suite ]] || die "The lab has no HTCondor $release. Choose among: ${!suite_of[*]}"
+    unpack_debian "$suite" "$cache/debian-$suite-htcondor" "${pool_packages[@]}"
+done
