@@ -55,6 +55,7 @@ class Slurm:
         self._folder = sandbox.make_folder("slurm")
         self._spool = sandbox.make_folder("slurm/spool")
         self.config = self._folder / "slurm.conf"
+        self.environment = {"SLURM_CONF": str(self.config)}
         self._completions = self._folder / "completed-jobs"
         self._munge_socket = self._folder / "munge.socket"
         self._controller_port = machine.free_port()
