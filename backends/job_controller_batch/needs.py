@@ -1,6 +1,7 @@
 """The settings that say what steps ask of the scheduler: defaults, rules, caps, packing and retries."""
 
 import math
+import posixpath
 import re
 from typing import Annotated, Literal
 
@@ -27,6 +28,13 @@ def _one_bind(text: str) -> str:
     return ":".join(part if part.startswith("/") else part.lower() for part in text.split(":"))
 
 
+def _within_workspace(text: str) -> str:
+    path = posixpath.normpath(text)
+    if not text or "\0" in text or path.startswith("/") or ".." in text.split("/"):
+        raise ValueError("write a path from the workspace down, such as data or code/*.py")
+    return path
+
+
 TimeLimit = Annotated[
     str,
     like(
@@ -41,6 +49,7 @@ Bind = Annotated[
     like(r"/[^\x00-\x1f:]*(:/[^\x00-\x1f:]*(:ro|:rw)?)?", "write /from, /from:/to or /from:/to:ro"),
     AfterValidator(_one_bind),
 ]
+Input = Annotated[str, Field(max_length=4096), AfterValidator(_within_workspace)]
 Count = Annotated[int, Field(ge=1, le=10**6)]
 
 
@@ -60,6 +69,14 @@ class Needs(BaseModel):
     @property
     def gpu_count(self) -> int:
         return int((self.gpus or "0").rpartition(":")[2])
+
+
+class CarriedNeeds(Needs):
+    """For a scheduler that can carry files."""
+
+    inputs: tuple[Input, ...] = Field(
+        (), description="Paths or globs. Only these files and the workdir are carried to the node."
+    )
 
 
 class Rule(Needs):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
@@ -14,7 +14,7 @@ from job_controller import toolkit
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.staging import with_scripts
 from job_controller.toolkit import StepOptions
-from job_controller_batch.needs import Caps, Needs, Packing, mebibytes, seconds
+from job_controller_batch.needs import Caps, CarriedNeeds, Needs, Packing, mebibytes, seconds
 from job_controller_batch.settings import BatchSettings
 
 _NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
@@ -35,13 +35,15 @@ class Request:
     needs: Needs
     is_packable: bool
     has_container: bool = True
+    pool_image: str = ""
+    """Set if the scheduler starts the container, since it takes one image for a submission."""
+    inputs: tuple[str, ...] = field(default=(), compare=False)
 
 
 def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
     """Later ones win: defaults, the step's Kubernetes fields, rules, its own fields, a retry's."""
     kind, prefix = settings.scheduler.needs, settings.scheduler.field_prefix
-    own = {name: spec.options.get(prefix + name) for name in kind.model_fields}
-    own = {name: value for name, value in own.items() if value not in (None, "", [], ())}
+    own = settings.scheduler.own_needs(spec.options)
     if own.get("options") and settings.caps:
         raise Forbidden(
             f"{prefix}options could get round this backend's caps. Ask its admin for a rule instead."
@@ -61,7 +63,11 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
     has_own_time = any("time" in layer for layer in (*rules, own))
     is_plain = not (needs.gpus or needs.nodes or needs.tasks or has_own_time or raised)
     has_container = bool(spec.image) and settings.container != "none"
-    return Request(needs, is_plain and settings.packing is not None, has_container)
+    inputs: tuple[str, ...] = ()
+    if isinstance(needs, CarriedNeeds):
+        inputs, needs = needs.inputs, needs.model_copy(update={"inputs": ()})
+    pool_image = spec.image if settings.pool_starts_container else ""
+    return Request(needs, is_plain and settings.packing is not None, has_container, pool_image, inputs)
 
 
 def mounts_view(settings: BatchSettings, spec: JobSpec, needs: Needs) -> bool:
@@ -136,12 +142,12 @@ def _from_kubernetes(spec: JobSpec) -> dict[str, Any]:
 
 
 def _quantity(spec: JobSpec, *fields: str) -> Decimal | None:
-    for field in fields:
-        if text := str(spec.options.get(field) or ""):
+    for name in fields:
+        if text := str(spec.options.get(name) or ""):
             try:
-                return toolkit.amount(field.removeprefix("kubernetes_"), text)
+                return toolkit.amount(name.removeprefix("kubernetes_"), text)
             except ValueError as error:
-                raise ControllerError(f"{field}: {error}") from None
+                raise ControllerError(f"{name}: {error}") from None
     return None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from job_controller.set_up import Suggestion
 from job_controller_batch.needs import Needs
@@ -84,6 +84,7 @@ class Cause(Enum):
     PREEMPTION = auto()
     NEVER_STARTS = auto()
     FORGOTTEN = auto()
+    HELD = auto()
     OTHER = auto()
 
 
@@ -108,6 +109,8 @@ class Entry:
     nodes: int = 1
     estimated_start: float | None = None
     """Of a waiting job, if the scheduler has a guess. Unix time."""
+    stays_listed: bool = False
+    """It has ended, but only a cancel takes it out of the queue."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,46 @@ class EveryonesJobs(NamedTuple):
     accounts: frozenset[str]
 
 
+class Load(NamedTuple):
+    """What is carried for one task."""
+
+    inputs: Sequence[str]
+    """Files and folders. They arrive under their own names in the folder where the task starts."""
+    results: str
+    """Where Cargo.RESULTS goes."""
+    log: str
+    """Where its standard output goes while it runs, if the scheduler can do that."""
+
+
+class PoolImage(NamedTuple):
+    """The image of a container that the scheduler starts."""
+
+    name: str
+    file: str = ""
+    """Set if the scheduler is to carry it to the node."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cargo:
+    """The files of a submission whose nodes share no disk with the login node.
+
+    Paths are relative to `signals`, and hold only letters, digits and "._-/". The inputs exist only once the
+    submission is known to be accepted, and a task must not start without them.
+    """
+
+    START: ClassVar[str] = "start"
+    """The input that /bin/sh runs."""
+    RESULTS: ClassVar[str] = "results.tar"
+    SIGNALS: ClassVar[str] = "signals"
+    """A task leaves this file and this folder. The folder's files go to `signals`, after the results."""
+
+    signals: str
+    loads: Sequence[Load]
+    largest_load: int
+    """In bytes."""
+    image: PoolImage | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class BatchJob:
     """What is handed to the scheduler at once: one job, or an array of `tasks`."""
@@ -153,6 +196,7 @@ class BatchJob:
     may_requeue: bool = True
     nodes_see_folder: bool = True
     """If that is in doubt, the job starts elsewhere and keeps no output."""
+    cargo: Cargo | None = None
 
 
 class Submission(NamedTuple):
@@ -194,11 +238,30 @@ class Scheduler(ABC):
     task_program: ClassVar[str] = ""
     """What starts a job's tasks on its nodes, if it has such a program."""
     login_script: ClassVar[Path]
-    """Bash that defines forget_login_scheduler_variables, forget_harmful_scheduler_variables and
-    survey_scheduler."""
+    """Bash that defines forget_login_scheduler_variables, forget_harmful_scheduler_variables,
+    read_scheduler_output and survey_scheduler."""
     node_script: ClassVar[Path]
     """Bash that defines describe_job_facts, hide_array, show_one_steps_share, describe_job_name,
     pass_allocation_to_container and killed_for_memory."""
+    looks_between_checks: ClassVar[int] = 1
+    """`never_starting` is asked at one of so many looks at the queue."""
+
+    @property
+    def time_field(self) -> str:
+        return f"{self.field_prefix}time"
+
+    def own_needs(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """What a step's own fields ask for, by the names in `needs`."""
+        own = {name: fields.get(self.field_prefix + name) for name in self.needs.model_fields}
+        return {name: value for name, value in own.items() if value not in (None, "", [], ())}
+
+    def pool_image(self, name: str) -> str:
+        """The name for a scheduler that starts the container. Raises ControllerError if it is unfit."""
+        return name
+
+    def resume(self, cluster: str, batch_id: str) -> Sequence[str]:
+        """A command that lets jobs try again that have not found their cargo. Empty if none is needed."""
+        return ()
 
     @abstractmethod
     def options(self, needs: Needs) -> list[str]: ...
@@ -232,7 +295,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def never_starting(self, cluster: str, entries: Sequence[Entry]) -> Question[list[Entry]]:
-        """Of entries whose outlook is UNCHECKED, those that none of their queues will ever take."""
+        """Of entries whose outlook is UNCHECKED, those that none of their queues will ever take.
+
+        One that is less than certain comes back with another outlook, and with a reason.
+        """
 
     @abstractmethod
     def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Question[dict[str, str]]:

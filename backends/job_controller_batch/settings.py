@@ -2,9 +2,9 @@
 
 import re
 from abc import abstractmethod
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
 from job_controller_batch.link.settings import LinkSettings
@@ -52,6 +52,19 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
     @abstractmethod
     def scheduler(self) -> Scheduler: ...
 
+    @property
+    def is_carried(self) -> bool:
+        """The nodes do not see remote_root, so the scheduler carries each step's files."""
+        return False
+
+    @property
+    def pool_starts_container(self) -> bool:
+        return False
+
+    def carries_image(self, name: str) -> bool:
+        """For a container that the pool starts: whether that may be a file on the login node."""
+        return False
+
     @field_validator("append")
     @classmethod
     def _plain_paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -68,3 +81,33 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
         if found := NOT_IN_ROOT.search(value):
             raise ValueError(f"choose a folder without {found[0]!r} in its path")
         return value
+
+
+class CarryingSettings(BatchSettings):
+    """For a scheduler that can carry files to its nodes, and start containers there."""
+
+    remote_root: str = Field("~/.job-controller", description="A folder on the submit host.")
+    shared_disk: bool = Field(False, description="Whether the nodes see remote_root.")
+    container: Literal["apptainer", "pool", "none"] = Field(  # type: ignore[assignment]
+        "apptainer", description="With `pool`, the scheduler starts it. `none` ignores images."
+    )
+
+    @property
+    def is_carried(self) -> bool:
+        return not self.shared_disk
+
+    @property
+    def pool_starts_container(self) -> bool:
+        return self.container == "pool"
+
+    @model_validator(mode="after")
+    def _fits_the_disks(self) -> Self:
+        if self.pool_starts_container and self.shared_disk:
+            raise ValueError("a container that the pool starts does not see remote_root; drop shared_disk")
+        if self.pool_starts_container and self.binds:
+            raise ValueError("with container: pool, only the pool can bind folders; drop binds")
+        if self.is_carried and self.packing:
+            raise ValueError("packing needs shared_disk: true, since its steps are claimed in remote_root")
+        if self.is_carried and self.isolation in ("overlay", "readonly"):
+            raise ValueError(f"isolation: {self.isolation} needs shared_disk: true; a carried view is a copy")
+        return self

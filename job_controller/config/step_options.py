@@ -85,7 +85,11 @@ class StepOptions(BaseModel):
     htcondor_request_cpus: _Line = ""
     htcondor_request_memory: _Line = ""
     htcondor_request_disk: _Line = ""
+    htcondor_request_gpus: _Amount = Field("", description="A number, or `type:number`.")
     htcondor_requirements: _Line = ""
+    htcondor_inputs: list[_Line] = Field(
+        [], max_length=1000, description="Paths or globs in the workspace. Only these files are carried."
+    )
 
     c4p_cpu_cores: _Line = ""
     c4p_memory_limit: _Line = ""

@@ -25,7 +25,7 @@ def resource_options(
         options["kubernetes_job_timeout"] = math.ceil(time)
         options["htcondor_max_runtime"] = str(math.ceil(time))
     if gpus:
-        options["slurm_gpus"] = str(gpus)
+        options["slurm_gpus"] = options["htcondor_request_gpus"] = str(gpus)
     if disk > 0:
         # Slurm's --tmp is left out: a site that does not declare its nodes' disks refuses every such job.
         options["htcondor_request_disk"] = f"{math.ceil(disk)}M"

@@ -41,7 +41,11 @@ class ClusterLab(ABC):
     user = USER
 
     def __init__(
-        self, *, runtime: str = "apptainer", lmod: bool = False, sshd_settings: Mapping[str, str] | None = None
+        self,
+        *,
+        runtime: str = "apptainer",
+        lmod: bool = False,
+        sshd_settings: Mapping[str, str] | None = None,
     ) -> None:
         self.runtime = runtime
         self._has_lmod = lmod

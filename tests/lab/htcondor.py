@@ -60,6 +60,10 @@ _CONTAINERS = """
 SINGULARITY_JOB = TARGET.SINGULARITY_JOB_CONTAINER =!= undefined
 SINGULARITY_IMAGE_EXPR = TARGET.SINGULARITY_JOB_CONTAINER
 SINGULARITY_USE_PID_NAMESPACES = true
+SINGULARITY_TARGET_DIR = /srv
+# HTCondor's own trial of a SIF needs FUSE. The lab has Apptainer unpack it instead.
+HasSIF = true
+STARTD_ATTRS = $(STARTD_ATTRS) HasSIF
 """
 # It hides the folders as root of a user namespace, and then becomes the account again.
 _HIDING = """
@@ -83,7 +87,9 @@ class HTCondor:
         self._negotiator = self._daemon("negotiator", lambda: True)
         self._schedd = self._daemon("schedd", lambda: self._command("condor_q", check=False))
         node = f'STARTD_ATTRS = LabNode\nSTARTER_JOB_ENVIRONMENT = "PATH={path}"\n'
-        far = f"FILESYSTEM_DOMAIN = far\nSINGULARITY = {machine.apptainer_folder()}/apptainer{_CONTAINERS}"
+        unpacking = f'#!/bin/sh\nAPPTAINER_UNSQUASH=1 exec {machine.apptainer_folder()}/apptainer "$@"\n'
+        runtime = sandbox.write(self.folder / "apptainer", unpacking, 0o755)
+        far = f"FILESYSTEM_DOMAIN = far\nSINGULARITY = {runtime}{_CONTAINERS}"
         hiding = ["unshare", "-Urm", "bash", "-c", _HIDING, "hiding", str(sandbox.uid), str(sandbox.gid)]
         self._nodes = [
             self._node("near", f"{node}SINGULARITY =\n", ["condor_startd", "-f"]),
@@ -93,7 +99,9 @@ class HTCondor:
     def start(self) -> None:
         for daemon in (self._collector, *self._nodes, self._negotiator, self._schedd):
             daemon.start()
-        wait_until(lambda: set(self._command("condor_status", "-af", "LabNode").split()) == set(NODES), "nodes")
+        wait_until(
+            lambda: set(self._command("condor_status", "-af", "LabNode").split()) == set(NODES), "nodes"
+        )
 
     def apply(self, settings: Mapping[str, str]) -> None:
         """For the submit host. Running jobs go on, and the schedd finds them again."""

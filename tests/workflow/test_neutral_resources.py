@@ -20,7 +20,7 @@ from job_controller.engines.resources import resource_options
             },
         ),
         ({"time": 61}, {"slurm_time": "2", "kubernetes_job_timeout": 61, "htcondor_max_runtime": "61"}),
-        ({"gpus": "a100:2"}, {"slurm_gpus": "a100:2"}),
+        ({"gpus": "a100:2"}, {"slurm_gpus": "a100:2", "htcondor_request_gpus": "a100:2"}),
         ({"disk": 10}, {"htcondor_request_disk": "10M"}),
     ],
 )

@@ -39,13 +39,15 @@ def _schedulers_verdict(
     words = f"{state} ({reason})" if reason else state
     match cause:
         case Cause.TIME:
-            setting = "packing.longest_step" if progress.packed else f"{scheduler.field_prefix}time"
+            setting = "packing.longest_step" if progress.packed else scheduler.time_field
             limit = f"{progress.time_limit} ({name}: {state})"
             return f"The step reached its time limit of {limit}. Raise {setting}."
         case Cause.NEVER_STARTS:
             is_about_time = any(word in reason for word in ("Time", "Wall", "Config"))
             limit = f" Its time limit is {progress.time_limit}." if is_about_time else ""
             return f"{name} would never start the job, so it was cancelled: {reason}.{limit}"
+        case Cause.HELD:
+            return f"{name} put the job on hold, so it was cancelled: {reason}."
         case Cause.CANCEL:
             return f"The job was cancelled from outside ({name}: {words})."
         case Cause.FORGOTTEN:

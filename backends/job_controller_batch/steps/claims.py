@@ -10,7 +10,8 @@ from job_controller_batch.progress import BatchProgress
 
 def withdraw(cluster: Cluster, jobs: Sequence[Job], *, cancel: bool) -> set[str]:
     """Returns the ids of those that had not started. With `cancel`, a packed one that has is told to stop."""
-    if not jobs:
+    # A wrapper that does not see remote_root makes no claim there, so only the scheduler can stop it.
+    if not jobs or cluster.settings.is_carried:
         return set()
     claims = [
         submissions.Claim(cluster.layout.folder_of(job), BatchProgress.of(job).first_try) for job in jobs

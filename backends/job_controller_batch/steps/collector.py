@@ -28,6 +28,7 @@ from job_controller.toolkit import move_log, sync_paths
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress
+from job_controller_batch.staging import cargo
 from job_controller_batch.staging.fetcher import Fetcher
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.mirror_plan import Source
@@ -63,6 +64,8 @@ class Collector:
             unstarted = self._withdraw_unstarted(jobs)
             yield from unstarted.values()
             retrievals = [self._retrieval(mirror, job) for job in jobs if job.id not in unstarted]
+            if self._settings.is_carried:
+                cargo.unpack(self._cluster, [retrieval for retrieval in retrievals if not retrieval.is_whole])
             self._fetcher.advance(mirror, [retrieval for retrieval in retrievals if not retrieval.is_whole])
         except LoginRefused as error:
             raise TransientError(str(error)) from error

@@ -12,6 +12,7 @@ from typing import assert_never
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
+from job_controller_batch.login_node.cargo import accept_submission
 from job_controller_batch.login_node.jobs import write_files
 from job_controller_batch.login_node.submissions import Attempt, recall_submission, submit, void_submission
 from job_controller_batch.needs import Needs
@@ -105,6 +106,7 @@ class Handover:
             batch_id = entries[0].batch_id if entries else ""
             # A job that was refused can be listed as failed. If it did run, it cannot be made void.
             if any(self._scheduler.cause(entry.state) is not Cause.OWN_FAILURE for entry in entries):
+                self._open_cargo(token, batch_id)
                 return self._queued(token, jobs, batch_id)
             if line := listing.unread_line(token):
                 return _reports(jobs, Event.WAITING, self._cluster.client.cannot_read(line))
@@ -116,6 +118,13 @@ class Handover:
         if not self._make_void(token):
             return self._queued(token, jobs, batch_id)
         return self._refused(jobs, answer, submitted.verdict, listing, was_plain=was_plain)
+
+    def _open_cargo(self, token: str, batch_id: str) -> None:
+        """As the submit command would have, had it known of its success."""
+        if self._settings.is_carried:
+            accept_submission(self._cluster.shell, self._cluster.layout.submission(token))
+            if command := self._scheduler.resume(self._cluster_name, batch_id):
+                self._cluster.client.run(command)
 
     def _accepted(self, token: str, jobs: Sequence[Job], submitted: Submitted) -> list[Report]:
         self._cluster_name = submitted.cluster

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from job_controller.backend import ControllerError
@@ -16,6 +16,8 @@ from job_controller_batch.scheduler import Entry, Listing, Outlook, Phase
 
 FIRST_QUESTION_AFTER = 2.0
 SHORTEST_PAUSE = 0.3
+
+_Blocked = dict[tuple[str, int | None], Entry]
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +68,7 @@ class QueueWatch:
         self._times_hurried = 0
         self._last_asked = float("-inf")
         self._due = 0.0
+        self._checks: dict[str, tuple[int, _Blocked]] = {}
         self._problems = RepeatLog(logger, cluster.settings.machine)
 
     def keep_asking(self) -> None:
@@ -130,15 +133,25 @@ class QueueWatch:
         client = self._cluster.client
         listing = client.queue(cluster_name, asked.submissions)
         entries = [entry for entry in listing.entries if entry.token in asked.submissions]
-        hopeless: set[Entry] = set()
-        if unchecked := [entry for entry in entries if entry.outlook is Outlook.UNCHECKED]:
-            hopeless = set(client.ask(self._cluster.scheduler.never_starting(cluster_name, unchecked)))
+        blocked = self._blocked(cluster_name, entries)
         for entry in entries:
-            settled = with_settled_outlook(entry, listing, is_hopeless=entry in hopeless)
+            found = blocked.get((entry.batch_id, entry.task)) if entry.outlook is Outlook.UNCHECKED else None
+            settled = with_settled_outlook(found or entry, listing, is_hopeless=found is not None)
             for task in {entry.task, None}:
                 snapshot.entries[entry.token, task].append(settled)
         for token, line in listing.unread_lines(asked.submissions).items():
             snapshot.unreadable[token] = client.cannot_read(line)
+
+    def _blocked(self, cluster_name: str, entries: Sequence[Entry]) -> _Blocked:
+        """The scheduler's last answer, which is renewed as often as it allows."""
+        scheduler = self._cluster.scheduler
+        looks, blocked = self._checks.get(cluster_name, (scheduler.looks_between_checks, {}))
+        unchecked = [entry for entry in entries if entry.outlook is Outlook.UNCHECKED]
+        if unchecked and looks >= scheduler.looks_between_checks:
+            answer = self._cluster.client.ask(scheduler.never_starting(cluster_name, unchecked))
+            looks, blocked = 0, {(entry.batch_id, entry.task): entry for entry in answer}
+        self._checks[cluster_name] = (looks + 1, blocked)
+        return blocked
 
     def _ask_for_the_rest(self, snapshot: Snapshot, cluster_name: str, asked: Questions) -> None:
         client, scheduler = self._cluster.client, self._cluster.scheduler

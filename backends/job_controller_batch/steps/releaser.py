@@ -71,7 +71,8 @@ class Releaser:
             complaint = client.cancel(
                 (cluster_name, scheduler.task_id(entry.batch_id, entry.task))
                 for entry in client.queue(cluster_name, {}).entries
-                if (entry.token, entry.task) in tasks and entry.phase is not Phase.ENDED
+                if (entry.token, entry.task) in tasks
+                and (entry.phase is not Phase.ENDED or entry.stays_listed)
             )
             if complaint:
                 raise TransientError(f"A job that has failed cannot be cancelled yet: {complaint}")

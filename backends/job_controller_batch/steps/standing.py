@@ -76,7 +76,10 @@ def standing(facts: Facts, scheduler: Scheduler, patience: Patience) -> Standing
     if facts.outcome == "done":
         # What the scheduler says of an allocation is not about a step that ran to its end in it.
         is_about_step = entry is not None and entry.phase is Phase.ENDED and not facts.is_packed
-        return Standing(Event.ENDED, last_word=entry if is_about_step else None)
+        last_word = entry if is_about_step else None
+        return Standing(
+            Event.ENDED, last_word=last_word, must_cancel=bool(last_word and last_word.stays_listed)
+        )
     if facts.is_withdrawn or (facts.outcome == "withdrawn" and facts.is_packed):
         return Standing(Event.ENDED)
     if entry:
@@ -92,7 +95,7 @@ def standing(facts: Facts, scheduler: Scheduler, patience: Patience) -> Standing
 
 def _listed(facts: Facts, entry: Entry, scheduler: Scheduler, patience: Patience) -> Standing:
     if entry.phase is Phase.ENDED or (entry.phase is Phase.UNKNOWN and facts.outcome):
-        return Standing(Event.ENDED, last_word=entry)
+        return Standing(Event.ENDED, last_word=entry, must_cancel=entry.stays_listed)
     if facts.state is State.STOPPING:
         return Standing(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
 

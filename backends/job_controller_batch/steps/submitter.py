@@ -13,14 +13,17 @@ from job_controller.staging import Tree, infer_workdir
 from job_controller.toolkit import image_path, mapped_image
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import Layout
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob
+from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Cache, Image
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.staging.room import Room, is_lack_of_room
+from job_controller_batch.steps.carrying import Carrying
 from job_controller_batch.steps.handover import Handover
-from job_controller_batch.steps.job_files import Step, submission_files, wrapper
+from job_controller_batch.steps.job_files import Files, Step, submission_files, wrapper
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -33,6 +36,7 @@ class Submitter:
         self._cache = cache
         self._context = context
         self._handover = Handover(cluster, context)
+        self._carrying = Carrying(cluster, context)
         self._room = Room(cluster)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
@@ -98,6 +102,8 @@ class Submitter:
             reference = mapped_image(name, self._settings.image_map)
             try:
                 path = image_path(reference, group[0].spec.workspace)
+                if self._settings.pool_starts_container:
+                    path = self._cluster.scheduler.pool_image(path or reference)
                 image = Image(path, "") if path else self._cache.image(reference, group)
             except (TransientError, LoginRefused):
                 raise
@@ -161,17 +167,20 @@ class Submitter:
 
         secrets, folder = self._cluster.for_steps(self._context.secrets()), layout.submission(token)
         has_siblings = self._live_steps_in(mirror.workspace) > 1
-        files = submission_files(
-            self._settings,
-            layout,
-            mirror.key,
-            token,
-            steps,
-            staged,
-            secrets,
-            at_once,
-            has_siblings=has_siblings,
-        )
+
+        def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
+            return submission_files(
+                settings,
+                layout,
+                mirror.key,
+                token,
+                steps,
+                staged,
+                secrets,
+                at_once,
+                has_siblings=has_siblings,
+            )
+
         batch_job = BatchJob(
             step_names=[step.job.spec.name for step in steps],
             token=token,
@@ -183,6 +192,13 @@ class Submitter:
             # A requeued allocation would run the steps that had started a second time.
             may_requeue=not at_once,
         )
+        if self._settings.is_carried:
+            batch_job, files = (
+                self._carrying.load(batch_job, steps, mirror, staged, make_files),
+                Files([folder]),
+            )
+        else:
+            files = make_files(self._settings, layout, steps)
         jobs = self._current(step.job for step in steps)
         self._context.record(self._handover.submit(batch_job, jobs, files))
 

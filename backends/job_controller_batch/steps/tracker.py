@@ -279,7 +279,7 @@ class Tracker:
             needless += [
                 (watch.progress.cluster, self._scheduler.task_id(entry.batch_id, entry.task))
                 for entry in entries
-                if entry.restarts and entry.phase is Phase.WAITING
+                if entry.stays_listed or (entry.restarts and entry.phase is Phase.WAITING)
             ]
         with suppress(ControllerError):  # the next snapshot shows them again
             self._cluster.client.cancel(needless, only_waiting=True)

@@ -9,6 +9,7 @@ from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, S
 from job_controller.staging import Published, show_some
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.steps.carrying import in_bytes
 from job_controller_batch.steps.causes import cause_of_failure
 
 CLASHES_SHOWN = 50
@@ -30,6 +31,8 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     receipt, clashes, scheduler = results.receipt, results.published.clashes, settings.scheduler
     cause = cause_of_failure(receipt, scheduler.progress.of(job), scheduler)
     notes = _notes(results, scheduler.name, has_failed=bool(cause))
+    if settings.is_carried and (size := job.progress.result_bytes):
+        notes.append(f"{scheduler.name} carried back {in_bytes(size)}: the step's writes and its log.")
     notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
     if clashes and settings.on_conflict == "fail" and not cause:
         cause = (

@@ -36,3 +36,7 @@ survey_scheduler() {
   printf 'accounts=%s\0' "$(timeout 20 sacctmgr -np show associations "user=$1" format=account)"
   printf 'default_account=%s\0' "$(timeout 20 sacctmgr -np show user "$1" format=defaultaccount)"
 }
+
+read_scheduler_output() {
+  [[ ! -s $1 ]] || tail -c 4000 -- "$1"
+}

@@ -69,7 +69,7 @@ read_ends() {
     try=$2
     [[ $try != '>='* ]] || latest_try "$1" "${try#>=}"
     printf '%s%s' "$try" "$boundary"
-    [[ ! -s $3 ]] || tail -c 4000 -- "$3"
+    read_scheduler_output "$3"
     printf '%s' "$boundary"
     if [[ -f $1/try-$try/receipt ]]; then
       cat -- "$1/try-$try/receipt" || :
