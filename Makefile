@@ -112,5 +112,5 @@ $(VENV): pyproject.toml setup.py
 		echo "$(PYTHON) has no venv module. On Debian and Ubuntu: sudo apt-get install python3-venv" >&2; \
 		exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e '.[cwl,yadage,dev]'
+	$(BIN)/pip install --quiet -e '.[cwl,snakemake,yadage,dev]'
 	@touch $@

@@ -42,11 +42,13 @@ class WorkflowStep:
     pretty_command: str
     needs: Needs
     workdir: str | None = None
-    """Relative to the workspace. Steps that have none run one at a time."""
+    """Relative to the workspace. Steps that have none, and no `writes`, run one at a time."""
     after: tuple[str, ...] = ()
     """The keys of the steps whose results it may read."""
     reads: tuple[str, ...] = ()
     """Absolute paths that it is known to read, whether its command names them or not."""
+    writes: tuple[str, ...] = ()
+    """The absolute paths of its results, for a step with no workdir that runs beside others."""
 
     @property
     def texts(self) -> list[str]:
@@ -176,6 +178,8 @@ class WorkflowSource:
     shared: Mapping[str, Node]
     """The step options that are set for the whole workflow."""
     warn: Warn
+    parameters: Node | None = None
+    """`inputs.parameters`, for an engine to which some of them mean more."""
 
     def body(self, folder: Path) -> Node:
         """The workflow itself, for an engine that reads YAML. A `file` is looked for in `folder`."""

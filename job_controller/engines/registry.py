@@ -16,8 +16,7 @@ def loader_for(workflow_type: Node) -> Loader:
     if name is None:
         known = " or ".join(f"`{each}`" for each in sorted(installed.names))
         raise workflow_type.error(
-            f"A workflow of type {workflow_type.text!r} cannot be run here. Use {known}. "
-            "CWL and Snakemake run through REANA's own engines and `job-controller serve`."
+            f"A workflow of type {workflow_type.text!r} cannot be run here. Use {known}."
         )
     try:
         loader: Loader = installed[name].load()

@@ -51,7 +51,8 @@ def jobs_of_stages(state_dir: Path, run: UnderWay, patterns: Sequence[str]) -> l
         raise ControllerError(f"The run is at work on {host}. Cancel its stage there, or use --run.")
     known = [*of_newest_run(jobs_in(state_dir, run.workspace)), *run.jobs]
     by_key = {home: stages_of_steps(home) for home in {found.home for found in known}}
-    stages = {job.id: by_key[home].get(job.spec.key, job.spec.name) for home, job in known}
+    # Snakemake's steps are not in the record, and are named `rule (wildcards)`.
+    stages = {job.id: by_key[home].get(job.spec.key, job.spec.name.partition(" (")[0]) for home, job in known}
     for pattern in patterns:
         if not any(_fits(stage, pattern) for stage in stages.values()):
             raise ControllerError(

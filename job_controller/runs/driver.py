@@ -14,6 +14,7 @@ from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.keeper import Keeper
 from job_controller.runs.reuse.values import some
+from job_controller.runs.self_resuming import EngineKeeper
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Driver:
 
     controller: Controller
     engine: Engine
-    keeper: Keeper
+    keeper: Keeper | EngineKeeper
     submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
     on_finished: Callable[[WorkflowStep], None]
     progress: Progress

@@ -4,6 +4,7 @@ import glob
 import os
 import textwrap
 
+from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
 from job_controller.core.states import State
@@ -38,17 +39,17 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
 
 def describe_failure(run: Run, outcome: Outcome) -> str:
     failed = outcome.in_state(State.FAILED) or ([] if outcome.error else outcome.in_state(State.STOPPED))
-    parts = [_failed_step(run, step, job) for step, job in failed[:FAILURES_IN_FULL]]
+    parts = [describe_failed_step(run.controller.home, step, job) for step, job in failed[:FAILURES_IN_FULL]]
     if others := [step.label for step, _ in failed[FAILURES_IN_FULL:]]:
         more = ", ..." if len(others) > FAILURES_BY_NAME else "."
         parts.append(f"Likewise {len(others)} more: {', '.join(others[:FAILURES_BY_NAME])}{more}")
     return "\n\n".join(filter(None, [*parts, outcome.error]))
 
 
-def _failed_step(run: Run, step: WorkflowStep, job: Job) -> str:
+def describe_failed_step(home: Home, step: WorkflowStep, job: Job) -> str:
     verb = "failed" if job.state is State.FAILED else "was stopped"
     lines = [f"The step {step.label} {verb} on {job.spec.backend}: {job.reason}"]
-    path = run.controller.home.log_path(job.id)
+    path = home.log_path(job.id)
     if size := read_part(path, 0, 0).size:
         tail = read_part(path, max(0, size - TAIL_BYTES), TAIL_BYTES).data.decode(errors="replace")
         lines.append("The end of its log:")

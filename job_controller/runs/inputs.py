@@ -26,6 +26,8 @@ class Inputs:
         self._warn = warn
         self.contents: dict[str, str] = {}
         """From each path, folders before what they hold, to FOLDER or a file's digest."""
+        self.dates_updates = False
+        """A copy that replaces another version gets the present time, for an engine that goes by mtimes."""
         self._rules = IgnoreRules(folder)
         self._tops: list[str] = []
         self._has_outside_inputs = False
@@ -75,6 +77,7 @@ class Inputs:
             source, target = self.source(path), workspace.path / path
             if (only is not None and path not in only) or (target.exists() and target.samefile(source)):
                 continue
+            is_update = os.path.lexists(target)
             if target.is_symlink() or (target.exists() and target.is_dir() != (content == FOLDER)):
                 set_aside(path)
             if content == FOLDER:
@@ -87,6 +90,8 @@ class Inputs:
                 if found not in earlier.get(path, ()):
                     set_aside(path)
             shutil.copy2(source, workspace.unfinished_file)
+            if is_update and self.dates_updates:
+                os.utime(workspace.unfinished_file)
             workspace.unfinished_file.replace(target)
 
     def _add_needed(self, needed: Collection[Path]) -> None:

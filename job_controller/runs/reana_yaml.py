@@ -12,6 +12,7 @@ from job_controller.engines.interface import DeclaresFiles, Workflow, WorkflowSo
 from job_controller.engines.parameters import read_parameters, with_overrides
 from job_controller.engines.paths import relative_path
 from job_controller.engines.registry import loader_for
+from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 
@@ -89,12 +90,16 @@ def analysis_of(
     typed = (override.partition("=") for override in overrides)
     parameters = with_overrides(parameters, overrides, workflow.used_parameters)
     needed = workflow.input_files(parameters) if isinstance(workflow, DeclaresFiles) else ()
+    files = Inputs(path.parent, _paths(inputs), warn, needed)
+    if isinstance(workflow, SelfResumingWorkflow):
+        workflow.set_inputs(files.contents)
+        files.dates_updates = True
     return Analysis(
         path=resolved(path),
         overrides={spelled_like(name, known) or name: text for name, _, text in typed},
         workflow=workflow,
         parameters=parameters,
-        inputs=Inputs(path.parent, _paths(inputs), warn, needed),
+        inputs=files,
         outputs=[relative_path(node, "An output") for node in _paths(outputs)],
     )
 
@@ -119,7 +124,9 @@ def _workflow(
     node: Node, inputs: Mapping[str, Node], folder: Path, warn: Warn
 ) -> tuple[Workflow, dict[str, Any]]:
     """The workflow, and the parameters that its engine has found."""
-    entries = filled_entries(node, "workflow", ("type", "file", "specification", "resources"), warn)
+    entries = filled_entries(
+        node, "workflow", ("type", "file", "specification", "resources", "parameters"), warn
+    )
     load = loader_for(required(entries, "type", node, "workflow"))
     if ("file" in entries) == ("specification" in entries):
         raise node.error("workflow needs either `file` or `specification`. Give exactly one of them.")
@@ -130,8 +137,16 @@ def _workflow(
         repositories = shared.pop("cvmfs")
         names = [item.as_text("An item of cvmfs") for item in repositories.as_list("cvmfs")]
         shared["cvmfs_mounts"] = Node.of(repr(names), repositories.source, repositories.line)
-    return load(
+    workflow, parameters = load(
         WorkflowSource(
-            entries=entries, folder=folder, options=inputs.get("options"), shared=shared, warn=warn
+            entries=entries,
+            folder=folder,
+            options=inputs.get("options"),
+            shared=shared,
+            warn=warn,
+            parameters=inputs.get("parameters"),
         )
     )
+    if "parameters" in entries and not isinstance(workflow, SelfResumingWorkflow):
+        warn(f"{entries['parameters'].place}: This type of workflow ignores that. Use inputs.parameters.")
+    return workflow, parameters

@@ -8,6 +8,7 @@ from pathlib import Path
 from job_controller.config.file import Config
 from job_controller.core.homes import Home
 from job_controller.core.journal import Journal
+from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
 from job_controller.runs.progress import Progress
@@ -18,10 +19,12 @@ from job_controller.runs.reuse.judge import Plan, Wishes
 from job_controller.runs.reuse.shelf import Shelf
 from job_controller.runs.reuse.survey import Survey
 from job_controller.runs.reuse.values import FOLDER, Sight, some
+from job_controller.runs.self_resuming import announce_reasons
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 
 Say = Callable[[str], None]
+_WAS_DRY = "This was a dry run: nothing was written, and no backend was contacted."
 
 
 def run_to_resume(record: Record, workspace: Workspace, analysis: Analysis, state_dir: Path) -> RunFacts:
@@ -119,6 +122,10 @@ def describe_resume(
             jobs = {job.id: job for job in journal.jobs()}
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
+        if isinstance(analysis.workflow, SelfResumingWorkflow):
+            announce_reasons(analysis.workflow, analysis, workspace, wishes, progress)
+            progress.say(_WAS_DRY)
+            return
         survey = Survey(analysis, run, record, jobs.__getitem__, wishes, held)
         survey.catch_up(list(jobs.values()), progress.warn)
         plan = survey.plan()
@@ -130,4 +137,4 @@ def describe_resume(
         sure = _sure_to_run(survey, plan)
         for name in plan.later if first else ():
             progress.say(f"{name} {sure.get(name) or f'is decided after {first}'}")
-    progress.say("This was a dry run: nothing was written, and no backend was contacted.")
+    progress.say(_WAS_DRY)

@@ -16,7 +16,8 @@ from job_controller.core import journal
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.interface import Engine, Needs, WorkflowStep
+from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
 from job_controller.runs.driver import Driver, Outcome
@@ -31,6 +32,7 @@ from job_controller.runs.reuse.receipts import from_receipts
 from job_controller.runs.reuse.shelf import Shelf
 from job_controller.runs.reuse.survey import Survey
 from job_controller.runs.reuse.values import FOLDER, some
+from job_controller.runs.self_resuming import EngineKeeper, announce_reasons, update_inputs
 from job_controller.runs.workspaces import Mark, Workspace, is_workspace
 from job_controller.watching.wording import counted, label
 from job_controller.workspace.paths import show_some
@@ -62,7 +64,7 @@ def checked_run(
         except HomeInUse:
             raise workspace.in_use() from None
         unused = held.enter_context(ExitStack())
-        held.enter_context(_logging_to(home.folder / CONTROLLER_LOG))
+        held.enter_context(logging_to(home.folder / CONTROLLER_LOG))
         held.callback(controller.close)
         record = held.enter_context(closing(Record(home)))
         try:
@@ -107,9 +109,7 @@ class Run:
             self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
         with ExitStack() as held, _writing_workspace():
-            survey, shelf, plan = self._get_ready(held)
-            keeper = Keeper(survey, shelf, plan, self._progress.say if self._resume else lambda text: None)
-            engine = survey.engine()
+            engine, keeper, shelf = self._engine_and_keeper(held)
             self.controller.start()
             outcome = Driver(
                 controller=self.controller,
@@ -123,12 +123,12 @@ class Run:
                 on_under_way=on_under_way,
             ).run()
             keeper.close(succeeded=outcome.succeeded)
-            if outcome.succeeded:
+            if outcome.succeeded and shelf:
                 try:
                     engine.deliver(shelf.set_aside)
                 except ControllerError as error:
                     outcome.error = str(error)
-        if shelf.holds_files():
+        if shelf and shelf.holds_files():
             self._progress.say(f"What this run replaced is kept in {shelf.folder}")
         for warning in engine.skipped() if outcome.succeeded else ():
             self._progress.warn(warning)
@@ -136,6 +136,8 @@ class Run:
 
     def leftovers(self, output: str) -> list[str]:
         """The files at or under this path that are neither inputs nor the work of this run."""
+        if isinstance(self.analysis.workflow, SelfResumingWorkflow):
+            return []
         history, output = self._survey.history, os.path.normpath(output)
         return [
             path
@@ -145,11 +147,31 @@ class Run:
             if not self.analysis.is_delivered(path)
         ]
 
-    def _get_ready(self, held: ExitStack) -> tuple[Survey, Shelf, Plan]:
+    def _engine_and_keeper(self, held: ExitStack) -> tuple[Engine, Keeper | EngineKeeper, Shelf | None]:
         if not self._record.is_prepared(self.facts.id):
             self._prepare()
             self._record.update(self.facts.brought_up_to(self.analysis))
             self._record.set_prepared(self.facts.id)
+        if isinstance(self.analysis.workflow, SelfResumingWorkflow):
+            return *self._self_resuming(self.analysis.workflow), None
+        survey, shelf, plan = self._get_ready(held)
+        keeper = Keeper(survey, shelf, plan, self._progress.say if self._resume else lambda text: None)
+        return survey.engine(), keeper, shelf
+
+    def _self_resuming(self, workflow: SelfResumingWorkflow) -> tuple[Engine, EngineKeeper]:
+        if self._resume:
+            announce_parameters(self.facts, self.analysis, self._progress.say)
+            announce_reasons(workflow, self.analysis, self.workspace, self._resume, self._progress)
+            update_inputs(
+                self.analysis.inputs, self._record.runs()[-1].inputs, self.workspace, self._progress
+            )
+            self._record.update(self.facts.brought_up_to(self.analysis))
+        engine = workflow.start(self.analysis.parameters, self.workspace.path)
+        keeper = EngineKeeper(self.controller, engine, self._progress)
+        keeper.hand_over(self._resume or Wishes())
+        return engine, keeper
+
+    def _get_ready(self, held: ExitStack) -> tuple[Survey, Shelf, Plan]:
         survey = self._survey = Survey(
             self.analysis,
             self._record.runs()[-1],
@@ -302,7 +324,7 @@ def _writing_workspace() -> Iterator[None]:
 
 
 @contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
+def logging_to(path: Path) -> Iterator[None]:
     """Users get what matters as jobs' reasons. The rest, with any traceback, goes to a file."""
     handler = logging.FileHandler(path, delay=True, errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))

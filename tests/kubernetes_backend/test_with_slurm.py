@@ -34,7 +34,9 @@ def job_controller(*arguments):
     return ran.stdout
 
 
-@pytest.mark.parametrize(("example", "total"), [("multistep", "91\n"), ("nested", "180\n")])
+@pytest.mark.parametrize(
+    ("example", "total"), [("multistep", "91\n"), ("multistep-snakemake", "91\n"), ("nested", "180\n")]
+)
 def test_compare_finds_the_same_files(config, site, example, total):
     options = [
         "--config",

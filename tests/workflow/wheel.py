@@ -13,7 +13,7 @@ from workflow.projects import CHECKOUT
 def install_wheel(folder):
     """A new environment that borrows this one's libraries, but not the .pth files that lead here."""
     source = folder / "source"
-    for name in ("job_controller", "backends"):
+    for name in ("job_controller", "backends", "snakemake_executor_plugin_job_controller"):
         shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(CHECKOUT / name, source)

@@ -1,0 +1,54 @@
+"""For an engine that decides by itself which results are up to date, as Snakemake does."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import DeclaresFiles, Engine, Workflow, WorkflowStep
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    jobs: Sequence[Job]
+    """The workspace's earlier jobs, oldest first."""
+    rerun: Sequence[str]
+    """The patterns of --rerun."""
+    stop: Callable[[Sequence[str]], None]
+    """Cancels the jobs with these ids, and waits for their files. Any thread may call it, and `say`."""
+    say: Callable[[str], None]
+
+
+class SelfResumingEngine(Engine):
+    @abstractmethod
+    def take_over(self, handover: Handover) -> None:
+        """Called before `drive`."""
+
+    @abstractmethod
+    def earlier_job(self, step: WorkflowStep) -> str:
+        """The id of the job that stands for a step which `ready` has just given. Empty if it is to run."""
+
+
+class SelfResumingWorkflow(Workflow, DeclaresFiles):
+    """A run keeps no history for it, and sets none of its results aside."""
+
+    delivery_folder = ""
+    own_folder: str
+    """Where the engine keeps its notes, in the workspace. `compare` leaves it out."""
+
+    @abstractmethod
+    def set_inputs(self, paths: Collection[str]) -> None:
+        """Called once it is loaded, with all that a run would copy into the workspace."""
+
+    @abstractmethod
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
+    ) -> SelfResumingEngine: ...
+
+    @abstractmethod
+    def reasons_to_run(
+        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
+    ) -> Mapping[str, str]:
+        """By label, the steps that are out of date, and why. Writes nothing."""

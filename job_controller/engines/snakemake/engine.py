@@ -1,0 +1,120 @@
+"""Passes steps from Snakemake to the run, and their ends back."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.self_resuming import Handover, SelfResumingEngine
+from job_controller.engines.snakemake import OWN_FOLDER
+from job_controller.engines.snakemake.messages import Ended, Order, Remark, Stop, Submit, Task, WindUp
+from job_controller.engines.snakemake.process import SnakemakeProcess
+from job_controller.engines.snakemake.tickets import EarlierJob
+from job_controller.errors import ControllerError
+
+_SECONDS_TO_WIND_UP = 10
+_ERRORS_SHOWN = 5
+
+
+def describe_errors(errors: Sequence[str], exit_code: int) -> str:
+    distinct = list(dict.fromkeys(errors))
+    if not distinct:
+        return f"Snakemake ended with the exit code {exit_code}, and gave no reason. Check what it printed."
+    more = [f"And {len(distinct) - _ERRORS_SHOWN} more errors."] if distinct[_ERRORS_SHOWN:] else []
+    return "\n".join(["Snakemake says:", *distinct[:_ERRORS_SHOWN], *more])
+
+
+class SnakemakeEngine(SelfResumingEngine):
+    def __init__(self, task: Task, workspace: Path) -> None:
+        self._task = task
+        self._workspace = workspace
+        self._process: SnakemakeProcess | None = None
+        self._inbox: SimpleQueue[Submit | int] = SimpleQueue()
+        """Its exit code comes last."""
+        self._errors: list[str] = []
+        self._given: dict[str, Order] = {}
+        self._failed: set[str] = set()
+        self._has_ended = False
+
+    def take_over(self, handover: Handover) -> None:
+        self._handover = handover
+
+    def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
+        earlier = [EarlierJob.of(job) for job in self._handover.jobs]
+        task = replace(self._task, keep_going=keep_going, rerun=self._handover.rerun, earlier=earlier)
+        self._process = SnakemakeProcess(task, self._workspace, self._handover.say)
+        self._listener = threading.Thread(target=self._listen, args=[self._process, wake], daemon=True)
+        self._listener.start()
+
+    def ready(self) -> Sequence[WorkflowStep]:
+        orders: list[Order] = []
+        while not self._inbox.empty():
+            if isinstance(message := self._inbox.get(), Submit):
+                orders += message.orders
+                continue
+            self._has_ended = True
+            # The run describes the steps that failed.
+            if message and (self._errors or self._given or not self._failed):
+                log = f"Its log is in {self._workspace / OWN_FOLDER / 'log'}"
+                raise ControllerError(f"{describe_errors(self._errors, message)}\n{log}")
+        self._given.update({order.step.key: order for order in orders})
+        return [order.step for order in orders]
+
+    def earlier_job(self, step: WorkflowStep) -> str:
+        return self._given[step.key].earlier_job
+
+    def is_busy(self) -> bool:
+        return not self._has_ended
+
+    def finished(self, step: WorkflowStep, published: Any = None) -> None:
+        self._failed.discard(step.key)
+        self._tell_end(step, "")
+
+    def failed(self, step: WorkflowStep, job: Job) -> bool:
+        self._failed.add(step.key)
+        self._tell_end(step, f"The step {step.label} {job.state.status} on {job.spec.backend}: {job.reason}")
+        return True
+
+    def waiting_stages(self) -> Sequence[str]:
+        return ()
+
+    def skipped(self) -> Sequence[str]:
+        return ()
+
+    def close(self) -> None:
+        """Where jobs may still run, Snakemake is killed, so that its marks stay for the next run to find."""
+        if self._process is None:
+            return
+        if not self._given:
+            self._process.tell(WindUp())
+        self._process.exit_code(0 if self._given else _SECONDS_TO_WIND_UP)
+        self._listener.join(_SECONDS_TO_WIND_UP)
+        self._process.close()
+
+    def _tell_end(self, step: WorkflowStep, failure: str) -> None:
+        assert self._process
+        del self._given[step.key]
+        self._process.tell(Ended(step.key, failure))
+
+    def _listen(self, process: SnakemakeProcess, wake: Callable[[], None]) -> None:
+        try:
+            for message in process.messages():
+                if isinstance(message, Stop):
+                    self._handover.stop(message.job_ids)
+                    with suppress(OSError):
+                        process.requests.send(None)
+                elif isinstance(message, Remark):
+                    (self._errors.append if message.is_error else self._handover.say)(message.text)
+                else:
+                    self._inbox.put(message)
+                    wake()
+        except ControllerError as error:
+            self._errors.append(str(error))
+        finally:
+            self._inbox.put(process.exit_code(_SECONDS_TO_WIND_UP))
+            wake()

@@ -1,0 +1,71 @@
+"""What a run and its Snakemake tell each other.
+
+Snakemake has a process of its own, since it changes the working directory and runs the user's code.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.snakemake.tickets import EarlierJob
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """The first message to Snakemake."""
+
+    snakefile: str
+    config_files: Sequence[str]
+    config: Mapping[str, Any] = field(default_factory=dict)
+    typed: Sequence[str] = ()
+    """Texts for `--config`, which guesses their types."""
+    shared: Mapping[str, Any]
+    targets: Sequence[str]
+    report: str
+    only_plans: bool = False
+    keep_going: bool = False
+    rerun: Sequence[str] = ()
+    earlier: Sequence[EarlierJob] = ()
+
+
+class Ended(NamedTuple):
+    """To Snakemake."""
+
+    key: str
+    failure: str
+
+
+class WindUp(NamedTuple):
+    """To Snakemake: no further step will run."""
+
+
+class Order(NamedTuple):
+    step: WorkflowStep
+    earlier_job: str = ""
+    """The id of the job that stands for it, if there is one."""
+
+
+class Submit(NamedTuple):
+    orders: Sequence[Order]
+
+
+class Stop(NamedTuple):
+    """From Snakemake, which waits for an answer on the same connection."""
+
+    job_ids: Sequence[str]
+
+
+class Remark(NamedTuple):
+    text: str
+    is_error: bool = False
+
+
+@dataclass
+class Plan:
+    """The answer to a task that only plans."""
+
+    steps: list[WorkflowStep] = field(default_factory=list)
+    later: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """By label, with the jobs that run on this machine."""

@@ -1,0 +1,145 @@
+"""A reana.yaml with `type: snakemake`."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from job_controller.config.yaml_models import filled_entries
+from job_controller.config.yaml_reader import Node, read_yaml
+from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.paths import relative_path
+from job_controller.engines.self_resuming import SelfResumingWorkflow
+from job_controller.engines.snakemake import OWN_FOLDER, unfit_version
+from job_controller.engines.snakemake.engine import SnakemakeEngine, describe_errors
+from job_controller.engines.snakemake.messages import Plan, Remark, Task
+from job_controller.engines.snakemake.process import SnakemakeProcess
+from job_controller.engines.snakemake.sources import read_sources
+from job_controller.engines.snakemake.trial_folder import trial_folder
+
+# While this module loads, so that a missing Snakemake is reported as a missing extra.
+_UNFIT = unfit_version()
+_FILE_PARAMETER = "input"
+_LINES_SHOWN = 20
+
+
+def load(source: WorkflowSource) -> tuple["SnakemakeWorkflow", dict[str, Any]]:
+    if "file" not in source.entries:
+        raise source.entries["specification"].error("Snakemake needs a Snakefile. Name it with `file`.")
+    if _UNFIT:
+        raise source.entries["type"].error(_UNFIT)
+    return SnakemakeWorkflow(source), {}
+
+
+class SnakemakeWorkflow(SelfResumingWorkflow):
+    own_folder = OWN_FOLDER
+
+    def __init__(self, source: WorkflowSource) -> None:
+        self._folder, self._file = source.folder.resolve(), source.entries["file"]
+        snakefile = relative_path(self._file, "file")
+        try:
+            self._sources = read_sources(self._folder, snakefile)
+        except OSError as error:
+            raise self._file.error(
+                f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
+            ) from None
+        self._declared = source.parameters.as_mapping("parameters") if source.parameters else {}
+        named = filled_entries(source.entries.get("parameters"), "parameters", ("file",), source.warn)
+        self._has_file_parameter = not named and _FILE_PARAMETER in self._declared
+        config_file = self._declared[_FILE_PARAMETER] if self._has_file_parameter else named.get("file")
+        config_files = [relative_path(config_file, "The file of parameters")] if config_file else []
+        for path in config_files:
+            self._sources.config_keys.update(read_yaml(self._folder / path, config_file).as_mapping(path))
+        options = filled_entries(source.options, "options", ("TARGET", "report"), source.warn)
+        targets = options["TARGET"].as_list("TARGET") if "TARGET" in options else []
+        self._task = Task(
+            snakefile=snakefile,
+            config_files=config_files,
+            shared={name: node.data() for name, node in source.shared.items()},
+            targets=[node.as_text("TARGET") for node in targets],
+            report=relative_path(options["report"], "report") if "report" in options else "",
+        )
+        self._inputs: Collection[str] = ()
+        self._plan, self._planned_for = Plan(), ""
+
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
+        paths = [*self._sources.files, *self._task_with(parameters).config_files]
+        return [self._folder / path for path in paths]
+
+    def set_inputs(self, paths: Collection[str]) -> None:
+        self._inputs = paths
+
+    @property
+    def definition(self) -> Any:
+        return self._sources.texts
+
+    @property
+    def needs(self) -> Sequence[Needs]:
+        """Those of the steps that `check` has found."""
+        return list({repr(step.needs): step.needs for step in self._plan.steps}.values())
+
+    @property
+    def used_parameters(self) -> Collection[str]:
+        return self._sources.config_keys
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        return ()
+
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+        return self._sources.texts.values()
+
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+        self._plan_for(self._task_with(parameters), workspace)
+
+    def preview(
+        self, parameters: Mapping[str, Any], workspace: Path
+    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
+        plan = self._plan_for(self._task_with(parameters), workspace)
+        return plan.steps, plan.later
+
+    def reasons_to_run(
+        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
+    ) -> Mapping[str, str]:
+        return self._plan_for(replace(self._task_with(parameters), rerun=tuple(rerun)), workspace).reasons
+
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
+    ) -> SnakemakeEngine:
+        return SnakemakeEngine(self._task_with(parameters), workspace)
+
+    def _task_with(self, parameters: Mapping[str, Any]) -> Task:
+        values, config_files = dict(parameters), self._task.config_files
+        if self._has_file_parameter:
+            config_files = [relative_path(Node.of(values.pop(_FILE_PARAMETER), "-p input"), "input")]
+        # Only Snakemake knows the default of one that just -p gives, so its type is guessed as there.
+        typed = [name for name, value in values.items() if name not in self._declared and type(value) is str]
+        texts = [f"{name}={values.pop(name)}" for name in typed]
+        return replace(self._task, config_files=config_files, config=values, typed=texts)
+
+    def _plan_for(self, task: Task, workspace: Path) -> Plan:
+        if self._planned_for != (asked := repr((task, workspace))):
+            with trial_folder(workspace, self._folder, self._inputs) as trial:
+                plan = self._ask_snakemake(replace(task, only_plans=True), trial)
+            plan.steps = [self._moved(step, str(trial), str(workspace)) for step in plan.steps]
+            self._plan, self._planned_for = plan, asked
+        return self._plan
+
+    def _ask_snakemake(self, task: Task, trial: Path) -> Plan:
+        printed: list[str] = []
+        with closing(SnakemakeProcess(task, trial, printed.append)) as process:
+            messages = list(process.messages())
+            exit_code = process.exit_code()
+        if plans := [message for message in messages if isinstance(message, Plan)]:
+            return plans[0]
+        errors = [message.text for message in messages if isinstance(message, Remark) and message.is_error]
+        text = describe_errors(errors or list(filter(None, ["\n".join(printed[-_LINES_SHOWN:])])), exit_code)
+        cure = "Correct the workflow. It sees only the files that the reana.yaml lists under inputs."
+        raise self._file.error(f"{text.replace(str(trial), str(self._folder))}\n{cure}")
+
+    def _moved(self, step: WorkflowStep, trial: str, workspace: str) -> WorkflowStep:
+        """As far as people and backends look at a step that is only planned."""
+        place = step.needs.place.replace(trial, str(self._folder))
+        needs = replace(step.needs, place=place, image=step.needs.image.replace(trial, workspace))
+        return replace(step, needs=needs, pretty_command=step.pretty_command.replace(trial, workspace))

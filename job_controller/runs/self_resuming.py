@@ -1,0 +1,109 @@
+"""A run's part, where the engine decides which steps run again."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.self_resuming import Handover, SelfResumingEngine, SelfResumingWorkflow
+from job_controller.errors import ControllerError
+from job_controller.runs.inputs import Inputs
+from job_controller.runs.progress import Progress
+from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.reuse.judge import Wishes
+from job_controller.runs.reuse.values import FOLDER, some
+from job_controller.runs.workspaces import Workspace
+from job_controller.watching.wording import label
+
+
+def announce_reasons(
+    workflow: SelfResumingWorkflow,
+    analysis: Analysis,
+    workspace: Workspace,
+    wishes: Wishes,
+    progress: Progress,
+) -> None:
+    if wishes.keep:
+        raise ControllerError(
+            "--keep does not work with this type of workflow, whose engine decides what is up to date. "
+            "Leave it out. With Snakemake, `snakemake --touch` in the workspace marks results as up to date."
+        )
+    reasons = workflow.reasons_to_run(analysis.parameters, workspace.path, wishes.rerun)
+    for name, reason in reasons.items():
+        progress.say(f"{name} is not up to date: {reason}")
+    if not reasons:
+        progress.say("All steps are up to date.")
+
+
+def update_inputs(
+    inputs: Inputs, copied: Mapping[str, str], workspace: Workspace, progress: Progress
+) -> None:
+    """`copied` are the inputs as they were last copied in. Safe to repeat."""
+    if workspace.path == inputs.folder.resolve():
+        return
+    aside, moved = workspace.aside_folder(), []
+
+    def set_aside(path: str) -> None:
+        (aside / path).parent.mkdir(parents=True, exist_ok=True)
+        (workspace.path / path).rename(aside / path)
+        moved.append(path)
+
+    present = {path for path in {*copied, *inputs.contents} if os.path.lexists(workspace.path / path)}
+    for path in present - inputs.contents.keys():
+        if copied[path] != FOLDER:
+            set_aside(path)
+    current = {path for path in present if copied.get(path) == inputs.contents.get(path)}
+    earlier = {path: [content] for path, content in copied.items()}
+    inputs.copy_to(workspace, earlier, set_aside, inputs.contents.keys() - current)
+    if moved:
+        progress.warn(f"The inputs have changed, and the workspace's {some(moved)} is kept in {aside}")
+
+
+@dataclass
+class EngineKeeper:
+    """Stands in for the Keeper."""
+
+    controller: Controller
+    engine: SelfResumingEngine
+    progress: Progress
+
+    def hand_over(self, wishes: Wishes) -> None:
+        """Before the controller starts, so that the engine sees the jobs as the workspace does."""
+        jobs, say = self.controller.jobs(), self.progress.say
+        self.engine.take_over(Handover(jobs=jobs, rerun=wishes.rerun, stop=self._stop, say=say))
+
+    def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
+        jobs: list[Job | None] = []
+        for step in steps:
+            if job_id := self.engine.earlier_job(step):
+                self.progress.say(f"{step.label} goes on: its job is taken up")
+            jobs.append(self.controller.job(job_id) if job_id else None)
+        return jobs
+
+    def submit(
+        self, steps: Sequence[WorkflowStep], submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
+    ) -> Sequence[Job]:
+        return submit(steps)
+
+    def published(self, step: WorkflowStep) -> Any:
+        return None
+
+    def finished(self, step: WorkflowStep, published: Any) -> None:
+        pass
+
+    def look_if_due(self) -> None:
+        pass
+
+    def close(self, *, succeeded: bool) -> None:
+        """After a success, a job that is still live is one that the workflow no longer has."""
+        if succeeded and (unneeded := self.controller.live_jobs()):
+            self._stop([job.id for job in unneeded])
+
+    def _stop(self, job_ids: Sequence[str]) -> None:
+        names = some((label(self.controller.job(each)) for each in job_ids), 20)
+        self.progress.say(f"Cancelling the earlier jobs that are out of date: {names}")
+        self.controller.cancel(job_ids)
+        self.controller.wait(job_ids)

@@ -1,0 +1,161 @@
+"""Holds a controller inside Snakemake's process, so that no server is needed."""
+
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TextIO
+
+from snakemake_interface_common.exceptions import WorkflowError
+
+from job_controller.config.file import Config, find_config
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.states import State
+from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.snakemake.executor import StepExecutor
+from job_controller.engines.snakemake.messages import Order
+from job_controller.engines.snakemake.steps import workspace_of
+from job_controller.engines.snakemake.tickets import EarlierJob
+from job_controller.errors import ControllerError
+from job_controller.runs.backends import backend_for, check_needs, with_local_backend
+from job_controller.runs.endings import describe_failed_step
+from job_controller.runs.progress import Progress, harmless
+from job_controller.runs.runs import CONTROLLER_LOG, logging_to
+from job_controller.runs.workspaces import Workspace
+
+
+def config_path(named: Path | None) -> Path | None:
+    """Absolute, since `--directory` or `workdir:` may lead elsewhere."""
+    path = named or os.environ.get("JOB_CONTROLLER_CONFIG")
+    return Path(path).expanduser().absolute() if path else None
+
+
+class _LoggedProgress(Progress):
+    """The lines of `job-controller run`, which say why a job waits, in Snakemake's log."""
+
+    def __init__(self, logger: Any) -> None:
+        super().__init__(sys.stderr, plain=True)
+        self._logger = logger
+
+    def _write(self, stream: TextIO, text: str, style: str) -> None:
+        self._logger.info(harmless(text))
+
+
+class ControllerExecutor(StepExecutor):
+    def __post_init__(self) -> None:
+        self._held = ExitStack()
+        if not len(self.dag):
+            return  # Snakemake says that nothing is to be done, and calls nothing more
+        try:
+            self._open()
+        except BaseException as error:
+            self._held.close()
+            if isinstance(error, ControllerError):
+                raise WorkflowError(str(error)) from None
+            raise
+
+    def check(self, needs: Needs) -> None:
+        backend = self._controller.backend(backend_for(needs, self._controller.config, self._backend))
+        check_needs(needs, backend, self.maker.workspace, self._run_id)
+
+    def submit(self, orders: Sequence[Order]) -> None:
+        new = [order.step for order in orders if not order.earlier_job]
+        jobs = self._controller.submit_all([self._spec(step) for step in new])
+        watched = {job.id: step for job, step in zip(jobs, new, strict=True)}
+        for step, job_id in (order for order in orders if order.earlier_job):
+            self.logger.info(f"Taking up {step.label}, which an earlier Snakemake submitted.")
+            if (job := self._controller.job(job_id)).state is State.FAILED and job.progress.unfetched:
+                self._controller.fetch(job_id)
+            watched[job_id] = step
+        self._watched.update(watched)
+        self._news.put([self._controller.job(job_id) for job_id in watched])
+
+    def stop_earlier(self, job_ids: Sequence[str]) -> None:
+        names = ", ".join(self._controller.job(job_id).spec.name for job_id in job_ids)
+        self.logger.info(f"Cancelling what an earlier Snakemake submitted, since it is out of date: {names}")
+        self._controller.cancel(job_ids)
+        self._controller.wait(job_ids)
+
+    def shutdown(self) -> None:
+        self._held.close()
+
+    def cancel(self) -> None:
+        with self._held:
+            self._stop_listening()
+            doomed = list(self._watched)
+            if isinstance(sys.exception(), KeyboardInterrupt):
+                doomed = [job.id for job in self._controller.live_jobs()]  # with those not yet taken up
+            if doomed:
+                self.logger.info("Cancelling the jobs. Press Ctrl-C again to leave without waiting.")
+            self._controller.cancel(doomed)
+            self._controller.wait(doomed)
+            jobs = map(self._controller.job, self._watched)
+            self.clear_up({job.spec.key for job in jobs if job.state is State.FINISHED})
+
+    def _open(self) -> None:
+        config = self._config()
+        self._backend = self.workflow.executor_settings.backend or ""
+        config.backend_name(self._backend)
+        workspace = Workspace(workspace_of(self.workflow))
+        self._held.callback(workspace.release)
+        workspace.claim()
+        home = Home.of_run(config.state_dir, workspace.path)
+        self._controller = self._held.enter_context(closing(Controller(config, home)))
+        self._held.enter_context(logging_to(home.folder / CONTROLLER_LOG))
+        self.logger.propagate = False  # Snakemake has a log of its own
+        # `status` and `report` show one run, and the jobs that are taken up belong to it.
+        live = self._controller.live_jobs()
+        self._run_id = live[-1].spec.workflow_uuid if live else str(uuid.uuid4())
+        self._checked: set[str] = set()
+        self._watched: dict[str, WorkflowStep] = {}
+        self._progress = _LoggedProgress(self.logger)
+        self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
+        self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
+        self._controller.subscribe(self._news.put)
+        self._controller.start()
+        self._listener = threading.Thread(target=self._listen, name="job-controller", daemon=True)
+        self._listener.start()
+        self._held.callback(self._stop_listening)
+
+    def _config(self) -> Config:
+        found = find_config(self.workflow.executor_settings.config)
+        if found is None or not found.backends:
+            self.logger.info("No config lists a backend, so all rules run on this machine.")
+        return with_local_backend(found)
+
+    def _spec(self, step: WorkflowStep) -> JobSpec:
+        name = backend_for(step.needs, self._controller.config, self._backend)
+        spec, backend = step.spec(self.maker.workspace, name, self._run_id), self._controller.backend(name)
+        if name not in self._checked:
+            try:
+                backend.check()
+            except ControllerError as error:
+                raise ControllerError(f"The backend {name!r} cannot run jobs: {error}") from None
+            self._checked.add(name)
+        return spec
+
+    def _listen(self) -> None:
+        try:
+            while (changed := self._news.get()) is not None:
+                for job in (self._controller.job(each.id) for each in changed if each.id in self._watched):
+                    self._take_in(self._watched[job.id], job)
+        except Exception as error:
+            self.workflow.scheduler.executor_error_callback(error)
+
+    def _take_in(self, step: WorkflowStep, job: Job) -> None:
+        self._progress.show(step, job)
+        if job.state.is_final:
+            del self._watched[job.id]
+            is_whole = job.state is State.FINISHED
+            failure = "" if is_whole else describe_failed_step(self._controller.home, step, job)
+            self.step_ended(step.key, harmless(failure))
+
+    def _stop_listening(self) -> None:
+        self._news.put(None)
+        self._listener.join()

@@ -1,0 +1,70 @@
+import pytest
+
+from job_controller.core.states import State
+from job_controller.engines.snakemake.resources import needs_of
+from job_controller.engines.snakemake.tickets import EarlierJob, EarlierJobs
+from job_controller.errors import ControllerError
+
+
+def asked(prefix, threads=1, **resources):
+    options = needs_of("Snakefile, line 1", "", threads, resources, {}).options
+    return {name.removeprefix(prefix): value for name, value in options.items() if name.startswith(prefix)}
+
+
+@pytest.mark.parametrize(
+    ("resources", "options"),
+    [
+        ({"unknown": 3, "tasks": -1, "slurm_account": ""}, {}),
+        ({"threads": 4, "mem_mb": 500, "runtime": 90}, {"cpus": 4, "memory": "500M", "time": "90"}),
+        ({"threads": 4, "cpus_per_task": 2}, {"cpus": 2}),
+        ({"mem_mb": 1, "mem_mb_per_cpu": 200}, {"options": ["--mem-per-cpu=200"]}),
+        ({"gpu": 2, "gpu_model": "a100"}, {"gpus": "a100:2"}),
+        ({"gres": "gpu:v100:3"}, {"gpus": "v100:3"}),
+        ({"gres": "gpu:2"}, {"gpus": "2"}),
+        ({"gres": "nvme:10"}, {"options": ["--gres=nvme:10"]}),
+        ({"constraint": "'avx2'", "nodes": 2, "tasks": 8}, {"constraint": "avx2", "nodes": 2, "tasks": 8}),
+        ({"slurm_extra": "'-q long --comment \"a b\"'"}, {"options": ["--qos=long", "--comment=a b"]}),
+        ({"runtime": 5, "slurm_time": "1:00:00"}, {"time": "1:00:00"}),
+    ],
+)
+def test_what_slurm_is_asked(resources, options):
+    assert asked("slurm_", **resources) == options
+
+
+def test_a_limit_for_kubernetes_is_not_mixed_with_a_derived_request():
+    assert asked("kubernetes_", mem_mb=500) == {"memory_request": "500Mi", "memory_limit": "500Mi"}
+    assert asked("kubernetes_", mem_mb=500, kubernetes_memory_limit="1Mi") == {"memory_limit": "1Mi"}
+
+
+@pytest.mark.parametrize(
+    ("resources", "message"),
+    [
+        ({"gpu": "many"}, "gpu is 'many'. Give a whole number"),
+        ({"slurm_extra": "--comment='open"}, "not closed"),
+        ({"slurm_extra": "; reboot"}, "';' is not understood"),
+        ({"kubernetes_uid": "root"}, "kubernetes_uid"),
+    ],
+)
+def test_a_bad_resource_is_named_with_its_place(resources, message):
+    with pytest.raises(ControllerError, match=f"^Snakefile, line 1.*{message}"):
+        asked("", **resources)
+
+
+@pytest.mark.parametrize(
+    ("state", "unfetched", "marks", "is_taken_up"),
+    [
+        (State.RUNNING, False, {"mine"}, True),
+        (State.RUNNING, False, set(), True),
+        (State.RUNNING, False, {"another"}, False),
+        (State.STOPPING, False, {"mine"}, False),
+        (State.FINISHED, False, {"mine"}, True),
+        (State.FINISHED, False, set(), False),
+        (State.FAILED, False, {"mine"}, False),
+        (State.FAILED, True, {"mine"}, True),
+    ],
+)
+def test_which_earlier_job_is_taken_up(state, unfetched, marks, is_taken_up):
+    jobs = EarlierJobs([EarlierJob("id", "fit", "mine", state, unfetched)])
+    job, live = jobs.claim("fit", marks)
+    assert (bool(job), live) == (is_taken_up, [] if state.is_final else ["id"])
+    assert jobs.claim("fit", marks) == (None, [])
