@@ -20,7 +20,7 @@ SHORT_LIVED = {"max-requests": 20, "max-requests-delta": 0, "min-worker-lifetime
 
 def controller_pid(pod):
     (lock,) = pod.folder.glob("job-controller-*/state/serve/lock")
-    return int(lock.read_text())
+    return int(lock.read_text().split()[0])
 
 
 def is_gone(pid):
