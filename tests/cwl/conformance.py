@@ -90,6 +90,8 @@ def main(suite, arguments):
     if machine.run(["busybox", "ip", "route"]).stdout:
         sys.exit("This is not a network namespace of its own. Use `make test-cwl`.")
     machine.run(["busybox", "ip", "link", "set", "lo", "up"])
+    # Slurm resolves names only on a machine that has an address besides 127.0.0.1.
+    machine.run(["busybox", "ip", "address", "add", "127.0.0.2/8", "dev", "lo"])
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as held:
         # Before the lab, whose threads must not be forked.
         held.callback(serve(f"{scratch}/socket").terminate)
