@@ -147,7 +147,9 @@ class InputMapper(PathMapper):
             self._map(item, folder)
 
     def reversemap(self, target: str) -> tuple[str, str] | None:
+        """cwltool asks about an output twice, the second time with the first answer."""
         found = super().reversemap(target)
+        found = found or next(((key, target) for key, each in self.items() if each.resolved == target), None)
         return found and (found[0], file_uri(found[1]))
 
     def _folder_as_it_is(self, item: Item) -> str | None:

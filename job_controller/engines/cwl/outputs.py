@@ -65,7 +65,8 @@ class _Copier:
     def _free_name(self, item: Item) -> str:
         """As in REANA and cwltool, the second `a.txt` is `a.txt_2`."""
         wanted = name = name_of(item)
-        key = (item["location"], wanted)
+        source = item["location"]
+        key = (source if is_literal(item) else os.path.realpath(self._access.local_path(source)), wanted)
         if key not in self._names:
             while name in self._taken:
                 self._tries[wanted] += 1
