@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from job_controller.backend import BackendSettings, ControllerError
 
+LEFT_RESULTS = "left-results"
+"""The kind of a workspace's folder that holds results with no other copy."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stored:
@@ -46,3 +49,10 @@ class Upkeep(ABC):
     ) -> Sequence[Stored]:
         """As `collect_garbage`, for the folders of one workspace, whose path has no links in it."""
         raise ControllerError(f"A backend of the type {settings.type!r} takes no --workspace. Leave it out.")
+
+    @classmethod
+    def collect_with_left_results(
+        cls, settings: BackendSettings, workspace: str | None, idle_seconds: float, dry_run: bool
+    ) -> Sequence[Stored]:
+        """As the two above, which spare every folder of the kind LEFT_RESULTS."""
+        raise ControllerError(f"A backend of the type {settings.type!r} takes no --left-too. Leave it out.")

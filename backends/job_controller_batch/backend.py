@@ -3,9 +3,10 @@
 import logging
 import shlex
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from job_controller.backend import (
     Backend,
@@ -16,9 +17,11 @@ from job_controller.backend import (
     LogPart,
     Report,
 )
+from job_controller.leaving import Leaver, Placeholders
 from job_controller.toolkit import Backoff
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import workspace_key
 from job_controller_batch.login_node.jobs import read_log
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.set_up.diagnosis import BatchDiagnosis
@@ -28,6 +31,7 @@ from job_controller_batch.set_up.inspector import BatchInspector
 from job_controller_batch.set_up.login import BatchLogin
 from job_controller_batch.set_up.upkeep import BatchUpkeep
 from job_controller_batch.settings import BatchSettings
+from job_controller_batch.staging import left_search
 from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.steps.claims import withdraw
@@ -42,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 
 class BatchBackend(
-    Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchInspector, BatchUpkeep
+    Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchInspector, BatchUpkeep, Leaver
 ):
     features = ("no_container", "setup")
     settings: BatchSettings
@@ -115,6 +119,29 @@ class BatchBackend(
         self._cache.release(jobs)
         self._tracker.forget({job.id for job in jobs})
         self._releaser.release_in_workspace(jobs)
+
+    @property
+    def leave_patterns(self) -> Sequence[str]:
+        return self.settings.leave_on_cluster
+
+    def origin(self, workspace: str) -> str:
+        return workspace_key(workspace, self.context.controller_id)
+
+    def lost_results(self, wanted: Placeholders) -> Collection[bytes]:
+        return left_search.lost_results(self._cluster, wanted)
+
+    def download_results(
+        self,
+        wanted: Placeholders,
+        folder: Path,
+        *,
+        is_retry: bool,
+        abandoned: Callable[[], bool],
+        progress: Callable[[str], None],
+    ) -> Mapping[bytes, bytes]:
+        return left_search.download_results(
+            self._cluster, wanted, folder, is_retry=is_retry, abandoned=abandoned, progress=progress
+        )
 
     def close(self) -> None:
         self._releaser.close()

@@ -2,11 +2,12 @@
 
 import re
 from abc import abstractmethod
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
+from job_controller.leaving import checked_pattern
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.needs import Bind, Caps, Needs, Packing, Retries, Rule
 from job_controller_batch.scheduler import Scheduler
@@ -29,6 +30,9 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
         description="Paths that never clash, and that no step waits for while they change.",
     )
     append: tuple[str, ...] = Field((), description="Files to which parallel steps add. Every tail is kept.")
+    leave_on_cluster: tuple[Annotated[str, AfterValidator(checked_pattern)], ...] = Field(
+        (), description="Results that stay on the cluster, with a placeholder in the workspace."
+    )
     sync_timeout: float = Field(120, gt=0, description="Seconds to wait for files that are late.")
     fixed_wait: float | None = Field(None, ge=0, description="Wait this many seconds, and trust no sizes.")
     keep_failed: float = Field(7 * 86400, ge=0, description="Seconds that a failed job's folder is kept.")

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -72,6 +72,8 @@ def command(
             check_destination(report)
         named = _named_backends(backends, config)
         analysis = load_analysis(reana_yaml, parameters, progress.warn)
+        # Every file is compared, so none may stay on a cluster.
+        analysis = replace(analysis, outputs=["."])
         parent = Path(os.path.expanduser(parent or fresh_folder(config, analysis.path, "compare")))
         runs = {}
         for number, (name, backend) in enumerate(named.items(), 1):

@@ -9,6 +9,7 @@ import click
 from job_controller.cli import _upkeep
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
+from job_controller.upkeep import LEFT_RESULTS
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "": 86400}
 _USUAL_AGE = 14 * _SECONDS["d"]
@@ -34,6 +35,7 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
 @click.option(
     "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Only what this workspace left."
 )
+@click.option("--left-too", is_flag=True, help="Also results that were left there, and have no other copy.")
 @_upkeep.dry_run_option
 @_upkeep.upkeep_options
 def command(
@@ -42,11 +44,13 @@ def command(
     as_json: bool,
     older_than: float | None,
     workspace: Path | None,
+    left_too: bool,
     dry_run: bool,
 ) -> None:
     """Remove what workflows that ended long ago left on a cluster.
 
-    A workspace with a job that is live, or whose results were not fetched, is left whole.
+    A workspace with a job that is live, or whose results were not fetched, is left whole. So is one with
+    results that were left on the cluster, without --left-too.
 
     \b
     Examples:
@@ -54,21 +58,28 @@ def command(
       job-controller gc --workspace fit-run
     """
     keeper = _upkeep.find_keeper(config_path, backend)
-    if workspace is None:
-        age = _USUAL_AGE if older_than is None else older_than
-        idle = keeper.upkeep.collect_garbage(keeper.settings, age, dry_run)
+    path = os.path.realpath(os.path.expanduser(workspace)) if workspace else None
+    if path and not dry_run and Home.of_run(keeper.state_dir, Path(path)).is_claimed():
+        raise ControllerError(
+            f"A run is using the workspace {path}. Wait for it, or stop it with `cancel --run`."
+        )
+    age = older_than if older_than is not None else 0 if path else _USUAL_AGE
+    if left_too:
+        idle = keeper.upkeep.collect_with_left_results(keeper.settings, path, age, dry_run)
+    elif path:
+        idle = keeper.upkeep.collect_workspace(keeper.settings, path, age, dry_run)
     else:
-        path = os.path.realpath(os.path.expanduser(workspace))
-        if not dry_run and Home.of_run(keeper.state_dir, Path(path)).is_claimed():
-            raise ControllerError(
-                f"A run is using the workspace {path}. Wait for it, or stop it with `cancel --run`."
-            )
-        idle = keeper.upkeep.collect_workspace(keeper.settings, path, older_than or 0, dry_run)
+        idle = keeper.upkeep.collect_garbage(keeper.settings, age, dry_run)
     removed, kept = [item for item in idle if not item.in_use], [item for item in idle if item.in_use]
     if as_json:
         _upkeep.print_json(keeper, dry_run, removed=removed, kept=kept)
         return
     _upkeep.print_table([*removed, *kept])
     _upkeep.print_removal(removed, dry_run)
-    if kept:
-        click.echo(f"Kept {_upkeep.total(kept)}, for jobs that are live or wait for `job-controller fetch`.")
+    if busy := [item for item in kept if item.kind != LEFT_RESULTS]:
+        click.echo(f"Kept {_upkeep.total(busy)}, for jobs that are live or wait for `job-controller fetch`.")
+    if left := [item for item in kept if item.kind == LEFT_RESULTS]:
+        click.echo(
+            f"Kept {_upkeep.total(left)}, for results that were left on the cluster. "
+            "`job-controller get` brings those, and --left-too removes them."
+        )

@@ -26,6 +26,14 @@ from job_controller.runs.resuming import describe_resume
 from job_controller.runs.reuse.judge import Wishes
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import Workspace, fresh_folder
+from job_controller.workspace.leaving import checked_pattern
+
+
+def _patterns(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    try:
+        return [checked_pattern(text) for text in texts if text] if texts else None
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
 
 
 @click.command("run")
@@ -49,6 +57,13 @@ from job_controller.runs.workspaces import Workspace, fresh_folder
 @click.option(
     "--keep", multiple=True, metavar="STEP", help="With --resume: keep these despite edits. A glob."
 )
+@click.option(
+    "--leave",
+    multiple=True,
+    metavar="GLOB",
+    callback=_patterns,
+    help="Leave these results on the cluster. --resume remembers it, until --leave ''.",
+)
 @click.option("--keep-going", is_flag=True, help="After a failure, go on with the steps that do not need it.")
 @click.option("--detach", is_flag=True, help="Go on in the background, once the first jobs are accepted.")
 @click.option("--dry-run", is_flag=True, help="Check it, show what would be sent and submitted, and stop.")
@@ -62,6 +77,7 @@ def command(
     resume: bool,
     rerun: tuple[str, ...],
     keep: tuple[str, ...],
+    leave: list[str] | None,
     keep_going: bool,
     detach: bool,
     dry_run: bool,
@@ -72,7 +88,7 @@ def command(
     \b
     Examples:
       job-controller run reana.yaml --backend slurm -p events=1000
-      job-controller run reana.yaml --detach
+      job-controller run reana.yaml --detach --leave '*.root'
       job-controller run reana.yaml --resume
       job-controller run reana.yaml --resume --rerun 'fit_*' --dry-run
     """
@@ -107,7 +123,7 @@ def command(
         if dry_run:
             progress.say(describe_run(analysis, config, workspace, backend, progress.warn))
             return
-        with checked_run(analysis, config, workspace, backend, progress, resume=wishes) as run:
+        with checked_run(analysis, config, workspace, backend, progress, resume=wishes, leave=leave) as run:
             progress.say(f"Workspace: {run.workspace.path}")
             attendance.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
             walk_away = partial(_walk_away, background, attendance, config_path)

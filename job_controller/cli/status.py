@@ -1,5 +1,6 @@
 """`job-controller status`"""
 
+import os
 import sys
 import time
 from collections import Counter, defaultdict
@@ -22,12 +23,16 @@ from job_controller.set_up import Sighting
 from job_controller.watching.following import exit_code_of, lines_of, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.sightings import sightings_of
-from job_controller.watching.wording import counted, duration, label, size
+from job_controller.watching.wording import counted, duration, label, size, total_of
+from job_controller.workspace.paths import show
+from job_controller.workspace.placeholders import Placeholders, placeholders_in
+
+LEFT_RESULTS_SHOWN = 20
 
 
 @click.command("status")
 @click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
-@click.option("--all", "everything", is_flag=True, help="Also the earlier runs that have ended.")
+@click.option("--all", "everything", is_flag=True, help="Also earlier runs, and all left results.")
 @click.option(
     "-f", "--follow", is_flag=True, help="Print what a run says until it ends, and exit with its code."
 )
@@ -45,7 +50,7 @@ def command(
     """Show the jobs of the newest run, and of all that are under way.
 
     JOB is an id, the start of one, a name or a step's folder. Where no process looks after jobs, their
-    backend is asked.
+    backend is asked. Results that were left on a cluster are listed last, the largest first.
 
     \b
     Examples:
@@ -67,14 +72,19 @@ def command(
         current = {found.run for found in jobs if not found.job.state.is_final or found is jobs[-1]}
         jobs = [found for found in jobs if found.run in current]
     seen = sightings_of(config, jobs)
+    workspaces = dict.fromkeys(job.spec.workspace for _, job in jobs)
+    left = {path: found for path in workspaces if name is None and (found := placeholders_in(path))}
     if as_json:
-        _jobs.print_json({"jobs": [_as_json(job, _standing(job, seen)) for _, job in jobs]})
+        listed = {"jobs": [_as_json(job, _standing(job, seen)) for _, job in jobs]}
+        _jobs.print_json(listed | ({"left_on_cluster": _left_as_json(left)} if left else {}))
     elif not jobs:
         progress.say(f"There are no jobs in {workspace or state_dir}.")
     elif name and len(jobs) == 1:
         progress.say(_in_full(jobs[0].job, _standing(jobs[0].job, seen)))
     else:
         _print_runs(jobs, seen, progress)
+        for path, results in left.items():
+            _print_left(path, results, None if everything else LEFT_RESULTS_SHOWN, progress)
     for path in sorted({job.spec.workspace for _, job in jobs if job.id in seen}):
         progress.warn(
             f"No `run` or `serve` is looking after the jobs in {path}, so no results come back and no step "
@@ -127,6 +137,29 @@ def _print_runs(jobs: Sequence[Found], seen: Mapping[str, Sighting], progress: P
         progress.say(f"{run[0].spec.workspace}: {summary}")
         rows = (_row(job, _standing(job, seen)) for job in run)
         _jobs.print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), rows)
+
+
+def _print_left(workspace: str, results: Placeholders, limit: int | None, progress: Progress) -> None:
+    progress.say(f"\n{workspace}: left on the cluster: {total_of(results)}")
+    largest = sorted(results.items(), key=lambda item: (-item[1].size, item[0]))[:limit]
+    rows = ((size(each.size), each.backend, show(path)) for path, each in largest)
+    _jobs.print_table(("SIZE", "BACKEND", "PATH"), rows)
+    if len(largest) < len(results):
+        progress.say(f"--all lists the other {len(results) - len(largest)}.")
+
+
+def _left_as_json(left: Mapping[str, Placeholders]) -> list[dict[str, Any]]:
+    return [
+        {
+            "workflow_workspace": workspace,
+            "path": os.fsdecode(path),
+            "backend": each.backend,
+            "size": each.size,
+            "sha256": each.sha256,
+        }
+        for workspace, results in left.items()
+        for path, each in sorted(results.items())
+    ]
 
 
 def _row(job: Job, standing: _Standing) -> tuple[str, ...]:

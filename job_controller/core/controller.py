@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from job_controller.backend import Backend, BackendContext, Secrets
@@ -21,8 +22,9 @@ from job_controller.core.journal import Journal
 from job_controller.core.manager import Manager
 from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog
-from job_controller.core.states import Event
+from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
+from job_controller.workspace.bringing import Bringer
 from job_controller.workspace.store import WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
@@ -51,7 +53,7 @@ class Controller:
             self._workspaces = WorkspaceStores(home, self._store.all, self._store.live)
             held.callback(self._workspaces.close)
             self._held = held.pop_all()
-        self._manager = Manager(self._store, self.backend, self._job_limit)
+        self._manager = Manager(self._store, self.backend, self._job_limit, self._bring_left_results)
         self._backends: dict[str, Backend] = {}
         self._backends_lock = threading.Lock()
         self._accepting = threading.Lock()
@@ -97,6 +99,9 @@ class Controller:
                 settings = self.config.backends[name]
                 self._backends[name] = backend_class(settings.type)(settings, self._context(name))
             return self._backends[name]
+
+    def configured_backend(self, name: str) -> Backend | None:
+        return self.backend(name) if name in self.config.backends else None
 
     def submit(self, spec: JobSpec, notes: Sequence[str] = (), after: Sequence[str] = ()) -> Job:
         return self.submit_all([spec], notes, after)[0]
@@ -202,6 +207,25 @@ class Controller:
             closing=self.closing,
             workspace=self._workspaces.use,
         )
+
+    def _bring_left_results(self, jobs: Sequence[Job]) -> None:
+        """Nothing says which files a step reads, so it gets all that its backend does not have."""
+        spec = jobs[0].spec
+
+        def waiting() -> list[Job]:
+            return [job for job in jobs if self.job(job.id).state is State.SUBMITTING]
+
+        def show(progress: str) -> None:
+            reason = f"Fetching the results that were left on a cluster: {progress}"
+            self._store.apply([Report(job.id, Event.WAITING, reason) for job in waiting()])
+
+        if waiting():
+            Bringer(
+                workspace=Path(spec.workspace),
+                backends=self.configured_backend,
+                abandoned=lambda: self.closing.is_set() or not waiting(),
+                progress=show,
+            ).bring_for(spec.backend)
 
     def _job_limit(self, name: str) -> int | None:
         settings = self.config.backends.get(name)

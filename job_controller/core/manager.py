@@ -45,9 +45,14 @@ class Lane(NamedTuple):
 
 class Manager:
     def __init__(
-        self, store: JobStore, backend: Callable[[str], Backend], limit: Callable[[str], int | None]
+        self,
+        store: JobStore,
+        backend: Callable[[str], Backend],
+        limit: Callable[[str], int | None],
+        prepare: Callable[[Sequence[Job]], None],
     ):
-        """`limit` gives a backend's `max_jobs`."""
+        """`limit` gives a backend's `max_jobs`. `prepare` gets each batch before its backend's `submit`."""
+        self._prepare = prepare
         self._store = store
         self._backend = backend
         self._limit = limit
@@ -164,6 +169,7 @@ class Manager:
     def _perform(self, lane: Lane, job_ids: list[str]) -> None:
         if lane.task is Task.SUBMIT:
             self._store.apply(Report(job_id, Event.SUBMIT) for job_id in job_ids)
+            self._prepare([self._store.get(job_id) for job_id in job_ids])
         jobs = [job for job in map(self._store.get, job_ids) if self._lane_for(job) == lane]
         if not jobs:
             return

@@ -49,6 +49,8 @@ class WorkflowStep:
     """Absolute paths that it is known to read, whether its command names them or not."""
     writes: tuple[str, ...] = ()
     """The absolute paths of its results, for a step with no workdir that runs beside others."""
+    read_by_engine: tuple[str, ...] = (".",)
+    """Paths in the workspace under which the engine reads its results. Others may stay on a cluster."""
 
     @property
     def texts(self) -> list[str]:

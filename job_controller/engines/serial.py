@@ -105,6 +105,7 @@ class SerialWorkflow:
                     command=f"cd {shlex.quote(str(workspace))} && {text}",
                     pretty_command=text,
                     needs=command.needs,
+                    read_by_engine=(),
                 )
             )
         return steps

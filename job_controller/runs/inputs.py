@@ -15,6 +15,7 @@ from job_controller.runs.reuse.contents import file_digest
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace, is_workspace
+from job_controller.workspace.placeholders import leads_to_placeholder
 
 
 class Inputs:
@@ -36,6 +37,10 @@ class Inputs:
         for node in listed:
             path = relative_path(node, "An input")
             self._tops.append(path)
+            if leads_to_placeholder(folder / path):
+                raise node.error(
+                    f"The input {folder / path} is on a cluster. `job-controller get` brings it."
+                )
             if not os.path.exists(folder / path):
                 cure = "Write '/' between folders." if "\\" in path else "Create it, or correct the path."
                 raise node.error(f"The input {(folder / path).absolute()} does not exist. {cure}")
@@ -121,6 +126,8 @@ class Inputs:
             if stat.S_ISREG(status.st_mode):
                 self.contents.update(dict.fromkeys(reversed(list(folders_above(path))), FOLDER))
                 self.contents[path] = self.contents.get(path) or file_digest(source)
+            elif leads_to_placeholder(source):
+                self._warn(f"The input {source} is left out: it is on a cluster. Use `job-controller get`.")
             elif not stat.S_ISDIR(status.st_mode):
                 self._warn(f"The input {source} is left out: it is a broken link or a special file.")
             elif identity in above:

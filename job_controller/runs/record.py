@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -55,6 +55,8 @@ class RunFacts:
     """As they were last copied in."""
     overrides: Mapping[str, str] | None = None
     """The texts of -p. Version 1 did not keep them."""
+    leave: Sequence[str] = ()
+    """From --leave."""
 
     def brought_up_to(self, analysis: Analysis) -> "RunFacts":
         return replace(

@@ -22,6 +22,8 @@ from job_controller.runs.reuse.values import FOLDER, Sight, some
 from job_controller.runs.self_resuming import announce_reasons
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
+from job_controller.watching.wording import total_of
+from job_controller.workspace.placeholders import placeholders_in
 
 Say = Callable[[str], None]
 _WAS_DRY = "This was a dry run: nothing was written, and no backend was contacted."
@@ -137,4 +139,6 @@ def describe_resume(
         sure = _sure_to_run(survey, plan)
         for name in plan.later if first else ():
             progress.say(f"{name} {sure.get(name) or f'is decided after {first}'}")
+    if left := placeholders_in(workspace.path):
+        progress.say(f"This assumes that the cluster still has what was left there: {total_of(left)}.")
     progress.say(_WAS_DRY)

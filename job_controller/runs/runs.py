@@ -22,6 +22,7 @@ from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.interrupts import Interrupts
+from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, workflow_digest
@@ -50,8 +51,12 @@ def checked_run(
     progress: Progress,
     *,
     resume: Wishes | None = None,
+    leave: Sequence[str] | None = None,
 ) -> Iterator["Run"]:
-    """A run that is ready to start. Until it does, nothing is written in the workspace."""
+    """A run that is ready to start. Until it does, nothing is written in the workspace.
+
+    Without `leave`, a resumed run has the patterns that it had before.
+    """
     workspace = Workspace(path)
     analysis.workflow.check(analysis.parameters, workspace.path)
     home = Home.of_run(config.state_dir, workspace.path)
@@ -68,7 +73,7 @@ def checked_run(
         held.callback(controller.close)
         record = held.enter_context(closing(Record(home)))
         try:
-            yield Run(analysis, controller, record, workspace, backend, progress, resume)
+            yield Run(analysis, controller, record, workspace, backend, progress, resume, leave)
         finally:
             if not record.runs() and not controller.jobs():
                 unused.callback(remove_tree, home.folder)
@@ -84,6 +89,7 @@ class Run:
         backend: str,
         progress: Progress,
         resume: Wishes | None,
+        leave: Sequence[str] | None,
     ) -> None:
         self.analysis = analysis
         self.controller = controller
@@ -94,6 +100,15 @@ class Run:
         self._mark = workspace.mark()
         self._refuse_jobs_of_another_home()
         self.facts = self._resumed(backend) if resume else self._new(backend)
+        if leave is not None:
+            self.facts = replace(self.facts, leave=leave)
+        self._left = LeftResults(
+            controller=controller,
+            workspace=workspace.path,
+            patterns=self.facts.leave,
+            outputs=analysis.outputs,
+            progress=progress,
+        )
         self._check_backends()
 
     def execute(
@@ -126,8 +141,11 @@ class Run:
             if outcome.succeeded and shelf:
                 try:
                     engine.deliver(shelf.set_aside)
+                    self._left.bring_outputs()
                 except ControllerError as error:
                     outcome.error = str(error)
+        if outcome.succeeded:
+            self._left.announce()
         if shelf and shelf.holds_files():
             self._progress.say(f"What this run replaced is kept in {shelf.folder}")
         for warning in engine.skipped() if outcome.succeeded else ():
@@ -182,6 +200,7 @@ class Run:
             partial(from_receipts, self.controller, self.workspace.path),
         )
         shelf = Shelf(survey.history, survey.accounts, self.workspace, self._progress.warn)
+        self._left.set_lost_aside(survey.history, shelf.set_aside)
         if not self._resume:
             survey.settle()
             survey.look_again()
@@ -254,6 +273,7 @@ class Run:
                 self.controller.backend(name).check()
             except ControllerError as error:
                 raise ControllerError(f"The backend {name!r} cannot run jobs: {error}") from error
+        self._left.check(names)
 
     def _cancel(self, jobs: Sequence[Job], why: str) -> None:
         """Their results would land among the new ones."""
@@ -310,7 +330,7 @@ class Run:
         specs = [
             step.spec(self.workspace.path, self._backend_for(step.needs), self.facts.id) for step in steps
         ]
-        return self.controller.submit_all(specs)
+        return self.controller.submit_all(list(map(self._left.ask_for, steps, specs)))
 
 
 @contextmanager

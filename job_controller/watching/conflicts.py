@@ -13,6 +13,7 @@ from job_controller.core.jobs import Job
 from job_controller.errors import ControllerError
 from job_controller.watching.wording import size
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
+from job_controller.workspace.placeholders import Placeholder
 from job_controller.workspace.scan import FILE, FOLDER, LINK
 from job_controller.workspace.tree import Tree
 
@@ -114,6 +115,8 @@ def _describe(tree: Tree, path: bytes) -> str:
     entry = tree.entry(path)
     if entry is None:
         return "absent"
+    if entry.kind == LINK and (left := Placeholder.parse(os.fsdecode(tree.link_target(path)))):
+        return f"file of {size(left.size)}, left on {left.backend}"
     if entry.kind == LINK:
         return f"link to {show(tree.link_target(path))}"
     return {FILE: f"file of {size(entry.size)}", FOLDER: "folder"}.get(entry.kind, "special file")

@@ -1,6 +1,7 @@
 """Jobs, sizes and times as people read them."""
 
 from job_controller.core.jobs import Job
+from job_controller.workspace.placeholders import Placeholders
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -27,6 +28,10 @@ def duration(seconds: float | None) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def total_of(results: Placeholders) -> str:
+    return f"{counted(len(results), 'file')}, {size(sum(each.size for each in results.values()))}"
 
 
 def counted(count: int, noun: str) -> str:

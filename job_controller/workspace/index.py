@@ -28,9 +28,10 @@ _MIGRATIONS = [
         path BLOB, since INTEGER, until INTEGER, sha256 TEXT, {_VERSION}, PRIMARY KEY (path, until)
     ) WITHOUT ROWID
     """,
+    "ALTER TABLE mirrors ADD COLUMN sha256 TEXT NOT NULL DEFAULT ''",
 ]
 _SAVE_RECORD = "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_SAVE_MIRRORED = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_MIRRORED = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_FORMER = "REPLACE INTO former VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_NOTE = "REPLACE INTO notes VALUES (?, ?)"
 
@@ -64,6 +65,8 @@ class MirrorIndex:
         self._database = database
         self._name = name
         self.entries: dict[bytes, Entry] = {}
+        self.checksums: dict[bytes, str] = {}
+        """Of the entries that are left results, and so may have no other copy."""
 
     @property
     def epoch(self) -> str:
@@ -73,7 +76,7 @@ class MirrorIndex:
     def set_epoch(self, epoch: str) -> None:
         _set_note(self._database, f"epoch {self._name}", epoch)
 
-    def record(self, versions: Mapping[bytes, Entry | None]) -> None:
+    def record(self, versions: Mapping[bytes, Entry | None], checksums: Mapping[bytes, str] = {}) -> None:
         with self._database.transaction() as connection:
             connection.executemany(
                 "DELETE FROM mirrors WHERE name = ? AND path = ?",
@@ -81,9 +84,17 @@ class MirrorIndex:
             )
             connection.executemany(
                 _SAVE_MIRRORED,
-                ((self._name, path, *_row(entry)) for path, entry in versions.items() if entry),
+                (
+                    (self._name, path, *_row(entry), checksums.get(path, ""))
+                    for path, entry in versions.items()
+                    if entry
+                ),
             )
         _update(self.entries, versions)
+        for path in versions if self.checksums or checksums else ():
+            self.checksums.pop(path, None)
+            if versions[path] and path in checksums:
+                self.checksums[path] = checksums[path]
 
 
 class Index:
@@ -114,7 +125,9 @@ class Index:
             self._records[path] = Record(int(born), int(changed), writer, sha256)
             if version[0] is not None:
                 self.seen[path] = _entry(version)
-        for name, path, *version in self._database.query("SELECT * FROM mirrors"):
+        for name, path, *version, sha256 in self._database.query("SELECT * FROM mirrors"):
+            if sha256:
+                self.mirror(name).checksums[path] = sha256
             entry = _entry(version)
             # One object for both saves memory.
             self.mirror(name).entries[path] = self.seen[path] if self.seen.get(path) == entry else entry
@@ -138,7 +151,7 @@ class Index:
                 _SAVE_RECORD, ((path, *record, *_row(seen.get(path))) for path, record in records.items())
             )
             connection.executemany(
-                _SAVE_MIRRORED, ((mirror, path, *_row(entry)) for path, entry in copy.entries.items())
+                _SAVE_MIRRORED, ((mirror, path, *_row(entry), "") for path, entry in copy.entries.items())
             )
             connection.executemany(_SAVE_NOTE, notes.items())
         self._records, self.seen, self.generation = records, seen, generation

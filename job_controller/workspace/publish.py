@@ -15,6 +15,7 @@ from job_controller.workspace.appending import Base, put_together
 from job_controller.workspace.index import Index, Past
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import folders_above, join, matches, outermost, parent, show
+from job_controller.workspace.placeholders import Placeholder
 from job_controller.workspace.plan import Attributes, Plan, Tail, make_plan
 from job_controller.workspace.redirections import may_append
 from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum, scan
@@ -297,7 +298,14 @@ class _OnDisk:
         return self.workspace.names(folder)
 
     def changed(self, path: bytes, now: Entry | None) -> bool:
-        return self.index.changed_since(self.generation, path, now)
+        return self.index.changed_since(self.generation, path, now) and not self._was_only_brought(path, now)
+
+    def _was_only_brought(self, path: bytes, now: Entry | None) -> bool:
+        """The step saw a left result, which has since taken its placeholder's place."""
+        seen = self.seen(path) if now and now.kind == FILE else None
+        if not (now and seen and seen.entry and seen.entry.kind == LINK and seen.sha256):
+            return False
+        return now.mtime_ns == seen.entry.mtime_ns and checksum(self.workspace.open(path)) == seen.sha256
 
     def is_disposable(self, path: bytes) -> bool:
         return matches(path, self.disposable)
@@ -331,13 +339,21 @@ class _OnDisk:
         if own is None or (own.kind, own.size) != (now.kind, now.size):
             return False
         if now.kind == LINK:
-            return self.workspace.link_target(path) == self.staged.link_target(path)
+            target = self.staged.link_target(path)
+            return self.workspace.link_target(path) == target and not self._may_hide_a_tail(path, target)
         try:
             return now.kind == FILE and checksum(self.workspace.open(path)) == checksum(
                 self.staged.open(path)
             )
         except PermissionError:
             return False
+
+    def _may_hide_a_tail(self, path: bytes, target: bytes) -> bool:
+        """Two steps may have appended the same to a left result, and its bytes are not here to tell."""
+        if not Placeholder.parse(os.fsdecode(target)):
+            return False
+        seen = self.seen(path)
+        return seen is None or seen.entry is not None or may_append(self.command, path)
 
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:

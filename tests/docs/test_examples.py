@@ -142,20 +142,38 @@ def test_walking_away_and_a_logout_that_ends_the_run(reader, lab):
     assert "squares" in reader.types(clear_up)
 
 
-DAY = [to_run("developing.md", words) for words in ("cp -R", "s/cta/cat/", "-p unit=muons", ".swp")]
+DAY = [
+    to_run("developing.md", words)
+    for words in (
+        "cp -R",
+        "s/cta/cat/",
+        "-p unit=muons",
+        ".swp",
+        "job-controller status",
+        "job-controller get",
+    )
+]
+EVENTS_BYTES = 200_000_000
 
 
 def test_a_day_of_development(reader, lab):
-    jobs = []
+    jobs, crossed, said = [], [], []
+    lab.relay.reset_counts()
     shown = [block.text for block in BLOCKS if block.page == "developing.md" and block.language == "text"]
     for script, expected in zip(DAY, ["It failed, as expected.", *shown], strict=True):
-        said = reader.types(script)
-        assert expected in said
+        said.append(reader.types(script))
+        assert expected in said[-1]
         wait_until(lambda: not lab.run("squeue --noheader").stdout, "an empty queue")
         jobs.append(len(lab.completed_jobs()) - sum(jobs))
-    assert jobs == [3, 1, 1, 0]
-    assert re.search(r"\n\d{6} muons passed\n$", said)
-    assert Path("day/data/events.bin").stat().st_size == 20_000_000
+        crossed.append(lab.relay.bytes_up + lab.relay.bytes_down)
+    assert jobs == [3, 1, 1, 0, 0, 0]
+    assert re.search(r"\n\d{7} muons passed\n$", said[3])
+    print("Bytes over the link, up to the end of each example:", crossed)
+    assert crossed[-2] < EVENTS_BYTES / 100 and crossed[-1] > EVENTS_BYTES
+    events = Path("day/data/events.bin").read_bytes()
+    assert Path("day/report.txt").read_text().split()[0] == str(
+        len(events) - len(events.translate(None, b"0123456789"))
+    )
 
 
 @runs(("python.md", "reuse=True"))

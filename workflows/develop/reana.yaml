@@ -3,7 +3,7 @@ inputs:
   directories:
     - code
   parameters:
-    megabytes: 20
+    megabytes: 200
     unit: events
 workflow:
   type: serial

@@ -29,6 +29,7 @@ _OPERATIONS = (
     "submissions",
     "jobs",
     "mirror",
+    "left",
     "gc",
     "cache",
     "cache_files",

@@ -18,6 +18,7 @@ class Folder(NamedTuple):
     idle_seconds: float
     size: int
     has_unfetched_jobs: bool
+    has_left_results: bool
     workspace: str
 
 
@@ -27,8 +28,10 @@ def gc_survey(shell: Shell, layout: Layout) -> list[Folder]:
     fields = iter(map(os.fsdecode, answer.split(b"\0")))
     now = float(next(fields))
     return [
-        Folder(path, used, now - float(used), int(size or 0), unfetched != "0", workspace.removesuffix("\n"))
-        for path, used, size, unfetched, workspace in zip(*[fields] * 5, strict=False)
+        Folder(
+            path, used, now - float(used), int(size or 0), jobs != "0", bool(left), name.removesuffix("\n")
+        )
+        for path, used, size, jobs, left, name in zip(*[fields] * 6, strict=False)
         if used
     ]
 

@@ -20,8 +20,11 @@ def survey_mirror(shell: Shell, folder: str, epoch: str) -> int | None:
     return int(words[1]) if words else None
 
 
-def list_mirror(shell: Shell, folder: str, new_epoch: str, workspace: str) -> MirrorListing:
-    size, *records = shell.call("list the mirror", "list_mirror", folder, new_epoch, workspace).split(b"\0")
+def list_mirror(
+    shell: Shell, folder: str, new_epoch: str, workspace: str, *, has_left: bool
+) -> MirrorListing:
+    arguments = (folder, new_epoch, workspace, "yes" if has_left else "")
+    size, *records = shell.call("list the mirror", "list_mirror", *arguments).split(b"\0")
     return MirrorListing(int(size), records[:-1])
 
 

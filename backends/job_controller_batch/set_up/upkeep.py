@@ -3,11 +3,11 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 from job_controller.backend import BackendSettings
-from job_controller.upkeep import Stored, Upkeep
+from job_controller.upkeep import LEFT_RESULTS, Stored, Upkeep
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.login_node.gc import Folder, gc_remove, gc_survey
@@ -40,27 +40,40 @@ class BatchUpkeep(Upkeep):
     def collect_garbage(
         cls, settings: BackendSettings, idle_seconds: float, dry_run: bool
     ) -> Sequence[Stored]:
-        return _collect(settings, lambda folder: folder.idle_seconds >= idle_seconds, dry_run)
+        return _collect(settings, None, idle_seconds, dry_run, left_too=False)
 
     @classmethod
     def collect_workspace(
         cls, settings: BackendSettings, workspace: str, idle_seconds: float, dry_run: bool
     ) -> Sequence[Stored]:
-        def is_due(folder: Folder) -> bool:
-            is_its = bool(folder.workspace) and os.path.realpath(folder.workspace) == workspace
-            return is_its and (not idle_seconds or folder.idle_seconds >= idle_seconds)
+        return _collect(settings, workspace, idle_seconds, dry_run, left_too=False)
 
-        return _collect(settings, is_due, dry_run)
+    @classmethod
+    def collect_with_left_results(
+        cls, settings: BackendSettings, workspace: str | None, idle_seconds: float, dry_run: bool
+    ) -> Sequence[Stored]:
+        return _collect(settings, workspace, idle_seconds, dry_run, left_too=True)
 
 
-def _collect(settings: BackendSettings, is_due: Callable[[Folder], bool], dry_run: bool) -> list[Stored]:
+def _collect(
+    settings: BackendSettings, workspace: str | None, idle_seconds: float, dry_run: bool, *, left_too: bool
+) -> list[Stored]:
+    def is_due(folder: Folder) -> bool:
+        if workspace is None:
+            return folder.idle_seconds >= idle_seconds
+        is_its = bool(folder.workspace) and os.path.realpath(folder.workspace) == workspace
+        return is_its and (not idle_seconds or folder.idle_seconds >= idle_seconds)
+
+    def stays(folder: Folder) -> bool:
+        return folder.has_unfetched_jobs or (folder.has_left_results and not left_too)
+
     with _connected(settings) as cluster:
         shell, layout = cluster.shell, cluster.layout
         return [
-            _stored_folder(folder, layout)
+            _stored_folder(folder, layout, stays(folder))
             for folder in gc_survey(shell, layout)
             if folder.path != layout.controller and is_due(folder)
-            if dry_run or folder.has_unfetched_jobs or gc_remove(shell, layout, folder)
+            if dry_run or stays(folder) or gc_remove(shell, layout, folder)
         ]
 
 
@@ -80,12 +93,13 @@ def _stored(entry: Entry, in_use: bool) -> Stored:
     )
 
 
-def _stored_folder(folder: Folder, layout: Layout) -> Stored:
+def _stored_folder(folder: Folder, layout: Layout, in_use: bool) -> Stored:
+    kind = "workspace" if posixpath.dirname(folder.path) == layout.workspaces else "controller"
     return Stored(
-        kind="workspace" if posixpath.dirname(folder.path) == layout.workspaces else "controller",
+        kind=LEFT_RESULTS if folder.has_left_results and not folder.has_unfetched_jobs else kind,
         id=posixpath.basename(folder.path),
         name=folder.workspace,
         size=folder.size,
         idle_seconds=round(folder.idle_seconds, 3),
-        in_use=folder.has_unfetched_jobs,
+        in_use=in_use,
     )

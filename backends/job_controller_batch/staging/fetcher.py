@@ -14,10 +14,16 @@ from job_controller_batch.layout import try_folder
 from job_controller_batch.link.rsync import IN_PLACE, sparse_option
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.login_node.jobs import WantedEnd, read_ends
+from job_controller_batch.login_node.left import StepsFile
 from job_controller_batch.login_node.times import parse_time
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause
 from job_controller_batch.staging.arriving import ArrivingFiles
+from job_controller_batch.staging.leaving import (
+    choose_placeholders,
+    files_behind_placeholders,
+    stage_placeholders,
+)
 from job_controller_batch.staging.local_copies import copy_known_content, lay_basis
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.receipts import IncompleteReceipt
@@ -86,9 +92,11 @@ class Fetcher:
         receipt, index = retrieval.receipt, mirror.store.index
         assert receipt is not None
         with mirror.store.lock:
-            unchanged = unchanged_files(receipt, retrieval.job.progress.generation or 0, index.files_since)
+            files_since = partial(files_behind_placeholders, mirror, receipt.manifest)
+            unchanged = unchanged_files(receipt, retrieval.job.progress.generation or 0, files_since)
             retrieval.leave_out(unchanged | folders_only_passed(receipt.manifest, unchanged, index.seen))
             replaced = [path for path in retrieval.missing if path in index.seen]
+        retrieval.leave(choose_placeholders(mirror, retrieval, self._settings))
         retrieval.notes = notes_on_results(
             receipt, _linked(mirror.workspace, replaced), hands_group_down=self._cluster.hands_group_down
         )
@@ -129,14 +137,14 @@ class Fetcher:
                 return
             for retrieval in retrievals:
                 retrieval.folder.remove()
-                retrieval.missing = retrieval.manifest.files
+                retrieval.missing = retrieval.to_fetch
             for retrieval in sorted(
                 retrievals, key=lambda retrieval: retrieval.job.progress.result_bytes or 0
             ):
                 self.advance(mirror, [retrieval])
             return
         for retrieval in retrievals:
-            self._verify(retrieval, errors)
+            self._verify(mirror, retrieval, errors)
 
     def _download(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> str:
         for retrieval in retrievals:
@@ -206,7 +214,7 @@ class Fetcher:
         remote = self._cluster.layout.out(retrieval.job, retrieval.try_number)
         return os.fsencode(remote) + b"/" + path, retrieval.out / os.fsdecode(path)
 
-    def _verify(self, retrieval: Retrieval, errors: str) -> None:
+    def _verify(self, mirror: Mirror, retrieval: Retrieval, errors: str) -> None:
         fetched = retrieval.folder.fetched(retrieval.try_number)
         with Tree(retrieval.out) as staged:
             trust_sizes = self._settings.fixed_wait is None
@@ -214,17 +222,38 @@ class Fetcher:
                 staged, retrieval.missing, trust_sizes=trust_sizes
             )
         log_is_late = bool(retrieval.receipt and retrieval.receipt.has_log) and not (fetched / "log").exists()
-        if not retrieval.missing and not (log_is_late and retrieval.waited() < self._settings.sync_timeout):
+        awaits_log = log_is_late and retrieval.waited() < self._settings.sync_timeout
+        late = retrieval.missing or ([] if awaits_log else self._leave(mirror, retrieval))
+        if retrieval.failure:
+            return
+        if not (late or awaits_log):
             _date_links(retrieval)
             retrieval.is_whole = True
         elif retrieval.waited() <= self._settings.sync_timeout:
-            retrieval.waiting_for = show_some(retrieval.missing) or "its log"
+            retrieval.waiting_for = show_some(late) or "its log"
         else:
             complaint = next((line for line in errors.splitlines() if retrieval.job.id in line), "")
             retrieval.failure = (
                 "These results are missing or differ from what the step wrote, even after sync_timeout: "
-                f"{show_some(retrieval.missing)}. {complaint}"
+                f"{show_some(late)}. {complaint}"
             ).strip()
+
+    def _leave(self, mirror: Mirror, retrieval: Retrieval) -> list[bytes]:
+        """Returns the results that are to stay on the cluster, and are not whole there yet."""
+        if not retrieval.left:
+            return []
+        try:
+            stage_placeholders(retrieval)
+        except OSError as error:
+            retrieval.failure = f"Cannot make placeholders in {retrieval.out}: {error.strerror}."
+            return []
+        files = [
+            StepsFile(each.sha256, each.size, self._both_names(retrieval, path)[0])
+            for path, each in retrieval.left.items()
+        ]
+        # A salvaged receipt is made anew at each try, from what is in the job's folder.
+        late = mirror.take_left(files, stays=bool(retrieval.receipt and retrieval.receipt.salvaged))
+        return [path for path, each in retrieval.left.items() if each.sha256 in late]
 
 
 def _date_links(retrieval: Retrieval) -> None:

@@ -6,10 +6,11 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from job_controller.backend import BackendContext, ControllerError, State, TransientError
+from job_controller.leaving import lost_message
 from job_controller.staging import (
     FILE,
     FOLDER,
@@ -28,9 +29,11 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.rsync import Progress
 from job_controller_batch.login_node.cache import SLOWEST_DISK
+from job_controller_batch.login_node.left import StepsFile
 from job_controller_batch.login_node.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
 from job_controller_batch.staging.cache.cache import Cache
-from job_controller_batch.staging.mirror_plan import Source, plan_changes, reconcile
+from job_controller_batch.staging.left_results import LeftResults
+from job_controller_batch.staging.mirror_plan import LeftFile, Source, plan_changes, reconcile
 from job_controller_batch.staging.shared_files import copy_shared_files
 from job_controller_batch.staging.uncarried import notes_on_inputs
 from job_controller_batch.staging.uploader import Uploader, checked_on_nodes
@@ -70,6 +73,7 @@ class Mirror:
         self._cluster = cluster
         self._uploader = Uploader(cluster, cache, workspace, self.key, store.index, store.lock)
         self._context = context
+        self.left = LeftResults(cluster, workspace, store, self._held, (context.name, self.key))
         self._uploading = threading.Lock()
         self._changes_size = 0
         self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
@@ -114,8 +118,16 @@ class Mirror:
                 if not (self._held.epoch and self._changes_size):
                     self._survey()
                 self._apply(paths, sources)
+                self.left.tidy()
         except ControllerError as error:
             logger.info("The results in %s will be uploaded again. %s", self.workspace, error)
+
+    def take_left(self, files: Sequence[StepsFile], *, stays: bool) -> set[str]:
+        """Moves results out of a job's folder for good. Returns the checksums of those that are not whole."""
+        with self.lock:
+            if not self._held.epoch:
+                self._survey()
+            return self.left.take_from_job(files, stays=stays)
 
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Have the next stage-in list the mirror, and send these again."""
@@ -134,7 +146,8 @@ class Mirror:
                 return
             if self._held.entries:
                 self._survey()
-                copies = copy_shared_files(self._cluster, self.key, self._held.entries)
+                sent = {p: entry for p, entry in self._held.entries.items() if p not in self._held.checksums}
+                copies = copy_shared_files(self._cluster, self.key, sent)
                 self._outdate(copies)
                 self._apply(copies, {path: source for path, source in copies.items() if source})
             self.store.index.set_note(note, "yes")
@@ -153,8 +166,13 @@ class Mirror:
             with self.store.lock:
                 notes = self._scan()
                 generation = self.store.index.generation
+                left = self.left.take_in_scan()
                 outdated = differences(self.store.index.seen, self._held.entries)
+            self._arrange_left(left, outdated)
+        outdated = {path: entry for path, entry in outdated.items() if path not in left}
         files = {path: entry for path, entry in outdated.items() if entry and entry.kind in (FILE, LINK)}
+        for path in self._only_brought(files, abandoned):
+            del files[path]
         if special := [path for path, entry in outdated.items() if entry and entry.kind == SPECIAL]:
             notes.append(f"Not staged, being sockets, FIFOs or devices: {show_some(special)}")
 
@@ -174,6 +192,29 @@ class Mirror:
             discard_incoming(self._cluster.shell, self._cluster.layout.incoming(self.key))
         self._incoming_is_clean = was_clean or bool(files)
         return generation, unsettled, notes
+
+    def _arrange_left(self, left: Mapping[bytes, LeftFile], outdated: Collection[bytes]) -> None:
+        """Before any upload: it may make room, and no step is to run without a result that is lost."""
+        if paths := {*left, *(path for path in self._held.checksums if path in outdated)}:
+            self._apply(paths, {})
+        if lost := self.left.tidy():
+            raise ControllerError(lost_message(lost))
+
+    def _only_brought(self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool]) -> list[bytes]:
+        """Left results that have come into the workspace. The mirror has them, and now knows it."""
+        with self.lock:
+            held = {
+                path: (self._held.entries[path], sha256)
+                for path, sha256 in self._held.checksums.items()
+                if path in files and files[path][:4] == self._held.entries[path][:4]
+            }
+        if not held:
+            return []
+        sums = self._uploader.checksums({path: files[path] for path in held}, abandoned)
+        with self.lock:
+            same = [p for p in held if (self._held.entries.get(p), sums[p]) == held[p]]
+            self._held.record({path: files[path] for path in same}, sums)
+        return same
 
     def _scan(self) -> list[str]:
         entries, unreadable = scan(self.workspace)
@@ -219,34 +260,53 @@ class Mirror:
             return
         self._held.set_epoch("")
         epoch = uuid.uuid4().hex
-        size, records = list_mirror(shell, folder, epoch, self.workspace)
+        size, records = list_mirror(shell, folder, epoch, self.workspace, has_left=self.left.may_exist)
         corrections = reconcile(records, self._held.entries)
         self._held.record(corrections)
+        self.left.recognise()
         self._held.set_epoch(epoch)
         self._vanished |= {path for path, entry in corrections.items() if entry is None}
         if size < self._changes_size:
             self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
         self._changes_size = size
 
-    def _apply(self, paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> None:
-        vanished = [path for path in self._vanished if path not in self._held.entries]
+    def _apply(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
+        held = self._held
+        vanished = [path for path in self._vanished if path not in held.entries]
         with self.store.lock:
-            plan = plan_changes(paths, self.store.index.seen, self._held.entries, sources, vanished)
+            left = self.left.wanted(paths)
+        left = self.left.placeable(left)
+        new = {path: file.version for path, file in left.items() if held.entries.get(path) != file.version}
+        left |= {path: left[path]._replace(is_checked=True) for path in checked_on_nodes(new)}
+        with self.store.lock:
+            seen = self.store.index.seen
+            plan = plan_changes(paths, seen, held.entries, sources, vanished, left, held.checksums)
         if not plan.orders:
             return
         layout, epoch = self._cluster.layout, self._held.epoch
         # If no answer comes, nobody knows how far the orders got, and the mirror has to be listed.
         self._held.set_epoch("")
+        if moving := [path for path in plan.versions if path in left or path in held.checksums]:
+            self._forget_for_good(moving)
         timeout = 2 * self._cluster.settings.command_timeout + len(plan.versions) / 10
         timeout += sum(source.version.size for source in sources.values() if source.stays) / SLOWEST_DISK
+        timeout += sum(left[path].version.size for path in moving if path in left) / SLOWEST_DISK
         size = change_mirror(
             self._cluster.shell, layout.workspace(self.key), epoch, layout.trash, plan.orders, timeout
         )
-        self._held.record(plan.versions)
+        self._held.record(plan.versions, {path: file.sha256 for path, file in left.items()})
         self._held.set_epoch(epoch)
         self._vanished.clear()
         self._changes_size = size
         self._earlier_sizes.append((time.monotonic(), self._changes_size))
+
+    def _forget_for_good(self, paths: Iterable[bytes]) -> None:
+        """Even after a power cut, a left result must not be taken for the one that was at its path before."""
+        self._outdate(paths)
+        try:
+            self.store.index.sync()
+        except OSError as error:
+            raise TransientError(f"Cannot sync the index: {error.strerror}. Check state_dir.") from error
 
     def _settled_size(self) -> int:
         sizes = self._earlier_sizes

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from job_controller.staging import (
+    FILE,
     FOLDER,
     MOVED_WHOLE_FROM,
     SPECIAL,
@@ -16,6 +17,7 @@ from job_controller.staging import (
     parent,
     staged_mode,
 )
+from job_controller_batch.login_node.times import as_seconds
 
 ROOT_MODE = 0o755
 
@@ -31,6 +33,15 @@ class Source(NamedTuple):
     """It is copied, not moved."""
 
 
+class LeftFile(NamedTuple):
+    """What a placeholder stands for."""
+
+    version: Entry
+    sha256: str
+    is_checked: bool = False
+    """Compute nodes compare its checksum, and not only its size."""
+
+
 class MirrorPlan(NamedTuple):
     orders: bytes
     versions: dict[bytes, Entry | None]
@@ -43,15 +54,20 @@ def plan_changes(
     mirrored: Mapping[bytes, Entry],
     sources: Mapping[bytes, Source],
     vanished: Collection[bytes] = (),
+    left: Mapping[bytes, LeftFile] = {},
+    only_copies: Mapping[bytes, str] = {},
 ) -> MirrorPlan:
-    """For `paths` and their folders. A file with no source of the wanted version is left as it is."""
+    """For `paths` and their folders. A file with no source of the wanted version stays as it is.
+
+    `left` overrules `wanted`. `only_copies` has the checksums of the left results that are `mirrored`.
+    """
     scope = set(paths)
     scope |= folders_above(scope)
     versions: dict[bytes, Entry | None] = {}
-    doomed, made, placed = [], [], []
+    doomed, made, placed, taken_in = [], [], [], []
     folders = {b""}
     for path in sorted(scope):
-        want, have = wanted.get(path), mirrored.get(path)
+        want, have = left[path].version if path in left else wanted.get(path), mirrored.get(path)
         if want and (want.kind == SPECIAL or parent(path) not in folders):
             want = None
         if have and (not want or (want.kind == FOLDER) != (have.kind == FOLDER)):
@@ -63,6 +79,9 @@ def plan_changes(
                 made.append(path)
             if have != want:
                 versions[path] = want
+        elif want and want != have and path in left:
+            taken_in.append(path)
+            versions[path] = want
         elif want and want != have and path in sources and sources[path].version == want:
             placed.append(path)
             versions[path] = want
@@ -74,17 +93,21 @@ def plan_changes(
         return MirrorPlan(b"", {})
 
     doomed = outermost(doomed)
-    touched = {parent(path) for path in (*doomed, *made, *placed)}
+    touched = {parent(path) for path in (*doomed, *made, *placed, *taken_in)}
     touched |= {path for path, entry in versions.items() if entry and entry.kind == FOLDER}
     orders = [b"enter " + _relative(path) for path in sorted(touched - set(made))]
-    orders += [b"entered", *(b"delete " + _relative(path) for path in doomed), b"deleted"]
+    spared = {sha256: path for path, sha256 in only_copies.items() if path in versions}
+    orders.append(b"entered")
+    orders += (f"spare {sha256} ".encode() + _relative(path) for sha256, path in spared.items())
+    orders += [*(b"delete " + _relative(path) for path in doomed), b"deleted"]
     orders += _filling(made, placed, sources)
+    twins = {sha256: path for path, sha256 in only_copies.items() if path not in versions}
+    orders += _placing_left({path: left[path] for path in taken_in}, twins)
     orders += [*_setting_modes(touched, wanted), b"records"]
     orders += (_record(path, None, "") for path in vanished if path not in versions)
-    orders += (
-        _record(path, entry, sources[path].sha256 if path in sources else "")
-        for path, entry in versions.items()
-    )
+    checked = {path: source.sha256 for path, source in sources.items()}
+    checked |= {path: file.sha256 if file.is_checked else "" for path, file in left.items()}
+    orders += (_record(path, entry, checked.get(path, "")) for path, entry in versions.items())
     return MirrorPlan(b"".join(order + b"\0" for order in orders), versions)
 
 
@@ -123,6 +146,16 @@ def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[by
     for (origin, folder, stays), files in groups.items():
         orders += [b"names %d %s/" % (len(files), os.fsencode(origin)), *files]
         orders.append((b"copy " if stays else b"move ") + _relative(folder))
+    return orders
+
+
+def _placing_left(files: Mapping[bytes, LeftFile], twins: dict[str, bytes]) -> list[bytes]:
+    """The first path with some bytes takes them out of left/, and the others copy."""
+    orders = []
+    for path, file in files.items():
+        mode, mtime = staged_mode(FILE, file.version.mode), as_seconds(file.version.mtime_ns)
+        orders += [b"left", file.sha256.encode(), b"%o" % mode, mtime.encode()]
+        orders += [_relative(twins.setdefault(file.sha256, path)), _relative(path)]
     return orders
 
 

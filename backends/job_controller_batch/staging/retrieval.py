@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from job_controller.backend import Job
-from job_controller.staging import Manifest, is_within
+from job_controller.leaving import Placeholder, Placeholders
+from job_controller.staging import LINK, Manifest, Written, is_within
 from job_controller_batch.link.rsync import LARGE_FILE
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.staging.receipts import Receipt, parse_receipt
@@ -33,6 +34,8 @@ class Retrieval:
     unchanged: Set[bytes] = frozenset()
     """In the receipt, but no writes."""
     notes: list[str] = field(default_factory=list)
+    left: dict[bytes, Placeholder] = field(default_factory=dict)
+    """The files that stay on the cluster. In `manifest` they are links."""
     missing: list[bytes] = field(default_factory=list)
     moved: set[bytes] = field(default_factory=set)
     """Files that have come without a copy, and that the cluster's side has no more."""
@@ -51,7 +54,7 @@ class Retrieval:
 
     def take_receipt(self, data: bytes, only_workdir: bool) -> None:
         self.receipt, self.receipt_data = parse_receipt(data), data
-        self.manifest = self.receipt.manifest
+        self.manifest, self.left = self.receipt.manifest, {}
         if only_workdir and (workdir := BatchProgress.of(self.job).workdir):
             self.manifest, self.withheld = self.manifest.split(
                 lambda path: is_within(path, os.fsencode(workdir))
@@ -64,6 +67,19 @@ class Retrieval:
             self.manifest, _ = self.manifest.split(lambda path: path not in unchanged)
             self.withheld = [path for path in self.withheld if path not in unchanged]
             self.missing = self.manifest.files
+
+    def leave(self, placeholders: Placeholders) -> None:
+        if placeholders:
+            links = {
+                p: Written(LINK, 0o777, len(each.target), each.sha256) for p, each in placeholders.items()
+            }
+            self.manifest = Manifest({**self.manifest.written, **links}, self.manifest.deleted)
+            self.left = dict(placeholders)
+            self.missing = self.to_fetch
+
+    @property
+    def to_fetch(self) -> list[bytes]:
+        return [path for path in self.manifest.files if path not in self.left]
 
     def large(self, paths: Iterable[bytes]) -> list[bytes]:
         return [path for path in paths if (self.manifest.written[path].size or 0) >= DELTA_FROM]

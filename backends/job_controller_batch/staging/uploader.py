@@ -70,7 +70,7 @@ class Uploader:
         fresh_from = time.time_ns() - FRESH_LINK_SECONDS * 10**9
         checked = checked_on_nodes(files)
         large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
-        sums = self._checksums({path: files[path] for path in large}, abandoned)
+        sums = self.checksums({path: files[path] for path in large}, abandoned)
         cached = [
             LargeFile(path, files[path].size, files[path].mode | 0o400, files[path].mtime_ns, sums[path])
             for path in sorted(large)
@@ -79,7 +79,7 @@ class Uploader:
         if direct := sorted(files.keys() - large):
             small = {path: files[path] for path in direct if files[path].kind == FILE}
             with ThreadPoolExecutor(1, "checksums") as meanwhile:
-                small_sums = meanwhile.submit(self._checksums, small, abandoned)
+                small_sums = meanwhile.submit(self.checksums, small, abandoned)
                 transfer(direct)
                 sums |= small_sums.result()
         if cached:
@@ -109,7 +109,7 @@ class Uploader:
             return status.st_blocks * 512 < 0.9 * status.st_size
         return False
 
-    def _checksums(self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool]) -> dict[bytes, str]:
+    def checksums(self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool]) -> dict[bytes, str]:
         """Empty for a file that is no longer that version.
 
         The index keeps them all. By them a step's unchanged files, and its copies of inputs, are known.

@@ -15,6 +15,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
+from job_controller.leaving import Placeholder, is_marked, placing
 from job_controller.staging import (
     FILE,
     FOLDER,
@@ -76,7 +77,7 @@ class Collector:
         _sync(mirror, whole, {path for retrieval in whole for path in _staged_paths(retrieval)})
         # One hold of the lock, or a stage-in would find the published files and upload them.
         with mirror.lock:
-            with mirror.store.lock:
+            with mirror.store.lock, placing(mirror.workspace):
                 outcomes = {r.job.id: self._retry(r) or self._publish(mirror, r) for r in whole if r.is_whole}
             published = {job_id: each for job_id, each in outcomes.items() if isinstance(each, Published)}
             unsynced = {path for each in published.values() for path in each.unsynced}
@@ -145,6 +146,8 @@ class Collector:
                 begun = json.loads(stored)
                 retrieval.try_number, retrieval.scheduler_output = begun["try"], begun[self._output_key]
                 retrieval.take_receipt(begun["receipt"].encode("latin-1"), begun["only_workdir"])
+                left = begun.get("left", {})
+                retrieval.leave({os.fsencode(path): Placeholder(*each) for path, each in left.items()})
                 retrieval.notes, retrieval.is_whole = begun.get("notes", []), True
         return self._retrievals[job.id]
 
@@ -194,6 +197,7 @@ class Collector:
                     "receipt": retrieval.receipt_data.decode("latin-1"),
                     "only_workdir": self._settings.stage_out == "workdir",
                     "notes": retrieval.notes,
+                    "left": {os.fsdecode(path): each for path, each in retrieval.left.items()},
                     "plan": plan_to_json(plan),
                 }
                 mirror.store.index.set_note(publication_note(job.id), json.dumps(begun))
@@ -227,6 +231,7 @@ class Collector:
             if version
             and version.kind != FOLDER
             and path not in retrieval.moved
+            and path not in retrieval.left
             and path not in published.merged
         }
 
@@ -239,6 +244,8 @@ class Collector:
             published=published,
             kept=retrieval.folder.kept,
             withheld=retrieval.withheld,
+            left_bytes=sum(each.size for each in retrieval.left.values()),
+            has_left_results=is_marked(job.spec.workspace),
             notes=retrieval.notes,
             scheduler_output=retrieval.scheduler_output,
             met_read_only_disk=is_read_only and self._log_mentions(job, b"Read-only file system"),

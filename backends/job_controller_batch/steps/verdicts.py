@@ -22,9 +22,12 @@ class Results:
     kept: Path
     """Where the step's side of each clash is."""
     withheld: Sequence[bytes] = ()
+    left_bytes: int = 0
     notes: Sequence[str] = ()
     scheduler_output: str = ""
     met_read_only_disk: bool = False
+    has_left_results: bool = False
+    """Of its workspace."""
 
 
 def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
@@ -52,6 +55,9 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
         unfetched=False,
         conflicts=tuple(os.fsdecode(clash.path) for clash in clashes),
     )
+    if results.left_bytes and job.progress.result_bytes:
+        fetched = max(0, job.progress.result_bytes - results.left_bytes)
+        progress = progress.model_copy(update={"result_bytes": fetched})
     return Report(job.id, Event.FAILED if cause else Event.SUCCEEDED, cause, notes=notes, progress=progress)
 
 
@@ -63,6 +69,8 @@ def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[s
             f"Somebody else wrote the same content while the step ran, and it is kept once: "
             f"{show_some(equal)}. If each step adds to such a file, name it in the `append` setting."
         )
+    if receipt.late and results.has_left_results:
+        notes.append("If the site has purged a result that was left there, `run --resume` makes it again.")
     if receipt.skipped:
         notes.append(f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}")
     if results.withheld:

@@ -167,6 +167,8 @@ class YadageEngine(Engine):
             )
         self._allowance.spend(len(command) + sum(map(len, needs.env.values())))
         workdir = os.path.relpath(state.readwrite[0], self._workspace)
+        yaml_file = task.spec["publisher"].get("yamlfile")
+        read = [self._workspace / workdir / yaml_file] if yaml_file else []
         return WorkflowStep(
             key=_key(node),
             label=workdir,
@@ -176,6 +178,7 @@ class YadageEngine(Engine):
             pretty_command=text,
             needs=needs,
             workdir=workdir,
+            read_by_engine=tuple(os.path.relpath(path, self._workspace) for path in read),
         )
 
     def _publish(self, node: Any, earlier: Any = None) -> Any:

@@ -5,11 +5,13 @@ pyproject.toml allows only the releases of Yadage and packtivity that the tests 
 """
 
 import math
+import os
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import glob2
@@ -18,9 +20,11 @@ import jsonpath_rw
 import jsonpointer
 from packtivity import datamodel
 from packtivity.datamodels.purejson import PureJsonModel
+from packtivity.handlers import publisher_handlers
 from yadage.handlers import scheduler_handlers
 
 from job_controller.engines.limits import check_step_count, checked_size
+from job_controller.workspace.placeholders import leads_to_placeholder
 
 
 class _Data(PureJsonModel):  # type: ignore[misc]
@@ -67,6 +71,11 @@ def _sorted_glob(*arguments: Any, **options: Any) -> list[str]:
         return sorted(_unsorted_glob(*arguments, **options))
 
 
+def _exists(path: str) -> bool:
+    """Also a result that was left on a cluster. glob2 finds those as it is."""
+    return os.path.exists(path) or leads_to_placeholder(path)
+
+
 _unchecked_scatter = scheduler_handlers.scatter
 _unchecked_input = scheduler_handlers.finalize_input
 
@@ -91,6 +100,7 @@ _STAND_INS = (
     (jsonpath_rw, "parse", lru_cache(1024)(jsonpath_rw.parse)),
     (datamodel, "create", _Data),
     (glob2, "glob", _sorted_glob),
+    (publisher_handlers, "os", SimpleNamespace(path=SimpleNamespace(**vars(os.path) | {"exists": _exists}))),
     (scheduler_handlers, "scatter", _checked_scatter),
     (scheduler_handlers, "finalize_input", _checked_input),
 )

@@ -11,7 +11,7 @@ from job_controller.runs.reuse.contents import content_of, entry_at, unread
 from job_controller.runs.reuse.history import History, Seen
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
-from job_controller.workspace.scan import FILE, Entry, scan
+from job_controller.workspace.scan import FILE, LINK, Entry, scan
 
 HASHED_UNASKED = 16 << 20
 """A larger file that is neither an input nor a result is known by its size and time alone."""
@@ -100,6 +100,7 @@ class Accounts:
         return changes
 
     def _read(self, path: str, entry: Entry, matters: bool) -> Seen:
+        matters = matters or _may_be_brought(self._history.seen.get(path), entry)
         if entry.size > HASHED_UNASKED and not (matters or self._history.effects_on(path)):
             return Seen(entry, unread(entry))
         return Seen(entry, content_of(self._workspace / path, entry))
@@ -113,6 +114,8 @@ class Accounts:
                 return True
             if now.entry.kind == FILE and then.entry[:4] == now.entry[:4]:
                 return then.content != now.content and then.content != unread(then.entry)
+            if _may_be_brought(then, now.entry):
+                return then.content != now.content
             is_nobodys = path not in inputs and not self._history.effects_on(path)
             return then.content != now.content or (is_nobodys and now.content != FOLDER)
 
@@ -149,6 +152,11 @@ class Accounts:
             effect = Effect(number=number, owners=keys, wrote=wrote, replaced=replaced)
             if len(keys) == 1 or effect.files:
                 history.put_effect(effect)
+
+
+def _may_be_brought(then: Seen | None, now: Entry) -> bool:
+    """A result that was left on a cluster takes its placeholder's place, and its mtime."""
+    return then is not None and (then.entry.kind, now.kind, then.entry.mtime_ns) == (LINK, FILE, now.mtime_ns)
 
 
 def _naming(tries: Sequence[Try], path: str) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from job_controller.runs.reuse.names import words_in, words_in_file
 from job_controller.runs.reuse.values import FOLDER
 from job_controller.workspace import scan
+from job_controller.workspace.placeholders import Placeholder, leads_to_placeholder
 from job_controller.workspace.scan import Entry
 
 TEXT_LIMIT = 1 << 20
@@ -31,10 +32,17 @@ def content_of(path: Path, entry: Entry) -> str:
         if entry.kind == scan.FOLDER:
             return FOLDER
         if entry.kind == scan.LINK:
-            return f"link {os.readlink(path)}"
+            return _link_content(os.readlink(path))
         return file_digest(path) if entry.kind == scan.FILE else "special"
     except OSError:
         return unread(entry)
+
+
+def _link_content(target: str) -> str:
+    """A placeholder counts as its file, so that neither leaving nor getting a result is a change."""
+    if left := Placeholder.parse(target):
+        return ("x" if left.mode & stat.S_IXUSR else "-") + left.sha256
+    return f"link {target}"
 
 
 def unread(entry: Entry) -> str:
@@ -47,7 +55,9 @@ def words_of_file(path: Path, workspace: Path) -> set[str]:
     try:
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
-            return words_in(f"'{os.path.realpath(path)}'", str(workspace))
+            is_left = leads_to_placeholder(path)
+            end = os.path.normpath(path.parent / os.readlink(path)) if is_left else os.path.realpath(path)
+            return words_in(f"'{end}'", str(workspace))
         if not stat.S_ISREG(status.st_mode) or status.st_size > TEXT_LIMIT:
             return set()
         data = path.read_bytes()

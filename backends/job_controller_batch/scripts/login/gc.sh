@@ -17,10 +17,10 @@ gc_last_use() {
 }
 
 # gc_survey PRIVATE WORKSPACES CONTROLLERS: the time, then for each folder its path, last use, size,
-# number of unfetched jobs, and the workspace's path on the controller's machine.
+# number of unfetched jobs, whether it has left results, and the workspace's path on the controller's machine.
 gc_survey() {
   shopt -s nullglob
-  local folder job unfetched size text tokens=()
+  local folder job unfetched size left text tokens=()
   touch "$1/clock"
   printf '%s\0' "$(stat -c %.9Y "$1/clock")"
   for folder in "$2"/* "$3"/*; do
@@ -33,9 +33,10 @@ gc_survey() {
       [[ ! -e $folder/submissions/$text ]] || unfetched+=("$text")
     done
     size=$(du -sxb -- "$folder") || :
-    text=
+    left='' text=''
+    [[ ! -e $folder/has-left ]] || left=yes
     [[ ! -e $folder/path ]] || IFS= read -r -d '' text <"$folder/path" || :
-    printf '%s\0' "$folder" "$(gc_last_use "$folder")" "${size%%[!0-9]*}" "${#unfetched[@]}" "$text"
+    printf '%s\0' "$folder" "$(gc_last_use "$folder")" "${size%%[!0-9]*}" "${#unfetched[@]}" "$left" "$text"
   done
 }
 

@@ -12,13 +12,16 @@ survey_mirror() {
   stat -c 'intact %s' -- "$1/changes"
 }
 
-# list_mirror WORKSPACE EPOCH PATH: starts a new epoch, and prints the size of the list of changes and all that is there.
+# list_mirror WORKSPACE EPOCH PATH HAS_LEFT: starts a new epoch, and prints the size of the list of changes and all
+# that is there.
 list_mirror() {
   mkdir -p -- "$1"/{jobs,seen,mirror}
   cd -- "$1" || return
   printf '%s\n' "$2" >epoch
   printf '%s\n' "$3" >path
   touch used surveyed changes
+  # The traces of a purge go below. Steps then wait for this file instead, until tidy_left finds nothing lost.
+  if [[ $4 ]]; then : >>lacking; else rm -f lacking; fi
   chmod 755 mirror
   give_group_of . mirror
   give_group_of . incoming
@@ -56,6 +59,12 @@ change_mirror() {
           [[ ! $folder -nt ../stamp ]] || foreign[$folder]=1
           [[ -w $folder ]] || chmod u+w "$folder"
         done
+        ;;
+      spare) spare_left "${value%% *}" "${value#* }" ;;
+      left)
+        mapfile -t -d '' -n 5 -u 5 names
+        place_left "${names[@]}"
+        names=()
         ;;
       delete)
         if [[ -d $value && ! -L $value ]]; then

@@ -10,7 +10,7 @@ await_inputs() {
     return 0
   fi
   local deadline=$((SECONDS + spec[sync_timeout] + 1)) pauses=(0.02 0.05 0.1 0.2 0.5 1) round=0
-  until inputs_are_there && mirror_is_untouched; do
+  until inputs_are_there && mirror_is_untouched && no_result_is_lost; do
     ((SECONDS < deadline)) && [[ ! $interrupted ]] || return 1
     # The controller sends again what the site has purged.
     ((round != 5)) || signal stale
@@ -111,6 +111,14 @@ compare_inputs() {
     [[ "${sizes[$path]-} ${checksums[$path]:--}" == "${expected[$path]}" ]] || late+=("$path")
   done
   ((${#late[@]} == 0))
+}
+
+# A result that was left on the cluster cannot be sent again.
+no_result_is_lost() {
+  : 2>/dev/null <"$workspace_folder/" # makes NFS ask again
+  [[ -e $workspace_folder/lacking ]] || return 0
+  mapfile -t -d '' late 2>/dev/null <"$workspace_folder/lacking"
+  return 1
 }
 
 # A purge while the job waited in the queue shows in a folder's mtime.

@@ -1,0 +1,194 @@
+"""Keeps track of the results that a mirror has and its workspace has not. They have no other copy."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from job_controller.backend import TransientError
+from job_controller.leaving import (
+    Placeholder,
+    Placeholders,
+    every_placeholder,
+    is_marked,
+    open_mark,
+    placeholders_among,
+)
+from job_controller.staging import (
+    BOOKKEEPING,
+    FILE,
+    LINK,
+    SPECIAL,
+    Entry,
+    MirrorIndex,
+    WorkspaceStore,
+    is_within,
+    show_some,
+)
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.login_node.left import (
+    MIRRORED,
+    PARKED,
+    Listed,
+    StepsFile,
+    checksum_files,
+    list_left,
+    take_left,
+    tidy_left,
+)
+from job_controller_batch.login_node.times import SECOND
+from job_controller_batch.staging.mirror_plan import LeftFile
+
+
+class LeftResults:
+    """The caller holds the mirror's lock."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        workspace: str,
+        store: WorkspaceStore,
+        held: MirrorIndex,
+        owner: tuple[str, str],
+    ) -> None:
+        """`owner` is the backend's name and the workspace's key."""
+        self._cluster = cluster
+        self._workspace = workspace
+        self._store = store
+        self._held = held
+        self._owner = owner
+        self._note = f"has left {' '.join(owner)}"
+        """Outlives the workspace's mark, so that the cluster is tidied after a workspace was made anew."""
+
+    @property
+    def may_exist(self) -> bool:
+        return bool(self._held.checksums or self._store.index.note(self._note)) or is_marked(self._workspace)
+
+    def placeholder(self, size: int, mode: int, sha256: str) -> Placeholder:
+        return Placeholder(*self._owner, size, mode, sha256)
+
+    def take_from_job(self, files: Sequence[StepsFile], *, stays: bool) -> set[str]:
+        """Returns the checksums of those that are not whole yet. Safe to repeat."""
+        missing = take_left(self._cluster.shell, self._folder, files, stays=stays)
+        return missing - set(self._held.checksums.values())
+
+    def wanted(self, paths: Iterable[bytes]) -> dict[bytes, LeftFile]:
+        """The files that the placeholders among the paths stand for. Needs the store's lock."""
+        seen, found = self._store.index.seen, self._among(paths)
+        return {
+            path: LeftFile(Entry(FILE, each.mode, each.size, *seen[path][3:]), each.sha256)
+            for path, each in found.items()
+            if self._is_own(each)
+        }
+
+    def take_in_scan(self) -> dict[bytes, LeftFile]:
+        """Returns what all placeholders stand for. Needs the store's lock."""
+        index = self._store.index
+        found = self._among(path for path, entry in index.seen.items() if entry.kind == LINK)
+        if found:
+            self._mark()
+        unknown = (path for path in found if not index.checksum(path, index.seen[path]))
+        if sums := {path: (index.seen[path], found[path].sha256) for path in unknown}:
+            index.remember_checksums(sums)
+        # The controller brings them before it offers the steps again.
+        if foreign := [path for path, each in found.items() if not self._is_own(each)]:
+            raise TransientError(f"Waiting for results from another backend: {show_some(foreign, 3)}")
+        return self.wanted(found)
+
+    def placeable(self, wanted: Mapping[bytes, LeftFile]) -> dict[bytes, LeftFile]:
+        """A lost one becomes a kind of file that no mirror holds, so no other version stands in for it."""
+        if all(self._held.entries.get(path) == file.version for path, file in wanted.items()):
+            return dict(wanted)
+        known = self._parked() | set(self._held.checksums.values())
+        return {
+            path: file if file.sha256 in known else file._replace(version=Entry(SPECIAL, 0))
+            for path, file in wanted.items()
+        }
+
+    def recognise(self) -> None:
+        """After the mirror was listed anew, and before anything in it is taken for a stray."""
+        held = self._held
+        if not (held.checksums or any(map(_is_stranger, held.entries.values()))):
+            return
+        placeholders, is_complete = every_placeholder(self._workspace)
+        if not is_complete and is_marked(self._workspace):
+            raise TransientError(
+                f"A folder in {self._workspace} cannot be read, so it is not known which files on the "
+                "cluster are left results. Make it readable."
+            )
+        if not (placeholders or held.checksums):
+            return
+        self._store.index.set_note(self._note, "yes")
+        listing = list_left(self._cluster.shell, self._folder, with_mirror=True)
+        touched = [p for p in held.checksums if not _is_dated(listing.get(MIRRORED + p), held.entries[p])]
+        held.record({path: Entry(*held.entries[path][:3]) for path in touched})
+        known = _parked_in(listing) | set(held.checksums.values())
+        sought = {each.sha256: each.size for each in placeholders.values() if each.sha256 not in known}
+        sizes = set(sought.values())
+        strangers = {
+            MIRRORED + path: entry.size
+            for path, entry in held.entries.items()
+            if _is_stranger(entry) and entry.size in sizes
+        }
+        sums = checksum_files(self._cluster.shell, self._folder, strangers)
+        found = {path.removeprefix(MIRRORED): sha256 for path, sha256 in sums.items() if sha256 in sought}
+        held.record({path: held.entries[path] for path in found}, found)
+
+    def tidy(self) -> Placeholders:
+        """Removes the results that no placeholder stands for any more, and returns those that are lost."""
+        if not self.may_exist:
+            return {}
+        parked = self._parked()
+        placeholders, is_complete = every_placeholder(self._workspace)
+        unneeded = parked - _checksums(placeholders)
+        if unneeded:
+            # One look can miss a placeholder that is being moved.
+            again, is_complete_again = every_placeholder(self._workspace)
+            unneeded = unneeded - _checksums(again) if is_complete and is_complete_again else set()
+        known = parked | set(self._held.checksums.values())
+        lost = {
+            path: each
+            for path, each in placeholders.items()
+            if self._is_own(each) and each.sha256 not in known and not is_within(path, BOOKKEEPING)
+        }
+        has_any = not is_complete or bool(known & _checksums(placeholders))
+        names = list(map(os.fsencode, unneeded))
+        self._store.index.set_note(self._note, "yes")
+        tidy_left(self._cluster.shell, self._folder, self._held.epoch, names, lost, has_any=has_any)
+        if not (placeholders or parked):
+            self._store.index.set_note(self._note, "")
+        return lost
+
+    @property
+    def _folder(self) -> str:
+        return self._cluster.layout.workspace(self._owner[1])
+
+    def _among(self, paths: Iterable[bytes]) -> dict[bytes, Placeholder]:
+        seen = self._store.index.seen
+        return placeholders_among(self._workspace, ((path, seen[path]) for path in paths if path in seen))
+
+    def _is_own(self, placeholder: Placeholder) -> bool:
+        return (placeholder.backend, placeholder.origin) == self._owner
+
+    def _mark(self) -> None:
+        with suppress(OSError):
+            os.close(open_mark(self._workspace))
+
+    def _parked(self) -> set[str]:
+        return _parked_in(list_left(self._cluster.shell, self._folder, with_mirror=False))
+
+
+def _parked_in(listing: Collection[bytes]) -> set[str]:
+    return {os.fsdecode(path.removeprefix(PARKED)) for path in listing if path.startswith(PARKED)}
+
+
+def _checksums(placeholders: Placeholders) -> set[str]:
+    return {each.sha256 for each in placeholders.values()}
+
+
+def _is_stranger(entry: Entry) -> bool:
+    """A file with no times is no version of the workspace's."""
+    return entry.kind == FILE and not entry.ctime_ns
+
+
+def _is_dated(found: Listed | None, entry: Entry) -> bool:
+    return found is not None and found.mtime_ns is not None and abs(found.mtime_ns - entry.mtime_ns) < SECOND

@@ -1,0 +1,91 @@
+"""A run's part in leaving results on a cluster: what it asks for, what it brings, and what it finds lost."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from job_controller.core.controller import Controller
+from job_controller.core.jobs import JobSpec
+from job_controller.engines.interface import WorkflowStep
+from job_controller.errors import ControllerError
+from job_controller.runs.progress import Progress
+from job_controller.runs.reuse.history import History
+from job_controller.watching.wording import total_of
+from job_controller.workspace.bringing import Bringer, lost_among
+from job_controller.workspace.leaving import EVERYTHING, LEAVE, NEVER_LEAVE, Leaver, from_the_top
+from job_controller.workspace.paths import matches, show_some
+from job_controller.workspace.placeholders import (
+    is_marked,
+    placeholders_in,
+    placeholders_under,
+)
+from job_controller.workspace.scan import scan
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftResults:
+    controller: Controller
+    workspace: Path
+    patterns: Sequence[str]
+    """From --leave."""
+    outputs: Sequence[str]
+    progress: Progress
+
+    def check(self, backends: Iterable[str]) -> None:
+        if self.patterns and not any(isinstance(self.controller.backend(name), Leaver) for name in backends):
+            self.progress.warn("--leave has no effect: every step writes straight into the workspace.")
+
+    def ask_for(self, step: WorkflowStep, spec: JobSpec) -> JobSpec:
+        backend = self.controller.backend(spec.backend)
+        if not (isinstance(backend, Leaver) and (self.patterns or backend.leave_patterns)):
+            return spec
+        needed = [pattern for path in step.read_by_engine for pattern in from_the_top(path)]
+        if EVERYTHING in needed:
+            self.progress.warn(
+                "This type of workflow reads its steps' results, so none stays on the cluster."
+            )
+        needed += (pattern for path in self.outputs for pattern in from_the_top(path))
+        return replace(spec, options={**spec.options, LEAVE: list(self.patterns), NEVER_LEAVE: needed})
+
+    def set_lost_aside(self, history: History, set_aside: Callable[[str], None]) -> None:
+        """Without their placeholders they count as deleted, so their steps run again."""
+        if not is_marked(self.workspace):
+            return
+        may_come_back = {effect.aside for effect in history.effects.values() if effect.aside}
+        present = placeholders_in(self.workspace)
+        try:
+            lost = lost_among(
+                present | placeholders_under(self.workspace, may_come_back),
+                self.controller.configured_backend,
+            )
+        except ControllerError as error:
+            self.progress.warn(f"It is not known whether the results on the cluster are still there. {error}")
+            return
+        for path in lost:
+            set_aside(os.fsdecode(path))
+        if gone := lost.keys() & present.keys():
+            self.progress.warn(
+                f"These results were left on the cluster, and are gone from there: {show_some(gone)}"
+            )
+
+    def bring_outputs(self) -> None:
+        """One may be a link to a left result, or have been declared since its step ran."""
+        if not is_marked(self.workspace):
+            return
+        found = (match for output in self.outputs for match in glob.glob(output, root_dir=self.workspace))
+        if wanted := placeholders_under(self.workspace, [*self.outputs, *found]):
+            self.progress.say(f"Fetching outputs that were left on the cluster: {show_some(wanted)}")
+            Bringer(workspace=self.workspace, backends=self.controller.configured_backend).bring(wanted)
+
+    def announce(self) -> None:
+        paths = scan(str(self.workspace))[0] if self.patterns else {}
+        for pattern in self.patterns:
+            if not any(matches(path, [pattern]) for path in paths):
+                self.progress.warn(f"--leave {pattern} fits no path in the workspace.")
+        if left := placeholders_in(self.workspace):
+            self.progress.say(
+                f"Left on the cluster: {total_of(left)}. "
+                "`job-controller status` lists them, and `job-controller get` brings them."
+            )
