@@ -45,6 +45,7 @@ test: lint labs
 test-slow: labs
 	$(INSTALL_LAB) --singularity
 	$(INSTALL_LAB) --lmod
+	$(INSTALL_LAB) --mpi
 	$(PARALLEL) -m slow $(PYTEST_ARGS)
 
 # Two workers: one for the NFS guest, and one for all the other sites.
@@ -53,6 +54,7 @@ test-sites: $(VENV)
 	$(INSTALL_LAB) --slurm 22.05 24.11 newest
 	$(INSTALL_LAB) --singularity
 	$(INSTALL_LAB) --lmod
+	$(INSTALL_LAB) --mpi
 	tests/lab/nfs/install.sh
 	$(BIN)/pytest -n 2 --dist loadgroup --timeout 1800 tests/sites $(PYTEST_ARGS)
 

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from job_controller.config.cluster_folders import FolderText
 from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.logs import LogPart, read_part
 from job_controller.core.progress import JobProgress
@@ -44,6 +45,9 @@ class BackendSettings(BaseModel):
     type: str = Field(description="The kind of backend.")
     max_jobs: int | None = Field(None, ge=1, description="Jobs in the backend at once; the rest wait here.")
     allow_no_container: bool = Field(False, description="Let clients of the API run steps with no image.")
+    allow_cluster_folders: tuple[FolderText, ...] = Field(
+        (), description="Within these, clients of the API may ask for folders: /data, /scratch/out:rw."
+    )
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Backend(ABC):
 
     settings_type: ClassVar[type[BackendSettings]] = BackendSettings
     features: ClassVar[Collection[str]] = ()
-    """Steps that need another are refused: `no_container`, and `setup` if it runs `JobSpec.script`."""
+    """Steps that need another are refused: `no_container`, `setup`, `cluster_folders` and `mpi`."""
 
     def __init__(self, settings: BackendSettings, context: BackendContext) -> None:
         """Must be quick, and must work while the compute system is out of reach."""
@@ -126,6 +130,15 @@ class Backend(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise ControllerError if the set-up cannot run jobs."""
+
+    def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
+        """What an absolute path or glob finds where steps run, each with "SIZE MTIME", or "" for a folder.
+
+        With `deep`, the files under a folder take its place. More than `limit` are a ControllerError.
+        """
+        raise ControllerError(
+            f"The backend {self.context.name!r} cannot list files. Use a Slurm or local one."
+        )
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         """Part of the output of a job that is not collected yet."""

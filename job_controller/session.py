@@ -25,6 +25,7 @@ from job_controller.core.jobs import JobSpec
 from job_controller.core.states import State
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
+from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.record import Record
 from job_controller.runs.reuse.session_steps import SessionSteps
 from job_controller.runs.workspaces import Workspace
@@ -106,7 +107,12 @@ class Session:
             home = Home.of_run(settings.state_dir, folder.path)
             self._controller = held.enter_context(closing(Controller(settings, home)))
             record = held.enter_context(closing(Record(home)))
-            self._reusable = SessionSteps(record.database, folder.path, self._controller.job)
+            self._cluster_data = ClusterData(
+                lambda name: self._controller.backend(settings.backend_name(name))
+            )
+            self._reusable = SessionSteps(
+                record.database, folder.path, self._controller.job, self._cluster_data
+            )
             held.callback(self._reusable.note_ends)
             self._controller.start()
             self._held = held.pop_all()
@@ -168,6 +174,14 @@ class Session:
         job = self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit) if reuse else submit()
         return Step(self, job.id)
 
+    def glob(self, pattern: str | os.PathLike[str], *, backend: str = "") -> list[str]:
+        """The sorted paths on the backend's cluster that fit an absolute glob, which may hold `**`."""
+        self._require_open()
+        _require(backend, str, "backend", "a string")
+        if not os.path.isabs(pattern := _path_text(pattern, "pattern")):
+            raise ControllerError(f"{pattern!r} is not absolute. Write it like /data/2024/*.root.")
+        return self._cluster_data.glob(backend, pattern)
+
     def steps(self) -> list[Step]:
         """All of this workspace, oldest first, those of earlier sessions too."""
         return [Step(self, job.id) for job in self._controller.jobs()]
@@ -182,6 +196,7 @@ class Session:
         if not self._controller.wait([step.id for step in steps], _seconds(timeout)):
             raise TimeoutError(f"Not all steps had ended after {timeout} s. They go on; wait again.")
         self._reusable.note_ends(step.id for step in steps)
+        self._cluster_data.forget()
         failed = [step for step in steps if step.status != State.FINISHED.status]
         if failed and check:
             log = self._controller.log_text(failed[0].id, _TAIL_BYTES)

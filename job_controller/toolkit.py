@@ -1,5 +1,6 @@
 """Helpers that backends share with the controller. See docs/reference/backend-interface.md."""
 
+from job_controller.config.cluster_folders import ClusterFolder, asked_folders, objection, too_many_files
 from job_controller.config.file import default_state_dir
 from job_controller.config.images import (
     REGISTRY,
@@ -28,21 +29,25 @@ __all__ = [
     "PROCESS_SCRIPT",
     "REGISTRY",
     "Backoff",
+    "ClusterFolder",
     "Database",
     "LogWriter",
     "Reference",
     "RepeatLog",
     "StepOptions",
     "amount",
+    "asked_folders",
     "default_state_dir",
     "folder_name",
     "for_kubernetes",
     "image_path",
     "mapped_image",
     "move_log",
+    "objection",
     "parse_reference",
     "private_folder",
     "read_part",
     "registry_name",
     "sync_paths",
+    "too_many_files",
 ]

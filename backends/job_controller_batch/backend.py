@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from job_controller.backend import (
     Backend,
@@ -22,6 +23,7 @@ from job_controller.toolkit import Backoff
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
+from job_controller_batch.login_node.data import list_files
 from job_controller_batch.login_node.jobs import read_log
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.set_up.diagnosis import BatchDiagnosis
@@ -48,7 +50,7 @@ logger = logging.getLogger(__name__)
 class BatchBackend(
     Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchInspector, BatchUpkeep, Leaver
 ):
-    features = ("no_container", "setup")
+    features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders")
     settings: BatchSettings
 
     def __init__(self, settings: BatchSettings, context: BackendContext) -> None:
@@ -63,6 +65,7 @@ class BatchBackend(
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         resources.cvmfs_repositories(spec)
+        resources.check_folders(self.settings, spec)
         return resources.warnings(self.settings, spec)
 
     def describe(self, spec: JobSpec) -> str:
@@ -107,6 +110,10 @@ class BatchBackend(
         gone = set() if complaint else unstarted & tasks.keys()
         self._tracker.take_in_cancels({job_id: job_id in gone for job_id in own})
         self._tracker.signals.expect_news()
+
+    def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
+        cluster, seconds = self._cluster, self.settings.command_timeout
+        return list_files(cluster.shell, pattern, cluster.root, seconds, deep=deep, limit=limit)
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         if self.context.log_path(job.id).exists() or not job.progress.backend_job_id:

@@ -64,6 +64,11 @@ class Cluster:
         return self._known_site().layout
 
     @property
+    def root(self) -> str:
+        """Unlike `layout`, it makes no folder."""
+        return (self._site or self.locate()).layout.root
+
+    @property
     def was_reached(self) -> bool:
         return self._site is not None
 

@@ -62,8 +62,8 @@ class Needs(BaseModel):
     cpus: Count | None = Field(None, description="CPUs for each task.")
     memory: Memory | None = Field(None, description="For each node, such as 4G.")
     gpus: Gpus | None = Field(None, description="For each node: a number, or type:number.")
-    nodes: Count | None = Field(None, description="The command runs once, on the first of them.")
-    tasks: Count | None = Field(None, description="The number of tasks. The command still runs once.")
+    nodes: Count | None = Field(None, description="Without `mpi`, the command runs on the first.")
+    tasks: Count | None = Field(None, description="With `mpi`, the command runs once for each.")
     options: tuple[str, ...] = Field((), description="Further options for the scheduler.")
 
     @property

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from job_controller import toolkit
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.staging import with_scripts
-from job_controller.toolkit import StepOptions
+from job_controller.toolkit import StepOptions, asked_folders
 from job_controller_batch.needs import Caps, CarriedNeeds, Needs, Packing, mebibytes, seconds
 from job_controller_batch.settings import BatchSettings
 
@@ -61,7 +61,9 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
     if settings.caps:
         needs = _capped(needs, settings.caps)
     has_own_time = any("time" in layer for layer in (*rules, own))
-    is_plain = not (needs.gpus or needs.nodes or needs.tasks or has_own_time or raised)
+    is_plain = not (
+        needs.gpus or needs.nodes or needs.tasks or spec.options.get("mpi") or has_own_time or raised
+    )
     has_container = bool(spec.image) and settings.container != "none"
     inputs: tuple[str, ...] = ()
     if isinstance(needs, CarriedNeeds):
@@ -74,8 +76,12 @@ def mounts_view(settings: BatchSettings, spec: JobSpec, needs: Needs) -> bool:
     """Whether a step with no container gets mounts of its own, which tasks that it starts would not see."""
     if spec.image or settings.container == "none" or (needs.nodes or 1) > 1 or (needs.tasks or 1) > 1:
         return False
+    return not (spec.options.get("mpi") or _starts_tasks(settings, spec))
+
+
+def _starts_tasks(settings: BatchSettings, spec: JobSpec) -> bool:
     program = settings.scheduler.task_program
-    return not (program and re.search(rf"\b({program}|mpirun|mpiexec)\b", with_scripts(spec.script)))
+    return bool(program and re.search(rf"\b({program}|mpirun|mpiexec)\b", with_scripts(spec.script)))
 
 
 def of_allocation(needs: Needs, packing: Packing, steps_at_once: int) -> Needs:
@@ -97,6 +103,14 @@ def grown(settings: BatchSettings, name: str, amount: float, factor: float) -> s
     limit = math.inf if not cap else mebibytes(cap) if name == "memory" else seconds(cap) // 60
     larger = min(math.ceil(amount * factor), limit)
     return str(int(larger)) if larger > amount else None
+
+
+def check_folders(settings: BatchSettings, spec: JobSpec) -> None:
+    if settings.pool_starts_container and spec.options.get("cluster_folders"):
+        raise ControllerError(
+            "With container: pool, the site chooses what a step sees. Leave out cluster_folders, "
+            "or set container: apptainer."
+        )
 
 
 def cvmfs_repositories(spec: JobSpec) -> list[str]:
@@ -124,6 +138,11 @@ def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
         found.append(NO_CONTAINER)
     elif not spec.image and not mounts_view(settings, spec, needs):
         found.append(f"The step has no container and may start tasks, so it {MOVED}")
+    has_read_only = not all(folder.is_writable for folder in asked_folders(spec.options))
+    if has_read_only and (settings.container == "none" or not spec.image):
+        found.append("With no container, nothing keeps the step from writing in its cluster_folders.")
+    if spec.options.get("mpi") and _starts_tasks(settings, spec):
+        found.append("With `mpi`, the command itself runs once for each task, so it should start no tasks.")
     return found
 
 

@@ -27,6 +27,7 @@ from job_controller.backend import (
 from job_controller.set_up import EndDetector, Inspector, Sighting
 from job_controller.staging import remove_tree
 from job_controller.toolkit import RepeatLog, image_path, mapped_image
+from job_controller_local import folders
 from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime
@@ -41,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
     settings_type = LocalSettings
-    features = ("no_container", "setup")
+    features = ("no_container", "setup", "cluster_folders")
     settings: LocalSettings
 
     def __init__(self, settings: LocalSettings, context: BackendContext) -> None:
@@ -63,6 +64,12 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
         runtime = self.settings.runtime
         if runtime not in ("auto", "none") and not shutil.which(runtime):
             raise ControllerError(f"{runtime} is not on the PATH. Install it, or change `runtime`.")
+
+    def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
+        try:
+            return folders.list_files(pattern, deep=deep, limit=limit)
+        except OSError as error:
+            raise ControllerError(f"Cannot list {pattern}: {error}.") from error
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         by_image: dict[str, list[Job]] = defaultdict(list)
@@ -127,6 +134,8 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
         for job in filter(self._is_wanted, jobs):
             try:
                 yield self._start(job, runtime)
+            except ControllerError as error:
+                yield Report(job.id, Event.FAILED, str(error))
             except BlockingIOError as error:
                 raise TransientError(f"This machine can start no more processes: {error}.") from error
             except OSError as error:
@@ -144,13 +153,16 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
         files = {} if isinstance(runtime, Host) else secrets.files
         if secrets.files and not files:
             notes.append(f"On the host, the secret files are not at {SECRETS_PATH}.")
+        mounted = folders.mounted_folders(spec, str(self.context.folder))
+        if isinstance(runtime, Host) and not all(each.is_writable for each in mounted.values()):
+            notes.append("With no container, nothing keeps the step from writing in its cluster_folders.")
         workdir = os.path.join(spec.workspace, spec.workdir) if spec.workdir else spec.workspace
         with self._lock:
             if not folder.was_started():
                 os.stat(spec.workspace)  # a workspace that has gone must not be made anew
                 os.makedirs(workdir, exist_ok=True)
                 folder.write_input(spec.script, {**variables, **spec.environment}, files)
-                launch = runtime.launch(folder, spec.workspace, workdir)
+                launch = runtime.launch(folder, spec.workspace, workdir, mounted)
                 self._watch(job, folder.start(find_bash(), launch, self.context.log_path(job.id).absolute()))
         return Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id), notes=notes)
 

@@ -2,9 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from job_controller.toolkit import ClusterFolder
 from job_controller_local.step_folder import Launch, StepFolder
 
 SECRETS_PATH = "/etc/reana/secrets"
@@ -24,14 +26,18 @@ class Runtime(ABC):
     """For the step's log."""
 
     @abstractmethod
-    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch: ...
+    def launch(
+        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
+    ) -> Launch: ...
 
     def _step_arguments(self, input_path: str, workdir: str) -> list[str]:
         return [f"{input_path}/step.sh", input_path, self.image_workdir, workdir]
 
 
 class Host(Runtime):
-    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch:
+    def launch(
+        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
+    ) -> Launch:
         return Launch([self.program, *self._step_arguments(str(folder.input), workdir)], _kept_variables())
 
 
@@ -41,7 +47,9 @@ class Apptainer(Runtime):
 
     unsquash: bool = False
 
-    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch:
+    def launch(
+        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
+    ) -> Launch:
         arguments = [self.program, "--quiet", "exec", "--contain", "--cleanenv", "--pid", "--pwd", "/"]
         # With --contain alone, /tmp is a few megabytes of memory.
         arguments += ["--workdir", str(folder.scratch)]
@@ -49,7 +57,7 @@ class Apptainer(Runtime):
             arguments.append("--no-privs")
         if self.unsquash:
             arguments.append("--unsquash")
-        arguments += [*_mounts(folder, workspace), self.image, "bash"]
+        arguments += [*_mounts(folder, workspace, data), self.image, "bash"]
         return Launch(
             [*arguments, *self._step_arguments(_INPUT_PATH, workdir)], _kept_variables(*_APPTAINER_VARIABLES)
         )
@@ -58,12 +66,14 @@ class Apptainer(Runtime):
 class Engine(Runtime):
     """Docker or Podman."""
 
-    def launch(self, folder: StepFolder, workspace: str, workdir: str) -> Launch:
+    def launch(
+        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
+    ) -> Launch:
         container = f"job-controller-{folder.path.name}"
         # Results must belong to the user, who is root inside a rootless Podman container.
         user = "0:0" if Path(self.program).name == "podman" else f"{os.getuid()}:{os.getgid()}"
         arguments = [self.program, "run", "--rm", "--init", "--name", container, "--user", user]
-        arguments += [*_mounts(folder, workspace), "--entrypoint", "bash", self.image]
+        arguments += [*_mounts(folder, workspace, data), "--entrypoint", "bash", self.image]
         return Launch(
             [*arguments, *self._step_arguments(_INPUT_PATH, workdir)],
             _kept_variables(*_ENGINE_VARIABLES),
@@ -72,8 +82,11 @@ class Engine(Runtime):
         )
 
 
-def _mounts(folder: StepFolder, workspace: str) -> list[str]:
-    mounts = [_mount(workspace, workspace), _mount(str(folder.input), _INPUT_PATH, "readonly")]
+def _mounts(folder: StepFolder, workspace: str, data: Mapping[str, ClusterFolder]) -> list[str]:
+    mounts = [
+        _mount(real.path, path, *([] if real.is_writable else ["readonly"])) for path, real in data.items()
+    ]
+    mounts += [_mount(workspace, workspace), _mount(str(folder.input), _INPUT_PATH, "readonly")]
     if any(folder.secrets.iterdir()):
         mounts.append(_mount(str(folder.secrets), SECRETS_PATH, "readonly"))
     return [word for mount in mounts for word in ("--mount", mount)]

@@ -19,3 +19,4 @@ class SlurmSettings(SlurmNeeds, BatchSettings):
 
 class SlurmBackend(BatchBackend):
     settings_type = SlurmSettings
+    features = (*BatchBackend.features, "mpi")

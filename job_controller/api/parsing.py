@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from job_controller.api.models import JobRequest
+from job_controller.config.cluster_folders import asked_folders, objection
 from job_controller.config.file import Config
 from job_controller.core.admission import no_image
 from job_controller.core.jobs import JobSpec
@@ -32,6 +34,7 @@ def parse_job(body: bytes, config: Config) -> tuple[JobSpec, list[str]]:
     _check_roots(spec.workspace, config.workspace_roots)
     if not spec.image:
         _check_no_container(spec, config)
+    spec = _within_allowed_folders(spec, config)
     unknown = [repr(name[:100]) for name in data if name not in JobRequest.model_fields]
     return spec, [f"Unknown fields of the request are ignored: {_some(unknown, ', ')}."] if unknown else []
 
@@ -81,6 +84,18 @@ def _check_no_container(spec: JobSpec, config: Config) -> None:
             f"The backend {name!r} runs no step without a container for clients of the API. "
             "Name an image, or ask the admin to set allow_no_container."
         )
+
+
+def _within_allowed_folders(spec: JobSpec, config: Config) -> JobSpec:
+    """Only the machine that runs the step can follow symlinks, so the limit goes along."""
+    name = config.backend_name(spec.backend)
+    allowed = list(config.backends[name].allow_cluster_folders)
+    for folder in asked_folders(spec.options):
+        if reason := objection(folder, allowed):
+            raise Forbidden(
+                f"The backend {name!r} does not give clients of the API the folder {folder}. {reason}"
+            )
+    return replace(spec, allowed_folders=allowed)
 
 
 def _explain(error: ValidationError) -> str:

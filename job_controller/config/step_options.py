@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from job_controller.config.cluster_folders import MOST_FOLDERS, FolderText
+
 _REPOSITORY = r"""(?:'[A-Za-z0-9][\w.-]*'|"[A-Za-z0-9][\w.-]*")"""
 _CVMFS_MOUNTS = re.compile(
     rf"|false|False|\[ *(?:{_REPOSITORY} *(?:, *{_REPOSITORY} *)*(?:, *)?)?\]", re.ASCII
@@ -30,6 +32,19 @@ def _no_flag(value: object) -> object:
     return value
 
 
+def _mpi_interface(value: object) -> str:
+    """With the wrong one, an MPI program runs as many programs of one rank each. So there is no default."""
+    text = str(value).lower()
+    if text in ("", "false", "no", "off"):
+        return ""
+    if text in ("true", "yes", "on") or not re.fullmatch(r"[a-z][a-z0-9_]{0,30}", text):
+        raise ValueError(
+            "name how the ranks find each other: pmix for Open MPI, pmi2 for MPICH and Intel MPI, "
+            "or none for tasks that use no MPI"
+        )
+    return text
+
+
 def _repositories(text: str) -> str:
     if not _CVMFS_MOUNTS.fullmatch(text):
         raise ValueError("""must be "false" or a list of repositories such as "['atlas.cern.ch']\"""")
@@ -49,6 +64,15 @@ class StepOptions(BaseModel):
 
     setup: Annotated[str, Field(max_length=65536), AfterValidator(_bash_text)] = Field(
         "", description="Bash that runs in the step's own shell before its command, such as `module load`."
+    )
+
+    cluster_folders: list[FolderText] = Field(
+        [],
+        max_length=MOST_FOLDERS,
+        description="The step sees each at its own path. Read-only without `:rw`.",
+    )
+    mpi: Annotated[str, BeforeValidator(_mpi_interface)] = Field(
+        "", description="`pmix`, `pmi2` or `none`: the command runs once for each task."
     )
 
     cvmfs_mounts: Annotated[_Line, AfterValidator(_repositories)] = Field(

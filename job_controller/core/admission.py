@@ -5,12 +5,17 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from job_controller.config.cluster_folders import ClusterFolder, asked_folders
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING
 
 NAME_LIMIT = 1024
-_FEATURE_OPTIONS = ("setup",)
+_FEATURE_OPTIONS = ("setup", "cluster_folders", "mpi")
+_CURES = {
+    "cluster_folders": "Use a Slurm or local backend, or list the data among the inputs.",
+    "mpi": "Use a Slurm backend, or leave it out and start the ranks in the command, with mpiexec.",
+}
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The kernel refuses to start a program with a longer variable.
 _VARIABLE_LIMIT = 128 * 1024 - 2
@@ -41,6 +46,7 @@ def checked(spec: JobSpec) -> JobSpec:
         if len(f"{name}{value}".encode()) > _VARIABLE_LIMIT:
             raise ControllerError(f"env_vars.{name} is longer than 128 KiB. Put the value in a file.")
     workspace = _workspace(spec.workspace)
+    _check_folders(spec, workspace)
     return replace(
         spec, image=spec.image.strip(), workspace=workspace, workdir=_workdir(workspace, spec.workdir)
     )
@@ -56,7 +62,16 @@ def check_features(spec: JobSpec, features: Collection[str]) -> None:
     for name in asked if spec.image else ["no_container", *asked]:
         if name not in features:
             what = "no image" if name == "no_container" else f"`{name}`"
-            raise ControllerError(f"The backend {spec.backend!r} cannot run a step with {what}. Use another.")
+            cure = _CURES.get(name, "Use another.")
+            raise ControllerError(f"The backend {spec.backend!r} cannot run a step with {what}. {cure}")
+
+
+def _check_folders(spec: JobSpec, workspace: str) -> None:
+    own = ClusterFolder(workspace, is_writable=True)
+    if inside := [folder.path for folder in asked_folders(spec.options) if own.holds(folder.path)]:
+        raise ControllerError(
+            f"cluster_folders: {inside[0]} is in the workspace, which every step has. Remove it."
+        )
 
 
 def _workspace(path: str) -> str:

@@ -32,6 +32,8 @@ class JobSpec:
     pretty_command: str = ""
     key: str = ""
     """The submitter's own name for the step, by which it finds the job again after a restart."""
+    allowed_folders: Sequence[str] | None = None
+    """What `cluster_folders` must stay within once symlinks are followed. None for the user's own steps."""
 
     @property
     def script(self) -> str:

@@ -167,6 +167,14 @@ class DeclaresFiles(ABC):
         """Absolute. They are inputs, listed or not, and `paths.input_path` gives their places."""
 
 
+class ClusterGlobs(ABC):
+    """For a workflow whose parameters may be globs in its `cluster_folders`."""
+
+    @abstractmethod
+    def with_cluster_glob(self, glob: Callable[[str, str], list[str]]) -> Workflow:
+        """A copy that asks `glob(BACKEND, PATTERN)`. Until then, each pattern stands for one file."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class WorkflowSource:
     """What a reana.yaml says about its workflow."""

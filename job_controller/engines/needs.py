@@ -12,6 +12,15 @@ from job_controller.engines.interface import Needs
 OPTION_KEYS = ("compute_backend", *StepOptions.model_fields)
 
 
+def with_shared(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str, Node]:
+    """A step's own entries replace the workflow's, but their folders add up."""
+    entries, key = {**shared, **own}, "cluster_folders"
+    if key in own and key in shared:
+        added = [] if own[key].value is None else own[key].as_list(key)
+        entries[key] = Node([*shared[key].as_list(key), *added], own[key].source, own[key].line)
+    return entries
+
+
 def read_needs(
     step: Node, image: str, entries: Mapping[str, Node], env: Mapping[str, str] | None = None
 ) -> Needs:

@@ -11,7 +11,7 @@ from job_controller.config.yaml_models import Warn, choice, filled_entries, know
 from job_controller.config.yaml_reader import Node, suggestion
 from job_controller.engines.interface import Engine, Needs, WorkflowSource, WorkflowStep
 from job_controller.engines.limits import Allowance, check_part
-from job_controller.engines.needs import OPTION_KEYS, read_needs
+from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
 from job_controller.errors import ControllerError
 
 # CACHE is accepted and does nothing, as in REANA.
@@ -137,7 +137,7 @@ def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -
     what = f"step {number}"
     entries = known_entries(node, what, ["name", "environment", "commands", *OPTION_KEYS], warn)
     name = entries["name"].as_text("name") if "name" in entries and entries["name"].value is not None else ""
-    options = {**shared, **entries}
+    options = with_shared(entries, shared)
     needs = read_needs(node, _image(node, options, what), options)
     listed = required(entries, "commands", node, what).as_list("commands")
     if not listed:

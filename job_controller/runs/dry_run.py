@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from job_controller.backend import Backend
+from job_controller.config.cluster_folders import asked_folders
 from job_controller.config.file import Config
 from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import JobSpec
@@ -44,6 +45,8 @@ def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend:
                 lines += _step(step.label, spec, backends[spec.backend])
             except ControllerError as error:
                 raise ControllerError(f"{step.needs.place}: {error}") from error
+    if any(needs.options.get("cluster_folders") for needs in workflow.needs):
+        lines.append("A glob in cluster_folders counts as one file here. The run itself lists it.")
     if later:
         lines.append(f"These stages get their steps once earlier ones have finished: {', '.join(later)}")
     return "\n".join([*lines, "", "This was a dry run: nothing was written, and no backend was contacted."])
@@ -71,6 +74,8 @@ def _step(label: str, spec: JobSpec, backend: Backend) -> Sequence[str]:
     facts = {
         "image": spec.image or "none",
         "asks for": backend.describe(spec),
+        "folders": ", ".join(map(str, asked_folders(spec.options))),
+        "mpi": spec.options.get("mpi", ""),
         "setup": spec.options.get("setup", "").strip(),
         "command": spec.pretty_command.strip(),
     }

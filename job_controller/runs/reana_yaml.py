@@ -17,6 +17,7 @@ from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 
 _TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
+_SHARED_KEYS = ("cvmfs", "kerberos", "voms_proxy", "rucio", "cluster_folders")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,9 +131,7 @@ def _workflow(
     load = loader_for(required(entries, "type", node, "workflow"))
     if ("file" in entries) == ("specification" in entries):
         raise node.error("workflow needs either `file` or `specification`. Give exactly one of them.")
-    shared = filled_entries(
-        entries.get("resources"), "resources", ("cvmfs", "kerberos", "voms_proxy", "rucio"), warn
-    )
+    shared = filled_entries(entries.get("resources"), "resources", _SHARED_KEYS, warn)
     if "cvmfs" in shared:
         repositories = shared.pop("cvmfs")
         names = [item.as_text("An item of cvmfs") for item in repositories.as_list("cvmfs")]

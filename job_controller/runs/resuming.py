@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 from job_controller.config.file import Config
@@ -11,6 +12,7 @@ from job_controller.core.journal import Journal
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, copy_of_record
@@ -128,7 +130,9 @@ def describe_resume(
             announce_reasons(analysis.workflow, analysis, workspace, wishes, progress)
             progress.say(_WAS_DRY)
             return
-        survey = Survey(analysis, run, record, jobs.__getitem__, wishes, held)
+        opened = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
+        data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
+        survey = Survey(data.given_to(analysis), run, record, jobs.__getitem__, wishes, held, data)
         survey.catch_up(list(jobs.values()), progress.warn)
         plan = survey.plan()
         if doomed := survey.doomed(plan):
@@ -141,4 +145,5 @@ def describe_resume(
             progress.say(f"{name} {sure.get(name) or f'is decided after {first}'}")
     if left := placeholders_in(workspace.path):
         progress.say(f"This assumes that the cluster still has what was left there: {total_of(left)}.")
-    progress.say(_WAS_DRY)
+    was_asked = opened.cache_info().currsize
+    progress.say("This was a dry run: it only listed cluster_folders." if was_asked else _WAS_DRY)

@@ -16,10 +16,11 @@ from job_controller.core import journal
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import Engine, Needs, WorkflowStep
+from job_controller.engines.interface import ClusterGlobs, Engine, Needs, WorkflowStep
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.left_results import LeftResults
@@ -110,6 +111,14 @@ class Run:
             progress=progress,
         )
         self._check_backends()
+        self._cluster_data = ClusterData(
+            lambda name: controller.backend(controller.config.backend_name(self.facts.backend or name))
+        )
+        self.analysis = self._cluster_data.given_to(analysis)
+        if isinstance(analysis.workflow, ClusterGlobs) and any(
+            each.options.get("cluster_folders") for each in analysis.workflow.needs
+        ):
+            self.analysis.workflow.preview(analysis.parameters, workspace.path)  # a glob may find nothing
 
     def execute(
         self,
@@ -197,6 +206,7 @@ class Run:
             self.controller.job,
             self._resume or Wishes(),
             held,
+            self._cluster_data,
             partial(from_receipts, self.controller, self.workspace.path),
         )
         shelf = Shelf(survey.history, survey.accounts, self.workspace, self._progress.warn)

@@ -8,7 +8,7 @@ from job_controller.api import AccessPolicy, create_app
 
 @pytest.fixture
 def post(controller, body, monkeypatch):
-    monkeypatch.setattr(ScriptedBackend, "features", ("no_container", "setup"))
+    monkeypatch.setattr(ScriptedBackend, "features", ("no_container", "setup", "cluster_folders"))
     client = create_app(controller, AccessPolicy()).test_client()
 
     def send(allowed=None, **fields):
@@ -33,3 +33,22 @@ def test_no_container_needs_the_admins_word_and_a_setup(post):
 def test_a_backend_that_knows_no_setup_gets_no_such_step(client, body):
     answer = client.post("/jobs", json=body | {"setup": "A=b"})
     assert answer.status_code == 400 and "cannot run a step with `setup`" in answer.json["message"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "status", "words"),
+    [
+        ("/data/2024", 201, ""),
+        ("/out:rw", 201, ""),
+        ("/data:rw", 403, "only read-only"),
+        ("/database", 403, "allow_cluster_folders"),
+        ("/out/mine", 403, "only as a whole"),
+        ("/data/../etc", 400, "without '..'"),
+    ],
+)
+def test_folders_stay_within_what_the_admin_allows(post, controller, folder, status, words):
+    assert post(cluster_folders=[folder])[0] in (400, 403)
+    allowed = ["/data", "/out:rw"]
+    answer = post({"allow_cluster_folders": allowed}, cluster_folders=[folder], allowed_folders=["/etc"])
+    assert answer[0] == status and words in answer[1]
+    assert [job.spec.allowed_folders for job in controller.jobs()] == ([allowed] if status == 201 else [])

@@ -13,6 +13,7 @@ import yaml
 from docs.pages import BLOCKS, ROOT, example, with_names
 from kubernetes_backend.sites import Site, shared_cluster
 from lab import Registry, machine
+from lab.mpi import mpi_image, rank_files
 from lab.waiting import wait_until
 
 from job_controller import Session
@@ -277,6 +278,32 @@ def test_a_steps_own_resources(reader, text):
     assert "--mem=2048M" in reader.types("job-controller run reana.yaml --dry-run")
     reader.types("job-controller run reana.yaml --workspace own")
     assert Path("own/cpus.txt").read_text() == "4\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        (to_run("cluster-data.md", "type: serial"), "w/lines.txt"),
+        (to_run("cluster-data.md", "type: yadage"), "w/count_0/lines.txt"),
+        (to_run("cluster-data.md", "session.glob"), "counts/lines-0.txt"),
+    ],
+    ids=["serial", "yadage", "python"],
+)
+def test_data_on_the_cluster(reader, lab, text, result):
+    folder = lab.run(f"cd $(mktemp -d -p {lab.scratch}) && seq 3 >a.txt && pwd").stdout.strip()
+    Path("example").write_text(text.replace("/project/data", folder))
+    reader.types("python example" if "Session" in text else "job-controller run example --workspace w")
+    assert Path(result).read_text() == "3\n"
+
+
+@pytest.mark.slow
+@runs(("mpi.md", "workflow:"))
+def test_mpi(reader, lab, text):
+    reader.configure(json.dumps({"image_map": {"ghcr.io/example/solver:1": str(mpi_image())}}))
+    Path("reana.yaml").write_text(text.replace('"solver"', "ring-openmpi"))
+    reader.types("job-controller run reana.yaml --workspace w")
+    assert {path.name: path.read_text() for path in Path("w").glob("rank-*")} == rank_files([lab.node] * 4)
 
 
 @runs(("slurm.md", "packing:"))

@@ -5,6 +5,7 @@
 #   install.sh --slurm RELEASE...  that, and other releases of Slurm: 22.05, newest
 #   install.sh --singularity       that, and SingularityCE
 #   install.sh --lmod              that, and a cluster that also has Lmod
+#   install.sh --mpi               that, and an image with a program for MPICH and one for Open MPI
 #   install.sh --tests             that, Slurm 22.05, and the browser, terminal, zsh and curl of the tests
 #   install.sh --packages          only the machine's own packages for all these, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
@@ -60,17 +61,36 @@ install_lmod() {
     unpack_debian "$suite" "$cache/debian-$suite-lmod" "${cluster_packages[@]}" lmod
 }
 
+# Debian 12's MPICH speaks PMI, and its Open MPI speaks PMIx. The whole tree serves as the image.
+install_mpi() {
+    local root=$cache/mpi source
+    source=$(dirname "$0")/ring.c
+    unpack_debian bookworm "$root" gcc libc6-dev libmpich-dev libopenmpi-dev openmpi-bin
+    ! cmp -s "$source" "$root/ring.c" || return 0
+    mkdir -p "$root"/{dev,home,proc,sys,tmp,usr/local/bin,var/tmp}
+    touch "$root"/etc/{group,hosts,passwd,resolv.conf}
+    # shellcheck disable=SC2016
+    unshare --map-root-user --root="$root" sh -ec '
+        cat >/tmp/ring.c
+        ldconfig
+        system=$(gcc -dumpmachine)
+        gcc /tmp/ring.c -o /usr/local/bin/ring-mpich -I/usr/include/$system/mpich -lmpich
+        gcc /tmp/ring.c -o /usr/local/bin/ring-openmpi -I/usr/lib/$system/openmpi/include -l:libmpi.so.40
+        mv /tmp/ring.c /
+    ' <"$source"
+}
+
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 releases=("${JOB_CONTROLLER_TEST_SLURM:-24.11}")
 case ${1:-} in
-"" | --singularity | --lmod) ;;
+"" | --singularity | --lmod | --mpi) ;;
 --slurm) releases+=("${@:2}") ;;
 --tests | --packages)
     package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [git]=git [tmux]=tmux [zsh]=zsh)
     package_of+=([node]=nodejs) # for CWL's expressions
     releases+=(22.05)
     ;;
-*) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --tests | --packages]" ;;
+*) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --mpi | --tests | --packages]" ;;
 esac
 lock_cache
 install_packages
@@ -81,3 +101,4 @@ for release in "${releases[@]}"; do
 done
 [[ ${1:-} != --singularity ]] || install_singularity
 [[ ${1:-} != --lmod ]] || install_lmod
+[[ ${1:-} != --mpi ]] || install_mpi

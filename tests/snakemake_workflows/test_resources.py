@@ -68,3 +68,14 @@ def test_which_earlier_job_is_taken_up(state, unfetched, marks, is_taken_up):
     job, live = jobs.claim("fit", marks)
     assert (bool(job), live) == (is_taken_up, [] if state.is_final else ["id"])
     assert jobs.claim("fit", marks) == (None, [])
+
+
+def test_mpi_may_name_a_program_and_folders_add_up():
+    def options(**resources):
+        return needs_of("Snakefile, line 1", "", 1, resources, {"cluster_folders": ["/a"]}).options
+
+    assert options(mpi="srun") == {"cluster_folders": ["/a"]}
+    assert options(mpi="pmix", cluster_folders="/b, /c:rw") == {
+        "cluster_folders": ["/a", "/b", "/c:rw"],
+        "mpi": "pmix",
+    }

@@ -35,6 +35,7 @@ _OPERATIONS = (
     "cache_files",
     "cache_images",
     "shared_files",
+    "data",
 )
 _SCRIPTS = ("environment.sh", "common.sh", *(f"login/{name}.sh" for name in (*_OPERATIONS, "session")))
 _LASTING = re.compile(

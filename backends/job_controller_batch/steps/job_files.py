@@ -5,12 +5,12 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import Job, Secrets
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
-from job_controller.toolkit import PROCESS_SCRIPT
+from job_controller.toolkit import PROCESS_SCRIPT, ClusterFolder, asked_folders
 from job_controller_batch import resources, shell_files
 from job_controller_batch.layout import Layout
 from job_controller_batch.needs import seconds
@@ -29,6 +29,8 @@ _NODE_PARTS = (
     "unpacking",
     "container",
     "no_container",
+    "cluster_folders",
+    "tasks",
 )
 _VIEW_PARTS = ("appending", "copies", "lending", "refusals")
 _WATCHING_PARTS = ("supervising", "disks")
@@ -80,7 +82,7 @@ def submission_files(
             variables = {name: _with_workspace_moved(value, *moved) for name, value in variables.items()}
             variables["JOB_CONTROLLER_SECRETS"] = secret_files
         files.contents[f"{folder}/step/command"] = command.encode()
-        files.contents[f"{folder}/step/environment"] = _exports(variables)
+        files.contents[f"{folder}/step/environment"] = _exports(variables) + _read_only_checks(step)
         _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
         spec = _job_spec(settings, step, staged, layout.mirror(key), token, has_siblings)
         files.contents[f"{folder}/spec"] = spec
@@ -159,6 +161,8 @@ def _job_spec(
     settings: BatchSettings, step: Step, staged: StagedIn, mirror: str, token: str, has_siblings: bool
 ) -> bytes:
     spec, image = step.job.spec, step.image.path
+    # An overlay is one node's, so tasks share a copy on the cluster's disk.
+    mpi = spec.options.get("mpi", "")
     if image.startswith(f"{spec.workspace}/"):
         image = mirror + image.removeprefix(spec.workspace)
     return _fields(
@@ -168,11 +172,15 @@ def _job_spec(
         start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),
         image=image,
         gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
-        isolation=" ".join(isolation_modes(settings.isolation, step.workdir)),
+        isolation=" ".join(isolation_modes("copy" if mpi else settings.isolation, step.workdir)),
         lending=_lending(settings, step, has_siblings),
         mounts_view="yes" if _mounts_view(settings, step) else "",
         moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
+        cluster_folders=_folder_lines(asked_folders(spec.options)),
+        limits_folders="" if spec.allowed_folders is None else "yes",
+        allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
+        mpi=mpi,
         append="\n".join(settings.append),
         epoch=staged.epoch,
         changes_from=staged.changes.start,
@@ -181,6 +189,19 @@ def _job_spec(
         sync_timeout=math.ceil(settings.sync_timeout),
         fixed_wait="" if settings.fixed_wait is None else f"{settings.fixed_wait:f}",
     )
+
+
+def _folder_lines(folders: Iterable[ClusterFolder]) -> str:
+    return "\n".join(f"{'rw' if folder.is_writable else 'ro'} {folder.path}" for folder in folders)
+
+
+def _read_only_checks(step: Step) -> bytes:
+    """For the launcher. A runtime that cannot make a bind read-only may only warn."""
+    folders = asked_folders(step.job.spec.options) if step.request.has_container else []
+    probes = [shlex.quote(f"{each.path}/.{step.job.id}") for each in folders if not each.is_writable]
+    refusal = 'echo "the runtime cannot make cluster_folders read-only. Ask for them with :rw." >&3; exit 1'
+    lines = (f"! (true >{probe}) 2>/dev/null || {{ rm -f {probe}; {refusal}; }}\n" for probe in probes)
+    return os.fsencode("".join(lines))
 
 
 def _add_secrets(files: Files, folder: str, secrets: Secrets, own_variables: Mapping[str, str]) -> None:

@@ -42,6 +42,31 @@ pass_allocation_to_container() {
   done
 }
 
+# start_tasks INTERFACE COMMAND...: becomes the program that runs the command once for each task.
+# A site's WaitTime would end the other tasks when the first is done. Some releases pass on no --cpus-per-task.
+start_tasks() {
+  exec srun --mpi="$1" --export=ALL --chdir=/ --kill-on-bad-exit=1 --wait=0 \
+    ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "${@:2}"
+}
+
+has_other_nodes() {
+  ((${SLURM_JOB_NUM_NODES:-1} > 1))
+}
+
+once_on_each_node() {
+  timeout 120 srun --mpi=none --export=ALL --chdir=/ --overlap --{nodes,ntasks}="$SLURM_JOB_NUM_NODES" \
+    --ntasks-per-node=1 "$@"
+}
+
+task_number() {
+  echo "$SLURM_PROCID"
+}
+
+# The names of the variables by which a task knows its place.
+name_task_variables() {
+  printf '%s\n' "${!SLURM_@}" "${!SLURMD_@}" | grep -vx SLURM_JWT
+}
+
 # Slurm only says so once the job has ended, which is after its results are published.
 killed_for_memory() {
   local group name count

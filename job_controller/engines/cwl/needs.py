@@ -11,7 +11,7 @@ from job_controller.config.yaml_models import Warn, known_entries
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.cwl.documents import ToolJob, place_of
 from job_controller.engines.interface import Needs, Unsupported
-from job_controller.engines.needs import OPTION_KEYS, read_needs
+from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
 from job_controller.engines.resources import resource_options
 
 _SECONDS_TO_START = 60
@@ -20,12 +20,12 @@ _SECONDS_TO_START = 60
 
 def declared_needs(tool: Process, shared: Mapping[str, Node], warn: Warn) -> Needs:
     """All but the resources, which may be expressions. The innermost of REANA's hints wins."""
-    entries = dict(shared)
+    entries: dict[str, Node] = {}
     for hint in tool.hints:
         if "reana" in str(hint["class"]).lower():
             node = Node.of({key: value for key, value in hint.items() if key != "class"}, place_of(hint))
             entries |= known_entries(node, "the hint `reana`", OPTION_KEYS, warn)
-    return read_needs(Node({}, place_of(tool.tool)), _image(tool, warn), entries)
+    return read_needs(Node({}, place_of(tool.tool)), _image(tool, warn), with_shared(entries, shared))
 
 
 def with_resources(needs: Needs, job: ToolJob) -> Needs:

@@ -56,6 +56,11 @@ def needs_of(
         if any(name.startswith(kind) for name in own):
             derived = {name: value for name, value in derived.items() if not name.startswith(kind)}
     own.pop("slurm_options", None)
+    # In a Snakefile, `mpi` usually names the program that starts the ranks, such as srun.
+    if not re.fullmatch(r"pmi\w+|none", str(own.get("mpi"))):
+        own.pop("mpi", None)
+    if "cluster_folders" in own:  # a resource cannot be a list
+        own["cluster_folders"] = [*shared.get("cluster_folders", ()), *str(own["cluster_folders"]).split(",")]
     node = Node.of({**shared, **derived, **own}, place)
     return read_needs(node, image, node.value)
 

@@ -20,7 +20,7 @@ def texts_in(data: Any) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def with_texts(data: Any, change: Callable[[str], str]) -> Any:
+def with_texts(data: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(data, dict):
         return {key: with_texts(item, change) for key, item in data.items()}
     if isinstance(data, list):

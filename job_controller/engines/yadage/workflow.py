@@ -1,5 +1,6 @@
 """Loads a Yadage workflow, and finds the mistakes that would otherwise show only halfway through a run."""
 
+import copy
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -12,16 +13,17 @@ from typing import Any
 import jq
 import jsonpath_rw
 
+from job_controller.config.cluster_folders import asked_folders
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, read_yaml, suggestion
-from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
-from job_controller.engines.needs import OPTION_KEYS, read_needs
+from job_controller.engines.interface import ClusterGlobs, Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
 from job_controller.engines.parameters import read_parameters
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
 from job_controller.engines.yadage import schema
 from job_controller.engines.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
 from job_controller.engines.yadage.references import REMOTE, References
-from job_controller.engines.yadage.templates import texts_in
+from job_controller.engines.yadage.templates import texts_in, with_texts
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -48,7 +50,7 @@ def load(source: WorkflowSource) -> tuple["YadageWorkflow", dict[str, Any]]:
     return YadageWorkflow(completed, folder, initdir, source.shared, warn), parameters
 
 
-class YadageWorkflow:
+class YadageWorkflow(ClusterGlobs):
     def __init__(
         self, node: Node, folder: Path, initdir: str, shared: Mapping[str, Node], warn: Warn
     ) -> None:
@@ -56,6 +58,7 @@ class YadageWorkflow:
         self._initdir = initdir
         self._shared = shared
         self._warn = warn
+        self._cluster_glob: Callable[[str, str], list[str]] = lambda backend, pattern: [pattern]
         self.needs: list[Needs] = []
         self.left_out: list[str] = []
         self._texts: list[str] = []
@@ -107,7 +110,24 @@ class YadageWorkflow:
         self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
     ) -> YadageEngine:
         lookup = given() if given else workspace
+        parameters = with_texts(dict(parameters), self._on_cluster)
         return YadageEngine(self._annotated, self.needs, parameters, workspace, self._initdir, lookup)
+
+    def with_cluster_glob(self, glob: Callable[[str, str], list[str]]) -> "YadageWorkflow":
+        workflow = copy.copy(self)
+        workflow._cluster_glob = glob
+        return workflow
+
+    def _on_cluster(self, text: str) -> str | list[str]:
+        """The files of a parameter that is a glob in a folder of the cluster. Any other stays as it is."""
+        if not text.startswith("/") or not re.search(r"[*?]|\[.+\]", text):
+            return text
+        for needs in self.needs:
+            if any(folder.holds(text) for folder in asked_folders(needs.options)):
+                if not (paths := self._cluster_glob(needs.backend, text)):
+                    raise ControllerError(f"Nothing on the cluster fits {text}. Correct that parameter.")
+                return [path.replace("{", "{{").replace("}", "}}") for path in paths]
+        return text
 
     def _check_workflow(self, node: Node, *, is_top: bool) -> None:
         stages = node.value["stages"].value
@@ -202,7 +222,7 @@ class YadageWorkflow:
         )
         if environment["par_mounts"].value:
             self._warn(f"{environment['par_mounts'].place}: par_mounts is ignored, as in REANA.")
-        resources = dict(self._shared)
+        resources: dict[str, Node] = {}
         for item in environment["resources"].value:
             if isinstance(item.value, dict):
                 resources |= known_entries(item, "resources", OPTION_KEYS, self._warn)
@@ -215,7 +235,9 @@ class YadageWorkflow:
             else ""
         )
         node.value[NEEDS] = Node.of(len(self.needs), "")
-        self.needs.append(read_needs(node.value["environment"], image, resources, env))
+        self.needs.append(
+            read_needs(node.value["environment"], image, with_shared(resources, self._shared), env)
+        )
 
 
 def _image(name: str, tag: str) -> str:

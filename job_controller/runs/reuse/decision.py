@@ -1,13 +1,13 @@
 """Whether a step runs or is kept, and why. Pure functions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
 from job_controller.core.states import State
-from job_controller.runs.reuse.values import Effect, Listing, Recipe, Sight, Try, some
+from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Sight, Try, some
 
 
 class Action(Enum):
@@ -29,6 +29,7 @@ class Decision(NamedTuple):
 class Case:
     recipe: Recipe
     sight: Sight
+    cluster_data: Mapping[str, DataMarks] = field(default_factory=dict)
     earlier: Try | None = None
     state: State | None = None
     """Of the earlier try's job."""
@@ -60,6 +61,8 @@ def decide(case: Case) -> Decision:
     action = Action.KEEP if is_done else Action.ATTACH
     if change:
         return Decision(action, f"--keep names it, although {change}")
+    if doubt := data_doubt(case.earlier.cluster_data, case.cluster_data):
+        return Decision(action, f"no change was seen, but {doubt}. Use --rerun if that matters")
     return Decision(action, "nothing that it uses has changed" if is_done else "its job is taken up")
 
 
@@ -68,11 +71,32 @@ def _change(case: Case, earlier: Try) -> str:
         if then != now:
             return f"its {part} changed"
     change = _adopted_change(case, earlier) if earlier.is_adopted else _read_change(earlier.sight, case.sight)
-    if change:
+    if change := change or data_change(earlier.cluster_data, case.cluster_data):
         return change
     if case.deleted:
         return f"its results are missing: {some(case.deleted)}"
     return f"its results were edited: {some(case.edited)}" if case.edited else ""
+
+
+def data_change(then: Mapping[str, DataMarks], now: Mapping[str, DataMarks]) -> str:
+    if then.keys() != now.keys():
+        return "its cluster_folders changed"
+    known = [folder for folder in now if then[folder].named and now[folder].named]
+    changed = [folder for folder in known if then[folder].named != now[folder].named]
+    return f"its data in {some(changed)} changed" if changed else ""
+
+
+def data_doubt(then: Mapping[str, DataMarks], now: Mapping[str, DataMarks]) -> str:
+    """What the user has to know of a step in whose folders `data_change` has found nothing."""
+    doubts = []
+    for folder, marks in now.items():
+        if not (marks.named and then[folder].named):
+            doubts.append(f"{folder} is not watched, being writable, too large or out of reach")
+        elif not (marks.whole and then[folder].whole):
+            doubts.append(f"only the files that it names in {folder} are watched")
+        elif marks.whole != then[folder].whole:
+            doubts.append(f"files in {folder} that it does not name have changed")
+    return ", and ".join(doubts)
 
 
 def _read_change(then: Sight, now: Sight) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from job_controller.core.database import Database
-from job_controller.runs.reuse.values import Effect, Listing, Recipe, Sight, Try
+from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Sight, Try
 from job_controller.workspace.scan import Entry
 
 _SHARED = ("inputs", "unnamed", "upstream", "common")
@@ -145,4 +145,5 @@ class History:
         fields = json.loads(data)
         shared = {name: self._listings[fields["sight"][name]] for name in _SHARED}
         sight = Sight(named=fields["sight"]["named"], **shared)
-        return Try(**fields | {"recipe": Recipe(*fields["recipe"]), "sight": sight})
+        marks = {folder: DataMarks(*each) for folder, each in fields.get("cluster_data", {}).items()}
+        return Try(**fields | {"recipe": Recipe(*fields["recipe"]), "sight": sight, "cluster_data": marks})

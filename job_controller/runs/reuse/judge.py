@@ -8,11 +8,12 @@ from pathlib import Path
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
 from job_controller.engines.interface import Engine, WorkflowStep
+from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reuse.decision import Action, Case, Decision, decide, dragged_along, ties
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.shelf import damage
 from job_controller.runs.reuse.sights import Given, Sights
-from job_controller.runs.reuse.values import Effect, Recipe, Sight, Try, is_chosen
+from job_controller.runs.reuse.values import DataMarks, Effect, Recipe, Sight, Try, is_chosen
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,16 @@ class Judge:
     given: Given
     wishes: Wishes
     job_of: Callable[[Try], Job | None]
+    cluster_data: ClusterData
 
     def sights(self) -> Sights:
         return Sights(self.given, self.history, self.workspace)
 
     def recipe(self, step: WorkflowStep) -> Recipe:
         return Recipe.of(step.spec(self.workspace, "", ""))
+
+    def marks(self, step: WorkflowStep) -> dict[str, DataMarks]:
+        return self.cluster_data.marks(step.spec(self.workspace, step.needs.backend, ""), step.texts)
 
     def decide(self, step: WorkflowStep, sight: Sight, tied: Mapping[str, str]) -> Decision:
         tries = self.history.tries
@@ -60,6 +65,7 @@ class Judge:
             Case(
                 recipe=self.recipe(step),
                 sight=sight,
+                cluster_data=self.marks(step),
                 earlier=earlier,
                 state=job.state if job else None,
                 unfetched=bool(job and job.state is State.FAILED and job.progress.unfetched),

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from job_controller.config.cluster_folders import asked_folders
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import WorkflowStep
 from job_controller.errors import ControllerError
@@ -70,6 +71,8 @@ class Keeper:
         return jobs
 
     def finished(self, step: WorkflowStep, published: Any) -> None:
+        if self._history.tries[step.key].is_open and _may_write_on_cluster(step):
+            self._judge.cluster_data.forget()
         if self._history.tries[step.key].is_open or published != self.published(step):
             self._ended[step.key] = published
 
@@ -132,6 +135,11 @@ class Keeper:
                 workdir=step.workdir,
                 recipe=self._judge.recipe(step),
                 sight=self._waiting[step.key],
+                cluster_data=self._judge.marks(step),
                 previous_job=(earlier.job or earlier.previous_job) if earlier else "",
             )
         )
+
+
+def _may_write_on_cluster(step: WorkflowStep) -> bool:
+    return not step.needs.image or any(folder.is_writable for folder in asked_folders(step.needs.options))

@@ -1,9 +1,10 @@
 """Finds the earlier job that can stand for a step of a Session. Such steps run side by side, in no order."""
 
 import json
+import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,13 +12,17 @@ from job_controller.core.database import Database
 from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.states import State
 from job_controller.engines.paths import OWN_FOLDER
+from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.contents import content_of, entry_at, words_of_file
+from job_controller.runs.reuse.decision import data_change, data_doubt
 from job_controller.runs.reuse.names import candidates, folders_above, possibly_named, within, words_in
-from job_controller.runs.reuse.values import FOLDER, Files, Recipe, digest_of
+from job_controller.runs.reuse.values import FOLDER, DataMarks, Files, Recipe, digest_of
 from job_controller.workspace.scan import LINK, Entry
 
 _UNUSABLE = (State.FAILED, State.STOPPED, State.STOPPING, State.SALVAGING)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Noted:
     at_submit: Files
     at_end: Files | None = None
     outputs: Sequence[str] = ()
+    cluster_data: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
 
 
 def is_current(step: Noted, now: Files, made: Collection[str]) -> bool:
@@ -37,6 +43,10 @@ def is_current(step: Noted, now: Files, made: Collection[str]) -> bool:
         if then is not None and then.get(path) != now.get(path):
             return False
     return True
+
+
+def _texts(spec: JobSpec) -> list[str]:
+    return [spec.pretty_command, spec.options.get("setup", ""), *spec.env.values()]
 
 
 class _Disk:
@@ -57,7 +67,10 @@ class _Disk:
 
 
 class SessionSteps:
-    def __init__(self, database: Database, workspace: Path, job: Callable[[str], Job]) -> None:
+    def __init__(
+        self, database: Database, workspace: Path, job: Callable[[str], Job], cluster_data: ClusterData
+    ) -> None:
+        self._cluster_data = cluster_data
         self._database = database
         self._workspace = workspace
         self._job = job
@@ -71,6 +84,8 @@ class SessionSteps:
     def reuse_or_submit(self, spec: JobSpec, after: Sequence[str], submit: Callable[[], Job]) -> Job:
         identity = digest_of([Recipe.of(spec), spec.name, sorted(after)])
         now = self._files(spec)
+        self._cluster_data.forget_named()
+        marks = self._cluster_data.marks(spec, _texts(spec))
         job = self._known(self._latest.get(identity, ""))
         if job and job.state not in _UNUSABLE and (self._workspace / (spec.workdir or "")).is_dir():
             self.note_ends([*after, job.id])
@@ -79,11 +94,14 @@ class SessionSteps:
             made.update(path for each in after if each in self._steps for path in self._steps[each].outputs)
             # A file that a sibling has made since is no input that came late.
             made.update((self._outputs & now.keys()) - step.at_submit.keys())
-            if is_current(step, now, made):
+            then = {folder: DataMarks(*each) for folder, each in step.cluster_data.items()}
+            if is_current(step, now, made) and not data_change(then, marks):
+                if doubt := data_doubt(then, marks):
+                    logger.warning("The step %s is reused, but %s.", spec.name or job.id[:8], doubt)
                 return job
         job = submit()
         self._latest[identity] = job.id
-        self._save(job.id, Noted(identity, now))
+        self._save(job.id, Noted(identity, now, cluster_data=marks))
         return job
 
     def note_ends(self, job_ids: Iterable[str] | None = None) -> None:
@@ -129,8 +147,7 @@ class SessionSteps:
         )
 
     def _files(self, spec: JobSpec) -> Files:
-        texts = [spec.pretty_command, spec.options.get("setup", ""), *spec.env.values()]
-        words = words_in("\n".join(texts), str(self._workspace))
+        words = words_in("\n".join(_texts(spec)), str(self._workspace))
         workdir = spec.workdir or ""
         paths = possibly_named(
             self._disk, words, workdir, lambda path: words_of_file(self._workspace / path, self._workspace)

@@ -10,6 +10,7 @@ from job_controller.config.yaml_reader import suggestion
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import Engine
 from job_controller.errors import ControllerError
+from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.accounts import Accounts, Receipts
@@ -28,6 +29,7 @@ class Survey:
         job: Callable[[str], Job],
         wishes: Wishes,
         held: ExitStack,
+        cluster_data: ClusterData,
         receipts: Receipts = lambda *_: {},
     ) -> None:
         """`job` raises KeyError for one that the journal no longer has. `held` removes temporary files."""
@@ -38,6 +40,7 @@ class Survey:
         self._record = record
         self._job = job
         self._held = held
+        self._cluster_data = cluster_data
         self._outline: Path | None = None
 
     def catch_up(self, jobs: Sequence[Job], warn: Callable[[str], None]) -> None:
@@ -91,6 +94,7 @@ class Survey:
             given=given,
             wishes=self.wishes,
             job_of=self.job_of,
+            cluster_data=self._cluster_data,
         )
 
     def job_of(self, attempt: Try) -> Job | None:

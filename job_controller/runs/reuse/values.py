@@ -17,8 +17,10 @@ Files = Mapping[str, str | None]
 FOLDER = "folder"
 _ENVIRONMENT_OPTIONS = ("cvmfs_mounts", "unpacked_img", "kubernetes_uid")
 """The other options say where and how long a step may run, and not what it computes."""
-_LATER_OPTIONS = ("setup",)
+_LATER_OPTIONS = ("setup", "mpi")
 """These count only when set, so that the digests in older records still fit."""
+_RANK_OPTIONS = ("slurm_tasks", "slurm_nodes")
+"""With `mpi`, these say how often the command runs."""
 
 
 def digest_of(data: Any) -> str:
@@ -42,10 +44,19 @@ class Recipe(NamedTuple):
         if os.path.isabs(spec.image) and os.path.isfile(spec.image):
             image += [os.path.getsize(spec.image), os.path.getmtime(spec.image)]
         options = [spec.options.get(name) or None for name in _ENVIRONMENT_OPTIONS]
-        options += [[name, spec.options[name]] for name in _LATER_OPTIONS if spec.options.get(name)]
+        later = (*_LATER_OPTIONS, *(_RANK_OPTIONS if spec.options.get("mpi") else ()))
+        options += [[name, spec.options[name]] for name in later if spec.options.get(name)]
         return cls(
             digest_of([spec.command, spec.workdir]), digest_of(image), digest_of([dict(spec.env), options])
         )
+
+
+class DataMarks(NamedTuple):
+    """Digests of the names, sizes and times of files in a folder of the cluster. None where unknown."""
+
+    named: str | None
+    """Of those that the step names, or of all if it names none."""
+    whole: str | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,7 @@ class Try:
     workdir: str | None
     recipe: Recipe
     sight: Sight
+    cluster_data: Mapping[str, DataMarks] = field(default_factory=dict)
     job: str = ""
     """Empty until the job is in the journal."""
     previous_job: str = ""

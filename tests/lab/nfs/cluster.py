@@ -35,6 +35,7 @@ class NfsLab:
     scratch = PurePosixPath("/scratch/researcher")
     image = PurePosixPath("/scratch/images/rootfs")
     sif = PurePosixPath("/scratch/images/image.sif")
+    mpi_image = PurePosixPath("/opt/mpi")
 
     def __init__(self, root: Path) -> None:
         self.root = root

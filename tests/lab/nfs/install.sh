@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gets QEMU, and makes the NFS guest's kernel, initramfs and disk from Debian's packages. Run ../install.sh first.
+# Gets QEMU, and makes the NFS guest's kernel, initramfs and disk from Debian's packages. Run ../install.sh --mpi first.
 #
 #   install.sh              everything that is missing
 #   install.sh --packages   only the machine's own packages, the one part that needs root
@@ -56,6 +56,11 @@ add_apptainer() {
     ln -s "$cache/apptainer/bin/apptainer" "$root/usr/local/bin/"
 }
 
+add_mpi_image() {
+    mkdir -p "$root/opt"
+    cp -al "$cache/mpi" "$root/opt/"
+}
+
 pack_initramfs() {
     local tree=$guest/tree module number=10
     mkdir -p "$tree"/{bin,modules}
@@ -73,7 +78,8 @@ pack_initramfs() {
 
 install_guest() {
     local recipe
-    recipe=$(sha256sum <"$0")
+    [[ -e $cache/mpi/ring.c ]] || die "The image with MPI is missing. Run tests/lab/install.sh --mpi first."
+    recipe=$(cat "$0" "$cache/mpi/ring.c" | sha256sum)
     [[ -e $guest/installed && $(<"$guest/installed") == "$recipe" ]] && return
     rm -rf "$guest" "$root"
     mkdir "$guest"
@@ -82,6 +88,7 @@ install_guest() {
     echo "lab: packing the NFS guest into $guest"
     set_up_system
     add_apptainer
+    add_mpi_image
     pack_initramfs
     as_root mkfs.ext4 -q -O ^has_journal -d "$root" "$guest/disk" 6G >/dev/null
     rm -rf "$root"

@@ -79,6 +79,7 @@ blame_failure() {
 start_in() {
   local binds=() launch=(launch "$BEGIN_MARKER" "${spec[start_in]}" /.job-controller)
   add_binds_of_setup
+  add_cluster_folders
   prepare_view "$1" 2>"$scratch/runtime" || return
   add_site_binds
   if [[ $template && $1 == overlay ]]; then

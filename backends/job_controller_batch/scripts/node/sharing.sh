@@ -39,7 +39,7 @@ choose_template() {
   local kind secrets=("$job"/secrets/fi[l]es "$job"/secret[s])
   template=''
   [[ $pool ]] && read_fields spec "$job/spec" && [[ ${spec[isolation]} == overlay* ]] || return
-  kind="${#secrets[@]} ${spec[cvmfs]} ${spec[image]}"
+  kind="${#secrets[@]} ${spec[cvmfs]} ${spec[image]} ${spec[cluster_folders]-} ${spec[limits_folders]-} ${spec[allowed_folders]-}"
   if [[ ! ${templates[$kind]+known} ]] && ((${#templates[@]} < MOST_TEMPLATES)); then
     template=$pool/template-${#templates[@]}
     start_template "${secrets[@]#"$job"/}" || {
@@ -54,11 +54,12 @@ choose_template() {
 # start_template SECRETS_FOLDER...
 start_template() {
   local job=$template scratch=$template binds=() notes=() problem='' interrupted=''
-  local runtime file_systems container image obstacle lent_group='' overlay_gid
+  local runtime file_systems container image obstacle lent_group='' overlay_gid folder_binds
   mkdir -p -- "$template"/{container,upper,work,view,step,image} "${@/#/$template/}" || return
-  find_runtime || { echo "$problem" >"$template/runtime" && return 1; }
+  { find_cluster_folders && find_runtime; } || { echo "$problem" >"$template/runtime" && return 1; }
   ! overlay_is_ruled_out || { echo "$obstacle" >"$template/runtime" && return 1; }
   add_binds_of_setup
+  add_cluster_folders
   add_bind "$template/view" "${spec[workspace]}" ro
   add_site_binds
   add_bind "$template/image" /.job-controller/image ro

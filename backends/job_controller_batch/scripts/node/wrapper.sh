@@ -5,10 +5,11 @@
 
 main() {
   local submission=$1 jobs interrupted='' pool='' template=''
-  local -A shared=()
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077
+  [[ ! ${_task_action-} ]] || act_for_step
+  local -A shared=()
   local patience=$2
   await_spec shared "$submission" $((SECONDS + patience))
   [[ -d $submission/fate ]] || ln -sT . "$submission/fate" 2>/dev/null
@@ -78,15 +79,27 @@ run_step() {
     problem="These inputs did not reach $HOSTNAME within sync_timeout, so the command did not run"
   local began=${EPOCHREALTIME:-$SECONDS}
   if [[ ! $problem && ! $interrupted ]]; then
-    if [[ ${shared[container]} == none ]]; then run_without_container; else run_container; fi
+    run_command
   fi
   local ended=${EPOCHREALTIME:-$SECONDS}
   # From here on a signal could only cost the results.
   trap '' TERM INT
   local first_scratch=$scratch full_disks=()
   leave_full_scratch
-  [[ ! $exit_code ]] || explain_refusals
+  [[ ! $exit_code ]] || { explain_refusals; explain_missing_files; }
   finish_step
+}
+
+run_command() {
+  local folder_binds
+  find_cluster_folders || return
+  if [[ ${spec[mpi]-} ]]; then
+    run_tasks
+  elif [[ ${shared[container]} == none ]]; then
+    run_without_container
+  else
+    run_container
+  fi
 }
 
 find_scratch_base() {
@@ -167,7 +180,8 @@ write_receipt() {
   [[ ! -s $try/log ]] || printf 'log=yes\0'
   local peak=''
   [[ ! -f $scratch/peak ]] || read -r peak <"$scratch/peak"
-  printf 'peak_kib=%s\0times=' "$peak" && times && printf '\0'
+  # Tasks are not this shell's children, so it cannot measure them.
+  [[ ${spec[mpi]-} ]] || { printf 'peak_kib=%s\0times=' "$peak" && times && printf '\0'; }
   ((shared[steps_at_once])) || ! killed_for_memory || printf 'out_of_memory=yes\0'
   "$1" && printf 'end\0'
 }

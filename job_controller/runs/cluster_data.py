@@ -1,0 +1,100 @@
+"""Asks the backends what is in the folders of the cluster that steps ask for."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from job_controller.backend import Backend
+from job_controller.config.cluster_folders import ClusterFolder, asked_folders
+from job_controller.core.jobs import JobSpec
+from job_controller.engines.interface import ClusterGlobs
+from job_controller.engines.limits import MOST_STEPS
+from job_controller.errors import ControllerError, TransientError
+from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.reuse.names import words_in
+from job_controller.runs.reuse.values import DataMarks, digest_of
+
+MOST_WATCHED = 100_000
+_NOTHING = digest_of({})
+
+
+class ClusterData:
+    """It remembers the answers, so that a scatter asks once and not for each item."""
+
+    def __init__(self, backend: Callable[[str], Backend]) -> None:
+        """`backend` takes a step's `compute_backend`, which may be empty."""
+        self._backend = backend
+        self._globs: dict[tuple[str, str], list[str]] = {}
+        self._digests: dict[tuple[str, str], str | None] = {}
+        self._wholes: dict[tuple[str, str], str | None] = {}
+        self._unreachable: set[str] = set()
+
+    def given_to(self, analysis: Analysis) -> Analysis:
+        workflow = analysis.workflow
+        if not isinstance(workflow, ClusterGlobs):
+            return analysis
+        return replace(analysis, workflow=workflow.with_cluster_glob(self._same_glob))
+
+    def glob(self, backend: str, pattern: str) -> list[str]:
+        found = self._backend(backend).list_files(pattern, deep=False, limit=MOST_STEPS)
+        self._note(backend, found)
+        return sorted(found)
+
+    def marks(self, spec: JobSpec, texts: Iterable[str]) -> dict[str, DataMarks]:
+        """By folder. `texts` are all in which the step can name a file."""
+        if not (folders := asked_folders(spec.options)):
+            return {}
+        text = "\n".join(texts).replace(spec.workspace, " ").replace("REANA_WORKSPACE", "")
+        return {folder.path: self._marks(spec, folder, text) for folder in folders}
+
+    def forget(self) -> None:
+        self.forget_named()
+        self._wholes.clear()
+
+    def forget_named(self) -> None:
+        """Keeps what costs most and decides least: the digests of folders in which a step names files."""
+        self._digests.clear()
+        self._unreachable.clear()
+
+    def _same_glob(self, backend: str, pattern: str) -> list[str]:
+        """Every pass through a workflow has to unfold it alike."""
+        if (backend, pattern) not in self._globs:
+            self._globs[backend, pattern] = self.glob(backend, pattern)
+        return self._globs[backend, pattern]
+
+    def _marks(self, spec: JobSpec, folder: ClusterFolder, text: str) -> DataMarks:
+        if folder.is_writable:
+            return DataMarks(None, None)
+        words = {
+            os.path.normpath(folder.path + word) for word in words_in(text, folder.path) if word[0] == "/"
+        }
+        if (spec.backend, folder.path) not in self._wholes:
+            self._wholes[spec.backend, folder.path] = self._digest(spec, folder.path)
+        named = {path: self._digest(spec, path) for path in words if folder.holds(path)}
+        named = {path: digest for path, digest in named.items() if digest != _NOTHING}
+        if not named:
+            return DataMarks(whole := self._digest(spec, folder.path), whole)
+        whole = self._wholes[spec.backend, folder.path]
+        return DataMarks(digest_of(named) if all(named.values()) else None, whole)
+
+    def _digest(self, spec: JobSpec, pattern: str) -> str | None:
+        """Of all files at or under what the pattern finds. None if they cannot be listed."""
+        key = (spec.backend, pattern)
+        if key not in self._digests and spec.backend not in self._unreachable:
+            try:
+                found = self._backend(spec.backend).list_files(pattern, deep=True, limit=MOST_WATCHED)
+            except TransientError:
+                self._unreachable.add(spec.backend)
+            except ControllerError:
+                self._digests[key] = None
+            else:
+                workspace = f"{spec.workspace}/"
+                files = {path: stamp for path, stamp in found.items() if not path.startswith(workspace)}
+                self._note(spec.backend, files)
+                self._digests[key] = digest_of(files)
+        return self._digests.get(key)
+
+    def _note(self, backend: str, found: Mapping[str, str]) -> None:
+        for path, stamp in found.items():
+            if stamp:
+                self._digests.setdefault((backend, path), digest_of({path: stamp}))
