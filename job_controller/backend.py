@@ -128,6 +128,10 @@ class Backend(ABC):
         """What the job would ask of the compute system, on one line. No slow work."""
         return ""
 
+    def cure_for_waiting(self, spec: JobSpec) -> str:
+        """A sentence on the setting that would spare such a job its wait in the queue, if there is one."""
+        return ""
+
     def check(self) -> None:  # noqa: B027
         """Raise ControllerError if the set-up cannot run jobs."""
 

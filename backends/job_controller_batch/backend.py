@@ -25,6 +25,7 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.login_node.data import list_files
 from job_controller_batch.login_node.jobs import read_log
+from job_controller_batch.needs import Packing
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.set_up.diagnosis import BatchDiagnosis
 from job_controller_batch.set_up.discovery import BatchDiscovery
@@ -38,6 +39,7 @@ from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.steps.claims import withdraw
 from job_controller_batch.steps.collector import Collector
+from job_controller_batch.steps.lingering.dispatcher import Dispatcher
 from job_controller_batch.steps.releaser import Releaser
 from job_controller_batch.steps.submitter import Submitter
 from job_controller_batch.steps.tracker import Tracker
@@ -57,8 +59,9 @@ class BatchBackend(
         super().__init__(settings, context)
         self._cluster = Cluster(settings, context.controller_id)
         self._cache = Cache(self._cluster, context)
-        self._submitter = Submitter(self._cluster, self._cache, context)
         self._tracker = Tracker(self._cluster, context, self._repair)
+        self._dispatcher = Dispatcher(self._cluster, context, self._tracker)
+        self._submitter = Submitter(self._cluster, self._cache, context, self._dispatcher)
         self._collector = Collector(self._cluster, context)
         self._releaser = Releaser(self._cluster, context)
         self._transfers_prepared = False
@@ -74,6 +77,15 @@ class BatchBackend(
         line = shlex.join([scheduler.submit_program, *scheduler.options(request.needs)])
         return f"{line} (may be packed)" if request.is_packable else line
 
+    def cure_for_waiting(self, spec: JobSpec) -> str:
+        if self.settings.packing and self.settings.packing.linger:
+            return ""
+        settings = self.settings.model_copy(update={"packing": Packing(linger=60)})
+        with suppress(ControllerError):  # the settings may have changed since a reused step ran
+            if resources.request_for(settings, spec).lingers:
+                return f"To wait only once, give the backend {self.context.name} `packing: {{linger: 60}}`."
+        return ""
+
     def check(self) -> None:
         _ = self._cluster.layout  # logs in, finds the programs and makes remote_root
         self._cluster.link.prepare_route()  # rsync's own login
@@ -87,7 +99,7 @@ class BatchBackend(
         return ()
 
     def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        return self._tracker.observe(jobs)
+        return self._dispatcher.observe(jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         with self._mirror(jobs[0].spec.workspace) as mirror:
@@ -125,6 +137,7 @@ class BatchBackend(
         self._releaser.release_on_cluster(jobs)
         self._cache.release(jobs)
         self._tracker.forget({job.id for job in jobs})
+        self._dispatcher.forget([job.id for job in jobs])
         self._releaser.release_in_workspace(jobs)
 
     @property
@@ -151,6 +164,7 @@ class BatchBackend(
         )
 
     def close(self) -> None:
+        self._dispatcher.fleet.close()
         self._releaser.close()
         self._cache.close()
         self._cluster.close()

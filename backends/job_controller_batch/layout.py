@@ -60,6 +60,10 @@ class Layout:
     def incoming(self, key: str) -> str:
         return f"{self.workspace(key)}/incoming"
 
+    def offers(self, key: str) -> str:
+        """Lists of waiting steps, for allocations that stay."""
+        return f"{self.workspace(key)}/offers"
+
     def jobs(self, key: str) -> str:
         return f"{self.workspace(key)}/jobs"
 

@@ -97,12 +97,17 @@ class Caps(BaseModel):
 class Packing(BaseModel):
     model_config = BackendSettings.model_config
 
-    allocations: Count = Field(4, description="The most jobs for one batch of steps.")
+    allocations: Count = Field(
+        4, description="The most jobs for one batch of steps. With `linger`, for one workspace and shape."
+    )
     steps_at_once: Count = Field(
         8, description="In each allocation, which asks for so many steps' resources."
     )
     time: TimeLimit = Field("30", description="The time limit of an allocation.")
     longest_step: float = Field(300, ge=0, description="No step starts with fewer seconds than this left.")
+    linger: float = Field(
+        0, ge=0, le=86400, description="Seconds that an idle allocation waits for later steps."
+    )
 
 
 class Retries(BaseModel):

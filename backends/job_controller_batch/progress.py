@@ -15,6 +15,8 @@ class BatchProgress(JobProgress):
     task: int | None = None
     """In an array. A packed step's is known once an allocation has started it."""
     packed: bool = False
+    shape: str | None = None
+    """Set for a step of allocations that stay. Then `token` names the one that has it, or is expected to."""
     workdir: str | None = None
     has_folder: bool = False
     cluster: str = ""

@@ -38,6 +38,10 @@ class Request:
     pool_image: str = ""
     """Set if the scheduler starts the container, since it takes one image for a submission."""
     inputs: tuple[str, ...] = field(default=(), compare=False)
+    lingers: bool = False
+    """It goes to an allocation that stays."""
+    time_limit: float | None = None
+    """In seconds, if one is set and `linger` is."""
 
 
 def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
@@ -58,18 +62,31 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
         first = error.errors()[0]
         cure = first["msg"].removeprefix("Value error, ")
         raise ControllerError(f"{prefix}{first['loc'][0]} cannot be {first['input']!r}: {cure}.") from None
+    lingering = settings.packing if settings.packing and settings.packing.linger else None
+    time_limit = seconds(needs.time) if lingering and needs.time else None
     if settings.caps:
         needs = _capped(needs, settings.caps)
-    has_own_time = any("time" in layer for layer in (*rules, own))
+    if lingering:
+        needs_own_time = time_limit is not None and time_limit >= seconds(lingering.time)
+    else:
+        needs_own_time = any("time" in layer for layer in (*rules, own))
     is_plain = not (
-        needs.gpus or needs.nodes or needs.tasks or spec.options.get("mpi") or has_own_time or raised
+        needs.gpus or needs.nodes or needs.tasks or spec.options.get("mpi") or needs_own_time or raised
     )
     has_container = bool(spec.image) and settings.container != "none"
     inputs: tuple[str, ...] = ()
     if isinstance(needs, CarriedNeeds):
         inputs, needs = needs.inputs, needs.model_copy(update={"inputs": ()})
     pool_image = spec.image if settings.pool_starts_container else ""
-    return Request(needs, is_plain and settings.packing is not None, has_container, pool_image, inputs)
+    return Request(
+        needs,
+        is_plain and settings.packing is not None,
+        has_container,
+        pool_image,
+        inputs,
+        lingers=is_plain and lingering is not None,
+        time_limit=time_limit,
+    )
 
 
 def mounts_view(settings: BatchSettings, spec: JobSpec, needs: Needs) -> bool:
@@ -123,7 +140,8 @@ def cvmfs_repositories(spec: JobSpec) -> list[str]:
 
 
 def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
-    scheduler, needs = settings.scheduler, request_for(settings, spec).needs
+    scheduler, request = settings.scheduler, request_for(settings, spec)
+    needs = request.needs
     found = [
         f"`{name}` has no effect on {scheduler.name}: "
         "the step runs with the cluster account's identity and credentials."
@@ -134,6 +152,11 @@ def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
         f"{scheduler.name} is not asked for {name}: {getattr(needs, name)}, since {reason}."
         for name, reason in scheduler.left_out(needs).items()
     ]
+    if settings.packing and (request.time_limit or 0) >= seconds(settings.packing.time):
+        found.append(
+            f"The step is not packed, since its time limit ({needs.time}) is not below "
+            f"packing.time ({settings.packing.time})."
+        )
     if settings.container == "none":
         found.append(NO_CONTAINER)
     elif not spec.image and not mounts_view(settings, spec, needs):

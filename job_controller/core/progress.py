@@ -38,6 +38,9 @@ class JobProgress(BaseModel):
     result_bytes: int | None = None
     node: str | None = None
     isolation: str | None = None
+    idle_before: float | None = None
+    idle_after: float | None = None
+    """Seconds for which resources were held with no step in them, before and after this one."""
     estimated_start: float | None = None
     """Of a queued job, by the scheduler's last guess. Unix time."""
     unfetched: bool = False

@@ -85,6 +85,11 @@ class Sheet:
         ]
         return sum(known) if known else None
 
+    @property
+    def idle_seconds(self) -> float | None:
+        known = [total for key in ("idle_before", "idle_after") if (total := self.total(key)) is not None]
+        return sum(known) if known else None
+
     def failures(self) -> dict[str, list[Cell]]:
         """By cause."""
         causes: dict[str, list[Cell]] = {}

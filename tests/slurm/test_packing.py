@@ -84,6 +84,31 @@ def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab,
     assert len(bench.slurm_runs()) == 2 and set(lab.node_tmp.glob("job-controller.*")) <= left_by_others
 
 
+@pytest.mark.parametrize("isolation", ["copy", pytest.param("readonly", marks=pytest.mark.slow)])
+def test_the_runtime_is_shared_without_an_overlay(slurm, workspace, runtime_starts, isolation):
+    (workspace / "input").write_text("given\n")
+    bench = slurm(packing=ONE_AT_A_TIME, isolation=isolation)
+    step = 'cat input > "$OWN/copy"; stat -f -c %T .; touch "$OWN-beside" 2>/dev/null || echo refused'
+    specs = [bench.spec(step, workdir=own, env={"OWN": own}) for own in ("a b", "c")]
+    for job in bench.controller.submit_all(specs):
+        log = bench.wait(job.id)
+        assert "overlay" not in log and ("refused" in log) == (isolation == "readonly")
+        assert bench.job(job.id).progress.isolation == isolation
+    assert [(workspace / own / "copy").read_text() for own in ("a b", "c")] == ["given\n"] * 2
+    assert runtime_starts() == 1
+
+
+@pytest.mark.slow
+def test_on_lustre_the_runtime_is_shared_and_large_inputs_are_lent(slurm, lab, workspace, runtime_starts):
+    (workspace / "large input").write_bytes(bytes(17 << 20))
+    bench = slurm(packing=ONE_AT_A_TIME)
+    step = "stat -c %s large*; (echo >> large*) 2>/dev/null || echo refused; echo ran > $RANDOM$RANDOM"
+    with lab.shim("stat", 'if [[ $1 == -f ]]; then echo "bd00bd0 lustre"; else exec "$REAL" "$@"; fi'):
+        for job in bench.submit_all([step] * 2):
+            assert bench.wait(job).startswith(f"{17 << 20}\nrefused\n")
+    assert runtime_starts() == 1 and len(list(workspace.glob("[0-9]*"))) == 2
+
+
 def test_steps_that_share_a_runtime_see_no_unfinished_file(slurm, workspace, runtime_starts):
     bench = slurm(packing={"allocations": 1, "steps_at_once": 2})
     gate = "until [ -e /.job-controller/step/go ]; do sleep 0.1; done"

@@ -27,6 +27,7 @@ ANSWER_LIMIT = 1 << 30
 _OPERATIONS = (
     "site",
     "submissions",
+    "allocations",
     "jobs",
     "mirror",
     "left",

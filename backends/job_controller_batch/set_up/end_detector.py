@@ -28,7 +28,9 @@ class BatchEndDetector(EndDetector):
             return False
         self._next_question = time.monotonic() + cluster.settings.poll_interval
         submission = (progress.token or "", progress.allocation or "")
+        if signals and signals.token and signals.try_number >= progress.first_try:
+            submission = (signals.token, "")
         listing = cluster.client.queue(progress.cluster, dict([submission]))
         task = None if progress.packed else progress.task
-        entries = [e for e in listing.entries if e.token == progress.token and task in (None, e.task)]
+        entries = [e for e in listing.entries if e.token == submission[0] and task in (None, e.task)]
         return not listing.unread_line(*submission) and all(entry.phase is Phase.ENDED for entry in entries)

@@ -25,6 +25,8 @@ class Evidence:
     progress: BatchProgress
     entries: Sequence[Entry] = field(default_factory=list)
     """All of its submission's."""
+    by_token: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
+    """Those of all submissions, since another allocation than the expected one may have taken the step."""
     queue_problem: str = ""
     """Why the queue says nothing certain of it."""
     history: Entry | None = None
@@ -56,6 +58,8 @@ def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
         return Sighting.unsubmitted()
     task = signals.task if signals and progress.packed else progress.task
     entry = most_alive([each for each in evidence.entries if task in (None, each.task)]) or evidence.history
+    if signals and signals.token not in ("", progress.token):
+        entry = most_alive(evidence.by_token.get(signals.token, ()))
     has_ended = entry is not None and entry.phase is Phase.ENDED
     words = (
         f"{scheduler.name}: {entry.state}" + (f" ({entry.reason})" if entry.reason else "") if entry else ""
@@ -99,7 +103,7 @@ def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> Non
     missing = defaultdict(list)
     for each in jobs:
         token, task = each.progress.token or "", each.progress.task
-        each.entries = by_token[token]
+        each.entries, each.by_token = by_token[token], by_token
         if token in unread:
             each.queue_problem = client.cannot_read(unread[token])
         elif each.progress.backend_job_id and not any(task in (None, e.task) for e in each.entries):

@@ -58,6 +58,10 @@ class Receipt:
     """In bytes. It is sampled, so a short step has none."""
     interrupted: bool = False
     out_of_memory: bool = False
+    out_of_time: int | None = None
+    """Its own limit in seconds, if an allocation has stopped it there."""
+    idle_before: float | None = None
+    """Seconds that its allocation had been without a step."""
     full_disks: tuple[str, ...] = ()
     """Those of `node_scratch` and `remote_root` that were full when the step ended."""
     salvaged: bool = False
@@ -129,6 +133,8 @@ def parse_receipt(data: bytes) -> Receipt:
         node=text(b"node"),
         run_seconds=round(float(times[1]) - float(times[0]), 3) if timed else None,
         interrupted=bool(text(b"interrupted")),
+        out_of_time=int(text(b"out_of_time")) if re.fullmatch("[0-9]{1,15}", text(b"out_of_time")) else None,
+        idle_before=int(text(b"idle_ms")) / 1000 if re.fullmatch("[0-9]{1,15}", text(b"idle_ms")) else None,
         out_of_memory=bool(text(b"out_of_memory")),
         full_disks=tuple(name for name in _DISKS if name.encode() in fields.get(b"full", [])),
         salvaged=bool(text(b"salvaged")),

@@ -1,6 +1,7 @@
 """Says why a step failed, from its receipt and from the scheduler's last word. No I/O."""
 
 import signal
+from datetime import timedelta
 
 from job_controller.staging import show_some
 from job_controller_batch.progress import EndedProgress
@@ -22,6 +23,9 @@ def _first_cause(receipt: Receipt, progress: EndedProgress, scheduler: Scheduler
         words = f"{scheduler.name}: {scheduler.state_for(Cause.MEMORY)}"
         cure = "Ask for more, or use less."
         return f"The step ran out of memory ({words}). {cure} {_exit(receipt.exit_code)}".strip()
+    if receipt.out_of_time:
+        limit = f"The step reached its time limit of {timedelta(seconds=receipt.out_of_time)}."
+        return f"{limit} Raise {scheduler.time_field}. {_exit(receipt.exit_code)}".strip()
     if receipt.problem:
         return receipt.problem + (f": {show_some(receipt.late)}" if receipt.late else "")
     is_own_end = receipt.exit_code is not None and not receipt.interrupted

@@ -8,12 +8,12 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from job_controller.backend import Job, Secrets
+from job_controller.backend import Job, JobSpec, Secrets
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
 from job_controller.toolkit import PROCESS_SCRIPT, ClusterFolder, asked_folders
 from job_controller_batch import resources, shell_files
 from job_controller_batch.layout import Layout
-from job_controller_batch.needs import seconds
+from job_controller_batch.needs import Packing, seconds
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Scheduler
 from job_controller_batch.settings import BatchSettings
@@ -34,7 +34,7 @@ _NODE_PARTS = (
 )
 _VIEW_PARTS = ("appending", "copies", "lending", "refusals")
 _WATCHING_PARTS = ("supervising", "disks")
-_PACKING_PARTS = ("packing", "sharing")
+_PACKING_PARTS = ("packing", "lingering", "sharing")
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,9 @@ def submission_files(
     steps_at_once: int,
     *,
     has_siblings: bool,
+    shape: str = "",
 ) -> Files:
-    """`steps_at_once` is 0 unless the steps are packed."""
+    """`steps_at_once` is 0 unless the steps are packed. An allocation with a `shape` stays for more."""
     submission = layout.submission(token)
     files = Files([submission, layout.signals])
     for step in steps:
@@ -94,8 +95,9 @@ def submission_files(
         step_cpus=steps[0].request.needs.cpus or "",
         nodes=layout.nodes,
         last_start=_last_start(settings),
+        **(_lingering(settings.packing, shape) if settings.packing and shape else {}),
         container=settings.container if steps[0].request.has_container else "none",
-        steps_want_modules="yes" if any(map(_wants_modules, steps)) else "",
+        steps_want_modules="yes" if any(wants_modules(step.job.spec) for step in steps) else "",
         binds="\n".join(settings.binds),
         setup=settings.setup,
         node_scratch=settings.node_scratch,
@@ -115,6 +117,11 @@ def _last_start(settings: BatchSettings) -> int:
     """Seconds into an allocation after which no packed step starts."""
     packing = settings.packing
     return int(min(seconds(packing.time) - packing.longest_step, 2**31)) if packing else 0
+
+
+def _lingering(packing: Packing, shape: str) -> dict[str, str | int]:
+    time_limit = int(min(seconds(packing.time), 2**31))
+    return {"shape": shape, "linger_ms": round(packing.linger * 1000), "allocation_seconds": time_limit}
 
 
 def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
@@ -144,9 +151,8 @@ def _mounts_view(settings: BatchSettings, step: Step) -> bool:
     return resources.mounts_view(settings, step.job.spec, step.request.needs)
 
 
-def _wants_modules(step: Step) -> bool:
+def wants_modules(spec: JobSpec) -> bool:
     """A `setup` may load them in a file that it sources."""
-    spec = step.job.spec
     return not spec.image and bool(spec.options.get("setup") or "module " in with_scripts(spec.command))
 
 
@@ -182,6 +188,7 @@ def _job_spec(
         allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
         mpi=mpi,
         append="\n".join(settings.append),
+        time_limit=int(step.request.time_limit) if step.request.lingers and step.request.time_limit else "",
         epoch=staged.epoch,
         changes_from=staged.changes.start,
         changes_to=staged.changes.stop,

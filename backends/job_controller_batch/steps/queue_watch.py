@@ -37,6 +37,8 @@ class Questions:
 @dataclass
 class Snapshot:
     asked_at: float = float("-inf")
+    tokens: set[str] = field(default_factory=set)
+    """Those that were asked about."""
     entries: dict[tuple[str, int | None], list[Entry]] = field(default_factory=lambda: defaultdict(list))
     """By token and task. The task None has all of a token's entries."""
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -131,6 +133,7 @@ class QueueWatch:
 
     def _ask_for_queue(self, snapshot: Snapshot, cluster_name: str, asked: Questions) -> None:
         client = self._cluster.client
+        snapshot.tokens.update(asked.submissions)
         listing = client.queue(cluster_name, asked.submissions)
         entries = [entry for entry in listing.entries if entry.token in asked.submissions]
         blocked = self._blocked(cluster_name, entries)

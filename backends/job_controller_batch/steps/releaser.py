@@ -30,7 +30,8 @@ class Releaser:
             for job in self._context.live_jobs()
             if job.spec.backend == self._context.name
         }
-        spent = [progress for _, progress in staged if progress.token not in in_use]
+        # An allocation that stays outlives its steps, and the fleet removes it.
+        spent = [progress for _, progress in staged if progress.token not in in_use and not progress.shape]
         # Allocations that are still in the queue have nothing left to do.
         allocations = [(done.cluster, done.allocation) for done in spent if done.packed and done.allocation]
         self._cluster.client.cancel(allocations, only_waiting=True)

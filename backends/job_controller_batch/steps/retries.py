@@ -25,6 +25,8 @@ def after_failure(
 ) -> EndedProgress | None:
     """The change that starts another try, or None if there is to be none."""
     cause = Cause.MEMORY if receipt.out_of_memory else settings.scheduler.cause(progress.end_state or "")
+    if receipt.out_of_time:
+        cause = Cause.TIME
     name, retries = _NAMES_IN_CONFIG.get(cause), settings.retries
     if not retries or name not in retries.after or progress.retries + 1 >= retries.tries:
         return None
@@ -32,6 +34,8 @@ def after_failure(
     if name in ("memory", "time"):
         if name == "memory":
             amount = resources.mebibytes_asked(settings, resources.request_for(settings, spec, raised).needs)
+        elif receipt.out_of_time:
+            amount = math.ceil(receipt.out_of_time / 60)
         else:
             amount = _minutes(progress.time_limit or "")
         if not (larger := resources.grown(settings, name, amount or 0, retries.factor)):

@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ IDLE_FOR = 60.0
 _HEARTBEAT = 8.0
 _AFTER_FAILURE = Backoff(0.05, 1)
 _NAME = re.compile(
-    r"([\w-]+)\.([0-9]{1,9})\.(started|stale|done|interrupted|withdrawn)(?:-([0-9]{1,9}))?(?:\.([\w.-]+))?",
+    r"([\w-]+)\.([0-9]{1,9})\.(started|stale|done|interrupted|withdrawn)(?:-([0-9]{1,9}))?(?:\.([\w.-]+))?"
+    r"(?:@([0-9a-f]{12}))?",
     re.ASCII,
 )
 
@@ -37,6 +38,8 @@ class Signals(NamedTuple):
     """It waits for inputs."""
     task: int | None = None
     """Of the array that it runs in."""
+    token: str = ""
+    """Of the allocation that has started it, if that is one that stays."""
 
 
 def take_in(known: dict[str, Signals], name: str) -> None:
@@ -50,7 +53,8 @@ def take_in(known: dict[str, Signals], name: str) -> None:
     if signals.try_number > number:
         return
     if kind == "started":
-        known[job_id] = signals._replace(node=value, task=int(match[4]) if match[4] else None)
+        task = int(match[4]) if match[4] else None
+        known[job_id] = signals._replace(node=value, task=task, token=match[6] or "")
     elif kind == "stale":
         known[job_id] = signals._replace(is_stale=True)
     else:
@@ -77,6 +81,11 @@ class SignalWatch:
         self._keep_listening()
         if failure := self._failure:
             raise TransientError(str(failure))
+        return self._known
+
+    @property
+    def known(self) -> Mapping[str, Signals]:
+        """What has been heard so far. An allocation that stays signals under its token."""
         return self._known
 
     def expect_news(self) -> None:

@@ -24,13 +24,18 @@ from job_controller_batch.staging.room import Room, is_lack_of_room
 from job_controller_batch.steps.carrying import Carrying
 from job_controller_batch.steps.handover import Handover
 from job_controller_batch.steps.job_files import Files, Step, submission_files, wrapper
+from job_controller_batch.steps.lingering.dispatcher import Dispatcher
+from job_controller_batch.steps.lingering.placer import Batch, Placer
+from job_controller_batch.steps.staged_steps import staged_report
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 
 
 class Submitter:
-    def __init__(self, cluster: Cluster, cache: Cache, context: BackendContext) -> None:
+    def __init__(
+        self, cluster: Cluster, cache: Cache, context: BackendContext, dispatcher: Dispatcher
+    ) -> None:
         self._cluster = cluster
         self._settings = cluster.settings
         self._cache = cache
@@ -38,6 +43,7 @@ class Submitter:
         self._handover = Handover(cluster, context)
         self._carrying = Carrying(cluster, context)
         self._room = Room(cluster)
+        self._placer = Placer(cluster, context, self._handover, dispatcher)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
         """Records its reports itself, since each has to be on disk before the next submission."""
@@ -63,7 +69,8 @@ class Submitter:
     def _submit_fresh(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
         if reason := self._handover.pause:
             self._report(jobs, Event.WAITING, reason)
-            return
+            if not (jobs := self._placer.with_hosts(mirror.key, jobs, self._request)):
+                return
         self._cluster.link.check_workspace(mirror.workspace, self._cluster.layout.root)
         images = self._images(jobs)
         jobs = [job for job in jobs if job.spec.image in images and self._make_workdir(job)]
@@ -78,6 +85,11 @@ class Submitter:
             Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job))
             for job in self._still_fresh(jobs)
         ]
+        if lingering := [step for step in steps if step.request.lingers]:
+            has_siblings = self._live_steps_in(mirror.workspace) > 1
+            batch = Batch(key=mirror.key, staged=staged, bytes_each=share, has_siblings=has_siblings)
+            self._placer.place(lingering, batch)
+            steps = [step for step in steps if not step.request.lingers]
         for request, waiting in _grouped(steps, lambda step: step.request).items():
             while waiting and not self._handover.pause:
                 size = len(waiting) if request.is_packable else self._handover.largest_array
@@ -144,25 +156,11 @@ class Submitter:
             at_once = min(packing.steps_at_once, len(steps))
             tasks = min(packing.allocations, math.ceil(len(steps) / at_once), self._handover.largest_array)
             needs = resources.of_allocation(needs, packing, at_once)
-        memory = resources.mebibytes_asked(self._settings, request.needs)
         reports = []
         for index, step in enumerate(steps):
-            progress = BatchProgress(
-                token=token,
-                tasks=tasks,
-                task=index if tasks > 1 and not at_once else None,
-                packed=bool(at_once),
-                generation=staged.generation,
-                workdir=step.workdir,
-                has_folder=True,
-                bytes_in=(step.job.progress.bytes_in or 0) + bytes_in,
-                cpus_asked=request.needs.cpus or 1,
-                memory_asked=None if memory is None else memory << 20,
-            )
-            notes = list(staged.notes)
-            if self._settings.isolation == "readonly" and not step.workdir:
-                notes.append("The step has no known workdir, so it gets isolation: copy instead of readonly.")
-            reports.append(Report(step.job.id, Event.WAITING, notes=notes, progress=progress))
+            task = index if tasks > 1 and not at_once else None
+            place = BatchProgress(token=token, tasks=tasks, task=task, packed=bool(at_once))
+            reports.append(staged_report(self._settings, step, staged, bytes_in, place))
         self._context.record(reports)
 
         secrets, folder = self._cluster.for_steps(self._context.secrets()), layout.submission(token)

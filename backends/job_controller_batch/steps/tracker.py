@@ -63,6 +63,17 @@ class Tracker:
         self._lock = threading.Lock()
         self._hurried_after: Snapshot | None = None
         self._began: float | None = time.time()
+        self.also_watched: Mapping[str, tuple[str, str]] = {}
+        """Submissions that matter whether or not they have a job: the cluster's name and the id, by token."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._queue.snapshot
+
+    def keep_watching(self) -> None:
+        """While no job is observed."""
+        self._queue.keep_asking()
+        self.signals.current()
 
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
         watches = {job.id: self._watch_of(job) for job in jobs}
@@ -254,6 +265,8 @@ class Tracker:
             for watch in watches
             if self._context.job(watch.job.id).state in (State.PENDING, State.RUNNING, State.STOPPING)
         ]
+        for token, (cluster_name, batch_id) in self.also_watched.items():
+            questions[cluster_name].submissions[token] = batch_id
         for watch in (*live, *self._awaiting_last_word.copy().values()):
             questions[watch.progress.cluster].submissions[watch.token] = watch.progress.allocation or ""
         for watch in live:

@@ -58,6 +58,8 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     if results.left_bytes and job.progress.result_bytes:
         fetched = max(0, job.progress.result_bytes - results.left_bytes)
         progress = progress.model_copy(update={"result_bytes": fetched})
+    if receipt.idle_before is not None:
+        progress = progress.model_copy(update={"idle_before": receipt.idle_before})
     return Report(job.id, Event.FAILED if cause else Event.SUCCEEDED, cause, notes=notes, progress=progress)
 
 

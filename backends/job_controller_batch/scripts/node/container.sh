@@ -82,8 +82,8 @@ start_in() {
   add_cluster_folders
   prepare_view "$1" 2>"$scratch/runtime" || return
   add_site_binds
-  if [[ $template && $1 == overlay ]]; then
-    begins overlay in_template /bin/sh -c ". /.job-controller/image/environment$LAUNCHER" "${launch[@]}" && return
+  if [[ $template ]] && template_serves "$1"; then
+    begins "$1" in_template "$1" /bin/sh -c ". /.job-controller/image/environment$LAUNCHER" "${launch[@]}" && return
     notes+=("The step starts a container of its own: $(last_complaint)")
   fi
   with_image start_container "$1"

@@ -1,32 +1,54 @@
 # shellcheck shell=bash
 # On the compute node: runs many steps in one allocation. All allocations of a submission work through one list,
 # and a claim decides which of them gets a step.
-# shellcheck disable=SC2154 # wrapper.sh sets shared, jobs and job
+# shellcheck disable=SC2034,SC2154 # wrapper.sh and lingering.sh share these variables
 
 run_packed() {
-  local entry stopping='' ticker='' started=0 lifeline
-  local -A running=()
+  # The first step starts however little time is left, or it might never run.
+  local stopping='' ticker='' may_overrun=yes has_lost_step='' checked=-1 lifeline
+  local -A running=() deadlines=()
   trap 'stopping=yes' TERM INT
   open_pool
-  for entry in "${jobs[@]}"; do
-    until ((${#running[@]} < shared[steps_at_once])); do tend_steps; done
-    choose_job "$entry"
-    [[ ! -e $job/claim-$first_try ]] || continue
-    choose_template
-    # What is left unclaimed, the controller submits again.
-    if [[ $stopping ]] || ((started > 0 && SECONDS > shared[last_start])); then break; fi
-    claim_job || continue
-    (
-      [[ ! $pool ]] || exec {lifeline}>&-
-      await_job && run_step
-    ) &
-    running[$!]=$job
-    started=$((started + 1))
-  done
+  if [[ ${shared[shape]-} ]]; then run_lingering; else start_steps "${jobs[@]}"; fi
   while ((${#running[@]})); do tend_steps; done
   [[ ! $ticker ]] || kill "$ticker" 2>/dev/null
   close_pool
   exit 0
+}
+
+# start_steps ID:FIRST_TRY...: fails once the allocation is to start no more. The controller submits the rest again.
+# Sets `unseen` if it has passed over a step whose files are not there.
+start_steps() {
+  local entry
+  local -A next=()
+  for entry in "$@"; do
+    choose_job "$entry"
+    [[ ! -e $job/claim-$first_try ]] || continue
+    until ((${#running[@]} < shared[steps_at_once])); do tend_steps; done
+    [[ ! -e $job/claim-$first_try ]] || continue
+    next=()
+    read_fields next "$job/spec" 2>/dev/null || [[ ! ${shared[shape]-} ]] || { unseen=yes && continue; }
+    read_clock
+    choose_template
+    [[ ! $stopping ]] && has_time_for "${next[time_limit]-}" || return
+    claim_job || continue
+    [[ ! ${shared[shape]-} ]] || note_claim
+    (
+      trap 'interrupted=yes' TERM INT
+      [[ ! $pool ]] || exec {lifeline}>&-
+      await_job && run_step
+    ) &
+    running[$!]=$job may_overrun=''
+    [[ ! ${next[time_limit]-} ]] || deadlines[$!]=$((SECONDS + next[time_limit] + 1))
+  done
+  return 0
+}
+
+# has_time_for SECONDS: a step with no limit of its own is promised `longest_step`.
+has_time_for() {
+  local last_start=${shared[last_start]}
+  [[ ! $1 ]] || last_start=$((shared[allocation_seconds] - $1))
+  [[ $may_overrun ]] || ((SECONDS <= last_start))
 }
 
 # Waits for a step to end, but for no more than a second.
@@ -40,12 +62,24 @@ tend_steps() {
 }
 
 pass_on_cancels() {
-  local step
+  local step is_due=$((SECONDS != checked))
+  checked=$SECONDS
   for step in "${!running[@]}"; do
     if ! kill -0 "$step" 2>/dev/null; then
-      unset "running[$step]"
-    elif [[ $stopping || -e ${running[$step]}/cancelled ]]; then
+      [[ -e $submission/ended-${running[$step]##*/} ]] || has_lost_step=yes
+      unset "running[$step]" "deadlines[$step]"
+    elif [[ $stopping ]] || { ((is_due)) && must_stop "$step"; }; then
       kill -TERM "$step"
     fi
   done
+}
+
+# must_stop PROCESS: has its step been cancelled, or reached its own time limit?
+must_stop() {
+  local folder=${running[$1]} deadline=${deadlines[$1]-}
+  refresh "$folder"
+  [[ ! -e $folder/cancelled ]] || return 0
+  [[ $deadline ]] && ((SECONDS >= deadline)) || return
+  : >"$folder/overdue-$1"
+  return 0
 }

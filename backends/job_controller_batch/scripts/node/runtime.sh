@@ -59,7 +59,11 @@ image_starts() {
 probe() (
   cd -- "$scratch" || exit
   exec </dev/null >/dev/null 2>runtime
-  if [[ $1 == overlay ]]; then in_overlay /dev/null "${@:2}"; else exec "${@:2}"; fi
+  case $1 in
+    overlay) in_overlay /dev/null "${@:2}" ;;
+    namespace) exec unshare -Ur unshare -U --map-user="$UID" --map-group="${GROUPS[0]}" "${@:2}" ;;
+    *) exec "${@:2}" ;;
+  esac
 )
 
 # The lines that name the last failure. A usage text may follow them.

@@ -36,10 +36,15 @@ close_pool() {
 # Sets `template` to the folder of the one that suits the job, if there can be one.
 choose_template() {
   local -A spec=()
-  local kind secrets=("$job"/secrets/fi[l]es "$job"/secret[s])
+  local kind view=plain secrets=("$job"/secrets/fi[l]es "$job"/secret[s])
   template=''
-  [[ $pool ]] && read_fields spec "$job/spec" && [[ ${spec[isolation]} == overlay* ]] || return
-  kind="${#secrets[@]} ${spec[cvmfs]} ${spec[image]} ${spec[cluster_folders]-} ${spec[limits_folders]-} ${spec[allowed_folders]-}"
+  [[ $pool ]] && read_fields spec "$job/spec" || return
+  [[ ${spec[isolation]} != overlay* ]] || view=overlay
+  kind="$view ${#secrets[@]} ${spec[cvmfs]} ${spec[image]}"
+  kind+=" ${spec[cluster_folders]-} ${spec[limits_folders]-} ${spec[allowed_folders]-}"
+  # An allocation that stays may outlive an image, and an earlier step may have built it.
+  [[ ! ${shared[shape]-} ]] || kind+=$(stat -L -c ' %i %s %.9Y' -- "${spec[image]/#\~\//$HOME/}" 2>/dev/null)
+  [[ ${spec[image]} != "$workspace_folder"/* || ! -d ${spec[image]} ]] || kind+=" ${spec[epoch]} ${spec[changes_to]}"
   if [[ ! ${templates[$kind]+known} ]] && ((${#templates[@]} < MOST_TEMPLATES)); then
     template=$pool/template-${#templates[@]}
     start_template "${secrets[@]#"$job"/}" || {
@@ -57,7 +62,12 @@ start_template() {
   local runtime file_systems container image obstacle lent_group='' overlay_gid folder_binds
   mkdir -p -- "$template"/{container,upper,work,view,step,image} "${@/#/$template/}" || return
   { find_cluster_folders && find_runtime; } || { echo "$problem" >"$template/runtime" && return 1; }
-  ! overlay_is_ruled_out || { echo "$obstacle" >"$template/runtime" && return 1; }
+  local modes='overlay copy readonly' probed=overlay
+  if [[ $view != overlay ]] || overlay_is_ruled_out; then
+    modes='copy readonly' probed=namespace lent_group='' overlay_gid=${GROUPS[0]}
+  elif [[ $lent_group ]]; then
+    modes=overlay
+  fi
   add_binds_of_setup
   add_cluster_folders
   add_bind "$template/view" "${spec[workspace]}" ro
@@ -66,10 +76,10 @@ start_template() {
   add_bind "$pool" "/$NODE_SIDE/pool" rw
   add_bind "$workspace_folder" "/$NODE_SIDE/rw" rw
   add_bind "$workspace_folder" "/$NODE_SIDE/ro" ro
-  with_image start_keeper overlay || return
+  with_image start_keeper "$probed" || return
   local keeper process
   read -r keeper <"$template/keeper" && read -r process <"$template/process" || return
-  { echo "$keeper $process" && plan_mounts; } <"/proc/$process/mountinfo" >"$template/plan" 2>"$template/runtime"
+  { echo "$keeper $process $modes" && plan_mounts; } <"/proc/$process/mountinfo" >"$template/plan" 2>"$template/runtime"
 }
 
 # The keeper stays root of the outer user namespace, which steps enter to mount.
@@ -93,7 +103,8 @@ start_keeper() {
 }
 
 # Turns the template's mountinfo into the fstab that gives a step its own folders. Both files escape paths alike.
-# Paths are relative to the container's root. @scratch@, @job@ and @workdir@ are filled in for each step.
+# Paths are relative to the container's root. @scratch@, @job@, @out@ and @path@ are filled in for each step.
+# A line that starts with "@if KIND@" is for steps with that isolation, for their workdir, or for each lent file.
 plan_mounts() {
   local id parent root target own lines=() has_view=''
   local -A sources=() targets=()
@@ -104,7 +115,13 @@ plan_mounts() {
       step | secrets*) lines+=("$NODE_SIDE/ro/@job@/$own .$target none bind") ;;
       view)
         own=volatile,userxattr,lowerdir=$NODE_SIDE/ro/mirror,upperdir=@scratch@/upper,workdir=@scratch@/work
-        lines+=("overlay .$target overlay $own" "@with workdir@$NODE_SIDE/rw/@out@/@workdir@ .$target/@workdir@ none bind")
+        lines+=(
+          "@if overlay@overlay .$target overlay $own"
+          "@if readonly@$NODE_SIDE/ro/mirror .$target none bind"
+          "@if copy@$NODE_SIDE/rw/@out@ .$target none bind"
+          "@if workdir@$NODE_SIDE/rw/@out@/@path@ .$target/@path@ none bind"
+          "@if lent@$NODE_SIDE/ro/@out@/@path@ .$target/@path@ none bind"
+        )
         has_view=yes
         ;;
       *)
@@ -124,20 +141,43 @@ plan_mounts() {
   printf '%s\n' "${lines[@]}" "tmpfs $NODE_SIDE tmpfs ro"
 }
 
-# in_template COMMAND...: runs it in the step's own copy of the template.
-in_template() {
-  local keeper process line lines workdir=${spec[workdir]} character escaped
-  { read -r keeper process && mapfile -t lines; } <"$template/plan" || return
-  for character in \\ ' ' $'\t' $'\n'; do
-    printf -v escaped '\\%03o' "'$character"
-    workdir=${workdir//"$character"/"$escaped"}
-  done
+# template_serves MODE
+template_serves() {
+  local modes
+  [[ $template ]] && read -r _ _ modes <"$template/plan" && [[ " $modes " == *" $1 "* ]]
+}
+
+# describe_mounts MODE: the step's fstab, from the plan on standard input.
+describe_mounts() {
+  local line lines path paths character escaped
+  mapfile -t lines
   for line in "${lines[@]}"; do
-    [[ $workdir || $line != '@with workdir@'* ]] || continue
-    line=${line#@with workdir@} line=${line//@scratch@/$NODE_SIDE/pool/${scratch##*/}}
+    paths=()
+    case $line in
+      '@if workdir@'*) [[ $1 == copy || ! ${spec[workdir]} ]] || paths=("${spec[workdir]}") ;;
+      '@if lent@'*) [[ $1 != copy || ! -f $try/lent ]] || { mapfile -t paths <"$try/lent" && paths=("${paths[@]#* ./}"); } ;;
+      "@if $1@"*) paths=('') ;;
+      '@if '*) ;;
+      *) paths=('') ;;
+    esac
+    line=${line#@if *@} line=${line//@scratch@/$NODE_SIDE/pool/${scratch##*/}}
     line=${line//@job@/jobs/$job_id} line=${line//@out@/jobs/$job_id/${try##*/}/out}
-    printf '%s\n' "${line//@workdir@/"$workdir"}"
-  done >fstab || return
+    for path in "${paths[@]}"; do
+      for character in \\ ' ' $'\t' $'\n'; do
+        printf -v escaped '\\%03o' "'$character"
+        path=${path//"$character"/"$escaped"}
+      done
+      printf '%s\n' "${line//@path@/"$path"}"
+    done
+  done
+}
+
+# in_template MODE COMMAND...: runs it in the step's own copy of the template.
+in_template() {
+  local keeper process
+  { read -r keeper process _ && describe_mounts "$1"; } <"$template/plan" >fstab || return
+  [[ $1 == overlay ]] || lent_group=''
+  shift
   cp -RT --preserve=mode -- "$template/container" container || return
   # The node stays the root, since the programs are its own, until the last of them enters the container's.
   # shellcheck disable=SC2016

@@ -4,7 +4,8 @@
 # shellcheck disable=SC2034,SC2154 # the files in front share these variables
 
 main() {
-  local submission=$1 jobs interrupted='' pool='' template=''
+  local submission=$1 jobs interrupted='' pool='' template='' claimant='' idle_ms=''
+  local -A shared=()
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077
@@ -59,7 +60,7 @@ claim_job() {
   local claim=$job/claim-$first_try status=0
   owner=''
   set -C
-  { echo "$batch_id" >"$claim"; } 2>/dev/null || status=1
+  { echo "${claimant:-$batch_id}" >"$claim"; } 2>/dev/null || status=1
   set +C
   ((status)) || return 0
   [[ ! -f $claim ]] || read -r owner <"$claim"
@@ -70,7 +71,7 @@ claim_job() {
 run_step() {
   trap 'interrupted=yes' TERM INT
   mkdir -- "$try" || refuse "Cannot start in $try."
-  signal "started${task:+-$task}.$node_name"
+  signal "started${task:+-$task}.$node_name${claimant:+@$claimant}"
 
   problem=$setup_problem exit_code='' isolation='' scope='' notes=() late=() written_bytes=0
   take_room "$try/receipt.part"
@@ -136,7 +137,7 @@ finish_step() {
   local outcome=interrupted
   [[ $interrupted ]] || ((${exit_code:-0} > 128)) || outcome='done'
   # An allocation goes on, and the scheduler has nothing to say, unless the signal was for all of it.
-  ((shared[steps_at_once] == 0)) || [[ $interrupted && ! -e $job/cancelled ]] || outcome='done'
+  ((shared[steps_at_once] == 0)) || [[ $interrupted && ! -e $job/cancelled ]] && ! is_overdue || outcome='done'
   mv -- "$try/receipt.part" "$try/receipt"
   [[ $outcome != 'done' ]] || : >"$submission/ended-$job_id"
   [[ ! -s $try/log ]] || written_bytes=$((written_bytes + $(stat -c %s -- "$try/log")))
@@ -144,6 +145,11 @@ finish_step() {
   [[ $outcome != 'done' || ! -d $job/secrets ]] || remove_tree "$job/secrets"
   remove_scratch
   exit "${exit_code:-1}"
+}
+
+# Its allocation has stopped it at its own time limit.
+is_overdue() {
+  [[ $interrupted && ${spec[time_limit]-} && -e $job/overdue-$BASHPID ]]
 }
 
 remove_scratch() {
@@ -178,6 +184,8 @@ write_receipt() {
   ((${#late[@]} == 0)) || printf 'late=%s\0' "${late[@]}"
   ((${#full_disks[@]} == 0)) || printf 'full=%s\0' "${full_disks[@]}"
   [[ ! -s $try/log ]] || printf 'log=yes\0'
+  [[ ! $idle_ms ]] || printf 'idle_ms=%s\0' "$idle_ms"
+  ! is_overdue || printf 'out_of_time=%s\0' "${spec[time_limit]}"
   local peak=''
   [[ ! -f $scratch/peak ]] || read -r peak <"$scratch/peak"
   # Tasks are not this shell's children, so it cannot measure them.

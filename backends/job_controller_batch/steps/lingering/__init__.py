@@ -1,0 +1,1 @@
+"""Allocations that stay for later steps. docs/internals/lingering.md explains how they work."""
