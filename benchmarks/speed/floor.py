@@ -29,14 +29,29 @@ def time_sbatch(site, way, count):
 
 
 def time_rsync(site, folder):
-    """Seconds to fetch the files of a local folder from the cluster, login included."""
+    """Seconds to fetch the files of a local folder from the cluster and get them onto the disk."""
     source, target = site.cluster_folder() / "files", site.local_folder()
     subprocess.run(["cp", "-al", folder, source], check=True)
     site.settle()
-    ssh = shlex.join(["ssh", "-F", str(site.lab.ssh_config)])
     began = time.monotonic()
-    subprocess.run(["rsync", "-a", "-e", ssh, f"{DIRECT}:{source}/", target], check=True, timeout=PATIENCE)
+    _rsync(site, f"{DIRECT}:{source}/", target)
+    subprocess.run(["sync", "--file-system", target], check=True)
     seconds = time.monotonic() - began
     shutil.rmtree(source)
     shutil.rmtree(target)
     return seconds
+
+
+def time_upload(site, folder):
+    """Seconds to send the files of a local folder to the cluster."""
+    target = site.cluster_folder()
+    site.settle()
+    began = time.monotonic()
+    _rsync(site, f"{folder}/", f"{DIRECT}:{target}")
+    return time.monotonic() - began
+
+
+def _rsync(site, source, target):
+    """It logs in each time."""
+    ssh = shlex.join(["ssh", "-F", str(site.lab.ssh_config)])
+    subprocess.run(["rsync", "-a", "-e", ssh, source, target], check=True, timeout=PATIENCE)

@@ -15,23 +15,20 @@ from benchmarks.speed import work
 from benchmarks.speed.sampling import WrongResult
 from benchmarks.speed.site import DIRECT
 
-TIME_LIMIT = 120
-
-PACKED = "packed in one job, polling fast"
 _HURRIED = {"profile": {"tar_compress": False}, "run": {"check_interval": 0.2}}
 SETTINGS = {
     "at its defaults": {"batch_type": "Slurm", "resources": {"group_size": 1}, "profile": {}, "run": {}},
     "as one array, polling fast": {"batch_type": "SlurmJobArray", "resources": {"group_size": 0}, **_HURRIED},
-    PACKED: {
-        "batch_type": "Slurm",
-        "resources": {"group_size": 0, "para_deg": 16, "cpu_per_node": 16},
-        **_HURRIED,
-    },
+}
+PACKED = {
+    "batch_type": "Slurm",
+    "resources": {"group_size": 0, "para_deg": 16, "cpu_per_node": 16},
+    **_HURRIED,
 }
 
 
 def time_steps(site, settings, count):
-    """Seconds from its login until the results are back, or TIME_LIMIT if it is stopped there."""
+    """Seconds from its login until the results are back, or the limit for peers if it is stopped there."""
     site.settle()
     home, results, numbers = site.local_folder(), site.local_folder(), range(1, count + 1)
     (home / "plan.json").write_text(json.dumps(_plan(site, settings, results, numbers)))
@@ -47,9 +44,9 @@ def time_steps(site, settings, count):
             start_new_session=True,
         )
     try:
-        process.wait(TIME_LIMIT)
+        process.wait(site.peer_limit)
     except subprocess.TimeoutExpired:
-        return TIME_LIMIT
+        return site.peer_limit
     finally:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
@@ -69,7 +66,6 @@ def _plan(site, settings, results, numbers):
         "username": lab.user,
         "key_filename": str(lab.key),
     }
-    container = f'apptainer exec --contain -B "$PWD:/step" --pwd /step {lab.image} bash -c'
     return {
         "machine": {
             "batch_type": settings["batch_type"],
@@ -82,7 +78,7 @@ def _plan(site, settings, results, numbers):
         | settings["resources"],
         "tasks": [
             {
-                "command": f"{container} {shlex.quote(work.trivial_step(number))}",
+                "command": site.in_container(work.trivial_step(number)),
                 "task_work_path": ".",
                 "backward_files": [work.result_name(number)],
             }

@@ -107,10 +107,10 @@ def serve(site, **settings):
             process.wait()
 
 
-def time_chain(site, count):
+def time_chain(site, count, **settings):
     """Seconds that the whole `run` command takes, with its start-up and its checks."""
     site.settle()
-    config, workspace, numbers = site.write_config(), site.local_folder(), range(1, count + 1)
+    config, workspace, numbers = site.write_config(**settings), site.local_folder(), range(1, count + 1)
     work.begin_chain(workspace)
     steps = [
         {

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -14,25 +15,45 @@ HELD_PARTITION = "long"
 
 
 @contextlib.contextmanager
-def open_site(scale):
+def open_site(scale, peer_limit):
     # By default Slurm holds 10,000 jobs, ended ones included.
-    with SlurmLab(slurm_settings={"MaxJobCount": "100000"}) as lab:
+    with SlurmLab(slurm_settings={"MaxJobCount": "300000"}) as lab:
         # A new Slurm takes seconds to start its first job, which would count against whoever goes first.
         lab.run(["sbatch", "--wait", "--output=/dev/null", "--wrap=true"])
-        yield Site(lab, scale)
+        yield Site(lab, scale, peer_limit)
 
 
 class Site:
-    def __init__(self, lab, scale):
-        self.lab, self.scale = lab, scale
+    def __init__(self, lab, scale, peer_limit):
+        self.lab, self.scale, self.peer_limit = lab, scale, peer_limit
+        self._queue_wait, self._shims = 0, contextlib.ExitStack()
 
     def scaled(self, count):
         return max(1, round(count * self.scale))
 
     def settle(self):
         """Leaves nothing of the last sample to slow the next, such as jobs or unwritten pages."""
+        self._shims.close()
         self.lab.reset()
+        if self._queue_wait:
+            late = f'exec "$REAL" --begin=now+{self._queue_wait} "$@"'
+            self._shims.enter_context(self.lab.shim("sbatch", late))
         os.sync()
+
+    @contextlib.contextmanager
+    def queue_wait(self, seconds):
+        """From the next `settle` on, Slurm starts no job sooner than that after its submission."""
+        self._queue_wait = seconds
+        try:
+            yield
+        finally:
+            self._queue_wait = 0
+            self._shims.close()
+
+    def in_container(self, command):
+        """For a peer: bash text that runs the command as the floor does, on the current folder."""
+        container = f'apptainer exec --contain -B "$PWD:/step" --pwd /step {self.lab.image}'
+        return f"{container} bash -c {shlex.quote(command)}"
 
     def local_folder(self):
         """One that the cluster cannot see."""

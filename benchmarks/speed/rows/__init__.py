@@ -1,21 +1,37 @@
 """The rows by name, with their usual repeats. Each takes a site and the repeats, and yields lines."""
 
-from benchmarks.speed.rows import crowds, files, steps, views
+from benchmarks.speed.rows import crowds, files, peers, steps, views
 
 LIGHT, HEAVY = 3, 1
 
 ROWS = {
     "steps": (steps.trivial, LIGHT),
-    "peer": (steps.against_peer, HEAVY),
+    "peer": (peers.unpacked, HEAVY),
+    "packed-peers": (peers.packed, HEAVY),
+    "snakemake": (peers.snakemake, HEAVY),
     "delay": (steps.delayed, LIGHT),
     "chain": (steps.chain, LIGHT),
+    "queue-wait": (steps.chain_with_queue, HEAVY),
     "packing": (steps.packed, HEAVY),
+    "first-staging": (files.first_staging, LIGHT),
     "workspace": (files.full_workspace, LIGHT),
     "no-overlay": (views.without_overlay, LIGHT),
     "large-result": (files.large_result, LIGHT),
     "small-results": (files.small_results, LIGHT),
     "append": (files.appended_input, HEAVY),
     "jobs": (crowds.many_jobs, LIGHT),
+    "very-many-jobs": (crowds.very_many_jobs, HEAVY),
     "many-steps": (crowds.many_steps, HEAVY),
     "waiting": (crowds.waiting_jobs, HEAVY),
 }
+TARGETS = (
+    "queue-wait",
+    "packing",
+    "steps",
+    "delay",
+    "small-results",
+    "first-staging",
+    "packed-peers",
+    "snakemake",
+    "very-many-jobs",
+)

@@ -30,12 +30,12 @@ class Crowd(NamedTuple):
     holding_p99: float
 
 
-def many_jobs(site, repeats):
-    many, few = site.scaled(10_000), site.scaled(1000)
+def many_jobs(site, repeats, count=10_000, most_mb=300):
+    many, few = site.scaled(count), site.scaled(count // 10)
     site.hold_partition()
     crowds = alternate(repeats, partial(_run_crowd, site, many), partial(_run_crowd, site, few))
     large, small = (Crowd(*zip(*samples, strict=True)) for samples in crowds)
-    yield Line(f"{many:,} jobs in one controller: peak memory", "MB", large.peak_mb, under=300)
+    yield Line(f"{many:,} jobs in one controller: peak memory", "MB", large.peak_mb, under=most_mb)
     for title, unit, field in (
         ("memory per job", "kB", "kb_per_job"),
         ("time per job from POST to Slurm's queue", "ms", "queueing_ms_per_job"),
@@ -46,6 +46,10 @@ def many_jobs(site, repeats):
     for when, samples in (("arrive", large.busy_p99), ("wait", large.holding_p99)):
         title = f"p99 of `GET /jobs/{{id}}` while they {when}, against an idle controller"
         yield Line(title, "ms", samples, large.idle_p99, at_most=5)
+
+
+def very_many_jobs(site, repeats):
+    return many_jobs(site, repeats, 100_000, 500)
 
 
 def many_steps(site, repeats):

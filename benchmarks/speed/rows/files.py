@@ -14,12 +14,38 @@ STAGE = 16
 FILES_PER_FOLDER = 250
 
 
-def full_workspace(site, repeats):
-    count, full, empty = site.scaled(50_000), site.local_folder(), site.local_folder()
+def _filled_folder(site, count):
+    full = site.local_folder()
     for number in range(count):
         folder = full / f"data-{number // FILES_PER_FOLDER}"
         folder.mkdir(exist_ok=True)
         (folder / f"{number}.txt").write_text(f"input {number}\n")
+    return full
+
+
+def first_staging(site, repeats):
+    count = site.scaled(50_000)
+    full = _filled_folder(site, count)
+
+    def first_step():
+        site.settle()
+        with product.serve(site) as server:
+            began = time.monotonic()
+            job = server.submit(full, "printf '%s\\n' data-*/* | wc -l")
+            server.await_state([job])
+            seconds, log = time.monotonic() - began, server.log(job)
+        if str(count) not in re.findall(r"\d+", log):
+            raise WrongResult(f"the step did not see {count} files:\n{log}")
+        return seconds
+
+    ours, bare = alternate(repeats, first_step, lambda: floor.time_upload(site, full))
+    title = f"first staging of {count:,} files, and one step on them, against `rsync -a`"
+    yield Line(title, "s", ours, bare, at_most=1.5)
+
+
+def full_workspace(site, repeats):
+    count = site.scaled(50_000)
+    full, empty = _filled_folder(site, count), site.local_folder()
     numbers = itertools.count(1)
     with product.serve(site) as server:
 
@@ -27,12 +53,11 @@ def full_workspace(site, repeats):
             site.settle()
             return server.time_steps(workspace, list(itertools.islice(numbers, steps)))
 
-        first = stage(full, 1)
+        stage(full, 1)
         stage(empty, 1)
         in_full, in_empty = alternate(repeats, lambda: stage(full), lambda: stage(empty))
     title = f"{STAGE} steps in a staged workspace of {count:,} files, against an empty one"
     yield Line(title, "s", in_full, in_empty, at_most=1.5)
-    yield Line("the first step there, which stages them", "s", [first])
 
 
 def large_result(site, repeats):
@@ -44,7 +69,7 @@ def large_result(site, repeats):
 def small_results(site, repeats):
     count = site.scaled(20_000)
     command = f"for ((n = 0; n < {count}; n++)); do echo result $n > $n; done"
-    yield from _against_rsync(site, repeats, f"{count:,} small results", command, count, 2)
+    yield from _against_rsync(site, repeats, f"{count:,} small results", command, count, 1.4)
 
 
 def appended_input(site, repeats):
@@ -72,7 +97,7 @@ def _against_rsync(site, repeats, title, command, file_count, at_most):
             ours.append(_time_way_back(site, workspace, command, file_count, fields))
             bare.append(floor.time_rsync(site, workspace / "results"))
             shutil.rmtree(workspace)
-        yield Line(f"{title} {place}, against `rsync -a`", "s", ours, bare, at_most=at_most)
+        yield Line(f"{title} {place}, against `rsync -a` and a sync", "s", ours, bare, at_most=at_most)
 
 
 def _time_way_back(site, workspace, command, file_count, fields):

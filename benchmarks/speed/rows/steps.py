@@ -4,12 +4,15 @@ from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.speed import floor, peer, product
+from benchmarks.speed import floor, product
 from benchmarks.speed.sampling import alternate
 from benchmarks.speed.site import THROUGH_RELAY
 from benchmarks.speed.table import Line
 
 PACKING = {"allocations": 2, "steps_at_once": 8}
+LINGERING = PACKING | {"linger": 60}
+NO_OVERLAY = {"isolation": "copy"}
+QUEUE_WAIT = 10
 
 
 class Batch(NamedTuple):
@@ -27,23 +30,30 @@ def run_batch(site, count, one_way_delay=0.0, **settings):
         return Batch(seconds, commands(), site.lab.logins())
 
 
-def against_sbatch(site, repeats, count, work, at_most, **settings):
-    """Yields the lines for the loop and the array, and returns the product's batches."""
-    batches, loop, array = alternate(
-        repeats,
-        partial(run_batch, site, count, **settings),
-        partial(floor.time_sbatch, site, "loop", count),
-        partial(floor.time_sbatch, site, "array", count),
-    )
-    seconds = [batch.seconds for batch in batches]
-    yield Line(f"{work}, against a loop of `sbatch`", "s", seconds, loop, at_most=at_most)
-    yield Line("the same, against one job array", "s", seconds, array)
-    return batches
+def time_batch(site, count, **settings):
+    return run_batch(site, count, **settings).seconds
+
+
+def against_floor(repeats, work, at_most, ours, native):
+    """`ours` takes further settings."""
+    plain, copying, bare = alternate(repeats, ours, partial(ours, **NO_OVERLAY), native)
+    yield Line(work, "s", plain, bare, at_most=at_most)
+    yield Line("the same, without an overlay", "s", copying, bare, at_most=at_most)
 
 
 def trivial(site, repeats):
     count = site.scaled(100)
-    batches = yield from against_sbatch(site, repeats, count, f"{count:,} trivial steps", 1.3)
+    batches, copying, loop, array = alternate(
+        repeats,
+        partial(run_batch, site, count),
+        partial(time_batch, site, count, **NO_OVERLAY),
+        partial(floor.time_sbatch, site, "loop", count),
+        partial(floor.time_sbatch, site, "array", count),
+    )
+    seconds = [batch.seconds for batch in batches]
+    yield Line(f"{count:,} trivial steps, against a loop of `sbatch`", "s", seconds, loop, at_most=1.1)
+    yield Line("the same, without an overlay", "s", copying, loop, at_most=1.1)
+    yield Line("with an overlay, against one job array", "s", seconds, array)
     most = Counter(max((batch.commands for batch in batches), key=len))
     kinds = ", ".join(f"{calls} `{name}`" for name, calls in most.most_common())
     yield Line(f"Slurm commands (at worst {kinds})", "", [len(each.commands) for each in batches], at_most=15)
@@ -52,39 +62,27 @@ def trivial(site, repeats):
 
 def delayed(site, repeats):
     count = site.scaled(100)
-    ours, loop = alternate(
-        repeats,
-        lambda: run_batch(site, count, one_way_delay=0.025, host=THROUGH_RELAY).seconds,
-        partial(floor.time_sbatch, site, "loop", count),
-    )
     work = f"{count:,} trivial steps with 50 ms of round-trip delay, against a loop of `sbatch`"
-    yield Line(work, "s", ours, loop, at_most=1.5)
+    ours = partial(time_batch, site, count, one_way_delay=0.025, host=THROUGH_RELAY)
+    yield from against_floor(repeats, work, 1.2, ours, partial(floor.time_sbatch, site, "loop", count))
 
 
 def packed(site, repeats):
     count = site.scaled(1000)
-    yield from against_sbatch(site, repeats, count, f"{count:,} packed steps", 0.5, packing=PACKING)
-
-
-def against_peer(site, repeats):
-    count = site.scaled(100)
-    ours, ours_packed, *theirs = alternate(
-        repeats,
-        lambda: run_batch(site, count).seconds,
-        lambda: run_batch(site, count, packing=PACKING).seconds,
-        *(partial(peer.time_steps, site, settings, count) for settings in peer.SETTINGS.values()),
-    )
-    for name, seconds in zip(peer.SETTINGS, theirs, strict=True):
-        stopped = f" (stopped at {peer.TIME_LIMIT} s)" if peer.TIME_LIMIT in seconds else ""
-        work = f"{count:,} trivial steps, against dpdispatcher {name}{stopped}"
-        yield Line(work, "s", ours, seconds, under=1)
-        if name == peer.PACKED:
-            yield Line("the same, with packing on here too", "s", ours_packed, seconds, under=1)
+    work = f"{count:,} packed steps, against a loop of `sbatch`"
+    ours = partial(time_batch, site, count, packing=PACKING)
+    yield from against_floor(repeats, work, 0.25, ours, partial(floor.time_sbatch, site, "loop", count))
 
 
 def chain(site, repeats):
     count = site.scaled(20)
-    ours, native = alternate(
-        repeats, partial(product.time_chain, site, count), partial(floor.time_sbatch, site, "chain", count)
-    )
-    yield Line(f"a chain of {count:,} steps through `run`", "s", ours, native, at_most=1.3)
+    ours, native = partial(product.time_chain, site, count), partial(floor.time_sbatch, site, "chain", count)
+    yield from against_floor(repeats, f"a chain of {count:,} steps through `run`", 1.3, ours, native)
+
+
+def chain_with_queue(site, repeats):
+    count = site.scaled(20)
+    work = f"a chain of {count:,} steps with `linger` and {QUEUE_WAIT} s of queue wait, against `sbatch`"
+    ours = partial(product.time_chain, site, count, packing=LINGERING)
+    with site.queue_wait(QUEUE_WAIT):
+        yield from against_floor(repeats, work, 0.2, ours, partial(floor.time_sbatch, site, "chain", count))

@@ -202,16 +202,23 @@ class Fleet:
                 self._context.record([Report(job_id, Event.WAITING, progress=JobProgress(idle_after=total))])
 
     def _remove(self, allocations: Sequence[Allocation]) -> None:
-        """One that has started ends by itself, once it sees that it is dismissed."""
         cluster, layout = self._cluster, self._cluster.layout
-        unstarted = [each for each in allocations if each.token not in self._tracker.signals.known]
-        tasks = [(each.cluster, batch_id) for each in unstarted if (batch_id := self._batch_id(each))]
+        tasks = [
+            (each.cluster, batch_id)
+            for each in filter(self._needs_cancel, allocations)
+            if (batch_id := self._batch_id(each))
+        ]
         if complaint := cluster.client.cancel(tasks):
             raise ControllerError(f"An allocation that has no work cannot be cancelled yet: {complaint}")
         release_jobs(cluster.shell, layout, [("trash", layout.submission(x.token)) for x in allocations], 0)
         self._tracker.signals.forget(each.token for each in allocations)
         with self._lock:
             self.begin().drop(allocations)
+
+    def _needs_cancel(self, allocation: Allocation) -> bool:
+        """One that has started ends by itself, once it sees that it is dismissed."""
+        entries = self._tracker.snapshot.entries.get((allocation.token, None), ())
+        return allocation.token not in self._tracker.signals.known or any(x.stays_listed for x in entries)
 
     def _batch_id(self, allocation: Allocation) -> str:
         if allocation.batch_id:
