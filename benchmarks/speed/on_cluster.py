@@ -24,7 +24,9 @@ def run_peer(site, folder, command):
     stopping = ["timeout", "--signal=KILL", str(limit)]
     line = shlex.join(map(str, [*stopping, *command]))
     ended = site.lab.run(f"cd {folder} && {line} </dev/null &>output", check=False, timeout=limit + 60)
-    if ended.returncode and ended.returncode not in TIMED_OUT:
+    # One that has got nothing done is broken, and not slow.
+    was_stopped = ended.returncode in TIMED_OUT and any(folder.glob(work.result_name("[1-9]*")))
+    if ended.returncode and not was_stopped:
         raise WrongResult(f"the peer failed:\n{(folder / 'output').read_text()[-3000:]}")
     return ended.returncode == 0
 

@@ -69,11 +69,12 @@ def time_plugin(site, count, is_chain, options):
     site.settle()
     folder, python = site.cluster_folder(), on_cluster.lent_python(site)
     write_snakefile(folder, site.lab.image, count, is_chain)
-    began = time.monotonic()
-    if not on_cluster.run_peer(site, folder, [python, *COMMON, *PLUGIN, *options, *FOR_THE_LAB]):
-        if not (folder / work.result_name(1)).exists():
-            raise WrongResult(f"the plugin got nothing done:\n{(folder / 'output').read_text()[-3000:]}")
+    # The plugin needs `which`, and the lab has none.
+    with site.lab.shim("which", 'type -P "$@"'):
+        began = time.monotonic()
+        has_ended = on_cluster.run_peer(site, folder, [python, *COMMON, *PLUGIN, *options, *FOR_THE_LAB])
+        seconds = time.monotonic() - began
+    if not has_ended:
         return site.peer_limit
-    seconds = time.monotonic() - began
     work.check_results(folder, range(1, count + 1))
     return seconds

@@ -306,13 +306,22 @@ def test_mpi(reader, lab, text):
     assert {path.name: path.read_text() for path in Path("w").glob("rank-*")} == rank_files([lab.node] * 4)
 
 
-@runs(("slurm.md", "packing:"))
+@runs(("slurm.md", "packing: {allocations"))
 def test_packing(reader, text):
     reader.configure(text)
     reader.types("job-controller run workflows/multistep/reana.yaml --workspace packed")
     jobs = json.loads(reader.types("job-controller status --json"))["jobs"]
     assert Path("packed/sum/total.txt").read_text() == "91\n"
     assert any(job["details"]["packed"] for job in jobs)
+
+
+@runs(("slurm.md", "linger:"))
+def test_waiting_in_the_queue_once(reader, text):
+    reader.configure(text)
+    reader.types("job-controller run workflows/multistep/reana.yaml --workspace once")
+    jobs = json.loads(reader.types("job-controller status --json"))["jobs"]
+    assert Path("once/sum/total.txt").read_text() == "91\n"
+    assert len({job["details"]["allocation"] for job in jobs}) <= 2 < len(jobs)
 
 
 @runs(("slurm.md", "retries:"))

@@ -34,7 +34,8 @@ def lend_python(folder: Path) -> str:
         f"PYTHONPATH={folder}/checkout:{folder}/checkout/backends:{folder}/packages",
         f"{folder}/libraries/{loader.name}",
         "--library-path",
-        f"{folder}/libraries:{folder}/python/lib",
+        # Its own libpython first: the machine may have another.
+        f"{folder}/python/lib:{folder}/libraries",
         f"{folder}/python/{interpreter.relative_to(sources['python'])}",
     ]
     return f"exec env {shlex.join(command)}"

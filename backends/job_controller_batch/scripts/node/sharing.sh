@@ -42,9 +42,7 @@ choose_template() {
   [[ ${spec[isolation]} != overlay* ]] || view=overlay
   kind="$view ${#secrets[@]} ${spec[cvmfs]} ${spec[image]}"
   kind+=" ${spec[cluster_folders]-} ${spec[limits_folders]-} ${spec[allowed_folders]-}"
-  # An allocation that stays may outlive an image, and an earlier step may have built it.
-  [[ ! ${shared[shape]-} ]] || kind+=$(stat -L -c ' %i %s %.9Y' -- "${spec[image]/#\~\//$HOME/}" 2>/dev/null)
-  [[ ${spec[image]} != "$workspace_folder"/* || ! -d ${spec[image]} ]] || kind+=" ${spec[epoch]} ${spec[changes_to]}"
+  [[ ! ${shared[shape]-} ]] || kind+=$(describe_versions 2>/dev/null)
   if [[ ! ${templates[$kind]+known} ]] && ((${#templates[@]} < MOST_TEMPLATES)); then
     template=$pool/template-${#templates[@]}
     start_template "${secrets[@]#"$job"/}" || {
@@ -54,6 +52,17 @@ choose_template() {
     templates[$kind]=$template
   fi
   template=${templates[$kind]-}
+}
+
+# An allocation that stays may outlive an image or a bound folder, and an earlier step may have made it anew.
+describe_versions() {
+  local folders
+  [[ ${spec[image]} != "$workspace_folder"/* || ! -d ${spec[image]} ]] || echo "${spec[epoch]} ${spec[changes_to]}"
+  if [[ ${spec[cluster_folders]-} ]]; then
+    mapfile -t folders <<<"${spec[cluster_folders]}"
+    stat -L -c '%d %i' -- "${folders[@]#* }"
+  fi
+  exec stat -L -c '%i %s %.9Y' -- "${spec[image]/#\~\//$HOME/}"
 }
 
 # start_template SECRETS_FOLDER...

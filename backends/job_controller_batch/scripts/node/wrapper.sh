@@ -5,7 +5,6 @@
 
 main() {
   local submission=$1 jobs interrupted='' pool='' template='' claimant='' idle_ms=''
-  local -A shared=()
   set -o pipefail
   shopt -s nullglob dotglob
   umask 077

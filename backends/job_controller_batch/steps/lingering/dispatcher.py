@@ -60,7 +60,7 @@ class Dispatcher:
 
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
         """The tracker's news, as far as it is about the allocation that really has the step."""
-        own = [job for job in jobs if self.fleet.has_shape(job)]
+        own = [job for job in jobs if self.fleet.has_shape(job)] if self.fleet.is_in_use else []
         if not own:
             return self._tracker.observe(jobs)
         self._tracker.signals.current()

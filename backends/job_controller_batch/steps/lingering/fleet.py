@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, JobProgress, Report, State
 from job_controller.toolkit import Backoff, RepeatLog
@@ -75,9 +76,15 @@ class Fleet:
             thread.start()
             thread.join(LEAVING_SECONDS)
 
+    @cached_property
+    def is_in_use(self) -> bool:
+        """An earlier controller may have had other settings."""
+        packing, name = self._cluster.settings.packing, self._context.name
+        own = (job for job in self._context.live_jobs() if job.spec.backend == name)
+        return bool(packing and packing.linger) or any(BatchProgress.of(job).shape for job in own)
+
     def has_shape(self, job: Job) -> bool:
-        """It is asked of every live job, so it spares them the reading of their progress."""
-        return job.spec.backend == self._context.name and bool(job.details.get("shape"))
+        return self.is_in_use and job.spec.backend == self._context.name and bool(self.progress_of(job).shape)
 
     def progress_of(self, job: Job) -> BatchProgress:
         known = self._progresses.get(job.id)
