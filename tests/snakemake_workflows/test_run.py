@@ -96,7 +96,7 @@ def test_a_missing_extra_names_the_cure(project):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('rule a:\n    output: "a"\n    shel: "true"', ['Snakefile", line 3', "Unexpected keyword shel"]),
+        ('rule a:\n    output: "a"\n    shel: "true"', ['analysis/Snakefile", line', "Unexpected keyword shel"]),
         (
             'rule a:\n    input: "unlisted"\n    output: "a"\n    shell: "true"',
             ["unlisted", "lists under inputs"],

@@ -71,7 +71,7 @@ class Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING and not str(record.msg).startswith(_WORTH_SAYING):
             return
-        text = self.format(record).strip()
+        text = self.format(record).strip().removesuffix(":\nNone")
         if not any(words in text for words in _SAYS_NOTHING_NEW):
             self._run.tell(Remark(text, record.levelno >= logging.ERROR))
 
