@@ -25,6 +25,7 @@ from job_controller.engines.snakemake.tickets import EarlierJob
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs, with_local_backend
 from job_controller.runs.endings import describe_failed_step
+from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, harmless
 from job_controller.runs.runs import CONTROLLER_LOG, logging_to
 from job_controller.runs.workspaces import Workspace
@@ -115,6 +116,13 @@ class ControllerExecutor(StepExecutor):
         self._checked: set[str] = set()
         self._watched: dict[str, WorkflowStep] = {}
         self._progress = _LoggedProgress(self.logger)
+        self._left_results = LeftResults(
+            controller=self._controller,
+            workspace=workspace.path,
+            patterns=(),
+            outputs=(),
+            progress=self._progress,
+        )
         self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
         self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
         self._controller.subscribe(self._news.put)
@@ -138,7 +146,7 @@ class ControllerExecutor(StepExecutor):
             except ControllerError as error:
                 raise ControllerError(f"The backend {name!r} cannot run jobs: {error}") from None
             self._checked.add(name)
-        return spec
+        return self._left_results.ask_for(step, spec)
 
     def _listen(self) -> None:
         try:

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import SlurmLab
 from snakemake_workflows.user import IN_BASH, OURS, results_in
 from workflow.projects import EXAMPLES, LOCAL, until_exists, wait_for
 from workflow.wheel import install_wheel
@@ -113,40 +112,37 @@ def test_a_profile_for_the_slurm_plugin_carries_over(cluster, lab, workspace):
 
 
 @pytest.mark.slow
-def test_python_rules_run_where_the_node_has_snakemake(project, tmp_path):
-    with SlurmLab(lmod=True) as lab:
-        project.folder = lab.workspaces / "analysis"
-        project.reana_yaml = project.folder / "reana.yaml"
-        project.configure(slurm=lab.backend_config())
-        programs = lab.scratch / "programs"
-        programs.mkdir()
-        (programs / "python3").write_text(f'#!/bin/bash\n{lab.python} "$@"\n')
-        (programs / "python3").chmod(0o755)
-        (lab.modulefiles / "tool.lua").write_text(f'setenv("TOOL", "on"); prepend_path("PATH", "{programs}")')
-        project.add("scripts/make.sh", 'echo "${snakemake_params[word]} $TOOL" > "${snakemake_output[0]}"\n')
-        project.add("wrappers/copy/wrapper.sh", 'cp "${snakemake_input[0]}" "${snakemake_output[0]}"\n')
-        project.snakefile(
-            """
-            rule in_python:
-                input: "wrapped"
-                output: "out/last"
-                envmodules: "tool"
-                run:
-                    open(output[0], "w").write(open(input[0]).read() + os.environ["SLURM_JOB_PARTITION"])
-            rule wrapped:
-                input: "scripted"
-                output: "wrapped"
-                envmodules: "tool"
-                wrapper: "file:wrappers/copy/wrapper.sh"
-            rule scripted:
-                output: "scripted"
-                params: word=config["word"]
-                envmodules: "tool"
-                script: "scripts/make.sh"
-            """
-        )
-        project.snakemake("--config", "word=two words")
-        assert project.made("out/last") == "two words on\nshort"
+def test_rules_that_need_snakemake_run_where_a_module_has_it(cluster, lab, workspace):
+    programs = lab.scratch / f"programs-{workspace.name}"
+    programs.mkdir()
+    (programs / "python3").write_text(f'#!/bin/bash\nexport PYTHONEXECUTABLE=$0\n{lab.python} "$@"\n')
+    (programs / "python3").chmod(0o755)
+    module = f'module() {{ [[ $1 == purge ]] || export LOADED="${{*:2}}" PATH={programs}:$PATH; }}'
+    (lab.home / ".bashrc").write_text(f"{module}\nexport -f module\n")
+    cluster.add("scripts/make.sh", 'echo "${snakemake_params[word]}, $LOADED" > "${snakemake_output[0]}"\n')
+    cluster.add("wrappers/copy/wrapper.py", "import shutil\nshutil.copy(*snakemake.input, *snakemake.output)")
+    cluster.snakefile(
+        """
+        rule in_python:
+            input: "wrapped"
+            output: "out/last"
+            envmodules: "python"
+            run:
+                open(output[0], "w").write(open(input[0]).read() + os.environ["SLURM_JOB_PARTITION"])
+        rule wrapped:
+            input: "scripted"
+            output: "wrapped"
+            envmodules: "python"
+            wrapper: "file:wrappers/copy"
+        rule scripted:
+            output: "scripted"
+            params: word=config["word"]
+            envmodules: "python", "tool/1.2"
+            script: "scripts/make.sh"
+        """
+    )
+    cluster.snakemake("--config", "word=two words")
+    assert cluster.made("out/last") == "two words, python tool/1.2\nshort"
 
 
 @pytest.mark.slow
@@ -229,7 +225,8 @@ def test_the_job_of_a_rule_that_was_edited_meanwhile_is_replaced(cluster):
 
 
 @pytest.mark.slow
-def test_a_result_is_not_sent_back_up_for_the_next_rule(cluster, lab):
+def test_results_come_back_despite_leave_on_cluster_and_are_not_sent_up_again(cluster, lab):
+    cluster.configure(slurm=lab.backend_config(leave_on_cluster=["parts"]))
     cluster.snakefile(
         """
         rule measure:
@@ -241,8 +238,8 @@ def test_a_result_is_not_sent_back_up_for_the_next_rule(cluster, lab):
             shell: "for part in {output}; do head -c 500000 /dev/urandom > $part; done"
         """
     )
-    cluster.snakemake()
-    assert cluster.made("size") == "4000000\n"
+    assert "none stays on the cluster" in cluster.snakemake()
+    assert cluster.made("size") == "4000000\n" and (cluster.folder / "parts/0").stat().st_size == 500000
     assert lab.relay.bytes_up < 1_000_000
 
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from snakemake_workflows.user import IN_BASH
@@ -96,7 +98,10 @@ def test_a_missing_extra_names_the_cure(project):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('rule a:\n    output: "a"\n    shel: "true"', ['analysis/Snakefile", line', "Unexpected keyword shel"]),
+        (
+            'rule a:\n    output: "a"\n    shel: "true"',
+            ['analysis/Snakefile", line', "Unexpected keyword shel"],
+        ),
         (
             'rule a:\n    input: "unlisted"\n    output: "a"\n    shell: "true"',
             ["unlisted", "lists under inputs"],
@@ -267,3 +272,26 @@ def test_compare_leaves_snakemakes_notes_out_and_names_the_rule_that_differs(pro
     verdict = json.loads(project.call("compare", project.reana_yaml, *arguments, status=1).stdout)
     assert [each["path"] for each in verdict["differences"]] == ["noisy"]
     assert verdict["first_differing_step"] == "noisy"
+
+
+@pytest.mark.slow
+def test_the_usual_layout_with_scripts_modules_and_rarer_kinds_of_rule(project):
+    shutil.copytree(Path(__file__).with_name("usual_layout"), project.folder, dirs_exist_ok=True)
+    project.environment["MY_WORD"] = "it's"
+    project.run()
+    assert {path.name: path.read_text() for path in project.workspace.glob("results/*")} == {
+        "A.stat": "10 2 200\n",
+        "B'x.stat": "18 2 200\n",
+        "qc": "1\n",
+        "index.a": "prefix it's old\n",
+        "index.b": "prefix it's old\n",
+        "two": "1\n1\n",
+        "link": "1\n1\n",
+        "size": "4\n",
+        "long": "8000\n",
+        "served": "up\n",
+    }
+    assert "All steps are up to date" in project.run("--resume", "--dry-run").stdout
+    project.add("workflow/scripts/stat.py", "raise ValueError('no reads')")
+    failing = project.start_run("--resume", "-o", "TARGET=results/A.stat")
+    assert "| ValueError: no reads" in failing.communicate()[1] and failing.returncode == 1

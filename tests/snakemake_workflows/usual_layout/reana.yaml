@@ -1,0 +1,2 @@
+inputs: {directories: [config, resources, workflow]}
+workflow: {type: snakemake, file: workflow/Snakefile}
