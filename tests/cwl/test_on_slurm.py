@@ -1,0 +1,35 @@
+"""CWL on the Slurm lab."""
+
+import json
+
+import pytest
+from cwl.documents import step, tool, workflow
+from workflow.projects import EXAMPLES, wait_for
+
+
+def test_the_example_gives_91_and_can_be_watched(cluster, lab):
+    cluster.reana_yaml = EXAMPLES / "multistep-cwl/reana.yaml"
+    said = cluster.says()
+    assert f"Outputs:\n  {cluster.workspace}/outputs/total.txt" in said and "Warning" not in said
+    assert cluster.outputs() == {"total.txt": "91\n"}
+    wait_for(lambda: len(lab.completed_jobs()) == 8, "Slurm's records")
+    assert "8 finished" in cluster.here("status").output
+    cluster.here("logs", "square_3")
+    cluster.here("report", "--output", cluster.root / "report.html")
+    assert "square_5" in (cluster.root / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_scatter_of_1000_goes_in_a_few_arrays(cluster, lab):
+    scatter = step(tool("echo $1", x="int"), "x", x="xs")
+    cluster.describe(workflow({"xs": "int[]"}, "item/out", item=scatter), xs=list(range(1000)))
+    calls = lab.scratch / f"sbatch-{cluster.workspace.parent.name}"
+    # Held, since running them would take this machine minutes.
+    with lab.shim("sbatch", f'echo call >> {calls}; exec "$REAL" --begin=now+1hour "$@"'):
+        process = cluster.start_run()
+        queued = lambda: lab.run("squeue --noheader --array").stdout.count("\n")  # noqa: E731
+        wait_for(lambda: process.poll() is not None or queued() == 1000, "1,000 jobs", 280)
+        assert process.poll() is None, process.communicate()
+        cluster.kill(process)
+    assert 1 <= len(calls.read_text().split()) <= 5
+    assert len(json.loads(cluster.here("status", "--json").stdout)["jobs"]) == 1000
