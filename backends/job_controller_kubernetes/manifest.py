@@ -12,7 +12,7 @@ from job_controller_kubernetes import step_secrets
 from job_controller_kubernetes.api import Object
 from job_controller_kubernetes.containers import Mount, script, variables, verbatim
 from job_controller_kubernetes.credentials import Credential, Helper, credentials
-from job_controller_kubernetes.mounts import site_mounts, workspace_mount
+from job_controller_kubernetes.mounts import second_mounts, site_mounts, workspace_mount
 from job_controller_kubernetes.options import step_options
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.tickets import Ticket
@@ -64,6 +64,7 @@ def job_manifest(
     wanted = credentials(options, secrets, uid, settings)
 
     mounts = [workspace_mount(spec.workspace, settings), *site_mounts(options.cvmfs_repositories, settings)]
+    mounts += second_mounts(spec, mounts[0])
     mounts += _secret_mounts(secrets, name) + [mount for each in wanted for mount in each.mounts]
     env = {**settings.env, **{k: v for each in wanted for k, v in each.env.items()}, **spec.environment}
     step = {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from job_controller.backend import JobSpec
 from job_controller_kubernetes.containers import Mount
 from job_controller_kubernetes.settings import KubernetesSettings
 
@@ -23,6 +24,14 @@ def workspace_mount(workspace: str, settings: KubernetesSettings) -> Mount:
         on_node = volume.host_path / within
     # With no type, a node that lacks the folder would make an empty one.
     return Mount(WORKSPACE_VOLUME, {"hostPath": {"path": str(on_node), "type": "Directory"}}, workspace)
+
+
+def second_mounts(spec: JobSpec, workspace: Mount) -> list[Mount]:
+    if not spec.second_mount:
+        return []
+    folder, path = spec.second_mount
+    within = PurePosixPath(workspace.options.get("subPath", ""), folder)
+    return [Mount(workspace.volume, workspace.source, path, {"subPath": str(within)})]
 
 
 def site_mounts(cvmfs_repositories: Sequence[str], settings: KubernetesSettings) -> list[Mount]:

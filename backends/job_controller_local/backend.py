@@ -26,7 +26,7 @@ from job_controller.backend import (
 )
 from job_controller.set_up import EndDetector, Inspector, Sighting
 from job_controller.staging import remove_tree
-from job_controller.toolkit import RepeatLog, image_path, mapped_image
+from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_local import folders
 from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
@@ -156,6 +156,8 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
         mounted = folders.mounted_folders(spec, str(self.context.folder))
         if isinstance(runtime, Host) and not all(each.is_writable for each in mounted.values()):
             notes.append("With no container, nothing keeps the step from writing in its cluster_folders.")
+        if second := spec.second_mount:
+            mounted = {**mounted, second[1]: ClusterFolder(f"{spec.workspace}/{second[0]}", is_writable=True)}
         workdir = os.path.join(spec.workspace, spec.workdir) if spec.workdir else spec.workspace
         with self._lock:
             if not folder.was_started():

@@ -9,6 +9,8 @@ from job_controller.core.states import TRANSITIONS, Event, State
 from job_controller.core.step_setup import with_setup
 
 CANCELLED = "Cancelled on request."
+SECOND_MOUNT = "second_mount"
+"""A key of `JobSpec.options` that only `run` sets, for CWL's dockerOutputDirectory."""
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.RUNNING, Event.QUEUED))
 
 
@@ -39,6 +41,13 @@ class JobSpec:
     def script(self) -> str:
         """What a backend runs: the command, after the step's own `setup` if it has one."""
         return with_setup(self.options.get("setup", ""), self.command)
+
+    @property
+    def second_mount(self) -> tuple[str, str] | None:
+        """A folder in the workdir, from the workspace down, and another path that it has in the container."""
+        if not (self.image and self.workdir and (asked := self.options.get(SECOND_MOUNT))):
+            return None
+        return f"{self.workdir}/{asked['folder']}", asked["path"]
 
     @property
     def environment(self) -> dict[str, str]:

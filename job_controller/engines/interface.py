@@ -86,6 +86,10 @@ class Engine(Protocol):
         """Called first if its steps will really run. Any thread may call `wake` to have `ready` called."""
         return None
 
+    def fetch_with(self, bring: Callable[[Iterable[str]], None]) -> None:
+        """Called before `drive`. `bring` fetches what was left on a cluster at or under these paths."""
+        return None
+
     def ready(self) -> Sequence[WorkflowStep]:
         """The steps that can start now. Each is given once, or again with the same key after it `failed`.
 

@@ -75,7 +75,10 @@ class LeftResults:
         if not is_marked(self.workspace):
             return
         found = (match for output in self.outputs for match in glob.glob(output, root_dir=self.workspace))
-        if wanted := placeholders_under(self.workspace, [*self.outputs, *found]):
+        self.bring([*self.outputs, *found])
+
+    def bring(self, paths: Iterable[str]) -> None:
+        if is_marked(self.workspace) and (wanted := placeholders_under(self.workspace, paths)):
             self.progress.say(f"Fetching outputs that were left on the cluster: {show_some(wanted)}")
             Bringer(workspace=self.workspace, backends=self.controller.configured_backend).bring(wanted)
 

@@ -134,6 +134,7 @@ class Run:
             self._record.begin(self.facts)
         with ExitStack() as held, _writing_workspace():
             engine, keeper, shelf = self._engine_and_keeper(held)
+            engine.fetch_with(self._left.bring)
             self.controller.start()
             outcome = Driver(
                 controller=self.controller,
@@ -333,13 +334,13 @@ class Run:
         return sorted(name for name in names if os.path.lexists(self.workspace.path / name))
 
     def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
-        for step in steps:
-            if step.workdir:
-                with _writing_workspace():
-                    (self.workspace.path / step.workdir).mkdir(parents=True, exist_ok=True)
         specs = [
             step.spec(self.workspace.path, self._backend_for(step.needs), self.facts.id) for step in steps
         ]
+        for spec in specs:
+            if folder := spec.second_mount[0] if spec.second_mount else spec.workdir:
+                with _writing_workspace():
+                    (self.workspace.path / folder).mkdir(parents=True, exist_ok=True)
         return self.controller.submit_all(list(map(self._left.ask_for, steps, specs)))
 
 

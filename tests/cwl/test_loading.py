@@ -144,7 +144,9 @@ def test_a_fault_is_named_with_its_place(project, document, parameters, words):
     assert [word for word in words if word not in message] == [], message
 
 
-@pytest.mark.parametrize("text", ["", "[1]", "text", "a: [", "cwlVersion: v1.2\n", "\0", "[" * 5000])
+@pytest.mark.parametrize(
+    "text", ["", "[1]", "text", "a: [", "cwlVersion: v1.2\n", "\0", pytest.param("- " * 2000, id="deep")]
+)
 @pytest.mark.parametrize("name", ["main.cwl", "job.yml"])
 def test_a_broken_file_is_named(project, name, text):
     project.add("job.yml", "n: 1")

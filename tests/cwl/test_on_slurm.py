@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from cwl.documents import step, tool, workflow
+from cwl.documents import DOCKER, globbed, step, tool, workflow
 from workflow.projects import EXAMPLES, wait_for
 
 
@@ -17,6 +17,25 @@ def test_the_example_gives_91_and_can_be_watched(cluster, lab):
     cluster.here("logs", "square_3")
     cluster.here("report", "--output", cluster.root / "report.html")
     assert "square_5" in (cluster.root / "report.html").read_text()
+
+
+def test_a_large_result_stays_on_the_cluster_and_a_program_finds_its_output_directory(cluster, lab):
+    outputs = {"big": globbed("big.bin"), "word": globbed("word.bin", loadContents=True)}
+    make = tool("head -c 3000000 /dev/urandom > big.bin; printf hello > word.bin", outputs)
+    docker = {"DockerRequirement": DOCKER["DockerRequirement"] | {"dockerOutputDirectory": "/results"}}
+    more = {
+        "requirements": docker | {"InitialWorkDirRequirement": {"listing": ["$(inputs.big)"]}},
+        "arguments": ["$(inputs.big.size)", "$(inputs.word.contents)"],
+    }
+    # The path is put together in the container, as by a program that has it built in.
+    script = 'cd /res""ults && echo $1 $2 `wc -c < big.bin` > count.bin'
+    count = tool(script, {"out": globbed("count.bin")}, more, big="File", word="File")
+    steps = {"make": step(make), "count": step(count, big="make/big", word="make/word")}
+    cluster.describe(workflow({}, "count/out", **steps))
+    assert "Left on the cluster" in cluster.says("--leave", "*.bin")
+    assert cluster.outputs() == {"count.bin": "3000000 hello 3000000\n"}
+    assert cluster.ran() == []
+    assert lab.relay.bytes_down < 1_000_000
 
 
 @pytest.mark.slow

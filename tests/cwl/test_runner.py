@@ -19,7 +19,7 @@ def test_it_prints_the_output_object_and_leaves_only_the_outputs(project):
     project.describe(tool('mkdir d; cp "$1" d/copy', {"out": globbed("d", "Directory")}, input="File"))
     mine = project.add("results/d/mine", "stays")
     result = project.here("cwl", "--quiet", "--outdir", mine.parents[1], "analysis/main.cwl", job)
-    (copy,) = json.loads(result.output)["out"]["listing"]
+    (copy,) = json.loads(result.stdout)["out"]["listing"]
     assert copy == {
         "class": "File",
         "location": mine.with_name("copy").as_uri(),

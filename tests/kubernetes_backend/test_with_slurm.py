@@ -1,6 +1,7 @@
 """Kubernetes and Slurm in one workflow, and side by side. The Slurm lab cannot see these workspaces."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,17 @@ def test_compare_finds_the_same_files(config, site, example, total):
     ]
     print(job_controller("compare", EXAMPLES / example / "reana.yaml", *options))
     assert [path.read_text() for path in site.workspace.glob("compare/*/sum/total.txt")] == [total, total]
+
+
+def test_compare_finds_the_same_files_for_cwl(config, site, tmp_path):
+    """One of its tools also writes under its dockerOutputDirectory, by a path that it builds itself."""
+    example = shutil.copytree(EXAMPLES / "multistep-cwl", tmp_path / "example")
+    docker = "{dockerPull: docker.io/library/bash:5, dockerOutputDirectory: /results}"
+    text = (example / "numbers.cwl").read_text().replace("for n in", 'cd /res""ults || exit; for n in')
+    (example / "numbers.cwl").write_text(f"{text}requirements:\n  DockerRequirement: {docker}\n")
+    options = ["--backends", "kubernetes,slurm", "--workspace", site.workspace / "compare"]
+    assert "The runs agree" in job_controller("compare", example, "--config", config, *options)
+    assert [path.read_text() for path in site.workspace.glob("compare/*/outputs/total.txt")] == ["91\n"] * 2
 
 
 def test_a_mixed_workflow_gives_91(config, site, lab):

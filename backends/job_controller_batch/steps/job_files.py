@@ -169,6 +169,7 @@ def _job_spec(
     spec, image = step.job.spec, step.image.path
     # An overlay is one node's, so tasks share a copy on the cluster's disk.
     mpi = spec.options.get("mpi", "")
+    second_folder, second_path = spec.second_mount or ("", "")
     if image.startswith(f"{spec.workspace}/"):
         image = mirror + image.removeprefix(spec.workspace)
     return _fields(
@@ -186,6 +187,8 @@ def _job_spec(
         cluster_folders=_folder_lines(asked_folders(spec.options)),
         limits_folders="" if spec.allowed_folders is None else "yes",
         allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
+        second_folder=second_folder,
+        second_path=second_path,
         mpi=mpi,
         append="\n".join(settings.append),
         time_limit=int(step.request.time_limit) if step.request.lingers and step.request.time_limit else "",

@@ -26,6 +26,7 @@ from job_controller.engines.interface import Unsupported
 from job_controller.errors import ControllerError
 
 _REMOTE = ("http://", "https://")
+_REANA_HINT = re.compile(r"undefined\s+reference\s+to\s+'[^']*/reana'\s*$")
 _MADE_UP_NAME = re.compile("[0-9a-f]{40}")
 
 
@@ -72,7 +73,8 @@ def load_process(document: str | dict[str, Any], name: str, target: Node | None,
         if target:
             process = _part_for(target, process, context)
     for text in messages.warnings:
-        warn(text)
+        if not _REANA_HINT.search(text):
+            warn(text)
     for each in processes_in(process):
         if each.tool.get("class") == "Operation":
             raise Unsupported(f"{place_of(each.tool)}: An Operation cannot be run. Put a tool in its place.")
@@ -121,7 +123,8 @@ def _uses_javascript(process: Process) -> bool:
     return process.get_requirement("InlineJavascriptRequirement")[0] is not None
 
 
-def _make_process(document: Any, context: LoadingContext) -> Process:
+def _make_process(toolpath_object: Any, loadingContext: LoadingContext) -> Process:
+    document, context = toolpath_object, loadingContext
     if isinstance(document, MutableMapping) and document.get("class") == "CommandLineTool":
         _name_streams(document)
         return Tool(document, context)  # type: ignore[arg-type]

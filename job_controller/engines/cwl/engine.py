@@ -1,7 +1,7 @@
 """One pass through a CWL workflow: takes jobs from cwltool, and gives it their outputs."""
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from job_controller.engines.cwl.documents import ToolJob
 from job_controller.engines.cwl.files import STEPS_FOLDER, Places
 from job_controller.engines.cwl.messages import Messages, explained
 from job_controller.engines.cwl.names import Labels, top_label
-from job_controller.engines.cwl.needs import with_resources
+from job_controller.engines.cwl.needs import job_needs
 from job_controller.engines.cwl.outputs import deliver
 from job_controller.engines.cwl.script import EXIT_CODE_FILE, Script
 from job_controller.engines.interface import Engine, Needs, WorkflowStep
@@ -48,6 +48,9 @@ class CwlEngine(Engine):
         self._errors: list[str] = []
         self._keep_going = False
         self._result: tuple[Any, str] | None = None
+
+    def fetch_with(self, bring: Callable[[Iterable[str]], None]) -> None:
+        self._places.bring = bring
 
     def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
         self._places.has_copies = True
@@ -131,12 +134,13 @@ class CwlEngine(Engine):
         stage = self._labels.stage_of[label]
         with explained(f"{self._needs[stage].place}: The step {label} cannot be made", _CURE):
             script = Script(job, self._places)
-            command, needs = script.text(), with_resources(self._needs[stage], job)
+            command, needs = script.text(), job_needs(self._needs[stage], job, script.output_mount)
         check_part(len(command), f"The command of {label}")
         self._allowance.add_step()
         self._allowance.spend(len(command))
         self._under_way[label] = job
         self._begun.add(stage)
+        folder = f"{STEPS_FOLDER}/{label}"
         return WorkflowStep(
             key=label,
             label=label,
@@ -145,6 +149,7 @@ class CwlEngine(Engine):
             command=command,
             pretty_command=script.tool_command(),
             needs=needs,
-            workdir=f"{STEPS_FOLDER}/{label}",
+            workdir=folder,
             reads=script.reads,
+            read_by_engine=(f"{folder}/{EXIT_CODE_FILE}", f"{folder}/out/cwl.output.json"),
         )

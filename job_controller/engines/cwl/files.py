@@ -3,8 +3,8 @@
 import glob
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, MutableSequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from cwltool.stdfsaccess import StdFsAccess
 from schema_salad.ref_resolver import file_uri, uri_file_path
 
 from job_controller.engines.paths import input_path
+from job_controller.workspace.placeholders import Placeholder, leads_to_placeholder
 
 STEPS_FOLDER = "cwl-steps"
 
@@ -43,6 +44,10 @@ def name_of(item: Item) -> str:
     return name
 
 
+def _cannot_bring(paths: Iterable[str]) -> None:
+    raise WorkflowException(f"{', '.join(paths)} was left on a cluster. Use `job-controller get` first.")
+
+
 @dataclass
 class Places:
     """cwltool knows an input by its original, so a dry run works with no workspace. Steps get the copy."""
@@ -50,6 +55,8 @@ class Places:
     folder: Path
     workspace: Path
     has_copies: bool = False
+    bring: Callable[[Iterable[str]], None] = field(default_factory=lambda: _cannot_bring)
+    """Fetches results that were left on a cluster."""
 
     def for_steps(self, path: str) -> str:
         if Path(path).is_relative_to(self.workspace):
@@ -64,6 +71,8 @@ class Places:
 
 
 class FileAccess(StdFsAccess):
+    """A result that was left on a cluster counts as a file, and is fetched only if it is opened."""
+
     def __init__(self, places: Places, basedir: str) -> None:
         super().__init__(basedir)
         self._places = places
@@ -73,7 +82,8 @@ class FileAccess(StdFsAccess):
         if not path.startswith("/"):
             return path
         if path.startswith(self._places.job_folder("")):
-            if not Path(real := os.path.realpath(path)).is_relative_to(workspace):
+            real = os.path.realpath(path)
+            if not (Path(real).is_relative_to(workspace) or Placeholder.parse(real)):
                 # Here it would name one of this machine's files, and not the one that the tool saw.
                 raise WorkflowException(f"{path} is a link to {real}, outside the workspace. Copy that file.")
             return path
@@ -93,7 +103,19 @@ class FileAccess(StdFsAccess):
         return sorted(super().listdir(fn))
 
     def open(self, fn: str, mode: str) -> IO[Any]:
-        return open(self._abs(fn), mode, encoding=None if "b" in mode else "utf-8")
+        if leads_to_placeholder(path := self._abs(fn)):
+            self._places.bring([path])
+        return open(path, mode, encoding=None if "b" in mode else "utf-8")
+
+    def exists(self, fn: str) -> bool:
+        return super().exists(fn) or leads_to_placeholder(self._abs(fn))
+
+    def isfile(self, fn: str) -> bool:
+        return super().isfile(fn) or leads_to_placeholder(self._abs(fn))
+
+    def size(self, fn: str) -> int:
+        left = Placeholder.parse(os.path.realpath(self._abs(fn)))
+        return left.size if left else super().size(fn)
 
 
 class Placement(NamedTuple):
@@ -121,7 +143,7 @@ def placements(item: Item, folder: str, places: Places, *, copy: bool = False) -
 
 def source_of(item: Item, places: Places) -> str:
     path = path_of(item["location"])
-    if not os.path.exists(places.readable(path)):
+    if not (os.path.exists(places.readable(path)) or leads_to_placeholder(path)):
         cure = " List it under inputs in the reana.yaml." if os.path.exists(path) else ""
         raise WorkflowException(f"The input {places.readable(path)} does not exist.{cure}")
     return places.for_steps(path)

@@ -62,7 +62,8 @@ def read_job_order(process: Process, parameters: Mapping[str, Any], folder: Path
                 f"Set it in the job file, under inputs.parameters or with -p {name}=VALUE."
             )
     with explained("The workflow's inputs are not valid", "Correct the job file or the parameters."):
-        prefixes = Loader({**order.get("$namespaces", {}), **process.metadata.get("$namespaces", {})})
+        namespaces: Any = process.metadata.get("$namespaces", {})
+        prefixes = Loader({**order.get("$namespaces", {}), **namespaces})
         order = {name: order[name] for name in declared if name in order}
         visit_files_directories(order, path_to_loc)
         visit_files_directories(order, lambda item: _resolve(item, folder))

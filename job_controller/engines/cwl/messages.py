@@ -14,6 +14,8 @@ from job_controller.engines.interface import Unsupported
 from job_controller.errors import ControllerError
 
 _LONGEST = 4000
+_WRAPPED = re.compile(r"\n {12,}")
+"""cwltool wraps its words in a column to the right of the file's name, however narrow that is."""
 _JOB_PREFIX = re.compile(r"^\[(?:step|job|workflow) [^\]]*\] ")
 
 
@@ -53,5 +55,5 @@ def explained(what: str, cure: str) -> Iterator[Messages]:
 
 def shortened(text: str) -> str:
     """An expression's error comes with its whole script, and the cause last."""
-    text = text.strip()
+    text = _WRAPPED.sub(" ", text.strip())
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}\n...\n{text[-_LONGEST // 2 :]}"

@@ -1,5 +1,6 @@
 """A tool's requirements and hints, as what its step asks of a backend."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from cwltool.utils import HasReqsHints
 
 from job_controller.config.yaml_models import Warn, known_entries
 from job_controller.config.yaml_reader import Node
+from job_controller.core.jobs import SECOND_MOUNT
 from job_controller.engines.cwl.documents import ToolJob, place_of
 from job_controller.engines.interface import Needs, Unsupported
 from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
@@ -28,7 +30,7 @@ def declared_needs(tool: Process, shared: Mapping[str, Node], warn: Warn) -> Nee
     return read_needs(Node({}, place_of(tool.tool)), _image(tool, warn), with_shared(entries, shared))
 
 
-def with_resources(needs: Needs, job: ToolJob) -> Needs:
+def job_needs(needs: Needs, job: ToolJob, output_mount: str) -> Needs:
     """What a tool does not ask for is left to the backend. CWL's default of 256 MiB kills most tools."""
     asked: Any = job.get_requirement("ResourceRequirement")[0] or {}
 
@@ -42,6 +44,8 @@ def with_resources(needs: Needs, job: ToolJob) -> Needs:
         time=job.timelimit + _SECONDS_TO_START if job.timelimit else 0,
         gpus=int(job.builder.resources.get("cudaDeviceCount", 0)),
     )
+    if output_mount:
+        options[SECOND_MOUNT] = {"folder": os.path.basename(job.outdir), "path": output_mount}
     return replace(needs, options={**options, **needs.options})
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping, MutableSequence
 from pathlib import Path
 from typing import Any
 
+from cwltool.utils import visit_files_directories
 from schema_salad.ref_resolver import file_uri
 
 from job_controller.engines.cwl.files import FileAccess, Item, Places, is_literal, name_of, path_of
@@ -25,6 +26,9 @@ OUTPUTS_FOLDER = "outputs"
 def deliver(outputs: Any, places: Places, inputs: Collection[Path], set_aside: Callable[[str], None]) -> None:
     """What else `outputs/` holds is set aside, unless it is an input."""
     draft, final = places.workspace / OWN_FOLDER / "outputs.part", places.workspace / OUTPUTS_FOLDER
+    items: list[Item] = []
+    visit_files_directories(outputs, items.append)
+    places.bring([places.readable(path_of(item["location"])) for item in items if not is_literal(item)])
     remove_tree(draft)
     draft.mkdir()
     copies = [Path(places.for_steps(str(each))) for each in inputs]

@@ -31,9 +31,9 @@ class Script:
         self._workspace = str(places.workspace)
         self._aliases: dict[str, str] = {}
         """From each path that the tool expects in its container to the one that stands for it."""
-        docker: Any = job.get_requirement("DockerRequirement")[0] or {}
-        if path := docker.get("dockerOutputDirectory", "").rstrip("/"):
-            self._aliases[path] = job.outdir
+        self.output_mount = _output_mount(job, self._workspace)
+        if self.output_mount:
+            self._aliases[self.output_mount] = job.outdir
         self._placements = _checked([*job.pathmapper.placements, *self._initial_files(places)])
         linked = (each.source for each in self._placements if each.kind in ("link", "copy"))
         self.reads = tuple(dict.fromkeys([*job.pathmapper.sources, *linked]))
@@ -106,8 +106,10 @@ class Script:
     def _put(self, placement: Placement) -> Iterator[str]:
         kind, target, source = placement
         if kind == "link":
-            # Relative, so that it holds wherever the step sees the workspace.
-            yield shlex.join(["ln", "-s", "--", os.path.relpath(source, os.path.dirname(target)), target])
+            # A relative link holds wherever the step sees the workspace, but not under a second mount.
+            if not self.output_mount:
+                source = os.path.relpath(source, os.path.dirname(target))
+            yield shlex.join(["ln", "-s", "--", source, target])
         elif kind == "copy":
             yield shlex.join(["cp", "-RL", source, target])
             yield shlex.join(["chmod", "-R", "u+w", target])
@@ -144,6 +146,18 @@ class Script:
             yield f"124|143) echo '[job-controller] The ToolTimeLimit is {job.timelimit} s.' >&2 ;;"
         yield "esac"
         yield "exit $_cwl_code"
+
+
+def _output_mount(job: ToolJob, workspace: str) -> str:
+    docker: Any = job.get_requirement("DockerRequirement")[0] or {}
+    if not (asked := docker.get("dockerOutputDirectory")):
+        return ""
+    path = PurePath(os.path.normpath(asked))
+    if not (path.is_absolute() and asked.isprintable()):
+        raise WorkflowException(f"dockerOutputDirectory must be an absolute path, not {asked!r}.")
+    if path.is_relative_to(workspace) or PurePath(workspace).is_relative_to(path):
+        raise WorkflowException(f"dockerOutputDirectory {path} overlaps the workspace. Move one of them.")
+    return str(path)
 
 
 def _checked(wanted: Iterable[Placement]) -> Sequence[Placement]:

@@ -57,6 +57,7 @@ class CwlWorkflow(DeclaresFiles):
 
     def __init__(self, process: Process, folder: Path, source: WorkflowSource) -> None:
         self._process, self._folder, self._source = process, folder, source
+        self._needs: Mapping[str, Needs] = {}
         self._inputs: dict[str, _Inputs] = {}
         self.used_parameters = {"input", *(shortname(each["id"]) for each in process.tool["inputs"])}
 
@@ -66,7 +67,7 @@ class CwlWorkflow(DeclaresFiles):
 
     @property
     def needs(self) -> Sequence[Needs]:
-        return list(self._needs_by_stage().values())
+        return list(self._needs.values())
 
     def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
         return self._read(parameters).files
@@ -96,7 +97,7 @@ class CwlWorkflow(DeclaresFiles):
     ) -> CwlEngine:
         job_order, files = self._read(parameters)
         places = Places(self._folder, workspace)
-        return CwlEngine(self._process, job_order, self._needs_by_stage(), places, files)
+        return CwlEngine(self._process, job_order, self._needs, places, files)
 
     def _needs_by_stage(self) -> dict[str, Needs]:
         tools = stages(self._process, top_label(self._process))
@@ -112,6 +113,8 @@ class CwlWorkflow(DeclaresFiles):
         key = json.dumps(parameters, sort_keys=True)
         if key not in self._inputs:
             job_order = read_job_order(self._process, parameters, self._folder, self._source.warn)
+            # Only now, since a job file can add requirements.
+            self._needs = self._needs_by_stage()
             self._inputs[key] = _Inputs(job_order, self._files_in(job_order))
         return self._inputs[key]
 

@@ -37,7 +37,8 @@ class Given:
                     self.edited.add(path)
                 else:
                     self.files[path] = content
-        inputs = {path for path in self.files if path in listed or analysis.inputs.would_hold(path)}
+        added = {path for path, c in self.files.items() if c != FOLDER and analysis.inputs.would_hold(path)}
+        inputs = added | (self.files.keys() & listed.keys())
         self.inputs = Listing.of(leaves({path: self.files[path] for path in inputs}))
         words = {
             word

@@ -81,6 +81,7 @@ start_in() {
   add_binds_of_setup
   add_cluster_folders
   prepare_view "$1" 2>"$scratch/runtime" || return
+  [[ ! ${spec[second_path]-} ]] || add_bind "$try/out/${spec[second_folder]}" "${spec[second_path]}" rw
   add_site_binds
   if [[ $template ]] && template_serves "$1"; then
     begins "$1" in_template "$1" /bin/sh -c ". /.job-controller/image/environment$LAUNCHER" "${launch[@]}" && return

@@ -38,7 +38,7 @@ choose_template() {
   local -A spec=()
   local kind view=plain secrets=("$job"/secrets/fi[l]es "$job"/secret[s])
   template=''
-  [[ $pool ]] && read_fields spec "$job/spec" || return
+  [[ $pool ]] && read_fields spec "$job/spec" && [[ ! ${spec[second_path]-} ]] || return
   [[ ${spec[isolation]} != overlay* ]] || view=overlay
   kind="$view ${#secrets[@]} ${spec[cvmfs]} ${spec[image]}"
   kind+=" ${spec[cluster_folders]-} ${spec[limits_folders]-} ${spec[allowed_folders]-}"
