@@ -91,3 +91,13 @@ def test_steps_that_start_together_get_only_their_own_folders(slurm, site, works
     for job in bench.controller.submit_all(specs):
         bench.wait(job.id)
     assert [(workspace / f"seen-{n}").read_text() for n in range(3)] == ["one\n", "secret\n", ""]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["overlay", "copy"])
+def test_a_folder_may_hold_the_workspace_and_a_writable_folder(slurm, lab, site, mode):
+    bench = slurm(remote_root=f"{site}/root", isolation=mode)
+    bench.workspace = site / "workspace"
+    bench.workspace.mkdir()
+    bench.run("cat ../data/a.txt | tee got >../out/got", cluster_folders=[f"{site}/out:rw", str(site)])
+    assert (bench.workspace / "got").read_text() == lab.run(f"cat {site}/out/got").stdout == "one\n"

@@ -45,6 +45,12 @@ def test_tasks_that_cannot_start_say_why(slurm, lab):
     assert "did not start on" in log and "FATAL" in log
 
 
+def test_a_task_that_loses_the_race_for_a_mount_point_starts_again(slurm, lab):
+    lose_once = '[ -e lost ] && exec "$REAL" "$@"; touch lost; echo "FATAL: mkdir: file exists" >&2; exit 255'
+    with lab.shim("apptainer", lose_once):
+        assert slurm().run("echo ran", mpi="none", slurm_tasks=2).count("ran\n") == 2
+
+
 def test_a_cancel_ends_all_tasks_and_keeps_the_log(slurm):
     bench = slurm()
     job = bench.submit("echo up $SLURM_PROCID; sleep 1h", mpi="none", slurm_tasks=2)

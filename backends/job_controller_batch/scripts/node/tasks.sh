@@ -14,7 +14,8 @@ MPI_DEFAULTS=(
 
 # On the first node. Sets `isolation` and `exit_code` if tasks began, else `problem`.
 run_tasks() {
-  local status runtime file_systems first_node=$HOSTNAME
+  local status runtime file_systems first_node
+  first_node=$(uname -n)
   [[ ${shared[container]} == none ]] || { find_runtime && note_mounts_of_setup; } || return
   if ! prepare_for_tasks 2>"$scratch/runtime"; then
     problem="The workspace cannot be copied on $HOSTNAME: $(<"$scratch/runtime")"
@@ -46,6 +47,8 @@ as_wrapper() {
 
 act_for_step() {
   local base node_scratch=$scratch
+  # A task inherits the first node's.
+  HOSTNAME=$(uname -n)
   if [[ $HOSTNAME != "$first_node" ]]; then
     find_scratch_base
     [[ -d $base && -w $base && $scratch != "$try"/* ]] || base=$try
@@ -135,7 +138,11 @@ run_task_in_container() {
 
 # shellcheck disable=SC2329 # with_image calls it by name
 start_task_container() {
-  task_begins exec "${container[@]}" "${binds[@]}" "$image" /bin/sh -c ". /.job-controller/task$LAUNCHER" "${launch[@]}"
+  local races=20 launcher=". /.job-controller/task$LAUNCHER"
+  until task_begins exec "${container[@]}" "${binds[@]}" "$image" /bin/sh -c "$launcher" "${launch[@]}"; do
+    # The runtime fails if another task has just made the same mount point, in the /tmp or home that they share.
+    [[ ! $interrupted && $(<"$scratch/runtime") == *'file exists'* ]] && ((races--)) || return
+  done
 }
 
 # For the image's sh. The image's own settings of MPI win over the defaults.

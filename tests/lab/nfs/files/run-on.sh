@@ -4,5 +4,5 @@ set -eu
 name=$1 user=$2 text=$3
 holder=$(<"/run/$name.pid")
 read -r first_process <"/proc/$holder/task/$holder/children" || [[ $first_process ]]
-exec nsenter --target "$first_process" --mount --uts --pid --net \
+exec nsenter --target "$first_process" --mount --uts --ipc --pid --net \
     setpriv --reuid "$user" --regid "$user" --init-groups --reset-env bash --norc -c "$text"

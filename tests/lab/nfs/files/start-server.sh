@@ -65,10 +65,12 @@ start_accounts() {
 }
 
 # With a network namespace and a host name of its own, each is an NFS client with its own caches.
+# Without an IPC namespace too, MPI would take two nodes for one.
 start_client() {
     ip netns add "$1"
     ip link add "to-$1" master switch up type veth peer name eth0 netns "$1"
-    nsenter --net="/run/netns/$1" unshare --mount --uts --pid --fork --mount-proc bash /lab/start-client.sh "$1" &
+    nsenter --net="/run/netns/$1" unshare --mount --uts --ipc --pid --fork --mount-proc \
+        bash /lab/start-client.sh "$1" &
     echo $! >"/run/$1.pid"
 }
 
