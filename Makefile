@@ -2,17 +2,19 @@ PYTHON ?= python3
 WORKERS ?= 4
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+HTCONDOR ?= 23.9
 CWLTEST_ARGS ?= -j2
 
 BIN := .venv/bin
 VENV := .venv/installed
 INSTALL_LAB := PYTHON=$(BIN)/python tests/lab/install.sh
 INSTALL_KUBERNETES := PYTHON=$(BIN)/python tests/lab/kubernetes/install.sh
+INSTALL_HTCONDOR := tests/lab/install_htcondor.sh
 INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 
-.PHONY: help bench demo test test-cwl test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
+.PHONY: help bench demo test test-cwl test-htcondor test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
@@ -20,6 +22,7 @@ help:
 	@echo "make test-slow    the tests that take long and rarely break"
 	@echo "make test-sites   the conformance suite and a workflow on each kind of cluster, one of them in QEMU"
 	@echo "make test-cwl CWL_SUITE=FOLDER   CWL's conformance tests on the Slurm lab (as root)"
+	@echo "make test-htcondor     the conformance suite and all faults on an HTCondor pool (HTCONDOR=$(HTCONDOR))"
 	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
 	@echo "make test-paramiko     the login tests with each major release of paramiko that is allowed"
@@ -36,6 +39,7 @@ demo: $(VENV)
 labs: $(VENV)
 	$(BIN)/python -m compileall -q job_controller backends
 	$(INSTALL_LAB) --tests
+	$(INSTALL_HTCONDOR)
 	$(INSTALL_KUBERNETES) control-plane
 	$(INSTALL_REANA)
 
@@ -63,6 +67,14 @@ test-cwl: $(VENV)
 	$(INSTALL_LAB) --tests
 	tests/lab/install_cwl_image.sh
 	PYTHONPATH=tests unshare --net $(BIN)/python -m cwl.conformance "$(CWL_SUITE)" $(CWLTEST_ARGS)
+
+test-htcondor: $(VENV)
+	$(BIN)/python -m compileall -q job_controller backends
+	$(INSTALL_LAB) --tests
+	$(INSTALL_HTCONDOR) $(HTCONDOR)
+	$(INSTALL_KUBERNETES) control-plane
+	JOB_CONTROLLER_TEST_HTCONDOR=$(HTCONDOR) $(PARALLEL) tests/htcondor_backend/test_*.py tests/htcondor_backend/full \
+		$(PYTEST_ARGS)
 
 test-image: $(VENV)
 	$(INSTALL_LAB)

@@ -1,6 +1,7 @@
 """Runs stages of steps with known results through `serve`, while things break at random.
 
     PYTHONPATH=tests .venv/bin/python benchmarks/chaos.py --steps 1000 --seeds 1 2 3
+    PYTHONPATH=tests .venv/bin/python benchmarks/chaos.py --on htcondor --steps 200 --seeds 1
 
 The seed fixes the work and the sequence of faults. Where each fault strikes still depends on timing.
 """
@@ -21,11 +22,44 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import requests
-from lab import SlurmLab, machine
+from lab import HTCondorLab, SlurmLab, machine
 
 IMAGE = "docker.io/library/bash:5"
 STAGE_PATIENCE = 600
-BUSY = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
+
+
+class OnSlurm:
+    lab_type, settings = SlurmLab, ()
+    submit_program, queue_program = "sbatch", "squeue"
+    busy = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
+    list_all, list_running = "squeue -h -r", "squeue -h -r -t RUNNING -o %i"
+    requeue = ("scontrol", "requeue")
+
+    @staticmethod
+    def runs(lab):
+        """A job's id for each of its starts."""
+        return [record["id"] for record in lab.completed_jobs()]
+
+
+class OnHTCondor:
+    lab_type, settings = HTCondorLab, ()
+    submit_program, queue_program = "condor_submit", "condor_q"
+    busy = "echo 'ERROR: Failed to connect to local queue manager' >&2; exit 1"
+    list_all = "condor_q -af:j JobStatus"
+    list_running = "condor_q -constraint JobStatus==2 -af:j JobStatus | cut -d ' ' -f 1"
+    requeue = ("condor_vacate_job",)
+
+    @staticmethod
+    def runs(lab):
+        records = lab.history("GlobalJobId", "NumShadowStarts ?: 1")
+        return [job for job, starts in records for _ in range(int(starts))]
+
+
+class OnHTCondorSharedDisk(OnHTCondor):
+    settings = (("shared_disk", True),)
+
+
+SITES = {"slurm": OnSlurm, "htcondor": OnHTCondor, "htcondor-shared-disk": OnHTCondorSharedDisk}
 
 
 @dataclass
@@ -36,7 +70,7 @@ class Outcome:
     lost_or_corrupt_files: int = 0
     started_twice: int = 0
     stuck_or_failed_jobs: int = 0
-    slurm_requeues: int = 0
+    requeues: int = 0
     faults: dict = field(default_factory=dict)
 
     @property
@@ -47,12 +81,12 @@ class Outcome:
 class Server:
     """A `serve` process that can be killed, and a client that sits that out."""
 
-    def __init__(self, lab, folder):
+    def __init__(self, site, lab, folder):
         self.port, self.log = machine.free_port(), folder / "serve.log"
         self.config = folder / "config.yaml"
-        backend = lab.backend_config(poll_interval=2, link_timeout=10)
+        backend = lab.backend_config(poll_interval=2, link_timeout=10, **dict(site.settings))
         config = {"state_dir": str(folder / "state"), "workspace_roots": [str(lab.workspaces)]}
-        self.config.write_text(json.dumps(config | {"backends": {"slurm": backend}}))
+        self.config.write_text(json.dumps(config | {"backends": {backend["type"]: backend}}))
         self.start()
 
     def start(self):
@@ -95,9 +129,9 @@ class Server:
 
 
 class Faults(threading.Thread):
-    def __init__(self, lab, server, seed, mean_pause):
+    def __init__(self, site, lab, server, seed, mean_pause):
         super().__init__()
-        self.lab, self.server, self.mean_pause = lab, server, mean_pause
+        self.site, self.lab, self.server, self.mean_pause = site, lab, server, mean_pause
         self.chance, self.counts, self.done = random.Random(seed), Counter(), threading.Event()
 
     def run(self):
@@ -106,8 +140,8 @@ class Faults(threading.Thread):
             self.kill,
             self.cut,
             self.outage,
-            self.failing_slurm,
-            self.lying_sbatch,
+            self.failing_scheduler,
+            self.lost_answer,
             self.requeue,
         ]
         while True:
@@ -129,18 +163,19 @@ class Faults(threading.Thread):
         with self.lab.relay.refusing():
             self.done.wait(self.chance.uniform(0.5, 2))
 
-    def failing_slurm(self):
-        with self.lab.shim("sbatch", BUSY), self.lab.shim("squeue", BUSY):
+    def failing_scheduler(self):
+        site = self.site
+        with self.lab.shim(site.submit_program, site.busy), self.lab.shim(site.queue_program, site.busy):
             self.done.wait(self.chance.uniform(1, 3))
 
-    def lying_sbatch(self):
-        with self.lab.shim("sbatch", f'"$REAL" "$@" >/dev/null; {BUSY}'):
+    def lost_answer(self):
+        with self.lab.shim(self.site.submit_program, f'"$REAL" "$@" >/dev/null; {self.site.busy}'):
             self.done.wait(self.chance.uniform(1, 3))
 
     def requeue(self):
-        running = self.lab.run("squeue -h -r -t RUNNING -o %i").stdout.split()
+        running = self.lab.run(self.site.list_running).stdout.split()
         for job in random.Random(self.chance.random()).sample(running, min(3, len(running))):
-            self.lab.run(["scontrol", "requeue", job], check=False)
+            self.lab.run([*self.site.requeue, job], check=False)
 
 
 def plan_stage(chance, stage, size, expected):
@@ -182,12 +217,12 @@ def run_stages(server, workspace, seed, steps, stage_size):
     return expected
 
 
-def run(lab, seed, steps, stage_size, mean_pause):
+def run(site, lab, seed, steps, stage_size, mean_pause):
     outcome, began = Outcome(seed, steps), time.monotonic()
     folder = Path(tempfile.mkdtemp(dir=lab.root))
     workspace = Path(tempfile.mkdtemp(dir=lab.workspaces))
-    server = Server(lab, folder)
-    faults = Faults(lab, server, seed, mean_pause)
+    server = Server(site, lab, folder)
+    faults = Faults(site, lab, server, seed, mean_pause)
     faults.start()
     try:
         try:
@@ -208,17 +243,16 @@ def run(lab, seed, steps, stage_size, mean_pause):
     files = (path for path in workspace.rglob("*") if path.is_file() and ".job-controller" not in path.parts)
     found = {str(path.relative_to(workspace)): path.read_bytes() for path in files}
     deadline = time.monotonic() + 60
-    while (left := lab.run("squeue -h -r").stdout.splitlines()) and time.monotonic() < deadline:
+    while (left := lab.run(site.list_all).stdout.splitlines()) and time.monotonic() < deadline:
         time.sleep(0.5)
     if left:
-        print("Still in Slurm's queue:", *left, sep="\n", file=sys.stderr)
+        print("Still in the queue:", *left, sep="\n", file=sys.stderr)
     # A requeued job keeps its id, so more ids than steps means that a step was submitted twice.
-    records = lab.completed_jobs()
-    slurm_jobs = {record["id"] for record in records}
+    runs = site.runs(lab)
     outcome.lost_or_corrupt_files = sum(found.get(path) != expected.get(path) for path in {*found, *expected})
-    outcome.started_twice = max(0, len(slurm_jobs) - steps)
+    outcome.started_twice = max(0, len(set(runs)) - steps)
     outcome.stuck_or_failed_jobs = len(unfinished) + len(left)
-    outcome.slurm_requeues = len(records) - len(slurm_jobs)
+    outcome.requeues = len(runs) - len(set(runs))
     outcome.faults, outcome.seconds = dict(faults.counts), round(time.monotonic() - began)
     if "Traceback" in (log := server.log.read_text()):
         print(log[log.index("Traceback") :][:3000], file=sys.stderr)
@@ -227,15 +261,16 @@ def run(lab, seed, steps, stage_size, mean_pause):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--on", choices=SITES, default="slurm")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--stage-size", type=int, default=100)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--mean-pause", type=float, default=2.5, help="seconds between faults")
     options = parser.parse_args()
-    clean = True
+    site, clean = SITES[options.on], True
     for seed in options.seeds:
-        with SlurmLab() as lab:
-            outcome = run(lab, seed, options.steps, options.stage_size, options.mean_pause)
+        with site.lab_type() as lab:
+            outcome = run(site, lab, seed, options.steps, options.stage_size, options.mean_pause)
         print(json.dumps(asdict(outcome)), flush=True)
         clean &= outcome.is_clean
     return 0 if clean else 1

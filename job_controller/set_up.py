@@ -63,6 +63,10 @@ class Suggestion:
     comment: str = ""
 
 
+class NotThere(ControllerError):
+    """The host has no compute system of this kind, so `init` may look for another."""
+
+
 class Discovery(ABC):
     @classmethod
     @abstractmethod

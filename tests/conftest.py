@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from lab import SlurmLab, releases
+from lab import HTCondorLab, SlurmLab, releases
 
-# `make test-sites` names this folder.
-collect_ignore = ["sites"]
+# `make test-sites` and `make test-htcondor` name these folders.
+collect_ignore = ["sites", "htcondor_backend/full"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -54,6 +54,12 @@ def lab_of():
     """Gives this worker's lab of a release, which is started at its first use."""
     with contextlib.ExitStack() as stack:
         yield functools.cache(lambda release: stack.enter_context(SlurmLab(release=release)))
+
+
+@pytest.fixture(scope="session")
+def htcondor_lab():
+    with HTCondorLab() as started:
+        yield started
 
 
 @pytest.fixture

@@ -31,3 +31,7 @@ def test_only_login_node_calls_the_shell_functions():
 def test_progress_is_never_read_untyped():
     for package in BATCH.parent.glob("job_controller_*"):
         assert lines_with(r"\.details\b", package) == []
+
+
+def test_the_batch_backend_never_names_htcondor():
+    assert lines_with("condor|classad") == []

@@ -13,9 +13,9 @@ from job_controller.cli._options import config_option
 from job_controller.config.file import default_config_path
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
-from job_controller.set_up import Discovery, Suggestion
+from job_controller.set_up import Discovery, NotThere, Suggestion
 
-_TYPE = "slurm"
+_TYPES = ("slurm", "htcondor")
 
 
 @click.command("init")
@@ -26,9 +26,15 @@ _TYPE = "slurm"
     metavar="FILE",
     help="Default: the files that ssh reads.",
 )
+@click.option(
+    "--type",
+    "wanted_type",
+    type=click.Choice(_TYPES, case_sensitive=False),
+    help="Default: the first of these that the host has.",
+)
 @config_option
-def command(host: str, ssh_config: Path | None, config_path: Path | None) -> None:
-    """Look at a Slurm cluster, and write a config for it.
+def command(host: str, ssh_config: Path | None, wanted_type: str | None, config_path: Path | None) -> None:
+    """Look at a Slurm cluster or an HTCondor pool, and write a config for it.
 
     HOST is a name, user@name:port, or an alias in ssh_config. On the cluster itself, leave it out.
     Nothing is changed on the cluster.
@@ -43,11 +49,8 @@ def command(host: str, ssh_config: Path | None, config_path: Path | None) -> Non
     may_ask, exists = sys.stdin.isatty(), os.path.lexists(path)
     if exists and not (may_ask and click.confirm(f"{path} exists. Replace it?")):
         raise ControllerError(f"{path} exists, and is left as it is. Name another file with --config.")
-    backend = backend_class(_TYPE)
-    assert issubclass(backend, Discovery)
-    text = _config_text(
-        backend.discover(host, ssh_config and ssh_config.absolute(), click.echo, may_ask=may_ask)
-    )
+    types = [wanted_type] if wanted_type else _TYPES
+    text = _config_text(*_discover(types, host, ssh_config and ssh_config.absolute(), may_ask))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w" if exists else "x", encoding="utf-8") as file:
@@ -58,8 +61,22 @@ def command(host: str, ssh_config: Path | None, config_path: Path | None) -> Non
     click.echo(f"Wrote {path}:\n\n{text}\nNext: job-controller doctor{option}")
 
 
-def _config_text(suggestions: Sequence[Suggestion]) -> str:
-    lines = [f"default_backend: {_TYPE}", "backends:", f"  {_TYPE}:", f"    type: {_TYPE}"]
+def _discover(
+    types: Sequence[str], host: str, ssh_config: Path | None, may_ask: bool
+) -> tuple[str, Sequence[Suggestion]]:
+    absent = []
+    for type_name in types:
+        backend = backend_class(type_name)
+        assert issubclass(backend, Discovery)
+        try:
+            return type_name, backend.discover(host, ssh_config, click.echo, may_ask=may_ask)
+        except NotThere as error:
+            absent.append(error)
+    raise ControllerError("\n".join(map(str, absent)))
+
+
+def _config_text(type_name: str, suggestions: Sequence[Suggestion]) -> str:
+    lines = [f"default_backend: {type_name}", "backends:", f"  {type_name}:", f"    type: {type_name}"]
     for suggestion in suggestions:
         if suggestion.comment:
             # A line break of any kind would end the comment.

@@ -13,6 +13,7 @@ from job_controller_batch.link.rsync import require_rsync
 from job_controller_batch.link.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_batch.login_node.site import describe_site
 from job_controller_batch.scheduler import Verdict
+from job_controller_batch.set_up.carried_trial import CarriedTrial
 from job_controller_batch.set_up.trial_folder import TrialFolder
 from job_controller_batch.set_up.trial_job import MODULE_CURE, TrialJob, default_options
 from job_controller_batch.settings import BatchSettings
@@ -39,7 +40,8 @@ class BatchDiagnosis(Diagnosis):
                 works = works and (yield from _passed(Finding.of("transfer", folder.exchange_files)))
                 if works and dry_run.status != "failed":
                     has_passed = True
-                    for finding in TrialJob(cluster, folder.path, trial, _image_path(settings, trial)).run():
+                    job = CarriedTrial if settings.is_carried else TrialJob
+                    for finding in job(cluster, folder.path, trial, _image_path(settings, trial)).run():
                         has_passed &= yield from _passed(finding)
                 else:
                     yield _STOP
@@ -60,6 +62,8 @@ def _image_path(settings: BatchSettings, trial: Trial) -> str:
 
 def _pull_and_run(settings: BatchSettings, trial: Trial, image: str) -> str:
     job = trial.run_step(settings, image)
+    if settings.pool_starts_container:
+        return f"The pool ran a step in {image}. {' '.join(job.notes)}"
     return f"A step ran in {image}, with isolation: {job.progress.isolation}. The cache keeps it."
 
 
@@ -113,6 +117,8 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
     lack = f"Neither apptainer nor singularity is on {host}, so no image can be pulled."
     if cluster.settings.container == "none":
         yield Finding("runtime", "skipped", "With `container: none`, steps run without their images.")
+    elif cluster.settings.pool_starts_container:
+        yield Finding("runtime", "skipped", "With `container: pool`, the pool pulls and starts images.")
     elif runtime := programs["apptainer"] or programs["singularity"]:
         yield Finding("runtime", "ok", f"{runtime} is on {host}, to pull images.")
     elif any(image.startswith(("/", "~/")) for image in cluster.settings.image_map.values()):

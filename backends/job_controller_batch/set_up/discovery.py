@@ -10,7 +10,7 @@ from typing import ClassVar
 from pydantic import ByteSize, ValidationError
 
 from job_controller.backend import BackendSettings, ControllerError
-from job_controller.set_up import Discovery, Suggestion
+from job_controller.set_up import Discovery, NotThere, Suggestion
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.login_node.set_up import survey_site
@@ -31,7 +31,7 @@ class BatchDiscovery(Discovery):
         settings = cls._first_settings(way)
         scheduler = settings.scheduler
         if not host and not shutil.which(scheduler.submit_program):
-            raise ControllerError(
+            raise NotThere(
                 f"There is no {scheduler.submit_program} on this machine's PATH. Name the cluster's login "
                 "node, as in `job-controller init me@login.example.org`."
             )
@@ -43,7 +43,7 @@ class BatchDiscovery(Discovery):
             tell(BatchLogin.log_in(settings))
             found = _survey(settings)
         if not any(found[scheduler.submit_program]):
-            raise ControllerError(
+            raise NotThere(
                 f"There is no {scheduler.submit_program} on {host}, and no module that brings it. "
                 "Name the cluster's login node."
             )
@@ -51,7 +51,7 @@ class BatchDiscovery(Discovery):
         return [
             *(Suggestion(key, value, why) for key, value in way.items()),
             _programs(found),
-            _remote_root(found["scratch"]),
+            _remote_root(found["scratch"], is_shared=not settings.is_carried),
             *scheduler.suggestions(found),
         ]
 
@@ -86,7 +86,7 @@ def _programs(found: dict[str, list[str]]) -> Suggestion:
     return Suggestion("setup", "".join(found["setup"]) or None, comment)
 
 
-def _remote_root(records: Sequence[str]) -> Suggestion:
+def _remote_root(records: Sequence[str], *, is_shared: bool) -> Suggestion:
     for room, _, folder in (record.partition(" ") for record in records):
         # In remote_root, "$" would start a variable.
         if folder.isprintable() and "$" not in folder and not NOT_IN_ROOT.search(folder):
@@ -95,7 +95,8 @@ def _remote_root(records: Sequence[str]) -> Suggestion:
                 if room.isdecimal()
                 else ""
             )
-            comment = f"Scratch space{free}. The compute nodes must see it too."
+            comment = f"Scratch space{free}." + (" The compute nodes must see it too." if is_shared else "")
             return Suggestion("remote_root", posixpath.join(folder, "job-controller"), comment)
-    comment = "Found no scratch space. If your home is small, choose a folder that the compute nodes see too."
+    other = "a folder that the compute nodes see too" if is_shared else "another folder"
+    comment = f"Found no scratch space. If your home is small, choose {other}."
     return Suggestion("remote_root", "~/.job-controller", comment)

@@ -153,6 +153,7 @@ class TrialJob:
             with suppress(TransientError):  # no news
                 entry = self._entry()
             if entry:
+                entry = self._with_obstacle(entry) if not self._trial.seconds_left() else entry
                 state = entry.state.lower() + (f" ({entry.reason})" if entry.reason else "")
             if answer := read_trial_answer(self._cluster.shell, self._folder):
                 return answer
@@ -174,6 +175,12 @@ class TrialJob:
             f"The job was still {state} after {self._trial.timeout:g} s, and was cancelled. "
             f"If the cluster is busy, raise --timeout or choose another {self._scheduler.queue_word}."
         )
+
+    def _with_obstacle(self, entry: Entry) -> Entry:
+        if entry.outlook is not Outlook.UNCHECKED:
+            return entry
+        question = self._scheduler.never_starting(self._submitted.cluster, [entry])
+        return next(iter(self._cluster.client.ask(question)), entry)
 
     def _cancel(self) -> None:
         """Waits for its end. The queue is asked too, since the job's id may have been lost."""

@@ -2,11 +2,12 @@
 
 import posixpath
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 
 from pydantic import ByteSize
 
-from job_controller.backend import BackendContext, ControllerError, Event, Report
+from job_controller.backend import BackendContext, ControllerError, Event, Report, TransientError
 from job_controller_batch import shell_files
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
@@ -24,6 +25,9 @@ from job_controller_batch.steps.job_files import Files, Step
 _JOB_LINKS = "/tmp/job-controller-job."
 # A bash from tools/ can start again only through its loader.
 _HEAD = b"[[ $BASH != */tools/real/bash ]] || BASH=${BASH%/real/bash}/bin/bash\n"
+_SECRET_FILES = (
+    "In the pool's container, secret files are in $JOB_CONTROLLER_SECRETS, not /etc/reana/secrets."
+)
 
 MakeFiles = Callable[[BatchSettings, Layout, Sequence[Step]], Files]
 
@@ -46,10 +50,13 @@ class Carrying:
         try:
             self._write(job, steps, mirror.key, make_files)
             cargo = self._pack(job, steps, mirror, staged)
+        except TransientError:
+            raise  # the next round finds the submission untried, and makes it void
         except ControllerError:
             untried = BatchProgress(token=None)
             self._context.record([Report(step.job.id, Event.WAITING, progress=untried) for step in steps])
-            void_submission(self._cluster.shell, self._cluster.layout, job.token)
+            with suppress(ControllerError):
+                void_submission(self._cluster.shell, self._cluster.layout, job.token)
             raise
         script = _HEAD + job.script.removesuffix(b'main "$@"\n') + shell_files.joined("node/carried.sh")
         return replace(job, script=script, cargo=cargo)
@@ -89,6 +96,7 @@ class Carrying:
             # `fate` leads to the submission's folder only once that is accepted, so a void one never runs.
             return relative(f"{job.folder}/fate/{name}")
 
+        notes = [_SECRET_FILES] if name and self._context.secrets().files else []
         loads, sizes, reports, image_file = [], [], [], ""
         for step, own_file in zip(steps, own_files, strict=True):
             view = packer.view(step.request.inputs, step.workdir)
@@ -103,7 +111,7 @@ class Carrying:
             log = f"{folder}/try-{first_tries[step.job.id]}/log"
             loads.append(Load([*map(gated, names)], relative(f"{folder}/{Cargo.RESULTS}"), relative(log)))
             sizes.append(sum(parcel.size for parcel in carried.values()))
-            reports.append(Report(step.job.id, Event.WAITING, notes=[self._cost(step, carried)]))
+            reports.append(Report(step.job.id, Event.WAITING, notes=[self._cost(step, carried), *notes]))
         self._context.record(reports)
         pool_image = PoolImage(name, image_file) if name else None
         return Cargo(signals=layout.signals, loads=loads, largest_load=max(sizes), image=pool_image)

@@ -105,7 +105,7 @@ unpack_results() {
   local marker=$1
   shift
   while (($#)); do
-    [[ -s $1/results.tar ]] || take_streamed_results "$marker" "$1" "$2" || :
+    take_streamed_results "$marker" "$1" "$2" || :
     [[ ! -s $1/results.tar ]] || unpack_into_tries "$1" "$2"
     printf '\0'
     shift 2
@@ -116,8 +116,10 @@ unpack_results() {
 take_streamed_results() {
   local found
   found=$(grep -abxF -m 1 -e "$1" -- "$3" 2>/dev/null) || return
-  tail -c "+$((${found%%:*} + ${#1} + 2))" -- "$3" >"$2/results.part" && mv -T -- "$2/results.part" "$2/results.tar" &&
-    truncate -s "${found%%:*}" -- "$3"
+  if [[ ! -s $2/results.tar ]]; then
+    tail -c "+$((${found%%:*} + ${#1} + 2))" -- "$3" >"$2/results.part" && mv -T -- "$2/results."{part,tar} || return
+  fi
+  truncate -s "${found%%:*}" -- "$3"
 }
 
 # An earlier call may still be at work, so each part arrives by a rename, and the receipt last.

@@ -73,6 +73,9 @@ read_ends() {
     printf '%s' "$boundary"
     if [[ -f $1/try-$try/receipt ]]; then
       cat -- "$1/try-$try/receipt" || :
+    elif [[ -s $1/results.tar ]]; then
+      # The scheduler has carried them here, and no controller has unpacked them.
+      tar -xOf - --occurrence "try-$try/receipt" <"$1/results.tar" 2>/dev/null || :
     elif [[ $4 ]]; then
       salvage "$1" "$1/try-$try"
     fi

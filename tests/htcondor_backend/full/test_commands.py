@@ -1,0 +1,83 @@
+"""The command line on a pool."""
+
+import json
+from pathlib import Path
+
+import pytest
+from getting_started.user import User
+from htcondor_backend.pool import MODES, settings_of
+from kubernetes_backend.sites import Site, shared_cluster
+from lab import Registry, releases
+from lab.waiting import wait_until
+
+WORKFLOWS = Path(__file__).parents[3] / "workflows"
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+def test_from_init_to_a_report_and_gc(user, lab, workspace):
+    said = user.run("init", "lab", "--ssh-config", lab.ssh_config)
+    assert "type: htcondor" in said and "Not all machines share" in said
+    own = f'    poll_interval: 1\n    image_map: {{"docker.io/library/bash:5": {lab.image}}}\n'
+    user.config.write_text(user.config.read_text() + own)
+    assert "condor_submit" in user.run("run", WORKFLOWS / "serial/reana.yaml", "--dry-run")
+    user.run("run", WORKFLOWS / "serial/reana.yaml", "--workspace", workspace)
+    assert (workspace / "results/top.txt").read_text()
+    user.run("report", "--output", user.folder / "report.html")
+    assert "HTCondor carried back" in (user.folder / "report.html").read_text()
+    user.run("gc", "--older-than", "0s")
+    assert not list(lab.home.glob(".job-controller/*/workspaces/*"))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_doctor_runs_a_job_and_leaves_nothing(user, lab, mode):
+    settings = lab.backend_config(**settings_of(lab, mode))
+    user.configure({"workspace_roots": [str(lab.workspaces)]}, pool=settings)
+    found = user.doctor()
+    assert found["HTCondor"].startswith("ok: HTCondor 2") and found["pool"].startswith("ok")
+    assert found["compute node"].startswith("ok")
+    assert not Path(settings["remote_root"]).exists()
+
+
+def test_doctor_finds_that_the_nodes_do_not_share_the_disk(user, lab):
+    user.configure(pool=lab.backend_config(shared_disk=True, requirements='LabNode == "far"'))
+    assert "no machine matches" in user.doctor("--timeout", "8", code=1)["compute node"]
+
+
+def test_status_and_logs_while_no_controller_runs(user, condor):
+    pool = condor()
+    job = pool.submit_gated("echo so far", "echo end")
+    pool.until(lambda: pool.job(job).state == "running")
+    pool.controller.close()
+    user.config = pool.write_config()
+    wait_until(lambda: "so far" in user.run("logs", job), "the live log")
+    assert "running" in user.run("status", job)
+    pool.open_gate(job)
+    assert "end\n" in user.run("logs", "--follow", job)
+    print(user.run("status", "--json", job))
+    assert json.loads(user.run("status", "--json", job))
+
+
+def test_a_pulled_image_is_cached_and_carried(user, condor, lab):
+    with Registry() as registry:
+        pool = condor()
+        registry.push("tool:1", "first")
+        log = pool.run("echo $IMAGE_VARIABLE", image=f"{registry.address}/tool:1")
+    assert log.startswith("from-image\n") and "of the image" in log
+    user.config = pool.write_config()
+    assert "tool:1" in user.run("cache", "ls")
+
+
+def test_compare_finds_the_same_files_on_all_three(user, lab, lab_of, pytestconfig):
+    with Site(shared_cluster(pytestconfig)) as site:
+        user.configure(
+            slurm=lab_of(releases.DEFAULT).backend_config(),
+            htcondor=lab.backend_config(),
+            kubernetes=site.target().settings,
+        )
+        options = ["--backends", "slurm,htcondor,kubernetes", "--workspace", site.workspace / "compare"]
+        user.run("compare", WORKFLOWS / "multistep/reana.yaml", *options)
+        assert [path.read_text() for path in site.workspace.glob("compare/*/sum/total.txt")] == ["91\n"] * 3

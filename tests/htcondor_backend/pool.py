@@ -1,0 +1,28 @@
+"""A controller on the HTCondor lab."""
+
+from slurm.bench import IMAGE, Bench
+
+MODES = ("shared", "carried", "pool")
+
+
+def settings_of(lab, mode):
+    return {
+        "shared": {"shared_disk": True},
+        "carried": {},
+        "pool": {"container": "pool", "image_map": {IMAGE: str(lab.far_image)}},
+    }[mode]
+
+
+class Pool(Bench):
+    def open_gate(self, job_id):
+        on_nodes = self.lab.root.glob(f"htcondor/far/execute/**/jobs/{job_id}/step")
+        for folder in (self.folder(job_id) / "step", *on_nodes):
+            (folder / "go").touch()
+
+    def condor_id(self, job_id):
+        return self.slurm_id(job_id)
+
+    def history(self, *attributes):
+        """Once the queue is empty."""
+        self.until(lambda: not self.lab.run("condor_q -af ClusterId").stdout, "an empty queue")
+        return self.lab.history(*attributes)
