@@ -92,7 +92,7 @@ class HTCondor(Scheduler):
         path, name = f"{job.folder}/submit", self.job_name(job.step_names, job.token)
         text = submit_file.text(job, name, self._image_attribute, streams=not plain)
         return Submission(
-            {f"{job.folder}/wrapper": job.script, path: text}, ["condor_submit", "-terse", path]
+            {f"{job.folder}/wrapper": job.script, path: text}, ["condor_submit", "-terse", "-file", path]
         )
 
     def read_submission(self, answer: Answer) -> Submitted:

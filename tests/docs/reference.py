@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from job_controller.cli import main
 from job_controller.config.file import Config
+from job_controller_htcondor.backend import HTCondorSettings
 from job_controller_slurm.backend import SlurmSettings
 
 HEAD = """# Config and commands
@@ -77,6 +78,10 @@ def commands(command=main, path=("job-controller",)):
 def reference():
     table = ["| key | default | meaning |", "|---|---|---|"]
     lines = [HEAD, *table, *key_rows(Config), "", "### Slurm", "", *table, *key_rows(SlurmSettings)]
+    slurms = {row.partition(" | ")[0] for row in key_rows(SlurmSettings)} - {"| `container`", "| `options`"}
+    lacking = [f"`{name}`" for name in SlurmSettings.model_fields if name not in HTCondorSettings.model_fields]
+    lines += ["", "### HTCondor", "", f"It has the keys of Slurm except {', '.join(lacking)}, and these:", ""]
+    lines += [*table, *(row for row in key_rows(HTCondorSettings) if row.partition(" | ")[0] not in slurms)]
     lines += [
         "",
         "## Commands",

@@ -221,17 +221,14 @@ class Tracker:
         known_start = watch.progress.estimated_start
         start = facts.entry.estimated_start if facts.entry else known_start
         is_same_start = abs((start or 0) - (known_start or 0)) < _ESTIMATE_SLACK
-        if is_same_start and (job.state, job.reason, watch.progress.backend_job_id) == (
-            state,
-            reason,
-            task_id,
-        ):
-            return None
         notes = []
         if facts.entry and facts.entry.restarts:
             notes.append(
                 f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} starts afresh."
             )
+        is_same = (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id)
+        if is_same and is_same_start and set(notes) <= set(job.notes):
+            return None
         progress = BatchProgress(backend_job_id=task_id)
         if not is_same_start:
             progress = BatchProgress(backend_job_id=task_id, estimated_start=start)

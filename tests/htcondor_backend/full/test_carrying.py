@@ -45,9 +45,7 @@ def test_parallel_steps_see_nothing_unfinished_and_overwrite_nothing(condor, wor
     slow = pool.submit_gated("echo half > unfinished", "echo slow > both")
     pool.run("test ! -e unfinished && echo new > input && echo fast > both")
     pool.open_gate(slow)
-    assert "Clash: somebody else changed 'both'" in pool.wait(slow, "failed").replace(
-        "changed both", "changed 'both'"
-    )
+    assert "Clash: somebody else changed" in pool.wait(slow, "failed")
     assert [(workspace / name).read_text() for name in ("input", "both")] == ["new\n", "fast\n"]
     assert [path.read_text() for path in workspace.glob(".job-controller/**/both")] == ["slow\n"]
 

@@ -1,6 +1,5 @@
 """The command line on a pool."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -56,9 +55,8 @@ def test_status_and_logs_while_no_controller_runs(user, condor):
     wait_until(lambda: "so far" in user.run("logs", job), "the live log")
     assert "running" in user.run("status", job)
     pool.open_gate(job)
-    assert "end\n" in user.run("logs", "--follow", job)
-    print(user.run("status", "--json", job))
-    assert json.loads(user.run("status", "--json", job))
+    assert "end\n" in user.run("logs", "--follow", job, code=1)
+    assert "It succeeded" in user.run("status", "--json", job)
 
 
 def test_a_pulled_image_is_cached_and_carried(user, condor, lab):

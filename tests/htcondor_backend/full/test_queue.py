@@ -116,6 +116,15 @@ def test_a_limit_on_a_submission_makes_smaller_ones(condor, lab):
     assert len({cluster for [cluster] in pool.history("ClusterId")}) == 2
 
 
+def test_steps_wait_for_a_limit_on_the_accounts_jobs(condor, lab):
+    pool = condor(container="none")
+    with lab.htcondor_settings({"MAX_JOBS_PER_OWNER": "1"}):
+        first, second = pool.submit_gated(), pool.submit("true")
+        pool.until(lambda: "takes no more jobs just now" in pool.job(second).reason)
+        pool.open_gate(first)
+        pool.wait(second)
+
+
 def test_a_pool_that_forbids_streaming_still_runs_steps(condor, lab):
     rule = {
         "SUBMIT_REQUIREMENT_NAMES": "Quiet",
