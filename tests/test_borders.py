@@ -33,5 +33,6 @@ def test_progress_is_never_read_untyped():
         assert lines_with(r"\.details\b", package) == []
 
 
-def test_the_batch_backend_never_names_htcondor():
-    assert lines_with("condor|classad") == []
+def test_only_the_link_names_htcondor():
+    """It has REANA's variables in a cure, and the login of a site that runs HTCondor."""
+    assert [(file, line) for file, line in lines_with("condor|classad") if not file.startswith("link/")] == []

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
@@ -159,6 +159,8 @@ def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
         )
     if settings.container == "none":
         found.append(NO_CONTAINER)
+    elif request.pool_image and not mounts_view(settings, replace(spec, image=""), needs):
+        found.append(f"The step asks for several tasks in the pool's container, so it {MOVED}")
     elif not spec.image and not mounts_view(settings, spec, needs):
         found.append(f"The step has no container and may start tasks, so it {MOVED}")
     has_read_only = not all(folder.is_writable for folder in asked_folders(spec.options))

@@ -79,7 +79,9 @@ def reference():
     table = ["| key | default | meaning |", "|---|---|---|"]
     lines = [HEAD, *table, *key_rows(Config), "", "### Slurm", "", *table, *key_rows(SlurmSettings)]
     slurms = {row.partition(" | ")[0] for row in key_rows(SlurmSettings)} - {"| `container`", "| `options`"}
-    lacking = [f"`{name}`" for name in SlurmSettings.model_fields if name not in HTCondorSettings.model_fields]
+    lacking = [
+        f"`{name}`" for name in SlurmSettings.model_fields if name not in HTCondorSettings.model_fields
+    ]
     lines += ["", "### HTCondor", "", f"It has the keys of Slurm except {', '.join(lacking)}, and these:", ""]
     lines += [*table, *(row for row in key_rows(HTCondorSettings) if row.partition(" | ")[0] not in slurms)]
     lines += [

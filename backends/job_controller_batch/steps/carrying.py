@@ -1,5 +1,6 @@
 """Turns a submission for a shared disk into one whose files the scheduler carries."""
 
+import os
 import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -75,8 +76,9 @@ class Carrying:
             )
 
         contents = {on_login_node(path): content for path, content in files.contents.items()}
-        contents[f"{job.folder}/spec"] += (
-            f"job_links={_JOB_LINKS}\0results_marker={RESULTS_MARKER}\0".encode()
+        own = {"remote_root": layout.root, "job_links": _JOB_LINKS, "results_marker": RESULTS_MARKER}
+        contents[f"{job.folder}/spec"] += os.fsencode(
+            "".join(f"{key}={value}\0" for key, value in own.items())
         )
         contents[f"{job.folder}/{Cargo.START}"] = shell_files.joined("node/arrival.sh")
         write_files(self._cluster.shell, [*map(on_login_node, files.folders)], contents)
@@ -96,7 +98,7 @@ class Carrying:
             # `fate` leads to the submission's folder only once that is accepted, so a void one never runs.
             return relative(f"{job.folder}/fate/{name}")
 
-        notes = [_SECRET_FILES] if name and self._context.secrets().files else []
+        notes = [_SECRET_FILES] if name and self._cluster.for_steps(self._context.secrets()).files else []
         loads, sizes, reports, image_file = [], [], [], ""
         for step, own_file in zip(steps, own_files, strict=True):
             view = packer.view(step.request.inputs, step.workdir)

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from slurm.bench import IMAGE, MIB, tree_of
 
-from job_controller.backend import Secrets
+from job_controller.backend import ControllerError, Secrets
 
 EDITS = r"""
     echo more >> text; chmod 755 mode; mv folder renamed; rm gone; ln -s text link; ln -sfn /nowhere old-link
@@ -153,3 +153,20 @@ def test_nothing_of_a_finished_step_stays_on_the_submit_host(condor):
     pool.run("echo 1 > result")
     pool.until(lambda: not pool.lab.run(["find", pool.remote_root, "-name", "*.tar"], check=False).stdout)
     assert not pool.lab.run(["grep", "-rl", "hush-hush", pool.remote_root], check=False).stdout
+
+
+def test_a_result_that_is_left_on_the_submit_host_reaches_the_next_step(condor, workspace):
+    pool = condor(leave_on_cluster=["large"])
+    pool.run(f"head -c {MIB} /dev/urandom > large")
+    assert (workspace / "large").is_symlink()
+    assert pool.run("wc -c < large").startswith(f"{MIB}\n")
+
+
+def test_a_step_gets_a_folder_of_the_node_or_is_refused(condor, lab):
+    folders = {"cluster_folders": [str(lab.far_image)]}
+    condor().run(f"test -d {lab.far_image}/bin", **folders)
+    pool = condor("pool")
+    with pytest.raises(ControllerError, match="Leave out cluster_folders"):
+        pool.submit("true", **folders)
+    with pytest.raises(ControllerError, match="mpi"):
+        pool.submit("true", mpi="pmi2")

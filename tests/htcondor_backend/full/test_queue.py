@@ -158,3 +158,11 @@ def test_steps_are_packed_on_a_shared_disk(condor, workspace):
         pool.wait(job)
     assert [(workspace / str(number)).read_text() for number in range(4)] == ["1\n"] * 4
     assert pool.history("RequestCpus") == [["2"]]
+
+
+def test_an_allocation_stays_for_the_next_step(condor):
+    pool = condor("shared", packing={"linger": 60, "steps_at_once": 1})
+    pool.run("echo 1 > first")
+    pool.run("cat first > second")
+    pool.controller.close()
+    assert len(pool.history("ClusterId")) == 1

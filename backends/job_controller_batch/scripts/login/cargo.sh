@@ -68,7 +68,8 @@ pack_tools() {
   mkdir -p -- "$1"/{bin,real,lib}
   cd -- "$1" || return
   for name in "${TOOLS[@]}"; do
-    program=$(PATH=/usr/bin:/bin:$PATH type -P "$name") && ldd "$program" >needed 2>/dev/null || continue
+    program=$(PATH=/usr/bin:/bin:$PATH type -P "$name") || continue
+    ldd "$program" >needed 2>/dev/null || continue
     for word in $(<needed); do
       [[ $word != /* || " ${libraries[*]} " == *" $word "* ]] || libraries+=("$word")
     done
@@ -129,7 +130,8 @@ unpack_into_tries() {
   if said=$("${TAR[@]}" -xpf "$1/results.tar" -C "$passing" --no-same-owner --delay-directory-restore 2>&1); then
     give_group_of "$1" "$passing"
     for try in "$passing"/try-*; do
-      [[ -d $try && ! -L $try ]] && mkdir -p -- "$1/${try##*/}" || continue
+      [[ -d $try && ! -L $try ]] || continue
+      mkdir -p -- "$1/${try##*/}"
       [[ ! -d $try/out || -L $try/out ]] || chmod u+w -- "$try/out"
       for part in out log receipt; do
         [[ ! -e $try/$part || -L $try/$part || -d $1/${try##*/}/$part ]] || mv -fT -- "$try/$part" "$1/${try##*/}/$part"

@@ -38,7 +38,7 @@ real_path() {
 is_allowed() {
   local line root status=1
   [[ ${spec[limits_folders]-} ]] || return 0
-  root=$(real_path "${workspace_folder%/*/workspaces/*}") && [[ $2 && ${spec[allowed_folders]} ]] || return
+  root=$(real_path "${shared[remote_root]:-${workspace_folder%/*/workspaces/*}}") && [[ $2 && ${spec[allowed_folders]} ]] || return
   [[ $2/ != "$root"/* && $root/ != "${2%/}"/* ]] || return
   while IFS= read -r line; do
     root=$(real_path "${line#* }") || return
