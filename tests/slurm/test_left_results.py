@@ -18,6 +18,7 @@ from job_controller.workspace.bringing import Bringer
 from job_controller.workspace.placeholders import placeholder_at, placeholders_in
 
 LEAVE = ["*.big"]
+OTHER_MODES = ("overlay-workdir", "readonly", "copy", "no-container", "packed-copy")
 
 
 def left(bench):
@@ -43,7 +44,7 @@ def crossed(lab):
 
 
 @pytest.mark.parametrize(
-    "mode", [pytest.param(mode, marks=() if mode == "overlay" else pytest.mark.slow) for mode in MODES]
+    "mode", ["overlay", *(pytest.param(mode, marks=pytest.mark.slow) for mode in OTHER_MODES)]
 )
 def test_later_steps_get_the_file_and_the_link_does_not(slurm, lab, workspace, mode):
     settings, workdir = MODES[mode]

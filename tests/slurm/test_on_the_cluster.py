@@ -152,3 +152,13 @@ def test_init_with_no_host_and_no_sbatch(cluster, lab):
 def test_a_host_and_the_transport_must_agree(settings, words):
     with pytest.raises(ValidationError, match=words):
         SlurmSettings(type="slurm", **settings)
+
+
+@pytest.mark.slow
+def test_a_left_result_feeds_a_step_and_is_got(cluster):
+    cluster.configure(leave_on_cluster=["big"])
+    cluster.steps("head -c 3000000 /dev/zero > big")
+    assert cluster.steps("wc -c < big") == [["finished", "3000000\n"]]
+    assert not (cluster.workspace / "big").exists()
+    cluster.command("get", "big", "--workspace", cluster.workspace)
+    assert (cluster.workspace / "big").read_bytes() == bytes(3000000)

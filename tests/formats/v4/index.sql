@@ -1,0 +1,19 @@
+BEGIN TRANSACTION;
+CREATE TABLE former (
+        path BLOB, since INTEGER, until INTEGER, sha256 TEXT, kind TEXT, mode INTEGER, size INTEGER, mtime TEXT, ctime TEXT, inode TEXT, PRIMARY KEY (path, until)
+    ) WITHOUT ROWID
+    ;
+CREATE TABLE history (
+        path BLOB PRIMARY KEY, born INTEGER, changed INTEGER, writer TEXT, sha256 TEXT, kind TEXT, mode INTEGER, size INTEGER, mtime TEXT, ctime TEXT, inode TEXT
+    ) WITHOUT ROWID;
+INSERT INTO "history" VALUES(X'612E626967',1,1,'the step ''step'' (job 804a25c6-22ac-4965-a628-5c1ee97b3a5c)','87428fc522803d31065e7bce3cf03fe475096631e5e07bbd7a0fde60c4cf25c7','l',511,141,'1798518289211054469','1798518289381257683','15426465');
+INSERT INTO "history" VALUES(X'62',1,1,'the step ''step'' (job 804a25c6-22ac-4965-a628-5c1ee97b3a5c)','0263829989b6fd954f72baaf2fc64bc2e2f01d692d4de72986ea808f6e99813f','f',420,2,'1798518289211054469','1798518289381257683','15425566');
+CREATE TABLE mirrors (name TEXT, path BLOB, kind TEXT, mode INTEGER, size INTEGER, mtime TEXT, ctime TEXT, inode TEXT, sha256 TEXT NOT NULL DEFAULT '', PRIMARY KEY (name, path)) WITHOUT ROWID;
+INSERT INTO "mirrors" VALUES('slurm-57a4674dc1e7/workspace-3n9hl_t1-82f04a32d1a6',X'612E626967','f',420,2,'1798518289211054469','1798518289381257683','15426465','87428fc522803d31065e7bce3cf03fe475096631e5e07bbd7a0fde60c4cf25c7');
+INSERT INTO "mirrors" VALUES('slurm-57a4674dc1e7/workspace-3n9hl_t1-82f04a32d1a6',X'62','f',420,2,'1798518289211054469','1798518289381257683','15425566','');
+CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+INSERT INTO "notes" VALUES('own files slurm workspace-3n9hl_t1-82f04a32d1a6-ce6a2c5e8793','yes');
+INSERT INTO "notes" VALUES('epoch slurm-57a4674dc1e7/workspace-3n9hl_t1-82f04a32d1a6','b140289f1fc64bf78ad9541e227845a1');
+INSERT INTO "notes" VALUES('has left slurm workspace-3n9hl_t1-82f04a32d1a6-ce6a2c5e8793','yes');
+COMMIT;
+PRAGMA user_version = 4;
