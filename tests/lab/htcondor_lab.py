@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from lab import machine
 from lab.cluster_lab import ClusterLab, with_settings
 from lab.htcondor import HTCondor
 from lab.machine import LabUnavailable
+from lab.sandbox import Daemon
 
 DEBIAN_SUITES = {"23.9": "trixie", "newest": "forky"}
 DEFAULT_RELEASE = os.environ.get("JOB_CONTROLLER_TEST_HTCONDOR", "23.9")
@@ -28,6 +29,31 @@ class HTCondorLab(ClusterLab):
 
     def htcondor_settings(self, settings: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
         return with_settings(self._pool, settings)
+
+    @contextlib.contextmanager
+    def oauth_service(self, name: str) -> Iterator[Path]:
+        """A credd, and no credmon. Yields the folder in which the account's tokens are to be stored."""
+        folder = Path(self.run(["mktemp", "-d", "-p", self.scratch]).stdout.strip())
+        settings = {
+            "SEC_CREDENTIAL_DIRECTORY_OAUTH": str(folder),
+            "TRUST_CREDENTIAL_DIRECTORY": "true",
+            "CREDD_OAUTH_MODE": "true",
+            "CREDD_ADDRESS_FILE": str(folder / "address"),
+            # Where it sends a user who has no token yet. Nothing connects to these.
+            "CREDMON_WEB_PREFIX": "https://lab.test",
+            f"{name}_CLIENT_ID": "lab",
+            f"{name}_CLIENT_SECRET_FILE": str(self._sandbox.write(folder / "secret", "secret", 0o600)),
+            f"{name}_RETURN_URL_SUFFIX": "/return",
+            f"{name}_AUTHORIZATION_URL": "https://lab.test/authorize",
+            f"{name}_TOKEN_URL": "https://lab.test/token",
+        }
+        credd = Daemon(self._sandbox, "condor_credd", ["-f"], (folder / "address").exists)
+        with self.htcondor_settings(settings):
+            try:
+                credd.start()
+                yield folder / self.user
+            finally:
+                credd.stop()
 
     def history(self, *attributes: str) -> list[list[str]]:
         """Those attributes of each job that has left the queue since the last reset."""

@@ -26,6 +26,7 @@ from reana.pod import (
     poll_through_replacements,
     slurm_login,
 )
+from reana.pools import as_cern, as_compute4punch
 
 WORKSPACE = f"/var/reana/users/{USER_ID}/workflows/{WORKFLOW}"
 REANAS_START = (
@@ -137,6 +138,24 @@ def test_reanas_start_line(root, lab, database, start, login):
         assert other_pod.get("/shutdown").status_code == 200
     assert database.statuses() == ["finished", "stopped"]
     wait_until(lambda: not lab.run("squeue -h").stdout, "an empty queue")
+
+
+@pytest.mark.parametrize(("backend", "start"), [("htcondorcern", "flask"), ("compute4punch", "nss_wrapper")])
+def test_the_image_holds_what_the_pools_need(root, htcondor_lab, tmp_path, backend, start):
+    lab = htcondor_lab
+    with contextlib.ExitStack() as stack:
+        if backend == "htcondorcern":
+            variables, files = stack.enter_context(as_cern(lab))
+        else:
+            site, variables, files = stack.enter_context(as_compute4punch(lab, tmp_path / "site"))
+            variables["HELMHOLTZ_TOP"] = site.mytoken
+        write(root, "etc/reana/secrets", files)
+        write(root, WORKSPACE[1:], {"input": b"there and back"})
+        given = {name: value for name, value in GIVEN.items() if name not in image_environment()}
+        stack.enter_context(container(root, start_line(root, start, lab.user), given | variables))
+        step = {"compute_backend": backend, "docker_img": str(lab.far_image)}
+        Client(URL, WORKSPACE).run(f"cd {WORKSPACE} && cp input output", **step)
+        assert (root / WORKSPACE[1:] / "output").read_text() == "there and back"
 
 
 @pytest.mark.parametrize("start", ["nss_wrapper", "nss_wrapper with no ini"])

@@ -13,6 +13,8 @@ from job_controller.reana.rules import JobRules
 from job_controller.reana.variables import Variables
 
 KEYTAB = {"CERN_USER": "ada", "CERN_KEYTAB": "ada.keytab"}
+CERN = {"HTCONDOR_HOSTNAME": "submit.test", **KEYTAB}
+PUNCH = {"HELMHOLTZ_TOP": "my-token", "C4P_SSH_KNOWN_HOSTS": "key"}
 
 
 @pytest.fixture
@@ -122,6 +124,75 @@ def test_a_slurm_that_cannot_be_used_leaves_kubernetes_working(configured, monke
     assert rules.review(JobSpec(name="", workspace="/w", image="i", command="")) == []
     with pytest.raises(ControllerError, match=words):
         rules.review(JobSpec(name="", workspace="/w", image="i", command="", backend="slurmcern"))
+
+
+def step_for(backend, **options):
+    return JobSpec(name="", workspace="/w", image="i", command="", backend=backend, options=options)
+
+
+def test_the_pools_have_reanas_defaults(configured):
+    backends = configured(C4P_LOGIN_NODE="", **CERN, **PUNCH).config.backends
+    cern, punch = backends["htcondorcern"], backends["compute4punch"]
+    assert (cern.host, cern.kerberos.principal, cern.time) == ("ada@submit.test:22", "ada@CERN.CH", "60")
+    assert (punch.host, punch.kerberos, punch.time) == ("c4p-login.gridka.de:22", None, None)
+    assert (punch.cpus, punch.memory, punch.remote_root) == (8, "20000", "~/reana/workflows/.job-controller")
+    assert (punch.mytoken.service, punch.mytoken.upload_command) == (
+        None,
+        "/usr/local/bin/reana_upload_mytoken",
+    )
+    assert (punch.mytoken.file.read_text(), punch.mytoken.file.stat().st_mode & 0o777) == ("my-token", 0o600)
+    assert (
+        "GSSAPIDelegate" in cern.ssh_config.read_text()
+        and "GSSAPIDelegate" not in punch.ssh_config.read_text()
+    )
+
+
+def test_the_admins_options_and_rules_add_to_a_pools_own(configured):
+    own = {"options": ["+Project = 1"], "rules": [{"match": "fit", "cpus": 2}]}
+    punch = configured(
+        JOB_CONTROLLER_CONFIG_YAML=json.dumps({"backends": {"compute4punch": own}}),
+        C4P_ADDITIONAL_REQUIREMENTS="HasCvmfs",
+        C4P_SSH_BANNER_TIMEOUT="90",
+        **PUNCH,
+    ).config.backends["compute4punch"]
+    assert (punch.options, punch.link_timeout) == (("use_oauth_services=helmholtz", "+Project=1"), 90)
+    assert [(rule.requirements, rule.cpus) for rule in punch.rules] == [("HasCvmfs", None), (None, 2)]
+
+
+@pytest.mark.parametrize(
+    ("backend", "given", "words"),
+    [
+        ("htcondorcern", PUNCH | KEYTAB, "set HTCONDOR_HOSTNAME"),
+        ("HTCondorCERN", PUNCH | {"HTCONDOR_HOSTNAME": "submit.test"}, "set HTCONDOR_SSH_KEY"),
+        ("compute4punch", CERN, "--env HELMHOLTZ_TOP"),
+        ("compute4punch", CERN | {"HELMHOLTZ_TOP": "my-token"}, "Set C4P_SSH_KNOWN_HOSTS"),
+        ("compute4punch", CERN | PUNCH | {"C4P_CPU_CORES": "many"}, "cpus cannot be 'many'"),
+        ("compute4punch", CERN | PUNCH | {"COMPUTE_BACKENDS": "htcondorcern"}, "is not enabled"),
+    ],
+)
+def test_a_step_does_not_slip_to_the_other_pool(configured, monkeypatch, backend, given, words):
+    monkeypatch.setattr("job_controller.reana.logins._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
+    configuration = configured(**given)
+    assert [each.type for each in configuration.config.backends.values()].count("htcondor") == 1
+    with pytest.raises(ControllerError, match=words):
+        JobRules(Variables(GIVEN), configuration).review(step_for(backend))
+
+
+def test_each_pool_reads_its_own_fields(configured):
+    rules = JobRules(Variables(GIVEN), configured(**CERN, **PUNCH))
+    both = {"htcondor_request_cpus": "2", "c4p_cpu_cores": "3", "kubernetes_cpu_request": "4"}
+    assert both.keys() - rules.amend(step_for("htcondorcern", **both)).options.keys() == {"c4p_cpu_cores"}
+    assert both.keys() - rules.amend(step_for("compute4punch", **both)).options.keys() == {
+        "htcondor_request_cpus"
+    }
+
+
+@pytest.mark.parametrize(("name", "for_punch"), [("pool", "pool"), ("htcondorcern", "compute4punch")])
+def test_a_whole_entry_replaces_both_pools_unless_it_is_named_like_one(configured, name, for_punch):
+    own = json.dumps({"backends": {name: {"type": "htcondor", "host": "own"}}})
+    config = configured(JOB_CONTROLLER_CONFIG_YAML=own, **CERN, **PUNCH).config
+    assert [config.backend_name(each) for each in ("htcondorcern", "compute4punch")] == [name, for_punch]
+    assert config.backends[name].host == "own"
 
 
 def test_a_step_for_a_broken_kubernetes_does_not_slip_to_slurm(configured):
