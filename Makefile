@@ -79,6 +79,7 @@ test-htcondor: $(VENV)
 test-image: $(VENV)
 	$(INSTALL_LAB)
 	$(INSTALL_REANA)
+	$(INSTALL_HTCONDOR)
 	nice tests/reana/check_image.sh $(PYTEST_ARGS)
 
 # The lab's own tests boot a guest of their own, so they run apart: one guest at a time.

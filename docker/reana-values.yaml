@@ -11,6 +11,10 @@ components:
       SLURM_HOME_PATH: /scratch/$USER
       SLURM_SSH_KNOWN_HOSTS: |
         login.example.org ssh-ed25519 THE-KEY-THAT-SSH-KEYSCAN-PRINTS
+      # Only for htcondorcern and for compute4punch: see docs/reference/reana-htcondor.md.
+      HTCONDOR_HOSTNAME: submit.example.org
+      C4P_SSH_KNOWN_HOSTS: |
+        c4p-login.gridka.de ssh-ed25519 THE-KEY-THAT-SSH-KEYSCAN-PRINTS
       KERBEROS_REALM: EXAMPLE.ORG
       JOB_CONTROLLER_CONFIG_YAML: |
         backends:

@@ -14,6 +14,7 @@ from docs.pages import BLOCKS, ROOT, example, with_names
 from kubernetes_backend.sites import Site, shared_cluster
 from lab import Registry, machine
 from lab.mpi import mpi_image, rank_files
+from lab.token_login import token_login
 from lab.waiting import wait_until
 
 from job_controller import Session
@@ -231,6 +232,18 @@ def test_kerberos(reader, lab, text):
         reader.configure(
             with_names(text, {"me@EXAMPLE.ORG": f"{lab.user}@{kdc.realm}", "~/me.keytab": keytab})
         )
+        assert "0 failed" in reader.types("job-controller doctor --backend slurm")
+
+
+@pytest.mark.slow
+@runs(("recipes.md", "mytoken:"))
+def test_an_oidc_token(reader, lab, text, tmp_path, monkeypatch):
+    with token_login(lab, tmp_path / "site") as site:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(site.authority))
+        (tmp_path / "mytoken").write_text(site.mytoken)
+        names = {"~/.config/mytoken": tmp_path / "mytoken", "https://login.example.org": site.service}
+        reader.configure(with_names(text, names))
+        assert "nothing to answer" in reader.types("job-controller login --backend slurm")
         assert "0 failed" in reader.types("job-controller doctor --backend slurm")
 
 

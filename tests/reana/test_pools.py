@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from kubernetes_backend.sites import Site, shared_cluster
-from lab.htcondor_lab import HTCondorLab
 from lab.waiting import wait_until
 from reana.meanwhile import meanwhile
 from reana.pod import PATIENCE
@@ -17,16 +16,10 @@ from reana.test_secrets import files_with, store
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def pool():
-    with HTCondorLab() as started:
-        yield started
-
-
 @pytest.fixture
-def lab(pool):
-    yield pool
-    pool.reset()
+def lab(htcondor_lab):
+    yield htcondor_lab
+    htcondor_lab.reset()
 
 
 def as_yadage_sends(script):
