@@ -1,6 +1,8 @@
 """The submit file of one submission."""
 
+import math
 import os
+import re
 from collections.abc import Iterable
 
 from job_controller_batch.scheduler import BatchJob, Cargo, PoolImage
@@ -8,7 +10,7 @@ from job_controller_htcondor import classads, states
 
 # For jobs that no controller asks about any more.
 _HELD_FOR_A_WEEK = "JobStatus == 5 && time() - EnteredCurrentStatus > 604800"
-_SPARE_DISK = 1 << 30
+_SPARE_MEBIBYTES = 1024
 
 
 def output_file(folder: str, task: int | str | None) -> str:
@@ -36,7 +38,7 @@ def text(job: BatchJob, name: str, image_attribute: str | None, *, streams: bool
         "periodic_remove": _HELD_FOR_A_WEEK,
     }
     if job.cargo:
-        commands |= _carrying(job.cargo, has_asked_for_disk="request_disk" in asked)
+        commands |= _carrying(job.cargo, asked.get("request_disk", ("", ""))[1])
         commands |= _container(job.cargo.image, image_attribute) if job.cargo.image else {}
         commands |= {"stream_output": "true", "stream_error": "true"} if streams else {}
     else:
@@ -68,7 +70,7 @@ def _queue(job: BatchJob, *, streams: bool) -> Iterable[str]:
     ]
 
 
-def _carrying(cargo: Cargo, *, has_asked_for_disk: bool) -> dict[str, str]:
+def _carrying(cargo: Cargo, asked_disk: str) -> dict[str, str]:
     commands = {
         # What the job leaves in its own folder of signals arrives here.
         "initialdir": cargo.signals,
@@ -78,9 +80,12 @@ def _carrying(cargo: Cargo, *, has_asked_for_disk: bool) -> dict[str, str]:
         # Or condor_submit would make the outputs, and look for inputs that appear only after it.
         "skip_filechecks": "true",
     }
-    if not has_asked_for_disk:
-        # The default leaves no room to unpack the inputs.
-        commands["request_disk"] = f"{(2 * cargo.largest_load + _SPARE_DISK) >> 20}M"
+    # Neither HTCondor's default nor a workflow's own figure leaves room to unpack the inputs.
+    unpacked = math.ceil(2 * cargo.largest_load / 2**20)
+    if not asked_disk:
+        commands["request_disk"] = f"{unpacked + _SPARE_MEBIBYTES}M"
+    elif re.fullmatch("[0-9]+M", asked_disk):
+        commands["request_disk"] = f"{max(unpacked, int(asked_disk[:-1]))}M"
     return commands
 
 

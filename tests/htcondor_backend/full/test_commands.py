@@ -79,3 +79,39 @@ def test_compare_finds_the_same_files_on_all_three(user, lab, lab_of, pytestconf
         options = ["--backends", "slurm,htcondor,kubernetes", "--workspace", site.workspace / "compare"]
         user.run("compare", WORKFLOWS / "multistep/reana.yaml", *options)
         assert [path.read_text() for path in site.workspace.glob("compare/*/sum/total.txt")] == ["91\n"] * 3
+
+
+SNAKEFILE = """
+rule one:
+    output: "result"
+    threads: 2
+    resources: mem_mb=300, disk_mb=500, runtime=3
+    container: "docker://docker.io/library/bash:5"
+    shell: "echo 1 > {output}"
+"""
+TOOL = """
+cwlVersion: v1.2
+class: CommandLineTool
+requirements:
+  DockerRequirement: {dockerPull: "docker.io/library/bash:5"}
+  ResourceRequirement: {coresMin: 2, ramMin: 300, tmpdirMin: 500}
+  ToolTimeLimit: {timelimit: 120}
+baseCommand: [echo, "1"]
+inputs: []
+outputs: {result: stdout}
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "text"),
+    [("snakemake", "Snakefile", SNAKEFILE), ("cwl", "tool.cwl", TOOL)],
+    ids=["snakemake", "cwl"],
+)
+def test_a_workflow_languages_needs_reach_the_pool(user, lab, workspace, kind, name, text):
+    user.configure(pool=lab.backend_config())
+    (user.folder / name).write_text(text)
+    (user.folder / "reana.yaml").write_text(f"workflow: {{type: {kind}, file: {name}}}")
+    user.run("run", "reana.yaml", "--workspace", workspace)
+    asked = ("RequestCpus", "RequestMemory", "RequestDisk", "MaxRuntime")
+    wait_until(lambda: lab.history(*asked), "the job's record")
+    assert lab.history(*asked) == [["2", "300", str(500 << 10), "180"]]
