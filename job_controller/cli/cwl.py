@@ -105,7 +105,7 @@ def _analysis(
     if "://" in document and not document.startswith("file://"):
         raise ControllerError(f"{document} is not on this machine. Download it, and name the copy.")
     path = resolved(Path(_path(document)))
-    parameters = {CWL_JOB_FILE: str(resolved(Path(_path(job_file))))} if job_file else {}
+    parameters = {CWL_JOB_FILE: str(resolved(Path(_path(job_file)))) if job_file else ""}
     described = {"workflow": {"type": "cwl", "file": path.name}, "inputs": {"parameters": parameters}}
     return analysis_of(Node.of(described, document), path, overrides, progress.warn)
 
@@ -130,22 +130,26 @@ def _make_outdir(outdir: Path) -> None:
 def _hand_over(workspace: Path, outdir: Path) -> Any:
     """Copies the outputs, and returns the output object with their new places."""
     delivered = workspace / "outputs"
+    tops: set[Path] = set()
 
     def relocated(item: dict[str, Any]) -> dict[str, Any]:
         if item.get("class") in ("File", "Directory"):
-            path = outdir / Path(item["path"]).relative_to(delivered)
+            within = Path(item["path"]).relative_to(delivered)
+            tops.add(delivered / within.parts[0])
+            path = outdir / within
             return item | {"path": str(path), "location": path.as_uri()}
         return item
 
+    outputs = json.loads((workspace / OUTPUT_OBJECT).read_text(), object_hook=relocated)
     try:
-        for each in delivered.iterdir() if not outdir.samefile(delivered) else ():
+        for each in tops if not outdir.samefile(delivered) else ():
             if each.is_dir():
                 shutil.copytree(each, outdir / each.name, copy_function=_replace, dirs_exist_ok=True)
             else:
                 _replace(each, outdir / each.name)
     except OSError as error:
         raise ControllerError(f"Cannot copy the outputs: {error}. They are in {delivered}.") from error
-    return json.loads((workspace / OUTPUT_OBJECT).read_text(), object_hook=relocated)
+    return outputs
 
 
 def _replace(source: str | Path, target: str | Path) -> None:

@@ -12,7 +12,7 @@ OUTSIDE_INPUTS = "outside-inputs"
 """The workspace's folder for inputs that are not in the analysis's folder. It stands for `/`."""
 OUTPUT_OBJECT = f"{OWN_FOLDER}/cwl-output.json"
 CWL_JOB_FILE = "cwl:job"
-"""The parameter that names a job file whose paths are all relative to itself."""
+"""By this parameter `job-controller cwl` gives its job file, or none. REANA's rules then do not apply."""
 SAFE_IN_SHELL = re.compile(r"[\w@%+=:,./-]+")
 
 

@@ -132,7 +132,12 @@ def test_an_inline_specification(project):
         ),
         (workflow({}, "a/out", a=step(BAD_EXPRESSION | JAVASCRIPT)), {}, ["a: Failed", "no is not defined"]),
         (
-            workflow({}, "a/out", a=step(tool("true", None, {"arguments": ["$(inputs.absent)"]}))),
+            workflow(
+                {},
+                "a/out",
+                a=step(tool("true")),
+                b=step(tool("true", None, {"arguments": ["$(inputs.absent)"]})),
+            ),
             {},
             ["main.cwl:", "absent"],
         ),

@@ -1,10 +1,12 @@
 """CWL on the Slurm lab."""
 
 import json
+import os
 
 import pytest
 from cwl.documents import DOCKER, globbed, step, tool, workflow
-from workflow.projects import EXAMPLES, wait_for
+from lab import machine
+from workflow.projects import EXAMPLES, IMAGE, wait_for
 
 
 def test_the_example_gives_91_and_can_be_watched(cluster, lab):
@@ -36,6 +38,21 @@ def test_a_large_result_stays_on_the_cluster_and_a_program_finds_its_output_dire
     assert cluster.outputs() == {"count.bin": "3000000 hello 3000000\n"}
     assert cluster.ran() == []
     assert lab.relay.bytes_down < 1_000_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings", [{"isolation": "copy"}, {"isolation": "readonly"}, {"packing": {"allocations": 1}}, None]
+)
+def test_the_output_directory_is_mounted_however_a_step_starts(cluster, lab, settings, monkeypatch):
+    monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
+    local = {"type": "local", "runtime": "apptainer", "image_map": {IMAGE: str(lab.image)}}
+    cluster.configure(only=lab.backend_config(**settings) if settings else local)
+    docker = {"DockerRequirement": {"dockerPull": IMAGE, "dockerOutputDirectory": "/results"}}
+    write = tool('echo $1 > /res""ults/x', {"out": globbed("x")}, {"requirements": docker}, x="int")
+    cluster.describe(workflow({"xs": "int[]"}, "write/out", write=step(write, "x", x="xs")), xs=[1, 2])
+    cluster.says()
+    assert cluster.outputs() == {"x": "1\n", "x_2": "2\n"}
 
 
 @pytest.mark.slow

@@ -33,9 +33,12 @@ def test_it_prints_the_output_object_and_leaves_only_the_outputs(project):
 
 
 def test_a_failure_prints_no_object_and_can_be_resumed(project):
-    project.describe(tool("exit $1", n="int"))
-    assert project.here("cwl", "analysis/main.cwl", "-p", "n=1", status=1).stdout == ""
-    result = project.here("cwl", "analysis/main.cwl", "-p", "n=0", "--resume")
+    project.describe(tool('sh "$1"', script="File"))
+    arguments = ["cwl", "analysis/main.cwl", "-p", "script=script.sh"]
+    (project.root / "script.sh").write_text("false")
+    assert project.here(*arguments, status=1).stdout == ""
+    (project.root / "script.sh").write_text("true")
+    result = project.here(*arguments, "--resume")
     assert json.loads(result.stdout)["out"]["path"] == str(project.root / "out.stdout")
 
 

@@ -23,6 +23,7 @@ IMAGE = "docker.io/library/bash:5"
 RUNNABLE = ("sh", "yaml", "python", "ssh-config")
 NOT_RUN = {
     ("README.md", "make demo"): "it runs this suite",
+    ("cwl-support.md", "make test-cwl"): "it needs a suite that is not part of the project",
     ("kubernetes.md", "kubectl apply"): "every Kubernetes test applies that file through the API",
     ("kubernetes-lab.md", ""): "parts of tests, and commands that start other labs",
     ("performance.md", ""): "benchmarks",
@@ -142,6 +143,23 @@ def test_walking_away_and_a_logout_that_ends_the_run(reader, lab):
     assert len(lab.completed_jobs()) == 8
     assert "Nothing is under way" in reader.types(cancel)
     assert "squares" in reader.types(clear_up)
+
+
+CWL = [to_run("cwl.md", words) for words in ("logs square_3", "count=7", "--outdir", "cwlVersion")]
+CWL.append(to_run("README.md", "[cwl]"))
+
+
+@pytest.mark.slow
+def test_running_cwl(reader):
+    first, resumed, runner, tool, readme = CWL
+    assert "\n91\n" in reader.types(first)
+    assert re.findall(r"(\w+) runs: ", reader.types(resumed)) == ["numbers", "square_6", "sum"]
+    assert Path(json.loads(reader.types(runner))["total"]["path"]).read_text() == "91\n"
+    Path("tool.cwl").write_text(tool)
+    reader.types("job-controller cwl tool.cwl")
+    assert Path("cpus.txt").read_text() == "4\n"
+    assert "The workflow finished" in reader.types(readme.partition("\n")[2])
+    assert Path("total.txt").read_text() == "91\n"
 
 
 DAY = [

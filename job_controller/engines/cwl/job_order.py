@@ -31,7 +31,7 @@ _NUMBERS = {"int": int, "long": int, "float": float, "double": float}
 def job_file(process: Process, parameters: Mapping[str, Any]) -> str | None:
     """The name of the parameter that names one. In a reana.yaml that is `input`."""
     if CWL_JOB_FILE in parameters:
-        return CWL_JOB_FILE
+        return CWL_JOB_FILE if parameters[CWL_JOB_FILE] else None
     value = parameters.get("input")
     if not isinstance(value, str):
         return None
@@ -51,8 +51,9 @@ def read_job_order(process: Process, parameters: Mapping[str, Any], folder: Path
     for name in (order.keys() | given.keys()) - declared.keys():
         if not set(name) & set("$:"):
             warn(f"The workflow has no input {name!r}, so it is ignored. {suggestion(name, declared)}")
+    start = Path.cwd() if CWL_JOB_FILE in parameters else folder
     for name in given.keys() & declared.keys():
-        order[name] = _typed(name, given[name], declared[name]["type"], folder)
+        order[name] = _typed(name, given[name], declared[name]["type"], start)
     for name, entry in declared.items():
         if order.get(name) is None and "default" in entry:
             order[name] = copy.deepcopy(entry["default"])
@@ -73,7 +74,7 @@ def read_job_order(process: Process, parameters: Mapping[str, Any], folder: Path
 
 
 def _read(path: Path, folder: Path | None) -> dict[str, Any]:
-    """REANA looks a job's files up beside the reana.yaml, which is in `folder`. Then comes the CWL's way."""
+    """REANA looks a job's files up beside the reana.yaml, in `folder`. CWL's own way comes second."""
     loader = Loader(jobloaderctx.copy(), fetcher_constructor=LocalFetcher, doc_cache=False)
     uri = file_uri(os.path.normpath(path))
     try:

@@ -13,6 +13,7 @@ from schema_salad.exceptions import SchemaSaladException
 from job_controller.engines.interface import Unsupported
 from job_controller.errors import ControllerError
 
+_LOGGERS = (cwltool_logger, logging.getLogger("salad"), logging.getLogger("rdflib"))
 _LONGEST = 4000
 _WRAPPED = re.compile(r"\n {12,}")
 """cwltool wraps its words in a column to the right of the file's name, however narrow that is."""
@@ -38,7 +39,8 @@ class Messages(logging.Handler):
 def explained(what: str, cure: str) -> Iterator[Messages]:
     """Every call into cwltool goes in here. Its own words, which give the file and line, follow `what`."""
     messages = Messages()
-    for logger in (cwltool_logger, logging.getLogger("salad"), logging.getLogger("rdflib")):
+    earlier = {logger: logger.handlers for logger in _LOGGERS}
+    for logger in _LOGGERS:
         logger.handlers, logger.propagate = [messages], False
     try:
         yield messages
@@ -51,6 +53,9 @@ def explained(what: str, cure: str) -> Iterator[Messages]:
     except (LookupError, TypeError, AttributeError) as error:
         # cwltool trips over some ill-formed documents before it has validated them.
         raise ControllerError(f"{what}: Something in it has the wrong form ({error!r}). {cure}") from error
+    finally:
+        for logger, handlers in earlier.items():
+            logger.handlers = handlers
 
 
 def shortened(text: str) -> str:

@@ -26,7 +26,7 @@ def declared_needs(tool: Process, shared: Mapping[str, Node], warn: Warn) -> Nee
     for hint in tool.hints:
         if "reana" in str(hint["class"]).lower():
             node = Node.of({key: value for key, value in hint.items() if key != "class"}, place_of(hint))
-            entries |= known_entries(node, "the hint `reana`", OPTION_KEYS, warn)
+            entries = with_shared(known_entries(node, "the hint `reana`", OPTION_KEYS, warn), entries)
     return read_needs(Node({}, place_of(tool.tool)), _image(tool, warn), with_shared(entries, shared))
 
 

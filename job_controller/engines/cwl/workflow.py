@@ -1,6 +1,7 @@
 """A CWL document as a workflow of a reana.yaml."""
 
 import copy
+import hashlib
 import json
 import os
 import shlex
@@ -63,7 +64,7 @@ class CwlWorkflow(DeclaresFiles):
 
     @property
     def definition(self) -> Any:
-        return [[path, Path(path).stat().st_mtime] for path in self._documents() if os.path.exists(path)]
+        return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in self._documents()]
 
     @property
     def needs(self) -> Sequence[Needs]:
