@@ -33,8 +33,8 @@ def test_it_prints_the_output_object_and_leaves_only_the_outputs(project):
 
 
 def test_a_failure_prints_no_object_and_can_be_resumed(project):
-    project.describe(tool('sh "$1"', script="File"))
-    arguments = ["cwl", "analysis/main.cwl", "-p", "script=script.sh"]
+    project.describe(tool('sh "$1"', code="File"))
+    arguments = ["cwl", "analysis/main.cwl", "-p", "code=script.sh"]
     (project.root / "script.sh").write_text("false")
     assert project.here(*arguments, status=1).stdout == ""
     (project.root / "script.sh").write_text("true")
