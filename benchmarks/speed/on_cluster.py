@@ -27,7 +27,8 @@ def run_peer(site, folder, command):
     # One that has got nothing done is broken, and not slow.
     was_stopped = ended.returncode in TIMED_OUT and any(folder.glob(work.result_name("[1-9]*")))
     if ended.returncode and not was_stopped:
-        raise WrongResult(f"the peer failed:\n{(folder / 'output').read_text()[-3000:]}")
+        logs = [folder / "output", *folder.rglob("*.log"), *folder.rglob("*.stderr")][:3]
+        raise WrongResult("the peer failed:\n" + "\n".join(log.read_text()[-3000:] for log in logs))
     return ended.returncode == 0
 
 

@@ -69,8 +69,10 @@ def time_plugin(site, count, is_chain, options):
     site.settle()
     folder, python = site.cluster_folder(), on_cluster.lent_python(site)
     write_snakefile(folder, site.lab.image, count, is_chain)
-    # The plugin needs `which`, and the lab has none.
-    with site.lab.shim("which", 'type -P "$@"'):
+    # The lab has no `which`, and its slurm.conf is named only by a variable that the plugin drops.
+    slurm_conf = site.lab.run(["printenv", "SLURM_CONF"]).stdout.strip()
+    srun = f'SLURM_CONF={slurm_conf} exec "$REAL" "$@"'
+    with site.lab.shim("which", 'type -P "$@"'), site.lab.shim("srun", srun):
         began = time.monotonic()
         has_ended = on_cluster.run_peer(site, folder, [python, *COMMON, *PLUGIN, *options, *FOR_THE_LAB])
         seconds = time.monotonic() - began
