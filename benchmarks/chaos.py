@@ -41,6 +41,14 @@ class OnSlurm:
         return [record["id"] for record in lab.completed_jobs()]
 
 
+class OnLingeringAllocations(OnSlurm):
+    """They take steps for 10 s and stay for 2 s, so steps often arrive just as one leaves."""
+
+    settings = (
+        ("packing", {"allocations": 3, "steps_at_once": 4, "time": 5, "longest_step": 290, "linger": 2}),
+    )
+
+
 class OnHTCondor:
     lab_type, settings = HTCondorLab, ()
     submit_program, queue_program = "condor_submit", "condor_q"
@@ -59,7 +67,12 @@ class OnHTCondorSharedDisk(OnHTCondor):
     settings = (("shared_disk", True),)
 
 
-SITES = {"slurm": OnSlurm, "htcondor": OnHTCondor, "htcondor-shared-disk": OnHTCondorSharedDisk}
+SITES = {
+    "slurm": OnSlurm,
+    "slurm-linger": OnLingeringAllocations,
+    "htcondor": OnHTCondor,
+    "htcondor-shared-disk": OnHTCondorSharedDisk,
+}
 
 
 @dataclass
@@ -71,6 +84,7 @@ class Outcome:
     started_twice: int = 0
     stuck_or_failed_jobs: int = 0
     requeues: int = 0
+    jobs_of_scheduler: int = 0
     faults: dict = field(default_factory=dict)
 
     @property
@@ -85,6 +99,11 @@ class Server:
         self.port, self.log = machine.free_port(), folder / "serve.log"
         self.config = folder / "config.yaml"
         backend = lab.backend_config(poll_interval=2, link_timeout=10, **dict(site.settings))
+        # The scheduler keeps no record of a packed step, so each notes its own start.
+        self.starts = None
+        if "packing" in backend:
+            self.starts = Path(lab.run(["mktemp", "-d", "-p", lab.scratch]).stdout.strip())
+            backend["binds"] = [f"{self.starts}:/starts"]
         config = {"state_dir": str(folder / "state"), "workspace_roots": [str(lab.workspaces)]}
         self.config.write_text(json.dumps(config | {"backends": {backend["type"]: backend}}))
         self.start()
@@ -207,6 +226,8 @@ def run_stages(server, workspace, seed, steps, stage_size):
         waiting = set()
         for name, command in plan_stage(chance, stage, min(stage_size, steps - start), expected).items():
             (workspace / name).mkdir()
+            if server.starts:
+                command = f"echo >> /starts/{name} && {command}"
             waiting.add(
                 server.submit(name, workspace, f"test -d {workspace}/{name}; cd {workspace}; {command}")
             )
@@ -251,6 +272,9 @@ def run(site, lab, seed, steps, stage_size, mean_pause):
     runs = site.runs(lab)
     outcome.lost_or_corrupt_files = sum(found.get(path) != expected.get(path) for path in {*found, *expected})
     outcome.started_twice = max(0, len(set(runs)) - steps)
+    if server.starts:
+        outcome.started_twice = sum(path.stat().st_size > 1 for path in server.starts.iterdir())
+    outcome.jobs_of_scheduler = len(set(runs))
     outcome.stuck_or_failed_jobs = len(unfinished) + len(left)
     outcome.requeues = len(runs) - len(set(runs))
     outcome.faults, outcome.seconds = dict(faults.counts), round(time.monotonic() - began)

@@ -55,11 +55,13 @@ def test_the_step_runs_once_and_its_results_are_whole(slurm, workspace, point):
 
 
 @pytest.mark.slow
-def test_a_small_run_of_the_chaos_benchmark():
+@pytest.mark.parametrize("site", ["slurm", "slurm-linger"])
+def test_a_small_run_of_the_chaos_benchmark(site):
     root = Path(__file__).parents[2]
     command = [
         sys.executable,
         root / "benchmarks/chaos.py",
+        f"--on={site}",
         "--steps=45",
         "--stage-size=15",
         "--seeds=1",
