@@ -128,4 +128,6 @@ $(VENV): pyproject.toml setup.py
 		exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e '.[cwl,snakemake,yadage,dev]'
+	@# Snakemake finds plugins by listing folders, which an editable install does not fill.
+	ln -sfn $(CURDIR)/snakemake_executor_plugin_job_controller .venv/lib/python3*/site-packages/
 	@touch $@

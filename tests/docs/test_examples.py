@@ -417,3 +417,43 @@ def test_kubernetes(text, pytestconfig, monkeypatch, tmp_path):
 def test_the_labs(text, printed, capsys):
     exec(text, {})
     assert printed in capsys.readouterr().out
+
+
+@pytest.fixture
+def snakemake_reader(reader, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(reader.config.parent / "cache"))
+    (reader.folder / "Snakefile").write_text((ROOT / "workflows/multistep-snakemake/Snakefile").read_text())
+    return reader
+
+
+@pytest.mark.slow
+@runs(("README.md", "snakemake --executor"))
+def test_snakemake_in_three_lines(snakemake_reader, text):
+    assert "The workflow finished: 8 steps." in snakemake_reader.types(text.partition("\n")[2])
+    assert Path("sum/total.txt").read_text() == "91\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "profile"),
+    [(to_run("snakemake.md", "--jobs 100"), to_run("snakemake.md", "executor:"))],
+    ids=["guide"],
+)
+def test_the_snakemake_plugin_with_a_profile(snakemake_reader, lab, monkeypatch, text, profile):
+    Path("profile.yaml").write_text(profile)
+    monkeypatch.setenv("SNAKEMAKE_PROFILE", os.path.abspath("profile.yaml"))
+    assert snakemake_reader.types(text).endswith("91\n")
+    wait_until(lambda: "long" in [job["partition"] for job in lab.completed_jobs()], "Slurm's records")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "reana_yaml"),
+    [(to_run("snakemake.md", "--dry-run"), to_run("snakemake.md", "type:"))],
+    ids=["guide"],
+)
+def test_snakemake_with_a_reana_yaml(snakemake_reader, text, reana_yaml):
+    Path("reana.yaml").write_text(reana_yaml)
+    assert "The runs agree" in snakemake_reader.types(text)
+    assert [path.read_text() for path in Path().glob("*-run-*/sum/total.txt")] == ["140\n"]

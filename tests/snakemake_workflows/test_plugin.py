@@ -52,6 +52,7 @@ def test_each_kind_of_rule_gives_the_files_of_plain_snakemake(cluster, tmp_path)
 @pytest.mark.slow
 def test_the_plugin_of_an_installed_wheel_has_its_settings(cluster, lab):
     python = install_wheel(cluster.root).with_name("python")
+    assert list(python.parents[1].glob("lib/*/site-packages/snakemake_executor_plugin_job_controller/*.py"))
     shutil.copytree(EXAMPLES / "multistep-snakemake", cluster.folder, dirs_exist_ok=True)
     cluster.add(
         "Snakefile", cluster.made("Snakefile").replace("    params:", '    benchmark: "t.tsv"\n    params:')
@@ -103,7 +104,8 @@ def test_a_profile_for_the_slurm_plugin_carries_over(cluster, lab, workspace):
     )
     notes, shim = noting_sbatch(lab, workspace)
     with shim:
-        cluster.snakemake(executor=("--profile", "profile"))
+        said = cluster.snakemake("--apptainer-args=-B /data", executor=("--profile", "profile"))
+    assert "--apptainer-args does not reach the jobs" in said
     assert (cluster.made("first"), cluster.made("second")) == ("task\ntask\n", "3 from-image\n")
     first, second = (set(line.split()) for line in notes.read_text().splitlines())
     assert {"--account=1234", "--partition=short", "--mem=300M", "--ntasks=2"} <= first

@@ -60,6 +60,10 @@ class StepExecutor(RealExecutor):
                 "--immediate-submit is not supported, since Snakemake must stay to fetch the results. "
                 "Leave it out."
             )
+        if self.workflow.deployment_settings.apptainer_args:
+            self.logger.warning("--apptainer-args does not reach the jobs. Use the backend's `binds`.")
+        if self.workflow.remote_execution_settings.precommand:
+            self.logger.warning("--precommand does not reach the jobs. Use the backend's `setup`.")
         hold_locks(self.workflow.persistence, held)
         staged_disk.adapt(self.workflow)
         self.maker = StepMaker(self.workflow, shared)
