@@ -35,7 +35,10 @@ def no_personal_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     # `run --detach` asks logind.
     monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
-    for name in ("JOB_CONTROLLER_CONFIG", "SSH_AUTH_SOCK", "KUBERNETES_SERVICE_HOST"):
+    # `runtime: auto` asks Docker and Podman, and would have them pull.
+    for name in ("DOCKER_HOST", "CONTAINER_HOST"):
+        monkeypatch.setenv(name, f"unix://{tmp_path}/no-engine")
+    for name in ("JOB_CONTROLLER_CONFIG", "SSH_AUTH_SOCK", "KUBERNETES_SERVICE_HOST", "DOCKER_CONTEXT"):
         monkeypatch.delenv(name, raising=False)
 
 
