@@ -236,7 +236,7 @@ class StepMaker:
             format_cli_arg("--attempt", job.attempt),
             format_cli_arg("--force-use-threads", not job.is_group()),
             self._general_arguments(),
-            "--quiet rules progress host --mode remote",  # so that the end of the log is about what went wrong
+            "--quiet rules progress host --mode remote",  # so that the log ends with what went wrong
         ]
         return snakemake_script(
             [str(self.workspace), "."],  # where it began, since it reads `workdir:` again
