@@ -145,6 +145,6 @@ unpack_debian() {
 debian_mirror() {
     local own
     # shellcheck disable=SC2016 # apt fills it in
-    own=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$' || true)
+    own=$(grep -m 1 '/debian/$' <(apt-get indextargets --no-release-info --format '$(REPO_URI)') || true)
     echo "${own:-http://ftp.debian.org/debian}"
 }

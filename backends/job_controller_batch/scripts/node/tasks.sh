@@ -138,8 +138,8 @@ run_task_in_container() {
 
 # shellcheck disable=SC2329 # with_image calls it by name
 start_task_container() {
-  local races=20 launcher=". /.job-controller/task$LAUNCHER"
-  until task_begins exec "${container[@]}" "${binds[@]}" "$image" /bin/sh -c "$launcher" "${launch[@]}"; do
+  local races=20 script=". /.job-controller/task$LAUNCHER"
+  until task_begins exec "${container[@]}" "${binds[@]}" "$image" /bin/sh -c "$script" "${launch[@]}"; do
     # The runtime fails if another task has just made the same mount point, in the /tmp or home that they share.
     [[ ! $interrupted && $(<"$scratch/runtime") == *'file exists'* ]] && ((races--)) || return
   done

@@ -1,1 +1,2 @@
-tr A-Z a-z
+#!/bin/bash
+tr "[:upper:]" "[:lower:]"
