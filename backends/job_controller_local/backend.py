@@ -134,6 +134,8 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
         for job in filter(self._is_wanted, jobs):
             try:
                 yield self._start(job, runtime)
+            except TransientError:
+                raise
             except ControllerError as error:
                 yield Report(job.id, Event.FAILED, str(error))
             except BlockingIOError as error:

@@ -10,8 +10,8 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from job_controller.api import openapi
 from job_controller.api.access import AccessPolicy
-from job_controller.api.parsing import SIZE_LIMIT
-from job_controller.api.routes import ROUTES, Amend, Handlers, Review, Route
+from job_controller.api.parsing import SIZE_LIMIT, Review
+from job_controller.api.routes import ROUTES, Amend, Handlers, Route
 from job_controller.core.controller import Controller, TooManyJobs
 from job_controller.core.logs import printable
 from job_controller.errors import ControllerError, Forbidden, TransientError

@@ -1,7 +1,7 @@
 """From the bytes of a request to a job that may be submitted."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,10 @@ NESTING_LIMIT = 32
 VALUE_LIMIT = 10_000
 _SHOWN = 10
 
+Review = Callable[[JobSpec], Sequence[str]]
 
-def parse_job(body: bytes, config: Config) -> tuple[JobSpec, list[str]]:
+
+def parse_job(body: bytes, config: Config, review: Review) -> tuple[JobSpec, list[str]]:
     """The job, and warnings for its log."""
     data = parse_json(body, "The request")
     if not isinstance(data, dict):
@@ -32,11 +34,14 @@ def parse_job(body: bytes, config: Config) -> tuple[JobSpec, list[str]]:
     except ValidationError as error:
         raise ControllerError(_explain(error)) from None
     _check_roots(spec.workspace, config.workspace_roots)
+    # Before the backend is looked up, since a deployment knows better why one is missing.
+    warnings = list(review(spec))
     if not spec.image:
         _check_no_container(spec, config)
     spec = _within_allowed_folders(spec, config)
-    unknown = [repr(name[:100]) for name in data if name not in JobRequest.model_fields]
-    return spec, [f"Unknown fields of the request are ignored: {_some(unknown, ', ')}."] if unknown else []
+    if unknown := [repr(name[:100]) for name in data if name not in JobRequest.model_fields]:
+        warnings.insert(0, f"Unknown fields of the request are ignored: {_some(unknown, ', ')}.")
+    return spec, warnings
 
 
 def parse_json(text: bytes, what: str) -> Any:

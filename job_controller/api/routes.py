@@ -1,7 +1,7 @@
 """What each route does. The table at the end feeds both the application and the OpenAPI document."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from flask import request
@@ -12,7 +12,7 @@ from job_controller.api import models
 from job_controller.api.live_logs import LiveLogs
 from job_controller.api.metrics import Metrics
 from job_controller.api.output import OutputPiece, OutputReader
-from job_controller.api.parsing import parse_job, parse_json
+from job_controller.api.parsing import Review, parse_job, parse_json
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job, JobSpec
 
@@ -20,7 +20,6 @@ SHUTDOWN_TIMEOUT = 100.0
 """REANA gives its pod 120 s of grace."""
 _CACHE_QUERY = ("job_spec", "workflow_json", "workflow_workspace")
 
-Review = Callable[[JobSpec], Sequence[str]]
 Amend = Callable[[JobSpec], JobSpec]
 
 
@@ -39,8 +38,7 @@ class Handlers:
     def create_job(self) -> models.Accepted:
         if not request.is_json:
             raise UnsupportedMediaType("The request must be JSON. Send `Content-Type: application/json`.")
-        spec, warnings = parse_job(request.get_data(), self._controller.config)
-        warnings += self._review(spec)
+        spec, warnings = parse_job(request.get_data(), self._controller.config, self._review)
         spec = self._amend(spec)
         with self._gate:
             if self._shut_down:

@@ -62,7 +62,7 @@ def command(
     quiet: bool,
     config_path: Path | None,
 ) -> None:
-    """Run a CWL document as cwl-runner does, and print its output object.
+    """Run a CWL document as cwl-runner does, and print its outputs.
 
     \b
     Examples:

@@ -33,7 +33,7 @@ from job_controller.workspace.placeholders import is_marked, placeholders_under
 )
 @config_option
 def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | None) -> None:
-    """Bring results that were left on the cluster into their workspace, and verify them.
+    """Bring results that were left on the cluster, and verify them.
 
     PATH is a file, a folder or a glob, from the workspace down or from the current folder. This works beside
     a running `run` or `serve`, and an interrupted transfer goes on where it stopped.

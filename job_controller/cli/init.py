@@ -34,7 +34,7 @@ _TYPES = ("slurm", "htcondor")
 )
 @config_option
 def command(host: str, ssh_config: Path | None, wanted_type: str | None, config_path: Path | None) -> None:
-    """Look at a Slurm cluster or an HTCondor pool, and write a config for it.
+    """Write a config for a Slurm cluster or an HTCondor pool.
 
     HOST is a name, user@name:port, or an alias in ssh_config. On the cluster itself, leave it out.
     Nothing is changed on the cluster.

@@ -83,7 +83,7 @@ def command(
     dry_run: bool,
     config_path: Path | None,
 ) -> None:
-    """Run a serial or Yadage workflow.
+    """Run a serial, Yadage, Snakemake or CWL workflow.
 
     \b
     Examples:

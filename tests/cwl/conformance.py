@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import shlex
+import shutil
 import socket
 import socketserver
 import subprocess
@@ -22,6 +23,7 @@ from pathlib import Path
 
 from cwltool.process import get_schema
 from lab import SlurmLab, machine
+from ruamel.yaml import YAML
 
 import job_controller.cli.cwl
 import job_controller.engines.cwl.workflow
@@ -74,6 +76,14 @@ def write_config(lab):
     return path
 
 
+def without_network_tests(suite, copy):
+    """Not by --exclude-tags: if their tools were removed from the suite, cwltest ends without a word."""
+    index = shutil.copytree(suite, copy) / "conformance_tests.yaml"
+    tests = YAML(typ="safe").load(index)
+    index.write_text(json.dumps([test for test in tests if "networkaccess" not in test.get("tags", ())]))
+    return copy
+
+
 def serve(address):
     for version in ("v1.0", "v1.1", "v1.2"):
         get_schema(version)
@@ -101,8 +111,9 @@ def main(suite, arguments):
         runner.write_text(f'#!/bin/sh\nexec {shlex.join(call)} "$@"\n')
         runner.chmod(0o755)
         cwltest = [Path(sys.executable).with_name("cwltest"), "--test=conformance_tests.yaml"]
-        cwltest += [f"--tool={runner}", "--exclude-tags=networkaccess", *arguments]
-        return subprocess.run(cwltest, cwd=suite, env=os.environ | {"TMPDIR": scratch}).returncode
+        cwltest += [f"--tool={runner}", *arguments]
+        copy = without_network_tests(suite, Path(scratch, "suite"))
+        return subprocess.run(cwltest, cwd=copy, env=os.environ | {"TMPDIR": scratch}).returncode
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -457,3 +458,44 @@ def test_snakemake_with_a_reana_yaml(snakemake_reader, text, reana_yaml):
     Path("reana.yaml").write_text(reana_yaml)
     assert "The runs agree" in snakemake_reader.types(text)
     assert [path.read_text() for path in Path().glob("*-run-*/sum/total.txt")] == ["140\n"]
+
+
+POOL = [to_run("htcondor.md", words) for words in ("init", "accounting_group", "htcondor_inputs", "/cvmfs")]
+
+
+@pytest.mark.slow
+def test_running_on_htcondor(htcondor_lab, monkeypatch):
+    lab, folder = htcondor_lab, Path(tempfile.mkdtemp(dir=htcondor_lab.workspaces))
+    start, resources, named_inputs, image_on_nodes = POOL
+    monkeypatch.chdir(folder)
+    reader = Reader(lab, folder, Path(os.environ["XDG_CONFIG_HOME"], "job-controller/config.yaml"))
+    reader.config.unlink()
+    init, *rest = with_names(
+        start, {"you@submit.example.org": f"lab --ssh-config {lab.ssh_config}"}
+    ).splitlines()
+    no_pull = f"echo '    image_map: {json.dumps({IMAGE: str(lab.image)})}' >> {reader.config}"
+    said = reader.types("\n".join([init, no_pull, *rest]))
+    assert "0 failed" in said and "finished on htcondor" in said
+
+    # The lab's machines are small, and its images have no Python.
+    names = {"submit.example.org": "lab", "cpus: 8, memory: 8G, disk: 20G": "cpus: 2, memory: 80M, disk: 20M"}
+    keys = yaml.safe_load(with_names(resources, names))["backends"]["htcondor"]
+    on_nodes = {"/cvmfs/images.example.org/python:3.12": lab.far_image}
+    keys |= yaml.safe_load(with_names(image_on_nodes, on_nodes)) | {"container": "pool"}
+    reader.config.write_text(json.dumps({"backends": {"htcondor": lab.backend_config(**keys)}}))
+    steps = yaml.safe_load(with_names(named_inputs, {"python code": "bash code"}))
+    workflow = {"type": "serial", "specification": {"steps": steps}}
+    Path("reana.yaml").write_text(
+        json.dumps({"inputs": {"directories": ["code", "data"]}, "workflow": workflow})
+    )
+    for name, text in {
+        "code/fit.py": "cat data/* > fitted; :",
+        "data/a.root": "a",
+        "data/b.txt": "b",
+    }.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    assert "of the image" not in reader.types("job-controller run reana.yaml --workspace fit")
+    assert Path("fit/fitted").read_text() == "a"
+    wait_until(lambda: ["group_physics.all"] in lab.history("AccountingGroup"), "the job's record")
+    lab.reset()

@@ -33,14 +33,15 @@ def lying_stat(pattern, answer):
 def test_no_overlay_is_tried_on_a_file_system_that_refuses_it(slurm, lab, pattern, answer, words):
     bench = slurm(packing=PACKING)
     calls = bench.counter()
-    with lab.shim("stat", lying_stat(pattern, answer)), lab.shim("unshare", f"echo >> {calls}; exit 1"):
+    spy = f'echo "$*" >> {calls}; exec "$REAL" "$@"'
+    with lab.shim("stat", lying_stat(pattern, answer)), lab.shim("unshare", spy):
         for job in bench.submit_all(["grep ' / ' /proc/mounts"] * 2):
             log = bench.wait(job)
             assert words in log and bench.job(job).details["isolation"] == "copy"
             # Nor does the runtime put its own on an image folder there.
             assert pattern != "*" or not log.startswith("overlay")
         assert words in slurm(isolation="overlay").run("true", "failed")
-    assert calls.read_text() == ""
+    assert calls.read_text() and "-t overlay" not in calls.read_text()
 
 
 def test_on_nfs_only_those_who_ask_for_an_overlay_get_one(slurm, lab):

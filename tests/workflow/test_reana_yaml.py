@@ -34,7 +34,7 @@ def edited(project, example, name, old, new):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("reana.yaml", "type: yadage", "type: cwl", "line 6: .*'cwl' cannot be run"),
+        ("reana.yaml", "type: yadage", "type: wdl", "line 6: .*'wdl' cannot be run"),
         ("reana.yaml", "file: workflow", "file: other", "line 7: Cannot read .*other.yaml"),
         (
             "reana.yaml",

@@ -149,5 +149,5 @@ def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(mo
     for each in engine.ready():
         engine.finished(each)
     engine.ready()
-    assert [name for _, name, spy in spied if not spy.called] == []
+    assert [name for _, name, spy in spied if not spy.mock_calls] == []
     assert functions() == originals
