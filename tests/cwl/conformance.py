@@ -80,7 +80,8 @@ def without_network_tests(suite, copy):
     """Not by --exclude-tags: if their tools were removed from the suite, cwltest ends without a word."""
     index = shutil.copytree(suite, copy) / "conformance_tests.yaml"
     tests = YAML(typ="safe").load(index)
-    index.write_text(json.dumps([test for test in tests if "networkaccess" not in test.get("tags", ())]))
+    kept = [test for test in tests if "networkaccess" not in test.get("tags", ())]
+    index.write_text(json.dumps(kept, ensure_ascii=False))
     return copy
 
 
