@@ -71,6 +71,12 @@ def scan(workspace: str) -> tuple[dict[bytes, Entry], list[bytes]]:
 
 
 def briefly_retried(read: Callable[[bytes], Result], path: bytes) -> Result:
+    # The first try is a bare call, since there is one for each file.
+    try:
+        return read(path)
+    except OSError as error:
+        if not _may_pass(error):
+            raise
     return NETWORK_DISK.call(lambda: read(path), tries=NETWORK_DISK_TRIES, retry_if=_may_pass)
 
 

@@ -157,6 +157,23 @@ def test_the_wrapper_waits_for_its_inputs(slurm, lab, workspace, stale, arrives)
         assert bench.run("cat input") == "new"
 
 
+def test_in_a_long_list_of_changes_the_last_of_each_path_counts(slurm, lab, workspace):
+    odd = "z odd\n. name"
+    for name in (*(f"input-{number:0100}" for number in range(1200)), "z-replaced", "z-removed", odd):
+        (workspace / name).write_text("old")
+    bench = slurm(sync_timeout=1)
+    with lab.shim("sbatch", '"$REAL" --hold "$@"'):
+        bench.slurm_id(bench.submit("true"))
+        (workspace / "z-replaced").write_text("longer")
+        (workspace / "z-removed").unlink()
+        slurm_id = bench.slurm_id(job := bench.submit("true"))
+    (bench.mirror / odd).write_text("")
+    lab.run(f"scontrol release {slurm_id}")
+    late = bench.wait(job, "failed").partition("the command did not run: ")[2]
+    assert "z odd" in late and "z-" not in late and "input" not in late
+    assert bench.run("cat z-* z\\ *") == "longerold"
+
+
 def test_no_room_on_the_cluster_fails_and_says_where(slurm, lab, workspace):
     (workspace / "input").write_bytes(os.urandom(2 * MIB))
     with lab.shim("rsync", 'trap "" XFSZ; ulimit -f 1024; exec "$REAL" "$@"'):

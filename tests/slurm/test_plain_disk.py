@@ -108,6 +108,9 @@ def compare(slurm, lab, workspace, mode, seed, steps):
         return "".join(f"(cd {place} && {random_edits(chance, count, links)})\n" for place in places)
 
     for step in range(steps):
+        # From here on, the workspace is large enough for private copies to be kept.
+        for side in (staged, plain) if step == 1 else ():
+            side.run_here("head -c 4M /dev/zero > .ballast")
         by_engine = edits(6 if step else 25)
         assert not (workspace / ".job-controller").exists(), list(workspace.glob(".job-controller/**/*"))
         assert_same_statuses(by_engine, *(side.run_here(by_engine).splitlines() for side in (staged, plain)))

@@ -123,6 +123,9 @@ def test_a_copy_goes_with_its_crashed_step_and_after_a_day_unused(slurm, lab, wo
     (workspace / "input").write_text("one\n")
     bench = slurm(isolation="copy")
     bench.run("true")
+    assert not kept_copies(bench), "a small workspace is copied anew"
+    (workspace / "large").write_bytes(LARGE)
+    bench.run("true")
     crashing = bench.submit_gated("echo half > input")
     assert not kept_copies(bench)
     lab.run(["scancel", "--full", "--signal=KILL", bench.slurm_id(crashing)])

@@ -59,7 +59,7 @@ add_cluster_folders() {
 
 explain_missing_files() {
   local said path real
-  [[ ${shared[container]} != none ]] || return 0
+  [[ ${shared[container]} != none && -s $try/log ]] || return 0
   said=$(log_has "no such file|not exist|n't exist|not found|(cannot|can't|unable to|could not) (open|find|access)" |
     tr -d '\0') || return 0
   while IFS= read -r path; do

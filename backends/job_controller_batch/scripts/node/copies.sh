@@ -9,11 +9,25 @@
 # The first slot is for the copy that has large files of its own. Steps try it first.
 OWNERS_SLOT=0
 OTHER_SLOTS=(1 2 3 4)
+# A mirror below both is quicker to copy whole than to compare.
+SMALL_ENTRIES=500
+SMALL_BYTES=$((4 << 20))
 
 # TRY/out becomes a copy of the mirror, and TRY/before its listing.
-make_copy() (
+make_copy() {
+  [[ ! -e $try/scope ]] || rm -- "$try/scope" || return
+  if mirror_is_small; then seed .; else make_copy_to_keep; fi
+}
+
+mirror_is_small() {
+  local sizes IFS=+
+  mapfile -t -n "$SMALL_ENTRIES" sizes < <(exec find -P "$workspace_folder/mirror" -printf '%s\n' 2>/dev/null)
+  ((${#sizes[@]} < SMALL_ENTRIES && ${sizes[*]:-0} < SMALL_BYTES))
+}
+
+make_copy_to_keep() (
   local mirror=$workspace_folder/mirror tree=$try/out attempt
-  rm -f -- "$try/scope" && remove_tree "$tree" && mkdir -p -- "$scratch/lists" && cd -- "$scratch/lists" || exit
+  remove_tree "$tree" && mkdir -p -- "$scratch/lists" && cd -- "$scratch/lists" || exit
   { take_kept_copy && drop_outdated_files; } 2>/dev/null || { remove_tree "$tree" && mkdir -- "$tree"; } || exit
   # It fails if the mirror changes under it, and the next time it is likely to get through.
   for attempt in 1 2 3 4 5; do
@@ -100,7 +114,7 @@ set_folder_modes() {
 # It fails only if the results are no longer in place.
 keep_copy() (
   local tree=$try/kept/$job_id.$try_number/tree slot slots=("${OTHER_SLOTS[@]}")
-  cd -- "$scratch/lists" && set_results_aside 2>/dev/null && rm -- "$try/scope" || exit 0
+  { cd -- "$scratch/lists" && set_results_aside; } 2>/dev/null && rm -- "$try/scope" || exit 0
   mv -T -- "$try/out" "$tree" 2>/dev/null || exit 0
   mv -T -- "$try/results" "$try/out" || exit
   [[ ${spec[lending]} != alone && ! -e $scratch/owns-large-files ]] || slots=("$OWNERS_SLOT")

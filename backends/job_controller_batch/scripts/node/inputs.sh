@@ -2,6 +2,9 @@
 # On the compute node: waits until the mirror looks here as it does on the login node.
 # shellcheck disable=SC2154 # wrapper.sh sets spec, scratch, try and workspace_folder
 
+# In bytes of the list of changes.
+LONG_CHECK=50000
+
 # Sets `late` to the paths that never came, and fails if there are any.
 await_inputs() {
   late=()
@@ -23,22 +26,23 @@ await_inputs() {
 inputs_are_there() {
   local marker=$workspace_folder/seen/$HOSTNAME from to=${spec[changes_to]}
   read_marker
-  ((to - from < 50000)) || await_other_check
+  ((to - from < LONG_CHECK)) || await_other_check
   ((from < to)) || return 0
 
   late=('the list of changes')
-  local records record path files=() sums=() length
+  local records record path files=() sums=() length due=$((to - from))
   local -A expected=()
   tail -c "+$((from + 1))" -- "$workspace_folder/changes" >"$scratch/changes" 2>/dev/null || return
+  ((due < LONG_CHECK)) || drop_arrived_changes 2>/dev/null
   mapfile -t -d '' records <"$scratch/changes"
   # A later change, which this step may or may not see, replaces an earlier one of the same path.
   for record in "${records[@]}"; do
     path=./${record#* ./}
-    ((from >= to)) && [[ ! ${expected[$path]-} ]] || expected[$path]=${record%% ./*}
+    ((due <= 0)) && [[ ! ${expected[$path]-} ]] || expected[$path]=${record%% ./*}
     length=${#record}
-    from=$((from + length + 1))
+    due=$((due - length - 1))
   done
-  ((from >= to)) || return
+  ((due <= 0)) || return
 
   for path in "${!expected[@]}"; do
     record=${expected[$path]}
@@ -46,19 +50,41 @@ inputs_are_there() {
     files+=("$path")
     [[ $record == *- ]] || sums+=("$path")
   done
-  refresh_folders
+  refresh_folders "${!expected[@]}"
   compare_inputs || return
   read_marker
   # In place and of one length: a step that found the marker empty would check everything again.
   ((from >= to)) || printf '%s %20s\n' "${spec[epoch]}" "$to" 2>/dev/null 1<>"$marker" || :
 }
 
+# Bash is slow to loop over a long list. Of its first `due` bytes, this keeps only the last change of each path, and
+# only if a look at its type and size does not settle it. A failure leaves the list as it was.
+drop_arrived_changes() {
+  local list=$scratch/changes folders rest
+  (($(stat -c %s -- "$list") >= due)) && head -c "$due" -- "$list" >"$list.due" || return
+  tac -s '' -- "$list.due" | sort -zsu -t ' ' -k 4 | sort -z >"$list.last" || return
+  cut -z -d ' ' -f 4- -- "$list.last" >"$list.paths" || return
+  mapfile -t -d '' folders < <(sed -z 's|[^/]*$||' -- "$list.paths" | sort -zu)
+  refresh_folders "${folders[@]}"
+  describe_in_mirror <"$list.paths" | sort -z >"$list.found"
+  comm -z -23 -- "$list.last" "$list.found" >"$list.rest" && rest=$(stat -c %s -- "$list.rest") || return
+  tail -c "+$((due + 1))" <"$list" >>"$list.rest" && mv -- "$list.rest" "$list" && due=$rest
+}
+
+# For each path on standard input that is there, prints a change with no checksum.
+describe_in_mirror() (
+  cd -- "$workspace_folder/mirror" || exit
+  # shellcheck disable=SC2016
+  exec xargs -0 sh -c 'exec find "$@" -maxdepth 0 -type d -printf "d 0 - %p\\0" -o -printf "%y %s - %p\\0"' find
+)
+
+# refresh_folders PATH...: those above the paths.
 # NFS remembers for up to a minute that a name was there, or was not. Opening its folder makes it ask again,
 # but only by the folder's own name, and not as "folder/.".
 refresh_folders() {
-  local folder paths=("${!expected[@]}") above rest
+  local folder above rest
   local -A folders=() opened=()
-  for folder in "${paths[@]%/*}"; do folders[$folder]=1; done
+  for folder in "${@%/*}"; do folders[$folder]=1; done
   for folder in "${!folders[@]}"; do
     above=$workspace_folder rest=mirror${folder#.}/
     while [[ $rest ]]; do
@@ -95,14 +121,13 @@ compare_inputs() {
   local -A sizes=() checksums=()
   (
     cd -- "$workspace_folder/mirror" || exit
-    printf '%s\0' "${files[@]}" |
-      xargs -0 sh -c 'exec find "$@" -maxdepth 0 -type d -printf "d 0 %p\\0" -o -printf "%y %s %p\\0"' find
+    printf '%s\0' "${files[@]}" | describe_in_mirror
     ((${#sums[@]} == 0)) || printf '%s\0' "${sums[@]}" | xargs -0 sha256sum -z
   ) >"$scratch/found" 2>/dev/null
   mapfile -t -d '' records <"$scratch/found"
   for record in "${records[@]}"; do
     if [[ $record == ?\ * ]]; then
-      sizes[./${record#* ./}]=${record%% ./*}
+      sizes[./${record#* ./}]=${record%% - ./*}
     else
       checksums[./${record#* ./}]=${record%% *}
     fi

@@ -87,12 +87,15 @@ describe_unfit() {
 }
 
 # All on which it depends whether an overlay works. A reboot or a new util-linux changes it.
+# Each step asks, so it costs one process: call it only in a subshell.
 describe_circumstances() {
-  local programs
-  mapfile -t programs < <(type -P unshare mount sg)
+  local file value
   printf '%s\n' "$@" "${file_systems[@]:0:2}" "${shared[node_scratch]}" "$lent_group"
-  stat -L -c '%n %i %s %Z' -- "${programs[@]}" "$runtime"
-  cat /proc/sys/kernel/random/boot_id /proc/sys/user/max_{user,mnt}_namespaces
+  for file in /proc/sys/kernel/random/boot_id /proc/sys/user/max_{user,mnt}_namespaces; do
+    read -r value <"$file" && echo "$value"
+  done
+  hash unshare mount sg
+  exec stat -L -c '%n %i %s %Z' -- "${BASH_CMDS[unshare]-}" "${BASH_CMDS[mount]-}" "${BASH_CMDS[sg]-}" "$runtime"
 } 2>/dev/null
 
 # After a step's overlay has failed with an image that starts without one: was that the node's fault, and will it last?
