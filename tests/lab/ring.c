@@ -24,5 +24,11 @@ int main(int argc, char **argv) {
     if (!file) MPI_Abort(MPI_COMM_WORLD, 1);
     fprintf(file, "size=%d sum=%d from=%d on %s\n", size, sum, received[LENGTH - 1], host);
     fclose(file);
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+    /* Its MPI_Finalize can hang over UCX's TCP: a rank in PMI's barrier no longer answers one that is disconnecting. */
+    MPI_Barrier(MPI_COMM_WORLD);
+    sleep(1);
+    _exit(0);
+#endif
     return MPI_Finalize();
 }
