@@ -2,14 +2,16 @@
 
 import re
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
+# Submit files have the old syntax, in which a backslash escapes a double quote and nothing else.
+_STRING = r'"(?:\\"|[^"])*+"'
 _PIECES = re.compile(f"({_STRING})", re.DOTALL)
 _CLOSING = {")": "(", "]": "[", "}": "{"}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+# Control characters, and backslashes that would stand before a closing quote.
+_UNWRITABLE = re.compile(r"\\*[\x00-\x1f\x7f]+|\\+\Z")
 
 
 def string(text: str) -> str:
-    return _literal('"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"')
+    return _literal('"' + text.replace('"', '\\"') + '"')
 
 
 def checked_expression(text: str) -> str:
@@ -45,7 +47,13 @@ def unexpanded(text: str) -> str:
 
 
 def _literal(quoted: str) -> str:
-    quoted = _CONTROL.sub(lambda found: f"\\{ord(found[0]):03o}", quoted)
     # The schedd fills in "$$(...)" when the job starts, wherever in the ad that stands.
-    parts = re.sub(r"\$(?=\$)", '$", "', quoted)
-    return quoted if parts == quoted else f"strcat({parts})"
+    parts = re.sub(r"\$(?=\$)", '$", "', quoted[1:-1])
+    parts = _UNWRITABLE.sub(lambda found: f'", {_by_codes(found[0])}, "', parts)
+    return quoted if parts == quoted[1:-1] else f'strcat("{parts}")'
+
+
+def _by_codes(characters: str) -> str:
+    """eval reads the new syntax, which has octal escapes."""
+    codes = "".join(f"\\{ord(character):03o}" for character in characters)
+    return f'eval("\\"{codes}\\"")'

@@ -55,6 +55,7 @@ def test_a_step_adds_to_the_backends_requirements_and_stays_under_its_caps():
     "fields",
     [
         {"htcondor_requirements": "true) || (true"},
+        {"htcondor_requirements": r'"\\" == ") || (true || " == "\\"'},
         {"htcondor_requirements": "$(HOME)"},
         {"htcondor_requirements": "true // the rest"},
         {"htcondor_requirements": 'Name == "open'},

@@ -1,7 +1,12 @@
 """What can happen to a job in HTCondor."""
 
+import base64
+import random
+
 import pytest
 from slurm.bench import IMAGE
+
+from job_controller_htcondor import classads
 
 both_disks = pytest.mark.parametrize("mode", ["shared", "carried"])
 LOST = 'echo "ERROR: Connection timed out" >&2; exit 1'
@@ -150,6 +155,19 @@ def test_text_stays_text_in_the_submit_file(condor, lab, mode):
     )
     pool.run("true", name=text, htcondor_requirements='size("$(Process)\\"") == 11')
     assert pool.history("Note") == [["$(HOME) $ENV(HOME)"]]
+
+
+def test_htcondor_reads_each_string_as_it_was_meant(lab):
+    chance, pieces = random.Random(1), ["\\", '"', "$", "$(A)", "\n", "\r", "a", " ", ")", "#", "\\012"]
+    texts = ["".join(chance.choices(pieces, k=chance.randrange(7))) for _ in range(300)]
+    values = (classads.unexpanded(f'strcat("<", {classads.string(text)}, ">")') for text in texts)
+    lines = [f"MY.Text{number} = {value}" for number, value in enumerate(values)]
+    lab.run(
+        "condor_submit -terse", input="\n".join(["executable = /bin/true", "hold = true", *lines, "queue\n"])
+    )
+    names = " ".join(f"Text{number}" for number in range(len(texts)))
+    printed = base64.b64decode(lab.run(f"condor_q -af {names} | base64").stdout).decode()
+    assert printed == " ".join(f"<{text}>" for text in texts) + "\n"
 
 
 def test_steps_are_packed_on_a_shared_disk(condor, workspace):
