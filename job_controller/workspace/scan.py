@@ -71,7 +71,7 @@ def scan(workspace: str) -> tuple[dict[bytes, Entry], list[bytes]]:
 
 
 def briefly_retried(read: Callable[[bytes], Result], path: bytes) -> Result:
-    # The first try is a bare call, since there is one for each file.
+    # One bare call goes before the usual tries, which cost too much for each file.
     try:
         return read(path)
     except OSError as error:

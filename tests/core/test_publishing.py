@@ -197,7 +197,7 @@ def test_the_index_opens_again_as_it_was(tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "failures", "calls", "error"),
-    [(errno.ESTALE, 2, 3, None), (errno.EIO, 99, 4, TransientError), (errno.EACCES, 99, 1, ControllerError)],
+    [(errno.ESTALE, 2, 3, None), (errno.EIO, 99, 5, TransientError), (errno.EACCES, 99, 1, ControllerError)],
 )
 def test_only_passing_errors_are_retried_and_briefly(tmp_path, code, failures, calls, error):
     (tmp_path / "file").touch()
