@@ -1,5 +1,9 @@
 """A controller on the HTCondor lab."""
 
+import contextlib
+import os
+from pathlib import Path
+
 from slurm.bench import IMAGE, Bench
 
 MODES = ("shared", "carried", "pool")
@@ -15,9 +19,12 @@ def settings_of(lab, mode):
 
 class Pool(Bench):
     def open_gate(self, job_id):
-        on_nodes = self.lab.root.glob(f"htcondor/far/execute/**/jobs/{job_id}/step")
+        # HTCondor removes a job's folders at any moment. Unlike Path.glob, os.walk passes over those.
+        folders = (Path(folder) for folder, _, _ in os.walk(self.lab.root / "htcondor/far/execute"))
+        on_nodes = [folder for folder in folders if folder.match(f"jobs/{job_id}/step")]
         for folder in (self.folder(job_id) / "step", *on_nodes):
-            (folder / "go").touch()
+            with contextlib.suppress(FileNotFoundError):
+                (folder / "go").touch()
 
     def condor_id(self, job_id):
         return self.slurm_id(job_id)
