@@ -54,6 +54,20 @@ def test_an_eviction_starts_clean(condor, lab, workspace, mode):
     assert (workspace / "runs").read_text() == "begun\nended\n"
 
 
+def test_a_job_that_starts_again_after_its_results_were_carried_gives_those_of_one_try(
+    condor, lab, workspace
+):
+    """An eviction at the very end does that. Here the second try's results arrive before we unpack any."""
+    pool = condor(poll_interval=600, sync_timeout=5)
+    twice = """exec "$REAL" "$@" -append 'on_exit_remove = NumShadowStarts > 1' """
+    late = """while [[ $* == *-xpf*results.tar* && $(condor_q -af ClusterId) ]]; do sleep 0.2; done
+        exec "$REAL" "$@" """
+    with lab.shim("condor_submit", twice), lab.shim("tar", late):
+        assert pool.run("echo once >> runs; echo said").count("said\n") == 1
+    assert (workspace / "runs").read_text() == "once\n"
+    assert pool.history("NumShadowStarts") == [["2"]]
+
+
 @both_disks
 def test_a_held_job_fails_with_the_reason_and_leaves_the_queue(condor, lab, mode):
     policy = {"SYSTEM_PERIODIC_HOLD": "JobStatus == 1", "SYSTEM_PERIODIC_HOLD_REASON": '"No quota left"'}

@@ -60,6 +60,12 @@ latest_try() {
   done
 }
 
+# A carried job that is evicted as it ends starts again, and the next try's results may take the place of its own.
+try_with_receipt() {
+  latest_try "$1" "$2"
+  [[ -f $1/try-$try/receipt && ! -f $1/try-$2/receipt ]] || try=$2
+}
+
 # read_ends BOUNDARY (JOB TRY OUTPUT_FILE SALVAGE)...: for each job its try, the end of that file, and its receipt.
 # With SALVAGE set, a job that has left no receipt gets one that is made from its folder.
 read_ends() {
@@ -67,7 +73,7 @@ read_ends() {
   shift
   while (($#)); do
     try=$2
-    [[ $try != '>='* ]] || latest_try "$1" "${try#>=}"
+    if [[ $try == '>='* ]]; then latest_try "$1" "${try#>=}"; else try_with_receipt "$1" "$try"; fi
     printf '%s%s' "$try" "$boundary"
     read_scheduler_output "$3"
     printf '%s' "$boundary"
