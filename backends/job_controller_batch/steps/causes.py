@@ -60,8 +60,8 @@ def _schedulers_verdict(
             return f"The job {ending}, and {name} has forgotten it{last_state}."
     if not receipt.salvaged:
         return f"{name} ended the job: {words}."
-    status = _wait_status(progress.end_status or 0)
-    return f"The job ended without a receipt from its wrapper ({name}: {words}{status})."
+    last_word = f" ({name}: {words}{_wait_status(progress.end_status or 0)})" if words else ""
+    return f"The job ended without a receipt from its wrapper{last_word}."
 
 
 def _wait_status(status: int) -> str:
