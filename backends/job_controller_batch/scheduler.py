@@ -88,7 +88,7 @@ class Cause(Enum):
     OTHER = auto()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Entry:
     """One job, or one task of an array, as the scheduler lists it."""
 

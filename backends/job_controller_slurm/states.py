@@ -1,6 +1,7 @@
 """What Slurm's states and reasons mean."""
 
 import re
+from functools import lru_cache
 
 from job_controller_batch.scheduler import Cause, Outlook, Phase
 
@@ -80,6 +81,7 @@ def is_known_reason(reason: str) -> bool:
     return _row(reason) is not None
 
 
+@lru_cache(maxsize=1024)
 def outlook(reason: str, partitions: int) -> Outlook:
     found, is_of_one_partition = _row(reason) or (Outlook.PASSING, False)
     if partitions > 1 and is_of_one_partition:

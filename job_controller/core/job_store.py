@@ -26,6 +26,7 @@ class JobStore:
         self._journal = journal
         self._jobs = {job.id: job for job in journal.jobs()}
         self._live = {job.id: job for job in self._jobs.values() if not job.state.is_final}
+        self._held_back = {job.id: job for job in self._live.values() if _comes_after(job)}
         self._removed: OrderedDict[str, None] = OrderedDict()
         self._listeners: list[Listener] = []
         self._changed = threading.Condition()
@@ -45,7 +46,7 @@ class JobStore:
 
     def awaited_by(self, job: Job) -> list[Job]:
         """The jobs that it comes after, and that have not finished."""
-        ids = job.details.get("after", ()) if job.state is State.ACCEPTED else ()
+        ids = _comes_after(job)
         return [
             other for each in ids if (other := self._jobs.get(each)) and other.state is not State.FINISHED
         ]
@@ -55,6 +56,10 @@ class JobStore:
 
     def live(self) -> list[Job]:
         return list(self._live.values())
+
+    def held_back(self) -> list[Job]:
+        """Those that come after others, and are not submitted yet. Oldest first."""
+        return list(self._held_back.values())
 
     def live_count(self) -> int:
         return len(self._live)
@@ -116,6 +121,10 @@ class JobStore:
                 self._live.pop(job.id, None)
             else:
                 self._live[job.id] = job
+            if _comes_after(job):
+                self._held_back[job.id] = job
+            else:
+                self._held_back.pop(job.id, None)
         for listener in self._listeners:
             try:
                 listener(jobs)
@@ -123,3 +132,8 @@ class JobStore:
                 # The change is on disk, so the other listeners must still hear of it.
                 logger.exception("A listener to job changes failed")
         self._changed.notify_all()
+
+
+def _comes_after(job: Job) -> Sequence[str]:
+    ids: Sequence[str] = job.details.get("after", ()) if job.state is State.ACCEPTED else ()
+    return ids

@@ -22,6 +22,7 @@ from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
 
 OBSERVE_INTERVAL = 1.0
+JOBS_AN_INTERVAL = 10_000
 LARGE_RESULT = 32 * 1024 * 1024
 RETRY = Backoff(0.1, 10.0)
 UNEXPECTED_ERROR_TRIES = 5
@@ -275,7 +276,8 @@ class Manager:
                 failures = 0
                 problems.worked()
                 # With very many jobs a round is dear, so let news gather.
-                self._closed.wait(min(20 * (time.thread_time() - began), OBSERVE_INTERVAL))
+                longest = OBSERVE_INTERVAL * max(1, len(jobs) / JOBS_AN_INTERVAL)
+                self._closed.wait(min(20 * (time.thread_time() - began), longest))
 
 
 def _once_on_disk(reports: list[Report], workspace: str) -> list[Report]:

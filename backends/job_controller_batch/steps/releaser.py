@@ -25,11 +25,9 @@ class Releaser:
             return
         # Such a job has failed here without the tracker's having seen it end.
         self._cancel([job for job, progress in staged if progress.token and progress.has_started is None])
-        in_use = {
-            BatchProgress.of(job).token
-            for job in self._context.live_jobs()
-            if job.spec.backend == self._context.name
-        }
+        # Not through BatchProgress, which is too slow for a pass over all live jobs.
+        name = self._context.name
+        in_use = {job.details.get("token") for job in self._context.live_jobs() if job.spec.backend == name}
         # An allocation that stays outlives its steps, and the fleet removes it.
         spent = [progress for _, progress in staged if progress.token not in in_use and not progress.shape]
         # Allocations that are still in the queue have nothing left to do.
@@ -44,24 +42,28 @@ class Releaser:
         self._janitor.wake()
 
     def release_in_workspace(self, jobs: Sequence[Job]) -> None:
-        is_stuck = False
+        is_stuck, workspaces = False, set()
         for job in jobs:
             progress = BatchProgress.of(job)
             if progress.has_folder and not progress.unfetched:
                 with self._context.workspace(job.spec.workspace) as store, store.lock:
                     store.index.set_note(publication_note(job.id), "")
-                    store.index.forget_files_before(self._oldest_generation(job, store.index.generation))
                     is_stuck |= not StagingFolder(job.spec.workspace, job.id).remove()
+                workspaces.add(job.spec.workspace)
+        for workspace in workspaces:
+            with self._context.workspace(workspace) as store, store.lock:
+                store.index.forget_files_before(self._oldest_generation(workspace, store.index.generation))
         if is_stuck:
             raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
 
     def close(self) -> None:
         self._janitor.close()
 
-    def _oldest_generation(self, ended: Job, current: int) -> int:
+    def _oldest_generation(self, workspace: str, current: int) -> int:
         """A job that has none yet may be in the middle of its stage-in."""
-        live = (job for job in self._context.live_jobs() if job.spec.workspace == ended.spec.workspace)
-        return min((job.progress.generation or 0 for job in live if not job.state.is_final), default=current)
+        live = (job for job in self._context.live_jobs() if job.spec.workspace == workspace)
+        stored = (job.details.get("generation") for job in live)
+        return min((each if isinstance(each, int) else 0 for each in stored), default=current)
 
     def _cancel(self, jobs: Sequence[Job]) -> None:
         withdraw(self._cluster, jobs, cancel=True)

@@ -6,6 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
@@ -86,7 +87,7 @@ class Submitter:
             for job in self._still_fresh(jobs)
         ]
         if lingering := [step for step in steps if step.request.lingers]:
-            has_siblings = self._live_steps_in(mirror.workspace) > 1
+            has_siblings = self._has_several_steps_in(mirror.workspace)
             batch = Batch(key=mirror.key, staged=staged, bytes_each=share, has_siblings=has_siblings)
             self._placer.place(lingering, batch)
             steps = [step for step in steps if not step.request.lingers]
@@ -140,13 +141,13 @@ class Submitter:
             return False
         return True
 
-    def _live_steps_in(self, workspace: str) -> int:
-        return sum(
-            job.spec.workspace == workspace
-            and job.spec.backend == self._context.name
-            and not job.state.is_final
+    def _has_several_steps_in(self, workspace: str) -> bool:
+        steps = (
+            job
             for job in self._context.live_jobs()
+            if job.spec.workspace == workspace and job.spec.backend == self._context.name
         )
+        return len(list(islice(steps, 2))) == 2
 
     def _hand_over(self, mirror: Mirror, steps: Sequence[Step], staged: StagedIn, bytes_in: int) -> None:
         token, layout = uuid.uuid4().hex[:12], self._cluster.layout
@@ -164,7 +165,7 @@ class Submitter:
         self._context.record(reports)
 
         secrets, folder = self._cluster.for_steps(self._context.secrets()), layout.submission(token)
-        has_siblings = self._live_steps_in(mirror.workspace) > 1
+        has_siblings = self._has_several_steps_in(mirror.workspace)
 
         def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
             return submission_files(

@@ -21,12 +21,24 @@ _STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
 _ESTIMATE_SLACK = 60
 
 
-@dataclass
+class _Place(NamedTuple):
+    """What is needed here of a job's progress. All of it would nearly double a waiting job's memory."""
+
+    cluster: str
+    allocation: str | None
+    backend_job_id: str | None
+    task: int | None
+    packed: bool
+    first_try: int
+    estimated_start: float | None
+
+
+@dataclass(slots=True)
 class _Watch:
     """What we remember of one submission of one job."""
 
     job: Job
-    progress: BatchProgress
+    progress: _Place
     token: str
     since: float = field(default_factory=time.monotonic)
     """A queue from before this moment need not hold the job."""
@@ -112,9 +124,10 @@ class Tracker:
         if watch and watch.job is job:
             return watch
         progress = BatchProgress.of(job)
+        place = _Place._make(getattr(progress, name) for name in _Place._fields)
         if not watch or watch.token != progress.token:
-            return _Watch(job, progress, progress.token or "")
-        watch.job, watch.progress = job, progress
+            return _Watch(job, place, progress.token or "")
+        watch.job, watch.progress = job, place
         return watch
 
     def _judge_news(self) -> list[_Judged]:
@@ -308,5 +321,5 @@ class Tracker:
         return [Report(watch.job.id, Event.WAITING, notes=[note], progress=progress)]
 
 
-def _task(progress: BatchProgress, signals: Signals | None) -> int | None:
+def _task(progress: _Place, signals: Signals | None) -> int | None:
     return signals.task if signals and progress.packed else progress.task
