@@ -74,13 +74,17 @@ def read_squeue(row_pattern: re.Pattern[str], answer: Answer) -> Listing | None:
     if _has_failed(answer):
         return None
     entries, other_lines, phases = [], [], set()
+    # An array's tasks come in a row and are mostly alike, so they share one entry's texts.
+    entry, last_fields = None, {}
     for line in answer.output.splitlines():
         row = row_pattern.search(line)
         token = _TOKEN.match(row["name"]) if row else None
         if row:
             phases.add(states.phase(row["state"].strip()))
         if row and token:
-            entry = _entry(row.groupdict(""), token[1])
+            fields = row.groupdict("") | {"tasks": ""}
+            if entry is None or fields != last_fields:
+                entry, last_fields = _entry(fields, token[1]), fields
             entries += [replace(entry, task=task) for task in _tasks(row["tasks"])]
         else:
             other_lines.append(line)

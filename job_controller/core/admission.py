@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -47,9 +48,9 @@ def checked(spec: JobSpec) -> JobSpec:
             raise ControllerError(f"env_vars.{name} is longer than 128 KiB. Put the value in a file.")
     workspace = _workspace(spec.workspace)
     _check_folders(spec, workspace)
-    return replace(
-        spec, image=spec.image.strip(), workspace=workspace, workdir=_workdir(workspace, spec.workdir)
-    )
+    # Most jobs have the same ones, and each request brings a copy.
+    image, workspace = sys.intern(spec.image.strip()), sys.intern(str(workspace))
+    return replace(spec, image=image, workspace=workspace, workdir=_workdir(workspace, spec.workdir))
 
 
 def no_image(text: str) -> ControllerError:
