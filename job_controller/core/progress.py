@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from job_controller.errors import TransientError
 
 _VERSION_KEY = "progress_version"
+
+Value = TypeVar("Value")
 
 
 class _HasDetails(Protocol):
@@ -63,6 +65,12 @@ class JobProgress(BaseModel):
                 f"The journal's record of the job has a wrong {problem['loc'][0]!r}: {problem['msg']}. "
                 "Restore the journal, or run the job-controller that submitted the job."
             ) from error
+
+    @classmethod
+    def field_of(cls, job: _HasDetails, key: str, kind: type[Value]) -> Value | None:
+        """None unless a `kind` is stored. It is for a pass over all live jobs, for which `of` is too slow."""
+        value = cls._upgraded(job.details).get(key)
+        return value if isinstance(value, kind) else None
 
     @classmethod
     def upgrade(cls, details: dict[str, Any], version: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from job_controller.backend import BackendContext, Job, State, TransientError
+from job_controller.backend import BackendContext, Job, JobProgress, State, TransientError
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.login_node.jobs import Fate, make_room, release_jobs
 from job_controller_batch.progress import BatchProgress
@@ -25,9 +25,11 @@ class Releaser:
             return
         # Such a job has failed here without the tracker's having seen it end.
         self._cancel([job for job, progress in staged if progress.token and progress.has_started is None])
-        # Not through BatchProgress, which is too slow for a pass over all live jobs.
-        name = self._context.name
-        in_use = {job.details.get("token") for job in self._context.live_jobs() if job.spec.backend == name}
+        in_use = {
+            BatchProgress.field_of(job, "token", str)
+            for job in self._context.live_jobs()
+            if job.spec.backend == self._context.name
+        }
         # An allocation that stays outlives its steps, and the fleet removes it.
         spent = [progress for _, progress in staged if progress.token not in in_use and not progress.shape]
         # Allocations that are still in the queue have nothing left to do.
@@ -62,8 +64,7 @@ class Releaser:
     def _oldest_generation(self, workspace: str, current: int) -> int:
         """A job that has none yet may be in the middle of its stage-in."""
         live = (job for job in self._context.live_jobs() if job.spec.workspace == workspace)
-        stored = (job.details.get("generation") for job in live)
-        return min((each if isinstance(each, int) else 0 for each in stored), default=current)
+        return min((JobProgress.field_of(job, "generation", int) or 0 for job in live), default=current)
 
     def _cancel(self, jobs: Sequence[Job]) -> None:
         withdraw(self._cluster, jobs, cancel=True)
