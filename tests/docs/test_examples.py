@@ -177,6 +177,7 @@ DAY = [
 EVENTS_BYTES = 200_000_000
 
 
+@pytest.mark.slow
 def test_a_day_of_development(reader, lab):
     jobs, crossed, said = [], [], []
     lab.relay.reset_counts()

@@ -63,6 +63,7 @@ def test_an_image_that_is_not_there(user, lab):
     assert "/absent.sif is not on" in user.doctor("--image", "/absent.sif", code=1)["isolation"]
 
 
+@pytest.mark.slow
 def test_a_named_image_is_pulled_and_run(user, lab):
     user.configure({"workspace_roots": [str(lab.workspaces)]}, slurm=lab.backend_config())
     with Registry() as registry:

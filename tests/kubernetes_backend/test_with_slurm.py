@@ -36,7 +36,12 @@ def job_controller(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("example", "total"), [("multistep", "91\n"), ("multistep-snakemake", "91\n"), ("nested", "180\n")]
+    ("example", "total"),
+    [
+        ("multistep", "91\n"),
+        pytest.param("multistep-snakemake", "91\n", marks=pytest.mark.slow),
+        pytest.param("nested", "180\n", marks=pytest.mark.slow),
+    ],
 )
 def test_compare_finds_the_same_files(config, site, example, total):
     options = [
@@ -51,6 +56,7 @@ def test_compare_finds_the_same_files(config, site, example, total):
     assert [path.read_text() for path in site.workspace.glob("compare/*/sum/total.txt")] == [total, total]
 
 
+@pytest.mark.slow
 def test_compare_finds_the_same_files_for_cwl(config, site, tmp_path):
     """One of its tools also writes under its dockerOutputDirectory, by a path that it builds itself."""
     example = shutil.copytree(EXAMPLES / "multistep-cwl", tmp_path / "example")

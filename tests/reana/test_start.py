@@ -114,6 +114,7 @@ def test_a_token_lets_other_pods_in_and_the_engine_needs_none(on_host, uwsgi):
     assert ask_in_network(pod, asked) == [200, 401, 200, 200]
 
 
+@pytest.mark.slow
 def test_a_workflow_removes_what_others_left_on_the_cluster_a_week_ago(on_slurm, lab):
     home = {"SLURM_HOME_PATH": str(lab.scratch / "for-three-workflows")}
     mirrors = []
