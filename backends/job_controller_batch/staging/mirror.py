@@ -239,11 +239,12 @@ class Mirror:
 
     def _folders_of_unstaged_steps(self) -> list[tuple[bytes, int]]:
         """Such a step writes straight into the workspace, and its files are unfinished until it ends."""
-        busy, name = [], self._context.name
-        for job in [job for job in self._context.live_jobs() if job.spec.backend != name]:
+        busy = []
+        for job in self._context.live_jobs():
             spec = job.spec
-            is_here = spec.workspace == self.workspace and job.state in (State.PENDING, State.RUNNING)
-            if is_here and job.progress.generation is None:
+            if spec.backend == self._context.name or spec.workspace != self.workspace:
+                continue
+            if job.state in (State.PENDING, State.RUNNING) and job.progress.generation is None:
                 workdir = spec.workdir or infer_workdir(
                     spec, lambda path: os.path.isdir(f"{self.workspace}/{path}")
                 )
