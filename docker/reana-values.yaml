@@ -3,7 +3,7 @@
 components:
   reana_job_controller:
     # Nodes pull it only if they lack the tag, so give each build a new one.
-    image: registry.example.org/job-controller:0.1.0
+    image: registry.example.org/job-controller:0.2.0
     # With Kubernetes alone, or with REANA's default Slurm cluster, none of this is needed.
     environment:
       SLURM_HOSTNAME: login.example.org

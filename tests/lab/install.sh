@@ -21,7 +21,7 @@ service_of=([docker-registry]=docker-registry [rsync]=rsync)
 declare -A suite_of=([22.05]=bookworm [24.11]=trixie [newest]=forky)
 # Without tzdata, /etc/localtime dangles and Apptainer does not start.
 cluster_packages=(
-    slurmctld slurmd slurm-client munge openssh-server rsync procps mawk mount tzdata openssl tcsh zsh
+    slurmctld slurmd slurm-client munge openssh-server rsync procps mawk mount tzdata openssl tcsh zsh python3
     krb5-kdc krb5-admin-server
 )
 

@@ -11,7 +11,7 @@ package_of=([busybox]=busybox-static [mkfs.ext4]=e2fsprogs [qemu-system-x86_64]=
 guest=$cache/nfs-guest
 root=$cache/nfs-guest-root
 guest_packages=(
-    kmod iproute2 netbase nfs-kernel-server openssh-server rsync procps mawk mount tzdata
+    kmod iproute2 netbase nfs-kernel-server openssh-server rsync procps mawk mount tzdata python3
     munge slurmctld slurmd slurm-client slurmdbd slurm-wlm-mysql-plugin mariadb-server
 )
 # All that it takes to mount the disk. The other modules are on it.

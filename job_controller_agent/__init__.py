@@ -1,0 +1,1 @@
+"""What runs on login and compute nodes. It uses only the standard library of Python 3.6."""
