@@ -48,8 +48,8 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question(Generic[Result]):
-    command: Sequence[str]
+class Command(Generic[Result]):
+    argv: Sequence[str]
     read: Callable[[Answer], Result]
 
 
@@ -89,7 +89,7 @@ class Cause(Enum):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Entry:
+class QueueEntry:
     """One job, or one task of an array, as the scheduler lists it."""
 
     token: str = ""
@@ -117,7 +117,7 @@ class Entry:
 class Listing:
     """The account's jobs."""
 
-    entries: Sequence[Entry] = ()
+    entries: Sequence[QueueEntry] = ()
     """Those whose names hold a token."""
     other_lines: Sequence[str] = ()
     phases: Collection[Phase] = ()
@@ -278,7 +278,7 @@ class Scheduler(ABC):
     def read_submission(self, answer: Answer) -> Submitted: ...
 
     @abstractmethod
-    def queue(self, cluster: str, user: str) -> Sequence[Question[Listing | None]]:
+    def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         """Ways to ask, from the fullest to the plainest. None stands for a failure."""
 
     @abstractmethod
@@ -286,43 +286,43 @@ class Scheduler(ABC):
         """Then asking in another way is no use."""
 
     @abstractmethod
-    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Question[bool]:
+    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
         """Whether the jobs are now sure to end. One that has ended already counts."""
 
     @abstractmethod
-    def history(self, cluster: str, task_ids: Sequence[str]) -> Question[dict[str, Entry]]:
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[dict[str, QueueEntry]]:
         """What the accounts say of jobs that the queue does not list, by id."""
 
     @abstractmethod
-    def never_starting(self, cluster: str, entries: Sequence[Entry]) -> Question[list[Entry]]:
+    def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:
         """Of entries whose outlook is UNCHECKED, those that none of their queues will ever take.
 
         One that is less than certain comes back with another outlook, and with a reason.
         """
 
     @abstractmethod
-    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Question[dict[str, str]]:
+    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Command[dict[str, str]]:
         """Those that are down, each with the reason."""
 
     @abstractmethod
     def tells_of_node_failure(self, last_line_of_output: str) -> bool: ...
 
     @abstractmethod
-    def everyones_jobs(self) -> Question[EveryonesJobs | None]: ...
+    def everyones_jobs(self) -> Command[EveryonesJobs | None]: ...
 
     @abstractmethod
-    def shows_everyones_jobs(self) -> Question[bool]:
+    def shows_everyones_jobs(self) -> Command[bool]:
         """False unless it is known that no other account's jobs are hidden."""
 
     @abstractmethod
-    def version(self) -> Question[str]: ...
+    def version(self) -> Command[str]: ...
 
     @abstractmethod
-    def dry_run(self, options: Sequence[str]) -> Question[str]:
+    def dry_run(self, options: Sequence[str]) -> Command[str]:
         """Whether a job would be taken shows in the status. Reads the queue that it would go to, if named."""
 
     @abstractmethod
-    def queue_names(self) -> Question[list[str]]:
+    def queue_names(self) -> Command[list[str]]:
         """Each with its limits, for people."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from job_controller.toolkit import RepeatLog
 from job_controller_batch.link.shell import Shell
 from job_controller_batch.login_node.site import account_name
 from job_controller_batch.login_node.submissions import run_scheduler
-from job_controller_batch.scheduler import Answer, Listing, Question
+from job_controller_batch.scheduler import Answer, Command, Listing
 from job_controller_batch.settings import BatchSettings
 
 Result = TypeVar("Result")
@@ -30,8 +30,8 @@ class SchedulerClient:
     def run(self, command: Sequence[str]) -> Answer:
         return run_scheduler(self._shell, command, self._settings.command_timeout)
 
-    def ask(self, question: Question[Result]) -> Result:
-        return question.read(self.run(question.command))
+    def ask(self, command: Command[Result]) -> Result:
+        return command.read(self.run(command.argv))
 
     def queue(self, cluster_name: str, wanted: Mapping[str, str]) -> Listing:
         """`wanted` has the tokens that matter, each with the scheduler's id if that is known.
@@ -43,7 +43,7 @@ class SchedulerClient:
         unread: dict[str, str] = {}
         skipped = self._refused_ways
         for way in self._scheduler.queue(cluster_name, self.user)[skipped:]:
-            answer = self.run(way.command)
+            answer = self.run(way.argv)
             listing = way.read(answer)
             if listing is None:
                 failures.append(answer)
@@ -84,9 +84,9 @@ class SchedulerClient:
             by_cluster[cluster_name].append(task_id)
         complaint = ""
         for cluster_name, task_ids in by_cluster.items():
-            question = self._scheduler.cancel(cluster_name, task_ids, only_waiting=only_waiting)
-            answer = self.run(question.command)
-            if not question.read(answer):
+            command = self._scheduler.cancel(cluster_name, task_ids, only_waiting=only_waiting)
+            answer = self.run(command.argv)
+            if not command.read(answer):
                 complaint = answer.words
         return complaint
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from job_controller_batch.scheduler import (
     Answer,
-    Entry,
     EveryonesJobs,
     Listing,
     Outlook,
     Phase,
+    QueueEntry,
     Submitted,
     Verdict,
 )
@@ -81,7 +81,7 @@ def read_queue(answer: Answer) -> Listing | None:
     return Listing(entries, unread, phases)
 
 
-def read_history(answer: Answer) -> dict[str, Entry]:
+def read_history(answer: Answer) -> dict[str, QueueEntry]:
     entries = (_entry(ad, has_left_queue=True) for ad in _ads(answer) or ())
     return {f"{entry.batch_id}.{entry.task or 0}": entry for entry in entries if entry}
 
@@ -93,7 +93,7 @@ def read_removal(answer: Answer) -> bool:
     return answer.status == 1 and bool(lines) and all(map(_GONE.search, lines))
 
 
-def read_analysis(entries: Sequence[Entry], outlook: Outlook, answer: Answer) -> list[Entry]:
+def read_analysis(entries: Sequence[QueueEntry], outlook: Outlook, answer: Answer) -> list[QueueEntry]:
     """The third column counts the machines that suit the job, the fourth those of them that refuse it."""
     rows = re.findall(r"^ *([0-9]+)\.[0-9]+ +\S+ +([0-9]+) +([0-9]+) ", answer.output, re.MULTILINE)
     unmatched = {batch_id for batch_id, fitting, refusing in rows if int(fitting) <= int(refusing)}
@@ -133,7 +133,7 @@ def _ads(answer: Answer) -> list[Ad] | None:
     return [{name.lower(): value for name, value in ad.items()} for ad in ads]
 
 
-def _entry(ad: Ad, *, has_left_queue: bool) -> Entry | None:
+def _entry(ad: Ad, *, has_left_queue: bool) -> QueueEntry | None:
     if any(type(ad.get(name)) is not int for name in ("clusterid", "procid", "jobstatus")):
         return None
     status, starts = ad["jobstatus"], _number(ad, "numshadowstarts")
@@ -153,7 +153,7 @@ def _entry(ad: Ad, *, has_left_queue: bool) -> Entry | None:
     else:
         meaning = states.of_live_job(status)
     limit = _number(ad, "maxruntime")
-    return Entry(
+    return QueueEntry(
         token=_text(ad, "jobcontrollertoken"),
         batch_id=str(ad["clusterid"]),
         task=ad["procid"] if _number(ad, "jobcontrollertasks") > 1 else None,

@@ -16,11 +16,11 @@ from job_controller_batch.progress import EndedProgress
 from job_controller_batch.scheduler import (
     Answer,
     BatchJob,
-    Entry,
+    Command,
     EveryonesJobs,
     Listing,
     Outlook,
-    Question,
+    QueueEntry,
     Scheduler,
     Submission,
     Submitted,
@@ -98,64 +98,64 @@ class HTCondor(Scheduler):
     def read_submission(self, answer: Answer) -> Submitted:
         return answers.read_submit(answer)
 
-    def queue(self, cluster: str, user: str) -> Sequence[Question[Listing | None]]:
+    def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         # The schedd may know the account by another name than the login node does.
         own = ["-constraint", f"Owner == {classads.string(user)} || JobControllerToken =!= undefined"]
         command = ["condor_q", *own, "-json", "-attributes", answers.ATTRIBUTES]
-        return [Question(command, answers.read_queue)]
+        return [Command(command, answers.read_queue)]
 
     def is_out_of_reach(self, failure: Answer) -> bool:
         return answers.is_out_of_reach(failure)
 
-    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Question[bool]:
+    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
         if not only_waiting:
-            return Question(["condor_rm", *task_ids], answers.read_removal)
+            return Command(["condor_rm", *task_ids], answers.read_removal)
         # An id is a cluster's, or one job's.
         ids = f"{{{', '.join(map(classads.string, task_ids))}}}"
         named = f'member(string(ClusterId), {ids}) || member(strcat(ClusterId, ".", ProcId), {ids})'
         waiting = f"JobStatus == {states.IDLE} || JobStatus == {states.HELD}"
-        return Question(["condor_rm", "-constraint", f"({waiting}) && ({named})"], answers.read_removal)
+        return Command(["condor_rm", "-constraint", f"({waiting}) && ({named})"], answers.read_removal)
 
     def resume(self, cluster: str, batch_id: str) -> Sequence[str]:
         return ["condor_release", "-constraint", f"ClusterId == {batch_id} && HoldReasonCode == 13"]
 
-    def history(self, cluster: str, task_ids: Sequence[str]) -> Question[dict[str, Entry]]:
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[dict[str, QueueEntry]]:
         limits = ["-match", str(len(task_ids)), "-scanlimit", str(_HISTORY_SCANNED)]
         command = ["condor_history", *limits, "-json", "-attributes", answers.ATTRIBUTES, *task_ids]
-        return Question(command, answers.read_history)
+        return Command(command, answers.read_history)
 
-    def never_starting(self, cluster: str, entries: Sequence[Entry]) -> Question[list[Entry]]:
+    def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:
         one_of_each = {entry.batch_id: self.task_id(entry.batch_id, entry.task) for entry in entries}
         command = ["condor_q", "-analyze:summary", *list(one_of_each.values())[:_MOST_ANALYSED]]
-        return Question(command, partial(answers.read_analysis, entries, self._if_unmatched))
+        return Command(command, partial(answers.read_analysis, entries, self._if_unmatched))
 
-    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Question[dict[str, str]]:
+    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Command[dict[str, str]]:
         """A job starts anew only once its lease has ended, and by then its first machine has killed it."""
-        return Question(["true"], lambda _: {})
+        return Command(["true"], lambda _: {})
 
     def tells_of_node_failure(self, last_line_of_output: str) -> bool:
         return False
 
-    def everyones_jobs(self) -> Question[EveryonesJobs | None]:
+    def everyones_jobs(self) -> Command[EveryonesJobs | None]:
         command = ["condor_q", "-allusers", "-json", "-attributes", "Owner,JobControllerToken"]
-        return Question(command, answers.read_everyones_jobs)
+        return Command(command, answers.read_everyones_jobs)
 
-    def shows_everyones_jobs(self) -> Question[bool]:
+    def shows_everyones_jobs(self) -> Command[bool]:
         """Other accounts may use other submit hosts."""
-        return Question(["true"], lambda _: False)
+        return Command(["true"], lambda _: False)
 
-    def version(self) -> Question[str]:
-        return Question(["condor_version"], answers.read_version)
+    def version(self) -> Command[str]:
+        return Command(["condor_version"], answers.read_version)
 
-    def dry_run(self, options: Sequence[str]) -> Question[str]:
+    def dry_run(self, options: Sequence[str]) -> Command[str]:
         lines = ("executable=/bin/sh", *map(classads.unexpanded, options))
         added = [word for line in lines for word in ("-append", line)]
-        return Question(
+        return Command(
             ["condor_submit", "-dry-run", "/dev/null", *added, "/dev/null", "-queue", "1"], _nothing
         )
 
-    def queue_names(self) -> Question[list[str]]:
-        return Question(["condor_config_val", "COLLECTOR_HOST"], lambda answer: answer.output.split())
+    def queue_names(self) -> Command[list[str]]:
+        return Command(["condor_config_val", "COLLECTOR_HOST"], lambda answer: answer.output.split())
 
     def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
         return suggestions.from_survey(*("".join(survey[key]) for key in suggestions.KEYS))

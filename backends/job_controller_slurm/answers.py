@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from job_controller_batch.needs import seconds
-from job_controller_batch.scheduler import Answer, Entry, EveryonesJobs, Listing, Phase, Submitted, Verdict
+from job_controller_batch.scheduler import (
+    Answer,
+    EveryonesJobs,
+    Listing,
+    Phase,
+    QueueEntry,
+    Submitted,
+    Verdict,
+)
 from job_controller_slurm import states
 
 _BUSY = re.compile(
@@ -100,11 +108,11 @@ def _has_failed(answer: Answer) -> bool:
     return answer.status != 0 or "slurm_load_jobs error" in answer.errors + answer.output
 
 
-def _entry(fields: dict[str, str], token: str) -> Entry:
+def _entry(fields: dict[str, str], token: str) -> QueueEntry:
     state, partitions = fields["state"].strip(), fields["partitions"].split(",")
     reason = "" if fields["reason"] == "None" else fields["reason"]
     is_waiting = states.phase(state) is Phase.WAITING
-    return Entry(
+    return QueueEntry(
         token=token,
         batch_id=fields["id"],
         phase=states.phase(state),
@@ -141,15 +149,17 @@ def read_scancel(answer: Answer) -> bool:
     return answer.status == 0
 
 
-def read_sacct(answer: Answer) -> dict[str, Entry]:
+def read_sacct(answer: Answer) -> dict[str, QueueEntry]:
     rows = re.findall(r"^([0-9_]+)\|([^|\n]+)\|([0-9:]+)\|([^|\n]*)$", answer.output, re.MULTILINE)
     return {
-        job: Entry(phase=states.phase(state), state=state, wait_status=_wait_status(code), time_limit=limit)
+        job: QueueEntry(
+            phase=states.phase(state), state=state, wait_status=_wait_status(code), time_limit=limit
+        )
         for job, state, code, limit in rows
     }
 
 
-def read_partition_limits(entries: Sequence[Entry], answer: Answer) -> list[Entry]:
+def read_partition_limits(entries: Sequence[QueueEntry], answer: Answer) -> list[QueueEntry]:
     """The entries that every one of their partitions is known to be too short or too small for."""
     rows = re.findall(r"^([^|\s]+)\|([^|\n]+)\|(\d+)\|(\d+)(?:-(\w+))?\|$", answer.output, re.MULTILINE)
     limits: dict[str, tuple[float, range]] = {}
@@ -159,7 +169,7 @@ def read_partition_limits(entries: Sequence[Entry], answer: Answer) -> list[Entr
         most_nodes = min(node_counts[name], int(most) if most.isdigit() else node_counts[name])
         limits[name] = (_seconds(time_limit, math.inf), range(int(least), most_nodes + 1))
 
-    def may_take(name: str, entry: Entry) -> bool:
+    def may_take(name: str, entry: QueueEntry) -> bool:
         if name not in limits:
             return True
         longest, sizes = limits[name]

@@ -15,10 +15,10 @@ from job_controller_batch.progress import EndedProgress
 from job_controller_batch.scheduler import (
     Answer,
     BatchJob,
-    Entry,
+    Command,
     EveryonesJobs,
     Listing,
-    Question,
+    QueueEntry,
     Scheduler,
     Submission,
     Submitted,
@@ -74,60 +74,58 @@ class Slurm(Scheduler):
     def read_submission(self, answer: Answer) -> Submitted:
         return answers.read_sbatch(answer)
 
-    def queue(self, cluster: str, user: str) -> Sequence[Question[Listing | None]]:
+    def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         full = ["squeue", *_on(cluster), "--me", "--all", "--noheader", "--array", "--states=all"]
         # Unix time, since the login node's time zone may not be ours.
         full = ["env", "SLURM_TIME_FORMAT=%s", *full]
         plain = ["squeue", *_on(cluster), "--noheader", "-u", user, "-o", _PLAIN_FORMAT]
         read_plain = partial(answers.read_squeue, answers.PLAIN_ROW)
         return (
-            Question([*full, _FULL_FORMAT], partial(answers.read_squeue, answers.FULL_ROW)),
-            Question([*plain, "-t", "all"], read_plain),
-            Question(plain, read_plain),
+            Command([*full, _FULL_FORMAT], partial(answers.read_squeue, answers.FULL_ROW)),
+            Command([*plain, "-t", "all"], read_plain),
+            Command(plain, read_plain),
         )
 
     def is_out_of_reach(self, failure: Answer) -> bool:
         return answers.is_out_of_reach(failure)
 
-    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Question[bool]:
+    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
         command = ["scancel", *_on(cluster)]
         if only_waiting:
             command.append("--state=PENDING")
-        return Question([*command, *task_ids], answers.read_scancel)
+        return Command([*command, *task_ids], answers.read_scancel)
 
-    def history(self, cluster: str, task_ids: Sequence[str]) -> Question[dict[str, Entry]]:
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[dict[str, QueueEntry]]:
         options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,ExitCode,Timelimit"]
-        return Question(
-            ["sacct", *_on(cluster), *options, f"--jobs={','.join(task_ids)}"], answers.read_sacct
-        )
+        return Command(["sacct", *_on(cluster), *options, f"--jobs={','.join(task_ids)}"], answers.read_sacct)
 
-    def never_starting(self, cluster: str, entries: Sequence[Entry]) -> Question[list[Entry]]:
+    def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:
         command = ["sinfo", *_on(cluster), "--all", "--noheader", "--format=%R|%l|%D|%s|"]
-        return Question(command, partial(answers.read_partition_limits, entries))
+        return Command(command, partial(answers.read_partition_limits, entries))
 
-    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Question[dict[str, str]]:
+    def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Command[dict[str, str]]:
         options = ["--noheader", "--Node", f"--nodes={','.join(nodes)}", "--format=%N|%T|%E"]
-        return Question(["sinfo", *_on(cluster), *options], answers.read_down_nodes)
+        return Command(["sinfo", *_on(cluster), *options], answers.read_down_nodes)
 
     def tells_of_node_failure(self, last_line_of_output: str) -> bool:
         return "NODE FAILURE" in last_line_of_output.upper()
 
-    def everyones_jobs(self) -> Question[EveryonesJobs | None]:
-        return Question(["squeue", "--all", "--noheader", "--format=%u|%j|"], answers.read_everyones_jobs)
+    def everyones_jobs(self) -> Command[EveryonesJobs | None]:
+        return Command(["squeue", "--all", "--noheader", "--format=%u|%j|"], answers.read_everyones_jobs)
 
-    def shows_everyones_jobs(self) -> Question[bool]:
-        return Question(["scontrol", "show", "config"], answers.read_private_data)
+    def shows_everyones_jobs(self) -> Command[bool]:
+        return Command(["scontrol", "show", "config"], answers.read_private_data)
 
-    def version(self) -> Question[str]:
-        return Question(["sbatch", "--version"], answers.read_version)
+    def version(self) -> Command[str]:
+        return Command(["sbatch", "--version"], answers.read_version)
 
-    def dry_run(self, options: Sequence[str]) -> Question[str]:
+    def dry_run(self, options: Sequence[str]) -> Command[str]:
         command = ["sbatch", *options, "--test-only", "--output=/dev/null", "--wrap=true"]
-        return Question(command, answers.read_dry_run)
+        return Command(command, answers.read_dry_run)
 
-    def queue_names(self) -> Question[list[str]]:
+    def queue_names(self) -> Command[list[str]]:
         command = ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]
-        return Question(command, lambda answer: answer.output.splitlines())
+        return Command(command, lambda answer: answer.output.splitlines())
 
     def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
         partitions, accounts, default = ("".join(survey[key]) for key in suggestions.KEYS)

@@ -6,7 +6,7 @@ import pytest
 
 from job_controller.backend import Event, JobSpec, State
 from job_controller_batch.progress import BatchProgress
-from job_controller_batch.scheduler import Entry, Listing, Outlook, Phase, Verdict
+from job_controller_batch.scheduler import Listing, Outlook, Phase, QueueEntry, Verdict
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.causes import cause_of_failure
@@ -25,7 +25,7 @@ RUNNING, STOPPING = {"state": State.RUNNING, "signals": STARTED}, {"state": Stat
 
 def entry(state, reason="", **fields):
     outlook = states.outlook(reason, 1)
-    return Entry(phase=states.phase(state), state=state, reason=reason, outlook=outlook, **fields)
+    return QueueEntry(phase=states.phase(state), state=state, reason=reason, outlook=outlook, **fields)
 
 
 @pytest.mark.parametrize(

@@ -169,10 +169,10 @@ def test_memory_is_asked_in_the_way_that_the_site_takes(slurm, lab):
 
 
 def test_slurm_says_whether_it_hides_other_accounts_jobs(lab):
-    question = Slurm().shows_everyones_jobs()
-    shown = [question.read(Answer(0, lab.run(question.command).stdout, ""))]
+    command = Slurm().shows_everyones_jobs()
+    shown = [command.read(Answer(0, lab.run(command.argv).stdout, ""))]
     with lab.slurm_settings({"PrivateData": "usage,jobs"}):
-        shown.append(question.read(Answer(0, lab.run(question.command).stdout, "")))
+        shown.append(command.read(Answer(0, lab.run(command.argv).stdout, "")))
     assert shown == [True, False]
 
 

@@ -130,11 +130,11 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
 
 def _dry_run(cluster: Cluster) -> Finding:
     options, client, scheduler = default_options(cluster.settings), cluster.client, cluster.scheduler
-    check, question = scheduler.queue_word, scheduler.dry_run(options)
+    check, command = scheduler.queue_word, scheduler.dry_run(options)
     try:
-        answer = client.run(question.command)
+        answer = client.run(command.argv)
         if answer.status == 0:
-            where = f" in {name}" if (name := question.read(answer)) else ""
+            where = f" in {name}" if (name := command.read(answer)) else ""
             return Finding(check, "ok", f"{scheduler.name} would take a job{where}.")
         if scheduler.read_submission(answer).verdict in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
             lack = f"{scheduler.submit_program} allows no dry run, so the job will tell"

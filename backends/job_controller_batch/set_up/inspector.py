@@ -13,7 +13,7 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.login_node.jobs import WantedEnd, list_signals, read_ends
 from job_controller_batch.progress import BatchProgress
-from job_controller_batch.scheduler import Entry, Phase, Scheduler
+from job_controller_batch.scheduler import Phase, QueueEntry, Scheduler
 from job_controller_batch.staging.receipts import IncompleteReceipt, Receipt, parse_receipt
 from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.signals import Signals, take_in
@@ -23,13 +23,13 @@ from job_controller_batch.steps.standing import WAITING_IN_ALLOCATION, most_aliv
 @dataclass
 class Evidence:
     progress: BatchProgress
-    entries: Sequence[Entry] = field(default_factory=list)
+    entries: Sequence[QueueEntry] = field(default_factory=list)
     """All of its submission's."""
-    by_token: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
+    by_token: Mapping[str, Sequence[QueueEntry]] = field(default_factory=dict)
     """Those of all submissions, since another allocation than the expected one may have taken the step."""
     queue_problem: str = ""
     """Why the queue says nothing certain of it."""
-    history: Entry | None = None
+    history: QueueEntry | None = None
     signals: Signals | None = None
     receipt: Receipt | None = None
 

@@ -16,9 +16,9 @@ from job_controller_batch.login_node.set_up import read_trial_answer
 from job_controller_batch.scheduler import (
     BatchJob,
     Cause,
-    Entry,
     Outlook,
     Phase,
+    QueueEntry,
     Scheduler,
     Submitted,
     Verdict,
@@ -176,7 +176,7 @@ class TrialJob:
             f"If the cluster is busy, raise --timeout or choose another {self._scheduler.queue_word}."
         )
 
-    def _with_obstacle(self, entry: Entry) -> Entry:
+    def _with_obstacle(self, entry: QueueEntry) -> QueueEntry:
         if entry.outlook is not Outlook.UNCHECKED:
             return entry
         question = self._scheduler.never_starting(self._submitted.cluster, [entry])
@@ -198,7 +198,7 @@ class TrialJob:
                 f"Cannot make sure that the job has ended. {error} Cancel doctor.{self._token} there."
             ) from error
 
-    def _entry(self) -> Entry | None:
+    def _entry(self) -> QueueEntry | None:
         client, batch_id = self._cluster.client, self._submitted.batch_id
         listing = client.queue(self._submitted.cluster, {self._token: batch_id})
         entry = next((entry for entry in listing.entries if entry.token == self._token), None)
@@ -223,7 +223,7 @@ def _script(scheduler: Scheduler) -> bytes:
     return functions + shell_files.joined("node/trial_job.sh")
 
 
-def _explain(entry: Entry | None) -> str:
+def _explain(entry: QueueEntry | None) -> str:
     if entry and entry.wait_status >> 8 in _EXITS:
         return _EXITS[entry.wait_status >> 8]
     how = "is not in the queue,"

@@ -12,12 +12,12 @@ from job_controller.toolkit import Backoff, RepeatLog
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LinkDown, LoginRefused
 from job_controller_batch.login_node.submissions import last_lines
-from job_controller_batch.scheduler import Entry, Listing, Outlook, Phase
+from job_controller_batch.scheduler import Listing, Outlook, Phase, QueueEntry
 
 FIRST_QUESTION_AFTER = 2.0
 SHORTEST_PAUSE = 0.3
 
-_Blocked = dict[tuple[str, int | None], Entry]
+_Blocked = dict[tuple[str, int | None], QueueEntry]
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +39,11 @@ class Snapshot:
     asked_at: float = float("-inf")
     tokens: set[str] = field(default_factory=set)
     """Those that were asked about."""
-    entries: dict[tuple[str, int | None], list[Entry]] = field(default_factory=lambda: defaultdict(list))
+    entries: dict[tuple[str, int | None], list[QueueEntry]] = field(default_factory=lambda: defaultdict(list))
     """By token and task. The task None has all of a token's entries."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """The error, by token."""
-    history: dict[str, Entry] = field(default_factory=dict)
+    history: dict[str, QueueEntry] = field(default_factory=dict)
     down_nodes: dict[str, str] = field(default_factory=dict)
     last_lines: dict[str, str] = field(default_factory=dict)
     """Of those output files."""
@@ -145,7 +145,7 @@ class QueueWatch:
         for token, line in listing.unread_lines(asked.submissions).items():
             snapshot.unreadable[token] = client.cannot_read(line)
 
-    def _blocked(self, cluster_name: str, entries: Sequence[Entry]) -> _Blocked:
+    def _blocked(self, cluster_name: str, entries: Sequence[QueueEntry]) -> _Blocked:
         """The scheduler's last answer, which is renewed as often as it allows."""
         scheduler = self._cluster.scheduler
         looks, blocked = self._checks.get(cluster_name, (scheduler.looks_between_checks, {}))
@@ -167,7 +167,7 @@ class QueueWatch:
             snapshot.down_nodes |= client.ask(scheduler.down_nodes(cluster_name, sorted(asked.suspect_nodes)))
 
 
-def with_settled_outlook(entry: Entry, listing: Listing, *, is_hopeless: bool) -> Entry:
+def with_settled_outlook(entry: QueueEntry, listing: Listing, *, is_hopeless: bool) -> QueueEntry:
     """Leaves only PASSING, DOUBTFUL and LASTING."""
     if entry.outlook is Outlook.UNCHECKED:
         return replace(entry, outlook=Outlook.LASTING if is_hopeless else Outlook.PASSING)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from job_controller.backend import Event, State
-from job_controller_batch.scheduler import Cause, Entry, Outlook, Phase, Scheduler
+from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry, Scheduler
 from job_controller_batch.steps.signals import Signals
 
 WAITING_IN_ALLOCATION = "Waiting for a place in its allocation."
@@ -19,7 +19,7 @@ class Facts:
     is_withdrawn: bool = False
     """A cancel took it out of the queue before its step could start."""
     has_unsure_cancel: bool = False
-    entry: Entry | None = None
+    entry: QueueEntry | None = None
     doubted_for: float = 0
     """Seconds since the entry's outlook became DOUBTFUL."""
     node_failure: str = ""
@@ -28,7 +28,7 @@ class Facts:
     """The error, if the queue's line about the job cannot be read."""
     missing_for: float | None = None
     """Seconds between the first and the last look at the queue that did not find it."""
-    history: Entry | None = None
+    history: QueueEntry | None = None
     last_state: str = ""
 
     @property
@@ -46,7 +46,7 @@ class Standing:
     event: Event | None = None
     """None if there is no news."""
     reason: str = ""
-    last_word: Entry | None = None
+    last_word: QueueEntry | None = None
     """With ENDED: the scheduler's, or ours in its place."""
     must_cancel: bool = False
     suspects_node: bool = False
@@ -58,10 +58,10 @@ class Patience:
     for_doubtful_reason: float
 
 
-def most_alive(entries: Sequence[Entry]) -> Entry | None:
+def most_alive(entries: Sequence[QueueEntry]) -> QueueEntry | None:
     """A job has several entries if it is packed, or if the site has submitted it twice."""
 
-    def rank(entry: Entry) -> tuple[bool, bool, bool]:
+    def rank(entry: QueueEntry) -> tuple[bool, bool, bool]:
         return (
             entry.phase is Phase.ENDED,
             entry.phase is Phase.WAITING,
@@ -93,7 +93,7 @@ def standing(facts: Facts, scheduler: Scheduler, patience: Patience) -> Standing
     return Standing()
 
 
-def _listed(facts: Facts, entry: Entry, scheduler: Scheduler, patience: Patience) -> Standing:
+def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Patience) -> Standing:
     if entry.phase is Phase.ENDED or (entry.phase is Phase.UNKNOWN and facts.outcome):
         return Standing(Event.ENDED, last_word=entry, must_cancel=entry.stays_listed)
     if facts.state is State.STOPPING:
@@ -133,7 +133,7 @@ def _missing(facts: Facts, missing_for: float, scheduler: Scheduler, patience: P
     # With a receipt or a cancel, there is nothing more to wait for.
     if missing_for >= patience.for_missing_job or (facts.awaits_scheduler and missing_for > 0):
         state = scheduler.state_for(Cause.FORGOTTEN)
-        last_word = Entry(phase=Phase.ENDED, state=state, reason=facts.last_state)
+        last_word = QueueEntry(phase=Phase.ENDED, state=state, reason=facts.last_state)
         # In case it only hides from the queue.
         return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
     return None

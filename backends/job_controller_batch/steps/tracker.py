@@ -11,7 +11,7 @@ from typing import NamedTuple
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.progress import BatchProgress
-from job_controller_batch.scheduler import Cause, Entry, Outlook, Phase
+from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry
 from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
 from job_controller_batch.steps.signals import Signals, SignalWatch
 from job_controller_batch.steps.standing import Facts, Patience, Standing, most_alive, standing
@@ -247,7 +247,7 @@ class Tracker:
             progress = BatchProgress(backend_job_id=task_id, estimated_start=start)
         return Report(job.id, event, reason, notes=notes, progress=progress)
 
-    def _ended(self, watch: _Watch, facts: Facts, last_word: Entry | None) -> Report:
+    def _ended(self, watch: _Watch, facts: Facts, last_word: QueueEntry | None) -> Report:
         signals = None if facts.is_withdrawn or facts.outcome == "withdrawn" else facts.signals
         has_receipt = signals is not None and signals.outcome in ("done", "interrupted")
         latest_try = facts.first_try + (last_word.restarts if last_word else 0)
@@ -310,7 +310,7 @@ class Tracker:
             self._context.record(reports)
         self._context.wake()
 
-    def _late_memory_kills(self, watch: _Watch, entries: Sequence[Entry]) -> list[Report]:
+    def _late_memory_kills(self, watch: _Watch, entries: Sequence[QueueEntry]) -> list[Report]:
         states = [entry.state for entry in entries if self._scheduler.cause(entry.state) is Cause.MEMORY]
         if not states or BatchProgress.of(self._context.job(watch.job.id)).token != watch.token:
             return []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from job_controller_batch.needs import Packing
-from job_controller_batch.scheduler import Entry, Outlook, Phase
+from job_controller_batch.scheduler import Outlook, Phase, QueueEntry
 from job_controller_batch.steps.lingering.roster import Allocation
 from job_controller_batch.steps.signals import Signals
 
@@ -19,7 +19,9 @@ class Stage(Enum):
     GONE = auto()  # by the scheduler's word
 
 
-def stage_of(allocation: Allocation, signals: Signals | None, entry: Entry | None, *, is_lost: bool) -> Stage:
+def stage_of(
+    allocation: Allocation, signals: Signals | None, entry: QueueEntry | None, *, is_lost: bool
+) -> Stage:
     """An allocation is lost if the queue does not list it, long after it was asked for."""
     if allocation.is_dismissed or (signals and signals.outcome):
         return Stage.CLOSED
