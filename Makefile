@@ -66,7 +66,7 @@ test-cwl: $(VENV)
 	@test -n "$(CWL_SUITE)" || { echo "Name the folder of cwl-v1.2: make test-cwl CWL_SUITE=FOLDER" >&2; exit 1; }
 	$(INSTALL_LAB) --tests
 	tests/lab/install_cwl_image.sh
-	PYTHONPATH=tests unshare --net $(BIN)/python -m cwl.conformance "$(CWL_SUITE)" $(CWLTEST_ARGS)
+	PYTHONPATH=tests unshare --net $(BIN)/python -m engines.cwl.conformance "$(CWL_SUITE)" $(CWLTEST_ARGS)
 
 test-htcondor: $(VENV)
 	$(BIN)/python -m compileall -q job_controller backends
@@ -96,7 +96,7 @@ test-paramiko: $(VENV)
 	for version in 3.4.0 '4.*' '5.*'; do \
 		rm -rf .venv/other-paramiko && \
 		$(BIN)/pip install --quiet --no-deps --target .venv/other-paramiko "paramiko==$$version" && \
-		PYTHONPATH=$(CURDIR)/.venv/other-paramiko $(BIN)/pytest tests/slurm/test_link.py \
+		PYTHONPATH=$(CURDIR)/.venv/other-paramiko $(BIN)/pytest tests/batch/test_link.py \
 			-k '(refus or jump_host) and not openssh' || exit; \
 	done
 

@@ -6,8 +6,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from batch.bench import Bench
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from lab import HTCondorLab, SlurmLab, releases
+from runs.projects import Project
+
+from job_controller.cli import main
 
 # `make test-sites` and `make test-htcondor` name these folders.
 collect_ignore = ["sites", "htcondor_backend/full"]
@@ -77,3 +82,41 @@ def workspace(lab):
     path = Path(tempfile.mkdtemp(prefix="workspace-", dir=lab.workspaces))
     path.chmod(0o755)
     return path
+
+
+@pytest.fixture
+def slurm(lab, workspace, tmp_path):
+    """Makes controllers for the lab, with the given settings, and closes them after the test."""
+    benches = []
+
+    def start(**settings):
+        benches.append(Bench(lab, workspace, tmp_path / f"state-{len(benches)}", settings))
+        return benches[-1]
+
+    yield start
+    lab.relay.clear_faults()
+    for bench in benches:
+        bench.controller.close()
+
+
+@pytest.fixture
+def project(tmp_path):
+    with contextlib.closing(Project(tmp_path)) as made:
+        yield made
+
+
+@pytest.fixture
+def call(project):
+    """Runs a command in this process, which is much quicker than `project.call`."""
+
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(
+            main,
+            list(map(str, arguments)),
+            env={"JOB_CONTROLLER_CONFIG": str(project.config)},
+            catch_exceptions=False,
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke

@@ -3,8 +3,8 @@
 import uuid
 
 import pytest
+from batch.bench import processes_with
 from conformance.stragglers import REOPENING, REOPENING_LOG, stragglers
-from slurm.bench import processes_with
 
 TARGETS = [
     "local_host",

@@ -15,9 +15,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from batch.bench import PATIENCE, Bench, tree_of
 from lab import Registry
 from lab.waiting import wait_until
-from slurm.bench import PATIENCE, Bench, tree_of
 
 STORED = Path(__file__).with_name("v1") / "under_way"
 LARGE = b"cached " * 40

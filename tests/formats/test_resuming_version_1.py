@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from workflow.projects import LOCAL, Project, serial
+from runs.projects import LOCAL, Project, serial
 
 from job_controller.core.homes import Home
 

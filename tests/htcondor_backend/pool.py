@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from slurm.bench import IMAGE, Bench
+from batch.bench import IMAGE, Bench
 
 MODES = ("shared", "carried", "pool")
 

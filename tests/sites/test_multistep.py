@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 from lab.nfs import NfsLab
-from workflow.projects import EXAMPLES, Project
-from workflow.wheel import install_wheel
+from runs.projects import EXAMPLES, Project
+from runs.wheel import install_wheel
 
 SYNC_TIMEOUT = 5
 # Long enough for a controller that cannot see the job in the queue to give it up.

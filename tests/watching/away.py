@@ -5,7 +5,7 @@ import os
 import signal
 from contextlib import suppress
 
-from workflow.projects import wait_for
+from runs.projects import wait_for
 
 from job_controller.watching.invocations import last_invocations
 

@@ -7,11 +7,11 @@ import subprocess
 import time
 
 import pytest
+from batch.bench import Bench
+from batch.test_on_the_cluster import OnCluster
 from lab.waiting import wait_until
-from slurm.bench import Bench
-from slurm.test_on_the_cluster import OnCluster
+from runs.projects import serial, until_exists, wait_for
 from watching.away import await_running, invocation_of, seen, statuses
-from workflow.projects import serial, until_exists, wait_for
 
 
 @pytest.fixture

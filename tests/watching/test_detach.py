@@ -8,10 +8,10 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from getting_started.user import User
+from runs.projects import files_in, serial, stage, until_exists, wait_for, yadage
+from set_up.user import User
 from watching.away import await_running, invocation_of, kill_detached, seen, statuses
 from watching.records import ended_job, record
-from workflow.projects import files_in, serial, stage, until_exists, wait_for, yadage
 
 from job_controller.core.homes import Home
 from job_controller.core.journal import Journal

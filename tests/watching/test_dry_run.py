@@ -1,7 +1,7 @@
 import socket
 
 import pytest
-from workflow.projects import EXAMPLES, IMAGE, files_in, serial
+from runs.projects import EXAMPLES, IMAGE, files_in, serial
 
 
 @pytest.fixture

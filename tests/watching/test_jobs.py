@@ -6,8 +6,8 @@ import subprocess
 from contextlib import closing
 from dataclasses import replace
 
+from runs.projects import serial, until_exists
 from watching.records import ended_job, record
-from workflow.projects import serial, until_exists
 
 from job_controller.core.journal import Journal
 from job_controller.core.states import State

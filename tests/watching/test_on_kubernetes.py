@@ -1,6 +1,6 @@
 import pytest
 from kubernetes_backend.sites import Site, shared_cluster
-from workflow.projects import until_exists, wait_for
+from runs.projects import until_exists, wait_for
 
 from job_controller import Session
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from slurm.bench import Bench
+from batch.bench import Bench
 
 from job_controller.api import AccessPolicy, create_app
 

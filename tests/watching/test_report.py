@@ -5,10 +5,10 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from runs.projects import LOCAL, serial
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from watching.records import ended_job, record
-from workflow.projects import LOCAL, serial
 
 from job_controller.core.jobs import Report
 from job_controller.core.states import Event, State

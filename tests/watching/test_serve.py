@@ -7,7 +7,7 @@ import re
 import requests
 from docs.pages import example
 from prometheus_client.parser import text_string_to_metric_families
-from workflow.projects import IMAGE, LOCAL, until_exists
+from runs.projects import IMAGE, LOCAL, until_exists
 
 
 def test_watching_a_server(project, call):

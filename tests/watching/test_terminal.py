@@ -12,8 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from runs.projects import CHECKOUT, serial, stage, wait_for, yadage
 from watching.records import ended_job, record
-from workflow.projects import CHECKOUT, serial, stage, wait_for, yadage
 
 from job_controller.cli import main
 from job_controller.core.states import State

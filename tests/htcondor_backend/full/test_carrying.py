@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from slurm.bench import IMAGE, MIB, tree_of
+from batch.bench import IMAGE, MIB, tree_of
 
 from job_controller.backend import ControllerError, Secrets
 

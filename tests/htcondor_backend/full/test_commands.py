@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import pytest
-from getting_started.user import User
 from htcondor_backend.pool import MODES, settings_of
 from kubernetes_backend.sites import Site, shared_cluster
 from lab import Registry, releases
 from lab.waiting import wait_until
+from set_up.user import User
 
 WORKFLOWS = Path(__file__).parents[3] / "workflows"
 

@@ -4,7 +4,7 @@ import base64
 import random
 
 import pytest
-from slurm.bench import IMAGE
+from batch.bench import IMAGE
 
 from job_controller_htcondor import classads
 

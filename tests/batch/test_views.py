@@ -1,0 +1,165 @@
+"""A step's view where there is no overlay, or one that half works."""
+
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+from batch.bench import MIB, tree_of
+
+LARGE = random.Random(0).randbytes(16 * MIB)
+
+
+@pytest.fixture
+def no_overlay(lab):
+    with lab.shim("unshare", "echo 'unshare failed: Operation not permitted' >&2; exit 1"):
+        yield
+
+
+def kept_copies(bench):
+    return sorted(bench.mirror.parent.glob("views/*/*/tree"))
+
+
+def identity(path):
+    return path.stat().st_ino, path.stat().st_ctime_ns
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, pytest.param({"container": "none"}, marks=pytest.mark.slow)], ids=str
+)
+def test_a_kept_copy_follows_the_workspace_and_only_that(slurm, workspace, tmp_path, no_overlay, settings):
+    bench, plain = slurm(**settings), tmp_path / "plain"
+    plain.mkdir()
+
+    def in_both(command):
+        for root in (workspace, plain):
+            subprocess.run(["bash", "-ec", command], cwd=root, check=True, umask=0o022)
+
+    def step(command, **fields):
+        subprocess.run(["bash", "-ec", command], cwd=plain, check=True, umask=0o022)
+        bench.run(command, **fields)
+        assert tree_of(workspace) == tree_of(plain) == tree_of(bench.mirror)
+
+    in_both("""mkdir -p data folder/deep locked; for f in still same-size purged spoiled file folder/deep/f \
+        locked/a locked/b $'odd\\n name'; do echo one > "$f"; done; head -c 16777216 /dev/zero > large""")
+    step("echo anywhere > result; echo more >> large; mv folder moved; ln -s still link", workdir="data")
+    [copy] = kept_copies(bench)
+    untouched = identity(copy / "still")
+
+    (copy / "purged").unlink()
+    (copy / "stray").touch()
+    (copy / "spoiled").write_text("bad\n")
+    shutil.copystat(workspace / "spoiled", copy / "spoiled")
+    in_both("""cp -p same-size was; echo two > same-size; touch -r was same-size
+        rm was file link; mkdir file link
+        rm -r moved; ln -s data moved; chmod 700 data; echo new | tee locked/{c,d}; chmod 555 locked""")
+    step("""test ! -e stray && cat same-size purged spoiled result locked/* odd* > seen &&
+        tail -c 5 large >> seen &&
+        stat -c '%F %a' file link moved data >> seen && chmod 755 locked && rm large""")
+    [copy] = kept_copies(bench)
+    assert identity(copy / "still") == untouched
+
+
+def test_siblings_borrow_large_inputs_and_cannot_change_them(slurm, workspace, no_overlay):
+    for name in ("data/large", "own/large", "moving/large", "doomed"):
+        (workspace / name).parent.mkdir(exist_ok=True)
+        (workspace / name).write_bytes(LARGE + name.encode())
+    bench = slurm()
+    first = bench.submit_gated(after="rm doomed")
+    reader = bench.submit_gated(after="tail -c 6 doomed > read; tail -c 10 data/large >> read")
+    borrowed = next(bench.folder(reader).glob("try-*/out/data/large"))
+    assert borrowed.samefile(bench.mirror / "data/large")
+
+    changes = ["echo x >> data/large", "rm data/large", "mv data/large elsewhere", "chmod 600 data/large"]
+    for job in bench.submit_all([f"{change}; true" for change in changes]):
+        log = bench.wait(job, "failed")
+        assert "data/large" in log and "set isolation: copy" in log
+    bench.run("echo x >> own/large && mv moving moved", workdir="own")
+    bench.open_gate(first)
+    bench.wait(first)
+    assert not (bench.mirror / "doomed").exists()
+    bench.open_gate(reader)
+    bench.wait(reader)
+
+    files = {path: content for path, (_, content) in tree_of(workspace).items() if content}
+    assert files == {
+        b"read": b"doomeddata/large",
+        b"data/large": LARGE + b"data/large",
+        b"own/large": LARGE + b"own/largex\n",
+        b"moved/large": LARGE + b"moving/large",
+    }
+    assert tree_of(bench.mirror) == tree_of(workspace)
+    copies = [copy / "data/large" for copy in kept_copies(bench)]
+    assert 1 < len(copies) <= 5 and [path.stat().st_nlink for path in copies if path.exists()] == [1]
+    bench.run("echo x >> data/large")
+
+
+@pytest.mark.slow
+def test_packed_steps_borrow_too_unless_a_copy_was_asked_for(slurm, workspace, no_overlay):
+    (workspace / "large").write_bytes(LARGE)
+    packing = {"allocations": 1, "steps_at_once": 8}
+    for isolation, answer in {"auto": "lent", "copy": "own"}.items():
+        bench = slurm(isolation=isolation, packing=packing)
+        step = 'if [ "$(stat -c %h large)" = 1 ]; then echo own; else echo lent; fi > {}'
+        for job in bench.submit_all([step.format(number) for number in range(8)]):
+            bench.wait(job)
+        assert {(workspace / str(number)).read_text() for number in range(8)} == {f"{answer}\n"}
+        assert 1 <= len(kept_copies(bench)) <= 4
+
+
+@pytest.mark.slow
+def test_no_step_begins_with_a_lent_file_that_it_could_write(slurm, lab, workspace, no_overlay):
+    (workspace / "large").write_bytes(LARGE)
+    bench = slurm()
+    with lab.shim("apptainer", 'exec "$REAL" "${@/%large:ro/large:rw}"'):
+        logs = [bench.wait(job, "failed") for job in bench.submit_all(["echo x >> large"] * 2)]
+    assert all("makes no read-only binds" in log for log in logs)
+    assert (bench.mirror / "large").read_bytes() == LARGE
+
+
+@pytest.mark.slow
+def test_a_copy_goes_with_its_crashed_step_and_after_a_day_unused(slurm, lab, workspace):
+    (workspace / "input").write_text("one\n")
+    bench = slurm(isolation="copy")
+    bench.run("true")
+    assert not kept_copies(bench), "a small workspace is copied anew"
+    (workspace / "large").write_bytes(LARGE)
+    bench.run("true")
+    crashing = bench.submit_gated("echo half > input")
+    assert not kept_copies(bench)
+    lab.run(["scancel", "--full", "--signal=KILL", bench.slurm_id(crashing)])
+    bench.wait(crashing, "failed")
+    assert not kept_copies(bench)
+    assert bench.run("cat input") == (workspace / "input").read_text()
+
+    [copy] = kept_copies(bench)
+    os.utime(copy.parent, (0, 0))
+    bench.workspace = workspace / "another"
+    bench.workspace.mkdir()
+    bench.run("true")
+    bench.until(lambda: not copy.exists(), "the old copy to go")
+
+
+def test_an_overlay_that_half_works_is_found_out_once(slurm, lab, workspace):
+    (workspace / "d").mkdir()
+    (workspace / "f").touch()
+    bench = slurm()
+    calls = bench.counter()
+    # Without that option, a user's overlay can store no attributes, as on a tmpfs before Linux 6.6.
+    with lab.shim("mount", f'echo >> {calls}; exec "$REAL" "${{@/userxattr,/}}"'):
+        assert "cannot rename or replace folders" in bench.run("mv d d2")
+        assert "found by an earlier step" in bench.run("rm f && mkdir f")
+    assert calls.read_text() == "\n" and tree_of(workspace).keys() == {b"d2", b"f"}
+
+
+def test_what_an_overlay_refuses_comes_with_its_cure(slurm, lab, workspace):
+    (workspace / "own").mkdir()
+    (workspace / "file").touch()
+    bench = slurm()
+    calls = bench.counter()
+    with lab.shim("mount", f'echo >> {calls}; exec "$REAL" "$@"'):
+        assert "set isolation: copy" in bench.run("ln file own/link", "failed", workdir="own")
+        calls.write_text("")
+        assert "isolation" not in bench.run("false", "failed")
+    assert calls.read_text() == "\n", "the overlay is put to the test once"
