@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ from job_controller.config.cluster_folders import FolderText
 from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.logs import LogPart, read_part
 from job_controller.core.progress import JobProgress
+from job_controller.core.secrets import HeldSecrets, Secrets
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, Forbidden, TransientError
 from job_controller.workspace.store import WorkspaceStore
@@ -50,15 +51,6 @@ class BackendSettings(BaseModel):
     )
 
 
-@dataclass(frozen=True)
-class Secrets:
-    """For steps only: never to be put in a command line, a report or a log."""
-
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """By name. Steps find them, read-only, in /etc/reana/secrets."""
-
-
 def _no_store(workspace: str) -> AbstractContextManager[WorkspaceStore]:
     raise ControllerError(f"Only a running controller has the index of {workspace}.")
 
@@ -82,10 +74,18 @@ class BackendContext:
     wake: Callable[[], None]
     """Have `observe` called at once, because there is news."""
     secrets: Callable[[], Secrets]
+    """Those that every step gets, under REANA."""
     closing: threading.Event
     """Set when the controller is about to close: give up slow work, and leave the jobs running."""
     workspace: Callable[[str], AbstractContextManager[WorkspaceStore]] = _no_store
     """The workspace's index and lock, which all backends share. They stay open until the block ends."""
+    own_secrets: Callable[[Job], Mapping[str, str]] = HeldSecrets().of
+    """The values of `spec.secrets`. Raises ControllerError if this process lacks one."""
+
+    def secrets_of(self, job: Job) -> Secrets:
+        """All that the job gets: `secrets` and `own_secrets`."""
+        shared = self.secrets()
+        return replace(shared, env={**shared.env, **self.own_secrets(job)})
 
 
 class Backend(ABC):
@@ -97,7 +97,7 @@ class Backend(ABC):
 
     settings_type: ClassVar[type[BackendSettings]] = BackendSettings
     features: ClassVar[Collection[str]] = ()
-    """Steps that need another are refused: `no_container`, `setup`, `cluster_folders` and `mpi`."""
+    """Steps that need another are refused: `no_container`, `setup`, `cluster_folders`, `mpi`, `secrets`."""
 
     def __init__(self, settings: BackendSettings, context: BackendContext) -> None:
         """Must be quick, and must work while the compute system is out of reach."""

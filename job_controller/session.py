@@ -23,6 +23,7 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import JobSpec
 from job_controller.core.states import State
+from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.cluster_data import ClusterData
@@ -169,6 +170,7 @@ class Session:
             env=_variables(env or {}),
             options=checked.as_options(),
             workflow_uuid=self._run_id,
+            umask=current_umask(),
         )
         submit = partial(self._controller.submit, spec, after=awaited)
         job = self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit) if reuse else submit()

@@ -12,7 +12,7 @@ from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING
 
 NAME_LIMIT = 1024
-_FEATURE_OPTIONS = ("setup", "cluster_folders", "mpi")
+_FEATURE_OPTIONS = ("setup", "cluster_folders", "mpi", "secrets")
 _CURES = {
     "cluster_folders": "Use a Slurm or local backend, or list the data among the inputs.",
     "mpi": "Use a Slurm backend, or leave it out and start the ranks in the command, with mpiexec.",

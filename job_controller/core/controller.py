@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -22,6 +22,7 @@ from job_controller.core.journal import Journal
 from job_controller.core.manager import Manager
 from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog
+from job_controller.core.secrets import HeldSecrets, secret_values
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
 from job_controller.workspace.bringing import Bringer
@@ -53,6 +54,8 @@ class Controller:
             self._workspaces = WorkspaceStores(home, self._store.all, self._store.live)
             held.callback(self._workspaces.close)
             self._held = held.pop_all()
+        self._held_secrets = HeldSecrets()
+        self._store.subscribe(self._held_secrets.drop_ended)
         self._manager = Manager(self._store, self.backend, self._job_limit, self._bring_left_results)
         self._backends: dict[str, Backend] = {}
         self._backends_lock = threading.Lock()
@@ -107,11 +110,16 @@ class Controller:
         return self.submit_all([spec], notes, after)[0]
 
     def submit_all(
-        self, specs: Sequence[JobSpec], notes: Sequence[str] = (), after: Sequence[str] = ()
+        self,
+        specs: Sequence[JobSpec],
+        notes: Sequence[str] = (),
+        after: Sequence[str] = (),
+        environment: Mapping[str, str] = os.environ,
     ) -> list[Job]:
         """Accept all the jobs or none. They are in the journal when this returns.
 
         They wait here until the jobs in `after` have finished, and are stopped if one of those does not.
+        Their secrets get the values that `environment` has now.
         """
         jobs = []
         details = {"after": list(after)} if after else {}
@@ -121,12 +129,14 @@ class Controller:
             warnings = (*notes, *self.backend(spec.backend).validate(spec))
             times = {"accepted": time.time()}
             jobs.append(Job(id=str(uuid.uuid4()), spec=spec, details=details, notes=warnings, times=times))
+        secrets = {job.id: secret_values(job.spec.secrets, environment) for job in jobs if job.spec.secrets}
         with self._accepting:
             if self._store.live_count() + len(jobs) > self.config.max_waiting_jobs:
                 raise TooManyJobs(
                     f"No more than {self.config.max_waiting_jobs} jobs can wait or run at once. "
                     "Submit later, or raise max_waiting_jobs."
                 )
+            self._held_secrets.hold(secrets)
             self._store.add(jobs)
         return jobs
 
@@ -204,6 +214,7 @@ class Controller:
             live_jobs=self._store.live,
             wake=partial(self._manager.wake, name),
             secrets=self._secrets,
+            own_secrets=self._held_secrets.of,
             closing=self.closing,
             workspace=self._workspaces.use,
         )

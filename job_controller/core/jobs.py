@@ -36,6 +36,14 @@ class JobSpec:
     """The submitter's own name for the step, by which it finds the job again after a restart."""
     allowed_folders: Sequence[str] | None = None
     """What `cluster_folders` must stay within once symlinks are followed. None for the user's own steps."""
+    umask: int | None = None
+    """The user's. None for a client of the API, whose steps get 022."""
+
+    @property
+    def secrets(self) -> Sequence[str]:
+        """The names of variables whose values `BackendContext.secrets_of` has."""
+        names: Sequence[str] = self.options.get("secrets", ())
+        return names
 
     @property
     def script(self) -> str:

@@ -20,7 +20,8 @@ _MIGRATIONS = [
         number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, spec TEXT NOT NULL, progress TEXT NOT NULL
     );
     CREATE TABLE requests (number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL, event TEXT NOT NULL)
-    """
+    """,
+    "-- Specs may hold a umask and the names of secrets, which an older controller would not heed.",
 ]
 
 

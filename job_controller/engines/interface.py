@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
 
 
@@ -72,6 +73,7 @@ class WorkflowStep:
             workflow_uuid=run_id,
             pretty_command=self.pretty_command,
             key=self.key,
+            umask=current_umask(),
         )
 
 
