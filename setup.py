@@ -6,9 +6,7 @@ backends = find_packages("backends")
 
 setup(
     packages=[
-        *find_packages(
-            include=["job_controller", "job_controller.*", "job_controller_agent*", "snakemake_executor_*"]
-        ),
+        *find_packages(include=["job_controller*", "snakemake_executor_*"]),
         *backends,
     ],
     package_dir={name: f"backends/{name}" for name in backends if "." not in name},

@@ -21,11 +21,13 @@ from job_controller.workspace.publish import (
     plan_from_json,
     plan_to_json,
 )
-from job_controller.workspace.removal import remove_tree
-from job_controller.workspace.scan import FILE, FOLDER, LINK, SPECIAL, Entry, checksum, scan, staged_mode
+from job_controller.workspace.scan import Entry, scan, staged_mode
 from job_controller.workspace.store import WorkspaceStore
 from job_controller.workspace.tree import Tree
 from job_controller.workspace.workdir import ENCODED_SCRIPT, infer_workdir, with_scripts
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.files.walking import FILE, FOLDER, LINK, SPECIAL
 
 __all__ = [
     "BOOKKEEPING",

@@ -47,6 +47,10 @@ class Layout:
         """Empty files whose names say how the jobs stand, so that one listing serves all."""
         return f"{self.controller}/signals"
 
+    def agent(self, name: str) -> str:
+        """The agent's file of that name. Its bytecode lies beside it."""
+        return f"{self.private}/agent/{name}"
+
     def submission(self, token: str) -> str:
         return f"{self.controller}/submissions/{token}"
 

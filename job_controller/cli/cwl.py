@@ -26,7 +26,7 @@ from job_controller.runs.record import last_workspace
 from job_controller.runs.reuse.judge import Wishes
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import fresh_folder
-from job_controller.workspace.removal import remove_tree
+from job_controller_agent.files.removal import remove_tree
 
 UNSUPPORTED = 33
 """The exit code by which a CWL runner says that it lacks a feature."""

@@ -16,7 +16,7 @@ from job_controller.core.homes import Home
 from job_controller.core.registry import backend_class
 from job_controller.runs.workspaces import fresh_folder
 from job_controller.set_up import Diagnosis, Finding, Trial
-from job_controller.workspace.removal import remove_tree
+from job_controller_agent.files.removal import remove_tree
 
 CANCEL_SECONDS = 45
 

@@ -20,7 +20,8 @@ from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import counted, size
 from job_controller.workspace.paths import show
-from job_controller.workspace.scan import FILE, scan
+from job_controller.workspace.scan import scan
+from job_controller_agent.files.walking import FILE
 
 FILES_SHOWN = 20
 

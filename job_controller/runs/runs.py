@@ -38,7 +38,7 @@ from job_controller.runs.self_resuming import EngineKeeper, announce_reasons, up
 from job_controller.runs.workspaces import Mark, Workspace, is_workspace
 from job_controller.watching.wording import counted, label
 from job_controller.workspace.paths import show_some
-from job_controller.workspace.removal import remove_tree
+from job_controller_agent.files.removal import remove_tree
 
 CONTROLLER_LOG = "controller.log"
 

@@ -14,8 +14,8 @@ from job_controller.errors import ControllerError
 from job_controller.watching.wording import size
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
 from job_controller.workspace.placeholders import Placeholder
-from job_controller.workspace.scan import FILE, FOLDER, LINK
 from job_controller.workspace.tree import Tree
+from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 STEP, WORKSPACE = "step", "workspace"
 DIFF_LIMIT = 1024 * 1024

@@ -21,9 +21,10 @@ from job_controller.workspace.placeholders import (
     placeholders_in,
     placing,
 )
-from job_controller.workspace.removal import remove_tree
-from job_controller.workspace.scan import FILE, checksum
 from job_controller.workspace.tree import Tree
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.files.walking import FILE
 
 TRIES = 2
 """The first takes the file at the placeholder's own path. The second searches by checksum."""

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from job_controller.errors import ControllerError
 from job_controller.workspace.paths import folders_above, is_plain, show
-from job_controller.workspace.scan import FILE, FOLDER, checksum
 from job_controller.workspace.tree import Tree
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.walking import FILE, FOLDER
 
 
 class Written(NamedTuple):

@@ -15,7 +15,8 @@ from urllib.parse import quote, unquote
 
 from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING, join, show
-from job_controller.workspace.scan import LINK, Entry, scan
+from job_controller.workspace.scan import Entry, scan
+from job_controller_agent.files.walking import LINK
 
 VERSION = 1
 MARK = BOOKKEEPING + b"/left.lock"

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 from job_controller.workspace.index import Past
 from job_controller.workspace.manifest import Manifest, Written
 from job_controller.workspace.paths import folders_above, join, outermost, parent
-from job_controller.workspace.scan import FILE, FOLDER, Entry, staged_mode
+from job_controller.workspace.scan import Entry, staged_mode
+from job_controller_agent.files.walking import FILE, FOLDER
 
 NEW_FILE_MODE = 0o644
 """What a step's umask gives."""

@@ -18,8 +18,10 @@ from job_controller.workspace.paths import folders_above, join, matches, outermo
 from job_controller.workspace.placeholders import Placeholder
 from job_controller.workspace.plan import Attributes, Plan, Tail, make_plan
 from job_controller.workspace.redirections import may_append
-from job_controller.workspace.scan import FILE, FOLDER, LINK, Entry, checksum, scan
+from job_controller.workspace.scan import Entry, scan
 from job_controller.workspace.tree import Tree
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 MOVED_WHOLE_FROM = 100
 APPEND_TRIES = 5

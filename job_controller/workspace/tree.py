@@ -1,15 +1,13 @@
 """Reaches paths under a root without following any link on the way."""
 
-import errno
 import os
 import stat
 from typing import Self
 
 from job_controller.workspace.paths import ancestors
-from job_controller.workspace.removal import OPEN_FOLDER
-from job_controller.workspace.scan import Entry, briefly_retried, entry_of
-
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+from job_controller.workspace.scan import Entry, entry_of
+from job_controller_agent.files.removal import OPEN_FOLDER
+from job_controller_agent.files.walking import ABSENT, briefly_retried
 
 
 class Tree:
@@ -35,7 +33,7 @@ class Tree:
         try:
             return briefly_retried(self._entry, path)
         except OSError as error:
-            if error.errno in _ABSENT:
+            if error.errno in ABSENT:
                 return None
             raise
 

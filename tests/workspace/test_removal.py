@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from job_controller.workspace.removal import remove_tree
+from job_controller_agent.files.removal import remove_tree
 
 # Modes do not stop root, so it becomes nobody, once it has read the code and entered the folder.
 AS_ORDINARY_USER = """
 import os, pathlib
-from job_controller.workspace.removal import remove_tree
+from job_controller_agent.files.removal import remove_tree
 
 if os.geteuid() == 0:
     os.chown(".", 65534, 65534)

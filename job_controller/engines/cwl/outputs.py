@@ -18,7 +18,7 @@ from schema_salad.ref_resolver import file_uri
 
 from job_controller.engines.cwl.files import FileAccess, Item, Places, is_literal, name_of, path_of
 from job_controller.engines.paths import OUTPUT_OBJECT, OWN_FOLDER
-from job_controller.workspace.removal import remove_tree
+from job_controller_agent.files.removal import remove_tree
 
 OUTPUTS_FOLDER = "outputs"
 

@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 
 from job_controller.engines.snakemake import OWN_FOLDER
 from job_controller.errors import ControllerError
-from job_controller.workspace.scan import FILE, FOLDER, LINK, scan
+from job_controller.workspace.scan import scan
+from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 _COPIED_UP_TO = 64 * 1024
 """A Snakefile's code may write files, which must not reach the originals. Larger ones are linked."""

@@ -11,7 +11,8 @@ from job_controller.runs.reuse.contents import content_of, entry_at, unread
 from job_controller.runs.reuse.history import History, Seen
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
-from job_controller.workspace.scan import FILE, LINK, Entry, scan
+from job_controller.workspace.scan import Entry, scan
+from job_controller_agent.files.walking import FILE, LINK
 
 HASHED_UNASKED = 16 << 20
 """A larger file that is neither an input nor a result is known by its size and time alone."""

@@ -18,7 +18,8 @@ from job_controller.runs.reuse.contents import content_of, entry_at, words_of_fi
 from job_controller.runs.reuse.decision import data_change, data_doubt
 from job_controller.runs.reuse.names import candidates, folders_above, possibly_named, within, words_in
 from job_controller.runs.reuse.values import FOLDER, DataMarks, Files, Recipe, digest_of
-from job_controller.workspace.scan import LINK, Entry
+from job_controller.workspace.scan import Entry
+from job_controller_agent.files.walking import LINK
 
 _UNUSABLE = (State.FAILED, State.STOPPED, State.STOPPING, State.SALVAGING)
 

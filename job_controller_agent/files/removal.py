@@ -1,33 +1,33 @@
-"""The one routine that removes a tree on the controller's side."""
+"""Removes a tree."""
 
 import os
 import stat
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from typing import List, NamedTuple, Optional, Tuple, Union
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-@dataclass
-class _Level:
+class _Level(NamedTuple):
     name: bytes
-    identity: tuple[int, int]
-    remaining: list[bytes]
+    identity: Tuple[int, int]
+    remaining: List[bytes]
 
 
-def remove_tree(path: Path) -> bool:
+def remove_tree(path: "Union[str, bytes, os.PathLike[str]]") -> bool:
     """Remove all that can be removed, and say whether the path is gone. If not, try again later.
 
     Network file systems refuse removals for a while (EBUSY on .nfs* and .panfs* files, ENOTEMPTY, ESTALE),
-    so no error stops the walk. It follows no link, and holds two descriptors however deep the tree is.
+    so no error stops the walk. It follows no link, enters no other file system, and holds two descriptors
+    however deep the tree is.
     """
+    folder, name = os.path.split(os.fsencode(path).rstrip(b"/"))
     with suppress(OSError):
-        _remove(os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY), os.fsencode(path.name))
+        _remove(os.open(folder or b".", os.O_RDONLY | os.O_DIRECTORY), name)
     try:
-        path.lstat()
+        os.lstat(path)
     except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return isinstance(error, (FileNotFoundError, NotADirectoryError))
     return False
 
 
@@ -37,7 +37,8 @@ def _remove(folder: int, top: bytes) -> None:
         while True:
             if levels[-1].remaining:
                 with suppress(OSError):
-                    if entered := _unlink_or_enter(folder, levels[-1].remaining.pop()):
+                    entered = _unlink_or_enter(folder, levels[-1].remaining.pop(), len(levels) == 1)
+                    if entered:
                         os.close(folder)
                         folder, level = entered
                         levels.append(level)
@@ -56,15 +57,16 @@ def _remove(folder: int, top: bytes) -> None:
         os.close(folder)
 
 
-def _unlink_or_enter(folder: int, name: bytes) -> tuple[int, _Level] | None:
-    mode = os.lstat(name, dir_fd=folder).st_mode
+def _unlink_or_enter(folder: int, name: bytes, is_top: bool) -> Optional[Tuple[int, _Level]]:
+    status = os.lstat(name, dir_fd=folder)
+    mode = status.st_mode
     if not stat.S_ISDIR(mode):
         os.unlink(name, dir_fd=folder)
         return None
+    if not is_top and status.st_dev != os.fstat(folder).st_dev:
+        return None
     if mode & 0o500 != 0o500:
-        # Python raises ValueError or NotImplementedError if the name has just become a link.
-        with suppress(ValueError, NotImplementedError):
-            os.chmod(name, 0o700, dir_fd=folder, follow_symlinks=False)
+        _open_up(folder, name)
     inner = os.open(name, OPEN_FOLDER, dir_fd=folder)
     try:
         if not mode & 0o200:
@@ -75,6 +77,18 @@ def _unlink_or_enter(folder: int, name: bytes) -> tuple[int, _Level] | None:
         raise
 
 
-def _identity(descriptor: int) -> tuple[int, int]:
+def _open_up(folder: int, name: bytes) -> None:
+    if not hasattr(os, "O_PATH"):
+        os.chmod(name, 0o700, dir_fd=folder, follow_symlinks=False)
+        return
+    # Before glibc 2.32, this is Linux's only chmod that follows no link.
+    descriptor = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        os.chmod(f"/proc/self/fd/{descriptor}", 0o700)
+    finally:
+        os.close(descriptor)
+
+
+def _identity(descriptor: int) -> Tuple[int, int]:
     status = os.fstat(descriptor)
     return status.st_dev, status.st_ino

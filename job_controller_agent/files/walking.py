@@ -1,0 +1,73 @@
+"""Walks a tree."""
+
+import errno
+import os
+import stat
+import time
+from typing import Callable, Iterator, List, Optional, Tuple, TypeVar
+
+FILE, FOLDER, LINK, SPECIAL = "f", "d", "l", "s"
+PASSING_ERRORS = (errno.EIO, errno.ESTALE)
+"""On a network disk, these often pass."""
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
+# Broader or longer retries ruin throughput.
+_PAUSES = (0, 0.02, 0.08, 0.3)
+
+Found = Tuple[bytes, os.stat_result]
+Result = TypeVar("Result")
+
+
+def kind_of(status: os.stat_result) -> str:
+    return _KINDS.get(status.st_mode & 0o170000, SPECIAL)
+
+
+def walk(
+    root: bytes,
+    *,
+    enter: Optional[Callable[[bytes], bool]] = None,
+    on_error: Optional[Callable[[bytes, OSError], None]] = None,
+) -> Iterator[Found]:
+    """Each path under the root, relative to it, with its status. It follows no link.
+
+    A folder is read after it has been given, so the caller may first make it readable, or say no to `enter`.
+    A folder that cannot be read is an error, unless `on_error` takes it. The root is b"" there.
+    """
+    folders = [b""]
+    while folders:
+        folder = folders.pop()
+        prefix = folder + b"/" if folder else b""
+        try:
+            found = briefly_retried(list_folder, root + b"/" + prefix)
+        except OSError as error:
+            if on_error is None:
+                raise
+            on_error(folder, error)
+            continue
+        for name, status in found:
+            path = prefix + name
+            yield path, status
+            if status.st_mode & 0o170000 == stat.S_IFDIR and (enter is None or enter(path)):
+                folders.append(path)
+
+
+def list_folder(path: bytes) -> List[Found]:
+    found = []
+    with os.scandir(path) as listing:
+        for item in listing:
+            try:
+                found.append((item.name, item.stat(follow_symlinks=False)))
+            except FileNotFoundError:
+                continue
+    return found
+
+
+def briefly_retried(read: Callable[[bytes], Result], path: bytes) -> Result:
+    for pause in _PAUSES:
+        try:
+            return read(path)
+        except OSError as error:
+            if error.errno not in PASSING_ERRORS:
+                raise
+        time.sleep(pause)
+    return read(path)
