@@ -18,8 +18,9 @@ from job_controller.backend import (
     LogPart,
     Report,
 )
-from job_controller.leaving import Leaver, Placeholders
 from job_controller.toolkit import Backoff
+from job_controller.workspace.left_results.placeholders import Placeholders
+from job_controller.workspace.left_results.store import RemoteResultStore
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
@@ -34,7 +35,7 @@ from job_controller_batch.set_up.inspector import BatchInspector
 from job_controller_batch.set_up.login import BatchLogin
 from job_controller_batch.set_up.upkeep import BatchUpkeep
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging import left_search
+from job_controller_batch.staging import left_results
 from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.steps.claims import withdraw
@@ -50,7 +51,14 @@ logger = logging.getLogger(__name__)
 
 
 class BatchBackend(
-    Backend, BatchDiagnosis, BatchDiscovery, BatchLogin, BatchEndDetector, BatchInspector, BatchUpkeep, Leaver
+    Backend,
+    BatchDiagnosis,
+    BatchDiscovery,
+    BatchLogin,
+    BatchEndDetector,
+    BatchInspector,
+    BatchUpkeep,
+    RemoteResultStore,
 ):
     features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders")
     settings: BatchSettings
@@ -148,7 +156,7 @@ class BatchBackend(
         return workspace_key(workspace, self.context.controller_id)
 
     def lost_results(self, wanted: Placeholders) -> Collection[bytes]:
-        return left_search.lost_results(self._cluster, wanted)
+        return left_results.lost_results(self._cluster, wanted)
 
     def download_results(
         self,
@@ -159,7 +167,7 @@ class BatchBackend(
         abandoned: Callable[[], bool],
         progress: Callable[[str], None],
     ) -> Mapping[bytes, bytes]:
-        return left_search.download_results(
+        return left_results.download_results(
             self._cluster, wanted, folder, is_retry=is_retry, abandoned=abandoned, progress=progress
         )
 

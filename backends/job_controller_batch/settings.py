@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
-from job_controller.leaving import checked_pattern
+from job_controller.workspace.left_results.store import checked_pattern
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.needs import Bind, Caps, Needs, Packing, Retries, Rule
 from job_controller_batch.scheduler import Scheduler

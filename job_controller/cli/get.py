@@ -18,9 +18,9 @@ from job_controller.runs.backends import with_local_backend
 from job_controller.runs.progress import Progress
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import total_of
-from job_controller.workspace.bringing import Bringer
+from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
+from job_controller.workspace.left_results.placeholders import is_marked, placeholders_under
 from job_controller.workspace.paths import show_some
-from job_controller.workspace.placeholders import is_marked, placeholders_under
 
 
 @click.command("get")
@@ -62,7 +62,7 @@ def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | 
 
         progress.say(f"Fetching {total_of(wanted)}: {show_some(wanted)}")
         show = progress.say if sys.stdout.isatty() else lambda text: None
-        Bringer(workspace=root, backends=backend, progress=show).bring(wanted)
+        RemoteResultFetcher(workspace=root, backends=backend, progress=show).bring(wanted)
     progress.say(f"Verified, and now in {root}")
 
 

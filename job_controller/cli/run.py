@@ -26,7 +26,7 @@ from job_controller.runs.resuming import describe_resume
 from job_controller.runs.reuse.judge import Wishes
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import Workspace, fresh_folder
-from job_controller.workspace.leaving import checked_pattern
+from job_controller.workspace.left_results.store import checked_pattern
 
 
 def _patterns(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:

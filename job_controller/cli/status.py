@@ -24,8 +24,8 @@ from job_controller.watching.following import exit_code_of, lines_of, run_to_fol
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.sightings import sightings_of
 from job_controller.watching.wording import counted, duration, label, size, total_of
+from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
 from job_controller.workspace.paths import show
-from job_controller.workspace.placeholders import Placeholders, placeholders_in
 
 LEFT_RESULTS_SHOWN = 20
 

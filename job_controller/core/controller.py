@@ -25,7 +25,7 @@ from job_controller.core.repeats import RepeatLog
 from job_controller.core.secrets import HeldSecrets, secret_values
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
-from job_controller.workspace.bringing import Bringer
+from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
 from job_controller.workspace.store import WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
@@ -231,7 +231,7 @@ class Controller:
             self._store.apply([Report(job.id, Event.WAITING, reason) for job in waiting()])
 
         if waiting():
-            Bringer(
+            RemoteResultFetcher(
                 workspace=Path(spec.workspace),
                 backends=self.configured_backend,
                 abandoned=lambda: self.closing.is_set() or not waiting(),

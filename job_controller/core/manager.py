@@ -12,10 +12,10 @@ from typing import NamedTuple
 from job_controller.backend import Backend
 from job_controller.core.backoff import Backoff
 from job_controller.core.disk import sync_file_system
+from job_controller.core.job_slots import JobSlots
 from job_controller.core.job_store import JobStore
 from job_controller.core.jobs import Job, Report
 from job_controller.core.lanes import Lanes, Pace
-from job_controller.core.places import Places
 from job_controller.core.progress import JobProgress
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event, State
@@ -65,7 +65,7 @@ class Manager:
         self._tries: Counter[tuple[str, Task]] = Counter()
         self._surprises: Counter[str] = Counter()
         self._watched: dict[str, dict[str, Job]] = defaultdict(dict)
-        self._places: dict[str, Places] = {}
+        self._slots: dict[str, JobSlots] = {}
         self._held_back: dict[str, list[str]] = defaultdict(list)
         """By the job that they wait for."""
         self._news: dict[str, threading.Event] = {}
@@ -105,11 +105,11 @@ class Manager:
         if (limit := self._limit(name)) is None:
             self._dispatch(job)
             return
-        if name not in self._places:
-            self._places[name] = Places(limit)
-        if self._places[name].may_go_on(job):
+        if name not in self._slots:
+            self._slots[name] = JobSlots(limit)
+        if self._slots[name].may_go_on(job):
             self._dispatch(job)
-        while job_id := self._places[name].next_in_line():
+        while job_id := self._slots[name].next_in_line():
             self._dispatch(self._store.get(job_id))
 
     def _dispatch(self, job: Job) -> None:

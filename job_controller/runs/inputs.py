@@ -15,7 +15,7 @@ from job_controller.runs.reuse.contents import file_digest
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace, is_workspace
-from job_controller.workspace.placeholders import leads_to_placeholder
+from job_controller.workspace.left_results.placeholders import leads_to_placeholder
 
 
 class Inputs:

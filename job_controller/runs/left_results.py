@@ -13,14 +13,20 @@ from job_controller.errors import ControllerError
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.history import History
 from job_controller.watching.wording import total_of
-from job_controller.workspace.bringing import Bringer, lost_among
-from job_controller.workspace.leaving import EVERYTHING, LEAVE, NEVER_LEAVE, Leaver, from_the_top
-from job_controller.workspace.paths import matches, show_some
-from job_controller.workspace.placeholders import (
+from job_controller.workspace.left_results.fetcher import RemoteResultFetcher, lost_among
+from job_controller.workspace.left_results.placeholders import (
     is_marked,
     placeholders_in,
     placeholders_under,
 )
+from job_controller.workspace.left_results.store import (
+    EVERYTHING,
+    LEAVE,
+    NEVER_LEAVE,
+    RemoteResultStore,
+    from_the_top,
+)
+from job_controller.workspace.paths import matches, show_some
 from job_controller.workspace.scan import scan
 
 
@@ -34,12 +40,14 @@ class LeftResults:
     progress: Progress
 
     def check(self, backends: Iterable[str]) -> None:
-        if self.patterns and not any(isinstance(self.controller.backend(name), Leaver) for name in backends):
+        if self.patterns and not any(
+            isinstance(self.controller.backend(name), RemoteResultStore) for name in backends
+        ):
             self.progress.warn("--leave has no effect: every step writes straight into the workspace.")
 
     def ask_for(self, step: WorkflowStep, spec: JobSpec) -> JobSpec:
         backend = self.controller.backend(spec.backend)
-        if not (isinstance(backend, Leaver) and (self.patterns or backend.leave_patterns)):
+        if not (isinstance(backend, RemoteResultStore) and (self.patterns or backend.leave_patterns)):
             return spec
         needed = [pattern for path in step.read_by_engine for pattern in from_the_top(path)]
         if EVERYTHING in needed:
@@ -80,7 +88,9 @@ class LeftResults:
     def bring(self, paths: Iterable[str]) -> None:
         if is_marked(self.workspace) and (wanted := placeholders_under(self.workspace, paths)):
             self.progress.say(f"Fetching outputs that were left on the cluster: {show_some(wanted)}")
-            Bringer(workspace=self.workspace, backends=self.controller.configured_backend).bring(wanted)
+            RemoteResultFetcher(workspace=self.workspace, backends=self.controller.configured_backend).bring(
+                wanted
+            )
 
     def announce(self) -> None:
         paths = scan(str(self.workspace))[0] if self.patterns else {}

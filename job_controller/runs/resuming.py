@@ -25,7 +25,7 @@ from job_controller.runs.self_resuming import announce_reasons
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import total_of
-from job_controller.workspace.placeholders import placeholders_in
+from job_controller.workspace.left_results.placeholders import placeholders_in
 
 Say = Callable[[str], None]
 _WAS_DRY = "This was a dry run: nothing was written, and no backend was contacted."

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from job_controller.core.jobs import Job
 from job_controller.errors import ControllerError
 from job_controller.watching.wording import size
+from job_controller.workspace.left_results.placeholders import Placeholder
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
-from job_controller.workspace.placeholders import Placeholder
 from job_controller.workspace.tree import Tree
 from job_controller_agent.files.walking import FILE, FOLDER, LINK
 

@@ -1,7 +1,7 @@
 """Jobs, sizes and times as people read them."""
 
 from job_controller.core.jobs import Job
-from job_controller.workspace.placeholders import Placeholders
+from job_controller.workspace.left_results.placeholders import Placeholders
 
 UNKNOWN = "\N{EN DASH}"
 

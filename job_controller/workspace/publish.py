@@ -13,9 +13,9 @@ from job_controller.core.disk import SYNCED_SINGLY
 from job_controller.workspace import git_index
 from job_controller.workspace.appending import Base, put_together
 from job_controller.workspace.index import Index, Past
+from job_controller.workspace.left_results.placeholders import Placeholder
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import folders_above, join, matches, outermost, parent, show
-from job_controller.workspace.placeholders import Placeholder
 from job_controller.workspace.plan import Attributes, Plan, Tail, make_plan
 from job_controller.workspace.redirections import may_append
 from job_controller.workspace.scan import Entry, scan

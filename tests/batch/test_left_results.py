@@ -14,8 +14,8 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.watching.conflicts import conflicts_of
-from job_controller.workspace.bringing import Bringer
-from job_controller.workspace.placeholders import placeholder_at, placeholders_in
+from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
+from job_controller.workspace.left_results.placeholders import placeholder_at, placeholders_in
 
 LEAVE = ["*.big"]
 OTHER_MODES = ("overlay-workdir", "readonly", "copy", "no-container", "packed-copy")
@@ -26,7 +26,7 @@ def left(bench):
 
 
 def bring(bench):
-    Bringer(workspace=bench.workspace, backends=bench.controller.configured_backend).bring(
+    RemoteResultFetcher(workspace=bench.workspace, backends=bench.controller.configured_backend).bring(
         placeholders_in(bench.workspace)
     )
 
@@ -122,7 +122,9 @@ def test_both_sides_of_a_clash_survive(slurm, workspace):
     aside = conflict.take("step")
     assert bench.run("cat a.big") == "slow\n"
     other = workspace / os.fsdecode(aside)
-    Bringer(workspace=workspace, backends=bench.controller.backend).bring({aside: placeholder_at(other)})
+    RemoteResultFetcher(workspace=workspace, backends=bench.controller.backend).bring(
+        {aside: placeholder_at(other)}
+    )
     assert other.read_text() == "fast\n"
 
 

@@ -9,9 +9,13 @@ from runs.projects import LOCAL, serial, stage, step, yadage
 
 from job_controller.errors import ControllerError
 from job_controller.runs.reuse.contents import content_of, entry_at
-from job_controller.workspace.leaving import checked_pattern, from_the_top
+from job_controller.workspace.left_results.placeholders import (
+    Placeholder,
+    placeholders_in,
+    placeholders_under,
+)
+from job_controller.workspace.left_results.store import checked_pattern, from_the_top
 from job_controller.workspace.paths import matches
-from job_controller.workspace.placeholders import Placeholder, placeholders_in, placeholders_under
 
 SHA256_OF_A = "87428fc522803d31065e7bce3cf03fe475096631e5e07bbd7a0fde60c4cf25c7"
 PLACEHOLDER = Placeholder("my/slurm", "key-1", 2, 0o755, SHA256_OF_A)

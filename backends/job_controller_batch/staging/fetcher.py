@@ -19,16 +19,11 @@ from job_controller_batch.login_node.times import parse_time
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause
 from job_controller_batch.staging.arriving import ArrivingFiles
-from job_controller_batch.staging.leaving import (
-    choose_placeholders,
-    files_behind_placeholders,
-    stage_placeholders,
-)
 from job_controller_batch.staging.local_copies import copy_known_content, lay_basis
+from job_controller_batch.staging.lost_attributes import notes_on_results
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.receipts import IncompleteReceipt
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
-from job_controller_batch.staging.uncarried import notes_on_results
 from job_controller_batch.staging.unchanged import folders_only_passed, unchanged_files
 
 FAILED_RECEIPT_PATIENCE = 2.0
@@ -92,11 +87,11 @@ class Fetcher:
         receipt, index = retrieval.receipt, mirror.store.index
         assert receipt is not None
         with mirror.store.lock:
-            files_since = partial(files_behind_placeholders, mirror, receipt.manifest)
+            files_since = partial(mirror.left.files_since, receipt.manifest)
             unchanged = unchanged_files(receipt, retrieval.job.progress.generation or 0, files_since)
             retrieval.leave_out(unchanged | folders_only_passed(receipt.manifest, unchanged, index.seen))
             replaced = [path for path in retrieval.missing if path in index.seen]
-        retrieval.leave(choose_placeholders(mirror, retrieval, self._settings))
+        retrieval.leave(mirror.left.choose(retrieval.manifest, retrieval.job.spec))
         retrieval.notes = notes_on_results(
             receipt, _linked(mirror.workspace, replaced), hands_group_down=self._cluster.hands_group_down
         )
@@ -243,7 +238,7 @@ class Fetcher:
         if not retrieval.left:
             return []
         try:
-            stage_placeholders(retrieval)
+            mirror.left.stage(retrieval.left, retrieval.out)
         except OSError as error:
             retrieval.failure = f"Cannot make placeholders in {retrieval.out}: {error.strerror}."
             return []

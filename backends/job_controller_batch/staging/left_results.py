@@ -1,29 +1,36 @@
-"""Keeps track of the results that a mirror has and its workspace has not. They have no other copy."""
+"""The results that a mirror has and its workspace has not. They have no other copy."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from job_controller.backend import TransientError
-from job_controller.leaving import (
-    Placeholder,
-    Placeholders,
-    every_placeholder,
-    is_marked,
-    open_mark,
-    placeholders_among,
-)
+from job_controller.backend import JobSpec, TransientError
 from job_controller.staging import (
     BOOKKEEPING,
     FILE,
     LINK,
     SPECIAL,
     Entry,
+    KnownFile,
+    Manifest,
     MirrorIndex,
+    Tree,
     WorkspaceStore,
     is_within,
+    parent,
     show_some,
 )
+from job_controller.workspace.left_results.placeholders import (
+    Placeholder,
+    Placeholders,
+    every_placeholder,
+    is_marked,
+    open_mark,
+    placeholder_at,
+    placeholders_among,
+)
+from job_controller.workspace.left_results.store import chosen_to_leave
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.login_node.left import (
     MIRRORED,
@@ -40,7 +47,7 @@ from job_controller_batch.staging.mirror_plan import LeftFile
 
 
 class LeftResults:
-    """The caller holds the mirror's lock."""
+    """Of one mirror. Whoever has it call the cluster holds the mirror's lock."""
 
     def __init__(
         self,
@@ -63,8 +70,38 @@ class LeftResults:
     def may_exist(self) -> bool:
         return bool(self._held.checksums or self._store.index.note(self._note)) or is_marked(self._workspace)
 
-    def placeholder(self, size: int, mode: int, sha256: str) -> Placeholder:
-        return Placeholder(*self._owner, size, mode, sha256)
+    def choose(self, manifest: Manifest, spec: JobSpec) -> dict[bytes, Placeholder]:
+        """A file whose tails are added up has to come back, and so has one that has no checksum."""
+        settings = self._cluster.settings
+        chosen = chosen_to_leave(manifest.written, spec, settings.leave_on_cluster)
+        return {
+            path: Placeholder(*self._owner, file.size, file.mode, file.sha256)
+            for path in sorted(chosen - set(map(os.fsencode, settings.append)))
+            if (file := manifest.written[path]).kind == FILE and file.size is not None and file.sha256
+        }
+
+    def files_since(self, manifest: Manifest, generation: int, path: bytes) -> list[KnownFile]:
+        """As the index's own, which knows a left result with the mode of its link. Needs the store's lock."""
+        known = self._store.index.files_since(generation, path)
+        if all(each.version.kind != LINK for each in known):
+            return known
+        now = placeholder_at(os.fsencode(self._workspace) + b"/" + path)
+        mode = now.mode if now else manifest.written[path].mode
+        return [
+            each._replace(version=each.version._replace(mode=mode)) if each.version.kind == LINK else each
+            for each in known
+        ]
+
+    def stage(self, placeholders: Placeholders, out: Path) -> None:
+        """Makes them among a step's fetched files. Safe to repeat. Raises OSError."""
+        os.close(open_mark(self._workspace))
+        with Tree(out) as staged:
+            for path, placeholder in placeholders.items():
+                staged.make_folders(parent(path))
+                folder, name = staged.locate(path)
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=folder)
+                os.symlink(os.fsencode(placeholder.target), name, dir_fd=folder)
 
     def take_from_job(self, files: Sequence[StepsFile], *, stays: bool) -> set[str]:
         """Returns the checksums of those that are not whole yet. Safe to repeat."""
@@ -192,3 +229,60 @@ def _is_stranger(entry: Entry) -> bool:
 
 def _is_dated(found: Listed | None, entry: Entry) -> bool:
     return found is not None and found.mtime_ns is not None and abs(found.mtime_ns - entry.mtime_ns) < SECOND
+
+
+def lost_results(cluster: Cluster, wanted: Placeholders) -> set[bytes]:
+    """This and `download_results` go by the placeholders alone, so they work beside any controller."""
+    lost: set[bytes] = set()
+    for folder, own in _by_folder(cluster, wanted):
+        lost |= own.keys() - _places(cluster, folder, own, trust_paths=True).keys()
+    return lost
+
+
+def download_results(
+    cluster: Cluster,
+    wanted: Placeholders,
+    target: Path,
+    *,
+    is_retry: bool,
+    abandoned: Callable[[], bool],
+    progress: Callable[[str], None],
+) -> dict[bytes, bytes]:
+    fetched: dict[bytes, bytes] = {}
+    for folder, own in _by_folder(cluster, wanted):
+        places, origin = _places(cluster, folder, own, trust_paths=not is_retry), os.path.basename(folder)
+        cluster.rsync.download(
+            folder,
+            sorted(set(places.values())),
+            str(target / origin),
+            abandoned=abandoned,
+            progress=progress,
+            options=["--sparse"],
+        )
+        fetched |= {path: os.fsencode(origin) + b"/" + place for path, place in places.items()}
+    return fetched
+
+
+def _by_folder(cluster: Cluster, wanted: Placeholders) -> Iterator[tuple[str, Placeholders]]:
+    for origin in sorted({each.origin for each in wanted.values()}):
+        yield (
+            cluster.layout.workspace(origin),
+            {p: each for p, each in wanted.items() if each.origin == origin},
+        )
+
+
+def _places(cluster: Cluster, folder: str, wanted: Placeholders, *, trust_paths: bool) -> dict[bytes, bytes]:
+    """For each that is there, its path under `folder`."""
+    listing = list_left(cluster.shell, folder, with_mirror=True)
+    places: dict[str, bytes] = {}
+    for path, each in wanted.items():
+        likely = [PARKED + each.sha256.encode(), *([MIRRORED + path] if trust_paths else [])]
+        if there := [place for place in likely if place in listing and listing[place].size == each.size]:
+            places.setdefault(each.sha256, there[0])
+    # A placeholder that was moved since the last stage-in has its file at the old path.
+    sizes = {each.size for each in wanted.values() if each.sha256 not in places}
+    unexplained = listing.keys() - places.values()
+    others = {p: listing[p].size for p in unexplained if p.startswith(MIRRORED) and listing[p].size in sizes}
+    for place, sha256 in checksum_files(cluster.shell, folder, others).items():
+        places.setdefault(sha256, place)
+    return {path: places[each.sha256] for path, each in wanted.items() if each.sha256 in places}

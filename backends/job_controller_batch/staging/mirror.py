@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from job_controller.backend import BackendContext, ControllerError, State, TransientError
-from job_controller.leaving import lost_message
 from job_controller.staging import (
     FILE,
     FOLDER,
@@ -25,6 +24,7 @@ from job_controller.staging import (
     scan,
     show_some,
 )
+from job_controller.workspace.left_results.fetcher import lost_message
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.rsync import Progress
@@ -33,9 +33,9 @@ from job_controller_batch.login_node.left import StepsFile
 from job_controller_batch.login_node.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
 from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.left_results import LeftResults
+from job_controller_batch.staging.lost_attributes import notes_on_inputs
 from job_controller_batch.staging.mirror_plan import LeftFile, Source, plan_changes, reconcile
 from job_controller_batch.staging.shared_files import copy_shared_files
-from job_controller_batch.staging.uncarried import notes_on_inputs
 from job_controller_batch.staging.uploader import Uploader, checked_on_nodes
 
 # No network file system's cache is this stale, so compute nodes need not check older changes.

@@ -3,16 +3,26 @@
 import os
 import time
 from collections.abc import Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from job_controller.backend import Job
-from job_controller.leaving import Placeholder, Placeholders
-from job_controller.staging import LINK, Manifest, Written, is_within
+from job_controller.staging import (
+    BOOKKEEPING,
+    LINK,
+    Manifest,
+    Tree,
+    Written,
+    is_within,
+    kept_folder,
+    remove_tree,
+)
+from job_controller.workspace.left_results.placeholders import Placeholder, Placeholders
+from job_controller_batch.layout import try_folder
 from job_controller_batch.link.rsync import LARGE_FILE
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.staging.receipts import Receipt, parse_receipt
-from job_controller_batch.staging.staging_folder import StagingFolder
 
 # From this size on, the workspace's version is worth a local copy as the basis of a delta transfer.
 DELTA_FROM = 1024 * 1024
@@ -45,7 +55,7 @@ class Retrieval:
     waiting_since: float | None = None
 
     @property
-    def folder(self) -> StagingFolder:
+    def folder(self) -> "StagingFolder":
         return StagingFolder(self.job.spec.workspace, self.job.id)
 
     @property
@@ -98,3 +108,39 @@ class Retrieval:
     def waited(self) -> float:
         self.waiting_since = self.waiting_since or time.monotonic()
         return time.monotonic() - self.waiting_since
+
+
+@dataclass(frozen=True)
+class StagingFolder:
+    """A job's own folder in the workspace, where its results wait until they are verified and published."""
+
+    workspace: str
+    job_id: str
+
+    @property
+    def bookkeeping(self) -> Path:
+        return Path(self.workspace, os.fsdecode(BOOKKEEPING))
+
+    @property
+    def kept(self) -> Path:
+        return Path(self.workspace, os.fsdecode(kept_folder(self.job_id)))
+
+    def fetched(self, try_number: int) -> Path:
+        """Holds out/ and log, as the try's folder on the cluster does."""
+        return self.bookkeeping / try_folder(self.job_id, try_number)
+
+    def make(self, try_number: int) -> None:
+        """Follows no link, and does not bring back a workspace that has been removed."""
+        with Tree(self.workspace) as tree:
+            tree.make_folders(os.fsencode(self.fetched(try_number).relative_to(self.workspace) / "out"))
+
+    def remove(self) -> bool:
+        """All but `kept`. False if something would not go yet."""
+        own = self.bookkeeping / self.job_id
+        if self.bookkeeping.is_symlink() or own.is_symlink():
+            return True
+        outcomes = [remove_tree(folder) for folder in own.glob("try-*")]
+        with suppress(OSError):
+            own.rmdir()
+            self.bookkeeping.rmdir()
+        return all(outcomes)

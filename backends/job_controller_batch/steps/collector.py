@@ -15,7 +15,6 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.leaving import Placeholder, is_marked, placing
 from job_controller.staging import (
     FILE,
     FOLDER,
@@ -26,16 +25,17 @@ from job_controller.staging import (
     plan_to_json,
 )
 from job_controller.toolkit import move_log, sync_paths
+from job_controller.workspace.left_results.placeholders import Placeholder, is_marked, placing
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.staging import cargo
 from job_controller_batch.staging.fetcher import Fetcher
+from job_controller_batch.staging.lost_attributes import hard_links
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.mirror_plan import Source
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
-from job_controller_batch.staging.uncarried import hard_links
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.claims import withdraw

@@ -7,8 +7,8 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.login_node.jobs import Fate, make_room, release_jobs
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Phase
-from job_controller_batch.staging.janitor import Janitor
-from job_controller_batch.staging.staging_folder import StagingFolder
+from job_controller_batch.staging.disk_space import TrashSweeper
+from job_controller_batch.staging.retrieval import StagingFolder
 from job_controller_batch.steps.claims import withdraw
 from job_controller_batch.steps.collector import publication_note
 
@@ -17,7 +17,7 @@ class Releaser:
     def __init__(self, cluster: Cluster, context: BackendContext) -> None:
         self._cluster = cluster
         self._context = context
-        self._janitor = Janitor(cluster)
+        self._sweeper = TrashSweeper(cluster)
 
     def release_on_cluster(self, jobs: Sequence[Job]) -> None:
         staged = [(job, progress) for job in jobs if (progress := BatchProgress.of(job)).has_folder]
@@ -41,7 +41,7 @@ class Releaser:
         fates += [("trash", layout.submission(token)) for token in {done.token for done in spent} if token]
         if release_jobs(self._cluster.shell, layout, fates, self._cluster.settings.keep_failed):
             make_room(self._cluster.shell, layout)
-        self._janitor.wake()
+        self._sweeper.wake()
 
     def release_in_workspace(self, jobs: Sequence[Job]) -> None:
         is_stuck, workspaces = False, set()
@@ -59,7 +59,7 @@ class Releaser:
             raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
 
     def close(self) -> None:
-        self._janitor.close()
+        self._sweeper.close()
 
     def _oldest_generation(self, workspace: str, current: int) -> int:
         """A job that has none yet may be in the middle of its stage-in."""

@@ -20,8 +20,8 @@ from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Cache, Image
+from job_controller_batch.staging.disk_space import DiskSpace, is_lack_of_room
 from job_controller_batch.staging.mirror import Mirror, StagedIn
-from job_controller_batch.staging.room import Room, is_lack_of_room
 from job_controller_batch.steps.carrying import Carrying
 from job_controller_batch.steps.handover import Handover
 from job_controller_batch.steps.job_files import Files, Step, submission_files, wrapper
@@ -43,7 +43,7 @@ class Submitter:
         self._context = context
         self._handover = Handover(cluster, context)
         self._carrying = Carrying(cluster, context)
-        self._room = Room(cluster)
+        self._disk_space = DiskSpace(cluster)
         self._placer = Placer(cluster, context, self._handover, dispatcher)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
@@ -60,7 +60,9 @@ class Submitter:
             if isinstance(error, LoginRefused) and self._cluster.was_reached:
                 raise TransientError(str(error)) from error
             reason = (
-                self._room.make_or_explain(mirror.key, jobs, error) if is_lack_of_room(error) else str(error)
+                self._disk_space.make_or_explain(mirror.key, jobs, error)
+                if is_lack_of_room(error)
+                else str(error)
             )
             # A job with a token may be running, and must not be given up.
             self._report(self._still_fresh(jobs), Event.FAILED, reason)

@@ -14,7 +14,7 @@ from cwltool.stdfsaccess import StdFsAccess
 from schema_salad.ref_resolver import file_uri, uri_file_path
 
 from job_controller.engines.paths import input_path
-from job_controller.workspace.placeholders import Placeholder, leads_to_placeholder
+from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
 
 STEPS_FOLDER = "cwl-steps"
 

@@ -24,7 +24,7 @@ from packtivity.handlers import publisher_handlers
 from yadage.handlers import scheduler_handlers
 
 from job_controller.engines.limits import check_step_count, checked_size
-from job_controller.workspace.placeholders import leads_to_placeholder
+from job_controller.workspace.left_results.placeholders import leads_to_placeholder
 
 
 class _Data(PureJsonModel):  # type: ignore[misc]

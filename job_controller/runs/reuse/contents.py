@@ -8,7 +8,7 @@ from pathlib import Path
 from job_controller.runs.reuse.names import words_in, words_in_file
 from job_controller.runs.reuse.values import FOLDER
 from job_controller.workspace import scan
-from job_controller.workspace.placeholders import Placeholder, leads_to_placeholder
+from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
 from job_controller.workspace.scan import Entry
 
 TEXT_LIMIT = 1 << 20

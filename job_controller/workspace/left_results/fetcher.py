@@ -12,15 +12,15 @@ from pathlib import Path
 
 from job_controller.core.disk import sync_paths
 from job_controller.errors import ControllerError, TransientError
-from job_controller.workspace.leaving import Leaver
-from job_controller.workspace.paths import BOOKKEEPING, parent, show_some
-from job_controller.workspace.placeholders import (
+from job_controller.workspace.left_results.placeholders import (
     Placeholder,
     Placeholders,
     placeholder_at,
     placeholders_in,
     placing,
 )
+from job_controller.workspace.left_results.store import RemoteResultStore
+from job_controller.workspace.paths import BOOKKEEPING, parent, show_some
 from job_controller.workspace.tree import Tree
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.removal import remove_tree
@@ -45,12 +45,12 @@ def lost_message(paths: Placeholders) -> str:
 
 def lost_among(wanted: Placeholders, backends: Backends) -> dict[bytes, Placeholder]:
     return {
-        path: own[path] for leaver, own in _by_backend(wanted, backends) for path in leaver.lost_results(own)
+        path: own[path] for store, own in _by_backend(wanted, backends) for path in store.lost_results(own)
     }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bringer:
+class RemoteResultFetcher:
     workspace: Path
     backends: Backends
     abandoned: Callable[[], bool] = lambda: False
@@ -60,7 +60,11 @@ class Bringer:
         """All that a step on that backend would not find."""
         if found := placeholders_in(self.workspace):
             backend = self.backends(name)
-            own = (name, backend.origin(str(self.workspace))) if isinstance(backend, Leaver) else None
+            own = (
+                (name, backend.origin(str(self.workspace)))
+                if isinstance(backend, RemoteResultStore)
+                else None
+            )
             self.bring({path: each for path, each in found.items() if (each.backend, each.origin) != own})
 
     def bring(self, wanted: Placeholders) -> None:
@@ -72,8 +76,8 @@ class Bringer:
             with self._alone():
                 for attempt in range(TRIES):
                     lost = {}
-                    for leaver, own in _by_backend(self._still_there(wanted), self.backends):
-                        lost |= self._bring_from(leaver, own, is_retry=attempt > 0)
+                    for store, own in _by_backend(self._still_there(wanted), self.backends):
+                        lost |= self._bring_from(store, own, is_retry=attempt > 0)
                 # An interrupted transfer keeps this folder, to go on from there.
                 remove_tree(self._folder)
         except OSError as error:
@@ -114,9 +118,9 @@ class Bringer:
             p: each for p, each in wanted.items() if placeholder_at(self.workspace / os.fsdecode(p)) == each
         }
 
-    def _bring_from(self, leaver: Leaver, wanted: Placeholders, *, is_retry: bool) -> Placeholders:
+    def _bring_from(self, store: RemoteResultStore, wanted: Placeholders, *, is_retry: bool) -> Placeholders:
         """Returns the lost ones."""
-        places = leaver.download_results(
+        places = store.download_results(
             wanted, self._folder, is_retry=is_retry, abandoned=self.abandoned, progress=self.progress
         )
         twins = defaultdict(list)
@@ -148,10 +152,10 @@ class Bringer:
                 os.rename(file, name, dst_dir_fd=folder)
 
 
-def _by_backend(wanted: Placeholders, backends: Backends) -> Iterator[tuple[Leaver, Placeholders]]:
+def _by_backend(wanted: Placeholders, backends: Backends) -> Iterator[tuple[RemoteResultStore, Placeholders]]:
     for name in sorted({each.backend for each in wanted.values()}):
         own = {path: each for path, each in wanted.items() if each.backend == name}
-        if not isinstance(backend := backends(name), Leaver):
+        if not isinstance(backend := backends(name), RemoteResultStore):
             raise ControllerError(
                 f"{show_some(own, 3)} was left on a cluster by the backend {name!r}, which this config "
                 "lacks. Use the config that the step ran with, or delete the placeholder."

@@ -1,16 +1,20 @@
-"""What a submission does when `remote_root` is full."""
+"""Frees space in `remote_root`: at once when it is full, and otherwise in the background."""
 
 import logging
 import re
+import threading
 from collections.abc import Sequence
 
 from job_controller.backend import ControllerError, Job, TransientError
+from job_controller.toolkit import Backoff
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.shell import RemoteFailure
-from job_controller_batch.login_node.jobs import RoomTaken, Usage, make_room, measure_room
+from job_controller_batch.login_node.jobs import RoomTaken, Swept, Usage, make_room, measure_room, sweep
 from job_controller_batch.login_node.mirror import discard_incoming
 
 FOLDERS_SHOWN = 3
+RETRY = Backoff(1, 600, factor=2)
+PATIENCE_AT_CLOSE = 3.0
 
 _FULL = re.compile("No space left|Disk quota exceeded")
 
@@ -21,7 +25,7 @@ def is_lack_of_room(error: ControllerError) -> bool:
     return isinstance(error, RemoteFailure) and bool(_FULL.search(str(error)))
 
 
-class Room:
+class DiskSpace:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._retried: dict[str, set[str]] = {}
@@ -57,3 +61,52 @@ def describe(taken: RoomTaken) -> str:
 
 def _listed(usages: Sequence[Usage]) -> str:
     return ", ".join(f"{path} ({size / 2**20:,.1f} MiB)" for size, path in usages)
+
+
+class TrashSweeper:
+    """Empties the trash, and comes back for what would not go."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._changed = threading.Condition()
+        self._has_work = self._is_closing = False
+        self._thread: threading.Thread | None = None
+
+    def wake(self) -> None:
+        with self._changed:
+            self._has_work = True
+            self._changed.notify()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="trash", daemon=True)
+                self._thread.start()
+
+    def close(self) -> None:
+        """A sweep that has begun goes on without the link, and any later controller does the rest."""
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify()
+        if self._thread:
+            self._thread.join(PATIENCE_AT_CLOSE)
+
+    def _run(self) -> None:
+        pause: float | None = None
+        failures = 0
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._has_work or self._is_closing, pause)
+                if self._is_closing and not self._has_work:
+                    return
+                self._has_work = False
+            swept = self._sweep()
+            failures = failures + 1 if swept.has_left_some else 0
+            pauses = [*swept.seconds_until_due, *([RETRY.pause(failures)] if failures else [])]
+            pause = min(*pauses, threading.TIMEOUT_MAX) if pauses else None
+
+    def _sweep(self) -> Swept:
+        try:
+            return sweep(self._cluster.shell, self._cluster.layout)
+        except ControllerError as error:
+            logger.debug("The trash stays for now. %s", error)
+        except Exception:
+            logger.exception("The trash stays for now.")
+        return Swept(has_left_some=True, seconds_until_due=[])

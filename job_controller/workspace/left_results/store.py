@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from job_controller.core.jobs import JobSpec
+from job_controller.workspace.left_results.placeholders import Placeholders
 from job_controller.workspace.paths import matches
-from job_controller.workspace.placeholders import Placeholders
 
 LEAVE, NEVER_LEAVE = "leave_on_cluster", "never_leave"
 """Keys of `JobSpec.options`, which only `run` sets: more patterns, and those that overrule all others."""
 EVERYTHING = "*"
 
 
-class Leaver(ABC):
+class RemoteResultStore(ABC):
     """A Backend may also inherit this. The methods need no controller, and are safe beside running ones."""
 
     @property

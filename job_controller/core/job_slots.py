@@ -8,8 +8,8 @@ from job_controller.core.states import State
 _IN_BACKEND = (State.SUBMITTING, State.PENDING, State.RUNNING, State.STOPPING)
 
 
-class Places:
-    """A job gives up its place when it ends, so another try needs a new one. It goes before new jobs."""
+class JobSlots:
+    """A job gives up its slot when it ends, so another try needs a new one. It goes before new jobs."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -32,7 +32,7 @@ class Places:
         return True
 
     def next_in_line(self) -> str | None:
-        """Gives a free place to the job that has waited longest."""
+        """Gives a free slot to the job that has waited longest."""
         line = self._waiting_retries or self._waiting_new
         if not line or len(self._taken) >= self._limit:
             return None
