@@ -14,7 +14,13 @@ from job_controller_batch.steps.queue_watch import with_settled_outlook
 from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
 from job_controller_batch.steps.releaser import fate
 from job_controller_batch.steps.signals import Signals
-from job_controller_batch.steps.standing import WAITING_IN_ALLOCATION, Facts, Patience, most_alive, standing
+from job_controller_batch.steps.status import (
+    WAITING_IN_ALLOCATION,
+    Facts,
+    Patience,
+    decide_status,
+    most_alive,
+)
 from job_controller_slurm import states
 from job_controller_slurm.backend import SlurmSettings
 from job_controller_slurm.commands import Slurm, SlurmProgress
@@ -68,7 +74,7 @@ def entry(state, reason="", **fields):
     ],
 )
 def test_how_a_job_stands(facts, event, words, must_cancel):
-    found = standing(Facts(**{"state": State.PENDING, **facts}), Slurm(), Patience(120, 300))
+    found = decide_status(Facts(**{"state": State.PENDING, **facts}), Slurm(), Patience(120, 300))
     text = found.last_word.state if found.last_word else found.reason
     assert (found.event, found.must_cancel) == (event, must_cancel)
     assert words in text and bool(words) == bool(text)

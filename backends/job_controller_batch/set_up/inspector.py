@@ -17,7 +17,7 @@ from job_controller_batch.scheduler import Phase, QueueEntry, Scheduler
 from job_controller_batch.staging.receipts import IncompleteReceipt, Receipt, parse_receipt
 from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.signals import Signals, take_in
-from job_controller_batch.steps.standing import WAITING_IN_ALLOCATION, most_alive
+from job_controller_batch.steps.status import WAITING_IN_ALLOCATION, most_alive
 
 
 @dataclass

@@ -18,7 +18,7 @@ from job_controller_batch.login_node.submissions import void_submission
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob, Cargo, Load, PoolImage
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging.cargo import Packer
+from job_controller_batch.staging.carried_files import Packer
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.steps.job_files import Files, Step
 

@@ -29,7 +29,7 @@ from job_controller.workspace.left_results.placeholders import Placeholder, is_m
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress
-from job_controller_batch.staging import cargo
+from job_controller_batch.staging import carried_files
 from job_controller_batch.staging.fetcher import Fetcher
 from job_controller_batch.staging.lost_attributes import hard_links
 from job_controller_batch.staging.mirror import Mirror
@@ -66,7 +66,9 @@ class Collector:
             yield from unstarted.values()
             retrievals = [self._retrieval(mirror, job) for job in jobs if job.id not in unstarted]
             if self._settings.is_carried:
-                cargo.unpack(self._cluster, [retrieval for retrieval in retrievals if not retrieval.is_whole])
+                carried_files.unpack(
+                    self._cluster, [retrieval for retrieval in retrievals if not retrieval.is_whole]
+                )
             self._fetcher.advance(mirror, [retrieval for retrieval in retrievals if not retrieval.is_whole])
         except LoginRefused as error:
             raise TransientError(str(error)) from error

@@ -23,11 +23,11 @@ from job_controller_batch.staging.cache.cache import Cache, Image
 from job_controller_batch.staging.disk_space import DiskSpace, is_lack_of_room
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.steps.carrying import Carrying
-from job_controller_batch.steps.handover import Handover
 from job_controller_batch.steps.job_files import Files, Step, submission_files, wrapper
 from job_controller_batch.steps.lingering.dispatcher import Dispatcher
 from job_controller_batch.steps.lingering.placer import Batch, Placer
 from job_controller_batch.steps.staged_steps import staged_report
+from job_controller_batch.steps.submit_once import SubmitOnce
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -41,17 +41,17 @@ class Submitter:
         self._settings = cluster.settings
         self._cache = cache
         self._context = context
-        self._handover = Handover(cluster, context)
+        self._submit_once = SubmitOnce(cluster, context)
         self._carrying = Carrying(cluster, context)
         self._disk_space = DiskSpace(cluster)
-        self._placer = Placer(cluster, context, self._handover, dispatcher)
+        self._placer = Placer(cluster, context, self._submit_once, dispatcher)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
         """Records its reports itself, since each has to be on disk before the next submission."""
         try:
             for token, group in _grouped(jobs, lambda job: BatchProgress.of(job).token).items():
                 if token:
-                    self._context.record(self._handover.recall(token, group))
+                    self._context.record(self._submit_once.recall(token, group))
             if fresh := self._still_fresh(jobs):
                 self._submit_fresh(mirror, fresh)
         except TransientError:
@@ -70,7 +70,7 @@ class Submitter:
             self._report(unsure, Event.WAITING, str(error))
 
     def _submit_fresh(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
-        if reason := self._handover.pause:
+        if reason := self._submit_once.pause:
             self._report(jobs, Event.WAITING, reason)
             if not (jobs := self._placer.with_hosts(mirror.key, jobs, self._request)):
                 return
@@ -94,8 +94,8 @@ class Submitter:
             self._placer.place(lingering, batch)
             steps = [step for step in steps if not step.request.lingers]
         for request, waiting in _grouped(steps, lambda step: step.request).items():
-            while waiting and not self._handover.pause:
-                size = len(waiting) if request.is_packable else self._handover.largest_array
+            while waiting and not self._submit_once.pause:
+                size = len(waiting) if request.is_packable else self._submit_once.largest_array
                 self._hand_over(mirror, waiting[:size], staged, share)
                 waiting = waiting[size:]
 
@@ -157,7 +157,7 @@ class Submitter:
         tasks, at_once, needs = len(steps), 0, request.needs
         if packing and request.is_packable and len(steps) > 1:
             at_once = min(packing.steps_at_once, len(steps))
-            tasks = min(packing.allocations, math.ceil(len(steps) / at_once), self._handover.largest_array)
+            tasks = min(packing.allocations, math.ceil(len(steps) / at_once), self._submit_once.largest_array)
             needs = resources.of_allocation(needs, packing, at_once)
         reports = []
         for index, step in enumerate(steps):
@@ -201,7 +201,7 @@ class Submitter:
         else:
             files = make_files(self._settings, layout, steps)
         jobs = self._current(step.job for step in steps)
-        self._context.record(self._handover.submit(batch_job, jobs, files))
+        self._context.record(self._submit_once.submit(batch_job, jobs, files))
 
     def _current(self, jobs: Iterable[Job]) -> list[Job]:
         return [self._context.job(job.id) for job in jobs]

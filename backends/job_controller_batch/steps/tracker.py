@@ -1,4 +1,4 @@
-"""Gathers the facts about each job, has standing.py judge them, and acts on the verdict."""
+"""Gathers the facts about each job, has status.py judge them, and acts on the verdict."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry
 from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
 from job_controller_batch.steps.signals import Signals, SignalWatch
-from job_controller_batch.steps.standing import Facts, Patience, Standing, most_alive, standing
+from job_controller_batch.steps.status import Facts, Patience, StatusDecision, decide_status, most_alive
 
 _STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
 # An estimated start drifts with every look. Less than this many seconds is not worth a write to the journal.
@@ -54,7 +54,7 @@ class _Watch:
 class _Judged(NamedTuple):
     watch: _Watch
     facts: Facts
-    standing: Standing
+    decision: StatusDecision
     known: tuple[object, ...]
     """Equal as long as nothing new is known."""
 
@@ -142,7 +142,7 @@ class Tracker:
             if known == watch.judged:
                 continue
             facts = self._facts(watch, signals, snapshot)
-            verdict = standing(facts, self._scheduler, self._patience)
+            verdict = decide_status(facts, self._scheduler, self._patience)
             judged.append(_Judged(watch, facts, verdict, known))
             is_urgent = facts.awaits_scheduler or verdict.suspects_node
             is_newly_urgent |= is_urgent and not watch.is_urgent
@@ -189,7 +189,7 @@ class Tracker:
         return ""
 
     def _act_on(self, judged: Sequence[_Judged]) -> list[Report]:
-        doomed = [item for item in judged if item.standing.must_cancel and self._task_id(item)]
+        doomed = [item for item in judged if item.decision.must_cancel and self._task_id(item)]
         complaint = self._cluster.client.cancel(
             (item.watch.progress.cluster, self._task_id(item)) for item in doomed
         )

@@ -19,7 +19,7 @@ from job_controller_batch.steps.lingering import demand
 from job_controller_batch.steps.lingering.demand import Load, Stage
 from job_controller_batch.steps.lingering.roster import Allocation, Roster
 from job_controller_batch.steps.signals import Signals
-from job_controller_batch.steps.standing import most_alive
+from job_controller_batch.steps.status import most_alive
 from job_controller_batch.steps.tracker import Tracker
 
 TIDY_PAUSE = Backoff(1, 30)

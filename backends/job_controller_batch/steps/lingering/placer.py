@@ -14,14 +14,14 @@ from job_controller_batch.login_node.jobs import write_files
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.staging.mirror import StagedIn
-from job_controller_batch.steps.handover import Handover
 from job_controller_batch.steps.job_files import Files, Step, submission_files, wants_modules, wrapper
 from job_controller_batch.steps.lingering import demand
 from job_controller_batch.steps.lingering.demand import Load
 from job_controller_batch.steps.lingering.dispatcher import Dispatcher
 from job_controller_batch.steps.lingering.roster import Allocation
 from job_controller_batch.steps.staged_steps import staged_report
-from job_controller_batch.steps.standing import WAITING_IN_ALLOCATION
+from job_controller_batch.steps.status import WAITING_IN_ALLOCATION
+from job_controller_batch.steps.submit_once import SubmitOnce
 
 NO_ROOM = "Waiting for an allocation to end or to be accepted, since packing.allocations allows no more."
 
@@ -38,12 +38,12 @@ class Batch:
 
 class Placer:
     def __init__(
-        self, cluster: Cluster, context: BackendContext, handover: Handover, dispatcher: Dispatcher
+        self, cluster: Cluster, context: BackendContext, submit_once: SubmitOnce, dispatcher: Dispatcher
     ) -> None:
         self._cluster = cluster
         self._settings = cluster.settings
         self._context = context
-        self._handover = handover
+        self._submit_once = submit_once
         self._fleet = dispatcher.fleet
         self._dispatcher = dispatcher
         self._wrapper = wrapper(cluster.scheduler, is_packed=True)
@@ -88,7 +88,7 @@ class Placer:
         loads, waiting = self._survey(shape)
         count = min(len(steps), demand.room(loads, waiting, self._settings.packing))
         for number in range(count):
-            if not self._handover.pause:
+            if not self._submit_once.pause:
                 own = steps[len(steps) * number // count : len(steps) * (number + 1) // count]
                 self._ask_for_allocation(shape, own, batch)
         if not (left := [step for step in steps if self._is_unplaced(step.job)]):
@@ -124,7 +124,7 @@ class Placer:
         )
         files = self._files(allocation, steps, batch)
         with self._dispatcher.offering(jobs := self._current(steps)):
-            self._context.record(self._handover.submit(batch_job, jobs, files))
+            self._context.record(self._submit_once.submit(batch_job, jobs, files))
 
     def _join(self, allocation: Allocation, steps: Sequence[Step], batch: Batch) -> None:
         files, folder = (

@@ -42,7 +42,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Standing:
+class StatusDecision:
     event: Event | None = None
     """None if there is no news."""
     reason: str = ""
@@ -71,71 +71,73 @@ def most_alive(entries: Sequence[QueueEntry]) -> QueueEntry | None:
     return min(entries, key=rank, default=None)
 
 
-def standing(facts: Facts, scheduler: Scheduler, patience: Patience) -> Standing:
+def decide_status(facts: Facts, scheduler: Scheduler, patience: Patience) -> StatusDecision:
     entry = facts.entry
     if facts.outcome == "done":
         # What the scheduler says of an allocation is not about a step that ran to its end in it.
         is_about_step = entry is not None and entry.phase is Phase.ENDED and not facts.is_packed
         last_word = entry if is_about_step else None
-        return Standing(
+        return StatusDecision(
             Event.ENDED, last_word=last_word, must_cancel=bool(last_word and last_word.stays_listed)
         )
     if facts.is_withdrawn or (facts.outcome == "withdrawn" and facts.is_packed):
-        return Standing(Event.ENDED)
+        return StatusDecision(Event.ENDED)
     if entry:
         return _listed(facts, entry, scheduler, patience)
     if facts.missing_for is not None and (verdict := _missing(facts, facts.missing_for, scheduler, patience)):
         return verdict
     if facts.signals and facts.state is State.PENDING and not facts.outcome:
-        return Standing(Event.STARTED, facts.unreadable)
+        return StatusDecision(Event.STARTED, facts.unreadable)
     if facts.unreadable:
-        return Standing(Event.WAITING, facts.unreadable, must_cancel=_is_to_be_stopped(facts))
-    return Standing()
+        return StatusDecision(Event.WAITING, facts.unreadable, must_cancel=_is_to_be_stopped(facts))
+    return StatusDecision()
 
 
-def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Patience) -> Standing:
+def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Patience) -> StatusDecision:
     if entry.phase is Phase.ENDED or (entry.phase is Phase.UNKNOWN and facts.outcome):
-        return Standing(Event.ENDED, last_word=entry, must_cancel=entry.stays_listed)
+        return StatusDecision(Event.ENDED, last_word=entry, must_cancel=entry.stays_listed)
     if facts.state is State.STOPPING:
-        return Standing(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
+        return StatusDecision(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
 
     words = f"{scheduler.name}: {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
     is_requeued = facts.signals is not None and facts.first_try + entry.restarts > facts.signals.try_number
     has_started = facts.signals is not None and not is_requeued
     if has_started or entry.phase in (Phase.RUNNING, Phase.PAUSED):
         if facts.signals is None and facts.is_packed:
-            return Standing(Event.QUEUED, WAITING_IN_ALLOCATION)
-        return Standing(Event.STARTED, words if entry.phase in (Phase.PAUSED, Phase.UNKNOWN) else "")
+            return StatusDecision(Event.QUEUED, WAITING_IN_ALLOCATION)
+        return StatusDecision(Event.STARTED, words if entry.phase in (Phase.PAUSED, Phase.UNKNOWN) else "")
 
     is_overdue = entry.outlook is Outlook.DOUBTFUL and facts.doubted_for >= patience.for_doubtful_reason
     if entry.phase is Phase.WAITING and (entry.outlook is Outlook.LASTING or is_overdue):
         last_word = replace(entry, state=scheduler.state_for(Cause.NEVER_STARTS))
-        return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
+        return StatusDecision(Event.ENDED, last_word=last_word, must_cancel=True)
     if is_requeued and facts.node_failure:
         # The scheduler has requeued the job by itself, which would run the step twice.
         state = scheduler.state_for(Cause.NODE_FAILURE)
         last_word = replace(entry, state=state, reason=facts.node_failure, wait_status=0)
-        return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
-    return Standing(Event.QUEUED, words, suspects_node=is_requeued)
+        return StatusDecision(Event.ENDED, last_word=last_word, must_cancel=True)
+    return StatusDecision(Event.QUEUED, words, suspects_node=is_requeued)
 
 
-def _missing(facts: Facts, missing_for: float, scheduler: Scheduler, patience: Patience) -> Standing | None:
+def _missing(
+    facts: Facts, missing_for: float, scheduler: Scheduler, patience: Patience
+) -> StatusDecision | None:
     """Absence proves nothing at once: the wrapper's signal may only be late."""
     history = facts.history
     if history and history.phase is Phase.ENDED:
-        return Standing(Event.ENDED, last_word=history)
+        return StatusDecision(Event.ENDED, last_word=history)
     if history and facts.state is not State.STOPPING:
         reason = (
             f"{scheduler.queue_program} does not list the job, but by the accounts it is {history.state}."
         )
         has_begun = facts.signals is not None and facts.state is State.PENDING
-        return Standing(Event.STARTED if has_begun else Event.WAITING, reason)
+        return StatusDecision(Event.STARTED if has_begun else Event.WAITING, reason)
     # With a receipt or a cancel, there is nothing more to wait for.
     if missing_for >= patience.for_missing_job or (facts.awaits_scheduler and missing_for > 0):
         state = scheduler.state_for(Cause.FORGOTTEN)
         last_word = QueueEntry(phase=Phase.ENDED, state=state, reason=facts.last_state)
         # In case it only hides from the queue.
-        return Standing(Event.ENDED, last_word=last_word, must_cancel=True)
+        return StatusDecision(Event.ENDED, last_word=last_word, must_cancel=True)
     return None
 
 

@@ -34,7 +34,7 @@ class _Streak:
     last: float
 
 
-class Handover:
+class SubmitOnce:
     """It also keeps what refusals have taught it about the site."""
 
     def __init__(self, cluster: Cluster, context: BackendContext) -> None:
@@ -106,7 +106,7 @@ class Handover:
             batch_id = entries[0].batch_id if entries else ""
             # A job that was refused can be listed as failed. If it did run, it cannot be made void.
             if any(self._scheduler.cause(entry.state) is not Cause.OWN_FAILURE for entry in entries):
-                self._open_cargo(token, batch_id)
+                self._release_carried_jobs(token, batch_id)
                 return self._queued(token, jobs, batch_id)
             if line := listing.unread_line(token):
                 return _reports(jobs, Event.WAITING, self._cluster.client.cannot_read(line))
@@ -119,7 +119,7 @@ class Handover:
             return self._queued(token, jobs, batch_id)
         return self._refused(jobs, answer, submitted.verdict, listing, was_plain=was_plain)
 
-    def _open_cargo(self, token: str, batch_id: str) -> None:
+    def _release_carried_jobs(self, token: str, batch_id: str) -> None:
         """As the submit command would have, had it known of its success."""
         if self._settings.is_carried:
             accept_submission(self._cluster.shell, self._cluster.layout.submission(token))
