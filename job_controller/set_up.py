@@ -97,10 +97,6 @@ class EndDetector(ABC):
         """Changes nothing, unlike `observe`. `folder` is the `context.folder` of the job's controller."""
 
 
-Lookout = EndDetector
-"""Its name in the first release."""
-
-
 @dataclass(frozen=True)
 class Sighting:
     """How a job stands on its compute system. What cannot be found out is `unknown`, never `ended`."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from job_controller.backend import BackendSettings, ControllerError
+from job_controller.backend import BackendSettings
 
 LEFT_RESULTS = "left-results"
 """The kind of a workspace's folder that holds results with no other copy."""
@@ -39,20 +39,16 @@ class Upkeep(ABC):
     @classmethod
     @abstractmethod
     def collect_garbage(
-        cls, settings: BackendSettings, idle_seconds: float, dry_run: bool
+        cls,
+        settings: BackendSettings,
+        idle_seconds: float,
+        dry_run: bool,
+        *,
+        workspace: str | None = None,
+        left_too: bool = False,
     ) -> Sequence[Stored]:
-        """Remove folders that were idle for so long. Returns what went, and, as in use, what had to stay."""
+        """Remove folders that were idle for so long. Returns what went, and, as in use, what had to stay.
 
-    @classmethod
-    def collect_workspace(
-        cls, settings: BackendSettings, workspace: str, idle_seconds: float, dry_run: bool
-    ) -> Sequence[Stored]:
-        """As `collect_garbage`, for the folders of one workspace, whose path has no links in it."""
-        raise ControllerError(f"A backend of the type {settings.type!r} takes no --workspace. Leave it out.")
-
-    @classmethod
-    def collect_with_left_results(
-        cls, settings: BackendSettings, workspace: str | None, idle_seconds: float, dry_run: bool
-    ) -> Sequence[Stored]:
-        """As the two above, which spare every folder of the kind LEFT_RESULTS."""
-        raise ControllerError(f"A backend of the type {settings.type!r} takes no --left-too. Leave it out.")
+        `workspace`, a path with no links in it, limits this to the folders of that workspace.
+        A folder of the kind LEFT_RESULTS stays, unless `left_too` is set.
+        """

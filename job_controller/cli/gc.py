@@ -64,12 +64,7 @@ def command(
             f"A run is using the workspace {path}. Wait for it, or stop it with `cancel --run`."
         )
     age = older_than if older_than is not None else 0 if path else _USUAL_AGE
-    if left_too:
-        idle = keeper.upkeep.collect_with_left_results(keeper.settings, path, age, dry_run)
-    elif path:
-        idle = keeper.upkeep.collect_workspace(keeper.settings, path, age, dry_run)
-    else:
-        idle = keeper.upkeep.collect_garbage(keeper.settings, age, dry_run)
+    idle = keeper.upkeep.collect_garbage(keeper.settings, age, dry_run, workspace=path, left_too=left_too)
     removed, kept = [item for item in idle if not item.in_use], [item for item in idle if item.in_use]
     if as_json:
         _upkeep.print_json(keeper, dry_run, removed=removed, kept=kept)

@@ -1,7 +1,7 @@
 """What was asked for (JobSpec), where it stands (Job), and news about it (Report)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from job_controller.core.progress import JobProgress, common_progress
@@ -69,12 +69,11 @@ class Report:
     event: Event
     reason: str = ""
     """Why the job waits, or why it failed."""
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values to merge into `Job.details`."""
+    _: KW_ONLY
     notes: Sequence[str] = ()
     """Lines for the step's log. One that is there already is not added again."""
-    progress: JobProgress | None = field(default=None, kw_only=True)
-    """The typed way to change `Job.details`: the fields that it was given are merged in."""
+    progress: JobProgress | None = None
+    """The fields that it was given are merged into `Job.details`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -124,12 +123,11 @@ class Job:
         entered = {state.value: now} if moved or is_offered else {}
         if (self.state, report.event) in _NEW_TRY:
             entered["retried"] = now
-        details = {**self.details, **report.details} if report.details else self.details
         return replace(
             self,
             state=state,
             reason=reason,
-            details=report.progress.applied_to(details) if report.progress else details,
+            details=report.progress.applied_to(self.details) if report.progress else self.details,
             notes=tuple(dict.fromkeys((*self.notes, *report.notes))),
             times={**self.times, **entered} if entered else self.times,
             released=self.released and not moved,

@@ -147,36 +147,23 @@ def copy_of_record(home: Home) -> Iterator[Record]:
 
 
 def last_run(home: Home) -> RunFacts | None:
-    """Reads without migrating, since a run of an older release may be at work there."""
-    if not (path := home.folder / FILE_NAME).exists():
+    if not (home.folder / FILE_NAME).exists():
         return None
     if host := home.holder_elsewhere():
         raise ControllerError(
             f"That run is still at work, on {host}. Follow it with `job-controller status --follow`, "
             "or stop it with `job-controller cancel --run`."
         )
-    try:
-        with closing(sqlite3.connect(path, timeout=30)) as connection:
-            if 0 < connection.execute("PRAGMA user_version").fetchone()[0] <= len(_MIGRATIONS):
-                row = connection.execute("SELECT facts FROM runs ORDER BY number DESC").fetchone()
-                return row and RunFacts(**json.loads(row[0]))
-    except sqlite3.Error:
-        pass  # opening it properly explains what is wrong
     with closing(Record(home)) as record:
         return next(reversed(record.runs()), None)
 
 
 def stages_of_steps(home: Home) -> dict[str, str]:
     """By key, for the last run's steps that have begun. Empty where no record tells, as under `serve`."""
-    if not (path := home.folder / FILE_NAME).exists():
+    if not (home.folder / FILE_NAME).exists():
         return {}
-    try:
-        with closing(sqlite3.connect(path, timeout=30)) as connection:
-            if connection.execute("PRAGMA user_version").fetchone()[0] < 2:
-                return {}
-            rows = connection.execute("SELECT step, data FROM tries").fetchall()
-    except sqlite3.Error as error:
-        raise ControllerError(f"Cannot read {path}: {error}. Restore it.") from error
+    with closing(Record(home)) as record:
+        rows = record.database.query("SELECT step, data FROM tries")
     return {key: json.loads(data)["stage"] for key, data in rows}
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from lab.waiting import wait_until
 
-from job_controller.backend import Backend, BackendSettings, Event, JobSpec, LogPart, Report
+from job_controller.backend import Backend, BackendSettings, Event, JobProgress, JobSpec, LogPart, Report
 from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
@@ -71,7 +71,7 @@ class ScriptedBackend(Backend):
     def submit(self, jobs):
         for job in jobs:
             self.script.called("submit", [job])
-            yield Report(job.id, Event.STARTED, details={"backend_job_id": f"scripted-{job.id}"})
+            yield Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=f"scripted-{job.id}"))
 
     def observe(self, jobs):
         self.script.called("observe", jobs)
@@ -82,7 +82,7 @@ class ScriptedBackend(Backend):
         self.script.called("collect", jobs)
         for job in jobs:
             self.context.log_path(job.id).write_text("<b>whole</b> output\n")
-            yield Report(job.id, Event.SUCCEEDED, details={"exit_code": 0, "unfetched": False})
+            yield Report(job.id, Event.SUCCEEDED, progress=JobProgress(exit_code=0, unfetched=False))
 
     def cancel(self, jobs):
         self.script.called("cancel", jobs)

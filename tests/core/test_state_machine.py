@@ -9,7 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from job_controller.backend import Event, Job, JobSpec, Report, State
+from job_controller.backend import Event, Job, JobProgress, JobSpec, Report, State
 from job_controller.core.job_store import JobStore
 from job_controller.core.journal import Journal
 
@@ -72,7 +72,9 @@ REPORTS = st.builds(
     job_id=st.sampled_from(IDS),
     event=st.sampled_from(Event),
     reason=st.sampled_from(["", "why \udcff"]),
-    details=st.dictionaries(st.sampled_from("xy"), st.integers(0, 2), max_size=1),
+    progress=st.dictionaries(st.sampled_from(["exit_code", "bytes_in"]), st.integers(0, 2), max_size=1).map(
+        JobProgress.model_validate
+    ),
     notes=st.lists(st.sampled_from("mn"), max_size=2),
 )
 
@@ -106,7 +108,8 @@ class LedgerMachine(RuleBasedStateMachine):
         self.store.apply(reports)
         for report in reports:
             model = self.models[report.job_id] = self.models[report.job_id].after(report.event)
-            self.details[report.job_id] |= report.details
+            if report.progress:
+                self.details[report.job_id] |= report.progress.model_dump(exclude_unset=True)
             self.notes[report.job_id] |= dict.fromkeys(report.notes)
             if model.phase != "over":
                 self.released.discard(report.job_id)

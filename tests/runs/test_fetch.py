@@ -18,7 +18,8 @@ class FullDisk(LocalBackend):
     def collect(self, jobs):
         if Path("full").exists():
             raise ControllerError("The disk is full.")
-        return [replace(each, details={**each.details, "unfetched": False}) for each in super().collect(jobs)]
+        for each in super().collect(jobs):
+            yield replace(each, progress=each.progress.model_copy(update={"unfetched": False}))
 
     def release(self, jobs):
         super().release([job for job in jobs if not job.details.get("unfetched")])

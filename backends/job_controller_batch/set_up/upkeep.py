@@ -38,43 +38,31 @@ class BatchUpkeep(Upkeep):
 
     @classmethod
     def collect_garbage(
-        cls, settings: BackendSettings, idle_seconds: float, dry_run: bool
+        cls,
+        settings: BackendSettings,
+        idle_seconds: float,
+        dry_run: bool,
+        *,
+        workspace: str | None = None,
+        left_too: bool = False,
     ) -> Sequence[Stored]:
-        return _collect(settings, None, idle_seconds, dry_run, left_too=False)
+        def is_due(folder: Folder) -> bool:
+            if workspace is None:
+                return folder.idle_seconds >= idle_seconds
+            is_its = bool(folder.workspace) and os.path.realpath(folder.workspace) == workspace
+            return is_its and (not idle_seconds or folder.idle_seconds >= idle_seconds)
 
-    @classmethod
-    def collect_workspace(
-        cls, settings: BackendSettings, workspace: str, idle_seconds: float, dry_run: bool
-    ) -> Sequence[Stored]:
-        return _collect(settings, workspace, idle_seconds, dry_run, left_too=False)
+        def stays(folder: Folder) -> bool:
+            return folder.has_unfetched_jobs or (folder.has_left_results and not left_too)
 
-    @classmethod
-    def collect_with_left_results(
-        cls, settings: BackendSettings, workspace: str | None, idle_seconds: float, dry_run: bool
-    ) -> Sequence[Stored]:
-        return _collect(settings, workspace, idle_seconds, dry_run, left_too=True)
-
-
-def _collect(
-    settings: BackendSettings, workspace: str | None, idle_seconds: float, dry_run: bool, *, left_too: bool
-) -> list[Stored]:
-    def is_due(folder: Folder) -> bool:
-        if workspace is None:
-            return folder.idle_seconds >= idle_seconds
-        is_its = bool(folder.workspace) and os.path.realpath(folder.workspace) == workspace
-        return is_its and (not idle_seconds or folder.idle_seconds >= idle_seconds)
-
-    def stays(folder: Folder) -> bool:
-        return folder.has_unfetched_jobs or (folder.has_left_results and not left_too)
-
-    with _connected(settings) as cluster:
-        shell, layout = cluster.shell, cluster.layout
-        return [
-            _stored_folder(folder, layout, stays(folder))
-            for folder in gc_survey(shell, layout)
-            if folder.path != layout.controller and is_due(folder)
-            if dry_run or stays(folder) or gc_remove(shell, layout, folder)
-        ]
+        with _connected(settings) as cluster:
+            shell, layout = cluster.shell, cluster.layout
+            return [
+                _stored_folder(folder, layout, stays(folder))
+                for folder in gc_survey(shell, layout)
+                if folder.path != layout.controller and is_due(folder)
+                if dry_run or stays(folder) or gc_remove(shell, layout, folder)
+            ]
 
 
 def _connected(settings: BackendSettings) -> closing[Cluster]:
