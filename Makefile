@@ -37,7 +37,7 @@ demo: $(VENV)
 
 # Tests start many controllers. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
 labs: $(VENV)
-	$(BIN)/python -m compileall -q job_controller backends
+	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
 	$(INSTALL_LAB) --tests
 	$(INSTALL_HTCONDOR)
 	$(INSTALL_KUBERNETES) control-plane
@@ -54,7 +54,7 @@ test-slow: labs
 
 # Two workers: one for the NFS guest, and one for all the other sites.
 test-sites: $(VENV)
-	$(BIN)/python -m compileall -q job_controller backends
+	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
 	$(INSTALL_LAB) --slurm 22.05 24.11 newest
 	$(INSTALL_LAB) --singularity
 	$(INSTALL_LAB) --lmod
@@ -69,7 +69,7 @@ test-cwl: $(VENV)
 	PYTHONPATH=tests unshare --net $(BIN)/python -m engines.cwl.conformance "$(CWL_SUITE)" $(CWLTEST_ARGS)
 
 test-htcondor: $(VENV)
-	$(BIN)/python -m compileall -q job_controller backends
+	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
 	$(INSTALL_LAB) --tests
 	$(INSTALL_HTCONDOR) $(HTCONDOR)
 	$(INSTALL_KUBERNETES) control-plane

@@ -12,6 +12,7 @@ COPY docker/krb5.conf /etc/krb5.conf
 
 COPY pyproject.toml setup.py README.md /usr/src/job-controller/
 COPY job_controller /usr/src/job-controller/job_controller
+COPY job_controller_agent /usr/src/job-controller/job_controller_agent
 COPY backends /usr/src/job-controller/backends
 COPY docker/reana /opt/reana
 # REANA runs `flask` and `uwsgi` through su, so they must be on the system's own PATH. It also starts a module of
