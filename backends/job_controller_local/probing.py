@@ -22,7 +22,10 @@ from job_controller_local.runtimes import Apptainer, Engine, Host, Runtime
 from job_controller_local.step_folder import StepFolder
 
 RUNTIMES = ("apptainer", "singularity", "podman", "docker")
-ON_THE_HOST = "This step runs on the host"
+HOST_CURE = (
+    "To run steps on this machine without their images, give the backend `runtime: none`, "
+    "as in this config: `backends: {local: {type: local, runtime: none}}`."
+)
 QUESTION_SECONDS = 15
 TRIAL_SECONDS = 120
 PULL_SECONDS = 1800
@@ -39,7 +42,7 @@ def find_bash() -> str:
 
 
 class Runtimes:
-    """Remembers the answer for each image. A named runtime that failed is tried again for the next step."""
+    """Remembers the runtime of each image. One that found none is tried again for the next step."""
 
     def __init__(self, wanted: str, folder: Path) -> None:
         self._wanted = wanted
@@ -60,28 +63,23 @@ class Runtimes:
         if not probe.image:
             return Host(program=find_bash(), note="This step has no image, so it runs with no container.")
         if self._wanted == "none":
-            return _host(probe.image, "the backend has `runtime: none`")
-        if self._wanted != "auto":
-            try:
-                return probe.attempt(self._wanted)
-            except _Unusable as error:
-                raise ControllerError(
-                    f"{self._wanted} cannot run the image {probe.image}: {error}. "
-                    "Check the image's name and that it has bash, or change `runtime` or `image_map`."
-                ) from None
+            note = f"This step runs on the host, not in the image {probe.image}: `runtime: none` is set."
+            return Host(program=find_bash(), note=note)
         problems = []
-        for name in filter(shutil.which, RUNTIMES):
+        for name in filter(shutil.which, RUNTIMES) if self._wanted == "auto" else [self._wanted]:
             try:
                 return probe.attempt(name)
             except _Unusable as error:
                 problems.append(f"{name}: {error}")
-        if problems:
-            return _host(probe.image, f"no container runtime can run it ({'; '.join(problems)})")
-        return _host(probe.image, "none of Apptainer, Singularity, Podman and Docker is installed")
-
-
-def _host(image: str, why: str) -> Host:
-    return Host(program=find_bash(), note=f"{ON_THE_HOST}, not in the image {image}: {why}.")
+        if not problems:
+            raise ControllerError(
+                f"The image {probe.image} needs Apptainer, Singularity, Podman or Docker. "
+                f"Install one of them. {HOST_CURE}"
+            )
+        raise ControllerError(
+            f"The image {probe.image} cannot be run ({'; '.join(problems)}). "
+            f"Check its name and that it has bash, or replace it in `image_map`. {HOST_CURE}"
+        )
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ class LocalSettings(BackendSettings):
         description="Steps that run at once; the rest wait.",
     )
     runtime: Literal["auto", "apptainer", "singularity", "podman", "docker", "none"] = Field(
-        "auto", description="`auto` takes the first that can run the image, else the host."
+        "auto", description="`auto` takes the first that can run the image. `none` is the host."
     )
     image_map: dict[str, str] = Field(
         {}, description="From an image's name to a .sif file, an unpacked folder or another name."

@@ -21,7 +21,7 @@ def write_local_config(folder: Path) -> Path:
     config = {
         "state_dir": str(folder / "state"),
         "default_backend": "local",
-        "backends": {"local": {"type": "local"}},
+        "backends": {"local": {"type": "local", "runtime": "none"}},
     }
     path = folder / "config.yaml"
     path.write_text(json.dumps(config))
@@ -49,7 +49,8 @@ def run_on_best_backend() -> int:
         try:
             lab = stack.enter_context(SlurmLab())
         except LabUnavailable as reason:
-            print(f"No cluster can run here: {reason}\nUsing the local backend instead.", flush=True)
+            print(f"No cluster can run here: {reason}")
+            print("The steps run on this machine instead, without their image (`runtime: none`).", flush=True)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="job-controller-demo-")))
             return run_workflow(write_local_config(folder), "local", folder / "workspace")
         return run_workflow(lab.write_config(), "slurm", lab.workspaces / "demo")

@@ -178,21 +178,18 @@ def test_a_supervisor_refuses_a_second_or_cancelled_start(tmp_path, cancel_first
     assert log.read_text() == output
 
 
-def test_auto_without_a_runtime_uses_the_host(local, programs):
+def test_auto_never_falls_back_to_the_host_and_says_what_failed(local, programs, monkeypatch):
     harness = local(runtime="auto")
-    assert "none of Apptainer, Singularity, Podman and Docker" in harness.log(harness.run("true"))
-
-
-def test_auto_probes_once_with_a_deadline_and_says_what_failed(local, programs, monkeypatch):
-    monkeypatch.setattr("job_controller_local.probing.QUESTION_SECONDS", 1)
+    job = harness.ended(harness.submit(": > ran"))
+    assert job.state == "failed"
+    assert "needs Apptainer, Singularity, Podman or Docker" in job.reason and "`runtime: none`" in job.reason
+    monkeypatch.setattr("job_controller_local.probing.QUESTION_SECONDS", 3)
     programs("podman", "sleep 600")
-    folder = programs("docker", 'echo "$*" >> "${0%/*}/calls"; echo "No engine." >&2; exit 1')
-    harness = local(runtime="auto")
-    harness.run("true")
-    log = harness.log(harness.run("true"))
-    assert "on the host" in log
-    assert "podman: it gave no answer within 1 s; docker: No engine" in log
-    assert (folder / "calls").read_text() == "info\n"
+    programs("docker", 'echo "No engine." >&2; exit 1')
+    job = harness.ended(harness.submit(": > ran"))
+    assert "podman: it gave no answer within 3 s; docker: No engine" in job.reason
+    assert "`runtime: none`" in job.reason
+    assert not (harness.workspace / "ran").exists()
 
 
 def test_a_named_runtime_never_falls_back(local, programs):

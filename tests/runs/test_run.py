@@ -42,7 +42,12 @@ def test_with_no_config_it_uses_local_and_says_so(project):
                 (project.root / "bin" / name).symlink_to(Path(folder, name))
     project.config, project.environment = None, {"PATH": str(project.root / "bin")}
     project.write(serial("echo hi > out", compute_backend="kubernetes"))
-    assert "There is no config file" in project.run().stdout
+    done = project.run(status=1)
+    assert "There is no config file" in done.stdout and not (project.workspace / "out").exists()
+    config = Path(os.environ["XDG_CONFIG_HOME"], "job-controller/config.yaml")
+    config.parent.mkdir(parents=True)
+    config.write_text(re.search("in this config: `(.*)`", done.stderr)[1])
+    project.run("--resume")
     assert project.result("out") == "hi\n"
 
 
