@@ -7,9 +7,9 @@ from pathlib import Path
 
 from job_controller.runs.reuse.names import words_in, words_in_file
 from job_controller.runs.reuse.values import FOLDER
-from job_controller.workspace import scan
 from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
-from job_controller.workspace.scan import Entry
+from job_controller.workspace.scan import Entry, entry_of
+from job_controller_agent.files import walking
 
 TEXT_LIMIT = 1 << 20
 
@@ -22,18 +22,18 @@ def file_digest(path: Path) -> str:
 
 def entry_at(path: Path) -> Entry | None:
     try:
-        return scan.entry_of(path.lstat())
+        return entry_of(path.lstat())
     except (OSError, ValueError):
         return None
 
 
 def content_of(path: Path, entry: Entry) -> str:
     try:
-        if entry.kind == scan.FOLDER:
+        if entry.kind == walking.FOLDER:
             return FOLDER
-        if entry.kind == scan.LINK:
+        if entry.kind == walking.LINK:
             return _link_content(os.readlink(path))
-        return file_digest(path) if entry.kind == scan.FILE else "special"
+        return file_digest(path) if entry.kind == walking.FILE else "special"
     except OSError:
         return unread(entry)
 
