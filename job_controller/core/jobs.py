@@ -38,6 +38,8 @@ class JobSpec:
     """What `cluster_folders` must stay within once symlinks are followed. None for the user's own steps."""
     umask: int | None = None
     """The user's. None for a client of the API, whose steps get 022."""
+    declared: Sequence[str] | None = None
+    """In a project's own folder, the paths that the workflow declares. None has the workspace sent whole."""
 
     @property
     def secrets(self) -> Sequence[str]:

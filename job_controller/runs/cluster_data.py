@@ -11,8 +11,8 @@ from job_controller.engines.interface import ClusterGlobs
 from job_controller.engines.limits import MOST_STEPS
 from job_controller.errors import ControllerError, TransientError
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.reuse.names import words_in
 from job_controller.runs.reuse.values import DataMarks, digest_of
+from job_controller.workspace.mentions import words_in
 
 MOST_WATCHED = 100_000
 _NOTHING = digest_of({})

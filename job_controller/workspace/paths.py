@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 BOOKKEEPING = b".job-controller"
 """The one name in a workspace that is the controller's."""
+GIT_FOLDER = b".git"
 _NOT_NAMES = frozenset((b"", b".", b".."))
 
 

@@ -5,9 +5,10 @@ import os
 import stat
 from pathlib import Path
 
-from job_controller.runs.reuse.names import words_in, words_in_file
+from job_controller.runs.reuse.names import words_in_file
 from job_controller.runs.reuse.values import FOLDER
 from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
+from job_controller.workspace.mentions import words_in
 from job_controller.workspace.scan import Entry, entry_of
 from job_controller_agent.files import walking
 

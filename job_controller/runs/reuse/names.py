@@ -7,13 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Protocol
 
-_WORD = re.compile(r"""[^\s'"`;&|<>(),:=\\\0]+""")
-_QUOTED = re.compile(r"""(?="([^"\n]{1,512})"|'([^'\n]{1,512})')""")
-_ESCAPED = re.compile(r"(?<![^\s=<>])[^\s\\=<>]*(?:\\.[^\s\\;&|<>]*)+")
-_WORKSPACE_VARIABLE = re.compile(r"\$+\{*REANA_WORKSPACE\}*")
+from job_controller.workspace.mentions import WILDCARD, candidates, words_in
+
 _VARIABLE = re.compile(r"\$\w+|\$?\{[^{}]*\}|%\d*[sd]")
-_WILDCARD = re.compile(r"[*?[]")
-_NO_READING = re.compile(r"""\bcd +["']?/\x01/?["']?(?=[\s;&|]|$)|(?:^|(?<=[;&|])) *\. """, re.MULTILINE)
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!include)|//).*", re.MULTILINE)
 _IMPORT = re.compile(r"^[ \t]*(?:from|import) (?:[^(\n]*\([^)]*\)|.*)", re.MULTILINE)
 _STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
@@ -33,7 +29,6 @@ _SCRIPTS = (
     ".conf",
     ".ini",
 )
-_FLAG = re.compile(r"^(?:-[A-Za-z]|@)")
 
 
 class Tree(Protocol):
@@ -62,19 +57,6 @@ class KnownPaths:
         return self._children.get(folder, ())
 
 
-def words_in(text: str, workspace: str) -> set[str]:
-    """All that may be a path. One that starts at the workspace starts with a slash here."""
-    text = _WORKSPACE_VARIABLE.sub("/\x01", text.replace(workspace, "/\x01"))
-    text = _NO_READING.sub(" ", text).replace('\x01"/', "\x01/")
-    words = set(_WORD.findall(text))
-    words.update(double or single for double, single in _QUOTED.findall(text))
-    words.update(word.replace("\\", "") for word in (_ESCAPED.findall(text) if "\\" in text else ()))
-    words.update(_WORD.findall(re.sub("[\"']", "", text)))
-    words.update([form for word in words for form in (_FLAG.sub("", word), word.strip("[]{}"))])
-    inside = {word.partition("/\x01")[2] or "/" for word in words if "/\x01" in word}
-    return {word for word in inside if word[0] == "/"} | {word for word in words if word and word[0] != "/"}
-
-
 def words_in_file(name: str, text: str, workspace: str) -> set[str]:
     """A variable called `data`, or the word `code` in a comment, names no folder."""
     suffix = os.path.splitext(name)[1]
@@ -89,26 +71,16 @@ def words_in_file(name: str, text: str, workspace: str) -> set[str]:
     return {word for word in words if word in plain or "." in word or "/" in word}
 
 
-def candidates(word: str, folders: Iterable[str]) -> Iterator[str]:
-    """The paths that a word stands for, in a command that may be in any of these folders."""
-    if _WILDCARD.search(word) and not any(map(str.isalnum, word)):
-        return  # a lone `*` is more often a product, or a variable, than a glob
-    for folder in [""] if word[0] == "/" else folders:
-        path = os.path.normpath(os.path.join(folder, word.lstrip("/")))
-        if path.split("/")[0] != "..":
-            yield "" if path == "." else path
-
-
 def matches(tree: Tree, pattern: str) -> list[str]:
     if pattern in tree:
         return [pattern]
-    if not _WILDCARD.search(pattern):
+    if not WILDCARD.search(pattern):
         return []
     found = [""]
     for part in pattern.split("/"):
         if part == "**":
             found = [path for folder in found for path in within(tree, folder)]
-        elif _WILDCARD.search(part):
+        elif WILDCARD.search(part):
             inside = (path for folder in found for path in tree.children(folder))
             found = [path for path in inside if fnmatchcase(os.path.basename(path), part)]
         else:

@@ -16,8 +16,9 @@ from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.contents import content_of, entry_at, words_of_file
 from job_controller.runs.reuse.decision import data_change, data_doubt
-from job_controller.runs.reuse.names import candidates, folders_above, possibly_named, within, words_in
+from job_controller.runs.reuse.names import folders_above, possibly_named, within
 from job_controller.runs.reuse.values import FOLDER, DataMarks, Files, Recipe, digest_of
+from job_controller.workspace.mentions import candidates, words_in
 from job_controller.workspace.scan import Entry
 from job_controller_agent.files.walking import LINK
 

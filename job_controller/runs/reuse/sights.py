@@ -10,8 +10,9 @@ from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.contents import words_of_file
 from job_controller.runs.reuse.history import History
-from job_controller.runs.reuse.names import KnownPaths, plainly_named, possibly_named, words_in
+from job_controller.runs.reuse.names import KnownPaths, plainly_named, possibly_named
 from job_controller.runs.reuse.values import FOLDER, Files, Listing, Sight
+from job_controller.workspace.mentions import words_in
 
 
 class Given:
