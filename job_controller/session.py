@@ -15,7 +15,7 @@ from types import UnionType
 from typing import Literal, Self, cast
 
 from job_controller.config.file import find_config, parse_config
-from job_controller.config.step_options import StepOptions
+from job_controller.config.step_options import OwnStepOptions
 from job_controller.config.yaml_models import build
 from job_controller.config.yaml_reader import Node
 from job_controller.core import admission
@@ -157,7 +157,7 @@ class Session:
             _require(mapping, Mapping | None, what, "a mapping")
         image = _path_text(image, "image", "a name or a path")
         workdir = None if workdir is None else _path_text(workdir, "workdir")
-        checked = build(StepOptions, Node.of(dict(options or {}), "options"), "a step's options", Path())
+        checked = build(OwnStepOptions, Node.of(dict(options or {}), "options"), "a step's options", Path())
         folder = shlex.quote(str(self.workspace / (workdir or "")))
         spec = JobSpec(
             name=name,

@@ -17,7 +17,7 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.states import State
-from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.interface import Needs, WorkflowStep, secrets_for
 from job_controller.engines.snakemake.executor import StepExecutor
 from job_controller.engines.snakemake.messages import Order
 from job_controller.engines.snakemake.steps import workspace_of
@@ -67,7 +67,8 @@ class ControllerExecutor(StepExecutor):
 
     def submit(self, orders: Sequence[Order]) -> None:
         new = [order.step for order in orders if not order.earlier_job]
-        jobs = self._controller.submit_all([self._spec(step) for step in new])
+        secrets = secrets_for(step.needs for step in new)
+        jobs = self._controller.submit_all([self._spec(step) for step in new], environment=secrets)
         watched = {job.id: step for job, step in zip(jobs, new, strict=True)}
         for step, job_id in (order for order in orders if order.earlier_job):
             self.logger.info(f"Taking up {step.label}, which an earlier Snakemake submitted.")

@@ -51,6 +51,14 @@ def _repositories(text: str) -> str:
     return text
 
 
+def _variable_names(items: list[str]) -> list[str]:
+    """With commas too, since a Snakemake resource cannot be a list. An error shows none: it may be a value."""
+    names = [name.strip() for item in items for name in item.split(",")]
+    if not all(name.isascii() and name.isidentifier() for name in names):
+        raise ValueError("list only the names of variables, such as [API_KEY], and export their values")
+    return list(dict.fromkeys(names))
+
+
 _Line = Annotated[str, Field(max_length=4096), AfterValidator(_one_line)]
 _Uid = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
 _Amount = Annotated[_Line, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
@@ -122,3 +130,14 @@ class StepOptions(BaseModel):
     def as_options(self) -> dict[str, Any]:
         """Those that were set."""
         return self.model_dump(include=set(StepOptions.model_fields), exclude_unset=True, exclude_none=True)
+
+
+class OwnStepOptions(StepOptions):
+    """For the user's own steps. With these, a client of the API could read the server's variables."""
+
+    secrets: Annotated[list[str], Field(max_length=1000), AfterValidator(_variable_names)] = Field(
+        [], description="Variables that the step gets from the user's environment."
+    )
+
+    def as_options(self) -> dict[str, Any]:
+        return super().as_options() | ({"secrets": self.secrets} if self.secrets else {})

@@ -46,6 +46,8 @@ def checked(spec: JobSpec) -> JobSpec:
             raise ControllerError(f"env_vars: {name!r} is no variable name. Use letters, digits and '_'.")
         if len(f"{name}{value}".encode()) > _VARIABLE_LIMIT:
             raise ControllerError(f"env_vars.{name} is longer than 128 KiB. Put the value in a file.")
+    if twice := [name for name in spec.secrets if name in spec.environment]:
+        raise ControllerError(f"secrets: the step has a variable {twice[0]} already. Remove one of the two.")
     workspace = _workspace(spec.workspace)
     _check_folders(spec, workspace)
     # Most jobs have the same ones, and each request brings a copy.

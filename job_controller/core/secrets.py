@@ -1,11 +1,15 @@
 """Secrets for steps. A job's spec has only their names; their values are never stored."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.core.jobs import Job
 from job_controller.errors import ControllerError
+
+SHORTEST_HIDDEN = 4
+"""A shorter value, such as `1`, would be found all over a text that never had it."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,14 @@ def secret_values(names: Iterable[str], environment: Mapping[str, str] = os.envi
             "stored, so export each before you start or resume the run."
         )
     return {name: environment[name] for name in names}
+
+
+def with_names(text: str, values: Mapping[str, str], plain: Callable[[str], str] = str) -> str:
+    """The text with "$NAME" in the place of each value, and `plain` applied to what is between them."""
+    names = {value: name for name, value in values.items() if len(value) >= SHORTEST_HIDDEN}
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    parts = re.split(f"({pattern})", text) if names else [text]
+    return "".join(f'"${names[part]}"' if odd % 2 else plain(part) for odd, part in enumerate(parts))
 
 
 class HeldSecrets:

@@ -1,5 +1,6 @@
 """What a type of workflow gives to a run."""
 
+import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -28,6 +29,8 @@ class Needs:
     backend: str
     options: Mapping[str, Any]
     env: Mapping[str, str] = field(default_factory=dict)
+    secret_values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For those of the option `secrets` that the engine has, and the user's environment may lack."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,11 @@ class WorkflowStep:
             key=self.key,
             umask=current_umask(),
         )
+
+
+def secrets_for(needs: Iterable[Needs]) -> dict[str, str]:
+    """Where the values of their secrets are looked up."""
+    return {**os.environ, **{name: value for each in needs for name, value in each.secret_values.items()}}
 
 
 class Engine(Protocol):

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from job_controller.config.step_options import StepOptions
+from job_controller.config.step_options import OwnStepOptions
 from job_controller.config.yaml_models import build
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.interface import Needs
 
-OPTION_KEYS = ("compute_backend", *StepOptions.model_fields)
+OPTION_KEYS = ("compute_backend", *OwnStepOptions.model_fields)
 
 
 def with_shared(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str, Node]:
-    """A step's own entries replace the workflow's, but their folders add up."""
-    entries, key = {**shared, **own}, "cluster_folders"
-    if key in own and key in shared:
+    """A step's own entries replace the workflow's, but their folders and secrets add up."""
+    entries = {**shared, **own}
+    for key in {"cluster_folders", "secrets"} & own.keys() & shared.keys():
         added = [] if own[key].value is None else own[key].as_list(key)
         entries[key] = Node([*shared[key].as_list(key), *added], own[key].source, own[key].line)
     return entries
@@ -31,6 +31,6 @@ def read_needs(
         place=step.place,
         image=image,
         backend=backend.as_text("compute_backend") if backend else "",
-        options=build(StepOptions, replace(step, value=given), "the step's options", Path()).as_options(),
+        options=build(OwnStepOptions, replace(step, value=given), "the step's options", Path()).as_options(),
         env=env or {},
     )

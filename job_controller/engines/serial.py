@@ -53,6 +53,7 @@ class SerialWorkflow:
         self.used_parameters = {name for each in self._commands for name in each.template.get_identifiers()}
         self.definition = [
             [each.label, each.template.template, each.needs.image, each.needs.backend, each.needs.options]
+            + ([each.needs.env] if each.needs.env else [])
             for each in self._commands
         ]
 
@@ -135,10 +136,12 @@ class _Engine(Engine):
 
 def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -> list[_Command]:
     what = f"step {number}"
-    entries = known_entries(node, what, ["name", "environment", "commands", *OPTION_KEYS], warn)
+    entries = known_entries(node, what, ["name", "environment", "env", "commands", *OPTION_KEYS], warn)
     name = entries["name"].as_text("name") if "name" in entries and entries["name"].value is not None else ""
     options = with_shared(entries, shared)
-    needs = read_needs(node, _image(node, options, what), options)
+    variables = entries["env"].as_mapping("env") if "env" in entries else {}
+    env = {name: value.as_text(f"env.{name}") for name, value in variables.items()}
+    needs = read_needs(node, _image(node, options, what), options, env)
     listed = required(entries, "commands", node, what).as_list("commands")
     if not listed:
         raise entries["commands"].error("commands is empty. Add a command, or remove the step.")

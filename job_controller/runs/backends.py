@@ -10,7 +10,8 @@ from job_controller.config.file import Config, parse_config
 from job_controller.config.yaml_reader import spelled_like
 from job_controller.core import admission
 from job_controller.core.jobs import JobSpec
-from job_controller.engines.interface import Needs
+from job_controller.core.secrets import secret_values
+from job_controller.engines.interface import Needs, secrets_for
 from job_controller.errors import ControllerError
 
 LOCAL = "local"
@@ -50,6 +51,7 @@ def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) ->
         # The workspace may not exist yet, so a folder that does stands in for it.
         admission.checked(replace(trial, workspace=os.path.realpath(backend.context.folder)))
         admission.check_features(trial, backend.features)
+        secret_values(trial.secrets, secrets_for([needs]))
         return backend.validate(trial)
     except ControllerError as error:
         raise ControllerError(f"{needs.place}: {error}") from error

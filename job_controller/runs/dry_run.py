@@ -77,6 +77,7 @@ def _step(label: str, spec: JobSpec, backend: Backend) -> Sequence[str]:
         "asks for": backend.describe(spec),
         "folders": ", ".join(map(str, asked_folders(spec.options))),
         "mpi": spec.options.get("mpi", ""),
+        "secrets": ", ".join(spec.secrets),
         "setup": spec.options.get("setup", "").strip(),
         "command": spec.pretty_command.strip(),
     }

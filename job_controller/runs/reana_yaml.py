@@ -17,7 +17,7 @@ from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 
 _TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
-_SHARED_KEYS = ("cvmfs", "kerberos", "voms_proxy", "rucio", "cluster_folders")
+_SHARED_KEYS = ("cvmfs", "kerberos", "voms_proxy", "rucio", "cluster_folders", "secrets")
 
 
 @dataclass(frozen=True, kw_only=True)

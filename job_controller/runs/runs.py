@@ -16,7 +16,7 @@ from job_controller.core import journal
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import ClusterGlobs, Engine, Needs, WorkflowStep
+from job_controller.engines.interface import ClusterGlobs, Engine, Needs, WorkflowStep, secrets_for
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
@@ -341,7 +341,8 @@ class Run:
             if folder := spec.second_mount[0] if spec.second_mount else spec.workdir:
                 with _writing_workspace():
                     (self.workspace.path / folder).mkdir(parents=True, exist_ok=True)
-        return self.controller.submit_all(list(map(self._left.ask_for, steps, specs)))
+        secrets = secrets_for(step.needs for step in steps)
+        return self.controller.submit_all(list(map(self._left.ask_for, steps, specs)), environment=secrets)
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from shlex import join, quote
 
+from job_controller.core.secrets import with_names
+
 LOG_LINES = 15
 _THREAD_VARIABLES = (
     *(f"{library}_NUM_THREADS" for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
@@ -32,6 +34,8 @@ class ShellRule:
     """The outputs that are `pipe`, `touch` or `update`."""
     benchmark: str = ""
     shadow: str = ""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Values that the Snakefile may have copied into the commands, as through `params:`."""
 
 
 def shell_script(folder: Sequence[str], batches: Sequence[Sequence[ShellRule]]) -> str:
@@ -86,8 +90,9 @@ def _rule(rule: ShellRule) -> list[str]:
             lines.append(f"shadow_{name}=({join(p for p in dict.fromkeys(paths) if p[:1] != '/')})")
     benchmarked = f"benchmarked {quote(rule.benchmark)} " if rule.benchmark else ""
     for command in rule.commands:
+        word = with_names(command, rule.secrets, quote)
         # Unlike `bash -c`, eval takes a command of any length.
-        run = f"eval {quote(command)}" if rule.shell == "bash" else join([rule.shell, "-c", command])
+        run = f"eval {word}" if rule.shell == "bash" else f"{quote(rule.shell)} -c {word}"
         lines += [f"run_rule() ( {run} )", f"{benchmarked}{shadowed}run_rule", _or_show(rule.logs)]
     return lines + [f"[[ -e {quote(path)} ]] || : >{quote(path)}" for path in rule.flagged.get("touch", ())]
 

@@ -22,6 +22,7 @@ from snakemake_interface_executor_plugins.utils import (
     join_cli_args,
 )
 
+from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.engines.snakemake import TIMESTAMP
 from job_controller.engines.snakemake.bash import ShellRule, shell_script, snakemake_script
@@ -77,7 +78,10 @@ class StepMaker:
         self._shared = shared
         self.workspace = workspace_of(workflow)
         self._folder = [str(self.workspace), f"./{Path.cwd().relative_to(self.workspace)}"]
-        self._env = dict(workflow.spawned_job_args_factory.envvars())
+        declared = workflow.spawned_job_args_factory.envvars()
+        # A path is no secret, and staging has to see it.
+        self._env = {name: text for name, text in declared.items() if self._is_path(text)}
+        self._secrets = {name: text for name, text in declared.items() if name not in self._env}
 
     def rounds(self, job: Any) -> list[list[Bundle]]:
         """A group is one step, unless its rules run in different places. A round waits for the one before."""
@@ -109,7 +113,7 @@ class StepMaker:
             stage=bundle.stage,
             name=name,
             command=command,
-            pretty_command="\n".join(map(self.shown, members)),
+            pretty_command=with_names("\n".join(map(self.shown, members)), self._secrets),
             needs=self.needs(bundle),
             reads=self._absolute([path for member in members for path in member.input]),
             writes=self._absolute([path for member in members for path in member.products()]),
@@ -125,11 +129,14 @@ class StepMaker:
             image = os.path.abspath(image)  # Snakemake takes any name without a scheme for a file
         threads = bundle.job.threads if isinstance(bundle.job.threads, int) else 1
         image = image.removeprefix("docker://").removeprefix("file://")
-        return replace(needs_of(self.place(first), image, threads, resources, self._shared), env=self._env)
+        needs = needs_of(self.place(first), image, threads, resources, self._shared)
+        names = {*self._shared.get("secrets", ()), *needs.options.get("secrets", ()), *self._secrets}
+        options = {**needs.options, "secrets": sorted(names - self._env.keys())} if names else needs.options
+        return replace(needs, options=options, env=self._env, secret_values=self._secrets)
 
     def fingerprint(self, bundle: Bundle) -> str:
         made = {path for member in bundle.members for path in member.output}
-        facts: list[Any] = [self._env]
+        facts: list[Any] = [dict.fromkeys(sorted({*self._env, *self._secrets}))]  # a hash gives a value away
         for member in bundle.members:
             inputs = [(self._unstaged(path), _version(path)) for path in member.input if path not in made]
             facts += [self.shown(member), _surroundings(member)[:2], inputs, member.products()]
@@ -178,6 +185,9 @@ class StepMaker:
         is_cached = any(str(path) in command for path in (cache.cache_path, cache.runtime_cache_path))
         return "source_path() of a remote file" if is_cached else ""
 
+    def _is_path(self, text: str) -> bool:
+        return text.startswith(str(self.workspace)) or os.path.lexists(text)
+
     def _script(self, job: Any) -> str:
         path = job.rule.script or job.rule.notebook
         return str(job._path_to_source_file(path).get_path_or_uri(secret_free=True)) if path else ""
@@ -223,6 +233,7 @@ class StepMaker:
             },
             benchmark=str(job.benchmark or ""),
             shadow=job.rule.shadow_depth or "",
+            secrets=self._secrets,
         )
 
     def _through_snakemake(self, bundle: Bundle, reason: str) -> str:

@@ -17,7 +17,7 @@ Files = Mapping[str, str | None]
 FOLDER = "folder"
 _ENVIRONMENT_OPTIONS = ("cvmfs_mounts", "unpacked_img", "kubernetes_uid")
 """The other options say where and how long a step may run, and not what it computes."""
-_LATER_OPTIONS = ("setup", "mpi")
+_LATER_OPTIONS = ("setup", "mpi", "secrets")
 """These count only when set, so that the digests in older records still fit."""
 _RANK_OPTIONS = ("slurm_tasks", "slurm_nodes")
 """With `mpi`, these say how often the command runs."""
