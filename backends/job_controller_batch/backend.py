@@ -60,7 +60,7 @@ class BatchBackend(
     BatchUpkeep,
     RemoteResultStore,
 ):
-    features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders")
+    features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders", "secrets")
     settings: BatchSettings
 
     def __init__(self, settings: BatchSettings, context: BackendContext) -> None:

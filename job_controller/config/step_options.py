@@ -52,7 +52,7 @@ def _repositories(text: str) -> str:
 
 
 def _variable_names(items: list[str]) -> list[str]:
-    """With commas too, since a Snakemake resource cannot be a list. An error shows none: it may be a value."""
+    """With commas too, since a Snakemake resource cannot be a list. The error shows none: it may be a key."""
     names = [name.strip() for item in items for name in item.split(",")]
     if not all(name.isascii() and name.isidentifier() for name in names):
         raise ValueError("list only the names of variables, such as [API_KEY], and export their values")

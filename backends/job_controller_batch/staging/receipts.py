@@ -57,6 +57,8 @@ class Receipt:
     peak_memory: int | None = None
     """In bytes. It is sampled, so a short step has none."""
     interrupted: bool = False
+    lacks_secrets: bool = False
+    """The scheduler started the job again after an earlier try had removed them, so it ran nothing."""
     out_of_memory: bool = False
     out_of_time: int | None = None
     """Its own limit in seconds, if an allocation has stopped it there."""
@@ -135,6 +137,7 @@ def parse_receipt(data: bytes) -> Receipt:
         interrupted=bool(text(b"interrupted")),
         out_of_time=int(text(b"out_of_time")) if re.fullmatch("[0-9]{1,15}", text(b"out_of_time")) else None,
         idle_before=int(text(b"idle_ms")) / 1000 if re.fullmatch("[0-9]{1,15}", text(b"idle_ms")) else None,
+        lacks_secrets=bool(text(b"lacks_secrets")),
         out_of_memory=bool(text(b"out_of_memory")),
         full_disks=tuple(name for name in _DISKS if name.encode() in fields.get(b"full", [])),
         salvaged=bool(text(b"salvaged")),

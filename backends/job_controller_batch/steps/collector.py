@@ -123,8 +123,13 @@ class Collector:
 
     def _retry(self, retrieval: Retrieval) -> Report | None:
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
-        if not (self._settings.retries and receipt and retrieval.is_whole and job.state is State.COLLECTING):
+        if not (receipt and retrieval.is_whole and job.state is State.COLLECTING):
             return None
+        if receipt.lacks_secrets:
+            retrieval.folder.remove()
+            note = f"{self._scheduler.name} restarted the job, so it was submitted again with its secrets."
+            again = retries.next_attempt(self._scheduler.progress.of(job))
+            return Report(job.id, Event.RETRY, notes=[note], progress=again)
         cause = self._cause(job, receipt)
         change = retries.after_failure(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
         if not (cause and change):

@@ -43,6 +43,7 @@ class Step:
     image: Image
     workdir: str | None
     request: resources.Request
+    secrets: Secrets
 
 
 @dataclass
@@ -58,7 +59,6 @@ def submission_files(
     token: str,
     steps: Sequence[Step],
     staged: StagedIn,
-    secrets: Secrets,
     steps_at_once: int,
     *,
     has_siblings: bool,
@@ -84,7 +84,7 @@ def submission_files(
             variables["JOB_CONTROLLER_SECRETS"] = secret_files
         files.contents[f"{folder}/step/command"] = command.encode()
         files.contents[f"{folder}/step/environment"] = _exports(variables) + _read_only_checks(step)
-        _add_secrets(files, f"{folder}/secrets", secrets, step.job.spec.environment)
+        _add_secrets(files, f"{folder}/secrets", step.secrets, step.job.spec.environment)
         spec = _job_spec(settings, step, staged, layout.mirror(key), token, has_siblings)
         files.contents[f"{folder}/spec"] = spec
     files.contents[f"{submission}/spec"] = _fields(

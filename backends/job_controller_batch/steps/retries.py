@@ -41,7 +41,7 @@ def after_failure(
         if not (larger := resources.grown(settings, name, amount or 0, retries.factor)):
             return None
         raised = {**raised, name: larger}
-    return _next_attempt(progress).model_copy(update={"retries": progress.retries + 1, "raised": raised})
+    return next_attempt(progress).model_copy(update={"retries": progress.retries + 1, "raised": raised})
 
 
 def after_no_start(settings: BatchSettings, progress: EndedProgress) -> EndedProgress | None:
@@ -51,10 +51,10 @@ def after_no_start(settings: BatchSettings, progress: EndedProgress) -> EndedPro
         broken += 1
     if cause in (Cause.NEVER_STARTS, Cause.CANCEL) or broken >= BROKEN_ALLOCATIONS:
         return None
-    return _next_attempt(progress).model_copy(update={"broken_allocations": broken})
+    return next_attempt(progress).model_copy(update={"broken_allocations": broken})
 
 
-def _next_attempt(progress: EndedProgress) -> EndedProgress:
+def next_attempt(progress: EndedProgress) -> EndedProgress:
     return type(progress)(
         attempt=progress.attempt + 1,
         result_bytes=0,

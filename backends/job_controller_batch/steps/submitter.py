@@ -9,7 +9,16 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State, TransientError
+from job_controller.backend import (
+    BackendContext,
+    ControllerError,
+    Event,
+    Job,
+    Report,
+    Secrets,
+    State,
+    TransientError,
+)
 from job_controller.staging import Tree, infer_workdir
 from job_controller.toolkit import image_path, mapped_image
 from job_controller_batch import resources
@@ -75,6 +84,8 @@ class Submitter:
             if not (jobs := self._placer.with_hosts(mirror.key, jobs, self._request)):
                 return
         self._cluster.link.check_workspace(mirror.workspace, self._cluster.layout.root)
+        secrets = self._secrets(jobs)
+        jobs = [job for job in jobs if job.id in secrets]
         images = self._images(jobs)
         jobs = [job for job in jobs if job.spec.image in images and self._make_workdir(job)]
         if not jobs:
@@ -85,7 +96,7 @@ class Submitter:
         )
         share = staged.sent_bytes // len(jobs)
         steps = [
-            Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job))
+            Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job), secrets[job.id])
             for job in self._still_fresh(jobs)
         ]
         if lingering := [step for step in steps if step.request.lingers]:
@@ -104,6 +115,16 @@ class Submitter:
 
     def _show_progress(self, jobs: Sequence[Job], progress: str) -> None:
         self._report(self._still_fresh(jobs), Event.WAITING, f"Sending the workspace: {progress}")
+
+    def _secrets(self, jobs: Sequence[Job]) -> dict[str, Secrets]:
+        """By job id. A job that lacks one fails."""
+        shared, found = self._cluster.for_steps(self._context.secrets()), {}
+        for job in jobs:
+            try:
+                found[job.id] = Secrets({**shared.env, **self._context.own_secrets(job)}, shared.files)
+            except ControllerError as error:
+                self._report([job], Event.FAILED, str(error))
+        return found
 
     def _images(self, jobs: Sequence[Job]) -> dict[str, Image]:
         """Those that are ready. The other jobs are told why they wait or fail."""
@@ -166,7 +187,7 @@ class Submitter:
             reports.append(staged_report(self._settings, step, staged, bytes_in, place))
         self._context.record(reports)
 
-        secrets, folder = self._cluster.for_steps(self._context.secrets()), layout.submission(token)
+        folder = layout.submission(token)
         has_siblings = self._has_several_steps_in(mirror.workspace)
 
         def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
@@ -177,7 +198,6 @@ class Submitter:
                 token,
                 steps,
                 staged,
-                secrets,
                 at_once,
                 has_siblings=has_siblings,
             )

@@ -153,7 +153,6 @@ class Placer:
             allocation.token,
             steps,
             batch.staged,
-            self._cluster.for_steps(self._context.secrets()),
             self._settings.packing.steps_at_once,
             has_siblings=batch.has_siblings,
             shape=allocation.shape,
