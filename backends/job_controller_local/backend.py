@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
     settings_type = LocalSettings
-    features = ("no_container", "setup", "cluster_folders")
+    features = ("no_container", "setup", "cluster_folders", "secrets")
     settings: LocalSettings
 
     def __init__(self, settings: LocalSettings, context: BackendContext) -> None:
@@ -145,7 +145,7 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
                 yield Report(job.id, Event.FAILED, reason)
 
     def _start(self, job: Job, runtime: Runtime) -> Report:
-        spec, folder, secrets = job.spec, self._folder(job), self.context.secrets()
+        spec, folder, secrets = job.spec, self._folder(job), self.context.secrets_of(job)
         # bash would refuse any other name with a message that shows the value.
         variables = {name: value for name, value in secrets.env.items() if _VARIABLE_NAME.fullmatch(name)}
         notes = [
