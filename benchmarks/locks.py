@@ -28,7 +28,7 @@ from job_controller_batch.link.shell import Shell
 from job_controller_batch.link.transport import SESSION_COMMAND
 from job_controller_batch.login_node.cache import CacheOperations
 from job_controller_batch.staging.cache.locks import Locks
-from job_controller_slurm.commands import Slurm
+from job_controller_slurm.backend import Slurm
 
 LOCKS = [f"lock-{number}" for number in range(100)]
 GROUPS = 3

@@ -125,6 +125,10 @@ def mebibytes(memory: str) -> int:
     return math.ceil(float(match[1]) * _UNITS[match[2]]) if match else int(memory)
 
 
+def clock(duration: int) -> str:
+    return f"{duration // 3600}:{duration // 60 % 60:02}:{duration % 60:02}"
+
+
 def seconds(time_limit: str) -> float:
     """A limit of 0 stands for none."""
     if not time_limit[0].isdigit():

@@ -54,14 +54,12 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
         )
     rules = [_given(rule, kind) for rule in settings.rules if fnmatchcase(spec.name, rule.match)]
     chosen = _given(settings, kind)
-    for layer in (_from_kubernetes(spec), *rules, own, raised or {}):
+    portable = {
+        need: settings.scheduler.checked(need, need, it) for need, it in _from_kubernetes(spec).items()
+    }
+    for layer in (portable, *rules, own, raised or {}):
         chosen = {**chosen, **layer, "options": (*chosen.get("options", ()), *layer.get("options", ()))}
-    try:
-        needs: Needs = kind.model_validate(chosen)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cure = first["msg"].removeprefix("Value error, ")
-        raise ControllerError(f"{prefix}{first['loc'][0]} cannot be {first['input']!r}: {cure}.") from None
+    needs: Needs = kind.model_validate(chosen)
     lingering = settings.packing if settings.packing and settings.packing.linger else None
     time_limit = seconds(needs.time) if lingering and needs.time else None
     if settings.caps:

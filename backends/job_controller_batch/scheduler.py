@@ -11,6 +11,9 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from pydantic import Field, ValidationError, create_model
+
+from job_controller.backend import ControllerError
 from job_controller.set_up import Suggestion
 from job_controller_batch.needs import Needs
 from job_controller_batch.progress import EndedProgress
@@ -39,7 +42,15 @@ class Answer(NamedTuple):
     @property
     def refuses_options(self) -> bool:
         """As a site's own script does that stands in for the real command."""
-        return self.status != 0 and bool(_USAGE_ERROR.search(f"{self.errors}\n{self.output}"))
+        return self.status != 0 and bool(_USAGE_ERROR.search(self.printed))
+
+    @property
+    def printed(self) -> str:
+        return f"{self.errors}\n{self.output}"
+
+    def rows(self, pattern: str) -> list[Any]:
+        """The groups of each match in the output, where ^ and $ are about a line."""
+        return re.findall(pattern, self.output, re.MULTILINE)
 
     @property
     def words(self) -> str:
@@ -222,6 +233,21 @@ class Submitted(NamedTuple):
     """Where the job went, if one login node serves several. Later commands get this name."""
 
 
+def state_word(state: str) -> str:
+    """Without what may follow it, as in "CANCELLED by 1001"."""
+    return state.partition(" ")[0].rstrip("+")
+
+
+def progress_with_prefix(prefix: str) -> type[EndedProgress]:
+    """The journal has a scheduler's last word under keys that start with its name."""
+    kinds = {"state": str, "reason": str, "status": int}
+    fields: Any = {
+        f"end_{key}": (kind | None, Field(None, alias=prefix + key)) for key, kind in kinds.items()
+    }
+    model: type[EndedProgress] = create_model("EndedProgress", __base__=EndedProgress, **fields)
+    return model
+
+
 class Scheduler(ABC):
     name: ClassVar[str]
     submit_program: ClassVar[str]
@@ -229,10 +255,13 @@ class Scheduler(ABC):
     cancel_program: ClassVar[str]
     causes: ClassVar[Mapping[str, Cause]]
     """By the scheduler's word for a final state."""
+    out_of_reach: ClassVar[str]
+    """A pattern for what its commands print while it is down or busy."""
     progress: ClassVar[type[EndedProgress]]
     needs: ClassVar[type[Needs]]
     field_prefix: ClassVar[str]
     """A step gives its own needs in fields that start with this."""
+    time_field: ClassVar[str]
     queue_word: ClassVar[str]
     """What it calls a queue."""
     task_program: ClassVar[str] = ""
@@ -246,14 +275,25 @@ class Scheduler(ABC):
     looks_between_checks: ClassVar[int] = 1
     """`never_starting` is asked at one of so many looks at the queue."""
 
-    @property
-    def time_field(self) -> str:
-        return f"{self.field_prefix}time"
-
     def own_needs(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a step's own fields ask for, by the names in `needs`."""
-        own = {name: fields.get(self.field_prefix + name) for name in self.needs.model_fields}
-        return {name: value for name, value in own.items() if value not in (None, "", [], ())}
+        return {
+            need: self.checked(self.field_prefix + need, need, value)
+            for need in self.needs.model_fields
+            if (value := fields.get(self.field_prefix + need)) not in (None, "", [], ())
+        }
+
+    def checked(self, field: str, need: str, value: Any, read: Callable[[Any], Any] | None = None) -> Any:
+        """A need from a step's field. `read` turns the field's syntax into the need's."""
+        try:
+            return getattr(self.needs.model_validate({need: read(value) if read else value}), need)
+        except ValueError as error:
+            cure = str(error)
+            if isinstance(error, ValidationError):
+                value, cure = error.errors()[0]["input"], error.errors()[0]["msg"]
+            raise ControllerError(
+                f"{field} cannot be {value!r}: {cure.removeprefix('Value error, ')}."
+            ) from None
 
     def pool_image(self, name: str) -> str:
         """The name for a scheduler that starts the container. Raises ControllerError if it is unfit."""
@@ -281,9 +321,10 @@ class Scheduler(ABC):
     def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         """Ways to ask, from the fullest to the plainest. None stands for a failure."""
 
-    @abstractmethod
     def is_out_of_reach(self, failure: Answer) -> bool:
         """Then asking in another way is no use."""
+        is_down = failure.timed_out or bool(re.search(self.out_of_reach, failure.printed))
+        return is_down and not failure.refuses_options
 
     @abstractmethod
     def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
@@ -300,19 +341,19 @@ class Scheduler(ABC):
         One that is less than certain comes back with another outlook, and with a reason.
         """
 
-    @abstractmethod
     def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Command[dict[str, str]]:
-        """Those that are down, each with the reason."""
+        """Those that are down, each with the reason. Needed if a job may run on there once it is requeued."""
+        return Command(["true"], lambda _: {})
 
-    @abstractmethod
-    def tells_of_node_failure(self, last_line_of_output: str) -> bool: ...
+    def tells_of_node_failure(self, last_line_of_output: str) -> bool:
+        return False
 
     @abstractmethod
     def everyones_jobs(self) -> Command[EveryonesJobs | None]: ...
 
-    @abstractmethod
     def shows_everyones_jobs(self) -> Command[bool]:
         """False unless it is known that no other account's jobs are hidden."""
+        return Command(["true"], lambda _: False)
 
     @abstractmethod
     def version(self) -> Command[str]: ...
@@ -329,8 +370,10 @@ class Scheduler(ABC):
     def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
         """For `init`, from what survey_scheduler has printed."""
 
-    @abstractmethod
-    def job_name(self, step_names: Sequence[str], token: str) -> str: ...
+    def job_name(self, step_names: Sequence[str], token: str) -> str:
+        readable = re.sub(r"[^A-Za-z0-9_-]+", "_", step_names[0]).strip("_-")[:40] or "step"
+        others = f"+{len(step_names) - 1}" if len(step_names) > 1 else ""
+        return f"{readable}{others}.{token}"
 
     @abstractmethod
     def task_id(self, batch_id: str, task: int | None) -> str: ...
@@ -343,7 +386,7 @@ class Scheduler(ABC):
         return (self.submit_program, self.queue_program, self.cancel_program)
 
     def cause(self, state: str) -> Cause:
-        return self.causes.get(state.partition(" ")[0].rstrip("+"), Cause.OTHER)
+        return self.causes.get(state_word(state), Cause.OTHER)
 
     def state_for(self, cause: Cause) -> str:
         return next(state for state, its_cause in self.causes.items() if its_cause is cause)

@@ -47,7 +47,7 @@ class SchedulerClient:
             listing = way.read(answer)
             if listing is None:
                 failures.append(answer)
-                if self._scheduler.is_out_of_reach(answer) and not answer.refuses_options:
+                if self._scheduler.is_out_of_reach(answer):
                     break
             elif unreadable:
                 if unread.keys() <= {entry.token for entry in listing.entries}:
@@ -92,7 +92,7 @@ class SchedulerClient:
 
     def _failure(self, answer: Answer) -> ControllerError:
         program, host = self._scheduler.queue_program, self._settings.machine
-        if self._scheduler.is_out_of_reach(answer) and not answer.refuses_options:
+        if self._scheduler.is_out_of_reach(answer):
             cure = f"If that lasts, tell the site that {self._scheduler.name} is down."
             return TransientError(f"{program} fails on {host}: {answer.words}. {cure}")
         cure = self.real_program_cure(program)

@@ -21,17 +21,16 @@ from job_controller_batch.steps.status import (
     decide_status,
     most_alive,
 )
-from job_controller_slurm import states
-from job_controller_slurm.backend import SlurmSettings
-from job_controller_slurm.commands import Slurm, SlurmProgress
+from job_controller_slurm import backend as slurm
+from job_controller_slurm.backend import Slurm, SlurmSettings
 
 STARTED, DONE, INTERRUPTED = Signals(0, "n1"), Signals(0, "n1", "done"), Signals(0, "n1", "interrupted")
 RUNNING, STOPPING = {"state": State.RUNNING, "signals": STARTED}, {"state": State.STOPPING}
 
 
 def entry(state, reason="", **fields):
-    outlook = states.outlook(reason, 1)
-    return QueueEntry(phase=states.phase(state), state=state, reason=reason, outlook=outlook, **fields)
+    outlook = slurm.outlook(reason, 1)
+    return QueueEntry(phase=slurm.phase(state), state=state, reason=reason, outlook=outlook, **fields)
 
 
 @pytest.mark.parametrize(
@@ -98,13 +97,13 @@ def test_a_running_allocation_counts_before_one_that_is_held():
     ],
 )
 def test_which_reasons_last(outlook, reasons):
-    assert {states.outlook(reason, 1) for reason in reasons.split()} == {outlook}
+    assert {slurm.outlook(reason, 1) for reason in reasons.split()} == {outlook}
 
 
 def test_one_of_several_partitions_condemns_no_job():
-    assert states.outlook("PartitionTimeLimit", 2) is Outlook.UNCHECKED
-    assert states.outlook("QOSMaxCpuPerJobLimit", 2) is states.outlook("BadConstraints", 2) is Outlook.PASSING
-    assert states.outlook("launch failed requeued held", 2) is Outlook.LASTING
+    assert slurm.outlook("PartitionTimeLimit", 2) is Outlook.UNCHECKED
+    assert slurm.outlook("QOSMaxCpuPerJobLimit", 2) is slurm.outlook("BadConstraints", 2) is Outlook.PASSING
+    assert slurm.outlook("launch failed requeued held", 2) is Outlook.LASTING
 
 
 def test_a_limit_for_each_user_is_doubtful_only_while_none_of_the_users_jobs_runs():
@@ -154,7 +153,7 @@ def test_when_a_step_is_tried_again(settings, ended, raised):
     policy = {"after": ["node_failure", "memory", "time"]}
     settings = SlurmSettings(type="slurm", host="unused", retries=policy, **settings)
     spec = JobSpec(name="s", workspace="/w", image="i", command="")
-    change = retries.after_failure(settings, spec, SlurmProgress(token="t", **ended), Receipt())
+    change = retries.after_failure(settings, spec, Slurm.progress(token="t", **ended), Receipt())
     assert (change and change.raised) == raised
     if change:
         stored = change.applied_to({"token": "t", "slurm_state": "x", "task": 3})
@@ -171,7 +170,7 @@ def test_when_a_step_is_tried_again(settings, ended, raised):
     [("TIMEOUT", 2, True), ("NODE_FAIL", 1, True), ("NODE_FAIL", 2, False), ("CANCELLED by 5", 0, False)],
 )
 def test_when_a_packed_step_that_never_started_is_submitted_again(state, broken, again):
-    progress = SlurmProgress(end_state=state, broken_allocations=broken)
+    progress = Slurm.progress(end_state=state, broken_allocations=broken)
     assert bool(retries.after_no_start(SlurmSettings(type="slurm", host="unused"), progress)) is again
 
 
@@ -189,7 +188,7 @@ def test_when_a_packed_step_that_never_started_is_submitted_again(state, broken,
     ],
 )
 def test_the_cause_of_a_failure(receipt, state, words):
-    cause = cause_of_failure(receipt, SlurmProgress(end_state=state), Slurm())
+    cause = cause_of_failure(receipt, Slurm.progress(end_state=state), Slurm())
     assert words in cause and bool(words) == bool(cause)
 
 

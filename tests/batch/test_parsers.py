@@ -16,8 +16,7 @@ from job_controller_batch.scheduler import Answer, BatchJob, Phase, Verdict
 from job_controller_batch.staging.receipts import HEADER, IncompleteReceipt, parse_receipt
 from job_controller_batch.steps import signals
 from job_controller_batch.steps.causes import cause_of_failure
-from job_controller_slurm import answers
-from job_controller_slurm.commands import Slurm, SlurmProgress
+from job_controller_slurm.backend import Slurm
 
 POLICY = "sbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time)"
 TOKEN = "0123456789ab"
@@ -64,7 +63,7 @@ def test_no_receipt_yields_a_path_outside_the_workspace(records):
         for path in (*parsed.manifest.written, *parsed.manifest.deleted):
             parts = path.split(b"/")
             assert not {b"", b".", b".."} & set(parts) and parts[0] != b".job-controller"
-        cause = cause_of_failure(parsed, SlurmProgress(), Slurm())
+        cause = cause_of_failure(parsed, Slurm.progress(), Slurm())
         assert (cause == "") == (parsed.exit_code == 0 and not parsed.problem)
 
 
@@ -78,12 +77,12 @@ def test_a_receipt_that_writes_through_its_own_link_or_is_newer_is_refused():
 @given(st.binary() | st.text("0123456789|;_:.\n\0 ²N/A").map(str.encode))
 def test_nonsense_is_never_taken_for_one_of_our_jobs(printed):
     answer = read_answer(printed)
-    submitted = answers.read_sbatch(answer)
+    submitted = Slurm().read_submission(answer)
     assert (submitted.verdict is Verdict.ACCEPTED) == (submitted.batch_id.isdigit() and answer.status == 0)
     text, known = printed.decode(errors="replace"), {}
     signals.take_in(known, text)
     whole = Answer(0, text, "")
-    assert answers.read_sacct(whole) == answers.read_down_nodes(whole) == known == {}
+    assert Slurm().history("", []).read(whole) == Slurm().down_nodes("", []).read(whole) == known == {}
     for way in Slurm().queue("", "me"):
         assert all(entry.token in text for entry in way.read(whole).entries)
 
@@ -127,7 +126,7 @@ def test_an_array_on_one_line_has_an_entry_for_each_task():
     ],
 )
 def test_scancels_answers(status, errors, is_sure):
-    assert answers.read_scancel(Answer(status, "", errors)) is is_sure
+    assert Slurm().cancel("", [], only_waiting=False).read(Answer(status, "", errors)) is is_sure
 
 
 @pytest.mark.parametrize(
@@ -140,7 +139,7 @@ def test_scancels_answers(status, errors, is_sure):
     ],
 )
 def test_others_jobs_count_as_hidden_unless_slurm_says_otherwise(printed, is_shown):
-    assert answers.read_private_data(Answer(0, printed, "")) is is_shown
+    assert Slurm().shows_everyones_jobs().read(Answer(0, printed, "")) is is_shown
 
 
 @pytest.mark.parametrize(
@@ -182,7 +181,7 @@ def test_signals_mean_the_same_in_any_order(order):
     ],
 )
 def test_sbatchs_refusals_are_told_apart(errors, verdict):
-    assert answers.read_sbatch(Answer(1, "", f"sbatch: error: {errors}")).verdict is verdict
+    assert Slurm().read_submission(Answer(1, "", f"sbatch: error: {errors}")).verdict is verdict
 
 
 def test_the_sbatch_line():

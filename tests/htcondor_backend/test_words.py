@@ -8,8 +8,7 @@ from job_controller.backend import ControllerError, JobSpec
 from job_controller.engines.resources import resource_options
 from job_controller_batch.resources import request_for
 from job_controller_batch.scheduler import Answer, Cause, Phase, Verdict
-from job_controller_htcondor import answers
-from job_controller_htcondor.backend import HTCondorSettings
+from job_controller_htcondor.backend import HTCondor, HTCondorSettings
 
 
 def settings(**keys):
@@ -91,7 +90,7 @@ def test_settings_that_cannot_work_are_refused(keys, cure):
 
 def listed(**ad):
     ad = {"ClusterId": 7, "ProcId": 0, "JobControllerToken": "t", **ad}
-    return answers.read_queue(Answer(0, "Welcome\n" + json.dumps([ad]), ""))
+    return HTCondor().queue("", "me")[0].read(Answer(0, "Welcome\n" + json.dumps([ad]), ""))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +120,7 @@ def test_what_cannot_be_read_is_never_an_empty_queue():
         (0, "Hello", ""),
         (0, "", "Failed to fetch ads"),
     ]:
-        assert answers.read_queue(Answer(*answer)) is None
+        assert HTCondor().queue("", "me")[0].read(Answer(*answer)) is None
     assert listed(JobStatus="odd").unread_line("t")
     assert listed(JobStatus=9).entries[0].phase is Phase.UNKNOWN
 
@@ -137,4 +136,4 @@ def test_what_cannot_be_read_is_never_an_empty_queue():
     ],
 )
 def test_the_answer_of_condor_submit(answer, verdict):
-    assert answers.read_submit(Answer(*answer)).verdict is verdict
+    assert HTCondor().read_submission(Answer(*answer)).verdict is verdict

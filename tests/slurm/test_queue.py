@@ -7,10 +7,10 @@ import pytest
 from lab import releases
 from slurm.site_scripts import FEW_OPTIONS
 
-from job_controller_batch.scheduler import Answer, Phase
+from job_controller_batch.scheduler import Answer, Outlook, Phase
 from job_controller_batch.steps import signals
-from job_controller_slurm import answers, states
-from job_controller_slurm.commands import Slurm
+from job_controller_slurm import backend
+from job_controller_slurm.backend import Slurm
 
 pytestmark = pytest.mark.each_slurm
 
@@ -103,6 +103,22 @@ def test_a_doubtful_reason_gets_time(slurm, lab):
     patient.wait(job)
 
 
+KNOWN_TO_PASS = (
+    # Limits that jobs share.
+    r"(QOS|Assoc)Grp\w+|Max\w+PerAccount|AssocMax(Jobs|SubmitJob)Limit"
+    r"|(QOS|Association)(Job|Resource|Time)Limit|QOSUsageThreshold|AccountingPolicy"
+    # Its turn has not come.
+    r"|Priority|Resources|Licenses|BeginTime|Dependency|Reservation|JobArrayTaskLimit"
+    r"|SchedDefer|FedJobLock|Cleaning|Prolog|BurstBuffer\w+|MpiPortsBusy|NvidiaImex\w+"
+    # Parts of the cluster are away.
+    r"|Partition(Down|Inactive)|NodeDown|FrontEndDown|ReqNodeNotAvail.*"
+    r"|Power(NotAvail|Reserved)|MaxPoweredUpNodes|Block(MaxError|FreeAction)"
+    # Why it last ended, a person's hold, or nothing in particular.
+    r"|NonZeroExitCode|RaisedSignal.*|JobLaunchFailure|SystemFailure|OutOfMemory"
+    r"|TimeLimit|InactiveLimit|Constraints|JobHeld(User|Admin)|None|"
+)
+
+
 def test_the_tables_have_every_state_and_reason_that_slurm_lists(lab):
     # No command lists the reasons, but the library holds their names in one run.
     library = next(releases.usr_folder(lab.release).glob("lib/*/slurm*/libslurmfull.so")).read_bytes()
@@ -110,11 +126,12 @@ def test_the_tables_have_every_state_and_reason_that_slurm_lists(lab):
         re.search(rb"\0PartitionNodeLimit\0+([A-Z]+[a-z][a-zA-Z]+\0+)+", library)[0].decode().split("\0")
     )
     assert len(set(reasons)) > 150
-    assert [reason for reason in reasons if not states.is_known_reason(reason)] == []
+    taken_to_pass = [reason for reason in reasons if backend.outlook(reason, 1) is Outlook.PASSING]
+    assert [reason for reason in taken_to_pass if not re.fullmatch(KNOWN_TO_PASS, reason)] == []
     complaint = lab.run("squeue --states=nonsense", check=False).stderr
     all_states = re.search(r"include: (\S+)", complaint)[1].upper().split(",")
     assert len(all_states) > 15
-    assert [state for state in all_states if states.phase(state) is Phase.UNKNOWN] == []
+    assert [state for state in all_states if backend.phase(state) is Phase.UNKNOWN] == []
 
 
 @pytest.mark.parametrize(
@@ -187,7 +204,7 @@ def test_an_unexpected_error_ends_neither_watch(slurm, lab, monkeypatch, caplog)
 
         return call
 
-    monkeypatch.setattr(answers, "read_squeue", failing_once(answers.read_squeue))
+    monkeypatch.setattr(backend, "read_squeue", failing_once(backend.read_squeue))
     monkeypatch.setattr(signals, "take_in", failing_once(signals.take_in))
     bench = slurm(poll_interval=0.2)
     job = bench.submit_gated()

@@ -6,7 +6,7 @@ import random
 import pytest
 from batch.bench import IMAGE
 
-from job_controller_htcondor import classads
+from job_controller_htcondor import backend as htcondor
 
 both_disks = pytest.mark.parametrize("mode", ["shared", "carried"])
 LOST = 'echo "ERROR: Connection timed out" >&2; exit 1'
@@ -174,7 +174,7 @@ def test_text_stays_text_in_the_submit_file(condor, lab, mode):
 def test_htcondor_reads_each_string_as_it_was_meant(lab):
     chance, pieces = random.Random(1), ["\\", '"', "$", "$(A)", "\n", "\r", "a", " ", ")", "#", "\\012"]
     texts = ["".join(chance.choices(pieces, k=chance.randrange(7))) for _ in range(300)]
-    values = (classads.unexpanded(f'strcat("<", {classads.string(text)}, ">")') for text in texts)
+    values = (htcondor.unexpanded(f'strcat("<", {htcondor.string(text)}, ">")') for text in texts)
     lines = [f"MY.Text{number} = {value}" for number, value in enumerate(values)]
     lab.run(
         "condor_submit -terse", input="\n".join(["executable = /bin/true", "hold = true", *lines, "queue\n"])
