@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from job_controller.backend import ControllerError, Secrets
 from job_controller_batch import layout
+from job_controller_batch.agent_file import agent_file
 from job_controller_batch.layout import Layout
 from job_controller_batch.link.link import Link
 from job_controller_batch.link.local import LocalLink
@@ -16,6 +17,7 @@ from job_controller_batch.link.mytoken import without_tokens
 from job_controller_batch.link.rsync import Rsync, require_rsync
 from job_controller_batch.link.shell import Shell
 from job_controller_batch.link.ssh import SshLink
+from job_controller_batch.login_node.jobs import write_files
 from job_controller_batch.login_node.site import describe_site, prepare_root
 from job_controller_batch.login_node.submissions import run_scheduler
 from job_controller_batch.scheduler_client import SchedulerClient
@@ -43,6 +45,7 @@ class Cluster:
         self.settings = settings
         self.scheduler = settings.scheduler
         self.link: Link = LocalLink() if settings.transport == "local" else SshLink(settings)
+        self.agent = agent_file()
         self.programs = ("rsync", *self.scheduler.programs)
         needs = SessionNeeds(
             programs=self.programs,
@@ -123,6 +126,11 @@ class Cluster:
         version, self.hands_group_down = prepare_root(self.shell, found.root, layout.VERSION, folders)
         if version != str(layout.VERSION):
             raise layout_error(found.root, self.settings.machine)
+        path = found.agent(self.agent.name)
+        write_files(
+            self.shell, [posixpath.dirname(path)], {f"{path}.{found.controller_id}": self.agent.content}
+        )
+        self.shell.call("store the agent", "mv", "-f", f"{path}.{found.controller_id}", path)
         return _Site(found, rsync)
 
     def _resolve_root(self, variables: dict[str, str]) -> str:
