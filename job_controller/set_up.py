@@ -98,7 +98,7 @@ class EndDetector(ABC):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RemoteStatus:
     """How a job stands on its compute system. What cannot be found out is `unknown`, never `ended`."""
 
     status: Literal["queued", "running", "ended", "unknown"]
@@ -110,7 +110,7 @@ class Sighting:
     """Unix time."""
 
     @classmethod
-    def unsubmitted(cls) -> "Sighting":
+    def unsubmitted(cls) -> "RemoteStatus":
         return cls("queued", "It was not submitted yet.")
 
 
@@ -118,5 +118,5 @@ class Inspector(ABC):
     """Lets `status` ask about jobs whose controller is gone."""
 
     @abstractmethod
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
         """By id. Changes nothing. `folder` is the `context.folder` of the jobs' controller."""

@@ -24,10 +24,10 @@ from job_controller.engines.snakemake.steps import workspace_of
 from job_controller.engines.snakemake.tickets import EarlierJob
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs, with_local_backend
+from job_controller.runs.controller_log import logging_to
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, harmless
-from job_controller.runs.runs import CONTROLLER_LOG, logging_to
 from job_controller.runs.workspaces import Workspace
 
 
@@ -109,7 +109,7 @@ class ControllerExecutor(StepExecutor):
         workspace.claim()
         home = Home.of_run(config.state_dir, workspace.path)
         self._controller = self._held.enter_context(closing(Controller(config, home)))
-        self._held.enter_context(logging_to(home.folder / CONTROLLER_LOG))
+        self._held.enter_context(logging_to(home))
         self.logger.propagate = False  # Snakemake has a log of its own
         # `status` and `report` show one run, and the jobs that are taken up belong to it.
         live = self._controller.live_jobs()

@@ -15,7 +15,7 @@ from job_controller.backend import (
     Report,
     State,
 )
-from job_controller.set_up import EndDetector, Inspector, Sighting
+from job_controller.set_up import EndDetector, Inspector, RemoteStatus
 from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
@@ -75,7 +75,7 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
     def has_ended(self, job: Job, folder: Path) -> bool:
         return any(report.event is Event.ENDED for report in self._observer.reports([job]))
 
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
         return inspect(self._api, f"{OWNER_LABEL}={self._owner}", jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:

@@ -24,7 +24,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import EndDetector, Inspector, Sighting
+from job_controller.set_up import EndDetector, Inspector, RemoteStatus
 from job_controller.staging import remove_tree
 from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_local import folders
@@ -91,8 +91,8 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
     def has_ended(self, job: Job, folder: Path) -> bool:
         return not StepFolder.of(job.id, folder).is_alive()
 
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
-        return {job.id: _sighting(job, StepFolder.of(job.id, folder)) for job in jobs}
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
+        return {job.id: _status(job, StepFolder.of(job.id, folder)) for job in jobs}
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         return [_outcome(job, self._folder(job)) for job in jobs]
@@ -189,13 +189,13 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
                 threading.Thread(target=wake_at_end, name=f"step {job.id}", daemon=True).start()
 
 
-def _sighting(job: Job, folder: StepFolder) -> Sighting:
+def _status(job: Job, folder: StepFolder) -> RemoteStatus:
     if folder.is_alive():
-        return Sighting("running")
+        return RemoteStatus("running")
     if job.state is State.SUBMITTING and not folder.was_started():
-        return Sighting.unsubmitted()
+        return RemoteStatus.unsubmitted()
     outcome = _outcome(job, folder)
-    return Sighting("ended", outcome.reason, succeeded=outcome.event is Event.SUCCEEDED)
+    return RemoteStatus("ended", outcome.reason, succeeded=outcome.event is Event.SUCCEEDED)
 
 
 def _outcome(job: Job, folder: StepFolder) -> Report:

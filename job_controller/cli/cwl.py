@@ -17,13 +17,13 @@ from job_controller.config.yaml_reader import Node
 from job_controller.engines.interface import Unsupported
 from job_controller.engines.paths import CWL_JOB_FILE, OUTPUT_OBJECT
 from job_controller.errors import ControllerError
-from job_controller.runs.attendance import Attendance
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.endings import describe_failure
 from job_controller.runs.progress import Progress, write_line
 from job_controller.runs.reana_yaml import Analysis, analysis_of, resolved
 from job_controller.runs.record import last_workspace
-from job_controller.runs.reuse.judge import Wishes
+from job_controller.runs.reuse.planner import RerunOptions
+from job_controller.runs.run_monitor import RunMonitor
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import fresh_folder
 from job_controller_agent.files.removal import remove_tree
@@ -71,7 +71,7 @@ def command(
     """
     with open(os.devnull, "w") as nowhere:
         progress = Progress(nowhere if quiet else sys.stderr)
-        with Attendance(progress) as attendance, interruptible(attendance.write) as interrupts:
+        with RunMonitor(progress) as monitor, interruptible(monitor.write) as interrupts:
             config = with_local_backend(find_config(config_path))
             backend = backend and config.backend_name(backend)
             try:
@@ -84,10 +84,10 @@ def command(
             if workspace is None and resume:
                 workspace = last_workspace(config.state_dir, analysis.path)
             workspace = workspace or fresh_folder(config, analysis.path, "run")
-            wishes = Wishes() if resume else None
-            with checked_run(analysis, config, workspace, backend, progress, resume=wishes) as run:
+            rerun_options = RerunOptions() if resume else None
+            with checked_run(analysis, config, workspace, backend, progress, resume=rerun_options) as run:
                 progress.say(f"Workspace: {run.workspace.path}")
-                attendance.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
+                monitor.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
                 outcome = run.execute(interrupts, keep_going=keep_going)
                 if not outcome.succeeded:
                     progress.complain(f"Error: {describe_failure(run, outcome)}")

@@ -14,7 +14,6 @@ from job_controller.cli._workflows import interruptible, parameter_option, reana
 from job_controller.config.file import find_config
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
-from job_controller.runs.attendance import Attendance
 from job_controller.runs.backends import LOCAL, with_local_backend
 from job_controller.runs.background import KILLED_AT_LOGOUT, Background, is_killed_at_logout
 from job_controller.runs.dry_run import describe_run
@@ -23,7 +22,8 @@ from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import load_analysis, resolved
 from job_controller.runs.record import last_run, last_workspace
 from job_controller.runs.resuming import describe_resume
-from job_controller.runs.reuse.judge import Wishes
+from job_controller.runs.reuse.planner import RerunOptions
+from job_controller.runs.run_monitor import RunMonitor
 from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import Workspace, fresh_folder
 from job_controller.workspace.left_results.store import checked_pattern
@@ -94,10 +94,10 @@ def command(
     """
     if (rerun or keep) and not resume:
         raise click.UsageError("--rerun and --keep are about an earlier run's steps. Add --resume.")
-    wishes = Wishes(rerun, keep) if resume else None
+    rerun_options = RerunOptions(rerun, keep) if resume else None
     background = Background() if detach and not dry_run else None
     progress = Progress(sys.stdout, plain=detach)
-    with Attendance(progress) as attendance, interruptible(attendance.write) as interrupts:
+    with RunMonitor(progress) as monitor, interruptible(monitor.write) as interrupts:
         found = find_config(config_path)
         config = with_local_backend(found)
         if found is None or not found.backends:
@@ -117,16 +117,18 @@ def command(
         )
         if analysis.inputs.ignored:
             progress.say(analysis.inputs.describe_ignored())
-        if dry_run and wishes:
-            describe_resume(analysis, config, workspace, backend, wishes, progress)
+        if dry_run and rerun_options:
+            describe_resume(analysis, config, workspace, backend, rerun_options, progress)
             return
         if dry_run:
             progress.say(describe_run(analysis, config, workspace, backend, progress.warn))
             return
-        with checked_run(analysis, config, workspace, backend, progress, resume=wishes, leave=leave) as run:
+        with checked_run(
+            analysis, config, workspace, backend, progress, resume=rerun_options, leave=leave
+        ) as run:
             progress.say(f"Workspace: {run.workspace.path}")
-            attendance.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
-            walk_away = partial(_walk_away, background, attendance, config_path)
+            monitor.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
+            walk_away = partial(_walk_away, background, monitor, config_path)
             outcome = run.execute(interrupts, keep_going=keep_going, on_under_way=walk_away)
             if outcome.succeeded:
                 announce_outputs(run, outcome, progress)
@@ -136,10 +138,10 @@ def command(
         sys.exit(interrupts.exit_code or 1)
 
 
-def _walk_away(background: Background | None, attendance: Attendance, config_path: Path | None) -> None:
+def _walk_away(background: Background | None, monitor: RunMonitor, config_path: Path | None) -> None:
     if background is None:
         return
-    facts, here = attendance.invocation.facts, Progress(sys.stdout)
+    facts, here = monitor.invocation.facts, Progress(sys.stdout)
     if is_killed_at_logout():
         here.warn(KILLED_AT_LOGOUT)
     options = ["--workspace", facts.workspace]
@@ -148,4 +150,4 @@ def _walk_away(background: Background | None, attendance: Attendance, config_pat
     here.say(f"The run goes on in the background, as process {facts.pid} on {facts.host}.")
     here.say(f"  To follow it: job-controller status --follow {shlex.join(options)}")
     here.say(f"  To stop it:   job-controller cancel --run {shlex.join(options)}")
-    background.detach(attendance)
+    background.detach(monitor)

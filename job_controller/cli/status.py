@@ -19,10 +19,10 @@ from job_controller.core.states import State
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
-from job_controller.set_up import Sighting
+from job_controller.set_up import RemoteStatus
 from job_controller.watching.following import exit_code_of, lines_of, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
-from job_controller.watching.sightings import sightings_of
+from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.wording import counted, duration, label, size, total_of
 from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
 from job_controller.workspace.paths import show
@@ -71,7 +71,7 @@ def command(
     if not everything:
         current = {found.run for found in jobs if not found.job.state.is_final or found is jobs[-1]}
         jobs = [found for found in jobs if found.run in current]
-    seen = sightings_of(config, jobs)
+    seen = remote_statuses(config, jobs)
     workspaces = dict.fromkeys(job.spec.workspace for _, job in jobs)
     left = {path: found for path in workspaces if name is None and (found := placeholders_in(path))}
     if as_json:
@@ -110,22 +110,22 @@ class _Standing(NamedTuple):
     estimated_start: float | None
 
 
-def _standing(job: Job, seen: Mapping[str, Sighting]) -> _Standing:
+def _standing(job: Job, seen: Mapping[str, RemoteStatus]) -> _Standing:
     """By the backend's word if it was asked, else by the journal."""
-    if (sighting := seen.get(job.id)) is None:
+    if (remote := seen.get(job.id)) is None:
         start = job.progress.estimated_start if job.state is State.PENDING else None
         return _Standing(job.state.status, job.reason, start)
-    reason = sighting.reason
-    if sighting.status == "ended":
-        reason = f"{'It succeeded.' if sighting.succeeded else reason} It is not collected yet.".strip()
-    return _Standing(sighting.status, reason, sighting.estimated_start)
+    reason = remote.reason
+    if remote.status == "ended":
+        reason = f"{'It succeeded.' if remote.succeeded else reason} It is not collected yet.".strip()
+    return _Standing(remote.status, reason, remote.estimated_start)
 
 
 def _as_json(job: Job, standing: _Standing) -> dict[str, Any]:
     return _jobs.job_json(job) | standing._asdict()
 
 
-def _print_runs(jobs: Sequence[Found], seen: Mapping[str, Sighting], progress: Progress) -> None:
+def _print_runs(jobs: Sequence[Found], seen: Mapping[str, RemoteStatus], progress: Progress) -> None:
     runs = defaultdict(list)
     for found in jobs:
         runs[found.run].append(found.job)

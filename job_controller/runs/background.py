@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from job_controller.errors import ControllerError
-from job_controller.runs.attendance import Attendance
+from job_controller.runs.run_monitor import RunMonitor
 
 _ASK_LOGIND = ("loginctl", "show-session", "--property=KillUserProcesses")
 _LOGIN_SESSION = re.compile(r"/session-\w+\.scope$", re.MULTILINE)
@@ -40,15 +40,15 @@ class Background:
         # At once, so that nothing which the run starts, such as an ssh proxy, hangs up with the terminal.
         os.setsid()
 
-    def detach(self, attendance: Attendance) -> None:
+    def detach(self, monitor: RunMonitor) -> None:
         """Lets the caller's command return."""
 
         def leave(number: int, frame: object) -> None:
-            attendance.write(
+            monitor.write(
                 "The run got SIGTERM, as at a shutdown or a logout, and left its jobs as they are. "
                 "`run --resume` takes them up again."
             )
-            attendance.end(128 + number)
+            monitor.end(128 + number)
             os._exit(128 + number)
 
         signal.signal(signal.SIGTERM, leave)
@@ -57,7 +57,7 @@ class Background:
         with open(os.devnull, "r+b") as nowhere:
             for descriptor in (0, 1, 2):
                 os.dup2(nowhere.fileno(), descriptor)
-        with suppress(OSError), attendance.invocation.errors.open("ab") as errors:
+        with suppress(OSError), monitor.invocation.errors.open("ab") as errors:
             os.dup2(errors.fileno(), 2)
         with suppress(BrokenPipeError):  # the terminal was closed early
             os.write(self._ready, b"\n")

@@ -17,8 +17,8 @@ from job_controller.errors import ControllerError
 from job_controller.runs.record import stages_of_steps
 from job_controller.runs.reuse.values import some
 from job_controller.watching.invocations import Invocation, last_invocations
+from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.requests import WATCH_INTERVAL, carry_out, tell_reasons
-from job_controller.watching.sightings import sightings_of
 
 Tell = Callable[[str], None]
 
@@ -80,7 +80,7 @@ def stop_run(config: Config, run: UnderWay, tell: Tell) -> list[Job]:
 
 def stop_jobs(config: Config, jobs: Sequence[Found], tell: Tell) -> list[Job]:
     """One that has succeeded while nobody looked is brought home, so that a resume need not repeat it."""
-    spared = {job_id for job_id, seen in sightings_of(config, jobs).items() if seen.succeeded}
+    spared = {job_id for job_id, seen in remote_statuses(config, jobs).items() if seen.succeeded}
     by_home = defaultdict(list)
     for home, job in jobs:
         by_home[home].append(job)

@@ -12,9 +12,9 @@ from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
-from job_controller.runs.reuse.keeper import Keeper
+from job_controller.runs.reuse.executor import ResumeExecutor
 from job_controller.runs.reuse.values import some
-from job_controller.runs.self_resuming import EngineKeeper
+from job_controller.runs.self_resuming import EngineExecutor
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Driver:
 
     controller: Controller
     engine: Engine
-    keeper: Keeper | EngineKeeper
+    executor: ResumeExecutor | EngineExecutor
     submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
     on_finished: Callable[[WorkflowStep], None]
     progress: Progress
@@ -95,15 +95,15 @@ class Driver:
         steps, self._again = self._again, []
         try:
             while ready := self.engine.ready():
-                for step, earlier in zip(ready, self.keeper.sort(ready), strict=True):
+                for step, earlier in zip(ready, self.executor.sort(ready), strict=True):
                     if earlier:
                         self._take_up(step, earlier)
                     else:
                         steps.append(step)
             if steps:
-                for step, job in zip(steps, self.keeper.submit(steps, self.submit), strict=True):
+                for step, job in zip(steps, self.executor.submit(steps, self.submit), strict=True):
                     self._watch(step, job)
-            self.keeper.look_if_due()
+            self.executor.look_if_due()
         except ControllerError as error:
             self._fail(error)
 
@@ -111,7 +111,7 @@ class Driver:
         if job.state is State.FINISHED:
             self._outcome.reused += 1
             self._outcome.steps[step.key] = (step, job)
-            self.keeper.finished(step, self.engine.finished(step, self.keeper.published(step)))
+            self.executor.finished(step, self.engine.finished(step, self.executor.published(step)))
             return
         if job.state is State.FAILED and job.progress.unfetched:
             # Its work may be whole, and only the way back have failed.
@@ -140,7 +140,7 @@ class Driver:
         if job.state is State.FINISHED:
             try:
                 self.on_finished(step)
-                self.keeper.finished(step, self.engine.finished(step))
+                self.executor.finished(step, self.engine.finished(step))
             except ControllerError as error:
                 self._fail(error, halt=not self.keep_going)
         elif job.id in self._taken_up and _deserves_another_try(self._taken_up[job.id], job):

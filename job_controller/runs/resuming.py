@@ -16,11 +16,11 @@ from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, copy_of_record
+from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.decision import Action, Decision
-from job_controller.runs.reuse.judge import Plan, Wishes
-from job_controller.runs.reuse.shelf import Shelf
-from job_controller.runs.reuse.survey import Survey
-from job_controller.runs.reuse.values import FOLDER, Sight, some
+from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
+from job_controller.runs.reuse.run_state import RunState
+from job_controller.runs.reuse.values import FOLDER, VisibleInputs, some
 from job_controller.runs.self_resuming import announce_reasons
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
@@ -61,21 +61,23 @@ def announce_parameters(run: RunFacts, analysis: Analysis, say: Say) -> None:
         say(f"As set with -p before: {', '.join(same)}")
 
 
-def take_in_edits(survey: Survey, plan: Plan, shelf: Shelf, workspace: Workspace, warn: Say) -> None:
+def take_in_edits(
+    state: RunState, plan: ResumePlan, backup: ResultBackup, workspace: Workspace, warn: Say
+) -> None:
     """Undoes what could not be undone once steps are running, and brings the inputs up to date."""
-    history, listed, copied = survey.history, survey.analysis.inputs.contents, survey.run.inputs
-    given = survey.judge.given
+    history, listed, copied = state.history, state.analysis.inputs.contents, state.run.inputs
+    given = state.planner.given
     spoilers = {
         owner
         for effect in history.in_place()
         if any(path in listed or path in copied for path in effect.files)
         for owner in effect.owners
     }
-    undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not survey.judge.is_wished(key)}
+    undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not state.planner.is_pinned(key)}
     if any(history.tries[key].workdir is None for key in undone):
         undone = history.tries.keys() - plan.kept  # the steps after them go first
-    shelf.undo(undone, listed, survey.judge.is_wished)
-    if workspace.path == survey.analysis.path.parent:
+    backup.undo(undone, listed, state.planner.is_pinned)
+    if workspace.path == state.analysis.path.parent:
         return
     removed = [path for path in copied.keys() - listed.keys() if not history.effects_on(path)]
     outdated = {
@@ -85,33 +87,38 @@ def take_in_edits(survey: Survey, plan: Plan, shelf: Shelf, workspace: Workspace
         if not history.effects_on(path) or copied.get(path) != content
     }
     if lost := [path for path in outdated if history.content(path) not in (None, copied.get(path))]:
-        warn(f"The inputs replace other versions of {some(lost)}. Those are kept in {shelf.folder}")
+        warn(f"The inputs replace other versions of {some(lost)}. Those are kept in {backup.folder}")
     for path in sorted(removed, reverse=True):
         place = workspace.path / path
         if copied[path] != FOLDER and os.path.lexists(place):
-            shelf.set_aside(path)
+            backup.set_aside(path)
         elif place.is_dir() and not place.is_symlink() and not any(place.iterdir()):
             place.rmdir()
     earlier = {path: [content] for path, content in copied.items()}
-    survey.analysis.inputs.copy_to(workspace, earlier, shelf.set_aside, outdated)
+    state.analysis.inputs.copy_to(workspace, earlier, backup.set_aside, outdated)
     with history.saving():
-        survey.accounts.look_at([*removed, *outdated])
+        state.attribution.look_at([*removed, *outdated])
 
 
-def _sure_to_run(survey: Survey, plan: Plan) -> dict[str, Decision]:
+def _sure_to_run(state: RunState, plan: ResumePlan) -> dict[str, Decision]:
     """By label, the steps that are known already and will run whatever the earlier ones write."""
     sure = {}
-    for step in survey.analysis.workflow.preview(survey.analysis.parameters, survey.workspace)[0]:
+    for step in state.analysis.workflow.preview(state.analysis.parameters, state.workspace)[0]:
         if step.workdir is None:
-            earlier = survey.history.tries.get(step.key)
-            sight = survey.judge.given.seen_anew(earlier.sight) if earlier else Sight()
-            if (decision := survey.judge.decide(step, sight, plan.tied)).action is Action.RUN:
+            earlier = state.history.tries.get(step.key)
+            visible = state.planner.given.seen_anew(earlier.visible) if earlier else VisibleInputs()
+            if (decision := state.planner.decide(step, visible, plan.tied)).action is Action.RUN:
                 sure[step.label] = decision
     return sure
 
 
 def describe_resume(
-    analysis: Analysis, config: Config, path: Path, backend: str, wishes: Wishes, progress: Progress
+    analysis: Analysis,
+    config: Config,
+    path: Path,
+    backend: str,
+    rerun_options: RerunOptions,
+    progress: Progress,
 ) -> None:
     workspace = Workspace(path)
     analysis.workflow.check(analysis.parameters, workspace.path)
@@ -127,20 +134,20 @@ def describe_resume(
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
         if isinstance(analysis.workflow, SelfResumingWorkflow):
-            announce_reasons(analysis.workflow, analysis, workspace, wishes, progress)
+            announce_reasons(analysis.workflow, analysis, workspace, rerun_options, progress)
             progress.say(_WAS_DRY)
             return
         opened = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
         data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
-        survey = Survey(data.given_to(analysis), run, record, jobs.__getitem__, wishes, held, data)
-        survey.catch_up(list(jobs.values()), progress.warn)
-        plan = survey.plan()
-        if doomed := survey.doomed(plan):
+        state = RunState(data.given_to(analysis), run, record, jobs.__getitem__, rerun_options, held, data)
+        state.catch_up(list(jobs.values()), progress.warn)
+        plan = state.plan()
+        if doomed := state.doomed(plan):
             progress.say(f"Would first cancel the jobs of {some((each.label for each in doomed), 50)}.")
         for step, decision in plan.steps:
             progress.say(f"{step.label} {decision}")
         first = some(step.label for step, decision in plan.steps if decision.action is not Action.KEEP)
-        sure = _sure_to_run(survey, plan)
+        sure = _sure_to_run(state, plan)
         for name in plan.later if first else ():
             progress.say(f"{name} {sure.get(name) or f'is decided after {first}'}")
     if left := placeholders_in(workspace.path):

@@ -13,7 +13,7 @@ from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.reuse.judge import Wishes
+from job_controller.runs.reuse.planner import RerunOptions
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.wording import label
@@ -23,15 +23,15 @@ def announce_reasons(
     workflow: SelfResumingWorkflow,
     analysis: Analysis,
     workspace: Workspace,
-    wishes: Wishes,
+    rerun_options: RerunOptions,
     progress: Progress,
 ) -> None:
-    if wishes.keep:
+    if rerun_options.keep:
         raise ControllerError(
             "--keep does not work with this type of workflow, whose engine decides what is up to date. "
             "Leave it out. With Snakemake, `snakemake --touch` in the workspace marks results as up to date."
         )
-    reasons = workflow.reasons_to_run(analysis.parameters, workspace.path, wishes.rerun)
+    reasons = workflow.reasons_to_run(analysis.parameters, workspace.path, rerun_options.rerun)
     for name, reason in reasons.items():
         progress.say(f"{name} is not up to date: {reason}")
     if not reasons:
@@ -67,17 +67,17 @@ def update_inputs(
 
 
 @dataclass
-class EngineKeeper:
-    """Stands in for the Keeper."""
+class EngineExecutor:
+    """Stands in for the ResumeExecutor."""
 
     controller: Controller
     engine: SelfResumingEngine
     progress: Progress
 
-    def hand_over(self, wishes: Wishes) -> None:
+    def hand_over(self, rerun_options: RerunOptions) -> None:
         """Before the controller starts, so that the engine sees the jobs as the workspace does."""
         jobs, say = self.controller.jobs(), self.progress.say
-        self.engine.take_over(Handover(jobs=jobs, rerun=wishes.rerun, stop=self._stop, say=say))
+        self.engine.take_over(Handover(jobs=jobs, rerun=rerun_options.rerun, stop=self._stop, say=say))
 
     def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
         jobs: list[Job | None] = []

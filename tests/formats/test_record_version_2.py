@@ -13,9 +13,9 @@ def test_it_opens_whole(tmp_path):
         connection.executescript((Path(__file__).with_name("v2") / "runs.sql").read_text())
     with closing(Record(Home(tmp_path))) as record:
         (run,), history = record.runs(), record.history()
-        counts = history.tries["3"].sight.version("results/counts.txt")
+        counts = history.tries["3"].visible.version("results/counts.txt")
         assert b"3 muon\n" in history.copy(counts)
     assert run.overrides == {"top": "1"}
-    assert history.tries["2"].sight.names("data/particles.txt")
+    assert history.tries["2"].visible.names("data/particles.txt")
     assert [each.wrote for each in history.effects_of("2")] == [{"results/counts.txt": counts}]
     assert history.content("results/counts.txt") == counts

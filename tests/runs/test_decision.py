@@ -9,7 +9,7 @@ from job_controller.core.states import State
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.decision import Case, decide, dragged_along, ties
 from job_controller.runs.reuse.names import KnownPaths, plainly_named, possibly_named, words_in, words_in_file
-from job_controller.runs.reuse.values import FOLDER, Effect, Listing, Recipe, Sight, Try, is_chosen
+from job_controller.runs.reuse.values import FOLDER, Effect, Listing, Recipe, Try, VisibleInputs, is_chosen
 
 SPEC = JobSpec(name="fit", workspace="/w", image="bash:5", command="fit")
 KEPT = "kept: nothing that it uses has changed"
@@ -19,9 +19,9 @@ def recipe(**changes):
     return Recipe.of(replace(SPEC, **changes))
 
 
-def sight(own="1", other="1", lib="1", result="1", unnamed=("lib",)):
+def visible(own="1", other="1", lib="1", result="1", unnamed=("lib",)):
     inputs = {name: content for name, content in {"own": own, "other": other, "lib": lib}.items() if content}
-    return Sight(
+    return VisibleInputs(
         inputs=Listing.of(inputs),
         unnamed=Listing.of({name: inputs[name] for name in unnamed if name in inputs}),
         upstream=Listing.of({"result": result} if result else {}),
@@ -29,8 +29,8 @@ def sight(own="1", other="1", lib="1", result="1", unnamed=("lib",)):
     )
 
 
-EARLIER = Try(key="1", number=1, label="fit", stage="fit", workdir=None, recipe=recipe(), sight=sight())
-ADOPTED = replace(EARLIER, is_adopted=True, sight=Sight(inputs=sight().inputs))
+EARLIER = Try(key="1", number=1, label="fit", stage="fit", workdir=None, recipe=recipe(), visible=visible())
+ADOPTED = replace(EARLIER, is_adopted=True, visible=VisibleInputs(inputs=visible().inputs))
 VOID = replace(EARLIER, void="it is void")
 
 
@@ -44,25 +44,28 @@ VOID = replace(EARLIER, void="it is void")
         ({"state": State.FAILED, "keep": True}, "runs: it failed"),
         ({"state": State.STOPPED}, "runs: it was stopped"),
         ({"state": State.FAILED, "unfetched": True}, "goes on"),
-        ({"state": State.FAILED, "unfetched": True, "sight": sight(own="2")}, "runs: own changed"),
+        ({"state": State.FAILED, "unfetched": True, "visible": visible(own="2")}, "runs: own changed"),
         ({"state": State.RUNNING}, "goes on"),
-        ({"state": State.PENDING, "sight": sight(own="2")}, "runs: own changed"),
-        ({"state": State.RUNNING, "sight": sight(own="2"), "keep": True}, "goes on: --keep names it"),
+        ({"state": State.PENDING, "visible": visible(own="2")}, "runs: own changed"),
+        ({"state": State.RUNNING, "visible": visible(own="2"), "keep": True}, "goes on: --keep names it"),
         ({"recipe": recipe(command="fit 2")}, "runs: its command changed"),
         ({"recipe": recipe(image="bash:4")}, "runs: its image changed"),
         ({"recipe": recipe(env={"A": "b"})}, "runs: its environment changed"),
         ({"recipe": recipe(options={"cvmfs_mounts": "['a']"})}, "runs: its environment changed"),
         ({"recipe": recipe(options={"slurm_partition": "long"}, backend="other")}, KEPT),
-        ({"sight": sight(own=None)}, "runs: own changed"),
-        ({"sight": sight(other="2")}, KEPT),
-        ({"sight": sight(other=None)}, KEPT),
-        ({"sight": sight(unnamed=("lib", "other"))}, KEPT),
-        ({"sight": sight(other="2", unnamed=("lib", "other"))}, "runs: other changed, which no step names"),
-        ({"sight": sight(lib="2")}, "runs: lib changed, which no step names"),
-        ({"sight": sight(lib=None)}, "runs: lib changed, which no step names"),
-        ({"sight": sight(lib="2", unnamed=())}, "runs: lib changed"),
-        ({"sight": sight(result="2")}, "runs: results of earlier steps changed: result"),
-        ({"sight": sight(result=None)}, "runs: results of earlier steps changed: result"),
+        ({"visible": visible(own=None)}, "runs: own changed"),
+        ({"visible": visible(other="2")}, KEPT),
+        ({"visible": visible(other=None)}, KEPT),
+        ({"visible": visible(unnamed=("lib", "other"))}, KEPT),
+        (
+            {"visible": visible(other="2", unnamed=("lib", "other"))},
+            "runs: other changed, which no step names",
+        ),
+        ({"visible": visible(lib="2")}, "runs: lib changed, which no step names"),
+        ({"visible": visible(lib=None)}, "runs: lib changed, which no step names"),
+        ({"visible": visible(lib="2", unnamed=())}, "runs: lib changed"),
+        ({"visible": visible(result="2")}, "runs: results of earlier steps changed: result"),
+        ({"visible": visible(result=None)}, "runs: results of earlier steps changed: result"),
         ({"newer": ["select"]}, KEPT),
         ({"deleted": ["out"]}, "runs: its results are missing: out"),
         ({"edited": ["out"]}, "runs: its results were edited: out"),
@@ -71,12 +74,12 @@ VOID = replace(EARLIER, void="it is void")
         ({"earlier": VOID, "keep": True}, "runs: it is void"),
         ({"rerun": True, "keep": True}, "runs: --rerun names it"),
         ({"earlier": ADOPTED}, KEPT),
-        ({"earlier": ADOPTED, "sight": sight(other="2")}, "runs: other changed, and an older release"),
+        ({"earlier": ADOPTED, "visible": visible(other="2")}, "runs: other changed, and an older release"),
         ({"earlier": ADOPTED, "newer": ["select"]}, "runs: select ran again"),
     ],
 )
 def test_decide(facts, expected):
-    unchanged = {"recipe": recipe(), "sight": sight(), "earlier": EARLIER, "state": State.FINISHED}
+    unchanged = {"recipe": recipe(), "visible": visible(), "earlier": EARLIER, "state": State.FINISHED}
     assert str(decide(Case(**unchanged | facts))).startswith(expected)
 
 

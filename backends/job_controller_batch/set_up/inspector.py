@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from job_controller.backend import ControllerError, Job
-from job_controller.set_up import Inspector, Sighting
+from job_controller.set_up import Inspector, RemoteStatus
 from job_controller.staging import BadManifest
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
@@ -37,7 +37,7 @@ class Evidence:
 class BatchInspector(Inspector):
     _cluster: Cluster
 
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
         cluster = self._cluster
         layout = cluster.locate().layout
         evidence = {job.id: Evidence(BatchProgress.of(job)) for job in jobs}
@@ -52,10 +52,10 @@ class BatchInspector(Inspector):
         return {job_id: sighting(each, cluster.scheduler) for job_id, each in evidence.items()}
 
 
-def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
+def sighting(evidence: Evidence, scheduler: Scheduler) -> RemoteStatus:
     progress, signals = evidence.progress, evidence.signals
     if not progress.token:
-        return Sighting.unsubmitted()
+        return RemoteStatus.unsubmitted()
     task = signals.task if signals and progress.packed else progress.task
     entry = most_alive([each for each in evidence.entries if task in (None, each.task)]) or evidence.history
     if signals and signals.token not in ("", progress.token):
@@ -66,26 +66,26 @@ def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
     )
     if signals and signals.outcome == "done":
         if evidence.receipt is None:
-            return Sighting("ended")
+            return RemoteStatus("ended")
         state = entry.state if entry and has_ended and not progress.packed else None
         cause = cause_of_failure(evidence.receipt, scheduler.progress(end_state=state), scheduler)
-        return Sighting("ended", cause, succeeded=not cause)
+        return RemoteStatus("ended", cause, succeeded=not cause)
     if signals and signals.outcome == "withdrawn":
-        return Sighting("ended", "It was cancelled before it started.")
+        return RemoteStatus("ended", "It was cancelled before it started.")
     if entry is None:
         if signals and signals.outcome and not evidence.queue_problem:
-            return Sighting("ended", "It was ended by a signal.")
+            return RemoteStatus("ended", "It was ended by a signal.")
         unlisted = f"{scheduler.queue_program} does not list the job, and it has left no word of its end."
-        return Sighting("unknown", evidence.queue_problem or unlisted)
+        return RemoteStatus("unknown", evidence.queue_problem or unlisted)
     if has_ended:
-        return Sighting("ended", f"{words}.")
+        return RemoteStatus("ended", f"{words}.")
     if entry.phase is Phase.UNKNOWN:
-        return Sighting("unknown", words)
+        return RemoteStatus("unknown", words)
     if entry.phase is Phase.WAITING:
-        return Sighting("queued", words, estimated_start=entry.estimated_start)
+        return RemoteStatus("queued", words, estimated_start=entry.estimated_start)
     if progress.packed and signals is None:
-        return Sighting("queued", WAITING_IN_ALLOCATION)
-    return Sighting("running", "" if entry.phase is Phase.RUNNING else words)
+        return RemoteStatus("queued", WAITING_IN_ALLOCATION)
+    return RemoteStatus("running", "" if entry.phase is Phase.RUNNING else words)
 
 
 def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> None:

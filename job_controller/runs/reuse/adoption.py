@@ -8,16 +8,16 @@ from job_controller.core.states import State
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
-from job_controller.runs.reuse.accounts import Accounts
+from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.names import folders_above
-from job_controller.runs.reuse.sights import leaves
-from job_controller.runs.reuse.values import Effect, Listing, Recipe, Sight, Try
+from job_controller.runs.reuse.values import Effect, Listing, Recipe, Try, VisibleInputs
+from job_controller.runs.reuse.visibility import leaves
 
 
 def adopt(run: RunFacts, jobs: Sequence[Job], record: Record, history: History, analysis: Analysis) -> None:
     workspace = Path(run.workspace)
-    Accounts(history, workspace).settle((), run.inputs)
+    WriteAttribution(history, workspace).settle((), run.inputs)
     published = record.published(run.id) if run.is_of(analysis) else {}
     inputs = Listing.of(leaves({path: c for path, c in run.inputs.items() if not is_litter(path)}))
     # Version 1 counted serial steps from FROM.
@@ -34,7 +34,7 @@ def adopt(run: RunFacts, jobs: Sequence[Job], record: Record, history: History, 
                     stage="/".join(spec.key.split("/")[1::2]) or spec.name,
                     workdir=spec.workdir,
                     recipe=Recipe.of(spec),
-                    sight=Sight(inputs=inputs),
+                    visible=VisibleInputs(inputs=inputs),
                     job=job.id,
                     is_open=not job.state.is_final or job.progress.unfetched,
                     is_adopted=True,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from job_controller.core.states import State
-from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Sight, Try, some
+from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Try, VisibleInputs, some
 
 
 class Action(Enum):
@@ -28,7 +28,7 @@ class Decision(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Case:
     recipe: Recipe
-    sight: Sight
+    visible: VisibleInputs
     cluster_data: Mapping[str, DataMarks] = field(default_factory=dict)
     earlier: Try | None = None
     state: State | None = None
@@ -70,7 +70,9 @@ def _change(case: Case, earlier: Try) -> str:
     for part, then, now in zip(Recipe._fields, earlier.recipe, case.recipe, strict=True):
         if then != now:
             return f"its {part} changed"
-    change = _adopted_change(case, earlier) if earlier.is_adopted else _read_change(earlier.sight, case.sight)
+    change = (
+        _adopted_change(case, earlier) if earlier.is_adopted else _read_change(earlier.visible, case.visible)
+    )
     if change := change or data_change(earlier.cluster_data, case.cluster_data):
         return change
     if case.deleted:
@@ -99,7 +101,7 @@ def data_doubt(then: Mapping[str, DataMarks], now: Mapping[str, DataMarks]) -> s
     return ", and ".join(doubts)
 
 
-def _read_change(then: Sight, now: Sight) -> str:
+def _read_change(then: VisibleInputs, now: VisibleInputs) -> str:
     def changed(paths: Iterable[str]) -> list[str]:
         return [path for path in paths if then.version(path) != now.version(path)]
 
@@ -113,7 +115,7 @@ def _read_change(then: Sight, now: Sight) -> str:
 
 
 def _adopted_change(case: Case, earlier: Try) -> str:
-    if paths := _differing(earlier.sight.inputs, case.sight.inputs):
+    if paths := _differing(earlier.visible.inputs, case.visible.inputs):
         return f"{some(paths)} changed, and an older release kept no note of what the step read"
     return f"{some(case.newer)} ran again" if case.newer else ""
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from job_controller.core.database import Database
-from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Sight, Try
+from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Try, VisibleInputs
 from job_controller.workspace.scan import Entry
 
 _SHARED = ("inputs", "unnamed", "upstream", "common")
@@ -73,9 +73,10 @@ class History:
         return [effect for _, effect in sorted(self.effects.items()) if not effect.aside]
 
     def put_try(self, attempt: Try) -> None:
-        fields: dict[str, Any] = vars(attempt) | {"sight": {"named": attempt.sight.named}}
+        fields: dict[str, Any] = vars(attempt) | {"sight": {"named": attempt.visible.named}}
+        del fields["visible"]
         for name in _SHARED:
-            listing: Listing = getattr(attempt.sight, name)
+            listing: Listing = getattr(attempt.visible, name)
             fields["sight"][name] = listing.id
             if listing.id not in self._listings:
                 self._listings[listing.id] = listing
@@ -115,7 +116,7 @@ class History:
         return bytes(self._database.query("SELECT data FROM copies WHERE content = ?", [content])[0][0])
 
     def drop_unused(self) -> None:
-        listings = {getattr(each.sight, name).id for each in self.tries.values() for name in _SHARED}
+        listings = {getattr(each.visible, name).id for each in self.tries.values() for name in _SHARED}
         for name in self._listings.keys() - listings:
             del self._listings[name]
             self._write("DELETE FROM listings WHERE id = ?", name)
@@ -143,7 +144,9 @@ class History:
 
     def _try(self, data: str) -> Try:
         fields = json.loads(data)
-        shared = {name: self._listings[fields["sight"][name]] for name in _SHARED}
-        sight = Sight(named=fields["sight"]["named"], **shared)
+        stored = fields.pop("sight")
+        visible = VisibleInputs(
+            named=stored["named"], **{name: self._listings[stored[name]] for name in _SHARED}
+        )
         marks = {folder: DataMarks(*each) for folder, each in fields.get("cluster_data", {}).items()}
-        return Try(**fields | {"recipe": Recipe(*fields["recipe"]), "sight": sight, "cluster_data": marks})
+        return Try(**fields | {"recipe": Recipe(*fields["recipe"]), "cluster_data": marks}, visible=visible)

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Noted:
+class CachedStep:
     """A step, and the files that it names or has in its folder."""
 
     identity: str
@@ -38,7 +38,7 @@ class Noted:
     cluster_data: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
 
 
-def is_current(step: Noted, now: Files, made: Collection[str]) -> bool:
+def is_current(step: CachedStep, now: Files, made: Collection[str]) -> bool:
     """What steps `made` must be as it was at this one's end, and all else as at its submission."""
     for path in {*step.at_submit, *now, *(step.at_end or ())}:
         then = step.at_end if path in made else step.at_submit
@@ -79,7 +79,7 @@ class SessionSteps:
         self._disk = _Disk(workspace)
         self._contents: dict[str, tuple[Entry, str]] = {}
         rows = database.query("SELECT job, data FROM session_steps ORDER BY rowid")
-        self._steps = {job_id: Noted(**json.loads(data)) for job_id, data in rows}
+        self._steps = {job_id: CachedStep(**json.loads(data)) for job_id, data in rows}
         self._latest = {step.identity: job_id for job_id, step in self._steps.items()}
         self._outputs = {path for step in self._steps.values() for path in step.outputs}
 
@@ -103,7 +103,7 @@ class SessionSteps:
                 return job
         job = submit()
         self._latest[identity] = job.id
-        self._save(job.id, Noted(identity, now, cluster_data=marks))
+        self._save(job.id, CachedStep(identity, now, cluster_data=marks))
         return job
 
     def note_ends(self, job_ids: Iterable[str] | None = None) -> None:
@@ -141,7 +141,7 @@ class SessionSteps:
         except KeyError:
             return None
 
-    def _save(self, job_id: str, step: Noted) -> None:
+    def _save(self, job_id: str, step: CachedStep) -> None:
         self._steps[job_id] = step
         self._database.query(
             "INSERT INTO session_steps VALUES (?, ?) ON CONFLICT (job) DO UPDATE SET data = excluded.data",

@@ -75,7 +75,7 @@ NOTHING = Listing.of({})
 
 
 @dataclass(frozen=True)
-class Sight:
+class VisibleInputs:
     """The files that a step could have read, as they were when it was submitted."""
 
     inputs: Listing = NOTHING
@@ -106,7 +106,7 @@ class Try:
     stage: str
     workdir: str | None
     recipe: Recipe
-    sight: Sight
+    visible: VisibleInputs
     cluster_data: Mapping[str, DataMarks] = field(default_factory=dict)
     job: str = ""
     """Empty until the job is in the journal."""

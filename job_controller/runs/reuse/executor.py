@@ -8,25 +8,27 @@ from job_controller.config.cluster_folders import asked_folders
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import WorkflowStep
 from job_controller.errors import ControllerError
+from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.decision import Action
-from job_controller.runs.reuse.judge import Plan
-from job_controller.runs.reuse.shelf import Shelf
-from job_controller.runs.reuse.survey import Survey
-from job_controller.runs.reuse.values import Sight, Try
+from job_controller.runs.reuse.planner import ResumePlan
+from job_controller.runs.reuse.run_state import RunState
+from job_controller.runs.reuse.values import Try, VisibleInputs
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 
 
-class Keeper:
-    def __init__(self, survey: Survey, shelf: Shelf, plan: Plan, say: Callable[[str], None]) -> None:
-        self._survey = survey
-        self._history = survey.history
-        self._judge = survey.judge
-        self._shelf = shelf
+class ResumeExecutor:
+    def __init__(
+        self, state: RunState, backup: ResultBackup, plan: ResumePlan, say: Callable[[str], None]
+    ) -> None:
+        self._state = state
+        self._history = state.history
+        self._planner = state.planner
+        self._backup = backup
         self._plan = plan
         self._say = say
-        self._sights = survey.judge.sights()
-        self._waiting: dict[str, Sight] = {}
+        self._visibility = state.planner.visibility()
+        self._waiting: dict[str, VisibleInputs] = {}
         self._undecided = set(self._history.tries)
         self._ended: dict[str, Any] = {}
         """The steps that have finished since the last look at the workspace, and what they published."""
@@ -37,17 +39,17 @@ class Keeper:
         if self._ended:
             self.look()
         jobs: list[Job | None] = []
-        for step, sight in zip(steps, self._sights.of(steps), strict=True):
-            decision = self._judge.decide(step, sight, self._plan.tied)
+        for step, visible in zip(steps, self._visibility.of(steps), strict=True):
+            decision = self._planner.decide(step, visible, self._plan.tied)
             self._say(f"{step.label} {decision}")
             self._undecided.discard(step.key)
-            self._waiting[step.key] = sight
+            self._waiting[step.key] = visible
             jobs.append(
-                None if decision.action is Action.RUN else self._survey.job_of(self._history.tries[step.key])
+                None if decision.action is Action.RUN else self._state.job_of(self._history.tries[step.key])
             )
             if decision.action is Action.KEEP:
-                self._shelf.put_back(step.key)
-                self._sights.add(step.key)
+                self._backup.put_back(step.key)
+                self._visibility.add(step.key)
         return jobs
 
     def published(self, step: WorkflowStep) -> Any:
@@ -61,7 +63,7 @@ class Keeper:
         self._undo(keys | self._in_the_way(steps))
         with history.saving():
             if any(step.workdir is None for step in steps):
-                self._survey.accounts.copy_small_files(self._survey.run.inputs)
+                self._state.attribution.copy_small_files(self._state.run.inputs)
             for step in steps:
                 self._open(step)
         jobs = submit(steps)
@@ -72,7 +74,7 @@ class Keeper:
 
     def finished(self, step: WorkflowStep, published: Any) -> None:
         if self._history.tries[step.key].is_open and _may_write_on_cluster(step):
-            self._judge.cluster_data.forget()
+            self._planner.cluster_data.forget()
         if self._history.tries[step.key].is_open or published != self.published(step):
             self._ended[step.key] = published
 
@@ -84,11 +86,11 @@ class Keeper:
     def look(self, also: Collection[str] = ()) -> None:
         began = time.monotonic()
         if any(each.is_open for each in self._history.tries.values()):
-            self._survey.settle(also=also)
+            self._state.settle(also=also)
         with self._history.saving():
             for key, published in self._ended.items():
                 self._history.change_try(key, published=published)
-                self._sights.add(key)
+                self._visibility.add(key)
         self._ended.clear()
         self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 10 * (time.monotonic() - began))
 
@@ -96,8 +98,8 @@ class Keeper:
         """After a success, the results of steps that the workflow no longer has are set aside."""
         self.look()
         if succeeded:
-            gone = self._undecided - set(self._survey.analysis.workflow.left_out)
-            self._shelf.undo(gone, self._survey.run.inputs, self._judge.is_wished)
+            gone = self._undecided - set(self._state.analysis.workflow.left_out)
+            self._backup.undo(gone, self._state.run.inputs, self._planner.is_pinned)
         with self._history.saving():
             self._history.drop_unused()
 
@@ -114,13 +116,13 @@ class Keeper:
     def _undo(self, keys: set[str]) -> None:
         if not any(map(self._history.effects_of, keys)):
             return
-        tied = self._judge.tied_to(list(keys))
-        if kept := [key for key in tied.keys() - keys - self._undecided if not self._judge.is_wished(key)]:
+        tied = self._planner.tied_to(list(keys))
+        if kept := [key for key in tied.keys() - keys - self._undecided if not self._planner.is_pinned(key)]:
             raise ControllerError(
                 f"{self._history.tries[kept[0]].label} has to run again too: {tied[kept[0]]}. "
                 "Use --resume, which does that."
             )
-        self._shelf.undo(keys, self._survey.run.inputs, self._judge.is_wished)
+        self._backup.undo(keys, self._state.run.inputs, self._planner.is_pinned)
 
     def _open(self, step: WorkflowStep) -> None:
         history, earlier = self._history, self._history.tries.get(step.key)
@@ -133,9 +135,9 @@ class Keeper:
                 label=step.label,
                 stage=step.stage,
                 workdir=step.workdir,
-                recipe=self._judge.recipe(step),
-                sight=self._waiting[step.key],
-                cluster_data=self._judge.marks(step),
+                recipe=self._planner.recipe(step),
+                visible=self._waiting[step.key],
+                cluster_data=self._planner.marks(step),
                 previous_job=(earlier.job or earlier.previous_job) if earlier else "",
             )
         )

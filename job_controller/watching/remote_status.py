@@ -11,39 +11,39 @@ from job_controller.core.journal import Journal
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.errors import ControllerError
-from job_controller.set_up import Inspector, Sighting
+from job_controller.set_up import Inspector, RemoteStatus
 from job_controller.watching.detached import detached_backend
 
 
-def sightings_of(config: Config, jobs: Sequence[Found]) -> dict[str, Sighting]:
+def remote_statuses(config: Config, jobs: Sequence[Found]) -> dict[str, RemoteStatus]:
     """By id, for those of the jobs that are live and that nobody looks after."""
     live = [found for found in jobs if not found.job.state.is_final]
     unheld = {home for home in {found.home for found in live} if not home.is_claimed()}
-    seen: dict[str, Sighting] = {}
+    seen: dict[str, RemoteStatus] = {}
     to_ask: dict[tuple[Home, str], list[Job]] = defaultdict(list)
     for home, job in live:
         if home not in unheld:
             continue
         if job.awaits_submission:
-            seen[job.id] = Sighting.unsubmitted()
+            seen[job.id] = RemoteStatus.unsubmitted()
         elif job.state in (State.COLLECTING, State.SALVAGING):
-            seen[job.id] = Sighting("ended")
+            seen[job.id] = RemoteStatus("ended")
         else:
             to_ask[home, job.spec.backend].append(job)
     failures: dict[str, str] = {}
     for (home, name), own in to_ask.items():
-        answers: Mapping[str, Sighting] = {}
+        answers: Mapping[str, RemoteStatus] = {}
         try:
             if name not in failures:  # a cluster that is out of reach is waited for once
                 answers = _ask(config, home, name, own)
         except (ControllerError, OSError) as error:
             failures[name] = str(error)
-        unknown = Sighting("unknown", failures.get(name, "The backend says nothing of it."))
+        unknown = RemoteStatus("unknown", failures.get(name, "The backend says nothing of it."))
         seen |= {job.id: answers.get(job.id, unknown) for job in own}
     return seen
 
 
-def _ask(config: Config, home: Home, name: str, jobs: Sequence[Job]) -> Mapping[str, Sighting]:
+def _ask(config: Config, home: Home, name: str, jobs: Sequence[Job]) -> Mapping[str, RemoteStatus]:
     with (
         closing(Journal(home.folder)) as journal,
         detached_backend(config, name, journal.controller_id(), journal.jobs) as backend,

@@ -18,7 +18,7 @@ from job_controller.watching.invocations import Invocation, begin_invocation
 _STOP_INTERVAL = 0.25
 
 
-class Attendance:
+class RunMonitor:
     """Enter it before the workspace is claimed, so that whoever sees its end finds the workspace free."""
 
     invocation: Invocation

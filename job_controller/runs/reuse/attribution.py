@@ -22,7 +22,7 @@ Receipts = Callable[[Collection[str], Sequence[Try]], Mapping[str, tuple[str, ..
 """Gives the keys of the steps that wrote these paths, as far as their backends can tell."""
 
 
-class Accounts:
+class WriteAttribution:
     def __init__(self, history: History, workspace: Path, receipts: Receipts = lambda *_: {}) -> None:
         self._history = history
         self._workspace = workspace
@@ -161,4 +161,4 @@ def _may_be_brought(then: Seen | None, now: Entry) -> bool:
 
 
 def _naming(tries: Sequence[Try], path: str) -> tuple[str, ...]:
-    return tuple(each.key for each in tries if each.sight.names(path))
+    return tuple(each.key for each in tries if each.visible.names(path))

@@ -11,11 +11,11 @@ from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.contents import words_of_file
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.names import KnownPaths, plainly_named, possibly_named
-from job_controller.runs.reuse.values import FOLDER, Files, Listing, Sight
+from job_controller.runs.reuse.values import FOLDER, Files, Listing, VisibleInputs
 from job_controller.workspace.mentions import words_in
 
 
-class Given:
+class GivenFiles:
     """The files that no step of the run made."""
 
     def __init__(self, analysis: Analysis, copied: Mapping[str, str], history: History, workspace: Path):
@@ -57,11 +57,11 @@ class Given:
             if content != FOLDER and (path in self.named or path not in inputs):
                 self._by_name[os.path.basename(path)].append(path)
 
-    def seen_anew(self, sight: Sight) -> Sight:
+    def seen_anew(self, visible: VisibleInputs) -> VisibleInputs:
         """The same results of other steps, with the inputs as they are now."""
-        edited = {path for path, content in sight.inputs.files.items() if self.files.get(path) != content}
-        named = {path: self.files.get(path) for path in edited if sight.names(path)}
-        return replace(sight, inputs=self.inputs, unnamed=self.unnamed, named={**sight.named, **named})
+        edited = {path for path, content in visible.inputs.files.items() if self.files.get(path) != content}
+        named = {path: self.files.get(path) for path in edited if visible.names(path)}
+        return replace(visible, inputs=self.inputs, unnamed=self.unnamed, named={**visible.named, **named})
 
     def words_of(self, path: str) -> set[str]:
         if path not in self._words:
@@ -80,10 +80,10 @@ def leaves(files: Files) -> dict[str, str | None]:
     return {path: content for path, content in files.items() if path not in parents}
 
 
-class Sights:
+class VisibilityTracker:
     """Follows one pass through the workflow. Steps are added as they are kept or finish."""
 
-    def __init__(self, given: Given, history: History, workspace: Path) -> None:
+    def __init__(self, given: GivenFiles, history: History, workspace: Path) -> None:
         self._given = given
         self._history = history
         self._workspace = workspace
@@ -108,7 +108,7 @@ class Sights:
         self._tree.add(results)
         self._makers.update(dict.fromkeys(self._results[key], key))
 
-    def of(self, steps: Sequence[WorkflowStep]) -> list[Sight]:
+    def of(self, steps: Sequence[WorkflowStep]) -> list[VisibleInputs]:
         """The items of a scatter come together, since what one of them names spares the others."""
         words = {step.key: words_in("\n".join(step.texts), str(self._workspace)) for step in steps}
         groups: defaultdict[tuple[int, str], list[WorkflowStep]] = defaultdict(list)
@@ -118,12 +118,14 @@ class Sights:
                 claimed = plainly_named(self._tree, words[step.key]) & self._makers.keys()
                 for stage in {step.stage, _top(step.stage)}:
                     self._claims[stage] |= claimed
-        sights = {key: sight for group in groups.values() for key, sight in self._of_items(group, words)}
-        return [sights[step.key] for step in steps]
+        visibility = {
+            key: visible for group in groups.values() for key, visible in self._of_items(group, words)
+        }
+        return [visibility[step.key] for step in steps]
 
     def _of_items(
         self, steps: Sequence[WorkflowStep], words: Mapping[str, set[str]]
-    ) -> Iterator[tuple[str, Sight]]:
+    ) -> Iterator[tuple[str, VisibleInputs]]:
         upstream, beside = self._upstream(steps[0])
         read: dict[str, set[str]] = {}
         shared: set[str] = set()
@@ -142,7 +144,7 @@ class Sights:
         common = Listing.of(self._versions(shared))
         for step, paths in zip(steps, own, strict=True):
             named = self._versions(paths)
-            yield step.key, Sight(self._given.inputs, self._given.unnamed, upstream, common, named)
+            yield step.key, VisibleInputs(self._given.inputs, self._given.unnamed, upstream, common, named)
 
     def _versions(self, paths: Iterable[str]) -> dict[str, str | None]:
         return {path: self._files[path] for path in paths if self._files.get(path) not in (None, FOLDER)}

@@ -9,15 +9,15 @@ from job_controller.core.jobs import Job
 from job_controller.core.states import State
 from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.reuse.backup import damage
 from job_controller.runs.reuse.decision import Action, Case, Decision, decide, dragged_along, ties
 from job_controller.runs.reuse.history import History
-from job_controller.runs.reuse.shelf import damage
-from job_controller.runs.reuse.sights import Given, Sights
-from job_controller.runs.reuse.values import DataMarks, Effect, Recipe, Sight, Try, is_chosen
+from job_controller.runs.reuse.values import DataMarks, Effect, Recipe, Try, VisibleInputs, is_chosen
+from job_controller.runs.reuse.visibility import GivenFiles, VisibilityTracker
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RerunOptions:
     """The patterns of --rerun and --keep."""
 
     rerun: Sequence[str] = ()
@@ -25,7 +25,7 @@ class Wishes:
 
 
 @dataclass
-class Plan:
+class ResumePlan:
     """What can be decided before any step has run."""
 
     steps: list[tuple[WorkflowStep, Decision]] = field(default_factory=list)
@@ -37,16 +37,16 @@ class Plan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge:
+class ResumePlanner:
     history: History
     workspace: Path
-    given: Given
-    wishes: Wishes
+    given: GivenFiles
+    rerun_options: RerunOptions
     job_of: Callable[[Try], Job | None]
     cluster_data: ClusterData
 
-    def sights(self) -> Sights:
-        return Sights(self.given, self.history, self.workspace)
+    def visibility(self) -> VisibilityTracker:
+        return VisibilityTracker(self.given, self.history, self.workspace)
 
     def recipe(self, step: WorkflowStep) -> Recipe:
         return Recipe.of(step.spec(self.workspace, "", ""))
@@ -54,7 +54,7 @@ class Judge:
     def marks(self, step: WorkflowStep) -> dict[str, DataMarks]:
         return self.cluster_data.marks(step.spec(self.workspace, step.needs.backend, ""), step.texts)
 
-    def decide(self, step: WorkflowStep, sight: Sight, tied: Mapping[str, str]) -> Decision:
+    def decide(self, step: WorkflowStep, visible: VisibleInputs, tied: Mapping[str, str]) -> Decision:
         tries = self.history.tries
         earlier = tries.get(step.key)
         job = earlier and self.job_of(earlier)
@@ -64,7 +64,7 @@ class Judge:
         return decide(
             Case(
                 recipe=self.recipe(step),
-                sight=sight,
+                visible=visible,
                 cluster_data=self.marks(step),
                 earlier=earlier,
                 state=job.state if job else None,
@@ -73,12 +73,12 @@ class Judge:
                 edited=[path for _, edited in damages for path in edited],
                 newer=[each.label for each in before if not each.is_adopted],
                 tied=tied.get(step.key, ""),
-                rerun=is_chosen(step.label, step.stage, self.wishes.rerun),
-                keep=is_chosen(step.label, step.stage, self.wishes.keep),
+                rerun=is_chosen(step.label, step.stage, self.rerun_options.rerun),
+                keep=is_chosen(step.label, step.stage, self.rerun_options.keep),
             )
         )
 
-    def plan(self, start: Callable[[], Engine], left_out: Sequence[str]) -> Plan:
+    def plan(self, start: Callable[[], Engine], left_out: Sequence[str]) -> ResumePlan:
         """`left_out` are the keys of steps that the options exclude."""
         tied: dict[str, str] = {}
         while True:
@@ -105,17 +105,17 @@ class Judge:
         is_copied = earlier is None or self.history.has_copy(earlier)
         return is_serial and is_copied and path not in self.given.inputs.files
 
-    def _walk(self, engine: Engine, tied: dict[str, str]) -> Plan:
-        plan, sights = Plan(tied=tied), self.sights()
+    def _walk(self, engine: Engine, tied: dict[str, str]) -> ResumePlan:
+        plan, visibility = ResumePlan(tied=tied), self.visibility()
         while steps := engine.ready():
-            for step, sight in zip(steps, sights.of(steps), strict=True):
-                decision = self.decide(step, sight, tied)
+            for step, visible in zip(steps, visibility.of(steps), strict=True):
+                decision = self.decide(step, visible, tied)
                 plan.steps.append((step, decision))
                 if decision.action is not Action.RUN:
                     plan.kept.add(step.key)
                 earlier = self.history.tries.get(step.key)
                 if decision.action is Action.KEEP and earlier and self._can_publish(earlier):
-                    sights.add(step.key)
+                    visibility.add(step.key)
                     engine.finished(step, earlier.published)
         plan.later = engine.waiting_stages()
         return plan
@@ -125,19 +125,19 @@ class Judge:
             effect.aside for effect in self.history.effects_of(earlier.key)
         )
 
-    def _kept_unseen(self, plan: Plan, left_out: Sequence[str]) -> set[str]:
+    def _kept_unseen(self, plan: ResumePlan, left_out: Sequence[str]) -> set[str]:
         """Those that --keep names, those before FROM, and if nothing runs those after TARGET."""
         kept = {key for step, _ in plan.steps[:1] for key in step.after}
         if all(decision.action is Action.KEEP for _, decision in plan.steps):
             kept.update(left_out)
         seen = {step.key for step, _ in plan.steps}
-        return kept | {key for key in self.history.tries.keys() - seen if self.is_wished(key)}
+        return kept | {key for key in self.history.tries.keys() - seen if self.is_pinned(key)}
 
-    def is_wished(self, key: str) -> bool:
+    def is_pinned(self, key: str) -> bool:
         """True if --keep holds on to the step's results."""
         each = self.history.tries[key]
-        if not is_chosen(each.label, each.stage, self.wishes.keep):
+        if not is_chosen(each.label, each.stage, self.rerun_options.keep):
             return False
         job = self.job_of(each)
         is_finished = job is not None and job.state is State.FINISHED
-        return is_finished and not is_chosen(each.label, each.stage, self.wishes.rerun)
+        return is_finished and not is_chosen(each.label, each.stage, self.rerun_options.rerun)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from job_controller.runs.ignoring import is_litter
-from job_controller.runs.reuse.accounts import Accounts
+from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import FOLDER, Effect, some
@@ -27,12 +27,16 @@ def damage(history: History, workspace: Path, effect: Effect) -> tuple[list[str]
     return [path for path in wrong if path not in history.seen], [p for p in wrong if p in history.seen]
 
 
-class Shelf:
+class ResultBackup:
     def __init__(
-        self, history: History, accounts: Accounts, workspace: Workspace, warn: Callable[[str], None]
+        self,
+        history: History,
+        attribution: WriteAttribution,
+        workspace: Workspace,
+        warn: Callable[[str], None],
     ) -> None:
         self._history = history
-        self._accounts = accounts
+        self._attribution = attribution
         self._workspace = workspace.path
         self._warn = warn
         self.folder = workspace.aside_folder()
@@ -44,10 +48,10 @@ class Shelf:
     def set_aside(self, path: str) -> None:
         self._move(path, self._root_for([path]))
 
-    def undo(self, keys: Collection[str], inputs: Collection[str], is_wished: Callable[[str], bool]) -> None:
+    def undo(self, keys: Collection[str], inputs: Collection[str], is_pinned: Callable[[str], bool]) -> None:
         """Leaves the workspace as if these steps had not run, but for the inputs that they changed.
 
-        What may be the work of a step that `is_wished` stays.
+        What may be the work of a step that `is_pinned` stays.
         """
         history = self._history
         effects = {each.number: each for key in keys for each in history.effects_of(key) if not each.aside}
@@ -55,7 +59,7 @@ class Shelf:
         with history.saving():
             for _, effect in sorted(effects.items(), reverse=True):
                 others = tuple(owner for owner in effect.owners if owner not in keys)
-                if any(map(is_wished, others)):
+                if any(map(is_pinned, others)):
                     self._warn(f"{some(effect.files)} stays, as --keep asks, but may be out of date.")
                     history.put_effect(replace(effect, owners=others))
                     for owner in set(effect.owners) - set(others):
@@ -86,7 +90,7 @@ class Shelf:
                     if content != FOLDER and os.path.lexists(source) and not os.path.lexists(target):
                         source.rename(target)
                 with self._history.saving():
-                    self._accounts.look_at(_with_folders(effect.wrote))
+                    self._attribution.look_at(_with_folders(effect.wrote))
 
     def _undo(self, effect: Effect, inputs: Collection[str]) -> None:
         history, root = self._history, self._root_for(effect.files)
@@ -109,7 +113,7 @@ class Shelf:
             for owner in effect.owners:
                 reason = "were edited or deleted" if not is_whole else "overlap with other files"
                 history.change_try(owner, void=f"its results {reason}, and had to be set aside")
-        self._accounts.look_at(_with_folders(effect.wrote))
+        self._attribution.look_at(_with_folders(effect.wrote))
 
     def _restore(self, effect: Effect, inputs: Collection[str]) -> None:
         for path, content in sorted(effect.replaced.items()):

@@ -13,30 +13,30 @@ from job_controller.errors import ControllerError
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
-from job_controller.runs.reuse.accounts import Accounts, Receipts
 from job_controller.runs.reuse.adoption import adopt
-from job_controller.runs.reuse.judge import Judge, Plan, Wishes
-from job_controller.runs.reuse.sights import Given
+from job_controller.runs.reuse.attribution import Receipts, WriteAttribution
+from job_controller.runs.reuse.planner import RerunOptions, ResumePlan, ResumePlanner
 from job_controller.runs.reuse.values import FOLDER, Try, is_chosen, some
+from job_controller.runs.reuse.visibility import GivenFiles
 
 
-class Survey:
+class RunState:
     def __init__(
         self,
         analysis: Analysis,
         run: RunFacts,
         record: Record,
         job: Callable[[str], Job],
-        wishes: Wishes,
+        rerun_options: RerunOptions,
         held: ExitStack,
         cluster_data: ClusterData,
         receipts: Receipts = lambda *_: {},
     ) -> None:
         """`job` raises KeyError for one that the journal no longer has. `held` removes temporary files."""
-        self.analysis, self.run, self.wishes = analysis, run, wishes
+        self.analysis, self.run, self.rerun_options = analysis, run, rerun_options
         self.workspace = Path(run.workspace)
         self.history = record.history()
-        self.accounts = Accounts(self.history, self.workspace, receipts)
+        self.attribution = WriteAttribution(self.history, self.workspace, receipts)
         self._record = record
         self._job = job
         self._held = held
@@ -55,7 +55,7 @@ class Survey:
                     self.history.change_try(each.key, job=latest.get(each.key, ""))
         outside = self.settle(watched=False)
         self.look_again()
-        given = self.judge.given
+        given = self.planner.given
         if given.edited:
             warn(
                 f"The workspace's copy of {some(given.edited)} was edited. That counts as a change, and the "
@@ -84,15 +84,15 @@ class Survey:
             job = self.job_of(each) if each.is_open else None
             if each.is_open and (job is None or (job.state.is_final and not job.progress.unfetched)):
                 ended.add(key)
-        return self.accounts.settle(ended, self.run.inputs, watched=watched)
+        return self.attribution.settle(ended, self.run.inputs, watched=watched)
 
     def look_again(self) -> None:
-        given = Given(self.analysis, self.run.inputs, self.history, self.workspace)
-        self.judge = Judge(
+        given = GivenFiles(self.analysis, self.run.inputs, self.history, self.workspace)
+        self.planner = ResumePlanner(
             history=self.history,
             workspace=self.workspace,
             given=given,
-            wishes=self.wishes,
+            rerun_options=self.rerun_options,
             job_of=self.job_of,
             cluster_data=self._cluster_data,
         )
@@ -107,12 +107,12 @@ class Survey:
         given = self._given_outline if self.history.tries else None
         return self.analysis.workflow.start(self.analysis.parameters, self.workspace, given)
 
-    def plan(self) -> Plan:
-        plan = self.judge.plan(self.engine, self.analysis.workflow.left_out)
-        self._check_wishes(plan)
+    def plan(self) -> ResumePlan:
+        plan = self.planner.plan(self.engine, self.analysis.workflow.left_out)
+        self._check_rerun_options(plan)
         return plan
 
-    def doomed(self, plan: Plan) -> list[Try]:
+    def doomed(self, plan: ResumePlan) -> list[Try]:
         """The tries whose jobs are under way with what may no longer hold."""
         jobs = ((each, self.job_of(each)) for key, each in self.history.tries.items() if key not in plan.kept)
         return [each for each, job in jobs if job and not job.state.is_final]
@@ -120,10 +120,13 @@ class Survey:
     def _was_altered(self, path: str) -> bool:
         return any(effect.wrote[path] and path in effect.replaced for effect in self.history.effects_on(path))
 
-    def _check_wishes(self, plan: Plan) -> None:
+    def _check_rerun_options(self, plan: ResumePlan) -> None:
         known = {(each.label, each.stage) for each in self.history.tries.values()}
         known |= {(step.label, step.stage) for step, _ in plan.steps} | {(name, name) for name in plan.later}
-        for flag, patterns in {"--rerun": self.wishes.rerun, "--keep": self.wishes.keep}.items():
+        for flag, patterns in {
+            "--rerun": self.rerun_options.rerun,
+            "--keep": self.rerun_options.keep,
+        }.items():
             for pattern in patterns:
                 if not any(is_chosen(label, stage, [pattern]) for label, stage in known):
                     hint = suggestion(pattern, sorted({stage for _, stage in known}))
@@ -133,7 +136,7 @@ class Survey:
         """Empty files in the places of the given ones, so that a parameter's glob finds no result."""
         if self._outline is None:
             self._outline = Path(os.path.realpath(self._held.enter_context(TemporaryDirectory())))
-            _outline(self.judge.given.files, self.workspace, self._outline)
+            _outline(self.planner.given.files, self.workspace, self._outline)
         return self._outline
 
 

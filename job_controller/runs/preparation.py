@@ -1,0 +1,104 @@
+"""Whether a run may start in a workspace, and what it does there first."""
+
+import os
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from job_controller.core import journal
+from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
+from job_controller.errors import ControllerError
+from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.record import Record, RunFacts, workflow_digest
+from job_controller.runs.reuse.values import some
+from job_controller.runs.workspaces import Mark, Workspace
+
+
+def refuse_jobs_of_another_home(workspace: Workspace, home: Home) -> None:
+    mark = workspace.mark()
+    if mark is None or mark.home == os.path.realpath(home.folder):
+        return
+    folder = Path(mark.home)
+    if os.path.exists(folder / journal.FILE_NAME):
+        with closing(journal.Journal(folder)) as other:
+            live = [job for job in other.jobs() if not job.state.is_final]
+        if any(job.spec.workspace == str(workspace.path) for job in live):
+            raise ControllerError(
+                f"A run with the state_dir {folder.parent.parent} was cut off in {workspace.path}, "
+                "and its jobs may still be running. "
+                "Use its config and --resume, or choose another --workspace."
+            )
+
+
+def new_run(
+    analysis: Analysis, controller: Controller, record: Record, workspace: Workspace, backend: str
+) -> RunFacts:
+    live, runs, mark = controller.live_jobs(), record.runs(), workspace.mark()
+    is_resumable = runs and mark and mark.run_id == runs[-1].id
+    if live and is_resumable and runs[-1].reana_yaml == str(analysis.path):
+        raise ControllerError(
+            f"An earlier run in {workspace.path} was cut off, and {len(live)} of its jobs "
+            "may still be running. Continue it with --resume, which also takes edits in, "
+            "stop it with `job-controller cancel --run`, or choose another --workspace."
+        )
+    return RunFacts(
+        id=str(uuid.uuid4()),
+        started=time.time(),
+        reana_yaml=str(analysis.path),
+        workspace=str(workspace.path),
+        backend=backend,
+        workflow=workflow_digest(analysis),
+        parameters=analysis.parameters,
+        inputs=analysis.inputs.contents,
+        overrides=analysis.overrides,
+    )
+
+
+def prepare(
+    analysis: Analysis,
+    controller: Controller,
+    record: Record,
+    workspace: Workspace,
+    warn: Callable[[str], None],
+) -> None:
+    """Marks the workspace as that of the record's last run, and copies the inputs in. Safe to repeat."""
+    aside, moved = workspace.aside_folder(), []
+
+    def set_aside(path: str) -> None:
+        (aside / path).parent.mkdir(parents=True, exist_ok=True)
+        (workspace.path / path).rename(aside / path)
+        moved.append(path)
+
+    runs = record.runs()
+    copied: defaultdict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        for path, content in run.inputs.items():
+            copied[path].add(content)
+    # A publisher's glob would take the files in earlier steps' folders for results of this run.
+    earlier = controller.jobs() if workspace.mark() else []
+    folders = {job.spec.workdir.split("/")[0] for job in earlier if job.spec.workdir}
+    if workspace.path == analysis.path.parent:
+        folders -= analysis.inputs.contents.keys()
+    workspace.set_mark(Mark(runs[-1].id, os.path.realpath(controller.home.folder)))
+    try:
+        for path in sorted(folders):
+            if os.path.lexists(workspace.path / path):
+                set_aside(path)
+        analysis.inputs.copy_to(workspace, copied, set_aside)
+    finally:
+        if moved:
+            warn(f"What was in the way of this run is kept in {aside}: {some(moved)}")
+
+
+@contextmanager
+def writing_workspace() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ControllerError(
+            f"Cannot prepare the workspace: {error}. Check that its disk has room and nothing is in the way."
+        ) from error
