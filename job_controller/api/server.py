@@ -10,14 +10,23 @@ from typing import Any, cast
 from flask import Flask
 from waitress.channel import HTTPChannel
 from waitress.server import BaseWSGIServer, create_server
-from waitress.task import ErrorTask
+from waitress.task import ErrorTask, WSGITask
 
+from job_controller.api.access import SENDER_UID
 from job_controller.api.app import SAFETY_HEADERS, TOO_LARGE
 from job_controller.api.parsing import SIZE_LIMIT
+from job_controller.api.socket_owner import peer_uid
 from job_controller.errors import ControllerError
 
 CONNECTION_LIMIT = 1000
 THREADS = 32
+_PROXY_HEADERS = {
+    "HTTP_FORWARDED",
+    "HTTP_VIA",
+    "HTTP_X_FORWARDED_FOR",
+    "HTTP_X_FORWARDED_HOST",
+    "HTTP_X_REAL_IP",
+}
 
 
 class _JsonErrorTask(ErrorTask):
@@ -35,8 +44,22 @@ class _JsonErrorTask(ErrorTask):
         self.write(body)
 
 
+class _Task(WSGITask):
+    def get_environment(self) -> dict[str, Any]:
+        environment: dict[str, Any] = super().get_environment()
+        # A proxy's account says nothing of who is behind it.
+        if _PROXY_HEADERS.isdisjoint(environment):
+            environment[SENDER_UID] = cast(_Channel, self.channel).peer_uid
+        return environment
+
+
 class _Channel(HTTPChannel):
+    task_class = _Task
     error_task_class = _JsonErrorTask
+
+    def __init__(self, server: BaseWSGIServer, sock: socket.socket, *others: Any, **named: Any) -> None:
+        self.peer_uid = None if sock.family == socket.AF_UNIX else peer_uid(sock)
+        super().__init__(server, sock, *others, **named)
 
 
 def resolve(host: str) -> str:

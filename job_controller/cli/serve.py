@@ -13,6 +13,7 @@ import click
 from job_controller.api import AccessPolicy, create_app, server
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
 from job_controller.api.pruning import keep_pruning
+from job_controller.api.socket_owner import can_tell_owners
 from job_controller.cli._options import config_option
 from job_controller.config.file import Config, default_config_path, find_config
 from job_controller.core.controller import Controller
@@ -42,6 +43,7 @@ def command(
 ) -> None:
     """Serve REANA's job controller API.
 
+    With no token it answers only your own account.
     Jobs go on running when it stops, and the next start takes them up again.
 
     \b
@@ -70,7 +72,7 @@ def command(
         logger.info(
             "Listening on http://%s:%d with the backends: %s", shown, listener.getsockname()[1], backends
         )
-        if no_token and not policy.loopback:
+        if no_token:
             logger.warning("There is no token: anyone who can reach this address can run commands.")
         http.run()
         logger.info("Stopping. Jobs left for the next start: %d", len(controller.live_jobs()))
@@ -106,9 +108,12 @@ def _policy(address: str, token: str | None, no_token: bool) -> AccessPolicy:
     loopback = ipaddress.ip_address(address).is_loopback
     if token and no_token:
         raise ControllerError(f"--no-token contradicts --token-file or ${TOKEN_VARIABLE}. Drop one of them.")
-    if not (loopback or token or no_token):
-        raise ControllerError(
-            f"Other machines can reach {address}, and this API runs commands. "
-            f"Give a token with --token-file or ${TOKEN_VARIABLE}, or accept that with --no-token."
-        )
-    return AccessPolicy(token=token, loopback=loopback)
+    if token or no_token:
+        return AccessPolicy(token=token, loopback=loopback)
+    if loopback and can_tell_owners(address):
+        return AccessPolicy(account=os.geteuid())
+    danger = "This system does not tell which account connects to" if loopback else "Other machines can reach"
+    raise ControllerError(
+        f"{danger} {address}, and this API runs commands. "
+        f"Give a token with --token-file or ${TOKEN_VARIABLE}, or accept that with --no-token."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from job_controller.errors import ControllerError
-from job_controller.reana.logins import Login
+from job_controller.reana.logins import SiteLogin
 
 COMPUTE4PUNCH = "compute4punch"
 
@@ -13,11 +13,11 @@ COMPUTE4PUNCH = "compute4punch"
 class BatchSite(NamedTuple):
     prefix: str
     title: str
-    settings: Callable[[Login], dict[str, Any]]
+    settings: Callable[[SiteLogin], dict[str, Any]]
     """An empty value stands for the backend's default."""
 
 
-def _slurm(login: Login) -> dict[str, Any]:
+def _slurm(login: SiteLogin) -> dict[str, Any]:
     name = login.text("HOSTNAME", "hpc-batch.cern.ch")
     return login.by_key_or_keytab(name) | {
         "partition": login.text("PARTITION", "photon" if name.endswith(".cern.ch") else ""),
@@ -25,7 +25,7 @@ def _slurm(login: Login) -> dict[str, Any]:
     }
 
 
-def _cerns_pool(login: Login) -> dict[str, Any]:
+def _cerns_pool(login: SiteLogin) -> dict[str, Any]:
     if not (name := login.text("HOSTNAME")):
         raise ControllerError(
             "The backend 'htcondorcern' has no submit host. "
@@ -34,7 +34,7 @@ def _cerns_pool(login: Login) -> dict[str, Any]:
     return login.by_key_or_keytab(name) | {"shared_disk": "false", "container": "pool", "time": "60"}
 
 
-def _compute4punch(login: Login) -> dict[str, Any]:
+def _compute4punch(login: SiteLogin) -> dict[str, Any]:
     if not (mytoken := login.variables.text("HELMHOLTZ_TOP")):
         raise ControllerError(
             f"There is nothing to log in to {login.title} with. "

@@ -10,7 +10,7 @@ from job_controller.errors import ControllerError
 from job_controller.reana import deployment
 from job_controller.reana.batch_sites import BATCH_SITES
 from job_controller.reana.kubernetes_settings import kubernetes_settings
-from job_controller.reana.logins import Login
+from job_controller.reana.logins import SiteLogin
 from job_controller.reana.variables import Variables
 
 _POOLS = {name for name, kind in REANA_NAMES.items() if kind == "htcondor"}
@@ -69,7 +69,7 @@ def _backend(
     name: str, amendments: dict[str, Node], variables: Variables, private: Path, secret_files: Path
 ) -> dict[str, Any]:
     if site := BATCH_SITES.get(name):
-        login = Login(variables, site.prefix, site.title, private, secret_files)
+        login = SiteLogin(variables, site.prefix, site.title, private, secret_files)
         own = {key: value for key, value in site.settings(login).items() if value}
         settings = own | amendments | {"type": REANA_NAMES.get(name, name)}
         for key in own.keys() & amendments.keys() & {"options", "rules"}:

@@ -18,7 +18,7 @@ _WITH_KERBEROS = ("GSSAPITrustDNS yes", "GSSAPIDelegateCredentials yes")
 
 
 @dataclass(frozen=True)
-class Login:
+class SiteLogin:
     """Writes into the folder `private`, since the account has no home for ssh's files."""
 
     variables: Variables

@@ -10,14 +10,13 @@ from job_controller.api import AccessPolicy
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
+from job_controller.reana import own_pod
 from job_controller.reana.batch_sites import COMPUTE4PUNCH
 from job_controller.reana.configuration import Configuration, name_in_config
 from job_controller.reana.variables import Variables
 
 # Not all of 127.0.0.0/8: a service mesh's proxy hands on other pods' requests from 127.0.0.6.
 _THIS_POD = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
-# The kubelet sends no token, and nothing tells its address from another pod's.
-_FOR_THE_KUBELET = ("/shutdown", "/health")
 _POOL_PREFIXES = {"htcondor", "c4p"}
 _BACKEND_PREFIXES = {"kubernetes", "slurm", *_POOL_PREFIXES}
 
@@ -27,8 +26,11 @@ class _Vetting(BaseModel):
     allowlist: list[str] = []
 
 
-def check_sender(request: Request, token: str | None) -> None:
-    if request.remote_addr in _THIS_POD or request.path in _FOR_THE_KUBELET:
+def check_sender(request: Request, token: str | None, namespace: str) -> None:
+    if request.remote_addr in _THIS_POD or request.path == "/health":
+        return
+    has_token = token is not None and "Authorization" in request.headers
+    if request.path == "/shutdown" and not has_token and own_pod.is_ending(namespace, request.remote_addr):
         return
     if token is None:
         raise Forbidden(

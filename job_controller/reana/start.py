@@ -24,7 +24,7 @@ from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
 from job_controller.process import interpreter
 from job_controller.process.private_folder import private_folder
-from job_controller.reana import rules, user_secrets
+from job_controller.reana import deployment, rules, user_secrets
 from job_controller.reana.configuration import configure
 from job_controller.reana.job_table import JobTable, connection_settings
 from job_controller.reana.old_mirrors import OldMirrors
@@ -85,6 +85,7 @@ class _Pod:
         private = private_folder(tempfile.gettempdir(), "job-controller")  # the account has no home
         config = Config(state_dir=private / "state")
         self._secrets = user_secrets.UserSecrets(variables)
+        self._namespace = deployment.namespace(variables)
         self._token = self._problem = database = None
         try:
             if uri := variables.text("REANA_SQLALCHEMY_DATABASE_URI"):
@@ -112,7 +113,7 @@ class _Pod:
         )
 
     def _check(self, request: flask.Request) -> None:
-        rules.check_sender(request, self._token)
+        rules.check_sender(request, self._token, self._namespace)
         if request.method == "POST" and self._problem:
             self._secrets.warnings()  # a secret that hides a setting is the likelier cause
             raise ControllerError(self._problem)

@@ -11,11 +11,10 @@ from typing import Any
 
 from job_controller.backend import Secrets
 from job_controller.errors import ControllerError, Forbidden, TransientError
-from job_controller.reana import deployment
+from job_controller.reana import deployment, own_pod
 from job_controller.reana.variables import Variables
 
 FILES = Path("/etc/reana/secrets")
-TIMEOUT = 5
 
 _NO_KUBERNETES = (
     "The step gets no secret variables: without access to Kubernetes they cannot be told from the "
@@ -30,8 +29,8 @@ class UserSecrets:
         self._variables = variables
         self._name = f"{deployment.prefix(variables)}-secretsstore-{variables.text('REANA_USER_ID')}"
         self._namespace = deployment.namespace(variables)
-        self._kubeconfig = variables.text("KUBECONFIG")
-        has_access = variables.text("KUBERNETES_SERVICE_HOST") or os.path.isfile(self._kubeconfig)
+        kubeconfig = variables.text("KUBECONFIG")
+        has_access = variables.text("KUBERNETES_SERVICE_HOST") or os.path.isfile(kubeconfig)
         self._has_access = bool(has_access)
         self._stored: dict[str, str] | None = None if has_access else {}
         self._lock = threading.Lock()
@@ -69,9 +68,9 @@ class UserSecrets:
         library: Any = kubernetes
         problem = f"Cannot read the user's secrets from {self._namespace}/{self._name}"
         try:
-            with library.client.ApiClient(self._credentials(library)) as client:
-                answer = library.client.CoreV1Api(client).read_namespaced_secret(
-                    self._name, self._namespace, _preload_content=False, _request_timeout=TIMEOUT
+            with own_pod.core_api() as api:
+                answer = api.read_namespaced_secret(
+                    self._name, self._namespace, _preload_content=False, _request_timeout=own_pod.TIMEOUT
                 )
                 return dict(json.loads(answer.data))
         except library.client.ApiException as error:
@@ -88,15 +87,6 @@ class UserSecrets:
             raise ControllerError(
                 f"{problem}: {error} Ask the admin to mount the service account's token."
             ) from None
-
-    def _credentials(self, library: Any) -> Any:
-        credentials = library.client.Configuration()
-        if os.path.isfile(self._kubeconfig):
-            library.config.load_kube_config(self._kubeconfig, None, credentials, persist_config=False)
-        else:
-            library.config.load_incluster_config(credentials)
-        credentials.retries = False
-        return credentials
 
 
 def _variables_in(secret: dict[str, Any], name: str) -> dict[str, str]:

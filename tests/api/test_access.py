@@ -22,6 +22,9 @@ TOKEN = "0123456789abcdef"
         ({"Origin": "null"}, 403),
         ({"Referer": "https://other.example/page"}, 403),
         ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Sec-Fetch-Site": "same-site"}, 403),
+        ({"Host": "0.0.0.0:5000", "User-Agent": "Mozilla/5.0"}, 403),
+        ({"Sec-Fetch-Site": "none", "User-Agent": "Mozilla/5.0"}, 200),
     ],
 )
 def test_loopback_refuses_a_foreign_host_or_origin(client, headers, status):
@@ -44,6 +47,12 @@ def test_off_loopback_any_host_will_do_but_no_foreign_origin(controller):
     client = create_app(controller, AccessPolicy(loopback=False)).test_client()
     assert client.get("/jobs", headers={"Host": "controller.example"}).status_code == 200
     assert client.get("/jobs", headers={"Origin": "https://other.example"}).status_code == 403
+
+
+def test_a_client_cannot_name_the_servers_variables(client, controller, body):
+    job = controller.job(client.post("/jobs", json=body | {"secrets": ["HOME"]}).json["job_id"])
+    assert (job.spec.secrets, job.spec.umask) == ((), None)
+    assert "ignored: 'secrets'" in job.notes[0]
 
 
 def test_an_extra_check_can_refuse(controller, body):

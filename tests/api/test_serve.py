@@ -2,9 +2,11 @@
 
 import base64
 import json
+import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -14,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 from lab.waiting import wait_until
 
+from job_controller.api.socket_owner import peer_uid
 from job_controller.cli import main
 
 COMMAND = [sys.executable, "-m", "job_controller", "serve"]
@@ -26,7 +29,7 @@ class Server:
             [*COMMAND, "--config", config, "--port", "0", *arguments], stderr=subprocess.PIPE, text=True
         )
         greeting = self.process.stderr.readline()
-        self.port = int(re.search(r"Listening on http://127\.0\.0\.1:(\d+)|$", greeting)[1])
+        self.port = int(re.search(r"Listening on http://\S+:(\d+)|$", greeting)[1])
 
     def connect(self):
         return closing(HTTPConnection("127.0.0.1", self.port, timeout=60))
@@ -121,6 +124,61 @@ def test_a_token_can_be_required_on_loopback(serve, tmp_path, monkeypatch, sourc
         server = serve()
     assert server.ask("GET", "/jobs")[0] == 401
     assert server.ask("GET", "/jobs", Authorization=f"Bearer {TOKEN}")[0] == 200
+
+
+def status_for(address, port, **account):
+    """Bash is the client, since another account may be unable to run this Python."""
+    ask = r'exec 3<>"/dev/tcp/$0/$1"; printf "GET /jobs HTTP/1.0\r\n\r\n" >&3; head -n 1 <&3'
+    answer = subprocess.check_output(["bash", "-c", ask, address, str(port)], cwd="/", timeout=60, **account)
+    return int(answer.split()[1])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second account")
+@pytest.mark.parametrize(
+    ("arguments", "addresses", "for_others"),
+    [
+        ([], ["127.0.0.1", "::ffff:127.0.0.1"], 403),
+        (["--host", "::1"], ["::1"], 403),
+        (["--no-token"], ["127.0.0.1"], 200),
+    ],
+)
+def test_with_no_token_only_its_own_account_is_answered(serve, arguments, addresses, for_others):
+    port = serve(*arguments).port
+    for address in addresses:
+        assert status_for(address, port) == 200
+        assert status_for(address, port, user=54321) == for_others
+
+
+def test_a_proxy_of_its_own_account_is_not_answered(serve):
+    server = serve()
+    for header in ("X-Forwarded-For", "Forwarded", "Via"):
+        assert server.ask("GET", "/jobs", **{header: "192.0.2.2"})[0] == 403
+
+
+@pytest.mark.parametrize("ending", ["closed", "time-wait", "reset"])
+def test_a_connection_that_has_ended_is_nobodys(ending):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as client,
+        listener.accept()[0] as accepted,
+    ):
+        if ending == "reset":
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        else:
+            client.shutdown(socket.SHUT_WR)  # as netcat does, which still reads the answer
+        assert peer_uid(accepted) == os.geteuid()
+        client.close()
+        if ending == "time-wait":
+            accepted.shutdown(socket.SHUT_WR)
+        assert peer_uid(accepted) is None
+
+
+def test_a_token_is_required_where_accounts_cannot_be_told_apart(config):
+    # With no uid mapped, every account appears as the same one.
+    command = ["unshare", "--user", *COMMAND, "--config", config, "--port", "0"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert "does not tell which account connects to 127.0.0.1" in result.stderr
 
 
 def test_a_second_server_on_one_state_dir_is_refused(serve, config):

@@ -135,7 +135,8 @@ def test_reanas_start_line(root, lab, database, start, login):
         assert (seen["good"]["status"], seen["bad"]["status"]) == ("finished", "failed")
         other_pod = Client("http://192.0.2.1:5000", WORKSPACE)
         assert other_pod.refusal()[0] == 403
-        assert other_pod.get("/shutdown").status_code == 200
+        assert other_pod.get("/shutdown").status_code == 403
+        assert client.get("/shutdown").status_code == 200
     assert database.statuses() == ["finished", "stopped"]
     wait_until(lambda: not lab.run("squeue -h").stdout, "an empty queue")
 

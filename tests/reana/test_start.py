@@ -2,12 +2,15 @@
 
 import json
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from kubernetes_backend.sites import RBAC, Site, shared_cluster
 from lab import machine
 from lab.waiting import wait_until
-from reana.pod import PATIENCE
+from reana.pod import PATIENCE, USER_ID
 
 TOKEN = "0123456789abcdef"
 ASK = """
@@ -88,7 +91,7 @@ def test_a_wrong_setting_reaches_the_user_as_the_reason_of_a_refusal(on_host):
 
 
 @pytest.mark.parametrize("uwsgi", [None, {}], ids=["flask", "uwsgi"])
-def test_other_pods_may_only_shut_it_down(on_host, uwsgi):
+def test_other_pods_are_refused(on_host, uwsgi):
     pod = on_host(own_network=True, uwsgi=uwsgi)
     asked = [
         (None, "0.0.0.0", "GET", "/jobs", {}),
@@ -98,8 +101,36 @@ def test_other_pods_may_only_shut_it_down(on_host, uwsgi):
         ("192.0.2.2", "192.0.2.1", "DELETE", "/jobs/x/", {}),
         ("127.0.0.6", "192.0.2.1", "GET", "/jobs", {}),
         ("192.0.2.2", "192.0.2.1", "GET", "/shutdown", {}),
+        ("192.0.2.2", "192.0.2.1", "GET", "/health", {}),
     ]
-    assert ask_in_network(pod, asked) == [200, 200, 403, 403, 403, 403, 200]
+    assert ask_in_network(pod, asked) == [200, 200, 403, 403, 403, 403, 403, 200]
+
+
+@pytest.mark.parametrize("ending", ["deleted", "evicted", "removed by force"])
+def test_the_kubelet_gets_through_to_shutdown_and_other_pods_do_not(on_host, pytestconfig, ending):
+    def shut_down_from(address):
+        port = int(pod.url.rpartition(":")[2])
+        with closing(HTTPConnection("127.0.0.1", port, PATIENCE, (address, 0))) as connection:
+            connection.request("GET", "/shutdown")
+            return connection.getresponse().status
+
+    with Site(shared_cluster(pytestconfig)) as site:
+        name, node, other_pod = "reana-run-batch-own", "127.0.0.7", "127.0.0.6"
+        metadata = {"name": name, "finalizers": ["lab.test/stay"] if ending == "deleted" else []}
+        spec = {"schedulerName": "none", "containers": [{"name": "job-controller", "image": "none"}]}
+        site.core.create_namespaced_pod(site.namespace, {"metadata": metadata, "spec": spec})
+        site.core.patch_namespaced_pod_status(name, site.namespace, {"status": {"hostIP": node}})
+        variables = {"KUBECONFIG": str(site.kubeconfig), "REANA_RUNTIME_KUBERNETES_NAMESPACE": site.namespace}
+        # The shipped Role may read a Secret of this name only, so it is made to cover REANA's.
+        site.apply(RBAC.read_text().replace("job-controller-user-secret", f"reana-secretsstore-{USER_ID}"))
+        pod = on_host(variables | {"HOSTNAME": name})
+        job = pod.submit("sleep 1000", compute_backend=None)
+        assert shut_down_from(other_pod) == 403
+        pod.wait(job, "running")
+        if ending != "evicted":
+            site.core.delete_namespaced_pod(name, site.namespace)
+        assert shut_down_from(node if ending == "evicted" else other_pod) == 200
+        assert pod.status(job) == "stopped"
 
 
 @pytest.mark.parametrize("uwsgi", [None, pytest.param({}, marks=pytest.mark.slow)], ids=["flask", "uwsgi"])
@@ -110,8 +141,9 @@ def test_a_token_lets_other_pods_in_and_the_engine_needs_none(on_host, uwsgi):
         ("192.0.2.2", "192.0.2.1", "GET", "/jobs", {}),
         ("192.0.2.2", "192.0.2.1", "GET", "/jobs", {"Authorization": f"Bearer {TOKEN}"}),
         ("192.0.2.2", "192.0.2.1", "GET", "/shutdown", {}),
+        ("192.0.2.2", "192.0.2.1", "GET", "/shutdown", {"Authorization": f"Bearer {TOKEN}"}),
     ]
-    assert ask_in_network(pod, asked) == [200, 401, 200, 200]
+    assert ask_in_network(pod, asked) == [200, 401, 200, 401, 200]
 
 
 @pytest.mark.slow
