@@ -1,0 +1,108 @@
+"""Finds what a step has changed, by comparing two listings of its files."""
+
+import os
+import stat
+from itertools import chain
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Sequence
+
+from job_controller_agent.files import records
+from job_controller_agent.files.disks import read_file
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.receipts import version_of
+from job_controller_agent.files.walking import walk
+
+Listing = Dict[bytes, bytes]
+"""The version of each path. The top is b".", and other paths start with b"./"."""
+
+_SPARSE_FROM = 8 << 20
+
+
+class Changes(NamedTuple):
+    written: Listing
+    deleted: Sequence[bytes]
+    checksums: Dict[bytes, str]
+    is_seeded: bool = False
+    """The results lie among inputs."""
+    is_sparse: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(size_of(self.written[path]) for path in self.checksums)
+
+    def records(self) -> Iterator[bytes]:
+        """For a receipt."""
+        yield from (b"entry %s %s" % (version, path) for path, version in self.written.items())
+        yield from (b"%s  %s" % (sha256.encode(), path) for path, sha256 in self.checksums.items())
+        yield from (b"deleted " + path for path in self.deleted)
+        yield from [b"seeded=yes"] * self.is_seeded + [b"sparse=yes"] * self.is_sparse
+
+
+def is_folder(version: bytes) -> bool:
+    return version.startswith(b"d")
+
+
+def size_of(version: bytes) -> int:
+    return int(version.split(b" ", 3)[2])
+
+
+def inode_of(version: bytes) -> bytes:
+    return version.rpartition(b" ")[2]
+
+
+def parent(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0]
+
+
+def with_folders_above(paths: Iterable[bytes], top: bytes = b".") -> List[bytes]:
+    """Each folder comes before what it holds."""
+    found = {top}
+    for path in paths:
+        while path not in found:
+            found.add(path)
+            path = parent(path)
+    return sorted(found)
+
+
+def list_tree(root: bytes, top: bytes = b".") -> Listing:
+    """What its owner cannot read is made readable, after it has been listed."""
+    start, listing = root + top[1:], {}
+    for below, status in chain([(b"", os.lstat(start))], walk(start)):
+        path = top + b"/" + below if below else top
+        listing[path] = version_of(status)
+        needed = 0o500 if stat.S_ISDIR(status.st_mode) else 0o400
+        if status.st_mode & needed != needed:
+            os.chmod(root + path[1:], stat.S_IMODE(status.st_mode) | needed)
+    return listing
+
+
+def encode_listing(listing: Listing) -> bytes:
+    return records.joined(b"%s %s" % (version, path) for path, version in listing.items())
+
+
+def decode_listing(data: bytes) -> Listing:
+    halves = (record.partition(b" .") for record in records.split(data))
+    return {b"." + path: version for version, _, path in halves}
+
+
+def compare(root: bytes, before: Listing, after: Listing, lent: Iterable[bytes] = ()) -> Changes:
+    """Each new link to a lent file changes its ctime, and that is no write."""
+    written = {path: version for path, version in after.items() if before.get(path) != version}
+    for path in lent:
+        if path in written and inode_of(written[path]) == inode_of(before[path]):
+            del written[path]
+    checksums, is_sparse = {}, False
+    for path, version in written.items():
+        if version.startswith(b"f"):
+            descriptor = os.open(root + path[1:], os.O_RDONLY | os.O_NOFOLLOW)
+            size = size_of(version)
+            is_sparse |= size >= _SPARSE_FROM and os.fstat(descriptor).st_blocks * 5120 <= size * 9
+            checksums[path] = checksum(descriptor)
+    return Changes(written, sorted(before.keys() - after.keys()), checksums, len(before) > 1, is_sparse)
+
+
+def salvage(try_folder: str) -> List[bytes]:
+    """A receipt's records for a try that left none, from what it wrote down before its command began."""
+    top, out = read_file(f"{try_folder}/scope")[:-1], os.fsencode(f"{try_folder}/out")
+    before = decode_listing(read_file(f"{try_folder}/before"))
+    lent = [line.split(b" ", 2)[2] for line in read_file(f"{try_folder}/lent").split(b"\n")[:-1]]
+    return list(compare(out, before, list_tree(out, top), lent).records()) if top and before else []
