@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller_kubernetes.login import Login, log_in
+from job_controller_kubernetes.connection import Connection, connect
 from job_controller_kubernetes.settings import KubernetesSettings
 
 if TYPE_CHECKING:
@@ -88,15 +88,15 @@ class Api:
 
     def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
-        self._login: Login | None = None
-        self._login_lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._connection_lock = threading.Lock()
         self._streams: set[BaseHTTPResponse] = set()
         self._closed = False
         self._warm_at = 0.0
 
     @property
     def namespace(self) -> str:
-        return self._logged_in().namespace
+        return self._connected().namespace
 
     def get(self, path: str, **query: str) -> Object:
         return self._call("GET", path, None, query)
@@ -137,22 +137,22 @@ class Api:
             # Closing a socket does not wake a thread that reads it.
             with suppress(OSError, ValueError), socket.socket(fileno=os.dup(response.fileno())) as link:
                 link.shutdown(socket.SHUT_RDWR)
-        if login := self._login:
-            login.pool.clear()
+        if connection := self._connection:
+            connection.pool.clear()
 
-    def _logged_in(self) -> Login:
-        with self._login_lock:
+    def _connected(self) -> Connection:
+        with self._connection_lock:
             if self._closed:
                 raise TransientError("The controller is closing.")
-            if self._login is None:
-                self._login = log_in(self._settings)
-            return self._login
+            if self._connection is None:
+                self._connection = connect(self._settings)
+            return self._connection
 
     def _call(self, method: str, path: str, body: Object | None, query: dict[str, str]) -> Object:
         with self._response(method, path, body, query) as response:
             if (answer := _as_object(response.read())) is None:
                 raise ControllerError(
-                    f"{self._logged_in().server} does not answer like a Kubernetes API server. "
+                    f"{self._connected().server} does not answer like a Kubernetes API server. "
                     "Check the server in the kubeconfig."
                 )
             return answer
@@ -163,16 +163,16 @@ class Api:
     ) -> Iterator["BaseHTTPResponse"]:
         import urllib3
 
-        login = self._logged_in()
+        connection = self._connected()
         try:
-            response = login.pool.urlopen(
+            response = connection.pool.urlopen(
                 method,
-                f"{login.server}{path.format(namespace=login.namespace)}?{urlencode(query)}",
+                f"{connection.server}{path.format(namespace=connection.namespace)}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
                 headers={
                     "Content-Type": "application/json",
                     "User-Agent": "job-controller",
-                    **login.headers(),
+                    **connection.headers(),
                 },
                 timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENCE_SECONDS),
                 retries=False,
@@ -181,7 +181,7 @@ class Api:
             )
             try:
                 if response.status == 401:
-                    self._login = None  # the kubeconfig may hold a new token by the next request
+                    self._connection = None  # the kubeconfig may hold a new token by the next request
                 if response.status >= 300:
                     text = response.read()
                     status = _as_object(text) or {"message": text[:500].decode(errors="replace")}
@@ -196,7 +196,7 @@ class Api:
         except urllib3.exceptions.HTTPError as error:
             if not isinstance(error, urllib3.exceptions.ReadTimeoutError):  # a quiet log is no outage
                 self._warm_at = time.monotonic() + _WARM_UP_SECONDS
-            raise _unreachable(login.server, error) from error
+            raise _unreachable(connection.server, error) from error
 
 
 def _as_object(text: bytes) -> Object | None:

@@ -1,6 +1,6 @@
 """Puts the parts together behind the Backend interface."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from job_controller.backend import (
     State,
 )
 from job_controller.set_up import EndDetector, Inspector, RemoteStatus
-from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.collector import Collector
@@ -27,15 +26,16 @@ from job_controller_kubernetes.manifest import OWNER_LABEL, owner_label
 from job_controller_kubernetes.observer import Observer
 from job_controller_kubernetes.options import step_options, unused_options
 from job_controller_kubernetes.progress import PodProgress
+from job_controller_kubernetes.rights import require_rights
 from job_controller_kubernetes.settings import KubernetesSettings
+from job_controller_kubernetes.start_ticket import StartTicket
 from job_controller_kubernetes.submitter import Submitter
-from job_controller_kubernetes.tickets import Ticket
 from job_controller_kubernetes.watch import PodWatch
 
 
 class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
     settings_type = KubernetesSettings
-    features = ("no_container", "setup")
+    features = ("no_container", "setup", "secrets")
     settings: KubernetesSettings
 
     def __init__(self, settings: KubernetesSettings, context: BackendContext) -> None:
@@ -44,7 +44,7 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
         selector = f"{OWNER_LABEL}={self._owner}"
         self._api = Api(settings)
         self._watch = PodWatch(self._api, selector, self._is_live, context.wake)
-        self._copies = LogCopies(self._api, context.log_path, context.folder)
+        self._copies = LogCopies(self._api, context.log_path, context.folder, self._secret_values)
         self._submitter = Submitter(self._api, self._owner, settings, context)
         self._observer = Observer(self._api, self._watch, selector, settings)
         self._collector = Collector(self._api, self._watch, self._copies, context.log_path)
@@ -83,7 +83,7 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            Ticket(job).withdraw()  # a pod that starts from now on runs nothing
+            StartTicket(job).withdraw()  # a pod that starts from now on runs nothing
         list(for_each(self._cancel_one, jobs, self.context.closing))
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
@@ -106,6 +106,9 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
         except KeyError:
             return False
 
+    def _secret_values(self, job_id: str) -> Collection[str]:
+        return self.context.own_secrets(self.context.job(job_id)).values()
+
     def _cancel_one(self, job: Job) -> None:
         known = self._watch.pod_of(job.id)
         if pod := known.name if known and known.step_started else PodProgress.of(job).pod:
@@ -115,11 +118,12 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
         self._delete(job)
 
     def _release_one(self, job: Job) -> None:
-        Ticket(job).withdraw()
+        StartTicket(job).withdraw()
         self._copies.forget(job.id)
         self._watch.forget(job.id)
         # A Job that was given up on could still get a pod, so it is never kept.
-        if not (job.state.status in self.settings.keep_statuses and PodProgress.of(job).ended_by_itself):
+        is_kept = job.state.status in self.settings.keep_statuses and PodProgress.of(job).ended_by_itself
+        if job.spec.secrets or not is_kept:
             self._delete(job)
 
     def _delete(self, job: Job) -> None:

@@ -9,7 +9,7 @@ from job_controller.toolkit import PREFIX, read_part
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.log_copies import LogCopies
 from job_controller_kubernetes.progress import PodProgress
-from job_controller_kubernetes.tickets import Ticket
+from job_controller_kubernetes.start_ticket import StartTicket
 from job_controller_kubernetes.watch import PodWatch
 
 LOG_PATIENCE_SECONDS = 60
@@ -28,7 +28,7 @@ class Collector:
         self._failing_since: dict[str, float] = {}
 
     def collect(self, job: Job) -> Report:
-        Ticket(job).withdraw()
+        StartTicket(job).withdraw()
         self._copies.stop_following(job.id)
         notes = []
         progress = PodProgress.of(job)

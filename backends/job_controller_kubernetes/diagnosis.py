@@ -7,9 +7,9 @@ from contextlib import closing
 
 from job_controller.backend import BackendSettings, ControllerError, Job, JobSpec, Secrets
 from job_controller.set_up import Diagnosis, Finding, Trial
-from job_controller_kubernetes.access import require_rights
 from job_controller_kubernetes.api import JOBS, Api, QuotaExceeded
 from job_controller_kubernetes.manifest import Account, job_manifest
+from job_controller_kubernetes.rights import require_rights
 from job_controller_kubernetes.settings import KubernetesSettings
 
 

@@ -6,12 +6,13 @@ A node serves only the newest part of a rotated log, and nothing of a pod that i
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.toolkit import LogWriter, RepeatLog
+from job_controller_agent.files.masking import Masker
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import STEP_CONTAINER
 from job_controller_kubernetes.stamped_lines import Position, StampedLines
@@ -29,7 +30,15 @@ logger = logging.getLogger(__name__)
 class LogCopies:
     """Each copy has a bookmark file, so that it goes on after a restart with nothing twice."""
 
-    def __init__(self, api: Api, log_path: Callable[[str], Path], folder: Path) -> None:
+    def __init__(
+        self,
+        api: Api,
+        log_path: Callable[[str], Path],
+        folder: Path,
+        secret_values: Callable[[str], Collection[str]],
+    ) -> None:
+        """`secret_values` raises where they are unknown, so that no log is copied with them in it."""
+        self._secret_values = secret_values
         self._api = api
         self._log_path = log_path
         self._folder = folder
@@ -98,6 +107,9 @@ class LogCopies:
 
     def _copy(self, job_id: str, pod: str, **query: str) -> None:
         path = self._log_path(job_id)
+        # Line by line, so that nothing is held back at a line's end, where the bookmark goes.
+        hidden = os.fsencode("\n".join(self._secret_values(job_id))).splitlines()
+        masker = Masker(hidden)
         try:
             with (
                 open(self._bookmark_path(job_id), "r+b", buffering=0, opener=_creating) as bookmark,
@@ -116,10 +128,11 @@ class LogCopies:
                         if output := lines.feed(chunk):
                             # The bookmark stays before a cut, so what an earlier copy put after it goes.
                             log.truncate(writer.size)
-                            writer.write(output)
-                            if not writer.is_cut:
+                            writer.write(masker.feed(output))
+                            if not writer.is_cut and (not hidden or output.endswith(b"\n")):
                                 mark = b"%d %b %d" % (writer.size, *lines.position)
                                 os.pwrite(bookmark.fileno(), mark.ljust(_BOOKMARK_BYTES), 0)
+                    writer.write(masker.finish())
                 finally:
                     writer.finish()
         except OSError as error:

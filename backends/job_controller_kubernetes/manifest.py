@@ -15,7 +15,7 @@ from job_controller_kubernetes.credentials import Credential, Helper, credential
 from job_controller_kubernetes.mounts import second_mounts, site_mounts, workspace_mount
 from job_controller_kubernetes.options import step_options
 from job_controller_kubernetes.settings import KubernetesSettings
-from job_controller_kubernetes.tickets import Ticket
+from job_controller_kubernetes.start_ticket import StartTicket
 
 STEP_CONTAINER = "job"
 OWNER_LABEL = "job-controller/owner"
@@ -67,6 +67,7 @@ def job_manifest(
     mounts += second_mounts(spec, mounts[0])
     mounts += _secret_mounts(secrets, name) + [mount for each in wanted for mount in each.mounts]
     env = {**settings.env, **{k: v for each in wanted for k, v in each.env.items()}, **spec.environment}
+    env = {variable: value for variable, value in env.items() if variable not in spec.secrets}
     step = {
         "name": STEP_CONTAINER,
         "image": options.image,
@@ -122,9 +123,10 @@ def job_manifest(
 
 def _step_arguments(job: Job, search_path: str) -> list[str]:
     """In the order of scripts/step.sh."""
-    spec, ticket = job.spec, Ticket(job)
+    spec, ticket = job.spec, StartTicket(job)
     workdir = os.path.join(spec.workspace, spec.workdir or "")
-    return [verbatim(text) for text in (spec.workspace, ticket.path, workdir, search_path, ticket.command)]
+    umask = f"{0o022 if spec.umask is None else spec.umask:03o}"
+    return list(map(verbatim, (spec.workspace, ticket.path, workdir, search_path, ticket.command, umask)))
 
 
 def _environment(values: Mapping[str, str], secrets: Secrets, name: str) -> list[Object]:

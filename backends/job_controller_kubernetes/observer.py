@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from job_controller.backend import Event, Job, Report, State
 from job_controller_kubernetes.api import PODS, Api
+from job_controller_kubernetes.cluster_status import ClusterStatus, JobState, read_cluster_status
 from job_controller_kubernetes.manifest import JOB_LABEL, TERMINATION_SECONDS, job_name
 from job_controller_kubernetes.obstacles import Obstacle, Patience
 from job_controller_kubernetes.pods import DELETED, Pod, PodOutcome
 from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
-from job_controller_kubernetes.survey import JobState, Survey, take_survey
 from job_controller_kubernetes.watch import PodWatch
 
-SURVEY_SECONDS = 2.0
+LISTING_SECONDS = 2.0
 LEAVING_SECONDS = TERMINATION_SECONDS + 60
 
 _JOB_DELETED = (
@@ -45,8 +45,8 @@ class Observer:
         self._selector = selector
         self._settings = settings
         self._clocks: dict[str, _Clocks] = {}
-        self._survey = Survey()
-        self._next_survey = 0.0
+        self._cluster = ClusterStatus()
+        self._next_listing = 0.0
 
     def reports(self, jobs: Sequence[Job]) -> list[Report]:
         # Cancelled before they were sent, so they end even while the cluster is out of reach.
@@ -59,34 +59,34 @@ class Observer:
         if any(pod and pod.has_node and not (pod.ending or pod.is_gone) for pod in pods.values()):
             for clocks in self._clocks.values():
                 clocks.held_up.pop(Patience.ROOM, None)
-        surveyed = self._renew_survey(pods, now)
-        reports = (self._report(job, pods[job.id], job.id in surveyed, now) for job in jobs)
+        listed = self._renew_listing(pods, now)
+        reports = (self._report(job, pods[job.id], job.id in listed, now) for job in jobs)
         return [report for report in reports if report]
 
-    def _renew_survey(self, pods: dict[str, Pod | None], now: float) -> set[str]:
-        """Returns the jobs without a pod that a new survey speaks for."""
-        if now < self._next_survey:
+    def _renew_listing(self, pods: dict[str, Pod | None], now: float) -> set[str]:
+        """Returns the jobs without a pod that a new listing speaks for."""
+        if now < self._next_listing:
             return set()
         old = {
             job_id: pod
             for job_id, pod in pods.items()
-            if now - self._clocks[job_id].first_seen > SURVEY_SECONDS
+            if now - self._clocks[job_id].first_seen > LISTING_SECONDS
         }
         without_pod = {
             job_id for job_id, pod in old.items() if pod is None or (pod.is_gone and not pod.ending)
         }
         if without_pod or any(pod and _is_being_set_up(pod) for pod in old.values()):
-            self._survey = take_survey(self._api, self._selector, of_jobs=bool(without_pod))
-            self._next_survey = now + max(SURVEY_SECONDS, 10 * (time.monotonic() - now))
+            self._cluster = read_cluster_status(self._api, self._selector, of_jobs=bool(without_pod))
+            self._next_listing = now + max(LISTING_SECONDS, 10 * (time.monotonic() - now))
         return without_pod
 
-    def _report(self, job: Job, pod: Pod | None, is_surveyed: bool, now: float) -> Report | None:
+    def _report(self, job: Job, pod: Pod | None, is_listed: bool, now: float) -> Report | None:
         if pod and pod.ending:
             return _ended(job, pod, pod.ending, by_itself=not pod.is_leaving)
         if pod is None or pod.is_gone:
             if job.state is State.STOPPING:
                 return _ended(job, pod, PodOutcome(failure=DELETED))
-            return self._without_pod(job, pod, now) if is_surveyed else None
+            return self._without_pod(job, pod, now) if is_listed else None
         if pod.is_leaving:
             clocks = self._clocks[job.id]
             clocks.leaving = clocks.leaving or now
@@ -100,17 +100,17 @@ class Observer:
                 if job.state is State.RUNNING
                 else Report(job.id, Event.STARTED, progress=PodProgress(pod=pod.name))
             )
-        obstacle = self._survey.obstacles.get(pod.name) if _is_being_set_up(pod) else pod.obstacle
+        obstacle = self._cluster.obstacles.get(pod.name) if _is_being_set_up(pod) else pod.obstacle
         return self._waiting(job, pod, obstacle, now)
 
     def _without_pod(self, job: Job, pod: Pod | None, now: float) -> Report | None:
         name = job_name(job, self._settings)
-        state = self._survey.jobs.get(name)
+        state = self._cluster.jobs.get(name)
         had_pod = pod is not None or job.state is State.RUNNING
         if state is JobState.SUSPENDED and not had_pod:
             return Report(job.id, Event.QUEUED, _SUSPENDED)
         if state is JobState.OPEN and not had_pod:
-            return self._waiting(job, None, self._survey.obstacles.get(name), now)
+            return self._waiting(job, None, self._cluster.obstacles.get(name), now)
         if pod is None and self._api.get(PODS, labelSelector=f"{JOB_LABEL}={job.id}")["items"]:
             return None  # the watch is behind
         if state is JobState.SUCCEEDED:

@@ -21,8 +21,8 @@ from job_controller_kubernetes.manifest import Account, default_account, job_man
 from job_controller_kubernetes.options import amounts_asked
 from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
+from job_controller_kubernetes.start_ticket import StartTicket
 from job_controller_kubernetes.step_secrets import secret_manifest, with_user_secret
-from job_controller_kubernetes.tickets import Ticket
 
 
 class Submitter:
@@ -56,14 +56,15 @@ class Submitter:
                 secrets = with_user_secret(secrets, self._api.get(f"{SECRETS}/{name}"))
         return secrets
 
-    def _submit_one(self, account: Account, secrets: Secrets, job: Job) -> Report:
+    def _submit_one(self, account: Account, shared: Secrets, job: Job) -> Report:
         if self._context.job(job.id).state is not State.SUBMITTING:
             return Report(job.id, Event.QUEUED)  # cancelled since the batch began: this moves nothing
-        ticket = Ticket(job)
+        ticket = StartTicket(job)
         if ticket.is_used():
             return Report(job.id, Event.QUEUED)
         may_exist = bool(job.progress.backend_job_id)
         try:
+            secrets = Secrets({**shared.env, **self._context.own_secrets(job)}, shared.files)
             manifest = job_manifest(job, self._settings, owner=self._owner, account=account, secrets=secrets)
             ticket.issue(manifest.uid)
             created = self._create(manifest.body)

@@ -13,7 +13,7 @@ from lab.waiting import wait_until
 
 from job_controller.backend import Event, Report, Secrets, State
 from job_controller_kubernetes.api import JOBS
-from job_controller_kubernetes.login import log_in
+from job_controller_kubernetes.connection import connect
 from job_controller_kubernetes.settings import KubernetesSettings
 
 pytestmark = pytest.mark.kubernetes
@@ -266,7 +266,7 @@ spec:
 
 def test_a_submission_that_meets_429_is_made_later(harness, site, throwaway):
     site.apply(ONE_AT_A_TIME.format(namespace=site.namespace))
-    login = log_in(KubernetesSettings(type="kubernetes", kubeconfig=site.kubeconfig))
+    login = connect(KubernetesSettings(type="kubernetes", kubeconfig=site.kubeconfig))
     url, done = login.server + JOBS.format(namespace=site.namespace), threading.Event()
 
     def post(body):

@@ -12,7 +12,7 @@ from lab.waiting import wait_until
 
 from job_controller.backend import ControllerError, Secrets, State, TransientError
 from job_controller_kubernetes.api import EVENTS, MissingRight
-from job_controller_kubernetes.survey import Survey, take_survey
+from job_controller_kubernetes.cluster_status import ClusterStatus, read_cluster_status
 
 pytestmark = pytest.mark.kubernetes
 
@@ -90,7 +90,7 @@ def test_jobs_are_followed_without_the_right_to_list_events(harness, site):
             return isinstance(error, MissingRight)
 
     wait_until(is_refused, "the narrower role")
-    assert take_survey(api, "app=none", of_jobs=True) == Survey()
+    assert read_cluster_status(api, "app=none", of_jobs=True) == ClusterStatus()
 
 
 def test_a_setting_that_the_api_server_rejects(harness, site):

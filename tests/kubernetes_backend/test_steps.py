@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 from kubernetes_backend.sites import TIMEOUT
 from lab.waiting import wait_until
+from runs.test_secrets import files_with
 
 from job_controller.backend import Secrets, State
 from job_controller_kubernetes import log_copies
@@ -81,6 +82,22 @@ def test_secrets_are_in_no_spec_and_go_with_the_job(harness, site):
     assert len(site.secrets()) == 2
     harness.controller.cancel([job.id])
     wait_until(lambda: len(site.secrets()) == 1 and not site.pods(), "the pod and its Secret to go", TIMEOUT)
+
+
+def test_a_steps_own_secret_and_umask(harness, site, monkeypatch, tmp_path):
+    monkeypatch.setenv("KEY", "hush-$(7f3a)")
+    harness.open(keep_statuses=["failed"], env={"KEY": "the site's"}).start()
+    command = f"cd {site.workspace}; mkdir made; echo ${{#KEY}} > made/out; echo is $KEY; "
+    gate = "until [ -e go ]; do sleep 0.1; done; false"
+    job = harness.submit(command + gate, options={"secrets": ["KEY"]}, umask=0o077)
+    harness.wait_for_log(job, "is ***\n")
+    assert "7f3a" not in str(site.jobs() + site.pods())
+    (site.workspace / "go").touch()
+    harness.ended(job)
+    wait_until(lambda: not site.secrets() and not site.pods(), "the pod and its Secret to go", TIMEOUT)
+    assert (site.workspace / "made/out").read_text() == "12\n"
+    assert [(site.workspace / name).stat().st_mode & 0o777 for name in ("made", "made/out")] == [0o700, 0o600]
+    assert files_with("7f3a", tmp_path, site.workspace) == []
 
 
 def test_only_jobs_with_a_status_to_keep_are_kept(harness, site):

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Process 1 of a step's container. Arguments: workspace, ticket, workdir, PATH or nothing, command.
+# Process 1 of a step's container. Arguments: workspace, ticket, workdir, PATH or nothing, command, umask.
 # It names no variable, since any name might be one of the step's.
 
 refuse() {
@@ -14,7 +14,7 @@ has_ticket() {
 }
 
 exec </dev/null 2>&1
-umask 022
+umask "$6"
 
 [[ -x $1 && (-x ${2%/*} || ! -e ${2%/*}) ]] ||
     refuse "Its uid $UID may not enter the workspace $1. Set the backend's uid to the workspace's owner."

@@ -41,6 +41,7 @@ spec:
         - /var/reana/users/1/run/fit
         - ''
         - echo $$(date) $$$$
+        - '022'
         env:
         - name: CERN_KEYTAB
           valueFrom:

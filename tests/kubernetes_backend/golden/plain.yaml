@@ -39,6 +39,7 @@ spec:
         - /var/reana/users/1/run/fit
         - ''
         - echo $$(date) $$$$
+        - '022'
         env:
         - name: PRICE
           value: $$5

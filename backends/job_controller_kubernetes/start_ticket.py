@@ -15,7 +15,7 @@ from job_controller.staging import BOOKKEEPING
 LONGEST_INLINE_COMMAND = 32 * 1024
 
 
-class Ticket:
+class StartTicket:
     def __init__(self, job: Job) -> None:
         self._spec = job.spec
         self._folder = os.path.join(job.spec.workspace, os.fsdecode(BOOKKEEPING))

@@ -19,7 +19,7 @@ _IDLE_CONNECTIONS = 64
 
 
 @dataclass(frozen=True)
-class Login:
+class Connection:
     server: str
     namespace: str
     pool: "PoolManager"
@@ -27,7 +27,7 @@ class Login:
     """Asked for each request, because tokens expire."""
 
 
-def log_in(settings: KubernetesSettings) -> Login:
+def connect(settings: KubernetesSettings) -> Connection:
     # Imported here because it is slow, and most commands only read the settings.
     from kubernetes import client
 
@@ -36,7 +36,7 @@ def log_in(settings: KubernetesSettings) -> Login:
     configuration = library.Configuration()
     configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
     own_namespace = _load_credentials(settings, configuration)
-    return Login(
+    return Connection(
         server=configuration.host.rstrip("/"),
         namespace=settings.namespace or own_namespace or "default",
         pool=library.ApiClient(configuration).rest_client.pool_manager,

@@ -16,27 +16,27 @@ class JobState(Enum):
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterStatus:
     jobs: Mapping[str, JobState] = field(default_factory=dict)
     """By name."""
     obstacles: Mapping[str, Obstacle] = field(default_factory=dict)
     """By the name of the Job or pod that is held up."""
 
 
-def take_survey(api: Api, selector: str, *, of_jobs: bool) -> Survey:
+def read_cluster_status(api: Api, selector: str, *, of_jobs: bool) -> ClusterStatus:
     listed = api.items(JOBS, labelSelector=selector) if of_jobs else ()
     jobs = {job["metadata"]["name"]: _state(job) for job in listed}
     try:
         warnings = sorted(api.items(EVENTS, fieldSelector="type=Warning"), key=_time)
     except MissingRight:
         # REANA's own role may lack this right, and jobs that run well need none.
-        return Survey(jobs)
+        return ClusterStatus(jobs)
     obstacles = {_subject(event): obstacle for event in warnings if (obstacle := of_warning(event))}
     if obstacles:
         # Warnings are never taken back. A pod that pulls its image has got past them.
         for event in api.items(EVENTS, fieldSelector="reason=Pulling"):
             obstacles.pop(_subject(event), None)
-    return Survey(jobs, obstacles)
+    return ClusterStatus(jobs, obstacles)
 
 
 def _state(job: Object) -> JobState:
