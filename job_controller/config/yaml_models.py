@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from dataclasses import dataclass
-from enum import Enum
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -61,75 +59,65 @@ def choice(node: Node, what: str, known: Collection[str]) -> str:
 
 def build(model: type[Model], node: Node, what: str, folder: Path) -> Model:
     """Relative paths resolve from `folder`."""
-    return _Builder(folder).model(model, node, what)
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    if node.value is not None and node.text and len(fields) <= _FEW_KEYS:
+        raise node.error(f"{what} must be a mapping, with keys among: {', '.join(fields)}.")
+    entries = known_entries(node, what, fields)
+    values = {}
+    for key, field in fields.items():
+        if field.is_required():
+            required(entries, key, node, what)
+        inner = entries.get(key)
+        # A key with nothing after it asks for the default; `null` says none where that can be.
+        if inner and (
+            inner.value is not None or (inner.text != "" and NoneType in get_args(field.annotation))
+        ):
+            values[key] = _value(field.annotation, inner, key, folder)
+        elif isinstance(field.default, Path):
+            values[key] = Path(os.path.expanduser(field.default))
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise _explained(error, Node(entries, node.source, node.line), what) from None
 
 
-@dataclass(frozen=True)
-class _Builder:
-    folder: Path
+def _value(annotation: Any, node: Node, what: str, folder: Path) -> Any:
+    kinds = _alternatives(annotation)
+    if (node.value is None and NoneType in kinds) or isinstance(node.value, BaseModel):
+        return node.value
+    kinds = [kind for kind in kinds if kind is not NoneType]
+    kinds = [kind for kind in kinds if _shape(kind) is _shape(type(node.value))] or kinds
+    if len(kinds) > 1 or kinds[0] in (Any, object):
+        words = [word for kind in kinds for word in _words(kind)]
+        if word := spelled_like(node.text or "", words):
+            return word
+        return _path(node, what, folder) if Path in kinds and node.text else node.data()
+    kind, arguments = kinds[0], get_args(kinds[0])
+    if isinstance(kind, type) and not arguments and issubclass(kind, BaseModel):
+        return build(kind, node, what, folder)
+    if _shape(kind) is dict:
+        item = arguments[1] if arguments else Any
+        return {key: _value(item, inner, key, folder) for key, inner in node.as_mapping(what).items()}
+    if _shape(kind) is list:
+        item = arguments[0] if len(set(arguments) - {...}) == 1 else Any
+        return [_value(item, inner, f"an item of {what}", folder) for inner in node.as_list(what)]
+    if kind is Path:
+        return _path(node, what, folder)
+    if words := _words(kind):
+        return choice(node, what, words)
+    if get_origin(kind) is Literal or (node.text is None and not isinstance(node.value, dict | list)):
+        return node.data()
+    return node.as_text(what)
 
-    def model(self, model: type[Model], node: Node, what: str) -> Model:
-        fields = {field.alias or name: field for name, field in model.model_fields.items()}
-        if node.value is not None and node.text and len(fields) <= _FEW_KEYS:
-            raise node.error(f"{what} must be a mapping, with keys among: {', '.join(fields)}.")
-        entries = known_entries(node, what, fields)
-        values = {}
-        for key, field in fields.items():
-            if field.is_required():
-                required(entries, key, node, what)
-            inner = entries.get(key)
-            # `partition:` with nothing after it asks for the default; `null` says none where that can be.
-            if (
-                inner
-                and inner.value is None
-                and (inner.text == "" or NoneType not in get_args(field.annotation))
-            ):
-                inner = None
-            if inner:
-                values[key] = self._value(field.annotation, inner, key)
-            elif isinstance(field.default, Path):
-                values[key] = Path(os.path.expanduser(field.default))
-        try:
-            return model.model_validate(values)
-        except ValidationError as error:
-            raise _explained(error, Node(entries, node.source, node.line), what) from None
 
-    def _value(self, annotation: Any, node: Node, what: str) -> Any:
-        kinds = _alternatives(annotation)
-        if (node.value is None and NoneType in kinds) or isinstance(node.value, BaseModel):
-            return node.value
-        kinds = [kind for kind in kinds if kind is not NoneType]
-        kinds = [kind for kind in kinds if _shape(kind) is _shape(type(node.value))] or kinds
-        if len(kinds) > 1 or kinds[0] in (Any, object):
-            words = [word for kind in kinds for word in _words(kind)]
-            if word := spelled_like(node.text or "", words):
-                return word
-            return self._path(node, what) if Path in kinds and node.text else node.data()
-        kind, arguments = kinds[0], get_args(kinds[0])
-        if isinstance(kind, type) and not arguments and issubclass(kind, BaseModel):
-            return self.model(kind, node, what)
-        if _shape(kind) is dict:
-            item = arguments[1] if arguments else Any
-            return {key: self._value(item, inner, key) for key, inner in node.as_mapping(what).items()}
-        if _shape(kind) is list:
-            item = arguments[0] if len(set(arguments) - {...}) == 1 else Any
-            return [self._value(item, inner, f"an item of {what}") for inner in node.as_list(what)]
-        if kind is Path:
-            return self._path(node, what)
-        if words := _words(kind):
-            return choice(node, what, words)
-        if get_origin(kind) is Literal or (node.text is None and not isinstance(node.value, dict | list)):
-            return node.data()
-        return node.as_text(what)
-
-    def _path(self, node: Node, what: str) -> Path:
-        text = node.as_text(what)
-        if not text.strip() or "\0" in text:
-            raise node.error(f"{what} is empty or holds a NUL. Give it a path.")
-        expanded = os.path.expanduser(text)
-        if expanded.startswith("~"):
-            raise node.error(f"{what}: the home folder in {text!r} is not known. Write the path in full.")
-        return Path(os.path.abspath(self.folder / expanded))
+def _path(node: Node, what: str, folder: Path) -> Path:
+    text = node.as_text(what)
+    if not text.strip() or "\0" in text:
+        raise node.error(f"{what} is empty or holds a NUL. Give it a path.")
+    expanded = os.path.expanduser(text)
+    if expanded.startswith("~"):
+        raise node.error(f"{what}: the home folder in {text!r} is not known. Write the path in full.")
+    return Path(os.path.abspath(folder / expanded))
 
 
 def _alternatives(annotation: Any) -> list[Any]:
@@ -152,8 +140,6 @@ def _shape(kind: Any) -> type | None:
 
 def _words(kind: Any) -> list[str]:
     values = list(get_args(kind)) if get_origin(kind) is Literal else []
-    if isinstance(kind, type) and not get_args(kind) and issubclass(kind, Enum):
-        values = [member.value for member in kind]
     return values if all(isinstance(value, str) for value in values) else []
 
 

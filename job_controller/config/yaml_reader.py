@@ -1,6 +1,5 @@
 """The one reader of YAML and JSON files. Every value remembers its place and the text that was typed."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.reader import Reader, ReaderError
 
 from job_controller.errors import ControllerError
 
@@ -20,16 +20,15 @@ TEXT_LIMIT = 4 * SIZE_LIMIT
 _TOO_DEEP = f"This is nested more than {DEPTH_LIMIT} levels deep, the limit. Flatten it."
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30}(e[-+][0-9]{1,3})?)?")
-_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_LIKE_A_NUMBER = re.compile(r"[-+]?(\.|[0-9])[\w.:+-]{0,100}", re.ASCII)
+_RESOLVER = yaml.resolver.Resolver()
+
+
+class Unquoted(str):
+    """Typed without quotes, such as 2.50 or 010. A workflow language may read it as a number."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,10 +126,13 @@ def read_yaml(path: Path, named_by: Node | None = None) -> Node:
 
 
 def read_text(path: Path) -> str:
-    """A small file that is not YAML, in the same encodings."""
+    """A small file that another program parses, in the encodings that YAML has."""
     if len(content := _content(path, None)) > SIZE_LIMIT:
         raise ControllerError(f"{path} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it.")
-    return _decode(content, str(path))
+    try:
+        return str(Reader(content).prefix(len(content))).strip("\ufeff\0")
+    except ReaderError as error:
+        raise _unreadable(error, content, str(path)) from None
 
 
 def _content(path: Path, named_by: Node | None) -> bytes:
@@ -148,11 +150,12 @@ def parse_yaml(content: bytes, source: str) -> Node:
         raise ControllerError(
             f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Move bulk data to an input file."
         )
-    text = _yaml_text(content, source)
     try:
-        return _Composer(yaml.parse(text, _PARSER), source).document()
+        return _Composer(yaml.parse(content, _PARSER), source).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, source) from None
+        raise _syntax_error(error, content.decode(errors="replace"), source) from None
+    except ReaderError as error:
+        raise _unreadable(error, content, source) from None
     except (yaml.YAMLError, ValueError) as error:
         raise ControllerError(f"{source} is not valid YAML: {error}. Correct it.") from None
 
@@ -170,7 +173,7 @@ def suggestion(word: str, known: Collection[str]) -> str:
     by_folded = {_fold(other): other for other in known}
     if nearest := difflib.get_close_matches(_fold(word)[:100], by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    # The same word with or without a prefix or suffix: cpus, slurm_cpus, cpus-per-task.
+    # The same word with or without a prefix or suffix: cpus, cpus-per-task.
     parts = set(_fold(word).split("_"))
     akin = [key for key in by_folded if parts <= set(key.split("_")) or parts >= set(key.split("_"))]
     if akin:
@@ -182,25 +185,10 @@ def _fold(word: str) -> str:
     return word.strip().casefold().replace("-", "_")
 
 
-def _decode(content: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and content[:2].count(0) == 1 and content[:2].find(0) == content[2:4].find(0):
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Node(None, source, line).error("This is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
-    return text.removesuffix("\x1a")  # the end-of-file mark of some Windows tools
-
-
-def _yaml_text(content: bytes, source: str) -> str:
-    text = _decode(content, source)
-    if found := _FORBIDDEN.search(text):
-        raise Node(None, source, text.count("\n", 0, found.start()) + 1).error(
-            f"YAML does not allow the character U+{ord(found[0]):04X}. Remove it."
-        )
-    return text
+def _unreadable(error: ReaderError, content: bytes, source: str) -> ControllerError:
+    return Node(None, source, content.count(b"\n", 0, error.position) + 1).error(
+        f"This is not text in UTF-8 or UTF-16: {error.reason}. Save it as UTF-8, with no control characters."
+    )
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ControllerError:
@@ -223,16 +211,15 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Contro
 
 
 def _plain_value(text: str) -> Any:
-    """A number only if it would be written the same way again: 010, 20.10 and 1:30:00 stay text."""
-    if text in ("", "~", "null", "Null", "NULL"):
-        return None
-    if text.lower() in _BOOLEANS and text in (text.lower(), text.upper(), text.capitalize()):
-        return _BOOLEANS[text.lower()]
-    if _NUMBER.fullmatch(text):
-        number = float(text) if "." in text else int(text)
-        if str(number) == text:
-            return number
-    return text
+    """A number only if it would be written the same way again: 010, 20.10 and 1:30:00 keep their text."""
+    if _NUMBER.fullmatch(text) and str(number := float(text) if "." in text else int(text)) == text:
+        return number
+    if _LIKE_A_NUMBER.fullmatch(text):
+        return Unquoted(text)
+    tag = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    if tag == f"{_TAG}bool":
+        return yaml.SafeLoader.bool_values[text.lower()]
+    return None if tag == f"{_TAG}null" else text
 
 
 class _Composer:

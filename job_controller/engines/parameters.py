@@ -1,12 +1,48 @@
-"""A workflow's parameters: from files, and from the command line."""
+"""A workflow's parameters: from files, and from the command line.
 
+A value such as 2.50 stays Unquoted text, which is what a shell template gets. An engine whose language
+computes with parameters turns them into numbers.
+"""
+
+import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import yaml
+
 from job_controller.config.yaml_models import Warn
-from job_controller.config.yaml_reader import Node, parse_yaml, spelled_like, suggestion
+from job_controller.config.yaml_reader import Node, Unquoted, parse_yaml, spelled_like, suggestion
 from job_controller.errors import ControllerError
+
+
+class Argument(Unquoted):
+    """From -p. People mean ten by 010 there, and a number by 1e3, which YAML 1.1 does not."""
+
+    __slots__ = ()
+
+
+def with_texts(data: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(data, dict):
+        return {key: with_texts(item, change) for key, item in data.items()}
+    if isinstance(data, list):
+        return [with_texts(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def as_value(text: Any) -> Any:
+    """What REANA, Yadage and Snakemake read Unquoted text as, which is PyYAML's answer. A date stays text."""
+    if not isinstance(text, Unquoted):
+        return text
+    for kind in (int, float) if isinstance(text, Argument) else ():
+        with suppress(ValueError):
+            if math.isfinite(number := kind(text)):
+                return number
+    with suppress(yaml.YAMLError, ValueError):
+        if isinstance(value := yaml.safe_load(str(text)), int | float | None):
+            return value
+    return str(text)
 
 
 def read_parameters(node: Node, warn: Warn) -> dict[str, Any]:
@@ -41,7 +77,7 @@ def with_overrides(
 
 
 def _value(name: str, text: str, default: Any) -> Any:
-    """Text, unless it takes the place of a list, mapping, number or boolean and reads as one too."""
+    """It takes the type of the value that it replaces, if it can be read as that."""
     if isinstance(default, list | dict):
         value = parse_yaml(text.encode(), f"-p {name}").data()
         if type(value) is not type(default):
@@ -50,8 +86,14 @@ def _value(name: str, text: str, default: Any) -> Any:
         return value
     if default is None and text.startswith("[") and text.endswith("]"):
         return parse_yaml(text.encode(), f"-p {name}").data()
-    if isinstance(default, int | float) and re.fullmatch(r"-?\w[\w.+-]*", text, re.ASCII):
-        value = parse_yaml(text.encode(), f"-p {name}").data()
-        if value is not None and isinstance(value, bool) == isinstance(default, bool):
-            return value
-    return text
+    default = as_value(default)
+    if isinstance(default, str) or not re.fullmatch(r"[-+.]?\w[\w.+-]{0,100}", text, re.ASCII):
+        return text
+    value = as_value(Argument(text))
+    if default is None:
+        # With nothing to go by, only two words are taken for booleans: NO may be a country.
+        is_word = text.isalpha() and text.lower() not in ("true", "false")
+        return text if is_word else Argument(text)
+    if value is None or isinstance(value, str) or isinstance(value, bool) != isinstance(default, bool):
+        return text
+    return value if isinstance(value, bool) or str(value) == text else Argument(text)

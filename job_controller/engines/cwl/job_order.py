@@ -13,19 +13,22 @@ from cwltool.load_tool import jobloader_id_name, jobloaderctx
 from cwltool.process import Process, shortname
 from cwltool.update import ORIGINAL_CWLVERSION
 from cwltool.utils import aslist, normalizeFilesDirs, path_to_loc, visit_files, visit_files_directories
+from ruamel.yaml.error import YAMLError
 from schema_salad.ref_resolver import Loader, file_uri, uri_file_path
+from schema_salad.utils import yaml_no_ts
 
 from job_controller.config.yaml_models import Warn
-from job_controller.config.yaml_reader import parse_yaml, suggestion
+from job_controller.config.yaml_reader import Unquoted, parse_yaml, suggestion
 from job_controller.engines.cwl.documents import LocalFetcher, place_of, processes_in, require_node
 from job_controller.engines.cwl.messages import explained
 from job_controller.engines.interface import Unsupported
+from job_controller.engines.parameters import with_texts
 from job_controller.engines.paths import CWL_JOB_FILE
 from job_controller.errors import ControllerError
 
 _REQUIREMENTS = "https://w3id.org/cwl/cwl#requirements"
 _OVERRIDES = "http://commonwl.org/cwltool#overrides"
-_NUMBERS = {"int": int, "long": int, "float": float, "double": float}
+_NOT_TEXT = ("int", "long", "float", "double", "boolean")
 
 
 def job_file(process: Process, parameters: Mapping[str, Any]) -> str | None:
@@ -124,25 +127,37 @@ def _add_requirements(process: Process, order: dict[str, Any], path: Path) -> No
         each.requirements.extend(requirements)
 
 
+def with_numbers(data: Any) -> Any:
+    """Unquoted text as cwltool would read it from a file, which is by YAML 1.2."""
+
+    def read(text: str) -> Any:
+        with suppress(YAMLError, ValueError):
+            if isinstance(text, Unquoted) and isinstance(value := yaml_no_ts().load(str(text)), int | float):
+                return value
+        return str(text)
+
+    return with_texts(data, read)
+
+
 def _typed(name: str, value: Any, declared: Any, folder: Path) -> Any:
-    """-p gives text, and so does a reana.yaml for `0.10`. What does not fit is left for cwltool to refuse."""
+    """Text is read as the declared type. What does not fit is left for cwltool to refuse."""
     kinds = [each for each in aslist(declared) if each != "null"]
-    if len(kinds) != 1 or value is None:
-        return value
-    kind = kinds[0]
+    kind = kinds[0] if len(kinds) == 1 else None
     if isinstance(kind, Mapping):
         if isinstance(value, str) and value.startswith(("[", "{")):
             value = parse_yaml(value.encode(), f"-p {name}").data()
         if kind["type"] == "array" and isinstance(value, list):
             return [_typed(name, each, kind["items"], folder) for each in value]
-    elif kind == "string" and isinstance(value, int | float):
-        return json.dumps(value)
-    elif isinstance(value, str) and kind in ("File", "Directory"):
+        if kind["type"] == "record" and isinstance(value, dict):
+            types = {shortname(each["name"]): each["type"] for each in kind.get("fields", ())}
+            return {key: _typed(name, each, types.get(key, "Any"), folder) for key, each in value.items()}
+    if not isinstance(value, str):
+        return (
+            json.dumps(value) if kind == "string" and isinstance(value, int | float) else with_numbers(value)
+        )
+    if kind in ("File", "Directory"):
         location = value if "://" in value else file_uri(os.path.normpath(folder / os.path.expanduser(value)))
         return {"class": kind, "location": location}
-    elif isinstance(value, str) and kind == "boolean":
-        return {"true": True, "false": False}.get(value.lower(), value)
-    elif isinstance(value, str) and kind in _NUMBERS:
-        with suppress(ValueError):
-            return _NUMBERS[kind](value)
-    return value
+    if kind in _NOT_TEXT:
+        return with_numbers(Unquoted(value.lower()))
+    return with_numbers(value) if any(each in ("Any", *_NOT_TEXT) for each in kinds) else str(value)

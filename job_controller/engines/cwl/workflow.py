@@ -19,7 +19,7 @@ from job_controller.engines.cwl.context import Context
 from job_controller.engines.cwl.documents import load_process, processes_in, uri_of
 from job_controller.engines.cwl.engine import CwlEngine
 from job_controller.engines.cwl.files import Places, is_literal, path_of
-from job_controller.engines.cwl.job_order import job_file, read_job_order
+from job_controller.engines.cwl.job_order import job_file, read_job_order, with_numbers
 from job_controller.engines.cwl.messages import explained
 from job_controller.engines.cwl.names import stages, top_label
 from job_controller.engines.cwl.needs import declared_needs
@@ -41,7 +41,9 @@ def load(source: WorkflowSource) -> tuple["CwlWorkflow", dict[str, Any]]:
         process = load_process(uri_of(path), str(path), target, source.warn)
     else:
         inline = source.entries["specification"]
-        document = {key: node.data() for key, node in inline.as_mapping("specification").items()}
+        document = {
+            key: with_numbers(node.data()) for key, node in inline.as_mapping("specification").items()
+        }
         document["id"] = file_uri(str(folder / "specification"))
         process = load_process(document, f"{inline.place}: The specification", target, source.warn)
     return CwlWorkflow(process, folder, source), {}

@@ -1,14 +1,16 @@
 """A reana.yaml with `type: snakemake`."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from job_controller.config.yaml_models import filled_entries
-from job_controller.config.yaml_reader import Node, read_yaml
+from job_controller.config.yaml_models import Warn, filled_entries
+from job_controller.config.yaml_reader import Node, Unquoted, read_yaml
 from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.parameters import as_value, with_texts
 from job_controller.engines.paths import relative_path
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.engines.snakemake import OWN_FOLDER, unfit_version
@@ -32,6 +34,19 @@ def load(source: WorkflowSource) -> tuple["SnakemakeWorkflow", dict[str, Any]]:
     return SnakemakeWorkflow(source), {}
 
 
+def _warn_of_surprises(nodes: Iterable[Node], warn: Warn) -> None:
+    """YAML 1.1 reads 010 as 8, 1:30 as 90 and 1e3 as text."""
+    for node in nodes:
+        if isinstance(node.value, dict | list):
+            _warn_of_surprises(node.value.values() if isinstance(node.value, dict) else node.value, warn)
+        elif isinstance(text := node.value, Unquoted):
+            value = as_value(text)
+            if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9.]+[eE][-+]?[0-9]+", text):
+                warn(f"{node.place}: Snakemake reads {text} as text. For a number, write it like 1.0e+3.")
+            elif not isinstance(value, str) and re.match(r"[-+]?0[0-9]+$|.*:", text):
+                warn(f"{node.place}: Snakemake reads {text} as {value}. Put it in quotes to keep it.")
+
+
 class SnakemakeWorkflow(SelfResumingWorkflow):
     own_folder = OWN_FOLDER
 
@@ -45,6 +60,7 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
                 f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
             ) from None
         self._declared = source.parameters.as_mapping("parameters") if source.parameters else {}
+        _warn_of_surprises(self._declared.values(), source.warn)
         named = filled_entries(source.entries.get("parameters"), "parameters", ("file",), source.warn)
         self._has_file_parameter = not named and _FILE_PARAMETER in self._declared
         config_file = self._declared[_FILE_PARAMETER] if self._has_file_parameter else named.get("file")
@@ -114,9 +130,16 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
         if self._has_file_parameter:
             config_files = [relative_path(Node.of(values.pop(_FILE_PARAMETER), "-p input"), "input")]
         # Only Snakemake knows the default of one that just -p gives, so its type is guessed as there.
-        typed = [name for name, value in values.items() if name not in self._declared and type(value) is str]
+        # Its --config takes no name of one letter.
+        typed = [
+            name
+            for name in values
+            if name not in self._declared and isinstance(values[name], str) and name[1:]
+        ]
         texts = [f"{name}={values.pop(name)}" for name in typed]
-        return replace(self._task, config_files=config_files, config=values, typed=texts)
+        return replace(
+            self._task, config_files=config_files, config=with_texts(values, as_value), typed=texts
+        )
 
     def _plan_for(self, task: Task, workspace: Path) -> Plan:
         if self._planned_for != (asked := repr((task, workspace))):

@@ -23,7 +23,8 @@ from yadage.wflow import YadageWorkflow
 from job_controller.config.yaml_reader import read_yaml
 from job_controller.engines.interface import Engine, Needs, WorkflowStep
 from job_controller.engines.limits import Allowance, checked_size
-from job_controller.engines.yadage import templates
+from job_controller.engines.parameters import with_texts
+from job_controller.engines.yadage import numbers, templates
 from job_controller.engines.yadage.dependencies import Dependencies
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
@@ -64,7 +65,9 @@ class YadageEngine(Engine):
             init_states=[LocalFSState(readonly=[str(lookup / initdir)])],
         )
         self._graph = YadageWorkflow.createFromJSON(definition, provider)
-        self._graph.view().init(dict(parameters), provider, discover=True, relative=True)
+        self._graph.view().init(
+            numbers.with_numbers(dict(parameters)), provider, discover=True, relative=True
+        )
         self._waiting: dict[str, Any] = {}
         self._nodes_seen = 0
         self._running: dict[str, Any] = {}
@@ -119,7 +122,7 @@ class YadageEngine(Engine):
     def _apply(self, rule: Any) -> None:
         # A jq-stage writes into its definition, which the items of a scattered subworkflow share.
         if rule.rule.stagespec["scheduler_type"] == "jq-stage":
-            rule.rule.stagespec = json.loads(json.dumps(rule.rule.stagespec))
+            rule.rule.stagespec = with_texts(rule.rule.stagespec, str)
         rule.rule.datamodel = _Counted(self._allowance, "The parameters", is_step=True)
         rule.apply(self._graph)
         self._graph.applied_rules.append(self._waiting.pop(rule.identifier))
@@ -184,19 +187,19 @@ class YadageEngine(Engine):
     def _publish(self, node: Any, earlier: Any = None) -> Any:
         """A kept step publishes what it did before, since a later step may have taken its files."""
         task = node.task
-        asked = json.dumps([task.spec["publisher"], task.parameters.json()], sort_keys=True)
+        asked = json.dumps(numbers.as_json([task.spec["publisher"], task.parameters.json()]), sort_keys=True)
         source = hashlib.sha256(asked.encode()).hexdigest()
         is_known = earlier is not None and earlier.get("source", source) == source
-        outputs = earlier["data"] if is_known else self._run_publisher(task)
+        outputs = numbers.from_json(earlier["data"]) if is_known else self._run_publisher(task)
         if self._lookup != self._workspace and _key(node) == f"/{INIT}/0":
-            outputs = templates.with_texts(outputs, self._from_workspace)
+            outputs = with_texts(outputs, self._from_workspace)
         is_constant = task.spec["publisher"]["publisher_type"] == "constant-pub"
         may_be_authors = is_constant or task.metadata["wflow_stage"] == INIT
         data = self._outputs.escaped(outputs, may_be_authors=may_be_authors)
         node.resultproxy = [datamodel.create(data)]
         node.update_state(_Published())
         self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
-        return {"source": source, "data": outputs}
+        return {"source": source, "data": numbers.as_json(outputs)}
 
     def _from_workspace(self, text: str) -> str:
         leads_out = text.startswith("../") and os.path.exists(self._workspace / text)
@@ -209,7 +212,8 @@ class YadageEngine(Engine):
     def _run_publisher(self, task: Any) -> Any:
         publisher, model = task.spec["publisher"], _Counted(self._allowance, "The outputs")
         if publisher["publisher_type"] == "fromyaml-pub":
-            return model.create(read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"])).data()).json()
+            written = read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"]))
+            return model.create(numbers.with_numbers(written.data())).json()
         parameters, state = _inputs(task)
         values, patterns = parameters.json(), {}
         if publisher["publisher_type"] == "interpolated-pub":
@@ -217,7 +221,7 @@ class YadageEngine(Engine):
             templates.check_filled_size(texts, values, "The outputs", workdir=state.readwrite[0])
             if publisher["glob"]:
                 patterns = templates.patterns_for_files(values)
-                parameters = datamodel.create(templates.with_texts(values, lambda t: patterns.get(t, t)))
+                parameters = datamodel.create(with_texts(values, lambda t: patterns.get(t, t)))
 
         def with_names(text: str) -> str:
             """A glob that finds nothing is published as it is."""
@@ -226,7 +230,7 @@ class YadageEngine(Engine):
             return text
 
         data = publish(publisher, parameters, state, self._handlers, model).json()
-        return templates.with_texts(data, with_names)
+        return with_texts(data, with_names)
 
 
 @dataclass(frozen=True)

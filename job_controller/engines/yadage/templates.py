@@ -3,11 +3,12 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from string import Formatter
 from typing import Any
 
 from job_controller.engines.limits import check_part
+from job_controller.engines.parameters import with_texts
 
 _MEANT_AS_TEMPLATE = re.compile(r"\{\{|\{(workdir|readdir\d+)\}")
 
@@ -18,14 +19,6 @@ def texts_in(data: Any) -> Iterator[str]:
     elif isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
             yield from texts_in(item)
-
-
-def with_texts(data: Any, change: Callable[[str], Any]) -> Any:
-    if isinstance(data, dict):
-        return {key: with_texts(item, change) for key, item in data.items()}
-    if isinstance(data, list):
-        return [with_texts(item, change) for item in data]
-    return change(data) if isinstance(data, str) else data
 
 
 class Outputs:

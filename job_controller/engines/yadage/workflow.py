@@ -18,12 +18,13 @@ from job_controller.config.yaml_models import Warn, choice, filled_entries, know
 from job_controller.config.yaml_reader import Node, read_yaml, suggestion
 from job_controller.engines.interface import ClusterGlobs, Needs, WorkflowSource, WorkflowStep
 from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
-from job_controller.engines.parameters import read_parameters
+from job_controller.engines.parameters import read_parameters, with_texts
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
 from job_controller.engines.yadage import schema
 from job_controller.engines.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
+from job_controller.engines.yadage.numbers import with_numbers
 from job_controller.engines.yadage.references import REMOTE, References
-from job_controller.engines.yadage.templates import texts_in, with_texts
+from job_controller.engines.yadage.templates import texts_in
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -65,7 +66,7 @@ class YadageWorkflow(ClusterGlobs):
         self.used_parameters: dict[str, Node] = {}
         self.definition = [node.data(), initdir, {key: value.data() for key, value in shared.items()}]
         self._check_workflow(node, is_top=True)
-        self._annotated = node.data()
+        self._annotated = with_numbers(node.data())
 
     def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         if found := re.search(r"[{}\[\]*?]", str(workspace)):

@@ -68,7 +68,7 @@ def test_parameters_take_the_declared_types_and_win_over_the_job_file(project):
     kinds = {"n": "int", "x": "double", "names": "string[]", "text": "string?", "flag": "boolean"}
     project.describe(tool("true", None, {"arguments": ["--$(inputs.flag)"]}, **kinds), input="job.yml")
     (only,) = first_steps(project, "n=2", "x=0.50", "flag=True", "names=[b, 7]", "text=010")
-    assert "--true 2 0.5 b 7 010 >" in only.pretty_command
+    assert "--true 2 0.50 b 7 010 >" in only.pretty_command
 
 
 def test_a_job_files_paths_are_beside_the_reana_yaml_or_else_beside_itself(project):
