@@ -86,7 +86,7 @@ class Inputs:
             if target.is_symlink() or (target.exists() and target.is_dir() != (content == FOLDER)):
                 set_aside(path)
             if content == FOLDER:
-                target.mkdir(exist_ok=True)
+                target.mkdir(source.stat().st_mode & 0o777 | 0o700, exist_ok=True)  # private stays private
                 continue
             if target.exists():
                 found = file_digest(target) if target.is_file() else None

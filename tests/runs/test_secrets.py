@@ -45,6 +45,13 @@ def test_a_serial_step_gets_its_secrets_and_its_env(project, call, monkeypatch):
     assert len(project.jobs()) == 1
 
 
+def test_a_private_folder_of_inputs_stays_private(project, call):
+    project.add("data/input", "private").parent.chmod(0o700)
+    project.write(serial("true"), inputs={"files": ["data/input"]})
+    call("run", project.reana_yaml, "--workspace", project.workspace)
+    assert (project.workspace / "data").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_missing_secret_of_a_later_step_is_named_before_the_first_is_submitted(project, call):
     later = step("true", resources=[{"secrets": ["NOT_SET", "NOR_THIS"]}])
     project.write(yadage(stage("first", "true"), stage("later", later, after=["first"])))
