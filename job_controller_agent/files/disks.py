@@ -4,9 +4,12 @@ import errno
 import os
 import stat
 from contextlib import suppress
-from typing import Iterable, Union
+from typing import Iterable, Iterator, List, Union
+
+from job_controller_agent.files.walking import Found, walk
 
 Path = Union[str, bytes]
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def refusal_of_room(folder: str) -> str:
@@ -16,8 +19,8 @@ def refusal_of_room(folder: str) -> str:
         with open(probe, "wb") as file:
             file.write(os.urandom(1 << 18))
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return os.strerror(error.errno)
+        if error.errno in NO_ROOM:
+            return str(error.strerror)
     finally:
         with suppress(OSError):
             os.unlink(probe)
@@ -45,15 +48,65 @@ def give_group_of(folder: Path, paths: Iterable[Path]) -> None:
                 os.chmod(path, stat.S_IMODE(status.st_mode) | stat.S_ISGID)
 
 
+def read_whole(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def read_file(path: Path) -> bytes:
     """Empty if it cannot be read."""
     try:
-        with open(path, "rb") as file:
-            return file.read()
+        return read_whole(path)
     except OSError:
         return b""
 
 
-def write_file(path: Path, content: bytes = b"", mode: str = "wb") -> None:
-    with open(path, mode) as file:
-        file.write(content)
+def first_line(path: Path) -> str:
+    """Empty unless the line is there, and whole."""
+    line, end, _ = read_file(path).partition(b"\n")
+    return os.fsdecode(line) if end else ""
+
+
+def write_file(path: Path, content: Union[str, bytes] = b"", mode: str = "wb") -> None:
+    try:
+        with open(path, mode) as file:
+            file.write(os.fsencode(content))
+    except OSError as error:
+        error.filename = path
+        raise
+
+
+def touch(path: Path) -> None:
+    write_file(path, mode="ab")
+    os.utime(path)
+
+
+def unlink(path: Path) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path)
+
+
+def is_plain_file(path: Path) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
+
+
+def is_plain_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def matching(folder: str, *patterns: str) -> List[str]:
+    import glob  # a step that is not packed would pay for it at its start
+
+    return [path for pattern in patterns for path in sorted(glob.glob(f"{glob.escape(folder)}/{pattern}"))]
+
+
+def readable_tree(root: Path) -> Iterator[Found]:
+    """Like `walk`, without what cannot be read."""
+    return walk(os.fsencode(root), on_error=lambda folder, error: None)
+
+
+def paths_in(root: Path) -> Iterator[bytes]:
+    """The root comes first."""
+    top = os.fsencode(root)
+    yield top
+    yield from (top + b"/" + path for path, _ in readable_tree(top))

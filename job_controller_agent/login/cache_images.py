@@ -1,0 +1,96 @@
+"""Finds images in the cache, and keeps the references to them. pulls.py brings them there."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Iterable, Mapping, NamedTuple, Optional, Union
+
+from job_controller_agent.files.disks import first_line, matching, read_whole, touch, unlink, write_file
+from job_controller_agent.login.cache import USING, Place, now_in, opened
+from job_controller_agent.login.calls import as_text, operation
+from job_controller_agent.login.data import in_seconds
+
+# As bash's HOSTTYPE spells it, which the first entries were named by.
+MACHINE = os.uname().machine.replace("ppc", "powerpc")
+
+
+class FoundImage(NamedTuple):
+    entry: str
+    workdir_as_json: str
+
+
+class MissingImage(NamedTuple):
+    lock: str
+    tag_record: str
+
+
+@operation(USING)
+def find_image(
+    cache: Place,
+    name: str,
+    lifetime: Optional[float],
+    outdated: str,
+    pin: str,
+    job_folders: Mapping[str, str],
+) -> Union[FoundImage, MissingImage]:
+    """Takes a tag's name or an entry's. The jobs get references to what is found.
+
+    A tag's record counts if it is young, or is not `outdated` any more. With no `lifetime`, it is made young.
+    """
+    root, record = opened(cache), ""
+    entry = name = f"{name}-{MACHINE}"
+    tag = f"{root}/tags/{name}"
+    if name.startswith("tag-"):
+        record = first_line(tag)
+        entry = record.rpartition(" ")[0]
+        may_be_old = lifetime is not None and outdated in ("unknown", record)
+        if not re.fullmatch(r"(image|built)-[\w-]+", entry) or (
+            may_be_old and _age(root, tag) >= (lifetime or 0)
+        ):
+            entry = ""
+    folder = f"{root}/entries/{entry}"
+    if not (entry and _refer(folder, job_folders) and is_whole(folder)):
+        return MissingImage(entry if entry.startswith("image-") else name, record)
+    if lifetime is None and record:
+        touch(tag)
+    if pin:
+        unlink(f"{folder}/refs/{pin}")
+    return FoundImage(entry, as_text(read_whole(f"{folder}/workdir")))
+
+
+@operation(USING)
+def forget_tag(cache: Place, name: str) -> None:
+    unlink(f"{opened(cache)}/tags/{name}-{MACHINE}")
+
+
+@operation(USING)
+def release_images(cache: Place, job_ids: Iterable[str]) -> None:
+    ended = set(job_ids)
+    for path in matching(opened(cache), "entries/image-*/refs/*", "entries/built-*/refs/*"):
+        if os.path.basename(path) in ended:
+            unlink(path)
+
+
+def stamp_of(folder: str) -> str:
+    status = os.lstat(f"{folder}/data")
+    return f"{status.st_size} {in_seconds(status.st_mtime_ns)} {in_seconds(status.st_ctime_ns)}"
+
+
+def is_whole(folder: str) -> bool:
+    with suppress(OSError):
+        return stamp_of(folder) == first_line(f"{folder}/stamp")
+    return False
+
+
+def _age(root: str, path: str) -> float:
+    return abs(now_in(root) - os.stat(path).st_mtime)
+
+
+def _refer(folder: str, job_folders: Mapping[str, str]) -> bool:
+    with suppress(OSError):
+        if os.path.isdir(f"{folder}/refs") and os.path.exists(f"{folder}/workdir"):
+            for job_id, job_folder in job_folders.items():
+                write_file(f"{folder}/refs/{job_id}", f"{job_folder}\n")
+            touch(f"{folder}/used")
+            return True
+    return False

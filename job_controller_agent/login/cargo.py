@@ -1,0 +1,167 @@
+"""What the scheduler carries to nodes that do not see remote_root, and what it brings back."""
+
+import hashlib
+import mmap
+import os
+import shutil
+from contextlib import suppress
+from typing import List, Mapping, NamedTuple, Optional, Sequence
+
+from job_controller_agent.files.disks import (
+    NO_ROOM,
+    give_group_of,
+    is_plain_folder,
+    matching,
+    paths_in,
+    unlink,
+    write_file,
+)
+from job_controller_agent.files.records import joined, split
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.files.walking import FOLDER, LINK, kind_of, walk
+from job_controller_agent.login.calls import LONG, operation
+from job_controller_agent.login.left import make_writable
+from job_controller_agent.login.programs import output_of
+
+RESULTS_MARKER = "job-controller: the results follow"
+# Only this format keeps the fractions of a second in an mtime.
+_TAR = ["env", "-u", "TAR_OPTIONS", "tar", "--format=posix", "--pax-option=delete=atime,delete=ctime"]
+_TAR += ["--numeric-owner", "--force-local"]
+_LISTED = ("--no-recursion", "--null", "--verbatim-files-from", "--files-from=-")
+
+
+class Parcel(NamedTuple):
+    """A file or folder in a submission's folder."""
+
+    name: str
+    size: int
+
+
+@operation("pack the step's inputs", LONG)
+def pack_view(submission: str, name: str, mirror: str, patterns: Sequence[str]) -> Parcel:
+    """All of the mirror, or of its files only those at or under a pattern."""
+    return _pack(f"{submission}/{name}", mirror, patterns)
+
+
+@operation("pack the image", LONG)
+def pack_image(submission: str, stem: str, path: str) -> Optional[Parcel]:
+    """None if the image is on CVMFS, or not on the login node."""
+    image = os.path.expanduser(path) if path.startswith("~/") else path
+    if image.startswith("/cvmfs/") or not os.path.exists(image):
+        return None
+    if os.path.isfile(image):
+        unlink(f"{submission}/{stem}.sif")
+        os.symlink(image, f"{submission}/{stem}.sif")
+        return Parcel(f"{stem}.sif", os.path.getsize(image))
+    times = sorted((name, status.st_ctime_ns) for name, status in walk(os.fsencode(image)))
+    version = hashlib.sha256(repr(times).encode()).hexdigest()[:16]
+    return _pack(f"{submission}/{stem}-{version}.tar", image, ())
+
+
+@operation("pack the steps", LONG)
+def pack_steps(submission: str, workspace_folder: str, first_tries: Mapping[str, int]) -> List[str]:
+    """Takes the first try by job id, whose folder gets the live log. Returns the name of each job's file."""
+    for job_id, first_try in first_tries.items():
+        os.makedirs(f"{workspace_folder}/jobs/{job_id}/try-{first_try}", exist_ok=True)
+        without = [f"--exclude=jobs/{job_id}/{start}*" for start in ("try-", "results", "unpacking")]
+        file = f"{submission}/step-{job_id}.tar"
+        output_of(*_TAR, "-cf", file, "-C", workspace_folder, "--anchored", *without, f"jobs/{job_id}")
+    return [f"step-{job_id}.tar" for job_id in first_tries]
+
+
+@operation("unpack the results", LONG)
+def unpack_results(output_files: Mapping[str, str]) -> List[str]:
+    """Takes the scheduler's output file by job folder. Returns for each what keeps its results packed."""
+    problems = []
+    for job, output_file in output_files.items():
+        with suppress(OSError, ValueError):  # an empty file cannot be mapped
+            _take_streamed_results(job, output_file)
+        problems.append(_unpack_into_tries(job, output_file) if _has_results(job) else "")
+    return problems
+
+
+def _pack(file: str, folder: str, patterns: Sequence[str]) -> Parcel:
+    """Another submission's file of that name serves too."""
+    submission, name = os.path.split(file)
+    for other in matching(os.path.dirname(submission), f"*/{name}"):
+        with suppress(OSError):
+            os.link(other, file)
+    if not os.path.exists(file):
+        if patterns:
+            _pack_some(f"{file}.part", folder, patterns)
+        else:
+            output_of(*_TAR, "-cSf", f"{file}.part", "-C", folder, ".")
+        os.rename(f"{file}.part", file)
+    return Parcel(name, os.path.getsize(file))
+
+
+def _pack_some(file: str, mirror: str, patterns: Sequence[str]) -> None:
+    """Each other file becomes a link to nowhere, so the step can neither read it nor write over it unseen."""
+    # A pattern means what it does to find, which also knows escapes and classes.
+    tests = [word for each in patterns for word in ("-o", "-path", f"./{each}", "-o", "-path", f"./{each}/*")]
+    chosen = set(split(output_of("find", "-P", ".", "(", "-false", *tests, ")", "-print0", folder=mirror)))
+    packed, others, work = [b"."], [], os.fsencode(f"{file}.work/")
+    for name, status in sorted(walk(os.fsencode(mirror)), key=lambda found: found[0].split(b"/")):
+        path = b"./" + name
+        if path in chosen or kind_of(status) in (FOLDER, LINK):
+            packed.append(path)
+        else:
+            others.append(path)
+            os.makedirs(os.path.dirname(work + name), exist_ok=True)
+            os.symlink(work + b"not-among-the-inputs/" + path, work + name)
+    output_of(*_TAR, "-cSf", file, "-C", mirror, *_LISTED, stdin=joined(packed))
+    if others:
+        output_of(*_TAR, "-rf", file, "-C", work, *_LISTED, stdin=joined(others))
+        remove_tree(work)
+
+
+def _has_results(job: str) -> bool:
+    return os.path.isfile(f"{job}/results.tar") and os.path.getsize(f"{job}/results.tar") > 0
+
+
+def _take_streamed_results(job: str, output_file: str) -> None:
+    """A stopped job has nothing carried back, so it sends its results after a marker in its output."""
+    marker = f"\n{RESULTS_MARKER}\n".encode()
+    with open(output_file, "rb") as output:
+        with mmap.mmap(output.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            start = 0 if content[: len(marker) - 1] == marker[1:] else content.find(marker) + 1 or None
+        if start is None:
+            return
+        if not _has_results(job):
+            output.seek(start + len(marker) - 1)
+            with open(f"{job}/results.part", "wb") as part:
+                shutil.copyfileobj(output, part)
+            os.rename(f"{job}/results.part", f"{job}/results.tar")
+    os.truncate(output_file, start)
+
+
+def _unpack_into_tries(job: str, output_file: str) -> str:
+    """An earlier call may still be at work, so each part arrives by a rename, and the receipt last."""
+    passing, results = f"{job}/unpacking.{os.urandom(6).hex()}", f"{job}/results.tar"
+    os.mkdir(passing)
+    try:
+        try:
+            output_of(*_TAR, "-xpf", results, "-C", passing, "--no-same-owner", "--delay-directory-restore")
+        except OSError as error:
+            for words in map(os.strerror, NO_ROOM):
+                if words in str(error):
+                    return words
+            with suppress(OSError):
+                os.rename(results, f"{job}/results-cut-short.tar")
+                note = f"job-controller: its results arrived cut short, as {job}/results-cut-short.tar\n"
+                write_file(output_file, note, "ab")
+            return ""
+        give_group_of(job, paths_in(passing))
+        for source in filter(is_plain_folder, matching(passing, "try-*")):
+            target = f"{job}/{os.path.basename(source)}"
+            os.makedirs(target, exist_ok=True)
+            if is_plain_folder(f"{source}/out"):
+                make_writable(os.fsencode(f"{source}/out"))
+            for part in ("out", "log", "receipt"):
+                is_real = os.path.exists(f"{source}/{part}") and not os.path.islink(f"{source}/{part}")
+                if is_real and not os.path.isdir(f"{target}/{part}"):
+                    os.rename(f"{source}/{part}", f"{target}/{part}")
+        unlink(results)
+        return ""
+    finally:
+        remove_tree(passing)

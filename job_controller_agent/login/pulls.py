@@ -1,0 +1,265 @@
+"""Looks a tag up, or pulls an image. Each is a task: a process that a break of the link spares."""
+
+import itertools
+import os
+import re
+import select
+import shutil
+import signal
+import stat
+import subprocess
+import time
+from contextlib import suppress
+from typing import Callable, NamedTuple, Tuple
+
+from job_controller_agent.files.disks import (
+    first_line,
+    matching,
+    read_file,
+    readable_tree,
+    touch,
+    unlink,
+    write_file,
+)
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.login.cache import USING, Place, beat, lock, lock_state, opened, publish, unlock
+from job_controller_agent.login.cache_images import MACHINE, is_whole, stamp_of
+from job_controller_agent.login.cache_inputs import has_sum
+from job_controller_agent.login.calls import as_text, operation
+from job_controller_agent.login.programs import output_of
+
+
+class Task(NamedTuple):
+    """It is killed when its lock is lost, when nobody has asked for a `lease`, and at the `timeout`."""
+
+    holder: str
+    lock: str
+    login: Tuple[str, str]
+    tick: float
+    lease: float
+    timeout: float
+
+
+@operation(USING)
+def start_tag_check(cache: Place, task: Task, source: str, outdated: str, patience: float) -> None:
+    _start(cache, task, lambda puller: puller.check_tag(source, outdated, patience))
+
+
+@operation(USING)
+def start_pull(cache: Place, task: Task, source: str, label: str) -> None:
+    """The source names a digest, so a tag that moves meanwhile changes nothing."""
+    _start(cache, task, lambda puller: puller.pull(source, label))
+
+
+@operation(USING)
+def follow(cache: Place, name: str, holder: str) -> Tuple[str, str]:
+    """Tells the task that it is still wanted. Returns the lock's state, and the errors of `holder`'s task."""
+    root = opened(cache)
+    state, errors = lock_state(root, name), b""
+    if state:
+        with suppress(OSError):
+            write_file(f"{root}/locks/{name}/{state.rpartition(' ')[0]}/wanted", f"{os.urandom(6).hex()}\n")
+    if not state.startswith(f"{holder} "):
+        errors = read_file(f"{root}/work/{holder}.failed")
+        unlink(f"{root}/work/{holder}.failed")
+    return state, as_text(errors)
+
+
+def _start(cache: Place, task: Task, work: Callable[["_Puller"], None]) -> None:
+    def detach() -> None:
+        os.setsid()
+        for descriptor in (0, 1):
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+        os.closerange(3, 1024)
+        _in_child(lambda: _supervise(cache, task, work))
+
+    opened(cache)
+    os.waitpid(_in_child(detach), 0)
+
+
+def _in_child(work: Callable[[], None]) -> int:
+    child = os.fork()
+    if child:
+        return child
+    status = 1
+    try:
+        work()
+        status = 0
+    except subprocess.CalledProcessError as error:
+        status = error.returncode if error.returncode > 0 else 128 - error.returncode
+    except Exception as error:
+        os.write(2, os.fsencode(f"{error}\n"))
+    finally:
+        os._exit(status)
+
+
+def _supervise(cache: Place, task: Task, work: Callable[["_Puller"], None]) -> None:
+    folder, own = f"{cache.folder}/work/{task.holder}", f"{cache.folder}/locks/{task.lock}/{task.holder}"
+    # Unpacking needs a local disk, so this is not in the cache.
+    disks = filter(None, map(os.environ.get, ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR")))
+    scratch = f"{next(disks, '/tmp')}/pull-{os.urandom(6).hex()}"
+
+    def run() -> None:
+        os.setpgid(0, 0)
+        os.dup2(os.open(f"{folder}/errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), 2)
+        os.mkdir(scratch, 0o700)
+        _set_for_runtime(TMPDIR=scratch, CACHEDIR=folder)
+        if task.login[0]:
+            _set_for_runtime(DOCKER_USERNAME=task.login[0], DOCKER_PASSWORD=task.login[1])
+        work(_Puller(cache, task, folder))
+
+    try:
+        os.mkdir(folder)
+        ended, alive = os.pipe()
+        child = _in_child(run)
+        os.close(alive)
+        is_wanted, complaint = _watch(cache, task, ended)
+        with suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+        status = os.waitpid(child, 0)[1]
+        if status and is_wanted and os.path.isdir(own):
+            code = status >> 8 or 128 + status % 128
+            errors = read_file(f"{folder}/errors")[-3000:]
+            write_file(f"{folder}.failed", errors + f"\n{complaint}\nexit code {code}\n".encode())
+    finally:
+        unlock(cache, task.holder, [task.lock])
+        remove_tree(folder)
+        remove_tree(scratch)
+
+
+def _watch(cache: Place, task: Task, ended: int) -> Tuple[bool, str]:
+    """Beats until the task ends, or has to. Returns whether it is still wanted, and what to tell of it."""
+    began = asked = time.monotonic()
+    seen, counts = "", itertools.count(1)
+    while not select.select([ended], [], [], task.tick)[0]:
+        wanted = first_line(f"{cache.folder}/locks/{task.lock}/{task.holder}/wanted")
+        if wanted != seen:
+            seen, asked = wanted, time.monotonic()
+        if time.monotonic() - began > task.timeout:
+            return True, f"it took longer than cache.pull_timeout, {task.timeout:g} s"
+        if (
+            not beat(cache, task.holder, next(counts), [task.lock])
+            or time.monotonic() - asked > task.lease + 1
+        ):
+            return False, ""
+    return True, ""
+
+
+def _set_for_runtime(**values: str) -> None:
+    for name, value in values.items():
+        os.environ[f"APPTAINER_{name}"] = os.environ[f"SINGULARITY_{name}"] = value
+
+
+class _Puller:
+    def __init__(self, cache: Place, task: Task, work: str) -> None:
+        self._cache, self._holder, self._lock = cache, task.holder, task.lock
+        self._root, self._work, self._data = cache.folder, work, f"{work}/data"
+        self._runtime = shutil.which("apptainer") or shutil.which("singularity") or ""
+        if not self._runtime:
+            raise OSError("neither apptainer nor singularity is on the PATH; put `module load` in `setup`")
+
+    def pull(self, source: str, label: str) -> None:
+        if not self._mend(self._lock):
+            subprocess.check_call(
+                [self._runtime, "pull", "--disable-cache", self._data, f"docker://{source}"]
+            )
+            self._add(self._lock, label)
+
+    def check_tag(self, source: str, outdated: str, patience: float) -> None:
+        tag, draft = (
+            f"{self._root}/tags/{self._lock}",
+            f"{self._root}/locks/{self._lock}/{self._holder}/record",
+        )
+        if first_line(tag) != outdated:
+            return
+        # Apptainer has no command for this. Its debug output has the digest, and with no place to unpack in
+        # it stops before the first layer.
+        nowhere = dict(os.environ, APPTAINER_TMPDIR=os.devnull, SINGULARITY_TMPDIR=os.devnull)
+        command = [self._runtime, "--debug", "pull", "--disable-cache", self._data, f"docker://{source}"]
+        limit = ["timeout", "--foreground", str(patience)]
+        done = subprocess.run(limit + command, env=nowhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        digest = re.search(rb"source image digest for \S+ is ([0-9a-f]{64})", done.stdout)
+        if not digest and done.returncode == 124:
+            raise OSError(f"the registry did not answer within {patience:g} s")
+        entry = f"image-{digest.group(1).decode()}-{MACHINE}" if digest else self._pull_tag(source)
+        write_file(draft, f"{entry} {self._holder}\n")
+        os.rename(draft, tag)
+
+    def _pull_tag(self, source: str) -> str:
+        """For a runtime that tells no digest. Returns the entry, which is named after the image's bytes.
+
+        The runtime's own cache is kept, so an unchanged tag costs no download and gives the same bytes.
+        """
+        layers, kept = f"{self._root}/entries/layers-{self._lock[len('tag-') :]}", f"{self._work}/cache"
+        with suppress(OSError):
+            os.rename(f"{layers}/data", kept)
+            sums = read_file(f"{kept}/sums").splitlines()
+            if os.stat(kept).st_uid != os.geteuid() or sorted(sums) != _sums(kept).splitlines():
+                remove_tree(kept)
+        try:
+            subprocess.check_call([self._runtime, "pull", self._data, f"docker://{source}"])
+        finally:
+            with suppress(OSError):
+                if matching(kept, "oci-tmp/*"):
+                    write_file(f"{kept}/sums", _sums(kept))
+                    if self._cache.group:
+                        output_of("chmod", "-R", "g+rwX", kept)
+                    os.makedirs(layers, exist_ok=True)
+                    write_file(f"{layers}/label", source)
+                    os.rename(kept, f"{layers}/data")
+                    touch(f"{layers}/used")
+        entry = f"built-{checksum(os.open(self._data, os.O_RDONLY))}-{MACHINE}"
+        if lock(self._cache, self._holder, {entry: ""})[entry].startswith(f"{self._holder} "):
+            if not self._mend(entry):
+                self._add(entry, source)
+            unlock(self._cache, self._holder, [entry])
+        return entry
+
+    def _mend(self, entry: str) -> bool:
+        """False unless the entry's bytes are still the right ones."""
+        folder = f"{self._root}/entries/{entry}"
+        known = os.fsdecode(read_file(f"{folder}/sum"))
+        with suppress(OSError):
+            if (
+                known
+                and os.path.exists(f"{folder}/workdir")
+                and (is_whole(folder) or has_sum(f"{folder}/data", known))
+            ):
+                self._seal(entry)
+                return True
+        return False
+
+    def _add(self, entry: str, label: str) -> None:
+        own, workdir = f"{self._root}/locks/{entry}/{self._holder}", b""
+        for number in re.findall(
+            rb"(?m)^\s*(\d+)\s.*JSON", output_of(self._runtime, "sif", "list", self._data)
+        ):
+            text = output_of(self._runtime, "sif", "dump", number, self._data)
+            found = re.search(rb'"WorkingDir":("(?:[^"\\]|\\.)*")', text)
+            if found and not text.startswith(b'{"data"'):
+                workdir = found.group(1)
+        write_file(f"{own}/workdir", workdir)
+        write_file(f"{own}/sum", checksum(os.open(self._data, os.O_RDONLY)))
+        write_file(f"{own}/label", label)
+        os.chmod(self._data, 0o440)
+        os.rename(self._data, f"{own}/data")
+        publish(self._root, self._holder, entry, "label", "workdir", "sum", "data")
+        self._seal(entry)
+
+    def _seal(self, entry: str) -> None:
+        """The stamp makes the entry usable. The pin keeps it until the jobs have their references."""
+        folder = f"{self._root}/entries/{entry}"
+        os.makedirs(f"{folder}/refs", exist_ok=True)
+        write_file(f"{folder}/refs/{self._holder}")
+        write_file(f"{self._root}/locks/{entry}/{self._holder}/stamp", f"{stamp_of(folder)}\n")
+        publish(self._root, self._holder, entry, "stamp")
+
+
+def _sums(folder: str) -> bytes:
+    """Of the files in its folders, as sha256sum prints them, and sorted."""
+    files = (path for path, status in readable_tree(folder) if stat.S_ISREG(status.st_mode) and b"/" in path)
+    top = os.fsencode(f"{folder}/")
+    return b"".join(
+        sorted(b"%s  ./%s\n" % (checksum(os.open(top + path, os.O_RDONLY)).encode(), path) for path in files)
+    )
