@@ -6,7 +6,7 @@
 #   install.sh --singularity       that, and SingularityCE
 #   install.sh --lmod              that, and a cluster that also has Lmod
 #   install.sh --mpi               that, and an image with a program for MPICH and one for Open MPI
-#   install.sh --tests             that, Slurm 22.05, and the browser, terminal, zsh and curl of the tests
+#   install.sh --tests             that, Slurm 22.05, two Pythons, and the browser, terminal, zsh and curl of the tests
 #   install.sh --packages          only the machine's own packages for all these, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
 source "$(dirname "$0")/installing.sh"
@@ -56,6 +56,19 @@ install_singularity() {
     touch "$cache/singularity/installed"
 }
 
+# The oldest that the agent allows, and the newest that there is.
+install_pythons() {
+    local name
+    local -A specs=([3.6]='python=3.6' [newest]='python>=3.14')
+    for name in "${!specs[@]}"; do
+        [[ ! -e $cache/python-$name/installed ]] || continue
+        echo "lab: installing ${specs[$name]} from conda-forge into $cache"
+        install_from_conda_forge "$cache/python-$name" "${specs[$name]}"
+        chmod -R go+rX "$cache/python-$name"
+        touch "$cache/python-$name/installed"
+    done
+}
+
 install_lmod() {
     local suite=${suite_of[${releases[0]}]}
     unpack_debian "$suite" "$cache/debian-$suite-lmod" "${cluster_packages[@]}" lmod
@@ -99,6 +112,7 @@ install_apptainer
 for release in "${releases[@]}"; do
     install_release "$release"
 done
+[[ ${1:-} != --tests ]] || install_pythons
 [[ ${1:-} != --singularity ]] || install_singularity
 [[ ${1:-} != --lmod ]] || install_lmod
 [[ ${1:-} != --mpi ]] || install_mpi
