@@ -14,6 +14,11 @@ def encode(body: Iterable[bytes]) -> bytes:
     return records.joined([HEADER, *body, b"end"])
 
 
+def times(user: float, system: float) -> str:
+    """As bash's `times` prints them: its own, and then its children's."""
+    return "0m0.0s 0m0.0s\n" + " ".join("{:.0f}m{:.3f}s".format(*divmod(each, 60)) for each in (user, system))
+
+
 def version_of(status: os.stat_result) -> bytes:
     """ "TYPE MODE SIZE MTIME CTIME INODE", which changes whenever the file does."""
     return b"%s %o %d %d.%09d0 %d.%09d0 %d" % (

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 import time
+from contextlib import suppress
 from typing import Callable, Iterator, List, Optional, Tuple, TypeVar
 
 FILE, FOLDER, LINK, SPECIAL = "f", "d", "l", "s"
@@ -49,6 +50,19 @@ def walk(
             yield path, status
             if status.st_mode & 0o170000 == stat.S_IFDIR and (enter is None or enter(path)):
                 folders.append(path)
+
+
+def walk_folders(root: bytes) -> Iterator[Found]:
+    """The root and the folders under it, at no cost for each file. One that vanishes is left out."""
+    folders = [(b"", os.lstat(root))]
+    while folders:
+        path, status = folders.pop()
+        yield path, status
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(root + b"/" + path) as listing:
+            for item in listing:
+                if item.is_dir(follow_symlinks=False):
+                    with suppress(FileNotFoundError):
+                        folders.append((os.path.join(path, item.name), item.stat(follow_symlinks=False)))
 
 
 def list_folder(path: bytes) -> List[Found]:

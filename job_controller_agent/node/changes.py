@@ -6,7 +6,9 @@ from itertools import chain
 from typing import Dict, Iterable, Iterator, List, NamedTuple, Sequence
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import read_file
+from job_controller_agent.files.disks import (
+    read_file,
+)
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.walking import walk
@@ -100,9 +102,14 @@ def compare(root: bytes, before: Listing, after: Listing, lent: Iterable[bytes] 
     return Changes(written, sorted(before.keys() - after.keys()), checksums, len(before) > 1, is_sparse)
 
 
+def lent_paths(try_folder: str) -> List[bytes]:
+    """TRY/lent has a line " INODE PATH" for each."""
+    return [line.split(b" ", 2)[2] for line in read_file(f"{try_folder}/lent").split(b"\n")[:-1]]
+
+
 def salvage(try_folder: str) -> List[bytes]:
     """A receipt's records for a try that left none, from what it wrote down before its command began."""
     top, out = read_file(f"{try_folder}/scope")[:-1], os.fsencode(f"{try_folder}/out")
     before = decode_listing(read_file(f"{try_folder}/before"))
-    lent = [line.split(b" ", 2)[2] for line in read_file(f"{try_folder}/lent").split(b"\n")[:-1]]
+    lent = lent_paths(try_folder)
     return list(compare(out, before, list_tree(out, top), lent).records()) if top and before else []

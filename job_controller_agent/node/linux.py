@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from typing import Union
 
 NEW_MOUNTS, NEW_USER = 0x20000, 0x10000000
@@ -51,6 +52,14 @@ def enter_new_mount_namespace() -> None:
     call("unshare", NEW_MOUNTS)
     # As a slave, it gets what the automounter mounts later.
     mount("", "/", SLAVE | RECURSIVE)
+
+
+def give_up_privileges() -> None:
+    """For the next program that this process runs."""
+    prctl(NO_NEW_PRIVILEGES, 1)
+    with suppress(OSError):  # past the last one that this kernel has
+        for capability in range(64):
+            prctl(DROP_CAPABILITY, capability)
 
 
 def file_system_type(path: str) -> int:

@@ -1,0 +1,124 @@
+"""Runs a step with no container. All stays as the node has it, but for the workspace."""
+
+import os
+from typing import List, NoReturn, Optional
+
+from job_controller_agent.files.disks import unlink
+from job_controller_agent.node import linux
+from job_controller_agent.node.cluster_folders import is_within
+from job_controller_agent.node.container import lent_file
+from job_controller_agent.node.launcher import Log, complaint_of, has_begun, launch, launch_words
+from job_controller_agent.node.scheduler import HOST
+from job_controller_agent.node.step import Step
+from job_controller_agent.node.supervisor import CANNOT_START, Ending
+from job_controller_agent.node.view import Mount, View
+from job_controller_agent.node.view_copy import PrivateCopy
+
+_MOST_BOUND_ENTRIES = 100
+_AUTOFS = 0x187
+# Within a stand-in, the folder that it stands in for.
+_ORIGINAL = ".job-controller-original"
+# See scripts/environment.sh.
+_TAKE_BACK = 'eval "${JOB_CONTROLLER_SET_ASIDE-}"; unset JOB_CONTROLLER_SET_ASIDE\n'
+
+
+def run_on_host(step: Step, log: Log, view: View) -> Ending:
+    if step.spec.mounts_view:
+        ending = _run_at_usual_path(step, log, view)
+        if has_begun(ending) or step.job.stop.is_set or not isinstance(view, PrivateCopy):
+            return ending
+        obstacle = complaint_of(ending.errors)
+        step.notes += [
+            f"Nothing can be mounted at the workspace's usual path on {HOST}: {obstacle}",
+            step.spec.moved_note,
+        ]
+        view.stop_lending()
+    link_workspace(step)
+    return run_at_other_path(step, log)
+
+
+def link_workspace(step: Step) -> None:
+    unlink(f"{step.folder}/workspace")
+    os.symlink(step.out, f"{step.folder}/workspace")
+
+
+def run_at_other_path(step: Step, log: Optional[Log]) -> Ending:
+    """The controller has put that path in the step's command."""
+    start_in = f"{step.folder}/workspace/{step.spec.workdir}"
+    return launch(
+        step,
+        log,
+        lambda: _become_shell(step, launch_words(start_in, f"{step.folder}/step/", first=_TAKE_BACK)),
+    )
+
+
+def _become_shell(step: Step, words: List[str]) -> NoReturn:
+    os.chdir(step.scratch)
+    shell = [step.job.boot.bash, "--norc", "-O", "extglob"] if step.job.boot.bash else ["/bin/sh"]
+    os.execve(
+        shell[0], [*shell, *words], {**os.environ, **step.job.scheduler.variables_on_host(step.spec.job_name)}
+    )
+
+
+def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
+    """If the node has no folder there, a stand-in for the nearest folder above it gets one."""
+    workspace, stand_in = step.spec.workspace, f"{step.scratch}/stand-in"
+    original = workspace
+    while not os.path.isdir(f"{original}/."):
+        original = os.path.dirname(original)
+    mounts, entries = view.mounts(workspace), None
+    words = launch_words(step.spec.start_in, f"{step.folder}/step/usual-", lent_file(mounts), _TAKE_BACK)
+    if original != workspace:
+        place = os.path.join(stand_in, os.path.relpath(workspace, original))
+        try:
+            mounts = [
+                *_make_stand_in(stand_in, original, place),
+                *view.mounts(place),
+                Mount(stand_in, original),
+            ]
+        except OSError as error:
+            return Ending(1, f"{CANNOT_START}{error}")
+        entries = set(os.listdir(stand_in))
+
+    def start() -> NoReturn:
+        view.enter_user_namespace()
+        linux.enter_new_mount_namespace()
+        view.mount_layers(str)
+        for mount in mounts:
+            linux.bind(*mount)
+        if original == "/":
+            # A process stays under what is mounted on its root. Going up leads onto it.
+            os.chroot("/..")
+        _become_shell(step, words)
+
+    ending = launch(step, log, start)
+    if entries is not None and original != "/tmp" and entries != set(os.listdir(stand_in)):
+        cure = "Write in the workspace, or in a folder that exists."
+        step.notes.append(f"What the step added to {original} itself was not kept. {cure}")
+    return ending
+
+
+def _make_stand_in(stand_in: str, original: str, place: str) -> List[Mount]:
+    """A bind keeps a path real, and a link costs nothing. /home may have thousands of entries."""
+    if linux.file_system_type(original) == _AUTOFS:
+        raise OSError(f"{original} cannot be listed in full")
+    names, home = os.listdir(original), os.path.expanduser("~")
+    os.makedirs(place)
+    os.mkdir(f"{stand_in}/{_ORIGINAL}")
+    mounts = [Mount(original, f"{stand_in}/{_ORIGINAL}")]
+    for name in set(names) - set(os.listdir(stand_in)):
+        entry, own = os.path.join(original, name), f"{stand_in}/{name}"
+        is_few = len(names) <= _MOST_BOUND_ENTRIES or is_within(home, entry)
+        if is_few and os.path.islink(entry):
+            os.symlink(os.readlink(entry), own)
+        elif is_few and os.path.isdir(entry):
+            os.mkdir(own)
+            mounts.append(Mount(entry, own))
+        else:
+            os.symlink(f"{_ORIGINAL}/{name}", own)
+    # What a step wrote between the stand-in and the workspace would be lost.
+    while os.path.dirname(place) != stand_in:
+        place = os.path.dirname(place)
+        os.chmod(place, 0o555)
+    os.chmod(stand_in, 0o755 if os.access(original, os.W_OK) else 0o555)
+    return mounts

@@ -1,0 +1,278 @@
+"""Takes a claimed step from its inputs to its receipt."""
+
+import os
+import resource
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Dict, List, Optional, Union
+
+from job_controller_agent.files import receipts, records
+from job_controller_agent.files.disks import (
+    readable_tree,
+    refusal_of_room,
+    write_file,
+)
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.node.changes import Changes
+from job_controller_agent.node.cluster_folders import cluster_folders, explain_missing_files
+from job_controller_agent.node.container import run_in_container
+from job_controller_agent.node.host import run_on_host
+from job_controller_agent.node.inputs import await_inputs
+from job_controller_agent.node.launcher import Log, complaint_of, has_begun, unkillable
+from job_controller_agent.node.runtime import Runtime, mounts_of_setup
+from job_controller_agent.node.scheduler import HOST
+from job_controller_agent.node.step import RESERVE, Problem, Step
+from job_controller_agent.node.supervisor import CANNOT_START, Ending
+from job_controller_agent.node.template import Template
+from job_controller_agent.node.view import ReadOnlyView, View
+from job_controller_agent.node.view_copy import PrivateCopy
+from job_controller_agent.node.view_overlay import OverlayView
+
+NO_RECEIPT = 74
+
+
+def view_for(step: Step) -> View:
+    if not (step.job.has_container or step.spec.mounts_view):
+        return PrivateCopy(step)
+    if step.spec.isolation == "overlay":
+        return OverlayView(step)
+    return ReadOnlyView(step) if step.spec.isolation == "readonly" else PrivateCopy(step)
+
+
+class StepRun:
+    echoes_log = False
+
+    def __init__(self, step: Step, template: Optional[Template] = None) -> None:
+        self.step, self._template = step, template
+        self.view = view_for(step)
+        self.facts: Dict[str, Union[str, int]] = {"node": HOST}
+        """The fields of its receipt."""
+        self.ending: Optional[Ending] = None
+        """None unless the command began."""
+        self.problem = step.job.boot.setup_problem
+        self.changes = Changes({}, [], {})
+        self.log = Log(step)
+        self.was_interrupted = False
+        self._late: List[bytes] = []
+        self._full_disks: List[str] = []
+
+    def run(self, scratch_base: str, claimant: str = "") -> int:
+        """Gives the batch job's exit code. `claimant` is the token of an allocation."""
+        step, scheduler = self.step, self.step.job.scheduler
+        os.mkdir(step.try_folder)
+        task = "" if scheduler.task is None else f"-{scheduler.task}"
+        step.signal(f"started{task}.{scheduler.node_name}" + (claimant and f"@{claimant}"))
+        with suppress(OSError):
+            write_file(f"{step.try_folder}/receipt.part", RESERVE)
+        if step.spec.time_limit:
+            signal.signal(signal.SIGALRM, self._stop_overdue)
+            signal.alarm(step.spec.time_limit + 1)
+        try:
+            self.execute(scratch_base)
+            signal.alarm(0)
+            return self._finish()
+        finally:
+            if step.scratch:
+                remove_tree(step.scratch)
+
+    def execute(self, scratch_base: str) -> None:
+        step = self.step
+        try:
+            if step.spec.has_secrets and not step.take_secrets():
+                self.facts["lacks_secrets"] = "yes"
+                raise Problem("An earlier try has taken the step's secrets off the cluster.")
+            self.log = Log(step, self.echoes_log)
+            step.make_scratch(scratch_base)
+            if not self.problem:
+                self.await_inputs()
+            self.facts["began"] = f"{time.time():.6f}"
+            if not (self.problem or step.job.stop.is_set):
+                self._run_command()
+        except Problem as problem:
+            self.problem = self.problem or str(problem)
+        except OSError as error:
+            self.problem = f"The step cannot be run on {HOST}: {error}"
+        # From here on a signal could only cost the results.
+        self.was_interrupted = step.job.stop.is_set
+        self.facts["ended"] = f"{time.time():.6f}"
+        self.log.close()
+
+    def await_inputs(self) -> None:
+        late = await_inputs(self.step)
+        if late and not self.step.job.stop.is_set:
+            self._late = late
+            raise Problem(
+                f"These inputs did not reach {HOST} within sync_timeout, so the command did not run"
+            )
+
+    def receipt(self, changes: Changes) -> bytes:
+        ending = self.ending
+        facts = {
+            **self.facts,
+            "exit_code": ending.exit_code if ending else "",
+            "isolation": self.view.name if ending else "",
+            "problem": self.problem,
+            "interrupted": "yes" * self.was_interrupted,
+            "log": "yes" * bool(self.log.size),
+        }
+        lists = (
+            ("note", self.step.notes),
+            ("full", self._full_disks),
+            ("late", map(os.fsdecode, self._late)),
+        )
+        pairs = [*facts.items(), *((name, value) for name, values in lists for value in values)]
+        return receipts.encode(
+            [*(records.field(*pair) for pair in pairs), *self.view.bases, *changes.records()]
+        )
+
+    def _run_command(self) -> None:
+        step, view = self.step, self.view
+        folders = cluster_folders(step)
+        runtime = Runtime(step, step.scratch) if step.job.has_container else None
+        step.notes += mounts_of_setup() if runtime else []
+        began = time.monotonic()
+        try:
+            view.prepare()
+        except OSError as error:
+            if view.needs_namespaces:
+                raise self._unfit_view(str(error)) from None
+            raise Problem(f"The workspace cannot be copied on {HOST}: {error}") from None
+        self.facts["view_ms"] = round((time.monotonic() - began) * 1000)
+        if step.spec.mpi:
+            from job_controller_agent.node.tasks import run_tasks
+
+            ending = run_tasks(step, self.log)
+        elif runtime:
+            ending = run_in_container(step, self.log, runtime, view, folders, self._template)
+        else:
+            ending = run_on_host(step, self.log, view)
+        if has_begun(ending):
+            self.ending, self.problem = ending, unkillable(ending)
+        elif step.job.stop.is_set:
+            pass
+        elif CANNOT_START in ending.errors and (view.needs_namespaces or step.spec.mounts_view):
+            raise self._unfit_view(complaint_of(ending.errors))
+        else:
+            what = "The container does not" if runtime else "The step did not"
+            raise Problem(f"{what} start on {HOST}: {complaint_of(ending.errors)}")
+
+    def _unfit_view(self, obstacle: str) -> Problem:
+        return Problem(
+            f"The step did not start, since isolation: {self.view.name} does not work on {HOST}: {obstacle}"
+        )
+
+    def _stop_overdue(self, *_: object) -> None:
+        self.facts["out_of_time"] = self.step.spec.time_limit
+        self.step.job.stop.is_set = True
+
+    def _finish(self) -> int:
+        step, exit_code = self.step, self.ending.exit_code if self.ending else None
+        self._note_disks()
+        if self.ending:
+            self._measure(self.ending)
+            self._explain(self.ending.exit_code)
+        if not self._store_receipt():
+            return NO_RECEIPT
+        # The scheduler's KILL may be near.
+        if self.view.after and not (self.was_interrupted or self._full_disks):
+            self.view.keep(self.changes)
+        os.rename(f"{step.try_folder}/receipt.part", f"{step.try_folder}/receipt")
+        if step.job.spec.steps_at_once:
+            # An allocation goes on, so the scheduler has no say, unless the signal was for all of it.
+            is_done = not self.was_interrupted or step.is_cancelled or "out_of_time" in self.facts
+        else:
+            # A signal may have been the scheduler's doing. Only it knows whether it will requeue the job.
+            is_done = not self.was_interrupted and (exit_code or 0) <= 128
+        if is_done:
+            write_file(step.end_mark)
+            remove_tree(f"{step.folder}/secrets")
+        step.signal(f"{'done' if is_done else 'interrupted'}.{self.changes.size + self.log.size}")
+        return 1 if exit_code is None else exit_code
+
+    def _measure(self, ending: Ending) -> None:
+        job = self.step.job
+        # Tasks are not this process's children.
+        if not self.step.spec.mpi:
+            used = resource.getrusage(resource.RUSAGE_CHILDREN)
+            self.facts["times"] = receipts.times(used.ru_utime, used.ru_stime)
+            self.facts["peak_kib"] = ending.peak_kib or ""
+        if not job.spec.steps_at_once and job.scheduler.was_killed_for_memory():
+            self.facts["out_of_memory"] = "yes"
+        with suppress(OSError):
+            self.facts["stamp"] = int(os.stat(f"{job.spec.workspace_folder}/stamp").st_mtime)
+
+    def _explain(self, exit_code: int) -> None:
+        if self.log.complaint:
+            self.step.notes.append(f"The log may lack its end: {self.log.complaint}")
+        try:
+            self.view.explain(exit_code)
+        except Problem as problem:
+            self.problem = str(problem)
+        if self.log.size and self.step.job.has_container:
+            explain_missing_files(self.step)
+
+    def _store_receipt(self) -> bool:
+        """If there is none, the controller has the step's files listed on the login node."""
+        folder, is_listed = self.step.try_folder, not self.ending
+        try:
+            if self.ending:
+                self.changes, is_listed = self.view.changes(), True
+                self.changes = self.view.gather(self.changes)
+            self._write_receipt()
+            return True
+        except Problem as problem:
+            self.problem, self.view.after = str(problem), {}
+        except OSError as error:
+            print(f"job-controller: cannot store the results in {folder}: {error}", file=sys.stderr)
+            self.problem = (
+                f"Its results cannot be stored in {folder} on the cluster: {error.strerror or error}"
+            )
+            self.view.after = {}
+            self._note_full_remote_root()
+            # With a receipt that lists nothing, files that were never fetched would be removed to make room.
+            if self._full_disks and not is_listed:
+                return False
+        with suppress(OSError):
+            self._write_receipt()
+            return True
+        return False
+
+    def _write_receipt(self) -> None:
+        """Into the room that was taken for it."""
+        with open(
+            os.open(f"{self.step.try_folder}/receipt.part", os.O_WRONLY | os.O_CREAT, 0o600), "wb"
+        ) as file:
+            file.write(self.receipt(self.changes))
+            file.truncate()
+
+    def _note_disks(self) -> None:
+        step = self.step
+        if (
+            step.scratch
+            and not step.scratch.startswith(f"{step.try_folder}/")
+            and not step.scratch_has_room()
+        ):
+            step.notes.append(
+                f"node_scratch ({step.job.scratch_base} on {HOST}) was full when the step ended. It holds "
+                "the step's /tmp and, with isolation: overlay, what it writes outside its workdir. "
+                "Write less there, or set node_scratch to a larger disk."
+            )
+            self._full_disks.append("node_scratch")
+        if not self.ending or self.ending.exit_code or self.log.complaint:
+            self._note_full_remote_root()
+
+    def _note_full_remote_root(self) -> None:
+        refusal = "remote_root" not in self._full_disks and refusal_of_room(self.step.try_folder)
+        if refusal:
+            sizes = ((status.st_blocks // 2, path) for path, status in readable_tree(self.step.try_folder))
+            largest = [
+                f"{kib} KiB in {os.fsdecode(os.path.basename(path))}" for kib, path in sorted(sizes)[:-4:-1]
+            ]
+            self.step.notes.append(
+                f"remote_root was full when the step ended: {refusal}. The step's largest files there: "
+                f"{', '.join(largest)}. To make room, they may be removed from the cluster "
+                "once they have been fetched."
+            )
+            self._full_disks.append("remote_root")

@@ -1,0 +1,137 @@
+"""Calls Apptainer or Singularity."""
+
+import os
+from typing import Callable, Dict, List, NoReturn, Optional, Sequence, Tuple
+
+from job_controller_agent.node.launcher import IN_CONTAINER, has_begun
+from job_controller_agent.node.scheduler import HOST
+from job_controller_agent.node.step import BatchJob, Problem, Step
+from job_controller_agent.node.supervisor import CANNOT_START, Ending
+from job_controller_agent.node.unpacking import ImageStore
+from job_controller_agent.node.view import Mount
+from job_controller_agent.node.view_overlay import why_no_overlay
+
+_PREFIXES = ("APPTAINER", "SINGULARITY")
+
+
+def runtime_of(job: BatchJob) -> str:
+    if not job.boot.runtime:
+        words = (
+            f"Neither apptainer nor singularity is on the PATH of {HOST}.",
+            job.boot.runtime_problem,
+            "If the site needs `module load` first, put that line in the backend's `setup` setting.",
+        )
+        raise Problem(" ".join(filter(None, words)))
+    return job.boot.runtime
+
+
+def mounts_of_setup() -> List[str]:
+    """A note for each."""
+    names = (
+        f"{each}_{name}"
+        for each in _PREFIXES
+        for name in ["BIND", "BINDPATH", "MOUNT", "HOME", "OVERLAY", "OVERLAYIMAGE"]
+    )
+    shared = "so the step shares those folders with other steps."
+    return [f"`setup` sets {name}={os.environ[name]}, {shared}" for name in names if os.environ.get(name)]
+
+
+def site_mounts(step: Step) -> Tuple[List[Mount], List[str]]:
+    """Those of `binds` and CVMFS, and notes."""
+    mounts, notes = [], []
+    for bind in step.job.spec.binds:
+        source, target, access = [*bind.split(":"), "", ""][:3]
+        mounts.append(Mount(source, target or source, access != "ro"))
+    for name in filter(None, step.spec.cvmfs.split(",")):
+        if os.path.isdir(f"/cvmfs/{name}/."):
+            mounts.append(Mount(f"/cvmfs/{name}", f"/cvmfs/{name}", False))
+        else:
+            notes.append(
+                f"The CVMFS repository {name} is not mounted on {HOST}, so the step runs without it."
+            )
+    return mounts, notes
+
+
+def own_mounts(step: Step) -> List[Mount]:
+    """Of the step's command, variables and secret files."""
+    files = f"{step.folder}/secrets/files"
+    secrets = [Mount(files, "/etc/reana/secrets", False)] if os.path.isdir(files) else []
+    return [Mount(f"{step.folder}/step", f"{IN_CONTAINER}/step", False), *secrets]
+
+
+class Runtime:
+    def __init__(self, step: Step, scratch: str) -> None:
+        """The container's /tmp and home are in SCRATCH/container."""
+        self._step, self._scratch = step, scratch
+        self._program = runtime_of(step.job)
+        self._image = os.path.expanduser(step.spec.image)
+        if not os.path.exists(self._image):
+            raise Problem(f"The image {self._image} is not on {HOST}. Check its path, and image_map.")
+        os.makedirs(f"{scratch}/container", exist_ok=True)
+
+    def start(self, attempt: Callable[[str], Ending], enter: Optional[Callable[[], None]] = None) -> Ending:
+        """Calls `attempt` with forms of the image, until one begins. `enter` makes its user namespace."""
+        store = ImageStore(self._step.job, self._program, self._image, self._scratch)
+        unpacked = store.hold()
+        for image in filter(None, (unpacked, self._image)):
+            ending = attempt(image)
+            if has_begun(ending) or CANNOT_START in ending.errors or self._step.job.stop.is_set:
+                return ending
+        if unpacked or not os.path.isfile(self._image) or self._starts_alone(enter):
+            return ending
+        try:
+            return attempt(store.unpack())
+        except OSError as error:
+            return Ending(1, str(error))
+
+    def become(self, image: str, mounts: Sequence[Mount], words: Sequence[str]) -> NoReturn:
+        """The words are for the image's sh."""
+        os.chdir(self._scratch)
+        os.execve(self._program, *self._call(image, mounts, words))
+
+    def _starts_alone(self, enter: Optional[Callable[[], None]]) -> bool:
+        """If so, it is not the image file that the runtime cannot mount."""
+        import subprocess
+
+        command, variables = self._call(self._image, [], ["-c", ":"])
+        quiet = subprocess.DEVNULL
+        return not subprocess.call(
+            command, env=variables, preexec_fn=enter, stdin=quiet, stdout=quiet, stderr=quiet
+        )
+
+    def _call(
+        self, image: str, mounts: Sequence[Mount], words: Sequence[str]
+    ) -> Tuple[List[str], Dict[str, str]]:
+        spec = self._step.spec
+        # The runtime is written in Go, and spends a tenth of its start on collecting garbage.
+        variables = {"GOGC": "800", **os.environ}
+        # The default binds of $HOME and /tmp would show the step other steps' files.
+        command = [self._program, "--quiet", "exec", "--contain", "--cleanenv"]
+        command += ["--workdir", f"{self._scratch}/container", "--pwd", "/", *filter(None, [spec.gpu_flag])]
+        for prefix in _PREFIXES:
+            # A runtime that cannot mount a file would unpack it for this step alone. With no place, it fails.
+            variables[f"{prefix}_TMPDIR"] = self._scratch if os.path.isdir(image) else os.devnull
+            for name in filter(os.environ.get, self._step.job.scheduler.FOR_CONTAINERS):
+                variables[f"{prefix}ENV_{name}"] = os.environ[name]
+            # Left in these variables, what `setup` binds could hide the step's own folders.
+            for name in (f"{prefix}_BIND", f"{prefix}_BINDPATH"):
+                for bind in filter(None, variables.pop(name, "").split(",")):
+                    command += ["--bind", bind] * ((bind.split(":") * 2)[1].rstrip("/") != spec.workspace)
+        if os.path.isdir(image) and why_no_overlay(image, "the image"):
+            # Apptainer puts its own overlay on an image folder. Not every version looks where that is.
+            variables["APPTAINER_UNDERLAY"] = "1"
+        return [
+            *command,
+            *(word for mount in mounts for word in _option(mount)),
+            image,
+            "/bin/sh",
+            *words,
+        ], variables
+
+
+def _option(mount: Mount) -> Tuple[str, str]:
+    if set(mount.source + mount.target).isdisjoint(',:"\\'):
+        return "--bind", f"{mount.source}:{mount.target}:{'rw' if mount.is_writable else 'ro'}"
+    # --bind splits at commas and colons. --mount reads CSV, but older runtimes lack it.
+    source, target = (path.replace('"', '""') for path in (mount.source, mount.target))
+    return "--mount", f'type=bind,"src={source}","dst={target}"' + ("" if mount.is_writable else ",ro")

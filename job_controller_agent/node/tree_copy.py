@@ -1,0 +1,125 @@
+"""A copy of a tree that knows its own listing, and so can be brought up to date path by path."""
+
+import os
+import stat
+from typing import Callable, Collection, Iterable, List, Optional, Sequence, Set
+
+from job_controller_agent.files.copying import copy_file
+from job_controller_agent.files.receipts import version_of
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.files.walking import ABSENT, Found, briefly_retried, walk
+from job_controller_agent.node.changes import Listing, is_folder, parent, with_folders_above
+
+# Making a small file is mostly waiting for the file system.
+_THREADS, _FILES_FOR_THREADS = 4, 500
+
+
+class TreeCopy:
+    def __init__(self, source: str, target: str, top: bytes = b".") -> None:
+        """Only what is under `top` is copied."""
+        self._source, self._target, self.top = os.fsencode(source), os.fsencode(target), top
+        self.listing: Listing = {}
+        self.linked: List[bytes] = []
+        """The files that are hard links to the source's."""
+
+    def update(
+        self,
+        paths: Iterable[bytes],
+        choose_links: Callable[[Sequence[Found]], Collection[bytes]] = lambda _: (),
+    ) -> List[bytes]:
+        """Makes those paths what they are in the source, which may change meanwhile. Gives the new files."""
+        folders: List[Found] = []
+        files: List[Found] = []
+        entered: Set[bytes] = {parent(self.top)}
+        for path in with_folders_above(paths, self.top):
+            # Whatever else a path's folder has become, it is not followed.
+            if parent(path) not in entered:
+                continue
+            status = self._in_source(path)
+            if status and stat.S_ISDIR(status.st_mode) and is_folder(self.listing.get(path, b"")):
+                self.open_folder(path)
+                entered.add(path)
+                folders.append((path, status))
+                continue
+            self.remove(path)
+            for found in self._with_content(path, status) if status else ():
+                if stat.S_ISDIR(found[1].st_mode):
+                    os.mkdir(self._target + found[0][1:])
+                (folders if stat.S_ISDIR(found[1].st_mode) else files).append(found)
+        self._place_all([path for path, _ in files], choose_links(files))
+        for path, status in reversed(folders):
+            os.chmod(self._target + path[1:], stat.S_IMODE(status.st_mode))
+            os.utime(self._target + path[1:], ns=(status.st_atime_ns, status.st_mtime_ns))
+            self.record(path)
+        return [path for path, _ in files if path in self.listing]
+
+    def record(self, path: bytes) -> None:
+        self.listing[path] = version_of(os.lstat(self._target + path[1:]))
+
+    def open_folder(self, path: bytes) -> None:
+        mode = int(self.listing[path].split()[1], 8)
+        if mode & 0o700 != 0o700:
+            os.chmod(self._target + path[1:], mode | 0o700)
+
+    def remove(self, path: bytes) -> None:
+        """Its folder must be open."""
+        version, place = self.listing.pop(path, None), self._target + path[1:]
+        if version and not is_folder(version):
+            os.unlink(place)
+        elif version:
+            for below, _ in walk(place):
+                self.listing.pop(path + b"/" + below, None)
+            if not remove_tree(place):
+                raise OSError(f"{os.fsdecode(place)} cannot be removed")
+
+    def _in_source(self, path: bytes) -> Optional[os.stat_result]:
+        try:
+            return briefly_retried(os.lstat, self._source + path[1:])
+        except OSError as error:
+            _unless_absent(path, error)
+            return None
+
+    def _with_content(self, path: bytes, status: os.stat_result) -> Iterable[Found]:
+        yield path, status
+        if stat.S_ISDIR(status.st_mode):
+            for below, inner in walk(self._source + path[1:], on_error=_unless_absent):
+                yield path + b"/" + below, inner
+
+    def _place_all(self, paths: Sequence[bytes], links: Collection[bytes]) -> None:
+        def place(some: Sequence[bytes]) -> None:
+            for path in some:
+                self._place(path, path in links)
+
+        if len(paths) < _FILES_FOR_THREADS:
+            place(paths)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_THREADS) as threads:
+            list(threads.map(place, (paths[start : start + 100] for start in range(0, len(paths), 100))))
+
+    def _place(self, path: bytes, may_link: bool) -> None:
+        source, target = self._source + path[1:], self._target + path[1:]
+        if may_link:
+            try:
+                os.link(source, target, follow_symlinks=False)
+            except OSError:
+                pass  # some file systems have no hard links between folders
+            else:
+                self.record(path)
+                self.linked += [path] * self.listing[path].startswith(b"f")
+                return
+        try:
+            briefly_retried(lambda original: copy_file(original, target), source)
+        except IsADirectoryError:
+            return
+        except OSError as error:
+            if os.path.lexists(source) or error.errno not in ABSENT:
+                raise
+            return
+        self.record(path)
+
+
+def _unless_absent(path: bytes, error: OSError) -> None:
+    if error.errno not in ABSENT:
+        raise error
