@@ -13,11 +13,14 @@ INSTALL_HTCONDOR := tests/lab/install_htcondor.sh
 INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
+LABS := install-reana install-slurm install-htcondor install-kubernetes
 
+.PHONY: $(LABS) check compiled
 .PHONY: help bench demo test test-cwl test-htcondor test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
+	@echo "make check  lint, and the tests that need no lab"
 	@echo "make test   lint, then run the tests (WORKERS=$(WORKERS), PYTEST_ARGS=...)"
 	@echo "make test-slow    the tests that take long and rarely break"
 	@echo "make test-sites   the conformance suite and a workflow on each kind of cluster, one of them in QEMU"
@@ -36,12 +39,24 @@ demo: $(VENV)
 	@PYTHONPATH=tests $(BIN)/python -m lab.demo
 
 # Tests start many controllers. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
-labs: $(VENV)
+compiled: $(VENV)
 	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
-	$(INSTALL_LAB) --tests
-	$(INSTALL_HTCONDOR)
-	$(INSTALL_KUBERNETES) control-plane
+
+labs: compiled
+	$(INSTALL_LAB) --packages
+	@$(MAKE) --no-print-directory -j3 $(LABS)
+
+install-reana:
 	$(INSTALL_REANA)
+install-slurm:
+	$(INSTALL_LAB) --tests
+install-htcondor:
+	$(INSTALL_HTCONDOR)
+install-kubernetes:
+	$(INSTALL_KUBERNETES) control-plane
+
+check: lint compiled
+	$(PARALLEL) -m 'not lab and not slow' $(PYTEST_ARGS)
 
 test: lint labs
 	$(PARALLEL) -m 'not slow' $(PYTEST_ARGS)
@@ -53,8 +68,7 @@ test-slow: labs
 	$(PARALLEL) -m slow $(PYTEST_ARGS)
 
 # Two workers: one for the NFS guest, and one for all the other sites.
-test-sites: $(VENV)
-	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
+test-sites: compiled
 	$(INSTALL_LAB) --slurm 22.05 24.11 newest
 	$(INSTALL_LAB) --singularity
 	$(INSTALL_LAB) --lmod
@@ -68,8 +82,7 @@ test-cwl: $(VENV)
 	tests/lab/install_cwl_image.sh
 	PYTHONPATH=tests unshare --net $(BIN)/python -m engines.cwl.conformance "$(CWL_SUITE)" $(CWLTEST_ARGS)
 
-test-htcondor: $(VENV)
-	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
+test-htcondor: compiled
 	$(INSTALL_LAB) --tests
 	$(INSTALL_HTCONDOR) $(HTCONDOR)
 	$(INSTALL_KUBERNETES) control-plane

@@ -9,13 +9,24 @@ import pytest
 from batch.bench import Bench
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
-from lab import HTCondorLab, SlurmLab, releases
+from lab import HTCondorLab, SlurmLab, machine, releases
 from runs.projects import Project
 
 from job_controller.cli import main
 
 # `make test-sites` and `make test-htcondor` name these folders.
 collect_ignore = ["sites", "htcondor_backend/full"]
+# A test with one of these needs what `make labs` installs.
+LAB_FIXTURES = {
+    "lab_of",
+    "slurm_lab_with",
+    "htcondor_lab",
+    "postgres",
+    "shared_registry",
+    "apptainer",
+    "browser",
+    "tmux",
+}
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -48,8 +59,38 @@ def no_personal_settings(monkeypatch, tmp_path):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("each_slurm") and "slurm_release" in metafunc.fixturenames:
-        metafunc.parametrize("slurm_release", releases.FOR_SLURM_TESTS)
+    mark = metafunc.definition.get_closest_marker("each_slurm")
+    if mark and "slurm_release" in metafunc.fixturenames:
+        quick = releases.FOR_SLURM_TESTS if mark.kwargs.get("quick") else [releases.DEFAULT]
+        cases = [
+            pytest.param(release, marks=[] if release in quick else [pytest.mark.slow])
+            for release in releases.FOR_SLURM_TESTS
+        ]
+        metafunc.parametrize("slurm_release", cases)
+
+
+def _needs_kubernetes(item):
+    return "kubernetes_lab" in item.fixturenames or item.get_closest_marker("kubernetes")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if LAB_FIXTURES.intersection(item.fixturenames) or _needs_kubernetes(item):
+            item.add_marker("lab")
+    # Side by side, they go to few workers, each of which must start a control plane.
+    items.sort(key=lambda item: not _needs_kubernetes(item))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    machine.labs_are_allowed = any(map(item.get_closest_marker, ("lab", "slow")))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    # The labs of earlier tests may be closed now.
+    machine.labs_are_allowed = True
 
 
 @pytest.fixture
@@ -68,6 +109,24 @@ def lab_of():
 def htcondor_lab():
     with HTCondorLab() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def kubernetes_lab():
+    from lab.kubernetes import cluster_from_environment  # its client is slow to import
+
+    with (
+        tempfile.TemporaryDirectory(prefix="kubernetes-workspaces-") as folder,
+        cluster_from_environment(Path(folder)) as started,
+    ):
+        yield started
+
+
+@pytest.fixture
+def apptainer(monkeypatch):
+    """The lab's, which is put on PATH."""
+    monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
+    return machine.apptainer_folder() / "apptainer"
 
 
 @pytest.fixture

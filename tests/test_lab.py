@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import Registry
+from lab import Registry, SlurmLab
 from lab.machine import is_listening
 from lab.slurm import parse_completion
 from lab.waiting import wait_until
@@ -139,6 +139,7 @@ def test_the_cluster_pulls_from_a_private_registry(lab):
     assert lab.run(f"apptainer exec --unsquash --contain {folder}/image.sif cat /marker").stdout == "pushed"
 
 
+@pytest.mark.lab
 def test_nothing_outlives_a_killed_owner():
     owner_script = (
         "from lab import SlurmLab\nwith SlurmLab() as lab:\n    print(lab.root, flush=True)\n    input()\n"
@@ -150,3 +151,8 @@ def test_nothing_outlives_a_killed_owner():
         owner.kill()
     wait_until(lambda: not root.exists(), "the lab's folder to go")
     assert not is_listening(int(settings["SlurmctldPort"]))
+
+
+def test_a_test_that_make_check_runs_can_start_no_lab():
+    with pytest.raises(AssertionError, match=r"pytest\.mark\.lab"), SlurmLab():
+        pass

@@ -3,15 +3,15 @@
 import pytest
 from conformance.harness import Harness, Target
 from conformance.third_party import install
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from lab import machine
 from lab.images import cached_images
 
 TARGETS = [
     "local_host",
-    "local_apptainer",
+    pytest.param("local_apptainer", marks=pytest.mark.lab),
     "third_party",
-    "slurm",
+    pytest.param("slurm", marks=pytest.mark.lab),
     pytest.param("kubernetes", marks=pytest.mark.kubernetes),
 ]
 
@@ -39,8 +39,8 @@ def slurm(lab, workspace):
 
 
 @pytest.fixture
-def kubernetes(pytestconfig):
-    with Site(shared_cluster(pytestconfig)) as site:
+def kubernetes(kubernetes_lab):
+    with Site(kubernetes_lab) as site:
         yield site.target()
 
 

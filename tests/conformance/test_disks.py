@@ -10,7 +10,11 @@ from conformance.harness import Harness
 
 from job_controller.core import disk
 
-OURS = ["local_host", "slurm", pytest.param("kubernetes", marks=pytest.mark.kubernetes)]
+OURS = [
+    "local_host",
+    pytest.param("slurm", marks=pytest.mark.lab),
+    pytest.param("kubernetes", marks=pytest.mark.kubernetes),
+]
 
 _ON_THE_SMALL_DISK = """
 import json, sys

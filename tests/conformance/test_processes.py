@@ -8,7 +8,7 @@ from conformance.stragglers import REOPENING, REOPENING_LOG, stragglers
 
 TARGETS = [
     "local_host",
-    "local_apptainer",
+    pytest.param("local_apptainer", marks=pytest.mark.lab),
     pytest.param("slurm", marks=pytest.mark.slow),
     pytest.param("kubernetes", marks=pytest.mark.kubernetes),
 ]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 from docs.pages import BLOCKS, ROOT, example, with_names
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from lab import Registry, machine
 from lab.mpi import mpi_image, rank_files
 from lab.token_login import token_login
@@ -393,8 +393,8 @@ def test_the_local_backend(reader, lab, text, monkeypatch):
 
 @pytest.mark.kubernetes
 @runs(("kubernetes.md", "{type: kubernetes}"), ("kubernetes.md", "workspace_volumes:"))
-def test_kubernetes(text, pytestconfig, monkeypatch, tmp_path):
-    with Site(shared_cluster(pytestconfig)) as site:
+def test_kubernetes(text, kubernetes_lab, monkeypatch, tmp_path):
+    with Site(kubernetes_lab) as site:
         if "kubeconfig" in text:
             names = {"~/.kube/analysis": site.kubeconfig, "analysis\n": f"{site.namespace}\n"}
             text = with_names(text, names | dict.fromkeys(("/home/me/work", "/mnt/work"), site.workspace))
@@ -416,6 +416,7 @@ def test_kubernetes(text, pytestconfig, monkeypatch, tmp_path):
     ],
     ids=["lab", "registry"],
 )
+@pytest.mark.lab
 def test_the_labs(text, printed, capsys):
     exec(text, {})
     assert printed in capsys.readouterr().out

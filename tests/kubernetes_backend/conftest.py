@@ -1,12 +1,12 @@
 import pytest
 from conformance.harness import Harness
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from lab.kubernetes import StandInCluster, ThrowawayCluster
 
 
 @pytest.fixture
-def site(pytestconfig):
-    with Site(shared_cluster(pytestconfig)) as made:
+def site(kubernetes_lab):
+    with Site(kubernetes_lab) as made:
         yield made
 
 

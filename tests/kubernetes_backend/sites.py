@@ -1,30 +1,15 @@
-"""One cluster for a whole test process, and in it a namespace for each test."""
+"""A namespace for each test, in the cluster of the fixture `kubernetes_lab`."""
 
-import contextlib
 import json
-import tempfile
 from pathlib import Path
 
-import pytest
 from conformance.harness import Target
 from kubernetes import client
-from lab.kubernetes import Cluster, cluster_from_environment
+from lab.kubernetes import Cluster
 from lab.waiting import wait_until
 
 RBAC = Path(__file__).parents[2] / "docker/kubernetes-rbac.yaml"
 TIMEOUT = 180
-
-_CLUSTER = pytest.StashKey[Cluster]()
-
-
-def shared_cluster(config: pytest.Config) -> Cluster:
-    """Not a fixture, since each conftest.py that imported one would start a cluster of its own."""
-    if _CLUSTER not in config.stash:
-        stack = contextlib.ExitStack()
-        config.add_cleanup(stack.close)
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kubernetes-workspaces-"))
-        config.stash[_CLUSTER] = stack.enter_context(cluster_from_environment(Path(folder)))
-    return config.stash[_CLUSTER]
 
 
 class Site:

@@ -9,7 +9,8 @@ from kubernetes import client, config, watch
 from lab.kubernetes import ThrowawayCluster, cluster_from_environment
 from lab.waiting import wait_until
 
-pytestmark = pytest.mark.timeout(1200)  # an emulated guest boots slowly on a busy machine
+# An emulated guest boots slowly on a busy machine.
+pytestmark = [pytest.mark.lab, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")

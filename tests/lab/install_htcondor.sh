@@ -8,7 +8,7 @@ source "$(dirname "$0")/installing.sh"
 declare -A suite_of=([23.9]=trixie [newest]=forky)
 pool_packages=(condor python3 openssh-server rsync procps mawk mount tzdata openssl krb5-kdc krb5-admin-server)
 
-lock_cache
+lock_cache htcondor
 for release in "${@:-23.9}"; do
     suite=${suite_of[$release]:-}
     [[ $suite ]] || die "The lab has no HTCondor $release. Choose among: ${!suite_of[*]}"

@@ -45,12 +45,12 @@ install_environments() {
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 case ${1:-} in
 "")
-    lock_cache
+    lock_cache reana
     install_packages
     install_environments
     ;;
 --packages)
-    lock_cache
+    lock_cache reana
     install_packages
     ;;
 *) die "usage: $0 [--packages]" ;;

@@ -22,12 +22,13 @@ missing_packages() {
     done | sort
 }
 
+# lock_cache [NAME]: scripts that give different names may run side by side.
 # The default place is in a folder that everyone can write, and the lab runs what it finds there.
 lock_cache() {
     mkdir -p "$cache"
     [[ -O $cache && ! -L $cache ]] ||
         die "$cache is not a folder of yours. Set JOB_CONTROLLER_LAB_CACHE to one that is."
-    exec 9>"$cache/install.lock"
+    exec 9>"$cache/${1:-install}.lock"
     flock 9
 }
 
@@ -36,7 +37,7 @@ apt_get() {
     # The time-out covers dpkg's lock only; the locks of the lists and archives fail at once.
     for attempt in 1 2 3 4 5; do
         DEBIAN_FRONTEND=noninteractive "${apt_prefix[@]}" apt-get -qq -o DPkg::Lock::Timeout=300 "$@" \
-            9>&- >/dev/null && return
+            8>&- 9>&- >/dev/null && return
         sleep $((attempt * 2))
     done
     return 1
@@ -55,6 +56,8 @@ disable_services() {
 }
 
 install_packages() (
+    exec 8>"$cache/packages.lock"
+    flock 8
     mapfile -t packages < <(missing_packages)
     ((${#packages[@]})) || exit 0
     command -v apt-get >/dev/null ||

@@ -11,6 +11,9 @@ from pathlib import Path
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin"
 INSTALL_CURE = f"Run {Path(__file__).with_name('install.sh')}."
 
+# conftest.py clears this during a test that `make check` runs, where no lab need be installed.
+labs_are_allowed = True
+
 
 class LabUnavailable(Exception):
     """No lab can run here. The message gives the reason and the cure."""
@@ -32,7 +35,12 @@ def run(argv: Sequence[str | Path], *, check: bool = True, **options) -> subproc
     return result
 
 
+def check_labs_are_allowed() -> None:
+    assert labs_are_allowed, "This test uses a lab through no lab's fixture. Give it @pytest.mark.lab."
+
+
 def program(name: str) -> str:
+    check_labs_are_allowed()
     path = shutil.which(name, path=f"{SYSTEM_PATH}:{os.environ.get('PATH', '')}")
     if path is None:
         raise LabUnavailable(f"{name} is not installed. {INSTALL_CURE}")
@@ -40,6 +48,7 @@ def program(name: str) -> str:
 
 
 def cache_folder() -> Path:
+    check_labs_are_allowed()
     cache = Path(os.environ.get("JOB_CONTROLLER_LAB_CACHE") or f"/var/tmp/job-controller-lab-{os.getuid()}")
     if not (cache / "apptainer/installed").exists():
         raise LabUnavailable(f"Apptainer is not installed in {cache}. {INSTALL_CURE}")

@@ -31,6 +31,7 @@ class Sandbox:
 
     def __init__(self, usr: Path | None = None) -> None:
         """`usr` takes the place of the machine's /usr inside."""
+        machine.check_labs_are_allowed()
         self.usr = usr or Path("/usr")
         self._by_root = os.getuid() == 0
         self.uid = UNPRIVILEGED_ID if self._by_root else os.getuid()

@@ -37,6 +37,8 @@ class Sshd:
             "AuthorizedKeysFile": sandbox.write(server / "authorized_keys", make_key(self.key) + "\n"),
             "PidFile": "none",
             "UsePAM": "no",
+            # The post-quantum default costs each login a tenth of a second.
+            "KexAlgorithms": "curve25519-sha256,curve25519-sha256@libssh.org",
             "StrictModes": "no",
             "PasswordAuthentication": "no",
             "KbdInteractiveAuthentication": "no",

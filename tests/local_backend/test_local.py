@@ -62,12 +62,6 @@ def programs(tmp_path, monkeypatch):
     return add
 
 
-@pytest.fixture
-def apptainer(monkeypatch):
-    monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
-    return machine.apptainer_folder() / "apptainer"
-
-
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"

@@ -6,7 +6,7 @@ import functools
 from pathlib import Path
 
 import pytest
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from lab.waiting import wait_until
 from reana.meanwhile import meanwhile
 from reana.pod import PATIENCE
@@ -86,7 +86,7 @@ def test_cerns_pool(lab, workspace, start_pod, database):
     assert "Accepted gssapi" in (lab.logs / "sshd.log").read_text()
 
 
-def test_compute4punch(lab, workspace, start_pod, database, pytestconfig, tmp_path):
+def test_compute4punch(lab, workspace, start_pod, database, kubernetes_lab, tmp_path):
     command_lines = set()
 
     def look_at_processes(_):
@@ -96,7 +96,7 @@ def test_compute4punch(lab, workspace, start_pod, database, pytestconfig, tmp_pa
 
     with (
         as_compute4punch(lab, tmp_path / "site") as (site, variables, files),
-        Site(shared_cluster(pytestconfig)) as kubernetes,
+        Site(kubernetes_lab) as kubernetes,
         meanwhile(look_at_processes),
     ):
         variables |= store(kubernetes, {"HELMHOLTZ_TOP": site.mytoken, "MY_SECRET": "mine"})

@@ -10,7 +10,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from lab import machine
 from lab.waiting import wait_until
 from reana.meanwhile import meanwhile
@@ -21,8 +21,8 @@ GATE = "until [ -e /.job-controller/step/go ]; do sleep 0.1; done"
 
 
 @pytest.fixture
-def site(pytestconfig):
-    with Site(shared_cluster(pytestconfig)) as made:
+def site(kubernetes_lab):
+    with Site(kubernetes_lab) as made:
         yield made
 
 

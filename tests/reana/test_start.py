@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from kubernetes_backend.sites import RBAC, Site, shared_cluster
+from kubernetes_backend.sites import RBAC, Site
 from lab import machine
 from lab.waiting import wait_until
 from reana.pod import PATIENCE, USER_ID
@@ -107,14 +107,14 @@ def test_other_pods_are_refused(on_host, uwsgi):
 
 
 @pytest.mark.parametrize("ending", ["deleted", "evicted", "removed by force"])
-def test_the_kubelet_gets_through_to_shutdown_and_other_pods_do_not(on_host, pytestconfig, ending):
+def test_the_kubelet_gets_through_to_shutdown_and_other_pods_do_not(on_host, kubernetes_lab, ending):
     def shut_down_from(address):
         port = int(pod.url.rpartition(":")[2])
         with closing(HTTPConnection("127.0.0.1", port, PATIENCE, (address, 0))) as connection:
             connection.request("GET", "/shutdown")
             return connection.getresponse().status
 
-    with Site(shared_cluster(pytestconfig)) as site:
+    with Site(kubernetes_lab) as site:
         name, node, other_pod = "reana-run-batch-own", "127.0.0.7", "127.0.0.6"
         metadata = {"name": name, "finalizers": ["lab.test/stay"] if ending == "deleted" else []}
         spec = {"schedulerName": "none", "containers": [{"name": "job-controller", "image": "none"}]}

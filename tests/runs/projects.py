@@ -4,10 +4,11 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from runs.forking import COMMAND, run_command
 
 from job_controller.core.lookup import all_jobs
 
@@ -68,6 +69,12 @@ def files_in(folder):
     }
 
 
+def _checked(ran, status):
+    assert ran.returncode == status, f"{ran.stdout}\n{ran.stderr}"
+    assert "Traceback" not in ran.stdout + ran.stderr
+    return ran
+
+
 class Project:
     def __init__(self, root):
         self.root = root
@@ -97,11 +104,10 @@ class Project:
         return (self.workspace / name).read_text()
 
     def start(self, *arguments, **streams):
-        config = {"JOB_CONTROLLER_CONFIG": str(self.config)} if self.config else {}
         process = subprocess.Popen(
-            [sys.executable, "-m", "job_controller", *map(str, arguments)],
+            [*COMMAND, *map(str, arguments)],
             cwd=self.root,
-            env=os.environ | config | self.environment,
+            env=self._variables(),
             text=True,
             start_new_session=True,
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
@@ -113,16 +119,14 @@ class Project:
         return self.start("run", self.reana_yaml, "--workspace", self.workspace, *arguments, **streams)
 
     def finish(self, process, status=0):
-        stdout, stderr = process.communicate(timeout=240)
-        assert process.returncode == status, f"{stdout}\n{stderr}"
-        assert "Traceback" not in stdout + stderr
-        return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+        streams = process.communicate(timeout=240)
+        return _checked(subprocess.CompletedProcess(process.args, process.returncode, *streams), status)
 
     def call(self, *arguments, status=0):
-        return self.finish(self.start(*arguments), status)
+        return _checked(run_command(arguments, self.root, self._variables()), status)
 
     def run(self, *arguments, status=0):
-        return self.finish(self.start_run(*arguments), status)
+        return self.call("run", self.reana_yaml, "--workspace", self.workspace, *arguments, status=status)
 
     def jobs(self):
         return [found.job for found in all_jobs(self.state_dir)]
@@ -148,3 +152,7 @@ class Project:
                 self.kill(process)
             for stream in filter(None, (process.stdout, process.stderr)):
                 stream.close()
+
+    def _variables(self):
+        config = {"JOB_CONTROLLER_CONFIG": str(self.config)} if self.config else {}
+        return os.environ | config | self.environment

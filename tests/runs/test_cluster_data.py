@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from lab import machine
 from runs.projects import IMAGE, serial, stage, yadage
 
 from job_controller import ControllerError, Session
@@ -122,11 +121,10 @@ def test_mpi_is_refused_with_the_cure(project, options, cure):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["slurm", "apptainer"])
-def test_a_scatter_in_containers(project, lab, workspace, backend, monkeypatch):
+def test_a_scatter_in_containers(project, lab, workspace, backend, apptainer):
     data = Path(lab.run(["mktemp", "-d", "-p", lab.scratch]).stdout.strip())
     lab.run(f"cd {data} && chmod 755 . && echo one >a.txt && echo two >'b c.txt'")
     local = {"type": "local", "runtime": "apptainer", "image_map": {IMAGE: str(lab.image)}}
-    monkeypatch.setenv("PATH", f"{machine.apptainer_folder()}:{os.environ['PATH']}")
     project.configure(only=lab.backend_config() if backend == "slurm" else local)
     project.workspace = workspace
     write_scatter(project, data)

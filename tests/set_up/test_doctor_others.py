@@ -1,23 +1,19 @@
 """`doctor` for the local and Kubernetes backends, and for one that knows nothing of it."""
 
-import os
-
 import pytest
 from conformance.third_party import install
-from kubernetes_backend.sites import Site, set_quota, shared_cluster
-from lab import machine
+from kubernetes_backend.sites import Site, set_quota
 from lab.images import cached_images
 
 
 @pytest.fixture
-def site(pytestconfig):
+def site(kubernetes_lab):
     """Comes before `user`, whose TMPDIR does not last as long as the cluster."""
-    with Site(shared_cluster(pytestconfig)) as made:
+    with Site(kubernetes_lab) as made:
         yield made
 
 
-def test_local_with_and_without_a_usable_image(user, monkeypatch, temporary):
-    monkeypatch.setenv("PATH", f"{machine.apptainer_folder()}:{os.environ['PATH']}")
+def test_local_with_and_without_a_usable_image(user, apptainer, temporary):
     user.configure(here={"type": "local"})
     found = user.doctor()
     assert found["job"].startswith("ok") and found["container"].startswith("skipped")

@@ -4,9 +4,9 @@ import json
 import os
 import select
 import subprocess
-import sys
 
-COMMAND = [sys.executable, "-m", "job_controller"]
+from runs.forking import COMMAND, run_command
+
 PATIENCE = 120
 
 
@@ -31,10 +31,9 @@ class User:
         )
 
     def run(self, *arguments, code=0):
-        process = self.start(*arguments)
-        said = process.communicate(timeout=PATIENCE)[0]
-        assert process.returncode == code and "Traceback" not in said, said
-        return said
+        ran = run_command([*arguments, "--config", self.config], self.folder, os.environ, subprocess.STDOUT)
+        assert ran.returncode == code and "Traceback" not in ran.stdout, ran.stdout
+        return ran.stdout
 
     def doctor(self, *arguments, code=0):
         """The status and message of each check, as one text."""

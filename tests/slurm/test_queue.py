@@ -12,7 +12,7 @@ from job_controller_batch.steps import signals
 from job_controller_slurm import backend
 from job_controller_slurm.backend import Slurm
 
-pytestmark = pytest.mark.each_slurm
+pytestmark = pytest.mark.each_slurm(quick=True)
 
 
 def await_looks(bench, calls, number):

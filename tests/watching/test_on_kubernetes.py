@@ -1,5 +1,5 @@
 import pytest
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from runs.projects import until_exists, wait_for
 
 from job_controller import Session
@@ -7,8 +7,8 @@ from job_controller import Session
 pytestmark = pytest.mark.kubernetes
 
 
-def test_following_a_pod_with_no_controller_writes_nothing_in_its_home(project, pytestconfig):
-    with Site(shared_cluster(pytestconfig)) as site:
+def test_following_a_pod_with_no_controller_writes_nothing_in_its_home(project, kubernetes_lab):
+    with Site(kubernetes_lab) as site:
         project.configure(pods={"type": "kubernetes", "kubeconfig": str(site.kubeconfig)})
         command = f"{until_exists('first')}; echo early; {until_exists('second')}; echo late"
         options = {"kubernetes_cpu_request": "250m", "kubernetes_memory_limit": "64Mi"}

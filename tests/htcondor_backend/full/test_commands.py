@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from htcondor_backend.pool import MODES, settings_of
-from kubernetes_backend.sites import Site, shared_cluster
+from kubernetes_backend.sites import Site
 from lab import Registry, releases
 from lab.waiting import wait_until
 from set_up.user import User
@@ -69,8 +69,8 @@ def test_a_pulled_image_is_cached_and_carried(user, condor, lab):
     assert "tool:1" in user.run("cache", "ls")
 
 
-def test_compare_finds_the_same_files_on_all_three(user, lab, lab_of, pytestconfig):
-    with Site(shared_cluster(pytestconfig)) as site:
+def test_compare_finds_the_same_files_on_all_three(user, lab, lab_of, kubernetes_lab):
+    with Site(kubernetes_lab) as site:
         user.configure(
             slurm=lab_of(releases.DEFAULT).backend_config(),
             htcondor=lab.backend_config(),

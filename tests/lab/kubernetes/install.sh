@@ -100,12 +100,12 @@ install_guest() {
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 case ${1:-} in
 control-plane)
-    lock_cache
+    lock_cache kubernetes
     trap 'rm -rf "$downloads"' EXIT
     install_control_plane
     ;;
 node)
-    lock_cache
+    lock_cache kubernetes
     trap 'rm -rf "$downloads"' EXIT
     install_control_plane
     install_guest

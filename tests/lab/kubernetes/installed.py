@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from lab.machine import LabUnavailable
+from lab.machine import LabUnavailable, check_labs_are_allowed
 
 INSTALL = Path(__file__).with_name("install.sh")
 
@@ -17,6 +17,7 @@ def guest_file(name: str) -> Path:
 
 
 def _folder(name: str, part: str) -> Path:
+    check_labs_are_allowed()
     cache = Path(os.environ.get("JOB_CONTROLLER_LAB_CACHE") or f"/var/tmp/job-controller-lab-{os.getuid()}")
     if not (cache / name / "installed").exists():
         raise LabUnavailable(f"The Kubernetes lab is not installed in {cache}. Run `{INSTALL} {part}`.")
