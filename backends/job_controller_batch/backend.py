@@ -37,11 +37,13 @@ from job_controller_batch.set_up.upkeep import BatchUpkeep
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging import left_results
 from job_controller_batch.staging.cache.cache import Cache
+from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.mirror import Mirror
+from job_controller_batch.steps.allocations.pool import AllocationPool
 from job_controller_batch.steps.claims import withdraw
 from job_controller_batch.steps.collector import Collector
-from job_controller_batch.steps.lingering.dispatcher import Dispatcher
 from job_controller_batch.steps.releaser import Releaser
+from job_controller_batch.steps.submit_once import SubmitOnce
 from job_controller_batch.steps.submitter import Submitter
 from job_controller_batch.steps.tracker import Tracker
 
@@ -68,10 +70,14 @@ class BatchBackend(
         self._cluster = Cluster(settings, context.controller_id)
         self._cache = Cache(self._cluster, context)
         self._tracker = Tracker(self._cluster, context, self._repair)
-        self._dispatcher = Dispatcher(self._cluster, context, self._tracker)
-        self._submitter = Submitter(self._cluster, self._cache, context, self._dispatcher)
+        self._disk_space = disk_space = DiskSpace(self._cluster)
+        submit_once = SubmitOnce(self._cluster, context)
+        self._allocations = AllocationPool(self._cluster, context, self._tracker, submit_once, disk_space)
+        self._submitter = Submitter(
+            self._cluster, self._cache, context, submit_once, self._allocations, disk_space
+        )
         self._collector = Collector(self._cluster, context)
-        self._releaser = Releaser(self._cluster, context)
+        self._releaser = Releaser(self._cluster, context, disk_space)
         self._transfers_prepared = False
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
@@ -100,14 +106,13 @@ class BatchBackend(
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         with self._mirror(jobs[0].spec.workspace) as mirror:
-            self._submitter.submit(mirror, jobs)
+            yield from self._submitter.submit(mirror, jobs)
         if self._cluster.was_reached:
             self._tracker.signals.expect_news()
             self._prepare_transfers()
-        return ()
 
     def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        return self._dispatcher.observe(jobs)
+        return self._allocations.observe(jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         with self._mirror(jobs[0].spec.workspace) as mirror:
@@ -115,7 +120,9 @@ class BatchBackend(
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
-        submitted = {job.id: progress for job in jobs if (progress := BatchProgress.of(job)).token}
+        submitted = {
+            job.id: progress for job in jobs if (progress := BatchProgress.of(job)).token or progress.shape
+        }
         if not submitted:
             return
         unstarted = withdraw(self._cluster, [job for job in jobs if job.id in submitted], cancel=True)
@@ -145,7 +152,7 @@ class BatchBackend(
         self._releaser.release_on_cluster(jobs)
         self._cache.release(jobs)
         self._tracker.forget({job.id for job in jobs})
-        self._dispatcher.forget([job.id for job in jobs])
+        self._allocations.take_up(jobs)
         self._releaser.release_in_workspace(jobs)
 
     @property
@@ -172,8 +179,8 @@ class BatchBackend(
         )
 
     def close(self) -> None:
-        self._dispatcher.fleet.close()
-        self._releaser.close()
+        self._allocations.close()
+        self._disk_space.close()
         self._cache.close()
         self._cluster.close()
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from job_controller.backend import JobProgress
+from job_controller.backend import Job, JobProgress
 
 TRIES_AN_ATTEMPT = 1000
 """The scheduler's own requeues count up from an attempt's first try, so attempts never share a folder."""
@@ -16,7 +16,7 @@ class BatchProgress(JobProgress):
     """In an array. A packed step's is known once an allocation has started it."""
     packed: bool = False
     shape: str | None = None
-    """Set for a step of allocations that stay. Then `token` names the one that has it, or is expected to."""
+    """Of a packed step. Its `token` names the allocation that has it, or the one that it expects, if any."""
     workdir: str | None = None
     has_folder: bool = False
     cluster: str = ""
@@ -38,6 +38,19 @@ class BatchProgress(JobProgress):
     @property
     def first_try(self) -> int:
         return self.attempt * TRIES_AN_ATTEMPT
+
+
+# These three are for passes over all live jobs, for which `of` is too slow.
+def token_of(job: Job) -> str | None:
+    return BatchProgress.field_of(job, "token", str)
+
+
+def shape_of(job: Job) -> str | None:
+    return BatchProgress.field_of(job, "shape", str)
+
+
+def first_try_of(job: Job) -> int:
+    return (BatchProgress.field_of(job, "attempt", int) or 0) * TRIES_AN_ATTEMPT
 
 
 class EndedProgress(BatchProgress):

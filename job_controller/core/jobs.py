@@ -11,7 +11,7 @@ from job_controller.core.step_setup import with_setup
 CANCELLED = "Cancelled on request."
 SECOND_MOUNT = "second_mount"
 """A key of `JobSpec.options` that only `run` sets, for CWL's dockerOutputDirectory."""
-_NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.RUNNING, Event.QUEUED))
+_NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.PENDING, Event.RETRY), (State.RUNNING, Event.QUEUED))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -35,7 +35,7 @@ class Event(StrEnum):
     ENDED = "ended"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    RETRY = "retry"  # from `collect`: submit it again
+    RETRY = "retry"  # submit it again
     # Raised by the controller.
     SUBMIT = "submit"
     CANCEL = "cancel"
@@ -52,6 +52,8 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     (State.SUBMITTING, Event.CANCEL): State.STOPPING,
     (State.PENDING, Event.STARTED): State.RUNNING,
     (State.PENDING, Event.ENDED): State.COLLECTING,
+    (State.PENDING, Event.FAILED): State.FAILED,
+    (State.PENDING, Event.RETRY): State.SUBMITTING,
     (State.PENDING, Event.CANCEL): State.STOPPING,
     (State.RUNNING, Event.QUEUED): State.PENDING,
     (State.RUNNING, Event.ENDED): State.COLLECTING,

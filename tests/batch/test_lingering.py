@@ -59,7 +59,7 @@ def test_more_are_asked_for_up_to_the_limit_and_withdrawn_when_the_work_is_gone(
     first = bench.submit_gated()
     with lab.shim("sbatch", HELD):
         later = bench.submit_all([f"echo {n}" for n in range(5)])
-        bench.until(lambda: all(bench.job(job).state == "pending" for job in later))
+        bench.until(lambda: all(ids_of(bench, later)))
     assert sorted(queue(lab)) == ["PENDING", "PENDING", "RUNNING"]
     bench.open_gate(first)
     assert [bench.wait(job) for job in later] == [f"{n}\n" for n in range(5)]
@@ -70,12 +70,13 @@ def test_more_are_asked_for_up_to_the_limit_and_withdrawn_when_the_work_is_gone(
 @pytest.mark.slow
 def test_a_step_outlives_the_allocation_that_it_expected(slurm, lab):
     bench = slurm(packing=ONE | {"allocations": 2})
-    first = bench.submit_gated()
     with lab.shim("sbatch", HELD):
-        second = bench.submit("echo begun; until [ -e /.job-controller/step/go ]; do sleep 0.1; done")
+        gated = "echo begun; until [ -e /.job-controller/step/go ]; do sleep 0.1; done"
+        first, second = bench.submit_all(["true", gated])
         expected = bench.slurm_id(second)
     bench.controller.close()
-    bench.open_gate(first)
+    (other,) = set(lab.run("squeue -h -o %i").stdout.split()) - {expected}
+    lab.run(["scontrol", "release", other])
     bench.until(lambda: list(bench.folder(second).glob("try-0/log")))
     lab.run(["scancel", expected])
     bench.open()
@@ -98,11 +99,12 @@ def test_steps_that_come_just_as_an_allocation_leaves_start_once(slurm, lab):
     (submission / "dismissed").touch()
     assert len(bench.slurm_runs()) == 1
     late = bench.submit_all([f"echo {n} >> /starts/all" for n in (1, 2)])
-    bench.until(lambda: all(bench.job(job).state == "pending" for job in late))
+    bench.until(lambda: all(ids_of(bench, late)))
     (signals / f"{submission.name}.0.done.0").touch()
     for job in late:
         bench.wait(job)
     assert sorted(lab.run(["cat", f"{starts}/all"]).stdout.split()) == ["0", "1", "2"]
+    assert not any("retried" in bench.job(job).times for job in late)
 
 
 @pytest.mark.slow

@@ -41,6 +41,42 @@ def test_steps_that_there_was_no_time_for_are_submitted_again(slurm, workspace):
         assert bench.wait(job) == ""
     assert [path.read_text() for path in workspace.iterdir()] == ["ran\n"] * 3
     assert len(bench.slurm_runs()) == 3
+    assert not any("retried" in job.times for job in bench.controller.jobs())
+
+
+def test_a_batch_takes_one_sbatch_and_runs_with_no_controller(slurm, lab, workspace):
+    bench = slurm(packing=PACKING)
+    calls = bench.counter()
+    with lab.shim("sbatch", f'echo >> {calls}; exec "$REAL" --hold "$@"'):
+        jobs = bench.submit_all([f"echo ran >> {n}" for n in range(7)])
+        array = bench.slurm_id(jobs[-1]).partition("_")[0]
+        bench.controller.close()
+        lab.run(["scontrol", "release", array])
+        assert [run["state"] for run in bench.slurm_runs()] == ["COMPLETED"] * 2
+        bench.open()
+        assert [bench.wait(job) for job in jobs] == [""] * 7
+    assert [path.read_text() for path in workspace.glob("[0-9]")] == ["ran\n"] * 7
+    assert calls.read_text() == "\n"
+    bench.until(lambda: not list(bench.remote_root.glob("*/controllers/*/s*/*")), "the clean-up")
+
+
+def test_steps_fail_with_the_reason_why_they_get_no_allocation(slurm):
+    bench = slurm(packing=PACKING, partition="nowhere")
+    for job in bench.submit_all(["true"] * 2):
+        assert "Slurm refused the job" in bench.wait(job, "failed")
+
+
+@pytest.mark.slow
+def test_steps_that_wait_for_an_allocation_can_be_cancelled_or_outlast_their_settings(slurm, lab, workspace):
+    bench = slurm(packing=PACKING)
+    with lab.shim("sbatch", "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1"):
+        cancelled, kept = bench.submit_all(["touch never", "echo ran >> once"])
+        bench.until(lambda: "takes no more jobs" in bench.job(kept).reason)
+        bench.controller.cancel([cancelled])
+        bench.wait(cancelled, "stopped")
+        bench.add_backend("slurm", bench.settings | {"packing": None})
+    bench.wait(kept)
+    assert [content for _, content in tree_of(workspace).values()] == [b"ran\n"]
 
 
 @pytest.mark.each_slurm

@@ -37,11 +37,13 @@ class Model:
                 phase = "pending" if event is Event.QUEUED else "running"
             case Event.ENDED if handed_over:
                 phase = "collecting"
-            case Event.FAILED if phase in ("submitting", "collecting") or (handed_over and cancelled):
+            case Event.FAILED if phase in ("submitting", "pending", "collecting") or (
+                handed_over and cancelled
+            ):
                 phase = "over"
             case Event.SUCCEEDED if phase == "collecting":
                 phase, succeeded = "over", not cancelled
-            case Event.RETRY if phase == "collecting" and not cancelled:
+            case Event.RETRY if phase in ("pending", "collecting") and not cancelled:
                 phase = "submitting"
             case Event.FETCH if phase == "over" and not succeeded:
                 phase = "collecting"

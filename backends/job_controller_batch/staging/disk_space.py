@@ -21,18 +21,19 @@ _FULL = re.compile("No space left|Disk quota exceeded")
 logger = logging.getLogger(__name__)
 
 
-def is_lack_of_room(error: ControllerError) -> bool:
-    return isinstance(error, RemoteFailure) and bool(_FULL.search(str(error)))
-
-
 class DiskSpace:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._retried: dict[str, set[str]] = {}
         """For each workspace's key, the jobs that have had their second try."""
+        self._changed = threading.Condition()
+        self._has_work = self._is_closing = False
+        self._thread: threading.Thread | None = None
 
     def make_or_explain(self, key: str, jobs: Sequence[Job], error: ControllerError) -> str:
         """Raises TransientError once room has been made. If the jobs still do not fit, says what holds it."""
+        if not (isinstance(error, RemoteFailure) and _FULL.search(str(error))):
+            return str(error)
         shell, layout = self._cluster.shell, self._cluster.layout
         waiting = {job.id for job in jobs}
         try:
@@ -48,31 +49,8 @@ class DiskSpace:
             return str(error)
         return f"{error} {describe(taken)}"
 
-
-def describe(taken: RoomTaken) -> str:
-    text = f"Of remote_root, most is in: {_listed(taken.folders[:FOLDERS_SHOWN]) or 'not known'}."
-    if taken.files:
-        text += f" The largest files are: {_listed(taken.files)}."
-    return (
-        f"{text} A mirror holds all of its workspace, so delete there what steps do not need. "
-        "`job-controller gc` and `job-controller cache prune` free the rest."
-    )
-
-
-def _listed(usages: Sequence[Usage]) -> str:
-    return ", ".join(f"{path} ({size / 2**20:,.1f} MiB)" for size, path in usages)
-
-
-class TrashSweeper:
-    """Empties the trash, and comes back for what would not go."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._changed = threading.Condition()
-        self._has_work = self._is_closing = False
-        self._thread: threading.Thread | None = None
-
-    def wake(self) -> None:
+    def sweep_soon(self) -> None:
+        """Empties the trash in the background, and comes back for what would not go."""
         with self._changed:
             self._has_work = True
             self._changed.notify()
@@ -110,3 +88,17 @@ class TrashSweeper:
         except Exception:
             logger.exception("The trash stays for now.")
         return Swept(has_left_some=True, seconds_until_due=[])
+
+
+def describe(taken: RoomTaken) -> str:
+    text = f"Of remote_root, most is in: {_listed(taken.folders[:FOLDERS_SHOWN]) or 'not known'}."
+    if taken.files:
+        text += f" The largest files are: {_listed(taken.files)}."
+    return (
+        f"{text} A mirror holds all of its workspace, so delete there what steps do not need. "
+        "`job-controller gc` and `job-controller cache prune` free the rest."
+    )
+
+
+def _listed(usages: Sequence[Usage]) -> str:
+    return ", ".join(f"{path} ({size / 2**20:,.1f} MiB)" for size, path in usages)

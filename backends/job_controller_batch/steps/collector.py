@@ -28,7 +28,7 @@ from job_controller.toolkit import move_log, sync_paths
 from job_controller.workspace.left_results.placeholders import Placeholder, is_marked, placing
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
-from job_controller_batch.progress import BatchProgress
+from job_controller_batch.progress import BatchProgress, shape_of, token_of
 from job_controller_batch.staging import carried_files
 from job_controller_batch.staging.fetcher import Fetcher
 from job_controller_batch.staging.lost_attributes import hard_links
@@ -58,7 +58,7 @@ class Collector:
         self._retrievals: dict[str, Retrieval] = {}
 
     def collect(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
-        never_submitted = {job.id for job in jobs if not BatchProgress.of(job).token}
+        never_submitted = {job.id for job in jobs if not (token_of(job) or shape_of(job))}
         yield from (Report(job_id, Event.FAILED, CANCELLED) for job_id in never_submitted)
         jobs = [job for job in jobs if job.id not in never_submitted]
         try:

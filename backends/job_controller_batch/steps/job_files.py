@@ -14,7 +14,7 @@ from job_controller.toolkit import PROCESS_SCRIPT, ClusterFolder, asked_folders
 from job_controller_batch import resources, shell_files
 from job_controller_batch.layout import Layout
 from job_controller_batch.needs import Packing, seconds
-from job_controller_batch.progress import BatchProgress
+from job_controller_batch.progress import first_try_of
 from job_controller_batch.scheduler import Scheduler
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Image
@@ -52,21 +52,17 @@ class Files:
     contents: dict[str, bytes] = field(default_factory=dict)
 
 
-def submission_files(
+def step_files(
     settings: BatchSettings,
     layout: Layout,
     key: str,
     token: str,
     steps: Sequence[Step],
     staged: StagedIn,
-    steps_at_once: int,
     *,
     has_siblings: bool,
-    shape: str = "",
 ) -> Files:
-    """`steps_at_once` is 0 unless the steps are packed. An allocation with a `shape` stays for more."""
-    submission = layout.submission(token)
-    files = Files([submission, layout.signals])
+    files = Files([layout.signals])
     for step in steps:
         folder = layout.job(key, step.job.id)
         files.folders.append(f"{folder}/step")
@@ -87,22 +83,34 @@ def submission_files(
         _add_secrets(files, f"{folder}/secrets", step.secrets, step.job.spec.environment)
         spec = _job_spec(settings, step, staged, layout.mirror(key), token, has_siblings)
         files.contents[f"{folder}/spec"] = spec
-    files.contents[f"{submission}/spec"] = _fields(
+    return files
+
+
+def submission_spec(
+    settings: BatchSettings,
+    layout: Layout,
+    key: str,
+    jobs: Sequence[Job],
+    request: resources.Request,
+    steps_at_once: int = 0,
+    shape: str = "",
+) -> bytes:
+    """The last two are for an allocation."""
+    return _fields(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
-        jobs=" ".join(f"{step.job.id}:{BatchProgress.of(step.job).first_try}" for step in steps),
+        jobs=" ".join(f"{job.id}:{first_try_of(job)}" for job in jobs),
         steps_at_once=steps_at_once,
-        step_cpus=steps[0].request.needs.cpus or "",
+        step_cpus=request.needs.cpus or "",
         nodes=layout.nodes,
         last_start=_last_start(settings),
         **(_lingering(settings.packing, shape) if settings.packing and shape else {}),
-        container=settings.container if steps[0].request.has_container else "none",
-        steps_want_modules="yes" if any(wants_modules(step.job.spec) for step in steps) else "",
+        container=settings.container if request.has_container else "none",
+        steps_want_modules="yes" if any(wants_modules(job.spec) for job in jobs) else "",
         binds="\n".join(settings.binds),
         setup=settings.setup,
         node_scratch=settings.node_scratch,
     )
-    return files
 
 
 def wrapper(scheduler: Scheduler, *, is_packed: bool) -> bytes:

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from job_controller.backend import BackendContext, Job, JobProgress, State, TransientError
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.login_node.jobs import Fate, make_room, release_jobs
-from job_controller_batch.progress import BatchProgress
+from job_controller_batch.progress import BatchProgress, token_of
 from job_controller_batch.scheduler import Phase
-from job_controller_batch.staging.disk_space import TrashSweeper
+from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.retrieval import StagingFolder
 from job_controller_batch.steps.claims import withdraw
 from job_controller_batch.steps.collector import publication_note
 
 
 class Releaser:
-    def __init__(self, cluster: Cluster, context: BackendContext) -> None:
+    def __init__(self, cluster: Cluster, context: BackendContext, disk_space: DiskSpace) -> None:
         self._cluster = cluster
         self._context = context
-        self._sweeper = TrashSweeper(cluster)
+        self._disk_space = disk_space
 
     def release_on_cluster(self, jobs: Sequence[Job]) -> None:
         staged = [(job, progress) for job in jobs if (progress := BatchProgress.of(job)).has_folder]
@@ -26,13 +26,11 @@ class Releaser:
         # Such a job has failed here without the tracker's having seen it end.
         self._cancel([job for job, progress in staged if progress.token and progress.has_started is None])
         in_use = {
-            BatchProgress.field_of(job, "token", str)
-            for job in self._context.live_jobs()
-            if job.spec.backend == self._context.name
+            token_of(job) for job in self._context.live_jobs() if job.spec.backend == self._context.name
         }
-        # An allocation that stays outlives its steps, and the fleet removes it.
+        # Allocations outlive their steps, and the pool removes them.
         spent = [progress for _, progress in staged if progress.token not in in_use and not progress.shape]
-        # Allocations that are still in the queue have nothing left to do.
+        # Version 0.1 stored packed steps with no shape. Their allocations have nothing left to do.
         allocations = [(done.cluster, done.allocation) for done in spent if done.packed and done.allocation]
         self._cluster.client.cancel(allocations, only_waiting=True)
 
@@ -41,7 +39,7 @@ class Releaser:
         fates += [("trash", layout.submission(token)) for token in {done.token for done in spent} if token]
         if release_jobs(self._cluster.shell, layout, fates, self._cluster.settings.keep_failed):
             make_room(self._cluster.shell, layout)
-        self._sweeper.wake()
+        self._disk_space.sweep_soon()
 
     def release_in_workspace(self, jobs: Sequence[Job]) -> None:
         is_stuck, workspaces = False, set()
@@ -57,9 +55,6 @@ class Releaser:
                 store.index.forget_files_before(self._oldest_generation(workspace, store.index.generation))
         if is_stuck:
             raise TransientError("A job's staging folder in the workspace cannot be removed yet.")
-
-    def close(self) -> None:
-        self._sweeper.close()
 
     def _oldest_generation(self, workspace: str, current: int) -> int:
         """A job that has none yet may be in the middle of its stage-in."""

@@ -22,6 +22,7 @@ _NAME = re.compile(
     r"(?:@([0-9a-f]{12}))?",
     re.ASCII,
 )
+_TOKEN = re.compile("[0-9a-f]{12}")
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,12 @@ class Signals(NamedTuple):
     task: int | None = None
     """Of the array that it runs in."""
     token: str = ""
-    """Of the allocation that has started it, if that is one that stays."""
+    """Of the allocation that has started it, if it is packed."""
+
+
+def allocation_key(token: str, task: int | None) -> str:
+    """An allocation signals under its token, with its number in the array in the place of a try's."""
+    return f"{token}.{task or 0}"
 
 
 def take_in(known: dict[str, Signals], name: str) -> None:
@@ -47,6 +53,8 @@ def take_in(known: dict[str, Signals], name: str) -> None:
     if match is None:
         return
     job_id, number, kind, value = match[1], int(match[2]), match[3], match[5] or ""
+    if _TOKEN.fullmatch(job_id):
+        job_id = allocation_key(job_id, number)
     signals = known.get(job_id)
     if signals is None or signals.try_number < number:
         signals = Signals(number)
@@ -85,7 +93,7 @@ class SignalWatch:
 
     @property
     def known(self) -> Mapping[str, Signals]:
-        """What has been heard so far. An allocation that stays signals under its token."""
+        """What has been heard so far. That of allocations is under `allocation_key`."""
         return self._known
 
     def expect_news(self) -> None:

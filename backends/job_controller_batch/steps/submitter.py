@@ -1,13 +1,13 @@
 """Gets steps ready for the scheduler: their images, their inputs and their files."""
 
-import math
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import islice
-from typing import TypeVar
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
 
 from job_controller.backend import (
     BackendContext,
@@ -25,64 +25,90 @@ from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.link.transport import LoginRefused
-from job_controller_batch.progress import BatchProgress
+from job_controller_batch.login_node.jobs import write_files
+from job_controller_batch.progress import BatchProgress, shape_of, token_of
 from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Cache, Image
-from job_controller_batch.staging.disk_space import DiskSpace, is_lack_of_room
+from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.mirror import Mirror, StagedIn
+from job_controller_batch.steps.allocations.pool import AllocationPool
 from job_controller_batch.steps.carrying import Carrying
-from job_controller_batch.steps.job_files import Files, Step, submission_files, wrapper
-from job_controller_batch.steps.lingering.dispatcher import Dispatcher
-from job_controller_batch.steps.lingering.placer import Batch, Placer
-from job_controller_batch.steps.staged_steps import staged_report
-from job_controller_batch.steps.submit_once import SubmitOnce
+from job_controller_batch.steps.job_files import Files, Step, step_files, submission_spec, wrapper
+from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 
 
+class _Batch(NamedTuple):
+    """What the steps of one stage-in have in common."""
+
+    mirror: Mirror
+    staged: StagedIn
+    bytes_each: int
+    has_siblings: bool
+
+    def files(self, settings: BatchSettings, layout: Layout, token: str, steps: Sequence[Step]) -> Files:
+        return step_files(
+            settings, layout, self.mirror.key, token, steps, self.staged, has_siblings=self.has_siblings
+        )
+
+
 class Submitter:
     def __init__(
-        self, cluster: Cluster, cache: Cache, context: BackendContext, dispatcher: Dispatcher
+        self,
+        cluster: Cluster,
+        cache: Cache,
+        context: BackendContext,
+        submit_once: SubmitOnce,
+        allocations: AllocationPool,
+        disk_space: DiskSpace,
     ) -> None:
         self._cluster = cluster
         self._settings = cluster.settings
         self._cache = cache
         self._context = context
-        self._submit_once = SubmitOnce(cluster, context)
+        self._submit_once = submit_once
+        self._allocations = allocations
+        self._disk_space = disk_space
         self._carrying = Carrying(cluster, context)
-        self._disk_space = DiskSpace(cluster)
-        self._placer = Placer(cluster, context, self._submit_once, dispatcher)
 
-    def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
-        """Records its reports itself, since each has to be on disk before the next submission."""
+    def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
+        """It records only what must be on disk before its next action, or be seen during a long upload."""
+        unanswered = {job.id: job for job in jobs}
         try:
-            for token, group in _grouped(jobs, lambda job: BatchProgress.of(job).token).items():
-                if token:
-                    self._context.record(self._submit_once.recall(token, group))
-            if fresh := self._still_fresh(jobs):
-                self._submit_fresh(mirror, fresh)
+            for report in chain(self._recall(jobs), self._submit_fresh(mirror, jobs)):
+                unanswered.pop(report.job_id, None)
+                yield report
         except TransientError:
             raise
         except ControllerError as error:
             if isinstance(error, LoginRefused) and self._cluster.was_reached:
                 raise TransientError(str(error)) from error
-            reason = (
-                self._disk_space.make_or_explain(mirror.key, jobs, error)
-                if is_lack_of_room(error)
-                else str(error)
-            )
-            # A job with a token may be running, and must not be given up.
-            self._report(self._still_fresh(jobs), Event.FAILED, reason)
-            unsure = [job for job in self._current(jobs) if job.state is State.SUBMITTING]
-            self._report(unsure, Event.WAITING, str(error))
+            reason = self._disk_space.make_or_explain(mirror.key, jobs, error)
+            for job in self._submitting(unanswered.values()):
+                # A job with a token may be running, and must not be given up.
+                yield (
+                    Report(job.id, Event.WAITING, str(error))
+                    if token_of(job)
+                    else Report(job.id, Event.FAILED, reason)
+                )
 
-    def _submit_fresh(self, mirror: Mirror, jobs: Sequence[Job]) -> None:
-        if reason := self._submit_once.pause:
-            self._report(jobs, Event.WAITING, reason)
-            if not (jobs := self._placer.with_hosts(mirror.key, jobs, self._request)):
-                return
+    def _recall(self, jobs: Sequence[Job]) -> Iterator[Report]:
+        for token, group in _grouped(jobs, token_of).items():
+            if token and (outcome := self._submit_once.recall(self._asked(group[0]))):
+                yield from (self._outcome_report(job, outcome) for job in group)
+
+    def _submit_fresh(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
+        jobs = self._still_fresh(jobs)
+        if jobs and (reason := self._submit_once.pause):
+            # Allocations that stay may take steps with no new submission.
+            lingers = _grouped(jobs, lambda job: self._request(job).lingers)
+            self._report(lingers[False], Event.WAITING, reason)
+            jobs = lingers[True]
+        if not jobs:
+            return
         self._cluster.link.check_workspace(mirror.workspace, self._cluster.layout.root)
         secrets = self._secrets(jobs)
         jobs = [job for job in jobs if job.id in secrets]
@@ -91,7 +117,7 @@ class Submitter:
         if not jobs:
             return
         staged = mirror.stage_in(
-            lambda: self._context.closing.is_set() or not self._any_wanted(jobs),
+            lambda: self._context.closing.is_set() or not self._submitting(jobs),
             partial(self._show_progress, jobs),
         )
         share = staged.sent_bytes // len(jobs)
@@ -99,15 +125,20 @@ class Submitter:
             Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job), secrets[job.id])
             for job in self._still_fresh(jobs)
         ]
-        if lingering := [step for step in steps if step.request.lingers]:
-            has_siblings = self._has_several_steps_in(mirror.workspace)
-            batch = Batch(key=mirror.key, staged=staged, bytes_each=share, has_siblings=has_siblings)
-            self._placer.place(lingering, batch)
-            steps = [step for step in steps if not step.request.lingers]
-        for request, waiting in _grouped(steps, lambda step: step.request).items():
+        batch = _Batch(mirror, staged, share, self._has_several_steps_in(mirror.workspace))
+        packable = _grouped(steps, lambda step: step.request.is_packable)
+        alone = packable[False]
+        for shape, group in _grouped(
+            packable[True], lambda x: self._allocations.shape(x.job, x.request)
+        ).items():
+            if len(group) > 1 or group[0].request.lingers:
+                self._pack(shape, group, batch)
+            else:
+                alone += group
+        for waiting in _grouped(alone, lambda step: step.request).values():
             while waiting and not self._submit_once.pause:
-                size = len(waiting) if request.is_packable else self._submit_once.largest_array
-                self._hand_over(mirror, waiting[:size], staged, share)
+                size = self._submit_once.largest_array
+                yield from self._hand_over(waiting[:size], batch)
                 waiting = waiting[size:]
 
     def _request(self, job: Job) -> resources.Request:
@@ -172,66 +203,100 @@ class Submitter:
         )
         return len(list(islice(steps, 2))) == 2
 
-    def _hand_over(self, mirror: Mirror, steps: Sequence[Step], staged: StagedIn, bytes_in: int) -> None:
-        token, layout = uuid.uuid4().hex[:12], self._cluster.layout
-        request, packing = steps[0].request, self._settings.packing
-        tasks, at_once, needs = len(steps), 0, request.needs
-        if packing and request.is_packable and len(steps) > 1:
-            at_once = min(packing.steps_at_once, len(steps))
-            tasks = min(packing.allocations, math.ceil(len(steps) / at_once), self._submit_once.largest_array)
-            needs = resources.of_allocation(needs, packing, at_once)
-        reports = []
-        for index, step in enumerate(steps):
-            task = index if tasks > 1 and not at_once else None
-            place = BatchProgress(token=token, tasks=tasks, task=task, packed=bool(at_once))
-            reports.append(staged_report(self._settings, step, staged, bytes_in, place))
-        self._context.record(reports)
+    def _pack(self, shape: str, steps: Sequence[Step], batch: _Batch) -> None:
+        self._context.record([self._staged_report(step, batch, BatchProgress()) for step in steps])
+        files = batch.files(self._settings, self._cluster.layout, shape, steps)
+        write_files(self._cluster.shell, files.folders, files.contents)
+        self._allocations.add(shape, [step.job for step in steps])
 
-        folder = layout.submission(token)
-        has_siblings = self._has_several_steps_in(mirror.workspace)
+    def _hand_over(self, steps: Sequence[Step], batch: _Batch) -> list[Report]:
+        token, request, tasks = uuid.uuid4().hex[:12], steps[0].request, len(steps)
+        places = (
+            BatchProgress(token=token, tasks=tasks, task=n if tasks > 1 else None, packed=False)
+            for n in range(tasks)
+        )
+        self._context.record(
+            [self._staged_report(step, batch, place) for step, place in zip(steps, places, strict=True)]
+        )
+        jobs, folder = (
+            [self._context.job(step.job.id) for step in steps],
+            self._cluster.layout.submission(token),
+        )
 
         def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
-            return submission_files(
-                settings,
-                layout,
-                mirror.key,
-                token,
-                steps,
-                staged,
-                at_once,
-                has_siblings=has_siblings,
-            )
+            files, own = batch.files(settings, layout, token, steps), layout.submission(token)
+            spec = submission_spec(settings, layout, batch.mirror.key, [step.job for step in steps], request)
+            return Files([own, *files.folders], {**files.contents, f"{own}/spec": spec})
 
         batch_job = BatchJob(
-            step_names=[step.job.spec.name for step in steps],
+            step_names=[job.spec.name for job in jobs],
             token=token,
             folder=folder,
             tasks=tasks,
-            options=self._cluster.scheduler.options(needs),
-            script=wrapper(self._cluster.scheduler, is_packed=at_once > 0),
+            options=self._cluster.scheduler.options(request.needs),
+            script=wrapper(self._cluster.scheduler, is_packed=False),
             arguments=(folder, str(round(self._settings.sync_timeout))),
-            # A requeued allocation would run the steps that had started a second time.
-            may_requeue=not at_once,
         )
         if self._settings.is_carried:
-            batch_job, files = (
-                self._carrying.load(batch_job, steps, mirror, staged, make_files),
-                Files([folder]),
-            )
+            batch_job = self._carrying.load(batch_job, steps, batch.mirror, batch.staged, make_files)
+            files = Files([folder])
         else:
-            files = make_files(self._settings, layout, steps)
-        jobs = self._current(step.job for step in steps)
-        self._context.record(self._submit_once.submit(batch_job, jobs, files))
+            files = make_files(self._settings, self._cluster.layout, steps)
+        try:
+            command = self._submit_once.prepare(batch_job, files, jobs)
+        except ControllerError:
+            self._context.record(
+                [Report(job.id, Event.WAITING, progress=BatchProgress(token=None)) for job in jobs]
+            )
+            raise
+        outcome = self._submit_once.submit(self._asked(jobs[0]), command)
+        return [self._outcome_report(job, outcome) for job in jobs]
 
-    def _current(self, jobs: Iterable[Job]) -> list[Job]:
-        return [self._context.job(job.id) for job in jobs]
+    def _staged_report(self, step: Step, batch: _Batch, place: BatchProgress) -> Report:
+        """`place` says where the step is to run."""
+        memory = resources.mebibytes_asked(self._settings, step.request.needs)
+        facts = {
+            "generation": batch.staged.generation,
+            "workdir": step.workdir,
+            "has_folder": True,
+            "bytes_in": (step.job.progress.bytes_in or 0) + batch.bytes_each,
+            "cpus_asked": step.request.needs.cpus or 1,
+            "memory_asked": None if memory is None else memory << 20,
+        }
+        if shape_of(step.job):
+            facts["shape"] = None
+        notes = list(batch.staged.notes)
+        if self._settings.isolation == "readonly" and not step.workdir:
+            notes.append("The step has no known workdir, so it gets isolation: copy instead of readonly.")
+        return Report(step.job.id, Event.WAITING, notes=notes, progress=place.model_copy(update=facts))
+
+    def _asked(self, job: Job) -> Asked:
+        progress, needs = BatchProgress.of(job), None
+        with suppress(ControllerError):  # the settings may have changed since it was submitted
+            needs = self._request(job).needs
+        return Asked(progress.token or "", progress.tasks, needs, progress.unclear_answers)
+
+    def _outcome_report(self, job: Job, outcome: Outcome) -> Report:
+        if outcome.acceptance is Acceptance.UNKNOWN:
+            return Report(job.id, Event.WAITING, outcome.reason)
+        if outcome.acceptance is not Acceptance.ACCEPTED:
+            event = Event.FAILED if outcome.acceptance is Acceptance.FAILED else Event.WAITING
+            progress = BatchProgress(token=None, unclear_answers=outcome.unclear_answers)
+            return Report(job.id, event, outcome.reason, progress=progress)
+        progress = BatchProgress(cluster=outcome.cluster)
+        if outcome.batch_id:
+            task_id = self._cluster.scheduler.task_id(outcome.batch_id, BatchProgress.of(job).task)
+            progress = BatchProgress(
+                cluster=outcome.cluster, allocation=outcome.batch_id, backend_job_id=task_id
+            )
+        return Report(job.id, Event.QUEUED, progress=progress)
+
+    def _submitting(self, jobs: Iterable[Job]) -> list[Job]:
+        current = (self._context.job(job.id) for job in jobs)
+        return [job for job in current if job.state is State.SUBMITTING]
 
     def _still_fresh(self, jobs: Iterable[Job]) -> list[Job]:
-        waiting = (job for job in self._current(jobs) if job.state is State.SUBMITTING)
-        return [job for job in waiting if not BatchProgress.of(job).token]
-
-    def _any_wanted(self, jobs: Iterable[Job]) -> bool:
-        return any(self._context.job(job.id).state is State.SUBMITTING for job in jobs)
+        return [job for job in self._submitting(jobs) if not token_of(job)]
 
     def _report(self, jobs: Iterable[Job], event: Event, reason: str) -> None:
         self._context.record([Report(job.id, event, reason) for job in jobs])

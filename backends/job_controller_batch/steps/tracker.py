@@ -32,6 +32,18 @@ class _Place(NamedTuple):
     first_try: int
     estimated_start: float | None
 
+    @classmethod
+    def of(cls, whole: BatchProgress) -> "_Place":
+        return cls(
+            cluster=whole.cluster,
+            allocation=whole.allocation,
+            backend_job_id=whole.backend_job_id,
+            task=whole.task,
+            packed=whole.packed,
+            first_try=whole.first_try,
+            estimated_start=whole.estimated_start,
+        )
+
 
 @dataclass(slots=True)
 class _Watch:
@@ -75,7 +87,7 @@ class Tracker:
         self._lock = threading.Lock()
         self._hurried_after: Snapshot | None = None
         self._began: float | None = time.time()
-        self.also_watched: Mapping[str, tuple[str, str]] = {}
+        self.also_watched: Callable[[], Mapping[str, tuple[str, str]]] = dict
         """Submissions that matter whether or not they have a job: the cluster's name and the id, by token."""
 
     @property
@@ -124,7 +136,7 @@ class Tracker:
         if watch and watch.job is job:
             return watch
         progress = BatchProgress.of(job)
-        place = _Place._make(getattr(progress, name) for name in _Place._fields)
+        place = _Place.of(progress)
         if not watch or watch.token != progress.token:
             return _Watch(job, place, progress.token or "")
         watch.job, watch.progress = job, place
@@ -275,7 +287,7 @@ class Tracker:
             for watch in watches
             if self._context.job(watch.job.id).state in (State.PENDING, State.RUNNING, State.STOPPING)
         ]
-        for token, (cluster_name, batch_id) in self.also_watched.items():
+        for token, (cluster_name, batch_id) in self.also_watched().items():
             questions[cluster_name].submissions[token] = batch_id
         for watch in (*live, *self._awaiting_last_word.copy().values()):
             questions[watch.progress.cluster].submissions[watch.token] = watch.progress.allocation or ""

@@ -27,7 +27,7 @@ run_lingering() {
 }
 
 signal_allocation() {
-  : >"${shared[signals]}/$claimant.0.$1"
+  : >"${shared[signals]}/$claimant.${task:-0}.$1"
 }
 
 # Sets `now`, in milliseconds.

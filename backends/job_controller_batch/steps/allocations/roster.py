@@ -2,36 +2,43 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from job_controller.backend import TransientError
 
 logger = logging.getLogger(__name__)
 
 
-class Allocation(BaseModel):
-    """One submission of one job."""
+class Order(BaseModel):
+    """One submission: an allocation, or an array of `tasks` of them."""
 
     model_config = ConfigDict(frozen=True)
 
     token: str
     shape: str
+    tasks: int = 1
+    slots: int = 1
+    """How many steps each runs at once."""
+    first_job: str = Field(validation_alias=AliasChoices("first_job", "last_job"))
+    """The first of the steps that were waiting when it was made."""
     asked_at: float = Field(default_factory=time.time)
     is_accepted: bool = False
     cluster: str = ""
     batch_id: str = ""
     is_dismissed: bool = False
-    last_job: str
-    """The job that its last idle time is booked to."""
+
+    @property
+    def task_numbers(self) -> Sequence[int | None]:
+        return range(self.tasks) if self.tasks > 1 else [None]
 
 
 class _File(BaseModel):
-    version: Literal[1] = 1
-    allocations: list[Allocation]
+    version: Literal[1, 2] = 2
+    allocations: list[Order]
 
 
 class Roster:
@@ -39,7 +46,7 @@ class Roster:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.by_token: dict[str, Allocation] = {}
+        self.by_token: dict[str, Order] = {}
         """It is replaced and never changed, so it can be read with no lock."""
         try:
             self.by_token = {
@@ -50,20 +57,13 @@ class Roster:
         except (OSError, ValidationError) as error:
             logger.warning("Cannot read %s, so new allocations are asked for. %s", path, error)
 
-    def put(self, allocations: Iterable[Allocation]) -> None:
-        self._store(self.by_token | {each.token: each for each in allocations})
+    def put(self, order: Order, **changes: object) -> None:
+        self._store(self.by_token | {order.token: order.model_copy(update=changes)})
 
-    def note(self, allocation: Allocation) -> None:
-        """It is stored with the next change."""
-        self.by_token = self.by_token | {allocation.token: allocation}
-
-    def drop(self, allocations: Iterable[Allocation]) -> None:
-        tokens = {each.token for each in allocations}
+    def drop(self, *tokens: str) -> None:
         self._store({token: each for token, each in self.by_token.items() if token not in tokens})
 
-    def _store(self, by_token: dict[str, Allocation]) -> None:
-        if by_token == self.by_token:
-            return
+    def _store(self, by_token: dict[str, Order]) -> None:
         draft = self._path.with_suffix(".part")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,1 @@
+"""Runs packed steps in allocations. docs/internals/allocations.md explains how."""

@@ -1,0 +1,401 @@
+"""Asks for allocations while steps wait, offers the steps to them, and dismisses those that have no work."""
+
+import hashlib
+import logging
+import os
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from job_controller.backend import (
+    BackendContext,
+    ControllerError,
+    Event,
+    Job,
+    JobProgress,
+    Report,
+    TransientError,
+)
+from job_controller.toolkit import Backoff, RepeatLog
+from job_controller_batch import resources
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.layout import workspace_key
+from job_controller_batch.link.transport import LoginRefused
+from job_controller_batch.login_node.allocations import mark_dismissed, write_offers
+from job_controller_batch.login_node.jobs import release_jobs, write_files
+from job_controller_batch.needs import Packing
+from job_controller_batch.progress import BatchProgress, first_try_of, shape_of, token_of
+from job_controller_batch.scheduler import BatchJob
+from job_controller_batch.staging.disk_space import DiskSpace
+from job_controller_batch.steps import retries
+from job_controller_batch.steps.allocations import demand
+from job_controller_batch.steps.allocations.demand import Load, Stage
+from job_controller_batch.steps.allocations.following import Follower, Survey
+from job_controller_batch.steps.allocations.roster import Order
+from job_controller_batch.steps.claims import WITHDRAWN, claim_owners, withdraw
+from job_controller_batch.steps.job_files import Files, submission_spec, wants_modules, wrapper
+from job_controller_batch.steps.signals import allocation_key
+from job_controller_batch.steps.status import WAITING_IN_ALLOCATION
+from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
+from job_controller_batch.steps.tracker import Tracker
+
+NO_ROOM = "Waiting for an allocation to end, since packing.allocations allows no more."
+PAUSE = Backoff(1, 30)
+LEAVING_SECONDS = 5
+LONGEST_LIST = 1000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Group:
+    """What is remembered of the steps of one shape."""
+
+    is_offered: dict[str, bool] = field(default_factory=dict)
+    """By live step. Only this process's offers count, since a second one does no harm."""
+    next_order_at: float = 0
+    unclear_answers: int = 0
+    reason: str = NO_ROOM
+    """Why steps have no allocation to expect."""
+
+
+class AllocationPool:
+    """A process that only looks at jobs never starts it, so it submits and dismisses nothing."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        context: BackendContext,
+        tracker: Tracker,
+        submit_once: SubmitOnce,
+        disk_space: DiskSpace,
+    ) -> None:
+        self._cluster = cluster
+        self._settings = cluster.settings
+        self._packing = cluster.settings.packing or Packing()
+        self._context = context
+        self._tracker = tracker
+        self._submit_once = submit_once
+        self._disk_space = disk_space
+        self._follower = Follower(cluster, context, tracker)
+        self._roster = self._follower.roster
+        self._lock = threading.RLock()
+        self._groups: dict[str, _Group] = defaultdict(_Group)
+        self._thread: threading.Thread | None = None
+        self._news = threading.Event()
+        tracker.also_watched = self._watched
+
+    def shape(self, job: Job, request: resources.Request) -> str:
+        """Equal for the steps that one allocation can run. Their time limits may differ."""
+        needs = request.needs.model_copy(update={"time": None})
+        modules = request.lingers and wants_modules(job.spec)
+        facts = (self._seed, job.spec.workspace, needs, request.has_container, modules)
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+    def add(self, shape: str, jobs: Sequence[Job]) -> None:
+        """Takes steps whose files are on the cluster."""
+        if not self._packing.linger:
+            # Later steps cannot count on an allocation that does not wait, so each batch has its own.
+            shape += f"-{uuid.uuid4().hex[:8]}"
+        with self._lock:
+            self._start()
+            progress = BatchProgress(shape=shape, packed=True, tasks=1, task=None)
+            self._context.record([Report(job.id, Event.QUEUED, progress=progress) for job in jobs])
+            self._groups[shape].is_offered |= {job.id: False for job in jobs}
+            self._supply(self._survey(shape), has_new_steps=True)
+
+    def observe(self, jobs: Sequence[Job]) -> list[Report]:
+        if not self.take_up(jobs):
+            return self._tracker.observe(jobs)
+        said = (
+            self._follower.said_by(x, task) for x in self._roster.by_token.values() for task in x.task_numbers
+        )
+        if any(signals and signals.outcome for signals in said):
+            self._news.set()
+        return self._follower.observe(jobs)
+
+    def take_up(self, jobs: Sequence[Job]) -> bool:
+        """Starts if any is a packed step, perhaps of an earlier process, and says whether that is so."""
+        is_any_packed = any(map(shape_of, jobs))
+        if is_any_packed and not self._thread:
+            with self._lock:
+                self._start()
+        return is_any_packed
+
+    def close(self) -> None:
+        """Leaves waiting steps with allocations, and no idle one. Those would end only after `linger`."""
+
+        def leave() -> None:
+            with suppress(ControllerError):
+                self._tend_all(is_leaving=True)
+
+        if self._thread:
+            self._news.set()
+            thread = threading.Thread(target=leave, name="leave", daemon=True)
+            thread.start()
+            thread.join(LEAVING_SECONDS)
+
+    @cached_property
+    def _wrapper(self) -> bytes:
+        return wrapper(self._cluster.scheduler, is_packed=True)
+
+    @cached_property
+    def _seed(self) -> str:
+        """After a restart with other settings or another release, the old allocations get no new steps."""
+        return hashlib.sha256(self._wrapper + os.fsencode(repr(self._settings))).hexdigest()
+
+    def _watched(self) -> dict[str, tuple[str, str]]:
+        orders = self._roster.by_token.values() if self._thread else ()
+        return {order.token: (order.cluster, order.batch_id) for order in orders if order.is_accepted}
+
+    def _start(self) -> None:
+        if self._thread:
+            return
+        for job in self._context.live_jobs():
+            if job.spec.backend == self._context.name and (shape := shape_of(job)):
+                self._groups[shape].is_offered.setdefault(job.id, False)
+        self._thread = threading.Thread(target=self._run, name="allocations", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        problems, failures = RepeatLog(logger, f"the allocations on {self._settings.machine}"), 0
+        while not self._context.closing.is_set():
+            began = time.thread_time()
+            self._news.clear()
+            with self._lock:
+                if not (self._groups or self._roster.by_token):
+                    self._thread = None
+                    return
+            try:
+                self._tracker.keep_watching()
+                self._tend_all(is_leaving=False)
+                failures = 0
+                problems.worked()
+            except Exception as error:
+                failures += 1
+                if not self._context.closing.is_set():
+                    problems.failed(str(error), trace=None if isinstance(error, ControllerError) else error)
+            # With very many steps a round is dear, so let news gather.
+            self._context.closing.wait(PAUSE.pause(failures) or 20 * (time.thread_time() - began))
+            self._news.wait(PAUSE.first)
+
+    def _tend_all(self, *, is_leaving: bool) -> None:
+        """An error with one shape holds up no other."""
+        errors = []
+        with self._lock:
+            shapes = {*self._groups, *(order.shape for order in self._roster.by_token.values())}
+        for shape in shapes:
+            try:
+                with self._lock:
+                    self._tend(shape, is_leaving=is_leaving)
+            except ControllerError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _tend(self, shape: str, *, is_leaving: bool) -> None:
+        survey = self._survey(shape)
+        unsure = [load.order for load in survey.loads if not load.order.is_accepted]
+        for order in unsure:
+            self._take_outcome(order, self._submit_once.recall(self._asked(order)))
+        unoffered = [job for job in survey.waiting if not self._groups[shape].is_offered[job.id]]
+        if survey.stranded or unoffered:
+            self._check_claims(survey.stranded, unoffered)
+        if unsure or survey.stranded or unoffered:
+            survey = self._survey(shape)
+        if survey.waiting:
+            self._supply(survey, has_new_steps=False)
+        keeps_idle = _lingers(shape) and not is_leaving
+        if going := demand.needless(survey.loads, steps_wait=survey.has_unstarted, keeps_idle=keeps_idle):
+            self._dismiss(going)
+        if not self._groups[shape].is_offered:
+            del self._groups[shape]
+
+    def _survey(self, shape: str) -> Survey:
+        steps = self._groups[shape].is_offered
+        jobs = [
+            job for job in map(self._context.job, steps) if not job.state.is_final and shape_of(job) == shape
+        ]
+        for job_id in steps.keys() - {job.id for job in jobs}:
+            del steps[job_id]
+        return self._follower.survey(shape, jobs)
+
+    def _check_claims(self, stranded: Sequence[Job], unoffered: Sequence[Job]) -> None:
+        """Frees the stranded steps that nobody has claimed for another allocation."""
+        jobs = [*stranded, *unoffered]
+        # Files for other settings or another release suit no new allocation, so those steps start over.
+        if not self._request(jobs[0]):
+            withdraw(
+                self._cluster, [*stranded, *(job for job in unoffered if not token_of(job))], cancel=False
+            )
+        owners = claim_owners(self._cluster, jobs, withdrawing=False)
+        self._follower.assign([job for job in stranded if not owners[job.id]], None)
+        for token in set(owners.values()) - {"", WITHDRAWN}:
+            self._follower.assign([job for job in jobs if owners[job.id] == token], token)
+        progress = self._cluster.scheduler.progress
+        self._context.record(
+            [
+                Report(job.id, Event.RETRY, progress=retries.next_attempt(progress.of(job)))
+                for job in jobs
+                if owners[job.id] == WITHDRAWN and self._context.job(job.id) is job
+            ]
+        )
+
+    def _request(self, job: Job) -> resources.Request | None:
+        """None if today's settings would give the step another shape."""
+        with suppress(ControllerError):
+            request = resources.request_for(self._settings, job.spec)
+            if self.shape(job, request) == (shape_of(job) or "").partition("-")[0]:
+                return request
+        return None
+
+    def _supply(self, survey: Survey, *, has_new_steps: bool) -> None:
+        """Offers the waiting steps, orders what they lack, and tells them which allocation to expect."""
+        shape, group, layout = survey.shape, self._groups[survey.shape], self._cluster.layout
+        if unoffered := [job for job in survey.waiting if not group.is_offered[job.id]]:
+            if _lingers(shape):
+                key = workspace_key(unoffered[0].spec.workspace, layout.controller_id)
+                entries = [f"{job.id}:{first_try_of(job)}" for job in unoffered]
+                write_offers(self._cluster.shell, layout, {(key, shape): entries})
+            group.is_offered |= {job.id: True for job in unoffered}
+        try:
+            self._order_what_lacks(survey, has_new_steps=has_new_steps)
+        except ControllerError as error:
+            group.reason = str(error)
+            raise
+        finally:
+            self._assign(shape, [job for job in survey.waiting if not token_of(job)])
+
+    def _order_what_lacks(self, survey: Survey, *, has_new_steps: bool) -> None:
+        group, waiting, now = self._groups[survey.shape], survey.waiting, time.monotonic()
+        count, slots = demand.shortfall(survey.loads, len(waiting), self._packing)
+        if not count or not (request := self._request(waiting[0])):
+            return
+        if not has_new_steps and demand.expected(survey.loads):
+            if now < group.next_order_at:
+                return
+            # The signals of steps that have just started may be late.
+            last = waiting[-count * slots :]
+            claimed = sum(map(bool, claim_owners(self._cluster, last, withdrawing=False).values()))
+            count, slots = demand.shortfall(survey.loads, len(waiting) - claimed, self._packing)
+            group.next_order_at = now + self._settings.poll_interval
+        while count and not self._submit_once.pause:
+            # One that stays has to be dismissed by itself, which no part of an array can be.
+            tasks = 1 if self._packing.linger else min(count, self._submit_once.largest_array)
+            token = uuid.uuid4().hex[:12]
+            order = Order(token=token, shape=survey.shape, tasks=tasks, slots=slots, first_job=waiting[0].id)
+            self._roster.put(order)
+            outcome = self._submit(order, waiting[:LONGEST_LIST], request)
+            self._take_outcome(order, outcome)
+            count = count - tasks if outcome.acceptance is Acceptance.ACCEPTED else 0
+        group.reason = self._submit_once.pause or group.reason
+
+    def _submit(self, order: Order, jobs: Sequence[Job], request: resources.Request) -> Outcome:
+        layout, packing = self._cluster.layout, self._packing
+        key, folder = (
+            workspace_key(jobs[0].spec.workspace, layout.controller_id),
+            layout.submission(order.token),
+        )
+        batch_job = BatchJob(
+            step_names=[job.spec.name for job in jobs],
+            token=order.token,
+            folder=folder,
+            tasks=order.tasks,
+            options=self._cluster.scheduler.options(
+                resources.of_allocation(request.needs, packing, order.slots)
+            ),
+            script=self._wrapper,
+            arguments=(folder, str(round(self._settings.sync_timeout))),
+            # A requeued allocation would run the steps that had started a second time.
+            may_requeue=False,
+        )
+        spec = submission_spec(self._settings, layout, key, jobs, request, order.slots, order.shape)
+        try:
+            command = self._submit_once.prepare(batch_job, Files([folder], {f"{folder}/spec": spec}), jobs)
+        except ControllerError as error:
+            self._roster.drop(order.token)
+            if isinstance(error, TransientError | LoginRefused):
+                raise
+            return Outcome(Acceptance.FAILED, self._disk_space.make_or_explain(key, jobs, error))
+        return self._submit_once.submit(self._asked(order), command)
+
+    def _asked(self, order: Order) -> Asked:
+        return Asked(order.token, order.tasks, order.shape, self._groups[order.shape].unclear_answers)
+
+    def _take_outcome(self, order: Order, outcome: Outcome | None) -> None:
+        if outcome is None:
+            return
+        group = self._groups[order.shape]
+        group.reason, group.unclear_answers = outcome.reason, outcome.unclear_answers
+        if outcome.acceptance is Acceptance.ACCEPTED:
+            self._roster.put(order, is_accepted=True, cluster=outcome.cluster, batch_id=outcome.batch_id)
+            group.reason = NO_ROOM
+        elif outcome.acceptance is not Acceptance.UNKNOWN:
+            self._roster.drop(order.token)
+        if outcome.acceptance is Acceptance.FAILED and not demand.expected(
+            (survey := self._survey(order.shape)).loads
+        ):
+            unstarted = withdraw(self._cluster, survey.waiting, cancel=False)
+            self._context.record([Report(job_id, Event.FAILED, outcome.reason) for job_id in unstarted])
+
+    def _assign(self, shape: str, jobs: Sequence[Job]) -> None:
+        if not jobs:
+            return
+        if not (load := demand.expected([*self._follower.loads(shape).values()])):
+            self._follower.assign(jobs, None, self._groups[shape].reason)
+            return
+        token, layout = load.order.token, self._cluster.layout
+        self._follower.assign(jobs, token, WAITING_IN_ALLOCATION if load.stage is Stage.OPEN else "")
+        self._context.wake()
+        # The cache and `gc` go by these. An allocation writes its own as it claims a step.
+        tokens = {f"{layout.folder_of(job)}/token": token.encode() for job in jobs}
+        with suppress(ControllerError):
+            write_files(self._cluster.shell, [layout.submission(token)], tokens)
+
+    def _dismiss(self, loads: Sequence[Load]) -> None:
+        """Under the lock, so that no step is offered before they are sure to take none."""
+        cluster, layout, orders = self._cluster, self._cluster.layout, [load.order for load in loads]
+        if new := [load for load in loads if not load.order.is_dismissed]:
+            mark_dismissed(cluster.shell, layout, [load.order.token for load in new])
+            for load in new:
+                self._roster.put(load.order, is_dismissed=True)
+                self._book_idle_time(load)
+        if complaint := cluster.client.cancel(task for order in orders for task in self._to_cancel(order)):
+            raise ControllerError(f"An allocation that has no work cannot be cancelled yet: {complaint}")
+        release_jobs(cluster.shell, layout, [("trash", layout.submission(x.token)) for x in orders], 0)
+        self._tracker.signals.forget(allocation_key(x.token, task) for x in orders for task in x.task_numbers)
+        self._roster.drop(*(order.token for order in orders))
+        self._disk_space.sweep_soon()
+
+    def _to_cancel(self, order: Order) -> list[tuple[str, str]]:
+        """One that has started ends by itself, once it sees that it is dismissed."""
+        entries = self._tracker.snapshot.entries
+        return [
+            (order.cluster, self._cluster.scheduler.task_id(order.batch_id, task))
+            for task in (order.task_numbers if order.batch_id else ())
+            if not self._follower.said_by(order, task)
+            or any(entry.stays_listed for entry in entries.get((order.token, task), ()))
+        ]
+
+    def _book_idle_time(self, load: Load) -> None:
+        order = load.order
+        job_id, ended = self._follower.last_ended.pop(order.token, (order.first_job, None))
+        signals = self._follower.said_by(order, None)
+        if signals and signals.outcome:
+            seconds = signals.result_bytes / 1000  # in an allocation's own signal, it stands for milliseconds
+        else:
+            seconds = time.time() - ended if ended and load.stage is Stage.OPEN else 0
+        if seconds and _lingers(order.shape):
+            with suppress(KeyError):  # the job has been removed since
+                total = round(seconds + (self._context.job(job_id).progress.idle_after or 0), 3)
+                self._context.record([Report(job_id, Event.WAITING, progress=JobProgress(idle_after=total))])
+
+
+def _lingers(shape: str) -> bool:
+    """Otherwise the name of its one batch follows a dash."""
+    return "-" not in shape
