@@ -50,6 +50,11 @@ class BackendSettings(BaseModel):
         (), description="Within these, clients of the API may ask for folders: /data, /scratch/out:rw."
     )
 
+    @property
+    def uses_images(self) -> bool:
+        """False where steps run outside their images. Their results are then not reused where it is true."""
+        return True
+
 
 def _no_store(workspace: str) -> AbstractContextManager[WorkspaceStore]:
     raise ControllerError(f"Only a running controller has the index of {workspace}.")

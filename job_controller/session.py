@@ -25,7 +25,7 @@ from job_controller.core.jobs import JobSpec
 from job_controller.core.states import State
 from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import with_local_backend
+from job_controller.runs.backends import uses_images, with_local_backend
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.record import Record
 from job_controller.runs.reuse.session_steps import SessionSteps
@@ -173,7 +173,10 @@ class Session:
             umask=current_umask(),
         )
         submit = partial(self._controller.submit, spec, after=awaited)
-        job = self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit) if reuse else submit()
+        if not reuse:
+            return Step(self, submit().id)
+        in_image = uses_images(self._controller.config, backend)
+        job = self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit, uses_image=in_image)
         return Step(self, job.id)
 
     def glob(self, pattern: str | os.PathLike[str], *, backend: str = "") -> list[str]:

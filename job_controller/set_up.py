@@ -108,6 +108,8 @@ class RemoteStatus:
     """It has ended, and is known to have ended well."""
     estimated_start: float | None = None
     """Unix time."""
+    ended_at: float | None = None
+    """Unix time, for a step on the controller's own machine."""
 
     @classmethod
     def unsubmitted(cls) -> "RemoteStatus":

@@ -62,6 +62,10 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
         return False
 
     @property
+    def uses_images(self) -> bool:
+        return self.container != "none"
+
+    @property
     def pool_starts_container(self) -> bool:
         return False
 

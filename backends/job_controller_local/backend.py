@@ -130,7 +130,10 @@ class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
             yield from (Report(job.id, Event.FAILED, str(error)) for job in jobs)
             return
         # First, so that no crash can leave a step on the host with a log that does not say so.
-        self.context.record([Report(job.id, Event.WAITING, notes=[runtime.note]) for job in jobs])
+        place = JobProgress(image_unused=bool(image) and isinstance(runtime, Host))
+        self.context.record(
+            [Report(job.id, Event.WAITING, notes=[runtime.note], progress=place) for job in jobs]
+        )
         for job in filter(self._is_wanted, jobs):
             try:
                 yield self._start(job, runtime)
@@ -195,7 +198,9 @@ def _status(job: Job, folder: StepFolder) -> RemoteStatus:
     if job.state is State.SUBMITTING and not folder.was_started():
         return RemoteStatus.unsubmitted()
     outcome = _outcome(job, folder)
-    return RemoteStatus("ended", outcome.reason, succeeded=outcome.event is Event.SUCCEEDED)
+    return RemoteStatus(
+        "ended", outcome.reason, succeeded=outcome.event is Event.SUCCEEDED, ended_at=folder.ended_at()
+    )
 
 
 def _outcome(job: Job, folder: StepFolder) -> Report:

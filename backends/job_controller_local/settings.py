@@ -20,3 +20,7 @@ class LocalSettings(BackendSettings):
     image_map: dict[str, str] = Field(
         {}, description="From an image's name to a .sif file, an unpacked folder or another name."
     )
+
+    @property
+    def uses_images(self) -> bool:
+        return self.runtime != "none"

@@ -124,6 +124,12 @@ class StepFolder:
         except (FileNotFoundError, ValueError):
             return None
 
+    def ended_at(self) -> float | None:
+        try:
+            return (self.path / "exit").stat().st_mtime_ns / 1e9
+        except FileNotFoundError:
+            return None
+
     def cpu_seconds(self) -> float | None:
         try:
             times = (self.path / "times").read_text()

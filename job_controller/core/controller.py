@@ -122,11 +122,13 @@ class Controller:
         Their secrets get the values that `environment` has now.
         """
         jobs = []
-        details = {"after": list(after)} if after else {}
         for spec in specs:
             spec = replace(admission.checked(spec), backend=self.config.backend_name(spec.backend))
             admission.check_features(spec, self.backend(spec.backend).features)
             warnings = (*notes, *self.backend(spec.backend).validate(spec))
+            details: dict[str, object] = {"after": list(after)} if after else {}
+            if spec.image and not self.config.backends[spec.backend].uses_images:
+                details["image_unused"] = True
             times = {"accepted": time.time()}
             jobs.append(Job(id=str(uuid.uuid4()), spec=spec, details=details, notes=warnings, times=times))
         secrets = {job.id: secret_values(job.spec.secrets, environment) for job in jobs if job.spec.secrets}
@@ -147,7 +149,9 @@ class Controller:
     def publishers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, tuple[str, ...]]:
         """Who has published each path, in words that hold the jobs' ids. Only staged backends tell."""
         with self._workspaces.use(workspace) as store, store.lock:
-            return {path: store.index.publishers.get(path, ()) for path in paths}
+            return {
+                path: tuple(each[-37:-1] for each in store.index.publishers.get(path, ())) for path in paths
+            }
 
     def jobs(self) -> list[Job]:
         return self._store.all()

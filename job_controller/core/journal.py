@@ -21,7 +21,12 @@ _MIGRATIONS = [
     );
     CREATE TABLE requests (number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL, event TEXT NOT NULL)
     """,
-    "-- Specs may hold a umask and the names of secrets, which an older controller would not heed.",
+    # Specs may now hold a umask and the names of secrets, which an older controller would not heed.
+    # Version 1 had only a note for a step that ran without its image.
+    """
+    UPDATE jobs SET progress = json_set(progress, '$.details.image_unused', json('true'))
+    WHERE progress LIKE '%"This step runs on the host, not in the image %'
+    """,
 ]
 
 

@@ -45,6 +45,8 @@ class JobProgress(BaseModel):
     """Seconds for which resources were held with no step in them, before and after this one."""
     estimated_start: float | None = None
     """Of a queued job, by the scheduler's last guess. Unix time."""
+    image_unused: bool = False
+    """The step has an image, and its backend ran it without."""
     unfetched: bool = False
     """The job has failed with its results still on the compute system."""
     after: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from pathlib import Path
 from job_controller.core import journal
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
+from job_controller.engines.paths import OWN_FOLDER
 from job_controller.errors import ControllerError
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, workflow_digest
@@ -55,7 +56,12 @@ def new_run(
         parameters=analysis.parameters,
         inputs=analysis.inputs.contents,
         overrides=analysis.overrides,
+        in_users_folder=runs[-1].in_users_folder if is_resumable else _holds_files(workspace.path),
     )
+
+
+def _holds_files(folder: Path) -> bool:
+    return folder.is_dir() and any(name != OWN_FOLDER for name in os.listdir(folder))
 
 
 def prepare(

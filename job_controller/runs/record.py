@@ -37,6 +37,7 @@ _MIGRATIONS = [
     CREATE TABLE copies (content TEXT PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE session_steps (job TEXT PRIMARY KEY, data TEXT NOT NULL)
     """,
+    "-- Effects say which of their files may be the user's, and an older release would move those.",
 ]
 
 
@@ -57,6 +58,8 @@ class RunFacts:
     """The texts of -p. Version 1 did not keep them."""
     leave: Sequence[str] = ()
     """From --leave."""
+    in_users_folder: bool = False
+    """The workspace held files before any run used it."""
 
     def brought_up_to(self, analysis: Analysis) -> "RunFacts":
         return replace(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -16,12 +17,12 @@ from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, copy_of_record
-from job_controller.runs.reuse.backup import ResultBackup
+from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.decision import Action, Decision
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
 from job_controller.runs.reuse.run_state import RunState
 from job_controller.runs.reuse.values import FOLDER, VisibleInputs, some
-from job_controller.runs.self_resuming import announce_reasons
+from job_controller.runs.self_resuming import announce_reasons, ran_without_image
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import total_of
@@ -70,14 +71,14 @@ def take_in_edits(
     spoilers = {
         owner
         for effect in history.in_place()
-        if any(path in listed or path in copied for path in effect.files)
+        if any(path in listed or path in copied for path in effect.files) or users_files(history, effect, ())
         for owner in effect.owners
     }
     undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not state.planner.is_pinned(key)}
     if any(history.tries[key].workdir is None for key in undone):
         undone = history.tries.keys() - plan.kept  # the steps after them go first
-    backup.undo(undone, listed, state.planner.is_pinned)
-    if workspace.path == state.analysis.path.parent:
+    backup.undo(undone, () if state.is_in_place else listed, state.planner.is_pinned)
+    if state.is_in_place:
         return
     removed = [path for path in copied.keys() - listed.keys() if not history.effects_on(path)]
     outdated = {
@@ -134,12 +135,16 @@ def describe_resume(
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
         if isinstance(analysis.workflow, SelfResumingWorkflow):
-            announce_reasons(analysis.workflow, analysis, workspace, rerun_options, progress)
+            outdated = ran_without_image(list(jobs.values()), config, backend or run.backend)
+            announce_reasons(analysis.workflow, analysis, workspace, rerun_options, outdated, progress)
             progress.say(_WAS_DRY)
             return
         opened = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
         data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
-        state = RunState(data.given_to(analysis), run, record, jobs.__getitem__, rerun_options, held, data)
+        run = replace(run, backend=backend or run.backend)
+        state = RunState(
+            data.given_to(analysis), run, record, jobs.__getitem__, rerun_options, held, data, config
+        )
         state.catch_up(list(jobs.values()), progress.warn)
         plan = state.plan()
         if doomed := state.doomed(plan):

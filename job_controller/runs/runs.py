@@ -28,10 +28,14 @@ from job_controller.runs.resuming import announce_parameters, run_to_resume, tak
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.executor import ResumeExecutor
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
-from job_controller.runs.reuse.receipts import from_receipts
 from job_controller.runs.reuse.run_state import RunState
 from job_controller.runs.reuse.values import FOLDER, some
-from job_controller.runs.self_resuming import EngineExecutor, announce_reasons, update_inputs
+from job_controller.runs.self_resuming import (
+    EngineExecutor,
+    announce_reasons,
+    ran_without_image,
+    update_inputs,
+)
 from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.watching.wording import counted, label
 from job_controller_agent.files.removal import remove_tree
@@ -188,16 +192,17 @@ class Run:
         return state.engine(), executor, backup
 
     def _self_resuming(self, workflow: SelfResumingWorkflow) -> tuple[Engine, EngineExecutor]:
+        outdated = ran_without_image(self.controller.jobs(), self.controller.config, self.facts.backend)
         if self._resume:
             announce_parameters(self.facts, self.analysis, self._progress.say)
-            announce_reasons(workflow, self.analysis, self.workspace, self._resume, self._progress)
+            announce_reasons(workflow, self.analysis, self.workspace, self._resume, outdated, self._progress)
             update_inputs(
                 self.analysis.inputs, self._record.runs()[-1].inputs, self.workspace, self._progress
             )
             self._record.update(self.facts.brought_up_to(self.analysis))
         engine = workflow.start(self.analysis.parameters, self.workspace.path)
         executor = EngineExecutor(self.controller, engine, self._progress)
-        executor.hand_over(self._resume or RerunOptions())
+        executor.hand_over([*(self._resume or RerunOptions()).rerun, *outdated])
         return engine, executor
 
     def _get_ready(self, held: ExitStack) -> tuple[RunState, ResultBackup, ResumePlan]:
@@ -209,7 +214,8 @@ class Run:
             self._resume or RerunOptions(),
             held,
             self._cluster_data,
-            partial(from_receipts, self.controller, self.workspace.path),
+            self.controller.config,
+            partial(self.controller.publishers, str(self.workspace.path)),
         )
         backup = ResultBackup(state.history, state.attribution, self.workspace, self._progress.warn)
         self._left.set_lost_aside(state.history, backup.set_aside)

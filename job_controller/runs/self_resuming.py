@@ -5,18 +5,31 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import WorkflowStep
 from job_controller.engines.self_resuming import Handover, SelfResumingEngine, SelfResumingWorkflow
 from job_controller.errors import ControllerError
+from job_controller.runs.backends import uses_images
 from job_controller.runs.inputs import Inputs
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
+from job_controller.runs.reuse.decision import LACKED_IMAGE
 from job_controller.runs.reuse.planner import RerunOptions
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.wording import label
+
+
+def ran_without_image(jobs: Sequence[Job], config: Config, forced_backend: str) -> list[str]:
+    """The labels of the steps whose last job did, and whose next would not. The engine cannot tell."""
+    return [
+        job.spec.name
+        for job in {job.spec.key: job for job in jobs if job.spec.key}.values()
+        if job.progress.image_unused
+        if (name := forced_backend or job.spec.backend) not in config.backends or uses_images(config, name)
+    ]
 
 
 def announce_reasons(
@@ -24,6 +37,7 @@ def announce_reasons(
     analysis: Analysis,
     workspace: Workspace,
     rerun_options: RerunOptions,
+    outdated: Sequence[str],
     progress: Progress,
 ) -> None:
     if rerun_options.keep:
@@ -32,6 +46,7 @@ def announce_reasons(
             "Leave it out. With Snakemake, `snakemake --touch` in the workspace marks results as up to date."
         )
     reasons = workflow.reasons_to_run(analysis.parameters, workspace.path, rerun_options.rerun)
+    reasons = dict.fromkeys(outdated, LACKED_IMAGE) | dict(reasons)
     for name, reason in reasons.items():
         progress.say(f"{name} is not up to date: {reason}")
     if not reasons:
@@ -74,10 +89,10 @@ class EngineExecutor:
     engine: SelfResumingEngine
     progress: Progress
 
-    def hand_over(self, rerun_options: RerunOptions) -> None:
+    def hand_over(self, rerun: Sequence[str]) -> None:
         """Before the controller starts, so that the engine sees the jobs as the workspace does."""
         jobs, say = self.controller.jobs(), self.progress.say
-        self.engine.take_over(Handover(jobs=jobs, rerun=rerun_options.rerun, stop=self._stop, say=say))
+        self.engine.take_over(Handover(jobs=jobs, rerun=rerun, stop=self._stop, say=say))
 
     def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
         jobs: list[Job | None] = []

@@ -35,7 +35,7 @@ def remote_statuses(config: Config, jobs: Sequence[Found]) -> dict[str, RemoteSt
         answers: Mapping[str, RemoteStatus] = {}
         try:
             if name not in failures:  # a cluster that is out of reach is waited for once
-                answers = _ask(config, home, name, own)
+                answers = ask_backend(config, home, name, own)
         except (ControllerError, OSError) as error:
             failures[name] = str(error)
         unknown = RemoteStatus("unknown", failures.get(name, "The backend says nothing of it."))
@@ -43,7 +43,7 @@ def remote_statuses(config: Config, jobs: Sequence[Found]) -> dict[str, RemoteSt
     return seen
 
 
-def _ask(config: Config, home: Home, name: str, jobs: Sequence[Job]) -> Mapping[str, RemoteStatus]:
+def ask_backend(config: Config, home: Home, name: str, jobs: Sequence[Job]) -> Mapping[str, RemoteStatus]:
     with (
         closing(Journal(home.folder)) as journal,
         detached_backend(config, name, journal.controller_id(), journal.jobs) as backend,

@@ -28,6 +28,19 @@ def restored(folder, name):
     return path
 
 
+def test_a_step_that_fell_back_to_the_host_is_known_by_its_note(tmp_path):
+    note = '"notes": ["This step runs on the host, not in the image bash: no container runtime can run it."]'
+    with closing(sqlite3.connect(restored(tmp_path, "journal"))) as connection, connection:
+        connection.execute(
+            "UPDATE jobs SET progress = replace(progress, ?, ?) WHERE number = 1", ['"notes": []', note]
+        )
+    with closing(Journal(tmp_path)) as journal:
+        assert [(job.progress.image_unused, job.progress.exit_code) for job in journal.jobs()] == [
+            (True, 0),
+            (False, 3),
+        ]
+
+
 def test_the_journal(tmp_path):
     restored(tmp_path, "journal")
     with closing(Journal(tmp_path)) as journal:

@@ -17,7 +17,7 @@ from job_controller.runs.reuse.visibility import leaves
 
 def adopt(run: RunFacts, jobs: Sequence[Job], record: Record, history: History, analysis: Analysis) -> None:
     workspace = Path(run.workspace)
-    WriteAttribution(history, workspace).settle((), run.inputs)
+    WriteAttribution(history=history, workspace=workspace, job_of=lambda each: None).settle((), run.inputs)
     published = record.published(run.id) if run.is_of(analysis) else {}
     inputs = Listing.of(leaves({path: c for path, c in run.inputs.items() if not is_litter(path)}))
     # Version 1 counted serial steps from FROM.

@@ -1,16 +1,29 @@
 """Finds out what each step wrote, on any backend, by comparing the workspace with the last look at it."""
 
+import fnmatch
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+from job_controller.core.jobs import Job
 from job_controller.runs.ignoring import is_litter
-from job_controller.runs.reuse.contents import content_of, entry_at, unread
+from job_controller.runs.reuse.contents import content_of, entry_at, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
-from job_controller.runs.reuse.names import folders_above
+from job_controller.runs.reuse.names import (
+    folders_above,
+    is_program,
+    redirected_to,
+    spelled_in,
+    words_in_file,
+)
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
+from job_controller.workspace.mentions import words_in
 from job_controller.workspace.scan import Entry, scan
 from job_controller_agent.files.walking import FILE, LINK
 
@@ -18,22 +31,35 @@ HASHED_UNASKED = 16 << 20
 """A larger file that is neither an input nor a result is known by its size and time alone."""
 COPY_LIMIT, COPIES_AT_ONCE = 1 << 20, 16 << 20
 
-Receipts = Callable[[Collection[str], Sequence[Try]], Mapping[str, tuple[str, ...]]]
-"""Gives the keys of the steps that wrote these paths, as far as their backends can tell."""
+Publishers = Callable[[Iterable[bytes]], Mapping[bytes, Sequence[str]]]
+"""The ids of the jobs on staged backends that have written each path."""
 
 
+@dataclass(kw_only=True)
 class WriteAttribution:
-    def __init__(self, history: History, workspace: Path, receipts: Receipts = lambda *_: {}) -> None:
-        self._history = history
-        self._workspace = workspace
-        self._receipts = receipts
+    """Only a step's own folder and a staged backend prove who wrote a file. Any other may be the user's."""
 
-    def settle(self, ended: Collection[str], inputs: Collection[str], *, watched: bool = True) -> list[str]:
+    history: History
+    workspace: Path
+    job_of: Callable[[Try], Job | None]
+    publishers: Publishers = lambda paths: {}
+    outputs: Collection[str] = ()
+    """Those that the reana.yaml lists."""
+    is_in_place: bool = False
+    """The workspace holds the inputs themselves, not copies."""
+    is_users_folder: bool = False
+
+    def settle(
+        self,
+        ended: Collection[str],
+        inputs: Collection[str],
+        last_write: Callable[[Try], float] | None = None,
+    ) -> list[str]:
         """Books each change to the open tries, closes the `ended`, and returns the paths that none changed.
 
-        Where no run has `watched` since the last look, the user has had time to make changes too.
+        Where no run has watched since the last look, `last_write` says until when a try can have written.
         """
-        history = self._history
+        history = self.history
         tries = [each for each in history.tries.values() if each.is_open]
         workdirs = {each.workdir: each.key for each in tries if each.workdir}
         passed = {above for workdir in workdirs for above in folders_above(workdir)}
@@ -48,7 +74,8 @@ class WriteAttribution:
                 owners[path] = (owner,)
             elif tries and path not in passed:
                 strays.add(path)
-        receipts = self._receipts(strays, tries) if strays and watched else {}
+        receipts = self._receipts(strays, tries) if strays and not last_write else {}
+        ends = {each.key: last_write(each) for each in tries} if strays and last_write else {}
         with history.saving():
             news = {
                 path: entry and self._read(path, entry, path in owners or path in strays or path in inputs)
@@ -57,16 +84,32 @@ class WriteAttribution:
             differing = [
                 path for path, seen in news.items() if (seen and seen.content) != history.content(path)
             ]
-            everyone = tuple(each.key for each in tries)
+            guesses = {}
             for path in strays & self._written(news, inputs):
                 if path in receipts:
-                    if receipts[path]:
-                        owners[path] = receipts[path]
-                elif watched or path not in history.seen:
-                    owners[path] = _naming(tries, path) or everyone
-                elif path not in inputs and (suspects := self._unwatched(path, news[path], tries)):
-                    owners[path] = suspects
-            self._book(owners, news)
+                    owners[path] = receipts[path]
+                elif ends and (path in history.seen or self.is_users_folder):
+                    guesses[path] = self._unwatched(path, news[path], tries, ends)
+                else:
+                    guesses[path] = _naming(tries, path) or tuple(each.key for each in tries)
+            unproven = {path for path in owners.keys() - receipts.keys() if self._is_original(path)}
+            mentions = cache(self._mentions)
+            for path, keys in guesses.items():
+                is_copy = path in inputs and not self.is_in_place
+                if is_copy and math.inf not in map(ends.get, keys):
+                    pass
+                elif self._is_original(path):
+                    if not any(path in mentions(key).targets for key in keys):
+                        if self._is_users_edit(path, news[path], path in inputs, tries):
+                            continue
+                        unproven.add(path)
+                elif self.is_users_folder and path not in history.seen:
+                    made = [path, *(above for above in folders_above(path) if above not in history.seen)]
+                    if not any(mentions(key).may_create(made) for key in keys):
+                        unproven.add(path)
+                owners[path] = keys
+            owners = {path: keys for path, keys in owners.items() if keys}
+            self._book(owners, news, unproven)
             history.see(news)
             for key in ended:
                 history.change_try(key, is_open=False)
@@ -74,26 +117,26 @@ class WriteAttribution:
 
     def look_at(self, paths: Iterable[str]) -> None:
         """For what the run itself has just moved, within `History.saving`."""
-        entries = {path: entry_at(self._workspace / path) for path in paths}
-        self._history.see({path: entry and self._read(path, entry, True) for path, entry in entries.items()})
+        entries = {path: entry_at(self.workspace / path) for path in paths}
+        self.history.see({path: entry and self._read(path, entry, True) for path, entry in entries.items()})
 
-    def copy_small_files(self, inputs: Collection[str]) -> None:
+    def copy_small_files(self, copied: Collection[str]) -> None:
         """Before a step that may write anywhere, so that its changes to them can be undone."""
         room = COPIES_AT_ONCE
-        for path, (entry, content) in self._history.seen.items():
+        for path, (entry, content) in self.history.seen.items():
             cost = max(entry.size, 4096)
             is_small = entry.kind == FILE and cost <= min(COPY_LIMIT, room)
-            if is_small and path not in inputs:
+            if is_small and path not in copied:
                 room -= cost
-                if not self._history.has_copy(content):
+                if not self.history.has_copy(content):
                     with suppress(OSError):
-                        data = (self._workspace / path).read_bytes()
-                        if entry_at(self._workspace / path) == entry:
-                            self._history.put_copy(content, data)
+                        data = (self.workspace / path).read_bytes()
+                        if entry_at(self.workspace / path) == entry:
+                            self.history.put_copy(content, data)
 
     def _changes(self) -> dict[str, Entry | None]:
-        seen = self._history.seen
-        now = {os.fsdecode(path): entry for path, entry in scan(str(self._workspace))[0].items()}
+        seen = self.history.seen
+        now = {os.fsdecode(path): entry for path, entry in scan(str(self.workspace))[0].items()}
         changes: dict[str, Entry | None] = dict.fromkeys(seen.keys() - now.keys())
         for path, entry in now.items():
             if (path not in seen or seen[path].entry != entry) and not is_litter(path):
@@ -101,42 +144,94 @@ class WriteAttribution:
         return changes
 
     def _read(self, path: str, entry: Entry, matters: bool) -> Seen:
-        matters = matters or _may_be_brought(self._history.seen.get(path), entry)
-        if entry.size > HASHED_UNASKED and not (matters or self._history.effects_on(path)):
+        matters = matters or _may_be_brought(self.history.seen.get(path), entry)
+        if entry.size > HASHED_UNASKED and not (matters or self.history.effects_on(path)):
             return Seen(entry, unread(entry))
-        return Seen(entry, content_of(self._workspace / path, entry))
+        return Seen(entry, content_of(self.workspace / path, entry))
 
     def _written(self, news: Mapping[str, Seen | None], inputs: Collection[str]) -> set[str]:
         """The same bytes count only where they make a file that was nobody's into a step's result."""
 
         def is_written(path: str, now: Seen | None) -> bool:
-            then = self._history.seen.get(path)
+            then = self.history.seen.get(path)
             if then is None or now is None:
                 return True
             if now.entry.kind == FILE and then.entry[:4] == now.entry[:4]:
                 return then.content != now.content and then.content != unread(then.entry)
             if _may_be_brought(then, now.entry):
                 return then.content != now.content
-            is_nobodys = path not in inputs and not self._history.effects_on(path)
+            is_nobodys = path not in inputs and not self.history.effects_on(path)
             return then.content != now.content or (is_nobodys and now.content != FOLDER)
 
         return {path for path, now in news.items() if is_written(path, now)}
 
-    def _unwatched(self, path: str, now: Seen | None, tries: Sequence[Try]) -> tuple[str, ...]:
-        """A file that was there has changed, by a step's doing or the user's."""
-        earlier = self._history.effects_on(path)
-        if earlier and set(earlier[-1].owners) <= {each.key for each in tries}:
+    def _receipts(self, paths: Collection[str], tries: Sequence[Try]) -> dict[str, tuple[str, ...]]:
+        """The keys of the steps that wrote each path. A path is left out if that is not known."""
+        jobs = ((each, self.job_of(each)) for each in tries)
+        keys = {each.job: each.key for each, job in jobs if job and job.progress.generation is not None}
+        found = {}
+        for path, ids in self.publishers(map(os.fsencode, paths)).items() if keys else ():
+            owners = tuple(keys[each] for each in dict.fromkeys(ids) if each in keys)
+            if owners or len(keys) == len(tries):
+                found[os.fsdecode(path)] = owners
+        return found
+
+    def _unwatched(
+        self, path: str, now: Seen | None, tries: Sequence[Try], ends: Mapping[str, float]
+    ) -> tuple[str, ...]:
+        """A file has changed while no run was watching, by a step's doing or the user's."""
+        earlier = self.history.effects_on(path)
+        if earlier and set(earlier[-1].owners) <= ends.keys():
             return earlier[-1].owners
+        # A removal leaves its time on the folder.
+        nearest = next(filter(None, (entry_at(self.workspace / p) for p in (path, *folders_above(path), ""))))
+        tries = [each for each in tries if nearest.ctime_ns / 1e9 <= ends[each.key]]
         naming = _naming(tries, path)
-        if now and (naming or not earlier):
+        if (now and naming) or not earlier:
             return naming or tuple(each.key for each in tries)
         for each in tries:
             if each.key in naming or each.workdir is None:
-                self._history.change_try(each.key, void=f"{path} changed while no run was watching it")
+                self.history.change_try(each.key, void=f"{path} changed while no run was watching it")
         return ()
 
-    def _book(self, owners: Mapping[str, tuple[str, ...]], news: Mapping[str, Seen | None]) -> None:
-        history = self._history
+    def _is_original(self, path: str) -> bool:
+        """True for a file that was there, and that no step is known to have written."""
+        effects = self.history.effects_on(path)
+        is_file = self.history.content(path) not in (None, FOLDER)
+        return is_file and all(path in (effect.unproven or ()) for effect in effects)
+
+    def _is_users_edit(self, path: str, now: Seen | None, is_input: bool, tries: Sequence[Try]) -> bool:
+        """Steps seldom rewrite programs, or inputs that they do not name. A mistake here runs them again."""
+        then = self.history.seen[path].content
+        if now is None or now.content[1:] == then[1:]:  # as after `chmod +x`
+            return False
+        return is_program(path, then) or (is_input and not _naming(tries, path))
+
+    def _mentions(self, key: str) -> "_Mentions":
+        """From the step's command, and from its programs as they were when it was submitted."""
+        attempt, workspace = self.history.tries[key], str(self.workspace)
+        job, folders = self.job_of(attempt), ["", attempt.workdir or ""]
+        command = job.spec.pretty_command if job else ""
+        words, targets = words_in(command, workspace), redirected_to(command, workspace, folders)
+        for path, content in {**attempt.visible.common.files, **attempt.visible.named}.items():
+            if content and is_program(path, content):
+                text = self._text(path, content)
+                words |= words_in_file(path, text, workspace)
+                targets |= redirected_to(text, workspace, folders)
+        outputs = set(map(os.path.normpath, self.outputs))
+        return _Mentions(targets | outputs, spelled_in(words, folders) | outputs)
+
+    def _text(self, path: str, content: str) -> str:
+        """Empty if that version is no longer at hand."""
+        if self.history.has_copy(content):
+            return os.fsdecode(self.history.copy(content))
+        text = text_of_file(self.workspace / path)
+        return text if text and file_digest(self.workspace / path) == content else ""
+
+    def _book(
+        self, owners: Mapping[str, tuple[str, ...]], news: Mapping[str, Seen | None], unproven: set[str]
+    ) -> None:
+        history = self.history
         grouped: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         for path, keys in owners.items():
             grouped[keys].append(path)
@@ -150,9 +245,19 @@ class WriteAttribution:
                 if wrote[path] is None and path not in replaced:
                     del wrote[path]
             number = earlier.number if earlier else history.next_number()
-            effect = Effect(number=number, owners=keys, wrote=wrote, replaced=replaced)
+            doubts = sorted({*unproven.intersection(paths), *((earlier and earlier.unproven) or ())})
+            effect = Effect(number=number, owners=keys, wrote=wrote, replaced=replaced, unproven=doubts)
             if len(keys) == 1 or effect.files:
                 history.put_effect(effect)
+
+
+class _Mentions(NamedTuple):
+    targets: set[str]
+    """The paths that a step plainly writes."""
+    globs: set[str]
+
+    def may_create(self, paths: Sequence[str]) -> bool:
+        return any(fnmatch.filter(paths, pattern) for pattern in self.globs)
 
 
 def _may_be_brought(then: Seen | None, now: Entry) -> bool:

@@ -27,6 +27,22 @@ def damage(history: History, workspace: Path, effect: Effect) -> tuple[list[str]
     return [path for path in wrong if path not in history.seen], [p for p in wrong if p in history.seen]
 
 
+def users_files(history: History, effect: Effect, copied: Collection[str]) -> set[str]:
+    """Those of its paths that may hold the user's work, with no other copy. `copied` are copies of inputs."""
+
+    def is_users(path: str) -> bool:
+        first = history.effects_on(path)[0]
+        if path in (first.replaced if first.unproven is None else first.unproven):
+            return True
+        return first.replaced.get(path, FOLDER) != FOLDER and not history.has_copy(first.replaced[path])
+
+    found = {path for path in effect.files if path not in copied and is_users(path)}
+    owners = [history.tries[key] for key in effect.owners]
+    if any(effect.wrote[path] is None and each.visible.names(path) for path in found for each in owners):
+        return set(effect.files)  # as after `mv` or `gunzip`: any of them may be the file that is gone
+    return found
+
+
 class ResultBackup:
     def __init__(
         self,
@@ -48,8 +64,8 @@ class ResultBackup:
     def set_aside(self, path: str) -> None:
         self._move(path, self._root_for([path]))
 
-    def undo(self, keys: Collection[str], inputs: Collection[str], is_pinned: Callable[[str], bool]) -> None:
-        """Leaves the workspace as if these steps had not run, but for the inputs that they changed.
+    def undo(self, keys: Collection[str], copied: Collection[str], is_pinned: Callable[[str], bool]) -> None:
+        """Leaves the workspace as if these steps had not run, but for the user's files and `copied` inputs.
 
         What may be the work of a step that `is_pinned` stays.
         """
@@ -65,10 +81,10 @@ class ResultBackup:
                     for owner in set(effect.owners) - set(others):
                         history.change_try(owner, void="its results overlap with other files")
                 else:
-                    self._undo(effect, inputs)
+                    self._undo(effect, copied)
                     for path in effect.files:
                         gone.pop(path, None)
-                        if path in effect.replaced and path not in history.seen and path not in inputs:
+                        if path in effect.replaced and path not in history.seen and path not in copied:
                             gone[path] = effect
         if gone:
             label = history.tries[next(iter(gone.values())).owners[0]].label
@@ -92,21 +108,27 @@ class ResultBackup:
                 with self._history.saving():
                     self._attribution.look_at(_with_folders(effect.wrote))
 
-    def _undo(self, effect: Effect, inputs: Collection[str]) -> None:
+    def _undo(self, effect: Effect, copied: Collection[str]) -> None:
         history, root = self._history, self._root_for(effect.files)
         is_whole = not any(damage(history, self._workspace, effect))
+        staying = users_files(history, effect, copied)
+        if present := staying & history.seen.keys():
+            self._warn(
+                f"These changed while {history.tries[effect.owners[0]].label} ran, and stay as they are, "
+                f"since they may be your own work: {some(present)}"
+            )
         for path in effect.files:
-            if os.path.lexists(self._workspace / path):
+            if path not in staying and os.path.lexists(self._workspace / path):
                 self._move(path, root)
         folders = {path for path, content in effect.wrote.items() if content == FOLDER}
         for owner in effect.owners:
             if history.tries[owner].workdir in folders:
                 folders.update(folders_above(history.tries[owner].workdir or ""))
         for path in sorted(folders, reverse=True):
-            if path not in inputs:
+            if path not in copied:
                 self._remove_if_empty(path, root)
-        self._restore(effect, inputs)
-        if is_whole and len(effect.owners) == 1 and not effect.replaced:
+        self._restore(effect, {*copied, *staying})
+        if is_whole and len(effect.owners) == 1 and not effect.replaced and not staying:
             history.put_effect(replace(effect, aside=str(root.relative_to(self._workspace))))
         else:
             history.drop_effect(effect)
@@ -115,12 +137,12 @@ class ResultBackup:
                 history.change_try(owner, void=f"its results {reason}, and had to be set aside")
         self._attribution.look_at(_with_folders(effect.wrote))
 
-    def _restore(self, effect: Effect, inputs: Collection[str]) -> None:
+    def _restore(self, effect: Effect, spared: Collection[str]) -> None:
         for path, content in sorted(effect.replaced.items()):
             target = self._workspace / path
             if content == FOLDER:
                 target.mkdir(parents=True, exist_ok=True)
-            elif self._history.has_copy(content) and path not in inputs:
+            elif self._history.has_copy(content) and path not in spared:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(self._history.copy(content))
                 target.chmod(target.stat().st_mode | (0o111 if content[0] == "x" else 0))

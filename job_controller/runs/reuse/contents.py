@@ -51,17 +51,19 @@ def unread(entry: Entry) -> str:
     return f"unread {entry.size} {entry.mtime_ns}"
 
 
+def text_of_file(path: Path) -> str:
+    """Empty for what is large, not text or not a file."""
+    try:
+        data = path.read_bytes() if path.is_file() and path.stat().st_size <= TEXT_LIMIT else b""
+    except OSError:
+        return ""
+    return "" if b"\0" in data else os.fsdecode(data)
+
+
 def words_of_file(path: Path, workspace: Path) -> set[str]:
     """For a link, where it leads."""
-    try:
-        status = path.lstat()
-        if stat.S_ISLNK(status.st_mode):
-            is_left = leads_to_placeholder(path)
-            end = os.path.normpath(path.parent / os.readlink(path)) if is_left else os.path.realpath(path)
-            return words_in(f"'{end}'", str(workspace))
-        if not stat.S_ISREG(status.st_mode) or status.st_size > TEXT_LIMIT:
-            return set()
-        data = path.read_bytes()
-    except OSError:
-        return set()
-    return set() if b"\0" in data else words_in_file(path.name, os.fsdecode(data), str(workspace))
+    if not os.path.islink(path):
+        return words_in_file(path.name, text_of_file(path), str(workspace))
+    is_left = leads_to_placeholder(path)
+    end = os.path.normpath(path.parent / os.readlink(path)) if is_left else os.path.realpath(path)
+    return words_in(f"'{end}'", str(workspace))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from job_controller.core.states import State
 from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Try, VisibleInputs, some
 
+LACKED_IMAGE = "it ran on the host, and now runs in its image"
+
 
 class Action(Enum):
     RUN = "runs"
@@ -34,6 +36,8 @@ class Case:
     state: State | None = None
     """Of the earlier try's job."""
     unfetched: bool = False
+    lacked_image: bool = False
+    """The earlier try ran without the image, and this one would run in it."""
     deleted: Sequence[str] = ()
     """Its results that are gone."""
     edited: Sequence[str] = ()
@@ -70,6 +74,8 @@ def _change(case: Case, earlier: Try) -> str:
     for part, then, now in zip(Recipe._fields, earlier.recipe, case.recipe, strict=True):
         if then != now:
             return f"its {part} changed"
+    if case.lacked_image:
+        return LACKED_IMAGE
     change = (
         _adopted_change(case, earlier) if earlier.is_adopted else _read_change(earlier.visible, case.visible)
     )

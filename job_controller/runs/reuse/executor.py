@@ -63,7 +63,7 @@ class ResumeExecutor:
         self._undo(keys | self._in_the_way(steps))
         with history.saving():
             if any(step.workdir is None for step in steps):
-                self._state.attribution.copy_small_files(self._state.run.inputs)
+                self._state.attribution.copy_small_files(self._state.copied)
             for step in steps:
                 self._open(step)
         jobs = submit(steps)
@@ -99,7 +99,7 @@ class ResumeExecutor:
         self.look()
         if succeeded:
             gone = self._undecided - set(self._state.analysis.workflow.left_out)
-            self._backup.undo(gone, self._state.run.inputs, self._planner.is_pinned)
+            self._backup.undo(gone, self._state.copied, self._planner.is_pinned)
         with self._history.saving():
             self._history.drop_unused()
 
@@ -122,7 +122,7 @@ class ResumeExecutor:
                 f"{self._history.tries[kept[0]].label} has to run again too: {tied[kept[0]]}. "
                 "Use --resume, which does that."
             )
-        self._backup.undo(keys, self._state.run.inputs, self._planner.is_pinned)
+        self._backup.undo(keys, self._state.copied, self._planner.is_pinned)
 
     def _open(self, step: WorkflowStep) -> None:
         history, earlier = self._history, self._history.tries.get(step.key)

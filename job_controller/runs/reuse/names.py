@@ -13,22 +13,10 @@ _VARIABLE = re.compile(r"\$\w+|\$?\{[^{}]*\}|%\d*[sd]")
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!include)|//).*", re.MULTILINE)
 _IMPORT = re.compile(r"^[ \t]*(?:from|import) (?:[^(\n]*\([^)]*\)|.*)", re.MULTILINE)
 _STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
+_REDIRECTED = re.compile(r""">\|?\s*((?:"[^"]*"|'[^']*'|[^\s;&|<>])+)|\btee\s+([^;&|<>\n]+)""")
 _PROGRAMS = (".py", ".C", ".c", ".cc", ".cpp", ".cxx", ".h", ".R", ".jl")
-_SCRIPTS = (
-    "",
-    ".sh",
-    ".bash",
-    ".pl",
-    ".mk",
-    ".ipynb",
-    ".yaml",
-    ".yml",
-    ".json",
-    ".toml",
-    ".cfg",
-    ".conf",
-    ".ini",
-)
+_SCRIPTS = (".sh", ".bash", ".pl", ".mk", ".ipynb")
+_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".conf", ".ini")
 
 
 class Tree(Protocol):
@@ -57,10 +45,26 @@ class KnownPaths:
         return self._children.get(folder, ())
 
 
+def redirected_to(text: str, workspace: str, folders: Iterable[str]) -> set[str]:
+    """The paths that shell text writes with `>`, `>>` or `tee`."""
+    targets = "\n".join(map("".join, _REDIRECTED.findall(text)))
+    return {path for word in words_in(targets, workspace) for path in candidates(word, folders)}
+
+
+def spelled_in(words: Iterable[str], folders: Iterable[str]) -> set[str]:
+    """Globs for the files that the words could create. A glob that is written out only finds files."""
+    plain = (_VARIABLE.sub("*", word) for word in words if not WILDCARD.search(word))
+    return {path for word in plain for path in candidates(word, folders)}
+
+
+def is_program(path: str, content: str) -> bool:
+    return content.startswith("x") or path.endswith((*_PROGRAMS, *_SCRIPTS))
+
+
 def words_in_file(name: str, text: str, workspace: str) -> set[str]:
     """A variable called `data`, or the word `code` in a comment, names no folder."""
     suffix = os.path.splitext(name)[1]
-    if suffix not in (*_PROGRAMS, *_SCRIPTS) and not text.startswith("#!"):
+    if suffix not in ("", *_PROGRAMS, *_SCRIPTS, *_SETTINGS) and not text.startswith("#!"):
         # It is data, unless it lists files.
         return {word for word in words_in(text, workspace) if "/" in word} if "/" in text[:4096] else set()
     text = _COMMENT.sub("", text)

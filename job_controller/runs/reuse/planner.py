@@ -44,6 +44,7 @@ class ResumePlanner:
     rerun_options: RerunOptions
     job_of: Callable[[Try], Job | None]
     cluster_data: ClusterData
+    uses_image: Callable[[WorkflowStep], bool]
 
     def visibility(self) -> VisibilityTracker:
         return VisibilityTracker(self.given, self.history, self.workspace)
@@ -69,6 +70,7 @@ class ResumePlanner:
                 earlier=earlier,
                 state=job.state if job else None,
                 unfetched=bool(job and job.state is State.FAILED and job.progress.unfetched),
+                lacked_image=bool(job and job.progress.image_unused and self.uses_image(step)),
                 deleted=[path for deleted, _ in damages for path in deleted],
                 edited=[path for _, edited in damages for path in edited],
                 newer=[each.label for each in before if not each.is_adopted],

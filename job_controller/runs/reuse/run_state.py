@@ -1,23 +1,31 @@
 """How a run stands against its analysis. It writes in the record, and never in the workspace."""
 
+import math
 import os
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from job_controller.config.file import Config
 from job_controller.config.yaml_reader import suggestion
+from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
+from job_controller.core.states import State
 from job_controller.engines.interface import Engine
 from job_controller.errors import ControllerError
+from job_controller.runs.backends import LOCAL, uses_images
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.adoption import adopt
-from job_controller.runs.reuse.attribution import Receipts, WriteAttribution
+from job_controller.runs.reuse.attribution import Publishers, WriteAttribution
+from job_controller.runs.reuse.decision import Action
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan, ResumePlanner
 from job_controller.runs.reuse.values import FOLDER, Try, is_chosen, some
 from job_controller.runs.reuse.visibility import GivenFiles
+from job_controller.watching.remote_status import ask_backend
 
 
 class RunState:
@@ -30,18 +38,34 @@ class RunState:
         rerun_options: RerunOptions,
         held: ExitStack,
         cluster_data: ClusterData,
-        receipts: Receipts = lambda *_: {},
+        config: Config,
+        publishers: Publishers = lambda paths: {},
     ) -> None:
         """`job` raises KeyError for one that the journal no longer has. `held` removes temporary files."""
         self.analysis, self.run, self.rerun_options = analysis, run, rerun_options
         self.workspace = Path(run.workspace)
         self.history = record.history()
-        self.attribution = WriteAttribution(self.history, self.workspace, receipts)
+        self.is_in_place = self.workspace == analysis.path.parent
+        self.attribution = WriteAttribution(
+            history=self.history,
+            workspace=self.workspace,
+            job_of=self.job_of,
+            publishers=publishers,
+            outputs=analysis.outputs,
+            is_in_place=self.is_in_place,
+            is_users_folder=run.in_users_folder or analysis.path.is_relative_to(self.workspace),
+        )
+        self._config = config
         self._record = record
         self._job = job
         self._held = held
         self._cluster_data = cluster_data
         self._outline: Path | None = None
+
+    @property
+    def copied(self) -> Collection[str]:
+        """The inputs of which the workspace has only a copy."""
+        return () if self.is_in_place else self.run.inputs
 
     def catch_up(self, jobs: Sequence[Job], warn: Callable[[str], None]) -> None:
         """Takes in all that has happened since a run last held the workspace. `jobs` are the journal's."""
@@ -71,7 +95,7 @@ class RunState:
             if self.history.content(path) != FOLDER and not self.history.effects_on(path)
             if not self.analysis.is_delivered(path)
         ]
-        if loose and self.workspace != self.analysis.path.parent:
+        if loose and not self.is_in_place:
             warn(
                 f"{some(loose)} changed in the workspace. That is no input, so it counts only for steps "
                 "that name it. Use --rerun for any other that reads it."
@@ -84,7 +108,7 @@ class RunState:
             job = self.job_of(each) if each.is_open else None
             if each.is_open and (job is None or (job.state.is_final and not job.progress.unfetched)):
                 ended.add(key)
-        return self.attribution.settle(ended, self.run.inputs, watched=watched)
+        return self.attribution.settle(ended, self.run.inputs, None if watched else self._last_write)
 
     def look_again(self) -> None:
         given = GivenFiles(self.analysis, self.run.inputs, self.history, self.workspace)
@@ -95,6 +119,7 @@ class RunState:
             rerun_options=self.rerun_options,
             job_of=self.job_of,
             cluster_data=self._cluster_data,
+            uses_image=lambda step: uses_images(self._config, self.run.backend or step.needs.backend),
         )
 
     def job_of(self, attempt: Try) -> Job | None:
@@ -110,12 +135,45 @@ class RunState:
     def plan(self) -> ResumePlan:
         plan = self.planner.plan(self.engine, self.analysis.workflow.left_out)
         self._check_rerun_options(plan)
+        self._refuse_doubtful_inputs(plan)
         return plan
 
     def doomed(self, plan: ResumePlan) -> list[Try]:
         """The tries whose jobs are under way with what may no longer hold."""
         jobs = ((each, self.job_of(each)) for key, each in self.history.tries.items() if key not in plan.kept)
         return [each for each, job in jobs if job and not job.state.is_final]
+
+    def _last_write(self, attempt: Try) -> float:
+        """When its job could last write in the workspace, by this machine's clock. Infinite if unknown."""
+        job = self.job_of(attempt)
+        if job is None or job.state is State.ACCEPTED:
+            return 0
+        if job.state.is_final:
+            return job.times[job.state.value]
+        if job.progress.generation is not None:  # it is staged, and writes here only once it is collected
+            return math.inf if job.state in (State.COLLECTING, State.SALVAGING) else 0
+        settings = self._config.backends.get(job.spec.backend)
+        if settings is None or settings.type != LOCAL:
+            return math.inf
+        home = Home.of_run(self._config.state_dir, self.workspace)
+        return ask_backend(self._config, home, job.spec.backend, [job])[job.id].ended_at or math.inf
+
+    def _refuse_doubtful_inputs(self, plan: ResumePlan) -> None:
+        """Keeping the step would lose the user's edit, and running it would repeat its own."""
+        inputs = self.planner.given.inputs.files
+        for step, decision in plan.steps:
+            if decision.action is Action.RUN or is_chosen(step.label, step.stage, self.rerun_options.keep):
+                continue
+            for effect in self.history.effects_of(step.key):
+                if paths := [
+                    path for path in effect.unproven or () if path in inputs and effect.wrote.get(path)
+                ]:
+                    name = shlex.quote(step.label)
+                    raise ControllerError(
+                        f"The input {some(paths)} changed while {step.label} ran, and its backend cannot "
+                        f"tell who changed it. If you did, add --rerun {name}. "
+                        f"If the step did, add --keep {name}."
+                    )
 
     def _was_altered(self, path: str) -> bool:
         return any(effect.wrote[path] and path in effect.replaced for effect in self.history.effects_on(path))

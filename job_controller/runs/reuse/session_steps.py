@@ -14,9 +14,9 @@ from job_controller.core.states import State
 from job_controller.engines.paths import OWN_FOLDER
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.ignoring import is_litter
-from job_controller.runs.reuse.contents import content_of, entry_at, words_of_file
+from job_controller.runs.reuse.contents import content_of, entry_at, text_of_file, words_of_file
 from job_controller.runs.reuse.decision import data_change, data_doubt
-from job_controller.runs.reuse.names import folders_above, possibly_named, within
+from job_controller.runs.reuse.names import folders_above, is_program, possibly_named, redirected_to, within
 from job_controller.runs.reuse.values import FOLDER, DataMarks, Files, Recipe, digest_of
 from job_controller.workspace.mentions import candidates, words_in
 from job_controller.workspace.scan import Entry
@@ -83,12 +83,16 @@ class SessionSteps:
         self._latest = {step.identity: job_id for job_id, step in self._steps.items()}
         self._outputs = {path for step in self._steps.values() for path in step.outputs}
 
-    def reuse_or_submit(self, spec: JobSpec, after: Sequence[str], submit: Callable[[], Job]) -> Job:
+    def reuse_or_submit(
+        self, spec: JobSpec, after: Sequence[str], submit: Callable[[], Job], *, uses_image: bool
+    ) -> Job:
         identity = digest_of([Recipe.of(spec), spec.name, sorted(after)])
         now = self._files(spec)
         self._cluster_data.forget_named()
         marks = self._cluster_data.marks(spec, _texts(spec))
         job = self._known(self._latest.get(identity, ""))
+        if job and job.progress.image_unused and uses_image:
+            job = None
         if job and job.state not in _UNUSABLE and (self._workspace / (spec.workdir or "")).is_dir():
             self.note_ends([*after, job.id])
             step = self._steps[job.id]
@@ -119,6 +123,9 @@ class SessionSteps:
         """Any other change may be an edit that came while it ran."""
         words = words_in(spec.pretty_command, str(self._workspace))
         named = {path for word in words for path in candidates(word, [spec.workdir or ""])}
+        scripts = [path for path, content in before.items() if content and is_program(path, content)]
+        texts = [spec.pretty_command, *(text_of_file(self._workspace / path) for path in scripts)]
+        targets = redirected_to("\n".join(texts), str(self._workspace), [spec.workdir or ""])
 
         def is_listed(path: str) -> bool:
             """The command names its folder or a glob, so it may be a new input."""
@@ -128,7 +135,7 @@ class SessionSteps:
             if spec.workdir and path.startswith(f"{spec.workdir}/"):
                 return True
             if path in before:
-                return path in named and path in self._outputs
+                return path in targets or (path in named and path in self._outputs)
             return path in named or not is_listed(path)
 
         return [

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -132,6 +132,8 @@ class Effect:
     wrote: Files
     replaced: Mapping[str, str] = field(default_factory=dict)
     """The earlier versions of those paths that had one."""
+    unproven: Sequence[str] | None = None
+    """Paths that the user may have changed instead. None in a record that did not note them."""
     aside: str = ""
     """The folder that holds its files while they are out of the workspace."""
 

@@ -1,16 +1,19 @@
-"""The record of a real run of workflows/serial with `-p top=1`. Never edit the file."""
+"""Records of real runs of workflows/serial with `-p top=1`. Never edit the files."""
 
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from job_controller.core.homes import Home
 from job_controller.runs.record import Record
 
 
-def test_it_opens_whole(tmp_path):
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_it_opens_whole(tmp_path, version):
     with closing(sqlite3.connect(tmp_path / "runs.sqlite")) as connection:
-        connection.executescript((Path(__file__).with_name("v2") / "runs.sql").read_text())
+        connection.executescript((Path(__file__).with_name(version) / "runs.sql").read_text())
     with closing(Record(Home(tmp_path))) as record:
         (run,), history = record.runs(), record.history()
         counts = history.tries["3"].visible.version("results/counts.txt")
