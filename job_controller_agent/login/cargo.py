@@ -27,6 +27,7 @@ RESULTS_MARKER = "job-controller: the results follow"
 # Only this format keeps the fractions of a second in an mtime.
 _TAR = ["env", "-u", "TAR_OPTIONS", "tar", "--format=posix", "--pax-option=delete=atime,delete=ctime"]
 _TAR += ["--numeric-owner", "--force-local"]
+_NOT_PACKED = ("try-", "results", "unpacking", "secrets/step.tar")
 _LISTED = ("--no-recursion", "--null", "--verbatim-files-from", "--files-from=-")
 
 
@@ -63,8 +64,11 @@ def pack_steps(submission: str, workspace_folder: str, first_tries: Mapping[str,
     """Takes the first try by job id, whose folder gets the live log. Returns the name of each job's file."""
     for job_id, first_try in first_tries.items():
         os.makedirs(f"{workspace_folder}/jobs/{job_id}/try-{first_try}", exist_ok=True)
-        without = [f"--exclude=jobs/{job_id}/{start}*" for start in ("try-", "results", "unpacking")]
-        file = f"{submission}/step-{job_id}.tar"
+        without = [f"--exclude=jobs/{job_id}/{start}*" for start in _NOT_PACKED]
+        file, secrets = f"{submission}/step-{job_id}.tar", f"{workspace_folder}/jobs/{job_id}/secrets"
+        if os.path.isdir(secrets):
+            # It goes when they do. The submission's folder may stay for its other jobs.
+            os.symlink(f"{secrets}/step.tar", file)
         output_of(*_TAR, "-cf", file, "-C", workspace_folder, "--anchored", *without, f"jobs/{job_id}")
     return [f"step-{job_id}.tar" for job_id in first_tries]
 
