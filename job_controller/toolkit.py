@@ -10,7 +10,6 @@ from job_controller.config.images import (
     parse_reference,
     registry_name,
 )
-from job_controller.config.quantities import amount, for_kubernetes
 from job_controller.config.step_options import StepOptions
 from job_controller.core.backoff import Backoff
 from job_controller.core.database import Database
@@ -20,14 +19,18 @@ from job_controller.core.log_writer import PROGRAM as LOG_WRITER_PROGRAM
 from job_controller.core.log_writer import LogWriter
 from job_controller.core.logs import PREFIX, move_log, read_part
 from job_controller.core.repeats import RepeatLog
+from job_controller.core.resources import RESOURCES
 from job_controller.process import PROCESS_SCRIPT
 from job_controller.process.private_folder import private_folder
+from job_controller.spellings.fields import reana_resources
+from job_controller.spellings.quantities import amount, for_kubernetes
 
 __all__ = [
     "LOG_WRITER_PROGRAM",
     "PREFIX",
     "PROCESS_SCRIPT",
     "REGISTRY",
+    "RESOURCES",
     "Backoff",
     "ClusterFolder",
     "Database",
@@ -47,6 +50,7 @@ __all__ = [
     "parse_reference",
     "private_folder",
     "read_part",
+    "reana_resources",
     "registry_name",
     "sync_paths",
     "too_many_files",

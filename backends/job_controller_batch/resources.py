@@ -4,17 +4,16 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import ValidationError
 
-from job_controller import toolkit
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.staging import with_scripts
-from job_controller.toolkit import StepOptions, asked_folders
-from job_controller_batch.needs import Caps, CarriedNeeds, Needs, Packing, mebibytes, seconds
+from job_controller.toolkit import RESOURCES, StepOptions, asked_folders, reana_resources
+from job_controller_batch.needs import Caps, CarriedNeeds, Needs, Packing, clock, mebibytes, seconds
+from job_controller_batch.scheduler import Scheduler
 from job_controller_batch.settings import BatchSettings
 
 _NOT_HONOURED = ("kerberos", "voms_proxy", "rucio", "kubernetes_uid")
@@ -45,19 +44,17 @@ class Request:
 
 
 def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
-    """Later ones win: defaults, the step's Kubernetes fields, rules, its own fields, a retry's."""
-    kind, prefix = settings.scheduler.needs, settings.scheduler.field_prefix
-    own = settings.scheduler.own_needs(spec.options)
+    """Later ones win: defaults, REANA's resources, rules, the workflow's, the step's fields, a retry's."""
+    scheduler = settings.scheduler
+    kind, prefix = scheduler.needs, scheduler.field_prefix
+    own = _as_needs(spec.options.get(RESOURCES, {}), scheduler) | scheduler.own_needs(spec.options)
     if own.get("options") and settings.caps:
         raise Forbidden(
             f"{prefix}options could get round this backend's caps. Ask its admin for a rule instead."
         )
     rules = [_given(rule, kind) for rule in settings.rules if fnmatchcase(spec.name, rule.match)]
     chosen = _given(settings, kind)
-    portable = {
-        need: settings.scheduler.checked(need, need, it) for need, it in _from_kubernetes(spec).items()
-    }
-    for layer in (portable, *rules, own, raised or {}):
+    for layer in (_as_needs(reana_resources(spec.options), scheduler), *rules, own, raised or {}):
         chosen = {**chosen, **layer, "options": (*chosen.get("options", ()), *layer.get("options", ()))}
     needs: Needs = kind.model_validate(chosen)
     lingering = settings.packing if settings.packing and settings.packing.linger else None
@@ -173,24 +170,16 @@ def _given(needs: Needs, kind: type[Needs]) -> dict[str, Any]:
     return {name: value for name in kind.model_fields if (value := getattr(needs, name))}
 
 
-def _from_kubernetes(spec: JobSpec) -> dict[str, Any]:
-    """A batch job's CPUs are a reservation, like a request. Its memory is a ceiling, like a limit."""
-    found: dict[str, Any] = {}
-    if cpus := _quantity(spec, "kubernetes_cpu_request", "kubernetes_cpu_limit"):
-        found["cpus"] = math.ceil(cpus)
-    if memory := _quantity(spec, "kubernetes_memory_limit", "kubernetes_memory_request"):
-        found["memory"] = str(math.ceil(memory / 2**20))
-    return found
-
-
-def _quantity(spec: JobSpec, *fields: str) -> Decimal | None:
-    for name in fields:
-        if text := str(spec.options.get(name) or ""):
-            try:
-                return toolkit.amount(name.removeprefix("kubernetes_"), text)
-            except ValueError as error:
-                raise ControllerError(f"{name}: {error}") from None
-    return None
+def _as_needs(resources: Mapping[str, Any], scheduler: Scheduler) -> dict[str, Any]:
+    """Without those that the scheduler has no word for."""
+    whole = {name: math.ceil(amount) for name, amount in resources.items() if name != "gpu_type"}
+    found: dict[str, Any] = {name.removesuffix("_mib"): amount for name, amount in whole.items()}
+    if limit := found.pop("seconds", 0):
+        found["time"] = clock(limit) if limit % 60 else limit // 60
+    if "gpu_type" in resources:
+        found["gpus"] = f"{resources['gpu_type']}:{found['gpus']}"
+    known = scheduler.needs.model_fields
+    return {need: scheduler.checked(need, need, value) for need, value in found.items() if need in known}
 
 
 def _capped(needs: Needs, caps: Caps) -> Needs:

@@ -1,13 +1,15 @@
 """What a step asks of Kubernetes, checked against the caps and completed with the defaults."""
 
 import ast
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from job_controller.backend import ControllerError, Forbidden, JobSpec
-from job_controller.toolkit import amount, image_path, mapped_image
+from job_controller.toolkit import RESOURCES, amount, image_path, mapped_image
 from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
 
@@ -29,6 +31,7 @@ class StepOptions:
 
 def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
     asked = {name: value for name, value in spec.options.items() if value not in (None, "")}
+    asked = _from_resources(asked) | asked
     return StepOptions(
         image=_image(spec.image, settings),
         resources=_resources(asked, settings),
@@ -58,6 +61,25 @@ def unused_options(spec: JobSpec) -> list[str]:
         for name, value in spec.options.items()
         if value and (name == "unpacked_img" or (name.startswith("kubernetes_") and name not in _UNDERSTOOD))
     ]
+
+
+def _from_resources(asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The workflow's own resources as fields, but none that would conflict with a field of the step."""
+    resources, found = asked.get(RESOURCES, {}), dict[str, Any]()
+    if cpus := resources.get("cpus"):
+        found["cpu_request"] = f"{math.ceil(cpus * 1000)}m" if cpus % 1 else str(int(cpus))
+    if memory := resources.get("memory_mib"):
+        # Both, since a default for either one could conflict with the other.
+        found["memory_request"] = found["memory_limit"] = f"{math.ceil(memory)}Mi"
+    if seconds := resources.get("seconds"):
+        found["job_timeout"] = math.ceil(seconds)
+    for kind in ("cpu", "memory"):
+        names = (f"{kind}_request", f"{kind}_limit")
+        bounds = [str(asked.get(f"kubernetes_{name}", found.get(name, ""))) for name in names]
+        with suppress(ValueError):  # one is missing, or is refused later
+            if amount(kind, bounds[0]) > amount(kind, bounds[1]):
+                found = {name: value for name, value in found.items() if name not in names}
+    return {f"kubernetes_{name}": value for name, value in found.items()}
 
 
 def _image(asked: str, settings: KubernetesSettings) -> str:

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from job_controller.api.models import JobRequest
 from job_controller.config.cluster_folders import asked_folders, objection
 from job_controller.config.file import Config
+from job_controller.config.step_options import third_party_options
 from job_controller.core.admission import no_image
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
@@ -33,6 +34,8 @@ def parse_job(body: bytes, config: Config, review: Review) -> tuple[JobSpec, lis
         spec = JobRequest.model_validate(data).as_spec()
     except ValidationError as error:
         raise ControllerError(_explain(error)) from None
+    others = {name: data.pop(name) for name in third_party_options(data)}
+    spec = replace(spec, options={**spec.options, **others})
     _check_roots(spec.workspace, config.workspace_roots)
     # Before the backend is looked up, since a deployment knows better why one is missing.
     warnings = list(review(spec))

@@ -1,1 +1,1 @@
-"""Reads what users write: YAML files, the config, the options of steps, and quantities."""
+"""Reads what users write: YAML files, the config, and the options of steps."""

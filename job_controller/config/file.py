@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,7 @@ from job_controller.config.yaml_models import build, known_entries
 from job_controller.config.yaml_reader import Node, read_yaml, spelled_like, suggestion
 from job_controller.core import registry
 from job_controller.errors import ControllerError
-
-REANA_NAMES = {
-    "slurmcern": "slurm",
-    "kubernetes": "kubernetes",
-    "htcondorcern": "htcondor",
-    "compute4punch": "htcondor",
-}
+from job_controller.spellings.fields import REANA_NAMES
 
 
 def default_state_dir() -> Path:
@@ -102,7 +95,7 @@ def _backend(name: str, node: Node, folder: Path) -> BackendSettings:
     if not name.strip() or not name.isprintable() or "," in name:
         raise node.error(f"{name!r} cannot be a backend's name. Use letters, digits, '-' and '_'.")
     entries = dict(node.as_mapping(f"The backend {name!r}"))
-    installed = sorted(entry_points(group=registry.GROUP).names)
+    installed = registry.installed_types()
     key = spelled_like("type", entries)
     if key is None:
         raise node.error(f"There is no `type` in {what}. Add one of: {', '.join(installed)}.")

@@ -1,35 +1,30 @@
 """What a step may ask for beyond its command and image, under REANA's names. It becomes `JobSpec.options`."""
 
+import json
 import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from job_controller.config.cluster_folders import MOST_FOLDERS, FolderText
+from job_controller.config.yaml_models import build
+from job_controller.config.yaml_reader import Node
+from job_controller.core.registry import installed_types
+from job_controller.spellings.fields import OUR_TYPES, BackendFields, Line
 
 _REPOSITORY = r"""(?:'[A-Za-z0-9][\w.-]*'|"[A-Za-z0-9][\w.-]*")"""
 _CVMFS_MOUNTS = re.compile(
     rf"|false|False|\[ *(?:{_REPOSITORY} *(?:, *{_REPOSITORY} *)*(?:, *)?)?\]", re.ASCII
 )
-_LARGEST_NUMBER = 2**31 - 1
-
-
-def _one_line(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("must be one line of text, with no control characters")
-    return text
 
 
 def _bash_text(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError("must hold no NUL, and only valid Unicode")
     return text
-
-
-def _no_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a whole number")
-    return value
 
 
 def _mpi_interface(value: object) -> str:
@@ -59,13 +54,7 @@ def _variable_names(items: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-_Line = Annotated[str, Field(max_length=4096), AfterValidator(_one_line)]
-_Uid = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
-_Amount = Annotated[_Line, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
-_Count = Annotated[int, Field(gt=0, le=_LARGEST_NUMBER), BeforeValidator(_no_flag)]
-
-
-class StepOptions(BaseModel):
+class StepOptions(BackendFields):
     """Only types are checked here. Whether a value makes sense is for the backend that reads it."""
 
     model_config = ConfigDict(extra="ignore", frozen=True)
@@ -83,7 +72,7 @@ class StepOptions(BaseModel):
         "", description="`pmix`, `pmi2` or `none`: the command runs once for each task."
     )
 
-    cvmfs_mounts: Annotated[_Line, AfterValidator(_repositories)] = Field(
+    cvmfs_mounts: Annotated[Line, AfterValidator(_repositories)] = Field(
         "", description="`false`, or a Python list such as `['atlas.cern.ch']`."
     )
     shared_file_system: bool = True
@@ -91,41 +80,6 @@ class StepOptions(BaseModel):
     voms_proxy: bool = False
     rucio: bool = False
     unpacked_img: bool = False
-
-    kubernetes_uid: _Uid | None = None
-    kubernetes_job_timeout: _Count | None = Field(None, description="In seconds.")
-    kubernetes_cpu_request: _Line = ""
-    kubernetes_cpu_limit: _Line = ""
-    kubernetes_memory_request: _Line = ""
-    kubernetes_memory_limit: _Line = ""
-
-    slurm_partition: _Line = ""
-    slurm_time: _Line = Field("", description="In the syntax of `sbatch --time`.")
-    slurm_cpus: _Count | None = None
-    slurm_memory: _Amount = Field("", description="For each node, such as `4G`.")
-    slurm_gpus: _Amount = Field("", description="For each node: a number, or `type:number`.")
-    slurm_nodes: _Count | None = None
-    slurm_tasks: _Count | None = None
-    slurm_account: _Line = ""
-    slurm_qos: _Line = ""
-    slurm_constraint: _Line = ""
-    slurm_reservation: _Line = ""
-    slurm_options: list[_Line] = Field([], max_length=100, description="Each as `--name=value`.")
-
-    htcondor_max_runtime: _Line = ""
-    htcondor_accounting_group: _Line = ""
-    htcondor_request_cpus: _Line = ""
-    htcondor_request_memory: _Line = ""
-    htcondor_request_disk: _Line = ""
-    htcondor_request_gpus: _Amount = Field("", description="A number, or `type:number`.")
-    htcondor_requirements: _Line = ""
-    htcondor_inputs: list[_Line] = Field(
-        [], max_length=1000, description="Paths or globs in the workspace. Only these files are carried."
-    )
-
-    c4p_cpu_cores: _Line = ""
-    c4p_memory_limit: _Line = ""
-    c4p_additional_requirements: _Line = ""
 
     def as_options(self) -> dict[str, Any]:
         """Those that were set."""
@@ -141,3 +95,21 @@ class OwnStepOptions(StepOptions):
 
     def as_options(self) -> dict[str, Any]:
         return super().as_options() | ({"secrets": self.secrets} if self.secrets else {})
+
+
+def third_party_options(names: Iterable[str]) -> list[str]:
+    """Those that start with the type of a backend from another package. That backend checks them."""
+    prefixes = tuple(f"{name}_" for name in installed_types() if name not in OUR_TYPES)
+    return [name for name in names if name.startswith(prefixes) and name not in OwnStepOptions.model_fields]
+
+
+def read_options(node: Node, what: str) -> dict[str, Any]:
+    entries = dict(node.as_mapping(what))
+    others = {name: entries.pop(name) for name in third_party_options(entries)}
+    options = build(OwnStepOptions, replace(node, value=entries), what, Path()).as_options()
+    for name, entry in others.items():
+        try:
+            options[name] = json.loads(json.dumps(entry.data()))
+        except TypeError:
+            raise entry.error(f"{name} must be text, a number, a list or a mapping. Convert it.") from None
+    return options

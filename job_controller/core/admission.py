@@ -14,8 +14,8 @@ from job_controller.workspace.paths import BOOKKEEPING
 NAME_LIMIT = 1024
 _FEATURE_OPTIONS = ("setup", "cluster_folders", "mpi", "secrets")
 _CURES = {
-    "cluster_folders": "Use a Slurm or local backend, or list the data among the inputs.",
-    "mpi": "Use a Slurm backend, or leave it out and start the ranks in the command, with mpiexec.",
+    "cluster_folders": "Use one that can, or list the data among the inputs.",
+    "mpi": "Use one that can, or leave it out and start the ranks in the command, with mpiexec.",
 }
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The kernel refuses to start a program with a longer variable.

@@ -1,11 +1,23 @@
 """Finds backend classes through the entry-point group, so that the core imports none of them."""
 
+import sys
+from functools import cache
 from importlib.metadata import entry_points
 
 from job_controller.backend import Backend
 from job_controller.errors import ControllerError
 
 GROUP = "job_controller.backends"
+
+
+def installed_types() -> list[str]:
+    return _types_on(*sys.path)
+
+
+@cache
+def _types_on(*path: str) -> list[str]:
+    """Cached, since each step asks, and the answer takes a look at every installed package."""
+    return sorted(entry_points(group=GROUP).names)
 
 
 def backend_class(type_name: str) -> type[Backend]:

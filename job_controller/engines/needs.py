@@ -1,15 +1,19 @@
 """Reads a step's backend and options."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from job_controller.config.step_options import OwnStepOptions
-from job_controller.config.yaml_models import build
+from job_controller.config.step_options import OwnStepOptions, read_options, third_party_options
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.interface import Needs
 
-OPTION_KEYS = ("compute_backend", *OwnStepOptions.model_fields)
+
+def option_keys(typed: Iterable[str]) -> list[str]:
+    """The options that a step with these keys can have."""
+    return ["compute_backend", *OwnStepOptions.model_fields, *third_party_options(typed)]
+
+
+OPTION_KEYS = option_keys(())
 
 
 def with_shared(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str, Node]:
@@ -24,13 +28,14 @@ def with_shared(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str
 def read_needs(
     step: Node, image: str, entries: Mapping[str, Node], env: Mapping[str, str] | None = None
 ) -> Needs:
-    """Entries that are not among OPTION_KEYS are left alone."""
-    given = {key: node for key, node in entries.items() if key in OPTION_KEYS and node.value is not None}
+    """Entries that are no options are left alone."""
+    keys = option_keys(entries)
+    given = {key: node for key, node in entries.items() if key in keys and node.value is not None}
     backend = given.pop("compute_backend", None)
     return Needs(
         place=step.place,
         image=image,
         backend=backend.as_text("compute_backend") if backend else "",
-        options=build(OwnStepOptions, replace(step, value=given), "the step's options", Path()).as_options(),
+        options=read_options(replace(step, value=given), "the step's options"),
         env=env or {},
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from job_controller.config.file import REANA_NAMES, Config, parse_config
+from job_controller.config.file import Config, parse_config
 from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.errors import ControllerError
 from job_controller.reana import deployment
@@ -12,6 +12,7 @@ from job_controller.reana.batch_sites import BATCH_SITES
 from job_controller.reana.kubernetes_settings import kubernetes_settings
 from job_controller.reana.logins import SiteLogin
 from job_controller.reana.variables import Variables
+from job_controller.spellings.fields import REANA_NAMES
 
 _POOLS = {name for name, kind in REANA_NAMES.items() if kind == "htcondor"}
 

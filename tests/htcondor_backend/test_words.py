@@ -5,7 +5,6 @@ import json
 import pytest
 
 from job_controller.backend import ControllerError, JobSpec
-from job_controller.engines.resources import resource_options
 from job_controller_batch.resources import request_for
 from job_controller_batch.scheduler import Answer, Cause, Phase, Verdict
 from job_controller_htcondor.backend import HTCondor, HTCondorSettings
@@ -28,16 +27,6 @@ def asked(fields, **keys):
         ({"htcondor_request_disk": "1025"}, ["request_disk=2M"]),
         ({"c4p_cpu_cores": "8", "c4p_memory_limit": "20000"}, ["request_cpus=8", "request_memory=20000M"]),
         ({"htcondor_accounting_group": "group_u_X.all"}, ['MY.AccountingGroup="group_u_X.all"']),
-        (
-            resource_options(cpus=1.5, memory=100, time=61, gpus=2, disk=10),
-            [
-                "request_cpus=2",
-                "request_memory=100M",
-                "request_disk=10M",
-                "request_gpus=2",
-                "MY.MaxRuntime=61",
-            ],
-        ),
     ],
 )
 def test_a_steps_fields_become_submit_commands(fields, commands):

@@ -109,7 +109,7 @@ def test_a_session_lists_and_reuses(project, data, monkeypatch, caplog):
 
 @pytest.mark.parametrize(
     ("options", "cure"),
-    [({"mpi": "pmix"}, "Use a Slurm backend"), ({"mpi": True}, "pmix for Open MPI")],
+    [({"mpi": "pmix"}, "cannot run a step with `mpi`"), ({"mpi": True}, "pmix for Open MPI")],
 )
 def test_mpi_is_refused_with_the_cure(project, options, cure):
     with (

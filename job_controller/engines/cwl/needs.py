@@ -11,10 +11,10 @@ from cwltool.utils import HasReqsHints
 from job_controller.config.yaml_models import Warn, known_entries
 from job_controller.config.yaml_reader import Node
 from job_controller.core.jobs import SECOND_MOUNT
+from job_controller.core.resources import Resources, as_options
 from job_controller.engines.cwl.documents import ToolJob, place_of
 from job_controller.engines.interface import Needs, Unsupported
-from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
-from job_controller.engines.resources import resource_options
+from job_controller.engines.needs import option_keys, read_needs, with_shared
 
 _SECONDS_TO_START = 60
 """A backend's time limit also counts the container's start. The step itself keeps to the exact one."""
@@ -26,7 +26,9 @@ def declared_needs(tool: Process, shared: Mapping[str, Node], warn: Warn) -> Nee
     for hint in tool.hints:
         if "reana" in str(hint["class"]).lower():
             node = Node.of({key: value for key, value in hint.items() if key != "class"}, place_of(hint))
-            entries = with_shared(known_entries(node, "the hint `reana`", OPTION_KEYS, warn), entries)
+            entries = with_shared(
+                known_entries(node, "the hint `reana`", option_keys(node.value), warn), entries
+            )
     return read_needs(Node({}, place_of(tool.tool)), _image(tool, warn), with_shared(entries, shared))
 
 
@@ -37,13 +39,14 @@ def job_needs(needs: Needs, job: ToolJob, output_mount: str) -> Needs:
     def amount(stem: str, name: str) -> float:
         return job.builder.resources[name] if asked.get(f"{stem}Min") or asked.get(f"{stem}Max") else 0
 
-    options = resource_options(
+    resources = Resources(
         cpus=amount("cores", "cores"),
-        memory=amount("ram", "ram"),
-        disk=amount("tmpdir", "tmpdirSize") + amount("outdir", "outdirSize"),
-        time=job.timelimit + _SECONDS_TO_START if job.timelimit else 0,
+        memory_mib=amount("ram", "ram"),
+        disk_mib=amount("tmpdir", "tmpdirSize") + amount("outdir", "outdirSize"),
+        seconds=job.timelimit + _SECONDS_TO_START if job.timelimit else 0,
         gpus=int(job.builder.resources.get("cudaDeviceCount", 0)),
     )
+    options = as_options(resources)
     if output_mount:
         options[SECOND_MOUNT] = {"folder": os.path.basename(job.outdir), "path": output_mount}
     return replace(needs, options={**options, **needs.options})

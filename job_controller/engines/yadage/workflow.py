@@ -17,7 +17,7 @@ from job_controller.config.cluster_folders import asked_folders
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, read_yaml, suggestion
 from job_controller.engines.interface import ClusterGlobs, Needs, WorkflowSource, WorkflowStep
-from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
+from job_controller.engines.needs import option_keys, read_needs, with_shared
 from job_controller.engines.parameters import read_parameters, with_texts
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
 from job_controller.engines.yadage import schema
@@ -226,7 +226,7 @@ class YadageWorkflow(ClusterGlobs):
         resources: dict[str, Node] = {}
         for item in environment["resources"].value:
             if isinstance(item.value, dict):
-                resources |= known_entries(item, "resources", OPTION_KEYS, self._warn)
+                resources |= known_entries(item, "resources", option_keys(item.value), self._warn)
             else:
                 self._warn(f"{item.place}: A resource that is not `key: value` is ignored, as in REANA.")
         env = {name: value.text or "" for name, value in environment["env"].value.items()}

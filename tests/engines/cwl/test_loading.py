@@ -49,18 +49,8 @@ def test_requirements_and_hints_become_the_steps_needs(project):
     project.describe(document | {"$namespaces": {"cwltool": "http://commonwl.org/cwltool#"}}, n=3)
     big, small = (each.needs for each in first_steps(project))
     assert (big.image, big.backend, small.image, small.options) == (IMAGE, "slurmcern", "", {})
-    assert (
-        big.options.items()
-        >= {
-            "slurm_cpus": 3,
-            "slurm_memory": "1501M",
-            "slurm_time": "11",
-            "slurm_gpus": "2",
-            "slurm_partition": "long",
-            "kerberos": True,
-            "kubernetes_memory_limit": "1501Mi",
-        }.items()
-    )
+    resources = {"cpus": 3, "memory_mib": 1501, "seconds": 660, "gpus": 2}
+    assert big.options == {"resources": resources, "slurm_partition": "long", "kerberos": True}
 
 
 def test_parameters_take_the_declared_types_and_win_over_the_job_file(project):

@@ -110,7 +110,7 @@ def test_a_profile_for_the_slurm_plugin_carries_over(cluster, lab, workspace):
     first, second = (set(line.split()) for line in notes.read_text().splitlines())
     assert {"--account=1234", "--partition=short", "--mem=300M", "--ntasks=2"} <= first
     assert {"--partition=long", "--mem=1000M", "--comment=fitting", "--nice=5"} <= second
-    assert [job.spec.options["slurm_time"] for job in cluster.jobs()] == ["10", "120"]
+    assert [job.spec.options["resources"]["seconds"] for job in cluster.jobs()] == [600, 7200]
 
 
 @pytest.mark.slow

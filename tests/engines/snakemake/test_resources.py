@@ -6,34 +6,32 @@ from job_controller.engines.snakemake.tickets import EarlierJob, EarlierJobs
 from job_controller.errors import ControllerError
 
 
-def asked(prefix, threads=1, **resources):
-    options = needs_of("Snakefile, line 1", "", threads, resources, {}).options
-    return {name.removeprefix(prefix): value for name, value in options.items() if name.startswith(prefix)}
+def asked(threads=1, **resources):
+    options = dict(needs_of("Snakefile, line 1", "", threads, resources, {}).options)
+    return options.pop("resources", {}) | options
 
 
 @pytest.mark.parametrize(
     ("resources", "options"),
     [
         ({"unknown": 3, "tasks": -1, "slurm_account": ""}, {}),
-        ({"threads": 4, "mem_mb": 500, "runtime": 90}, {"cpus": 4, "memory": "500M", "time": "90"}),
+        ({"threads": 4, "mem_mb": 500, "runtime": 90}, {"cpus": 4, "memory_mib": 500, "seconds": 5400}),
         ({"threads": 4, "cpus_per_task": 2}, {"cpus": 2}),
-        ({"mem_mb": 1, "mem_mb_per_cpu": 200}, {"options": ["--mem-per-cpu=200"]}),
-        ({"gpu": 2, "gpu_model": "a100"}, {"gpus": "a100:2"}),
-        ({"gres": "gpu:v100:3"}, {"gpus": "v100:3"}),
-        ({"gres": "gpu:2"}, {"gpus": "2"}),
-        ({"gres": "nvme:10"}, {"options": ["--gres=nvme:10"]}),
-        ({"constraint": "'avx2'", "nodes": 2, "tasks": 8}, {"constraint": "avx2", "nodes": 2, "tasks": 8}),
-        ({"slurm_extra": "'-q long --comment \"a b\"'"}, {"options": ["--qos=long", "--comment=a b"]}),
-        ({"runtime": 5, "slurm_time": "1:00:00"}, {"time": "1:00:00"}),
+        ({"mem_mb": 1, "mem_mb_per_cpu": 200}, {"memory_mib": 200, "slurm_options": ["--mem-per-cpu=200"]}),
+        ({"gpu": 2, "gpu_model": "a100"}, {"gpus": 2, "gpu_type": "a100"}),
+        ({"gres": "gpu:v100:3"}, {"gpus": 3, "gpu_type": "v100"}),
+        ({"gres": "gpu:2"}, {"gpus": 2}),
+        ({"gres": "nvme:10"}, {"slurm_options": ["--gres=nvme:10"]}),
+        (
+            {"constraint": "'avx2'", "nodes": 2, "tasks": 8},
+            {"slurm_constraint": "avx2", "nodes": 2, "tasks": 8},
+        ),
+        ({"qos": "a", "slurm_qos": "b"}, {"slurm_qos": "b"}),
+        ({"slurm_extra": "'-q long --comment \"a b\"'"}, {"slurm_options": ["--qos=long", "--comment=a b"]}),
     ],
 )
-def test_what_slurm_is_asked(resources, options):
-    assert asked("slurm_", **resources) == options
-
-
-def test_a_limit_for_kubernetes_is_not_mixed_with_a_derived_request():
-    assert asked("kubernetes_", mem_mb=500) == {"memory_request": "500Mi", "memory_limit": "500Mi"}
-    assert asked("kubernetes_", mem_mb=500, kubernetes_memory_limit="1Mi") == {"memory_limit": "1Mi"}
+def test_what_a_rule_asks_for(resources, options):
+    assert asked(**resources) == options
 
 
 @pytest.mark.parametrize(
@@ -47,7 +45,7 @@ def test_a_limit_for_kubernetes_is_not_mixed_with_a_derived_request():
 )
 def test_a_bad_resource_is_named_with_its_place(resources, message):
     with pytest.raises(ControllerError, match=f"^Snakefile, line 1.*{message}"):
-        asked("", **resources)
+        asked(**resources)
 
 
 @pytest.mark.parametrize(
