@@ -1,6 +1,7 @@
 """For backends that work on a copy of the workspace. See docs/reference/backend-interface.md."""
 
 from job_controller.workspace.appending import Base
+from job_controller.workspace.clashes import describe_clashes
 from job_controller.workspace.index import Index, KnownFile, MirrorIndex, differences
 from job_controller.workspace.manifest import BadManifest, Manifest, Written
 from job_controller.workspace.paths import (
@@ -14,14 +15,14 @@ from job_controller.workspace.paths import (
     parent,
     show_some,
 )
+from job_controller.workspace.plan import plan_from_json, plan_to_json
 from job_controller.workspace.publish import (
     MOVED_WHOLE_FROM,
     Publication,
     Published,
-    plan_from_json,
-    plan_to_json,
 )
 from job_controller.workspace.scan import Entry, scan, staged_mode
+from job_controller.workspace.spellings import split_by_spelling
 from job_controller.workspace.store import WorkspaceStore
 from job_controller.workspace.tree import Tree
 from job_controller.workspace.workdir import ENCODED_SCRIPT, infer_workdir, with_scripts
@@ -51,6 +52,7 @@ __all__ = [
     "Written",
     "ancestors",
     "checksum",
+    "describe_clashes",
     "differences",
     "folders_above",
     "infer_workdir",
@@ -64,6 +66,7 @@ __all__ = [
     "remove_tree",
     "scan",
     "show_some",
+    "split_by_spelling",
     "staged_mode",
     "with_scripts",
 ]

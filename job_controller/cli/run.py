@@ -25,6 +25,7 @@ from job_controller.runs.resuming import describe_resume
 from job_controller.runs.reuse.planner import RerunOptions
 from job_controller.runs.run_monitor import RunMonitor
 from job_controller.runs.runs import checked_run
+from job_controller.runs.transfers import show_at_home
 from job_controller.runs.workspaces import Workspace, fresh_folder
 from job_controller.workspace.left_results.store import checked_pattern
 
@@ -115,8 +116,8 @@ def command(
         analysis = load_analysis(
             reana_yaml, parameters, progress.warn, options=options, remembered=remembered
         )
-        if analysis.inputs.ignored:
-            progress.say(analysis.inputs.describe_ignored())
+        if analysis.inputs.at_home:
+            progress.say(f"Left out of the inputs: {show_at_home(analysis.inputs.at_home)}")
         if dry_run and rerun_options:
             describe_resume(analysis, config, workspace, backend, rerun_options, progress)
             return

@@ -1,42 +1,60 @@
 """The files that a reana.yaml lists as inputs, and their way into the workspace."""
 
 import os
+import re
 import shutil
 import stat
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.paths import OUTSIDE_INPUTS, OWN_FOLDER, input_path, relative_path
 from job_controller.errors import ControllerError
-from job_controller.runs.ignoring import IgnoreRules, is_litter
+from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.contents import file_digest
 from job_controller.runs.reuse.names import folders_above
-from job_controller.runs.reuse.values import FOLDER, some
+from job_controller.runs.reuse.values import FOLDER
 from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.workspace.left_results.placeholders import leads_to_placeholder
+from job_controller.workspace.mentions import paths_named, with_targets
+from job_controller.workspace.paths import outermost, parent
+from job_controller.workspace.project.rule import ProjectRule
+from job_controller.workspace.spellings import show_spellings, spelling_on_disk, taken_for_others
+from job_controller.workspace.tree import Tree
 
 
 class Inputs:
     """Links are followed, so that the workspace gets the content."""
 
-    def __init__(self, folder: Path, listed: Sequence[Node], warn: Warn, needed: Collection[Path] = ()):
-        """`needed` are those that the workflow itself declares. Ignore files do not apply to them."""
+    def __init__(
+        self,
+        folder: Path,
+        listed: Sequence[Node],
+        warn: Warn,
+        needed: Collection[Path] = (),
+        texts: Iterable[str] = (),
+    ):
+        """`needed` are those that the workflow itself declares. Ignore files do not apply to them.
+
+        `texts` are what its commands are made of.
+        """
         self.folder = folder
         self._warn = warn
         self.contents: dict[str, str] = {}
         """From each path, folders before what they hold, to FOLDER or a file's digest."""
         self.dates_updates = False
         """A copy that replaces another version gets the present time, for an engine that goes by mtimes."""
-        self._rules = IgnoreRules(folder)
-        self._tops: list[str] = []
+        self._tops = [relative_path(node, "An input") for node in listed]
+        real = os.path.realpath(folder)
+        declared = with_targets([*self._tops, *map(str, needed)], real)
+        self._rule = ProjectRule(os.fsencode(real), declared, paths_named(map(_with_globs, texts), real))
         self._has_outside_inputs = False
-        self.ignored: dict[str, str] = {}
-        """From each path that an ignore file leaves out to that file's name."""
-        for node in listed:
-            path = relative_path(node, "An input")
-            self._tops.append(path)
+        self.wanted: set[str] = set()
+        """What git ignores, and is an input all the same."""
+        self._left_out: set[str] = set()
+        for node, path in zip(listed, self._tops, strict=True):
             if leads_to_placeholder(folder / path):
                 raise node.error(
                     f"The input {folder / path} is on a cluster. `job-controller get` brings it."
@@ -53,7 +71,10 @@ class Inputs:
                 ) from error
         self._add_needed(needed)
         self.contents.pop(".", None)
-        self.ignored = {path: name for path, name in self.ignored.items() if path not in self.contents}
+        filled = {above for path in self.contents for above in folders_above(path)}
+        held = outermost(map(os.fsencode, self._left_out - filled - self.wanted))
+        self.at_home = [path + b"/" * (folder / os.fsdecode(path)).is_dir() for path in held]
+        """What the listed folders hold, and is no input. A folder's path ends in a slash."""
 
     def source(self, path: str) -> Path:
         """The original of an input."""
@@ -61,14 +82,11 @@ class Inputs:
             return Path(path.removeprefix(OUTSIDE_INPUTS))
         return self.folder / path
 
-    def describe_ignored(self) -> str:
-        files = " and ".join(sorted(set(self.ignored.values())))
-        return f"Left out of the inputs by {files}: {some(self.ignored, 5)}"
-
     def would_hold(self, path: str) -> bool:
         """True if a file at this path beside the reana.yaml would be an input."""
         is_inside = any(path.startswith(f"{top}/") or top == "." for top in self._tops)
-        return is_inside and not self._rules.ignored_by(path)
+        found = self._rule.ignored(os.fsencode(path), is_folder=False) if is_inside else None
+        return is_inside and (not found or found.is_wanted)
 
     def copy_to(
         self,
@@ -78,11 +96,21 @@ class Inputs:
         only: Collection[str] | None = None,
     ) -> None:
         """What is in the way is set aside, unless it is a copy that an `earlier` run made. Safe to repeat."""
+        for later, first in taken_for_others([*map(os.fsencode, self.contents)], str(workspace.path)).items():
+            raise ControllerError(
+                f"The disk of {workspace.path} takes the inputs {show_spellings(first, later)} for one name. "
+                "Rename one, or choose a --workspace on another disk."
+            )
+        names = cache(lambda folder: set(os.listdir(bytes(workspace.path) + b"/" + folder)))
         for path, content in self.contents.items():
             source, target = self.source(path), workspace.path / path
             if (only is not None and path not in only) or (target.exists() and target.samefile(source)):
                 continue
-            is_update = os.path.lexists(target)
+            if is_update := os.path.lexists(target):
+                with Tree(workspace.path) as tree:
+                    other = spelling_on_disk(tree, os.fsencode(path), names(parent(os.fsencode(path))))
+                if other != os.fsencode(path):  # a cluster would get that name
+                    set_aside(os.fsdecode(other))
             if target.is_symlink() or (target.exists() and target.is_dir() != (content == FOLDER)):
                 set_aside(path)
             if content == FOLDER:
@@ -118,8 +146,12 @@ class Inputs:
         while waiting:
             path, above = waiting.pop()
             source = self.source(path)
-            is_left_out = path != top and (self._is_left_out(path) if filtered else is_litter(path))
-            if is_left_out and (is_litter(path) or not (self._rules.have_exceptions and source.is_dir())):
+            if path != top and is_litter(path):
+                continue
+            is_left_out = self._is_left_out(
+                path, is_exempt=not filtered or (path == top and source.is_file())
+            )
+            if is_left_out and not (source.is_dir() and self._rule.may_send_from(os.fsencode(path))):
                 continue
             status = source.stat() if source.exists() else source.lstat()
             identity = (status.st_dev, status.st_ino)
@@ -138,9 +170,18 @@ class Inputs:
                 names = sorted(set(os.listdir(source)) - {OWN_FOLDER}, reverse=True)
                 waiting += [(str(Path(path, name)), above | {identity}) for name in names]
 
-    def _is_left_out(self, path: str) -> bool:
-        if is_litter(path):
+    def _is_left_out(self, path: str, *, is_exempt: bool) -> bool:
+        if path == "." or self.source(path) != self.folder / path:
+            return False
+        found = self._rule.ignored(os.fsencode(path), is_folder=(self.folder / path).is_dir())
+        if found and not (found.is_wanted or is_exempt):
+            self._left_out.add(path)
             return True
-        if name := self._rules.ignored_by(f"{path}/" if (self.folder / path).is_dir() else path):
-            self.ignored[path] = name
-        return bool(name)
+        if found and self.wanted.isdisjoint(folders_above(path)):
+            self.wanted.add(path)
+        return False
+
+
+def _with_globs(text: str) -> str:
+    """In a workflow, `data/{sample}.csv` stands for files as `data/*.csv` does."""
+    return re.sub(r"/[^\s'\"$]*", lambda path: re.sub(r"\{\w+\}", "*", path[0]), text)

@@ -91,7 +91,7 @@ def analysis_of(
     typed = (override.partition("=") for override in overrides)
     parameters = with_overrides(parameters, overrides, workflow.used_parameters)
     needed = workflow.input_files(parameters) if isinstance(workflow, DeclaresFiles) else ()
-    files = Inputs(path.parent, _paths(inputs), warn, needed)
+    files = Inputs(path.parent, _paths(inputs), warn, needed, workflow.texts(parameters))
     if isinstance(workflow, SelfResumingWorkflow):
         workflow.set_inputs(files.contents)
         files.dates_updates = True

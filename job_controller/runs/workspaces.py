@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,12 +70,19 @@ class Workspace:
             self._own.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(self._own / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not (self._own / ".gitignore").exists():
+                (self._own / ".gitignore").write_text("*\n")
         except BlockingIOError:
             raise self.in_use() from None
         except OSError as error:
             raise ControllerError(
                 f"Cannot lock {self._own / _LOCK}: {error.strerror}. Choose another --workspace."
             ) from error
+
+    def is_project(self, reana_yaml: Path, inputs: Collection[str]) -> bool:
+        """False for a folder that holds only the inputs of runs, and what steps made."""
+        signs = (name for name in (".git", ".gitignore", ".reanaignore") if name not in inputs)
+        return reana_yaml.is_relative_to(self.path) or any((self.path / name).exists() for name in signs)
 
     def release(self) -> None:
         if self._lock is not None:

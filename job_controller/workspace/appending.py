@@ -1,13 +1,22 @@
-"""Adds what a step appended to a file to the workspace's version of it, once."""
+"""Finds what a step appended to a file, and adds it to the workspace's version once."""
 
 import hashlib
 import os
+import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.core.disk import sync_paths
 from job_controller.workspace.tree import Tree
+from job_controller.workspace.workdir import with_scripts
+from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.walking import FILE
+
+_TARGETS = re.compile(
+    r""">>\s*((?:"[^"]*"|'[^']*'|[^\s;&|<>])+)|\btee\s+(?:-\w*a\w*|--append)\s+([^;&|<>\n]+)"""
+)
 
 
 class Base(NamedTuple):
@@ -17,12 +26,21 @@ class Base(NamedTuple):
     sha256: str
 
     def begins(self, tree: Tree, path: bytes) -> bool:
-        digest, left = hashlib.sha256(), self.size
-        with open(tree.open(path), "rb") as file:
-            while left and (block := file.read(min(left, 1 << 18))):
-                digest.update(block)
-                left -= len(block)
-        return not left and digest.hexdigest() == self.sha256
+        return checksum(tree.open(path), self.size) == self.sha256
+
+
+def may_append(command: str, path: bytes) -> bool:
+    """The bytes of a new file cannot tell `>>` from `>`. A target that holds a variable may be any."""
+    name = os.path.basename(os.fsdecode(path))
+    targets = (redirected or teed for redirected, teed in _TARGETS.findall(with_scripts(command)))
+    return any(name in target or "$" in target.rpartition("/")[2] for target in targets)
+
+
+def tail_start(staged: Tree, bases: Mapping[bytes, Base], path: bytes) -> int | None:
+    """For a file of the `append` setting that the step only added to: the size at which it found it."""
+    base = bases.get(path)
+    own = staged.entry(path) if base else None
+    return base.size if base and own and own.kind == FILE and base.begins(staged, path) else None
 
 
 def put_together(workspace: Tree, staged: Tree, path: bytes, base_size: int, folder: Path) -> None:

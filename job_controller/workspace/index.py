@@ -1,5 +1,7 @@
 """What a workspace has held and since when, what each backend's copy holds, and publications under way."""
 
+import json
+import os
 from collections.abc import Callable, Iterable, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +38,7 @@ _SAVE_FORMER = "REPLACE INTO former VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_NOTE = "REPLACE INTO notes VALUES (?, ?)"
 
 
-class Record(NamedTuple):
+class _PathRecord(NamedTuple):
     """`born` and `changed` are the generations in which the path, and this version, were first seen."""
 
     born: int
@@ -52,7 +54,7 @@ class KnownFile(NamedTuple):
     """The generation in which it was first seen."""
 
 
-class Past(NamedTuple):
+class PastVersion(NamedTuple):
     entry: Entry | None
     sha256: str = ""
     """Empty if nobody has worked it out."""
@@ -107,10 +109,12 @@ class Index:
         self._database = Database(path, _MIGRATIONS, durable=False)
         self.seen: dict[bytes, Entry] = {}
         """The workspace at the last look."""
-        self._records: dict[bytes, Record] = {}
+        self._records: dict[bytes, _PathRecord] = {}
         self._mirrors: dict[str, MirrorIndex] = {}
         self.publishers: dict[bytes, tuple[str, ...]] = {}
         """All steps that have written or removed each path since the index was opened."""
+        self.ignored: dict[bytes, str] = {}
+        """What the rule for a project's folder applied to at the last look, and why. Some of it is `seen`."""
         try:
             self._load()
         except BaseException as error:
@@ -121,8 +125,9 @@ class Index:
         self.generation = max([handed_out, *(record.changed for record in self._records.values())])
 
     def _load(self) -> None:
+        self.ignored = {os.fsencode(path): why for path, why in json.loads(self.note("ignored") or "[]")}
         for path, born, changed, writer, sha256, *version in self._database.query("SELECT * FROM history"):
-            self._records[path] = Record(int(born), int(changed), writer, sha256)
+            self._records[path] = _PathRecord(int(born), int(changed), writer, sha256)
             if version[0] is not None:
                 self.seen[path] = _entry(version)
         for name, path, *version, sha256 in self._database.query("SELECT * FROM mirrors"):
@@ -157,7 +162,7 @@ class Index:
         self._records, self.seen, self.generation = records, seen, generation
         self.mirror(mirror).entries.update(copy.entries)
 
-    def _merged(self, other: "Index", generation: int) -> dict[bytes, Record]:
+    def _merged(self, other: "Index", generation: int) -> dict[bytes, _PathRecord]:
         """The two counted apart, and jobs may hold generations of either. In doubt, a path has changed."""
         merged = {}
         for path in self._records.keys() | other._records.keys():
@@ -166,13 +171,18 @@ class Index:
             if len(known) == 2 and self.seen.get(path) == other.seen.get(path):
                 merged[path] = known[0]._replace(born=born, changed=max(record.changed for record in known))
             else:
-                merged[path] = Record(born, generation, "", "")
+                merged[path] = _PathRecord(born, generation, "", "")
         return merged
 
-    def take_in_scan(self, entries: dict[bytes, Entry], ignore: Callable[[bytes, Entry], bool]) -> None:
-        """An ignored version counts as one that no step has seen."""
+    def take_in_scan(self, entries: dict[bytes, Entry], is_withheld: Callable[[bytes, Entry], bool]) -> None:
+        """A withheld version counts as one that no step has seen."""
         changes = differences(entries, self.seen)
-        self.record({path: new for path, new in changes.items() if not (new and ignore(path, new))})
+        self.record({path: new for path, new in changes.items() if not (new and is_withheld(path, new))})
+
+    def set_ignored(self, ignored: dict[bytes, str]) -> None:
+        if ignored != self.ignored:
+            self.set_note("ignored", json.dumps([(os.fsdecode(path), why) for path, why in ignored.items()]))
+            self.ignored = ignored
 
     def record(
         self, versions: Mapping[bytes, Entry | None], writer: str = "", checksums: Mapping[bytes, str] = {}
@@ -183,7 +193,7 @@ class Index:
         records = {}
         for path in versions:
             born = self._records[path].born if path in self._records else generation
-            records[path] = Record(born, generation, writer, checksums.get(path, ""))
+            records[path] = _PathRecord(born, generation, writer, checksums.get(path, ""))
         replaced = (
             (path, old.changed, generation, old.sha256, *_row(self.seen.get(path)))
             for path in versions
@@ -205,17 +215,17 @@ class Index:
             return False
         return record is None or record.changed > generation or now != self.seen.get(path)
 
-    def version_in(self, generation: int, path: bytes) -> Past | None:
+    def version_in(self, generation: int, path: bytes) -> PastVersion | None:
         """What the path was in that generation. None if that is no longer known."""
         record = self._records.get(path)
         if record is None or record.born > generation:
-            return Past(None)
+            return PastVersion(None)
         if record.changed <= generation:
-            return Past(self.seen.get(path), record.sha256)
+            return PastVersion(self.seen.get(path), record.sha256)
         for _, _, _, sha256, *version in self._database.query(
             "SELECT * FROM former WHERE path = ?1 AND since <= ?2 AND until > ?2", [path, generation]
         ):
-            return Past(None if version[0] is None else _entry(version), sha256)
+            return PastVersion(None if version[0] is None else _entry(version), sha256)
         return None
 
     def note_publisher(self, paths: Iterable[bytes], writer: str) -> None:
@@ -226,6 +236,10 @@ class Index:
     def writer(self, path: bytes, now: Entry | None) -> str:
         """The step that published this version, or "" if somebody else wrote it."""
         return self._records[path].writer if path in self._records and now == self.seen.get(path) else ""
+
+    def was_published(self, path: bytes) -> bool:
+        """The version at the last look is a step's."""
+        return bool(self.writer(path, self.seen.get(path)))
 
     def checksum(self, path: bytes, version: Entry) -> str:
         return self._records[path].sha256 if self.seen.get(path) == version else ""

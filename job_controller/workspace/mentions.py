@@ -16,6 +16,7 @@ _NO_READING = re.compile(r"""\bcd +["']?/\x01/?["']?(?=[\s;&|]|$)|(?:^|(?<=[;&|]
 _FLAG = re.compile(r"^(?:-[A-Za-z]|@)")
 _COMMENT_LINE = re.compile(r"^[ \t]*#(?!!).*", re.MULTILINE)
 _CD = re.compile(r"""\bcd +("[^"\n]+"|'[^'\n]+'|[^\s;&|)]+)""")
+_IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _GIT = re.compile(r"(?<![\w.-])git[ \t]")
 
 
@@ -44,7 +45,7 @@ def candidates(word: str, folders: Iterable[str]) -> Iterator[str]:
 
 def paths_named(texts: Iterable[str], workspace: str, workdir: str = "") -> set[bytes]:
     """Whether they exist or not, with what their globs find as a shell's would. `git` names `.git`."""
-    text = _COMMENT_LINE.sub("", "\n".join(texts))
+    text = _COMMENT_LINE.sub("", _IN_NO_PATH.sub(" ", "\n".join(texts)))
     folders = {workdir}
     for target in _CD.findall(text):
         folders.update(*(candidates(word, [workdir]) for word in words_in(target, workspace)))
@@ -57,6 +58,6 @@ def paths_named(texts: Iterable[str], workspace: str, workdir: str = "") -> set[
 def with_targets(paths: Iterable[str], workspace: str) -> set[bytes]:
     """Those in the workspace, from there down, and where they lead if there is a link on the way."""
     top = os.path.realpath(workspace) + "/"
-    wholes = {os.path.normpath(os.path.join(top, path)) for path in paths}
+    wholes = {os.path.normpath(os.path.join(top, path)) for path in paths if not _IN_NO_PATH.search(path)}
     wholes.update([os.path.realpath(path) for path in wholes])
     return {os.fsencode(path.removeprefix(top)) for path in wholes if path.startswith(top)}

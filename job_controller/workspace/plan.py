@@ -1,45 +1,18 @@
 """Decides what publishing a manifest does to the workspace, and what clashes. No I/O of its own."""
 
+import os
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from job_controller.workspace.index import Past
+from job_controller.workspace.index import PastVersion
 from job_controller.workspace.manifest import Manifest, Written
 from job_controller.workspace.paths import folders_above, join, outermost, parent
 from job_controller.workspace.scan import Entry, staged_mode
+from job_controller.workspace.situation import Situation
 from job_controller_agent.files.walking import FILE, FOLDER
 
 NEW_FILE_MODE = 0o644
 """What a step's umask gives."""
-
-
-class Situation(Protocol):
-    """The workspace as it is now, seen from one step."""
-
-    def entry(self, path: bytes) -> Entry | None: ...
-
-    def names(self, folder: bytes) -> list[bytes]: ...
-
-    def changed(self, path: bytes, now: Entry | None) -> bool:
-        """Since the step's stage-in."""
-
-    def is_disposable(self, path: bytes) -> bool: ...
-
-    def equals_staged(self, path: bytes, now: Entry) -> bool: ...
-
-    def staged_entry(self, path: bytes) -> Entry | None: ...
-
-    def seen(self, path: bytes) -> Past | None:
-        """The version at the step's stage-in, if that is known."""
-
-    def may_extend(self, path: bytes, seen: Past) -> bool:
-        """False if the step's file does not begin with that version, or is new and shows no `>>`."""
-
-    def tail_start(self, path: bytes) -> int | None:
-        """For a file of the `append` setting that the step only added to: the size at which it found it."""
-
-    def is_refresh(self, path: bytes, now: Entry) -> bool:
-        """The step's file differs from the workspace's only in what it caches."""
 
 
 class Tail(NamedTuple):
@@ -56,7 +29,7 @@ class Attributes(NamedTuple):
 
 
 @dataclass
-class Plan:
+class PublishPlan:
     remove: dict[bytes, Entry] = field(default_factory=dict)
     create: list[bytes] = field(default_factory=list)
     """Folders."""
@@ -71,7 +44,7 @@ class Plan:
     """Somebody else wrote the same bytes. Those that may have been appended are clashes too."""
 
 
-def make_plan(manifest: Manifest, situation: Situation) -> Plan:
+def make_plan(manifest: Manifest, situation: Situation) -> PublishPlan:
     return _Planner(manifest, situation).plan
 
 
@@ -83,7 +56,7 @@ def _merged_mode(seen: Entry | None, now: Entry, written: Written) -> int:
 
 class _Planner:
     def __init__(self, manifest: Manifest, situation: Situation) -> None:
-        self.plan = Plan()
+        self.plan = PublishPlan()
         self._written = manifest.written
         self._situation = situation
         self._folders = folders_above(manifest.written)
@@ -97,7 +70,7 @@ class _Planner:
             folder for folder in sorted(set(map(parent, roots))) if folder and not situation.entry(folder)
         }
         for root in roots:
-            if parent(root) not in absent:
+            if parent(root) not in absent and not situation.was_never_sent(root):
                 self._clear(root)
         for path in sorted({*self._folders, *manifest.written}):
             self._write(path)
@@ -106,6 +79,10 @@ class _Planner:
     def _may_replace(self, path: bytes, now: Entry | None) -> bool:
         return not self._situation.changed(path, now) or self._situation.is_disposable(path)
 
+    def _must_stay(self, path: bytes) -> bool:
+        """Although the step has removed its folder."""
+        return self._situation.stayed_at_home(path) and not self._situation.is_disposable(path)
+
     def _clear(self, root: bytes) -> None:
         found = []
         waiting = [root]
@@ -113,28 +90,34 @@ class _Planner:
             path = waiting.pop()
             if entry := self._situation.entry(path):
                 found.append((path, entry))
-                if entry.kind == FOLDER:
+                if entry.kind == FOLDER and not self._must_stay(path):
                     waiting += (join(path, name) for name in self._situation.names(path))
         occupied = set()
         for path, entry in reversed(found):
             rewritten = path in self._folders or (entry.kind != FOLDER and path in self._written)
-            if not rewritten and path not in occupied and self._may_replace(path, entry):
+            must_stay = self._must_stay(path)
+            if not (rewritten or must_stay) and path not in occupied and self._may_replace(path, entry):
                 self.plan.remove[path] = entry
                 continue
             occupied.add(parent(path))
-            if not rewritten and entry.kind != FOLDER:
+            if not rewritten and (must_stay or entry.kind != FOLDER):
                 self.plan.clashes.append(path)
 
     def _write(self, path: bytes) -> None:
         written = self._written.get(path)
         if parent(path) in self._blocked:
             self._blocked.add(path)
-            if path not in self._folders:
+            if path not in self._folders and not self._is_dropped(path):
                 self.plan.clashes.append(path)
             return
         gone = path in self.plan.remove or parent(path) in self._created
         now = None if gone else self._situation.entry(path)
-        if path in self._folders:
+        other = None if gone or now else self._situation.other_spelling(path)
+        if other and other not in self.plan.remove:
+            self._block(path)
+        elif now is not None and self._situation.stayed_at_home(path, in_part=True):
+            self._write_at_home(path, now)
+        elif path in self._folders:
             self._write_folder(path, written, now)
         elif now is not None and now.kind == FOLDER:
             self.plan.clashes.append(path)
@@ -148,6 +131,30 @@ class _Planner:
             self._write_equal(path, now)
         else:
             self.plan.clashes.append(path)
+
+    def _block(self, path: bytes) -> None:
+        """Nothing is published at or under it."""
+        self._blocked.add(path)
+        if not self._is_dropped(path):
+            self.plan.clashes.append(path)
+
+    def _is_dropped(self, path: bytes) -> bool:
+        """Either version will do, so the one at home stays."""
+        situation = self._situation
+        return situation.is_disposable(path) and situation.stayed_at_home(path, in_part=True)
+
+    def _write_at_home(self, path: bytes, now: Entry) -> None:
+        """A step may add files to a folder that it was not sent, and replace none."""
+        situation = self._situation
+        if situation.is_closed(path):
+            self._block(path)
+        elif path in self._folders:
+            if now.kind != FOLDER:
+                self._block(path)
+        elif situation.equals_staged(path, now) and not situation.may_extend(path, PastVersion(None)):
+            self.plan.adjust[path] = Attributes(now, now.mode, now.mtime_ns)  # so later steps are sent it
+        else:
+            self._block(path)
 
     def _tail(self, path: bytes, now: Entry) -> Tail | None:
         start = self._situation.tail_start(path) if now.kind == FILE else None
@@ -185,8 +192,7 @@ class _Planner:
             return
         if now is not None:
             if written is None or not self._may_replace(path, now):
-                self._blocked.add(path)
-                self.plan.clashes.append(path)
+                self._block(path)
                 return
             self.plan.remove[path] = now
         self._created.add(path)
@@ -202,3 +208,33 @@ class _Planner:
             now = self._situation.entry(folder)
             if now is not None and now.mode & 0o700 != 0o700:
                 self.plan.modes.setdefault(folder, now.mode)
+
+
+def plan_to_json(plan: PublishPlan) -> dict[str, Any]:
+    return {
+        "remove": {os.fsdecode(path): entry for path, entry in plan.remove.items()},
+        "create": [os.fsdecode(path) for path in plan.create],
+        "place": {os.fsdecode(path): entry for path, entry in plan.place.items()},
+        "modes": {os.fsdecode(path): mode for path, mode in plan.modes.items()},
+        "clashes": [os.fsdecode(path) for path in plan.clashes],
+        "append": {os.fsdecode(path): tail for path, tail in plan.append.items()},
+        "adjust": {os.fsdecode(path): attributes for path, attributes in plan.adjust.items()},
+        "equal": [os.fsdecode(path) for path in plan.equal],
+    }
+
+
+def plan_from_json(stored: dict[str, Any]) -> PublishPlan:
+    return PublishPlan(
+        remove={os.fsencode(path): Entry(*entry) for path, entry in stored["remove"].items()},
+        create=[os.fsencode(path) for path in stored["create"]],
+        place={os.fsencode(path): Entry(*old) if old else None for path, old in stored["place"].items()},
+        modes={os.fsencode(path): mode for path, mode in stored["modes"].items()},
+        clashes=[os.fsencode(path) for path in stored["clashes"]],
+        # Version 1 stored none of these.
+        append={os.fsencode(path): Tail(*tail) for path, tail in stored.get("append", {}).items()},
+        adjust={
+            os.fsencode(path): Attributes(Entry(*of), *wanted)
+            for path, (of, *wanted) in stored.get("adjust", {}).items()
+        },
+        equal=[os.fsencode(path) for path in stored.get("equal", ())],
+    )

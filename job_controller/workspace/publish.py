@@ -3,51 +3,25 @@
 import errno
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from job_controller.core.disk import SYNCED_SINGLY
-from job_controller.workspace import git_index
-from job_controller.workspace.appending import Base, put_together
-from job_controller.workspace.index import Index, Past
-from job_controller.workspace.left_results.placeholders import Placeholder
+from job_controller.workspace.appending import Base, put_together, tail_start
+from job_controller.workspace.clashes import Clash, keep
+from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest
-from job_controller.workspace.paths import folders_above, join, matches, outermost, parent, show
-from job_controller.workspace.plan import Attributes, Plan, Tail, make_plan
-from job_controller.workspace.redirections import may_append
+from job_controller.workspace.paths import folders_above, join, outermost, parent
+from job_controller.workspace.plan import Attributes, PublishPlan, Tail, make_plan
 from job_controller.workspace.scan import Entry, scan
+from job_controller.workspace.situation import Situation
 from job_controller.workspace.tree import Tree
-from job_controller_agent.files.hashing import checksum
-from job_controller_agent.files.walking import FILE, FOLDER, LINK
+from job_controller_agent.files.walking import FILE, FOLDER
 
 MOVED_WHOLE_FROM = 100
 APPEND_TRIES = 5
-
-
-@dataclass(frozen=True)
-class Clash:
-    path: bytes
-    other_writer: str
-    kept: Path | None
-    """Where the step's version is. None if the step had deleted the path, or made a folder of it."""
-    is_equal: bool = False
-
-    def describe(self) -> str:
-        other = self.other_writer or "the engine or a step on another backend"
-        if self.is_equal:
-            return (
-                f"Clash on {show(self.path)}: {other} wrote the same bytes after this step's stage-in. "
-                "If both added to the file, one addition is missing: name it in the `append` setting. "
-                f"If either version will do, name it in `disposable`. This step's is kept as {self.kept}."
-            )
-        own = f"this step's is kept as {self.kept}" if self.kept else "this step had removed it"
-        return (
-            f"Clash on {show(self.path)}: {other} changed it after this step's stage-in. "
-            f"The workspace's version stays; {own}."
-        )
 
 
 @dataclass(frozen=True)
@@ -79,16 +53,18 @@ class Publication:
     """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
     command: str = ""
     """The step's."""
+    other_spellings: Sequence[tuple[Manifest, Path]] = ()
+    """The later parts of `split_by_spelling`, each with the folder that holds its files. All clash."""
 
-    def plan(self, generation: int, disposable: Sequence[str]) -> Plan:
+    def plan(self, generation: int, disposable: Sequence[str]) -> PublishPlan:
         """`generation` is the index's at the step's stage-in."""
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
-            situation = _OnDisk(
+            situation = Situation(
                 workspace, staged, self.index, generation, disposable, self.bases, self.command
             )
             return make_plan(self.manifest, situation)
 
-    def carry_out(self, plan: Plan) -> Published:
+    def carry_out(self, plan: PublishPlan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
         self.index.note_publisher({*self.manifest.written, *self.manifest.deleted, *plan.remove}, self.writer)
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
@@ -114,7 +90,7 @@ class Publication:
                 if path in moved or self._place(workspace, staged, path, replaced, versions):
                     continue
                 # Across a restart, a sibling's tail can get in between the plan and the rename.
-                if (start := _tail_start(staged, self.bases, path)) is not None:
+                if (start := tail_start(staged, self.bases, path)) is not None:
                     tails[path] = Tail(start, self.manifest.written[path].mode)
                 else:
                     clashing.append(path)
@@ -126,7 +102,9 @@ class Publication:
                     clashing.append(path)
             self._close_folders(workspace, plan, versions)
             equal = set(plan.equal)
-            clashes = [self._keep(workspace, staged, path, path in equal) for path in sorted(clashing)]
+            situation, written = Situation(workspace, staged, self.index), self.manifest.written
+            clashes = [keep(situation, p, written.get(p), self.kept, p in equal) for p in sorted(clashing)]
+            clashes += self._keep_other_spellings(workspace)
         checksums = {path: self.manifest.written[path].sha256 or "" for path in plan.place.keys() - tails}
         news = {path: entry for path, entry in versions.items() if self.index.seen.get(path) != entry}
         self.index.record(news, self.writer, checksums)
@@ -160,7 +138,9 @@ class Publication:
                 return True
         return False
 
-    def _place_whole(self, workspace: Tree, staged: Tree, folder: bytes, plan: Plan) -> dict[bytes, Entry]:
+    def _place_whole(
+        self, workspace: Tree, staged: Tree, folder: bytes, plan: PublishPlan
+    ) -> dict[bytes, Entry]:
         """Moves a new folder by one rename, if all in it is to be published. Returns the files moved."""
         own = staged.entry(folder)
         if own is None or own.kind != FOLDER or folder not in plan.modes or workspace.entry(folder):
@@ -197,8 +177,13 @@ class Publication:
     ) -> bool:
         own = staged.entry(path)
         if own is None:
-            # It was placed or kept before a restart. The next scan takes it in.
-            return not os.path.lexists(self.kept / os.fsdecode(path))
+            if os.path.lexists(self.kept / os.fsdecode(path)):
+                return False
+            # It was placed before a restart, and may have been edited since. With no ctime it counts as
+            # the step's, and the next scan still takes it in.
+            if (now := workspace.entry(path)) and now != self.index.seen.get(path):
+                self.index.record({path: now._replace(ctime_ns=0)}, self.writer)
+            return True
         mode = self.manifest.written[path].mode if mode is None else mode
         if own.mode != mode:
             staged.set_mode(path, mode)
@@ -213,7 +198,7 @@ class Publication:
             versions[path] = now
         return True
 
-    def _close_folders(self, workspace: Tree, plan: Plan, versions: dict[bytes, Entry | None]) -> None:
+    def _close_folders(self, workspace: Tree, plan: PublishPlan, versions: dict[bytes, Entry | None]) -> None:
         passed = folders_above((*plan.place, *plan.append, *plan.create, *plan.modes))
         for path in sorted({*passed, *plan.create, *plan.modes}, reverse=True):
             if (now := workspace.entry(path)) and now.kind == FOLDER:
@@ -221,24 +206,13 @@ class Publication:
                     workspace.set_mode(path, plan.modes[path])
                 versions[path] = Entry(FOLDER, plan.modes.get(path, now.mode))
 
-    def _keep(self, workspace: Tree, staged: Tree, path: bytes, is_equal: bool) -> Clash:
-        other = self.index.writer(path, workspace.entry(path))
-        written = self.manifest.written.get(path)
-        if written is None or written.kind == FOLDER:
-            return Clash(path, other, None)
-        if staged.entry(path):
-            self.kept.mkdir(exist_ok=True)
-            with Tree(self.kept) as kept:
-                kept.make_folders(parent(path))
-                staged.set_mode(path, written.mode)
-                staged.move_to(kept, path)
-        return Clash(path, other, self.kept / os.fsdecode(path), is_equal)
-
-
-def _tail_start(staged: Tree, bases: Mapping[bytes, Base], path: bytes) -> int | None:
-    base = bases.get(path)
-    own = staged.entry(path) if base else None
-    return base.size if base and own and own.kind == FILE and base.begins(staged, path) else None
+    def _keep_other_spellings(self, workspace: Tree) -> Iterator[Clash]:
+        for manifest, folder in self.other_spellings:
+            with Tree(folder) as staged:
+                situation = Situation(workspace, staged, self.index)
+                for path in sorted({*outermost(manifest.written), *manifest.files}):
+                    clash = keep(situation, path, manifest.written[path], self.kept, False)
+                    yield replace(clash, other_spelling=clash.other_spelling or path)
 
 
 def _adjust(workspace: Tree, path: bytes, wanted: Attributes, versions: dict[bytes, Entry | None]) -> bool:
@@ -278,111 +252,3 @@ def _remove(workspace: Tree, path: bytes, expected: Entry) -> bool:
 def _is_still(now: Entry | None, planned: Entry | None) -> bool:
     """Bar the ctime, which our own removal of another name of the same file changes."""
     return (now and now._replace(ctime_ns=0)) == (planned and planned._replace(ctime_ns=0))
-
-
-@dataclass(frozen=True)
-class _OnDisk:
-    workspace: Tree
-    staged: Tree
-    index: Index
-    generation: int
-    disposable: Sequence[str]
-    bases: Mapping[bytes, Base]
-    command: str
-    entries: dict[bytes, Entry | None] = field(default_factory=dict)
-
-    def entry(self, path: bytes) -> Entry | None:
-        if path not in self.entries:
-            self.entries[path] = self.workspace.entry(path)
-        return self.entries[path]
-
-    def names(self, folder: bytes) -> list[bytes]:
-        return self.workspace.names(folder)
-
-    def changed(self, path: bytes, now: Entry | None) -> bool:
-        return self.index.changed_since(self.generation, path, now) and not self._was_only_brought(path, now)
-
-    def _was_only_brought(self, path: bytes, now: Entry | None) -> bool:
-        """The step saw a left result, which has since taken its placeholder's place."""
-        seen = self.seen(path) if now and now.kind == FILE else None
-        if not (now and seen and seen.entry and seen.entry.kind == LINK and seen.sha256):
-            return False
-        return now.mtime_ns == seen.entry.mtime_ns and checksum(self.workspace.open(path)) == seen.sha256
-
-    def is_disposable(self, path: bytes) -> bool:
-        return matches(path, self.disposable)
-
-    def staged_entry(self, path: bytes) -> Entry | None:
-        return self.staged.entry(path)
-
-    def seen(self, path: bytes) -> Past | None:
-        return self.index.version_in(self.generation, path)
-
-    def may_extend(self, path: bytes, seen: Past) -> bool:
-        if seen.entry is None or seen.entry.kind != FILE:
-            return may_append(self.command, path)
-        if not seen.sha256:
-            return True
-        return Base(seen.entry.size, seen.sha256).begins(self.staged, path)
-
-    def tail_start(self, path: bytes) -> int | None:
-        return _tail_start(self.staged, self.bases, path)
-
-    def is_refresh(self, path: bytes, now: Entry) -> bool:
-        own = self.staged.entry(path) if git_index.is_git_index(path) else None
-        if not own or not own.kind == now.kind == FILE or max(own.size, now.size) > git_index.LARGEST:
-            return False
-        with open(self.staged.open(path), "rb") as ours, open(self.workspace.open(path), "rb") as theirs:
-            content = git_index.staged_content(ours.read())
-            return content is not None and content == git_index.staged_content(theirs.read())
-
-    def equals_staged(self, path: bytes, now: Entry) -> bool:
-        own = self.staged.entry(path)
-        if own is None or (own.kind, own.size) != (now.kind, now.size):
-            return False
-        if now.kind == LINK:
-            target = self.staged.link_target(path)
-            return self.workspace.link_target(path) == target and not self._may_hide_a_tail(path, target)
-        try:
-            return now.kind == FILE and checksum(self.workspace.open(path)) == checksum(
-                self.staged.open(path)
-            )
-        except PermissionError:
-            return False
-
-    def _may_hide_a_tail(self, path: bytes, target: bytes) -> bool:
-        """Two steps may have appended the same to a left result, and its bytes are not here to tell."""
-        if not Placeholder.parse(os.fsdecode(target)):
-            return False
-        seen = self.seen(path)
-        return seen is None or seen.entry is not None or may_append(self.command, path)
-
-
-def plan_to_json(plan: Plan) -> dict[str, Any]:
-    return {
-        "remove": {os.fsdecode(path): entry for path, entry in plan.remove.items()},
-        "create": [os.fsdecode(path) for path in plan.create],
-        "place": {os.fsdecode(path): entry for path, entry in plan.place.items()},
-        "modes": {os.fsdecode(path): mode for path, mode in plan.modes.items()},
-        "clashes": [os.fsdecode(path) for path in plan.clashes],
-        "append": {os.fsdecode(path): tail for path, tail in plan.append.items()},
-        "adjust": {os.fsdecode(path): attributes for path, attributes in plan.adjust.items()},
-        "equal": [os.fsdecode(path) for path in plan.equal],
-    }
-
-
-def plan_from_json(stored: dict[str, Any]) -> Plan:
-    return Plan(
-        remove={os.fsencode(path): Entry(*entry) for path, entry in stored["remove"].items()},
-        create=[os.fsencode(path) for path in stored["create"]],
-        place={os.fsencode(path): Entry(*old) if old else None for path, old in stored["place"].items()},
-        modes={os.fsencode(path): mode for path, mode in stored["modes"].items()},
-        clashes=[os.fsencode(path) for path in stored["clashes"]],
-        # Version 1 stored none of these.
-        append={os.fsencode(path): Tail(*tail) for path, tail in stored.get("append", {}).items()},
-        adjust={
-            os.fsencode(path): Attributes(Entry(*of), *wanted)
-            for path, (of, *wanted) in stored.get("adjust", {}).items()
-        },
-        equal=[os.fsencode(path) for path in stored.get("equal", ())],
-    )

@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.errors import ControllerError, TransientError
@@ -29,12 +31,21 @@ def entry_of(status: os.stat_result) -> Entry:
     )
 
 
+def entry_at(path: Path | bytes) -> Entry | None:
+    try:
+        return entry_of(os.lstat(path))
+    except (OSError, ValueError):
+        return None
+
+
 def staged_mode(kind: str, mode: int) -> int:
     """The mode of a staged copy, which its owner must be able to read."""
     return mode | (0o500 if kind == FOLDER else 0o400)
 
 
-def scan(workspace: str) -> tuple[dict[bytes, Entry], list[bytes]]:
+def scan(
+    workspace: str, enters: Callable[[bytes], bool] | None = None
+) -> tuple[dict[bytes, Entry], list[bytes]]:
     """Everything but our own bookkeeping, and the folders that could not be read."""
     root = os.fsencode(workspace)
     unreadable = []
@@ -48,5 +59,7 @@ def scan(workspace: str) -> tuple[dict[bytes, Entry], list[bytes]]:
         if error.errno not in ABSENT:
             unreadable.append(folder)
 
-    found = walk(root, enter=lambda folder: folder != BOOKKEEPING, on_error=on_error)
+    found = walk(
+        root, enter=lambda folder: folder != BOOKKEEPING and (not enters or enters(folder)), on_error=on_error
+    )
     return {path: entry_of(status) for path, status in found if path != BOOKKEEPING}, unreadable

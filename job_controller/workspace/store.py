@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,19 +12,28 @@ from typing import Any, TypeVar
 from job_controller.core.database import Damaged, remove_database
 from job_controller.core.homes import Home, folder_name
 from job_controller.core.jobs import Job
+from job_controller.core.states import State
 from job_controller.errors import TransientError
 from job_controller.workspace.index import Index, MirrorIndex
+from job_controller.workspace.project.scanner import ProjectScanner
+from job_controller.workspace.scan import Entry, scan
 
 IDLE_STORES = 4
 
 Attached = TypeVar("Attached")
+Jobs = Callable[[], Sequence[Job]]
+UploadListener = Callable[[Mapping[bytes, Entry], Sequence[bytes]], None]
+"""Takes the files that are about to go, and the paths that stay at home."""
 
 logger = logging.getLogger(__name__)
 
 
 class WorkspaceStore:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, jobs: Jobs, live_jobs: Jobs, on_upload: UploadListener) -> None:
         self.index = index
+        self._jobs, self._live_jobs, self._on_upload = jobs, live_jobs, on_upload
+        self._project = ProjectScanner(index, jobs)
+        self._at_home: Sequence[bytes] = ()
         self.lock = threading.RLock()
         """Guards the index, scans and publishing. All backends need it: make no remote call under it."""
         self._attached: dict[Hashable, Any] = {}
@@ -33,6 +42,26 @@ class WorkspaceStore:
     def mirror(self, backend: str, workspace: str) -> MirrorIndex:
         """What the backend's copy holds. Each spelling of a workspace's path has a copy of its own."""
         return self.index.mirror(_mirror_name(folder_name(backend), workspace))
+
+    def scan(self, backend: str, workspace: str, is_withheld: Callable[[bytes, Entry], bool]) -> list[bytes]:
+        """Has the index see what the backend's next steps may, and returns the folders that cannot be read.
+
+        Needs the lock.
+        """
+        live = [job for job in self._live_jobs() if job.spec.workspace == workspace]
+        ignored: dict[bytes, str] = {}
+        # The steps may just have been cancelled, which must not make the whole folder go.
+        if any(job.spec.declared is not None for job in live or self._jobs()):
+            waiting = [job for job in live if job.state is State.SUBMITTING and job.spec.backend == backend]
+            entries, unreadable, ignored, self._at_home = self._project.scan(workspace, waiting)
+        else:
+            entries, unreadable = scan(workspace)
+        self.index.take_in_scan(entries, is_withheld)
+        self.index.set_ignored(ignored)
+        return unreadable
+
+    def announce_upload(self, files: Mapping[bytes, Entry]) -> None:
+        self._on_upload(files, self._at_home)
 
     def attached(self, key: Hashable, make: Callable[[], Attached]) -> Attached:
         """A backend's own object for this workspace. It is made once, and dropped when the store closes."""
@@ -54,9 +83,8 @@ class _Slot:
 class WorkspaceStores:
     """Opens stores on demand. Each holds memory and descriptors, so all but a few idle ones are closed."""
 
-    def __init__(
-        self, home: Home, jobs: Callable[[], Sequence[Job]], live_jobs: Callable[[], Sequence[Job]]
-    ) -> None:
+    def __init__(self, home: Home, jobs: Jobs, live_jobs: Jobs) -> None:
+        self.on_upload: UploadListener = lambda files, at_home: None
         self._home = home
         self._jobs = jobs
         self._live_jobs = live_jobs
@@ -110,7 +138,8 @@ class WorkspaceStores:
             if self._is_closed:
                 raise TransientError("The controller is closing.")
             if slot.store is None:
-                slot.store = WorkspaceStore(self._open_index(self._home.index_path(real_path)))
+                index = self._open_index(self._home.index_path(real_path))
+                slot.store = WorkspaceStore(index, self._jobs, self._live_jobs, self.on_upload)
             if workspace not in slot.spellings:
                 with slot.store.lock:
                     self._adopt_version_1(slot.store.index, workspace)

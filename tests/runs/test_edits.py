@@ -248,7 +248,7 @@ def test_ignore_files_filter_folders_but_not_listed_files(project):
     project.add(".gitignore", "*.log\r\n!keep.log\r\nbuild/\r\n")
     (project.folder / ".reanaignore").write_text("*.root\n", encoding="utf-16")
     project.write(serial("true"), inputs={"directories": ["code"], "files": ["listed.log"]})
-    assert "Left out of the inputs by .gitignore and .reanaignore: code/a.log" in run(project)
+    assert "Left out of the inputs: code/a.log, code/big.root, code/build/" in run(project)
     assert sorted(os.listdir(project.workspace / "code")) == ["a.py", "keep.log"]
     project.add("code/a.log", "changed")
     assert resume(project) == []

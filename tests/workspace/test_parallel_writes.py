@@ -18,11 +18,10 @@ from job_controller.staging import (
     Manifest,
     Publication,
     Written,
-    plan_from_json,
-    plan_to_json,
     scan,
 )
-from job_controller.workspace.redirections import may_append
+from job_controller.workspace.appending import may_append
+from job_controller.workspace.plan import plan_from_json, plan_to_json
 
 GIT = "git -c user.name=n -c user.email=n@example.org"
 

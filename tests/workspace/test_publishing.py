@@ -17,7 +17,8 @@ from job_controller.errors import ControllerError, TransientError
 from job_controller.workspace import paths
 from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest, Written
-from job_controller.workspace.publish import Publication, plan_from_json, plan_to_json
+from job_controller.workspace.plan import plan_from_json, plan_to_json
+from job_controller.workspace.publish import Publication
 from job_controller.workspace.scan import scan
 from job_controller.workspace.tree import Tree
 

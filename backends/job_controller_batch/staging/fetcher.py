@@ -122,6 +122,7 @@ class Fetcher:
     def _fetch(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
         try:
             errors = self._download(mirror, retrievals)
+            errors += "".join(map(self._download_other_spellings, retrievals))
         except (TransientError, LoginRefused):
             raise
         except ControllerError as error:
@@ -180,6 +181,15 @@ class Fetcher:
             retrieval.missing = [path for path in retrieval.missing if path not in files.verified]
         return errors
 
+    def _download_other_spellings(self, retrieval: Retrieval) -> str:
+        remote, errors = self._cluster.layout.out(retrieval.job, retrieval.try_number), ""
+        for part, folder in retrieval.other_spellings:
+            folder.mkdir(exist_ok=True)
+            errors += self._cluster.rsync.download(
+                remote, part.files, str(folder), abandoned=self._context.closing.is_set
+            )
+        return errors
+
     def _show_progress(self, retrievals: Sequence[Retrieval], progress: str) -> None:
         reason = f"Fetching the results: {progress}"
         self._context.record([Report(retrieval.job.id, Event.WAITING, reason) for retrieval in retrievals])
@@ -218,7 +228,11 @@ class Fetcher:
             )
         log_is_late = bool(retrieval.receipt and retrieval.receipt.has_log) and not (fetched / "log").exists()
         awaits_log = log_is_late and retrieval.waited() < self._settings.sync_timeout
-        late = retrieval.missing or ([] if awaits_log else self._leave(mirror, retrieval))
+        late = list(retrieval.missing)
+        for part, folder in retrieval.other_spellings:
+            with Tree(folder) as staged:
+                late += part.mismatches(staged, part.files, trust_sizes=trust_sizes)
+        late = late or ([] if awaits_log else self._leave(mirror, retrieval))
         if retrieval.failure:
             return
         if not (late or awaits_log):

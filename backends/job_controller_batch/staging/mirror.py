@@ -21,7 +21,6 @@ from job_controller.staging import (
     infer_workdir,
     is_within,
     matches,
-    scan,
     show_some,
 )
 from job_controller.workspace.left_results.fetcher import lost_message
@@ -176,6 +175,8 @@ class Mirror:
         if special := [path for path, entry in outdated.items() if entry and entry.kind == SPECIAL]:
             notes.append(f"Not staged, being sockets, FIFOs or devices: {show_some(special)}")
 
+        if files:
+            self.store.announce_upload(files)
         was_clean, self._incoming_is_clean = self._incoming_is_clean, False
         if not was_clean:
             self._uploader.adopt_partials(files)
@@ -217,7 +218,7 @@ class Mirror:
         return same
 
     def _scan(self) -> list[str]:
-        entries, unreadable = scan(self.workspace)
+        unreadable: list[bytes] = []
         busy = self._folders_of_unstaged_steps()
 
         def is_withheld(path: bytes, entry: Entry) -> bool:
@@ -231,7 +232,7 @@ class Mirror:
                 return True
             return False
 
-        self.store.index.take_in_scan(entries, is_withheld)
+        unreadable += self.store.scan(self._context.name, self.workspace, is_withheld)
         notes = notes_on_inputs(self.store.index.seen)
         if unreadable:
             notes.append(f"Not staged, since the controller cannot read them: {show_some(unreadable)}")

@@ -17,6 +17,7 @@ from job_controller.staging import (
     is_within,
     kept_folder,
     remove_tree,
+    split_by_spelling,
 )
 from job_controller.workspace.left_results.placeholders import Placeholder, Placeholders
 from job_controller_batch.layout import try_folder
@@ -40,6 +41,8 @@ class Retrieval:
     receipt: Receipt | None = None
     manifest: Manifest = field(default_factory=Manifest)
     """The part of the receipt's that is to be published."""
+    other_spellings: list[tuple[Manifest, Path]] = field(default_factory=list)
+    """The parts that the workspace's disk cannot hold beside it, each with the folder that gets it."""
     withheld: list[bytes] = field(default_factory=list)
     unchanged: Set[bytes] = frozenset()
     """In the receipt, but no writes."""
@@ -69,6 +72,8 @@ class Retrieval:
             self.manifest, self.withheld = self.manifest.split(
                 lambda path: is_within(path, os.fsencode(workdir))
             )
+        self.manifest, *others = split_by_spelling(self.manifest, self.job.spec.workspace)
+        self.other_spellings = [(part, self.out.with_name(f"out-{n}")) for n, part in enumerate(others, 2)]
         self.missing = self.manifest.files
 
     def leave_out(self, unchanged: Set[bytes]) -> None:
@@ -103,7 +108,7 @@ class Retrieval:
         receipt = self.receipt
         if not receipt or receipt.is_seeded or receipt.skipped or self.withheld or self.unchanged:
             return False
-        return len(self.missing) > 1 and len(self.missing) == len(self.manifest.files)
+        return not self.other_spellings and 1 < len(self.missing) == len(self.manifest.files)
 
     def waited(self) -> float:
         self.waiting_since = self.waiting_since or time.monotonic()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, State
-from job_controller.staging import Published, show_some
+from job_controller.staging import Published, describe_clashes, show_some
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.steps.carrying import in_bytes
@@ -38,11 +38,7 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
         notes.append(f"{scheduler.name} carried back {in_bytes(size)}: the step's writes and its log.")
     notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
     if clashes and settings.on_conflict == "fail" and not cause:
-        cause = (
-            f"Clash: somebody else changed {show_some(clash.path for clash in clashes)} while the step ran. "
-            f"The workspace's versions stay, and this step's are under {results.kept}. "
-            "Give parallel steps their own files, or set on_conflict: keep-both."
-        )
+        cause = describe_clashes(clashes, results.kept)
     if job.state is State.SALVAGING:
         cause = CANCELLED
     progress = JobProgress(

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from job_controller.errors import ControllerError
 from job_controller.workspace import paths
+from job_controller_agent.files.walking import walk
 
 PLACEHOLDER = b"$WORKSPACE"
 _CHUNK = 1024 * 1024
 
 
-class Entry(NamedTuple):
+class Fingerprint(NamedTuple):
     kind: str
     executable: bool = False
     content: bytes = b""
@@ -22,12 +23,12 @@ class Entry(NamedTuple):
     portable: bytes = b""
     """The same, with no regard to what the workspace's own path is."""
 
-    def agrees_with(self, other: "Entry") -> bool:
+    def agrees_with(self, other: "Fingerprint") -> bool:
         same_content = self.content == other.content or self.portable == other.portable
         return self.kind == other.kind and self.executable == other.executable and same_content
 
 
-Tree = dict[bytes, Entry]
+Fingerprints = dict[bytes, Fingerprint]
 
 
 class Scanner:
@@ -39,20 +40,18 @@ class Scanner:
             f"/{os.fsdecode(paths.BOOKKEEPING)}",
             *(glob.removeprefix(".") if glob.startswith("./") else glob for glob in ignore),
         ]
-        self._known: dict[tuple[int, ...], Entry] = {}
+        self._known: dict[tuple[int, ...], Fingerprint] = {}
 
-    def scan(self) -> Tree:
-        tree: Tree = {}
-        folders = [b""]
+    def scan(self) -> Fingerprints:
+        tree: Fingerprints = {}
+
+        def counts(path: bytes) -> bool:
+            return not paths.matches(path, self._ignore)
+
         try:
-            while folders:
-                folder = folders.pop()
-                for name in os.listdir(os.path.join(self._root, folder)):
-                    path = paths.join(folder, name)
-                    if not paths.matches(path, self._ignore):
-                        tree[path] = self._entry(os.path.join(self._root, path))
-                        if tree[path].kind == "folder":
-                            folders.append(path)
+            for path, status in walk(self._root, enter=counts):
+                if counts(path):
+                    tree[path] = self._entry(os.path.join(self._root, path), status)
         except OSError as error:
             raise ControllerError(
                 f"Cannot read {os.fsdecode(error.filename or self._root)}: {error.strerror}. "
@@ -60,18 +59,17 @@ class Scanner:
             ) from error
         return tree
 
-    def _entry(self, path: bytes) -> Entry:
-        status = os.lstat(path)
+    def _entry(self, path: bytes, status: os.stat_result) -> Fingerprint:
         if stat.S_ISDIR(status.st_mode):
-            return Entry("folder")
+            return Fingerprint("folder")
         if stat.S_ISLNK(status.st_mode):
-            return Entry("link", False, *digests([os.readlink(path)], self._root))
+            return Fingerprint("link", False, *digests([os.readlink(path)], self._root))
         if not stat.S_ISREG(status.st_mode):
-            return Entry("special file")
+            return Fingerprint("special file")
         stamp = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if stamp not in self._known:
             executable = bool(status.st_mode & stat.S_IXUSR)
-            self._known[stamp] = Entry("file", executable, *digests(_chunks(path), self._root))
+            self._known[stamp] = Fingerprint("file", executable, *digests(_chunks(path), self._root))
         return self._known[stamp]
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from job_controller.engines.interface import WorkflowStep
 from job_controller.engines.self_resuming import SelfResumingWorkflow
-from job_controller.runs.comparison.trees import Entry, Scanner, Tree
+from job_controller.runs.comparison.trees import Fingerprint, Fingerprints, Scanner
 from job_controller.runs.driver import Outcome
 from job_controller.runs.endings import describe_failure
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.runs import Run
 from job_controller.workspace import paths
 
-Changes = dict[bytes, Entry | None]
+Changes = dict[bytes, Fingerprint | None]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Trial:
     workspace: Path
     outcome: Outcome
     failure: str
-    tree: Tree
+    tree: Fingerprints
     results: dict[str, Changes]
     """By step's key: what its folder holds, or for a step that has none, what changed while it ran."""
 
@@ -33,7 +33,7 @@ def run_trial(name: str, run: Run, ignore: Sequence[str], interrupts: Interrupts
     own = [f"/{workflow.own_folder}"] if isinstance(workflow, SelfResumingWorkflow) else []
     scanner = Scanner(run.workspace.path, [*own, *ignore])
     results: dict[str, Changes] = {}
-    seen: Tree = {}
+    seen: Fingerprints = {}
 
     def note_changes(step: WorkflowStep) -> None:
         # Such steps run one at a time.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from job_controller.runs.comparison.trees import PLACEHOLDER, Entry
+from job_controller.runs.comparison.trees import PLACEHOLDER, Fingerprint
 from job_controller.runs.comparison.trials import Trial
 from job_controller.watching.phases import seconds_spent
 from job_controller.workspace.paths import show
@@ -102,7 +102,7 @@ def _first_differing_step(trials: Sequence[Trial], differing: Collection[bytes])
     return None
 
 
-def _agree(ours: Entry | None, theirs: Entry | None) -> bool:
+def _agree(ours: Fingerprint | None, theirs: Fingerprint | None) -> bool:
     return ours.agrees_with(theirs) if ours and theirs else ours is theirs
 
 

@@ -1,0 +1,105 @@
+"""The one rule for what stays at home, which `run`, Session and Snakemake's plugin share."""
+
+import os
+from collections.abc import Set
+from contextlib import suppress
+from enum import StrEnum
+from functools import cache
+from typing import NamedTuple
+
+from job_controller.workspace.paths import GIT_FOLDER, ancestors, folders_above, join, parent
+from job_controller.workspace.project.ignore_files import GitIgnored, PatternFiles
+
+MARKERS = (b"pyvenv.cfg", b"conda-meta/history", b"conda-meta", b"HEAD")
+"""The first of these that an environment or a `.git` holds stands for all of it."""
+_FOLDER_KEEPERS = (b".git", b".keep", b"readme")
+
+
+class Reason(StrEnum):
+    GIT = "git"
+    REANAIGNORE = "reanaignore"
+    ENVIRONMENT = "environment"
+    HISTORY = "history"
+
+    @property
+    def is_indivisible(self) -> bool:
+        """Part of such a folder is of no use, and a step's files would spoil it."""
+        return self in (Reason.ENVIRONMENT, Reason.HISTORY)
+
+
+class Ignored(NamedTuple):
+    root: bytes
+    """The path itself, or the folder above it to which the reason applies."""
+    reason: Reason
+    is_wanted: bool = False
+    """The workflow declares or names it, so it goes all the same."""
+
+
+class ProjectRule:
+    """Of one moment. What steps made goes too, which only the index knows."""
+
+    def __init__(self, folder: bytes, declared: Set[bytes], named: Set[bytes]) -> None:
+        """`folder` has no links in its path. The other paths are relative to it, and need not exist."""
+        self._folder = folder
+        self._named = {*named, *declared}
+        self._holding_declared = folders_above(declared)
+        self.holding_named = folders_above(self._named)
+        self._git = GitIgnored(folder)
+        self._reanaignore = PatternFiles(folder, b".reanaignore")
+        self._of_folder = cache(lambda path: self._judge(path, True, False) if path else None)
+        self._holds_only_ignored = cache(self._find_only_ignored)
+
+    def ignored(self, path: bytes, *, is_folder: bool, is_link: bool = False) -> Ignored | None:
+        return self._of_folder(path) if is_folder else self._judge(path, False, is_link)
+
+    def may_send_from(self, folder: bytes) -> bool:
+        """False if all that is in it stays at home."""
+        found = self._of_folder(folder)
+        if found is None or found.is_wanted:
+            return True
+        if found.reason is Reason.ENVIRONMENT:
+            return False
+        return folder in self.holding_named or self._reanaignore.has_exceptions(folder)
+
+    def _judge(self, path: bytes, is_folder: bool, is_link: bool) -> Ignored | None:
+        above = self._of_folder(parent(path))
+        if above and above.reason is Reason.ENVIRONMENT:
+            return above
+        listed = self._reanaignore.lists(path, is_folder)
+        if listed is False:
+            return None
+        if (is_folder or is_link) and self._is_environment(path):
+            return Ignored(path, Reason.ENVIRONMENT)
+        if above and above.reason is Reason.REANAIGNORE:
+            return above
+        if listed:
+            return Ignored(path, Reason.REANAIGNORE)
+        if above:
+            return above._replace(is_wanted=True) if path in self._named else above
+        if os.path.basename(path) == GIT_FOLDER:
+            return Ignored(path, Reason.HISTORY, GIT_FOLDER in self._named or path in self._named)
+        if self._git.ignores(path, is_folder):
+            return Ignored(path, Reason.GIT, self._is_wanted(path))
+        return None
+
+    def _is_environment(self, path: bytes) -> bool:
+        place = self._folder + b"/" + path
+        return os.path.isfile(place + b"/pyvenv.cfg") or os.path.isdir(place + b"/conda-meta")
+
+    def _is_wanted(self, path: bytes) -> bool:
+        if path in self._named or path in self._holding_declared:
+            return True
+        # `data/*` and `*.csv` leave the folder itself in git. To name it is to ask for its files.
+        return not os.path.basename(path).startswith(b".") and any(
+            folder in self._named and self._holds_only_ignored(folder) for folder in ancestors(path)
+        )
+
+    def _find_only_ignored(self, folder: bytes) -> bool:
+        with suppress(OSError), os.scandir(self._folder + b"/" + folder) as listing:
+            return all(
+                item.name.lower().startswith(_FOLDER_KEEPERS)
+                or self._git.ignores(join(folder, item.name), item.is_dir(follow_symlinks=False))
+                or (item.is_dir(follow_symlinks=False) and self._holds_only_ignored(join(folder, item.name)))
+                for item in listing
+            )
+        return False

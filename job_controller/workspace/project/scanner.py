@@ -1,0 +1,143 @@
+"""Scans a project's folder for what goes to the cluster: what the rule sends, and what steps made."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.states import State
+from job_controller.workspace.index import Index
+from job_controller.workspace.left_results.placeholders import is_marked, placeholders_among
+from job_controller.workspace.mentions import paths_named, with_targets
+from job_controller.workspace.paths import ancestors, folders_above, join, outermost
+from job_controller.workspace.project.rule import MARKERS, Ignored, ProjectRule, Reason
+from job_controller.workspace.scan import Entry, entry_at, scan
+from job_controller_agent.files.walking import FOLDER, LINK
+
+
+class Selection(NamedTuple):
+    entries: dict[bytes, Entry]
+    """All that goes."""
+    unreadable: list[bytes]
+    ignored: dict[bytes, str]
+    """For `Index.ignored`."""
+    at_home: list[bytes]
+    """The outermost paths that stay. A folder's ends in a slash."""
+
+
+class _Paths(NamedTuple):
+    declared: set[bytes]
+    named: set[bytes]
+
+
+class ProjectScanner:
+    def __init__(self, index: Index, jobs: Callable[[], Sequence[Job]]) -> None:
+        self._index = index
+        self._jobs = jobs
+        self._paths: dict[str, _Paths] = {}
+
+    def scan(self, workspace: str, waiting: Sequence[Job]) -> Selection:
+        """For the jobs that are being staged in. What earlier ones were sent is kept up to date."""
+        in_place = [job for job in self._jobs() if _wrote_in_place(job)]
+        self._paths = {
+            job.id: self._paths.get(job.id) or _paths_of(job.spec, workspace) for job in (*waiting, *in_place)
+        }
+        declared = {path for job in waiting for path in self._paths[job.id].declared}
+        named = {path for job in waiting for path in self._paths[job.id].named}
+        spans: dict[bytes, list[tuple[float, float]]] = {}
+        for job in in_place:
+            end = job.times[job.state] if job.state.is_final else math.inf
+            for path in set.union(*self._paths[job.id]):
+                spans.setdefault(path, []).append((job.times[State.SUBMITTING], end))
+        rule = ProjectRule(os.fsencode(os.path.realpath(workspace)), declared, named)
+        workdirs = {os.fsencode(job.spec.workdir) for job in waiting if job.spec.workdir}
+        return _Scan(self._index, workspace, rule, spans).select(workdirs)
+
+
+def _paths_of(spec: JobSpec, workspace: str) -> _Paths:
+    # Snakemake's `command` is a long script of our own. With a workdir, Yadage's adds an envscript.
+    texts = [spec.pretty_command, spec.command if spec.workdir else "", spec.options.get("setup", "")]
+    named = paths_named([*texts, *spec.env.values()], workspace, spec.workdir or "")
+    named |= with_targets(filter(None, (spec.image, spec.workdir)), workspace)
+    return _Paths(with_targets(spec.declared or (), workspace), named)
+
+
+def _wrote_in_place(job: Job) -> bool:
+    """Its backend stages nothing, so the index does not know its files."""
+    has_run = State.RUNNING in job.times or job.state is State.FINISHED
+    return has_run and job.details.get("generation") is None
+
+
+class _Scan:
+    def __init__(
+        self, index: Index, workspace: str, rule: ProjectRule, spans: dict[bytes, list[tuple[float, float]]]
+    ) -> None:
+        """`spans` are the times in which steps that name a path may have written it in place."""
+        self._index, self._workspace, self._rule, self._spans = index, workspace, rule, spans
+        self._holding_spans = folders_above(spans)
+        self._is_a_steps_folder = cache(self._find_a_steps_folder)
+
+    def select(self, workdirs: set[bytes]) -> Selection:
+        # A placeholder counts wherever it is, or its result would be removed from the cluster.
+        entries, unreadable = scan(self._workspace, None if is_marked(self._workspace) else self._enters)
+        roots, held = {}, set()
+        for path, entry in entries.items():
+            is_folder = entry.kind == FOLDER
+            if found := self._rule.ignored(path, is_folder=is_folder, is_link=entry.kind == LINK):
+                roots[found.root] = found.reason.value
+                if not (found.is_wanted or self._goes(path, entry, found) or path in workdirs):
+                    held.add(path)
+        if held:
+            links = ((path, entries[path]) for path in held)
+            held.difference_update(placeholders_among(self._workspace, links))
+            held -= folders_above(entries.keys() - held)
+        at_home = [path + b"/" * (entries[path].kind == FOLDER) for path in outermost(held)]
+        for path in held:
+            del entries[path]
+        return Selection(entries, [path for path in unreadable if path in entries], roots, at_home)
+
+    def _enters(self, folder: bytes) -> bool:
+        found = self._rule.ignored(folder, is_folder=True)
+        if found is None or self._rule.may_send_from(folder):
+            return True
+        if found.reason.is_indivisible:
+            return self._is_a_steps_folder(found)
+        is_spanned = folder in self._holding_spans or any(
+            p in self._spans for p in (folder, *ancestors(folder))
+        )
+        return folder in self._index.seen or is_spanned
+
+    def _goes(self, path: bytes, entry: Entry, found: Ignored) -> bool:
+        if found.reason.is_indivisible:
+            return self._is_a_steps_folder(found)
+        if entry.kind == FOLDER and (path in self._rule.holding_named or self._is_empty(path)):
+            return True  # for a step to write in
+        return self._was_sent_or_made(path, found) or self._was_written_in_place(path, entry)
+
+    def _was_sent_or_made(self, path: bytes, found: Ignored) -> bool:
+        """What was sent before it came to be ignored does not count."""
+        was_ignored = self._index.ignored.get(found.root) == found.reason
+        return path in self._index.seen and (was_ignored or self._index.was_published(path))
+
+    def _was_written_in_place(self, path: bytes, entry: Entry) -> bool:
+        spans = (span for each in (path, *ancestors(path)) for span in self._spans.get(each, ()))
+        return bool(self._spans) and any(start <= entry.ctime_ns / 1e9 <= end for start, end in spans)
+
+    def _find_a_steps_folder(self, found: Ignored) -> bool:
+        """Not if the user has made it anew since."""
+        for path in (join(found.root, name) for name in MARKERS):
+            if now := entry_at(os.fsencode(self._workspace) + b"/" + path):
+                is_same = path in self._index.seen and self._index.seen[path].mtime_ns == now.mtime_ns
+                return (is_same and self._was_sent_or_made(path, found)) or (
+                    found.reason is Reason.ENVIRONMENT and self._was_written_in_place(path, now)
+                )
+        return False
+
+    def _is_empty(self, folder: bytes) -> bool:
+        try:
+            with os.scandir(os.fsencode(self._workspace) + b"/" + folder) as listing:
+                return not any(listing)
+        except OSError:
+            return False
