@@ -13,7 +13,7 @@ source "$(dirname "$0")/installing.sh"
 
 package_of=(
     [busybox]=busybox-static [docker-registry]=docker-registry [rsync]=rsync [skopeo]=skopeo
-    [ssh]=openssh-client [nsenter]=util-linux [mount]=mount [sg]=login
+    [ssh]=openssh-client [nsenter]=util-linux [mount]=mount [sg]=login [git]=git [fusermount3]=fuse3
     [/usr/share/keyrings/debian-archive-keyring.gpg]=debian-archive-keyring
 )
 service_of=([docker-registry]=docker-registry [rsync]=rsync)

@@ -190,6 +190,7 @@ class Collector:
             kept=folder.kept,
             writer=f"the step {job.spec.name!r} (job {job.id})",
             command=job.spec.command,
+            other_spellings=retrieval.other_spellings,
             bases=retrieval.receipt.bases if retrieval.receipt else {},
         )
         try:
