@@ -14,7 +14,10 @@ def project_here(state_dir: Path, workspaces: Collection[str]) -> tuple[Path, se
     places = [(Path(os.path.realpath(workspace)), workspace) for workspace in workspaces]
     runs = (each.facts for each in last_invocations(state_dir, None))
     places += [(Path(facts.reana_yaml).parent, facts.workspace) for facts in runs]
-    here = Path(os.path.realpath(os.curdir))
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        return None
     for folder in (here, *here.parents):
         inside = {workspace for place, workspace in places if place.is_relative_to(folder)}
         if any(place == folder for place, _ in places) or any(os.path.exists(folder / s) for s in _SIGNS):

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from job_controller.core.jobs import Job, JobSpec
@@ -51,7 +51,7 @@ class ProjectScanner:
             end = job.times[job.state] if job.state.is_final else math.inf
             for path in set.union(*self._paths[job.id]):
                 spans.setdefault(path, []).append((job.times[State.SUBMITTING], end))
-        rule = ProjectRule(os.fsencode(os.path.realpath(workspace)), declared, named)
+        rule = partial(ProjectRule, os.fsencode(os.path.realpath(workspace)), declared, named)
         workdirs = {os.fsencode(job.spec.workdir) for job in waiting if job.spec.workdir}
         return _Scan(self._index, workspace, rule, spans).select(workdirs)
 
@@ -59,6 +59,7 @@ class ProjectScanner:
 def _paths_of(spec: JobSpec, workspace: str) -> _Paths:
     # Snakemake's `command` is a long script of our own. With a workdir, Yadage's adds an envscript.
     texts = [spec.pretty_command, spec.command if spec.workdir else "", spec.options.get("setup", "")]
+    texts += (str(value) for key, value in spec.options.items() if key.endswith("_inputs"))
     named = paths_named([*texts, *spec.env.values()], workspace, spec.workdir or "")
     named |= with_targets(filter(None, (spec.image, spec.workdir)), workspace)
     return _Paths(with_targets(spec.declared or (), workspace), named)
@@ -72,16 +73,22 @@ def _wrote_in_place(job: Job) -> bool:
 
 class _Scan:
     def __init__(
-        self, index: Index, workspace: str, rule: ProjectRule, spans: dict[bytes, list[tuple[float, float]]]
+        self,
+        index: Index,
+        workspace: str,
+        rule: Callable[[], ProjectRule],
+        spans: dict[bytes, list[tuple[float, float]]],
     ) -> None:
         """`spans` are the times in which steps that name a path may have written it in place."""
-        self._index, self._workspace, self._rule, self._spans = index, workspace, rule, spans
+        self._index, self._workspace, self._spans = index, workspace, spans
+        self._new_rule, self._rule = rule, rule()
         self._holding_spans = folders_above(spans)
         self._is_a_steps_folder = cache(self._find_a_steps_folder)
 
     def select(self, workdirs: set[bytes]) -> Selection:
         # A placeholder counts wherever it is, or its result would be removed from the cluster.
         entries, unreadable = scan(self._workspace, None if is_marked(self._workspace) else self._enters)
+        self._rule = self._new_rule()  # git is asked again, or a file that came meanwhile would go
         roots, held = {}, set()
         for path, entry in entries.items():
             is_folder = entry.kind == FOLDER
