@@ -17,7 +17,6 @@ from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.progress import harmless, write_line
 from job_controller.watching.invocations import last_invocation
-from job_controller.watching.wording import label
 
 _COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 
@@ -52,7 +51,7 @@ def complete_job(context: click.Context, parameter: click.Parameter, start: str)
         jobs = [found.job for found in jobs_in(state_dir, context.params.get("workspace"))]
     except ControllerError:
         return []
-    words = {label(job) for job in jobs} | {job.id for job in jobs if start}
+    words = {job.label for job in jobs} | {job.id for job in jobs if start}
     # The shell puts a word on the command line unquoted.
     return sorted(word for word in words if word.startswith(start) and _is_one_word(word))
 

@@ -17,7 +17,7 @@ from job_controller.errors import ControllerError
 from job_controller.runs.cancelling import Tell, jobs_of_stages, stop_jobs, stop_run, under_way
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.values import some
-from job_controller.watching.wording import counted, label
+from job_controller.watching.wording import counted
 
 _NAMED = 50
 
@@ -66,7 +66,7 @@ def command(
         return
     for job in jobs:
         ending = "is stopped" if job.state is State.STOPPED else f"had {job.state.status} already"
-        progress.say(f"{label(job)} ({job.id[:8]}) {ending}.")
+        progress.say(f"{job.label} ({job.id[:8]}) {ending}.")
 
 
 def _cancel_named(config: Config, names: Sequence[str], workspace: Path | None, tell: Tell) -> list[Job]:
@@ -101,7 +101,7 @@ def _cancel_in_run(
 
 
 def _named(jobs: Sequence[Found]) -> str:
-    names = some((label(found.job) for found in jobs), _NAMED)
+    names = some((found.job.label for found in jobs), _NAMED)
     return f"{counted(len(jobs), 'job')}: {names}" if jobs else "no job just now"
 
 

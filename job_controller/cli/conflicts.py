@@ -15,7 +15,6 @@ from job_controller.core.lookup import find_job, jobs_in
 from job_controller.errors import ControllerError
 from job_controller.runs.progress import write_line
 from job_controller.watching.conflicts import STEP, WORKSPACE, Conflict, conflicts_of
-from job_controller.watching.wording import label
 from job_controller.workspace.paths import show, show_some
 
 
@@ -68,13 +67,13 @@ def command(
         _jobs.print_json({"conflicts": listed})
     elif diff:
         for each in conflicts:
-            write_line(sys.stdout, f"# {label(each.job)} ({each.job.id[:8]})")
+            write_line(sys.stdout, f"# {each.job.label} ({each.job.id[:8]})")
             write_line(sys.stdout, each.diff().removesuffix("\n"))
     elif conflicts:
         _jobs.print_table(
             ("ID", "NAME", "PATH", "WORKSPACE'S", "STEP'S"),
             (
-                (each.job.id[:8], label(each.job), show(each.path), *each.versions().values())
+                (each.job.id[:8], each.job.label, show(each.path), *each.versions().values())
                 for each in conflicts
             ),
         )
@@ -92,7 +91,7 @@ def _named(job: Job, paths: Sequence[str]) -> list[Conflict]:
     conflicts = conflicts_of(job)
     if unknown := wanted - {conflict.path for conflict in conflicts}:
         raise ControllerError(
-            f"{label(job)} has no conflict on {show_some(unknown)}. "
+            f"{job.label} has no conflict on {show_some(unknown)}. "
             f"`job-controller conflicts {job.id[:8]}` lists its paths."
         )
     for conflict in conflicts:

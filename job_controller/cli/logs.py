@@ -38,8 +38,8 @@ def command(name: str, follow: bool, workspace: Path | None, as_json: bool, conf
     with interruptible():
         config = _jobs.config_at(config_path)
         fitting = matching_jobs(config.state_dir, name, workspace)
-        if all(name in (found.job.spec.name, found.job.spec.workdir) for found in fitting):
-            fitting = _meant_by_name(fitting)
+        if all(name in (*found.job.names, found.job.spec.stage) for found in fitting):
+            fitting = _meant_by_name(fitting, name)
         with closing(Output(config, only_one(fitting, name), Progress(sys.stderr).warn)) as output:
             pieces = output.pieces(follow=follow)
             if as_json:
@@ -52,13 +52,15 @@ def command(name: str, follow: bool, workspace: Path | None, as_json: bool, conf
                 write_line(sys.stderr, notes.removesuffix("\n"))
 
 
-def _meant_by_name(fitting: list[Found]) -> list[Found]:
+def _meant_by_name(fitting: list[Found], name: str) -> list[Found]:
     if live := [found for found in fitting if not found.job.state.is_final]:
         return live
     # A resumed run has a job for each try of a step.
     ended = list({found.job.spec.key or found.job.id: found for found in of_newest_run(fitting)}.values())
+    # A Yadage step in a subworkflow may have the name that is another's label.
+    ended = [found for found in ended if found.job.label == name] or ended
     # A serial step has a job for each command, and one that failed is the last.
-    if ended[1:] and all(found.job.spec.key and not found.job.spec.workdir for found in ended):
+    if ended[1:] and all(found.job.spec.key.isdecimal() for found in ended):
         ids = ", ".join(found.job.id[:8] for found in ended[:-1])
         write_line(sys.stderr, f"This is the step's last command. Those before it have the ids {ids}.")
         return ended[-1:]

@@ -23,7 +23,7 @@ from job_controller.set_up import RemoteStatus
 from job_controller.watching.following import exit_code_of, lines_of, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.remote_status import remote_statuses
-from job_controller.watching.wording import counted, duration, label, size, total_of
+from job_controller.watching.wording import counted, duration, size, total_of
 from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
 from job_controller.workspace.paths import show
 
@@ -169,7 +169,7 @@ def _row(job: Job, standing: _Standing) -> tuple[str, ...]:
     if standing.estimated_start:
         reason = f"{reason.rstrip('.')}. Estimated start: {_moment(standing.estimated_start)}".lstrip(". ")
     age = duration(max(0, end - job.times["accepted"]))
-    return job.id[:8], label(job), job.spec.backend, standing.status, age, reason
+    return job.id[:8], job.label, job.spec.backend, standing.status, age, reason
 
 
 def _moment(seconds: float) -> str:
@@ -185,7 +185,7 @@ def _in_full(job: Job, standing: _Standing) -> str:
     sizes = {"sent": progress.bytes_in, "fetched": progress.result_bytes, "peak memory": progress.peak_memory}
     facts = [
         ("id", job.id),
-        ("name", label(job)),
+        ("name", job.label),
         ("status", standing.status + (f" ({job.state})" if is_finer else "")),
         ("reason", standing.reason),
         ("may start", standing.estimated_start and _moment(standing.estimated_start)),

@@ -265,7 +265,7 @@ class Controller:
         """Oldest first, so that a whole chain of waiting jobs ends at once."""
         for job in self._store.held_back():
             if ended := [other for other in self._store.awaited_by(job) if other.state.is_final]:
-                name = ended[0].spec.name or ended[0].id[:8]
+                name = ended[0].label
                 reason = f"It comes after the step {name}, which did not finish."
                 self._store.apply([Report(job.id, Event.CANCEL, reason)])
 

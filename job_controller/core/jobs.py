@@ -34,6 +34,9 @@ class JobSpec:
     pretty_command: str = ""
     key: str = ""
     """The submitter's own name for the step, by which it finds the job again after a restart."""
+    label: str = ""
+    """What `run` calls the step."""
+    stage: str = ""
     allowed_folders: Sequence[str] | None = None
     """What `cluster_folders` must stay within once symlinks are followed. None for the user's own steps."""
     umask: int | None = None
@@ -96,6 +99,16 @@ class Job:
     def progress(self) -> JobProgress:
         """The part of `details` that all backends have in common."""
         return common_progress(self.details)
+
+    @property
+    def label(self) -> str:
+        """Its name wherever it is printed. Every command that takes a job knows it."""
+        spec = self.spec
+        return spec.label or (spec.workdir if spec.key else None) or spec.name or self.id[:8]
+
+    @property
+    def names(self) -> set[str]:
+        return {self.spec.label, self.spec.name, self.spec.workdir or ""} - {""}
 
     @property
     def awaits_submission(self) -> bool:

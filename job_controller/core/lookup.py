@@ -47,15 +47,16 @@ def jobs_in(state_dir: Path, workspace: Path | None) -> list[Found]:
 
 
 def matching_jobs(state_dir: Path, text: str, workspace: Path | None = None) -> list[Found]:
-    """By id, else name or workdir, else the start of an id. At least one."""
+    """By id, else by a name or else the stage, else by the start of an id. At least one."""
     jobs = jobs_in(state_dir, workspace) if text else []
     fitting = (
         [found for found in jobs if found.job.id == text.lower()]
-        or [found for found in jobs if text in (found.job.spec.name, found.job.spec.workdir)]
+        or [found for found in jobs if text in found.job.names]
+        or [found for found in jobs if found.job.spec.stage == text]
         or [found for found in jobs if found.job.id.startswith(text.lower())]
     )
     if not fitting:
-        names = {found.job.spec.name for found in jobs}
+        names = {name for found in jobs for name in (*found.job.names, found.job.spec.stage)}
         alike = ", ".join(sorted(difflib.get_close_matches(text, names, n=5)))
         hint = f"Names like it: {alike}. " if alike else ""
         raise ControllerError(
@@ -80,7 +81,7 @@ def only_one(fitting: Sequence[Found], text: str) -> Found:
     if len(fitting) == 1:
         return fitting[0]
     newest = [found.job for found in reversed(fitting[-_LISTED:])]
-    lines = [f"\n  {job.id}  {job.state.status}  {job.spec.name!r} in {job.spec.workspace}" for job in newest]
+    lines = [f"\n  {job.id}  {job.state.status}  {job.label!r} in {job.spec.workspace}" for job in newest]
     raise ControllerError(f"{text!r} fits {len(fitting)} jobs. Give one's id. The newest:{''.join(lines)}")
 
 

@@ -76,6 +76,8 @@ class WorkflowStep:
             workflow_uuid=run_id,
             pretty_command=self.pretty_command,
             key=self.key,
+            label=self.label,
+            stage=self.stage,
             umask=current_umask(),
         )
 

@@ -45,7 +45,7 @@ class SerialWorkflow:
         if not steps:
             raise listed.error("steps is empty. Add a step.")
         self._all = [command for step in steps for command in step]
-        self._commands = [command for step in _chosen(steps, options) for command in step]
+        self._commands = _chosen(steps, options)
         self._first = next(n for n, command in enumerate(self._all, 1) if command is self._commands[0])
         chosen = range(self._first, self._first + len(self._commands))
         self.left_out = [str(number) for number in range(1, len(self._all) + 1) if number not in chosen]
@@ -170,11 +170,19 @@ def _image(step: Node, entries: Mapping[str, Node], what: str) -> str:
     return ""
 
 
-def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> list[list[_Command]]:
-    names = [step[0].name for step in steps]
-    named = [name for name in names if name]
-    first = names.index(choice(options["FROM"], "FROM", named)) if "FROM" in options else 0
-    last = names.index(choice(options["TARGET"], "TARGET", named)) if "TARGET" in options else len(steps)
+def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> list[_Command]:
+    commands = [command for step in steps for command in step]
+
+    def position(option: str) -> list[int]:
+        """Of the commands of the first step with that name, or of the one command with that label."""
+        names = dict.fromkeys(name for each in commands for name in (each.stage, each.label))
+        name = choice(options[option], option, list(names))
+        step = next(step for step in steps if any(name in (each.stage, each.label) for each in step))
+        start = next(number for number, each in enumerate(commands) if each is step[0])
+        return [number for number, each in enumerate(step, start) if name in (each.stage, each.label)]
+
+    first = position("FROM")[0] if "FROM" in options else 0
+    last = position("TARGET")[-1] if "TARGET" in options else len(commands)
     if first > last:
         raise options["FROM"].error("The step in FROM comes after the one in TARGET. Swap them.")
-    return steps[first : last + 1]
+    return commands[first : last + 1]

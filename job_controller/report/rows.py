@@ -12,7 +12,6 @@ from job_controller.core.logs import read_part
 from job_controller.core.progress import JobProgress
 from job_controller.core.states import State
 from job_controller.watching.phases import with_earlier_tries
-from job_controller.watching.wording import label
 
 TAIL_BYTES, TAIL_LINES = 4096, 20
 
@@ -71,7 +70,7 @@ class Sheet:
         for job in column.jobs:
             step = job.spec.key or job.id
             tries[step] += 1
-            name = label(job) + (f" (try {tries[step]})" if tries[step] > 1 else "")
+            name = job.label + (f" (try {tries[step]})" if tries[step] > 1 else "")
             tail = _log_tail(column.home, job) if job.state in (State.FAILED, State.STOPPED) else ""
             start = job.times["accepted"] - self.began
             self.cells[step, tries[step]] = Cell(job, name, start, with_earlier_tries(job), tail)

@@ -1,6 +1,5 @@
 """`cancel --run` and `cancel --stage`: which jobs are meant, and how they are stopped."""
 
-import fnmatch
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ from job_controller.core.lookup import Found, jobs_in, of_newest_run
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError
 from job_controller.runs.record import stages_of_steps
-from job_controller.runs.reuse.values import some
+from job_controller.runs.reuse.values import is_chosen, some
 from job_controller.watching.invocations import Invocation, last_invocations
 from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.requests import WATCH_INTERVAL, carry_out, tell_reasons
@@ -51,15 +50,15 @@ def jobs_of_stages(state_dir: Path, run: UnderWay, patterns: Sequence[str]) -> l
         raise ControllerError(f"The run is at work on {host}. Cancel its stage there, or use --run.")
     known = [*of_newest_run(jobs_in(state_dir, run.workspace)), *run.jobs]
     by_key = {home: stages_of_steps(home) for home in {found.home for found in known}}
-    # Snakemake's steps are not in the record, and are named `rule (wildcards)`.
-    stages = {job.id: by_key[home].get(job.spec.key, job.spec.name.partition(" (")[0]) for home, job in known}
+    # The jobs of a journal of version 1 have their stages in the record.
+    stages = {job.id: job.spec.stage or by_key[home].get(job.spec.key, job.spec.name) for home, job in known}
     for pattern in patterns:
-        if not any(_fits(stage, pattern) for stage in stages.values()):
+        if not any(is_chosen(job.label, stages[job.id], [pattern]) for _, job in known):
             raise ControllerError(
                 f"No stage in {run.workspace} that has begun is named {pattern!r}, so nothing was cancelled. "
                 f"These have begun: {some(set(stages.values()), 30) or 'none'}."
             )
-    return [found for found in run.jobs if any(_fits(stages[found.job.id], each) for each in patterns)]
+    return [found for found in run.jobs if is_chosen(found.job.label, stages[found.job.id], patterns)]
 
 
 def stop_run(config: Config, run: UnderWay, tell: Tell) -> list[Job]:
@@ -103,7 +102,3 @@ def _await_end(invocation: Invocation, jobs: Sequence[Found], tell: Tell) -> Non
 
 def _live(state_dir: Path, workspace: Path | None) -> list[Found]:
     return [found for found in jobs_in(state_dir, workspace) if not found.job.state.is_final]
-
-
-def _fits(stage: str, pattern: str) -> bool:
-    return stage == pattern or any(fnmatch.fnmatchcase(stage, each) for each in (pattern, f"{pattern}/*"))

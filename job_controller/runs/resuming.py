@@ -132,6 +132,7 @@ def describe_resume(
                 check_needs(needs, each, workspace.path, run.id)
         with closing(Journal(home.folder)) as journal:
             jobs = {job.id: job for job in journal.jobs()}
+        rerun_options = rerun_options.by_label(jobs.values())
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
         if isinstance(analysis.workflow, SelfResumingWorkflow):

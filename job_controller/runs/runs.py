@@ -37,7 +37,7 @@ from job_controller.runs.self_resuming import (
     update_inputs,
 )
 from job_controller.runs.workspaces import Workspace, is_workspace
-from job_controller.watching.wording import counted, label
+from job_controller.watching.wording import counted
 from job_controller_agent.files.removal import remove_tree
 
 
@@ -95,7 +95,7 @@ class Run:
         self.workspace = workspace
         self._record = record
         self._progress = progress
-        self._resume = resume
+        self._resume = resume and resume.by_label(controller.jobs())
         refuse_jobs_of_another_home(workspace, controller.home)
         if resume:
             earlier = run_to_resume(record, workspace, analysis, controller.config.state_dir)
@@ -260,7 +260,7 @@ class Run:
             return
         self._progress.warn(
             f"{counted(len(jobs), 'job')} may still be running, and must be cancelled first. "
-            f"They {why}: {some(map(label, jobs), 50)}"
+            f"They {why}: {some((job.label for job in jobs), 50)}"
         )
         if not self._progress.confirm("Cancel them and go on?"):
             raise ControllerError(

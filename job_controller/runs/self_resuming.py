@@ -19,13 +19,12 @@ from job_controller.runs.reuse.decision import LACKED_IMAGE
 from job_controller.runs.reuse.planner import RerunOptions
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace
-from job_controller.watching.wording import label
 
 
 def ran_without_image(jobs: Sequence[Job], config: Config, forced_backend: str) -> list[str]:
     """The labels of the steps whose last job did, and whose next would not. The engine cannot tell."""
     return [
-        job.spec.name
+        job.label
         for job in {job.spec.key: job for job in jobs if job.spec.key}.values()
         if job.progress.image_unused
         if (name := forced_backend or job.spec.backend) not in config.backends or uses_images(config, name)
@@ -122,7 +121,7 @@ class EngineExecutor:
             self._stop([job.id for job in unneeded])
 
     def _stop(self, job_ids: Sequence[str]) -> None:
-        names = some((label(self.controller.job(each)) for each in job_ids), 20)
+        names = some((self.controller.job(each).label for each in job_ids), 20)
         self.progress.say(f"Cancelling the earlier jobs that are out of date: {names}")
         self.controller.cancel(job_ids)
         self.controller.wait(job_ids)

@@ -1,15 +1,8 @@
 """Jobs, sizes and times as people read them."""
 
-from job_controller.core.jobs import Job
 from job_controller.workspace.left_results.placeholders import Placeholders
 
 UNKNOWN = "\N{EN DASH}"
-
-
-def label(job: Job) -> str:
-    """Yadage's names repeat among subworkflows, and its folders do not."""
-    spec = job.spec
-    return (spec.workdir if spec.key else None) or spec.name or job.id[:8]
 
 
 def size(count: float | None) -> str:

@@ -11,14 +11,18 @@ from snakemake.io import is_flagged
 from job_controller.config.yaml_reader import suggestion
 from job_controller.engines.snakemake.messages import Plan, Task
 from job_controller.engines.snakemake.restarting import reason_to_force
-from job_controller.engines.snakemake.steps import StepMaker, label_of
+from job_controller.engines.snakemake.steps import StepMaker, label_of, printable_name
 from job_controller.errors import ControllerError
 
 _REASON_LENGTH = 300
 
 
 def is_chosen(job: Any, patterns: Sequence[str]) -> bool:
-    names = (label_of(job), job.rule.name)
+    # The DAG has no groups yet. Their steps are called `GROUP (LAST JOB)`, or `RULE+RULE (LAST JOB)`.
+    stages = [pattern.partition(" (")[0] for pattern in patterns]
+    if any(stage == job.group or ("+" in stage and job.rule.name in stage.split("+")) for stage in stages):
+        return True
+    names = (label_of(job), printable_name(label_of(job)), job.rule.name)
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 

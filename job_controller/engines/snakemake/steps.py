@@ -65,6 +65,10 @@ def label_of(job: Any) -> str:
     return f"{job.rule.name} ({wildcards})" if wildcards else str(job.rule.name)
 
 
+def printable_name(key: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in key)[:_NAME_LENGTH]
+
+
 def workspace_of(workflow: Any) -> Path:
     """Where Snakemake works, or where it began if `workdir:` leads into that folder."""
     began, here = Path(os.path.realpath(workflow.workdir_init)), Path.cwd()
@@ -106,7 +110,7 @@ class StepMaker:
         else:
             batches = [list(map(self._shell_rule, batch)) for batch in _batches(bundle)]
             command = shell_script(self._folder, batches)
-        name = "".join(each if each.isprintable() else "?" for each in bundle.key)[:_NAME_LENGTH]
+        name = printable_name(bundle.key)
         return WorkflowStep(
             key=bundle.key,
             label=name,

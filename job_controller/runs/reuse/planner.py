@@ -1,6 +1,6 @@
 """Gathers the facts for each step's decision, and makes the plan of a resumed run. Writes nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +22,13 @@ class RerunOptions:
 
     rerun: Sequence[str] = ()
     keep: Sequence[str] = ()
+
+    def by_label(self, jobs: Iterable[Job]) -> "RerunOptions":
+        """A job's id, as `status` prints it or whole, and its folder stand for its step."""
+        labels = {name: job.label for job in jobs for name in (job.id, job.id[:8], job.spec.workdir)}
+        return RerunOptions(
+            *([labels.get(each, each) for each in given] for given in (self.rerun, self.keep))
+        )
 
 
 @dataclass

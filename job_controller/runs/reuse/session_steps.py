@@ -103,7 +103,7 @@ class SessionSteps:
             then = {folder: DataMarks(*each) for folder, each in step.cluster_data.items()}
             if is_current(step, now, made) and not data_change(then, marks):
                 if doubt := data_doubt(then, marks):
-                    logger.warning("The step %s is reused, but %s.", spec.name or job.id[:8], doubt)
+                    logger.warning("The step %s is reused, but %s.", job.label, doubt)
                 return job
         job = submit()
         self._latest[identity] = job.id
