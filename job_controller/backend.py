@@ -14,6 +14,7 @@ from job_controller.config.cluster_folders import FolderText
 from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.logs import LogPart, read_part
 from job_controller.core.progress import JobProgress
+from job_controller.core.resources import Resources
 from job_controller.core.secrets import HeldSecrets, Secrets
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, Forbidden, TransientError
@@ -32,6 +33,7 @@ __all__ = [
     "JobSpec",
     "LogPart",
     "Report",
+    "Resources",
     "Secrets",
     "State",
     "TransientError",
@@ -146,7 +148,7 @@ class Backend(ABC):
         With `deep`, the files under a folder take its place. More than `limit` are a ControllerError.
         """
         raise ControllerError(
-            f"The backend {self.context.name!r} cannot list files. Use a Slurm or local one."
+            f"The backend {self.context.name!r} cannot list files. Use one that has cluster_folders."
         )
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:

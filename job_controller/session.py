@@ -15,8 +15,7 @@ from types import UnionType
 from typing import Literal, Self, cast
 
 from job_controller.config.file import find_config, parse_config
-from job_controller.config.step_options import OwnStepOptions
-from job_controller.config.yaml_models import build
+from job_controller.config.step_options import read_options
 from job_controller.config.yaml_reader import Node
 from job_controller.core import admission
 from job_controller.core.controller import Controller
@@ -157,7 +156,7 @@ class Session:
             _require(mapping, Mapping | None, what, "a mapping")
         image = _path_text(image, "image", "a name or a path")
         workdir = None if workdir is None else _path_text(workdir, "workdir")
-        checked = build(OwnStepOptions, Node.of(dict(options or {}), "options"), "a step's options", Path())
+        checked = read_options(Node.of(dict(options or {}), "options"), "a step's options")
         folder = shlex.quote(str(self.workspace / (workdir or "")))
         spec = JobSpec(
             name=name,
@@ -168,7 +167,7 @@ class Session:
             backend=backend,
             workdir=workdir,
             env=_variables(env or {}),
-            options=checked.as_options(),
+            options=checked,
             workflow_uuid=self._run_id,
             umask=current_umask(),
         )
