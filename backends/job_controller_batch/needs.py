@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -57,6 +57,10 @@ class Needs(BaseModel):
     """A scheduler adds its own keys in a subclass."""
 
     model_config = BackendSettings.model_config
+    gpu_option: ClassVar[str] = "(?!)"
+    """A pattern for the `options` that ask for GPUs."""
+    whole_job_option: ClassVar[str] = "(?!)"
+    """For those that ask for memory or CPUs which do not grow with the steps in an allocation."""
 
     time: TimeLimit | None = Field(None, description="The time limit: minutes, H:MM:SS or DAYS-HOURS.")
     cpus: Count | None = Field(None, description="CPUs for each task.")
@@ -67,8 +71,17 @@ class Needs(BaseModel):
     options: tuple[str, ...] = Field((), description="Further options for the scheduler.")
 
     @property
-    def gpu_count(self) -> int:
+    def gpus_named(self) -> int:
         return int((self.gpus or "0").rpartition(":")[2])
+
+    @property
+    def gpu_count(self) -> int:
+        """The least that it gets: an option that asks for some counts as one."""
+        return self.gpus_named or int(any(re.match(self.gpu_option, option) for option in self.options))
+
+    @property
+    def unshareable_option(self) -> str:
+        return next((option for option in self.options if re.match(self.whole_job_option, option)), "")
 
 
 class CarriedNeeds(Needs):

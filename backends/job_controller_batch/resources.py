@@ -48,7 +48,7 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
     scheduler = settings.scheduler
     kind, prefix = scheduler.needs, scheduler.field_prefix
     own = _as_needs(spec.options.get(RESOURCES, {}), scheduler) | scheduler.own_needs(spec.options)
-    if own.get("options") and settings.caps:
+    if spec.options.get(f"{prefix}options") and settings.caps:
         raise Forbidden(
             f"{prefix}options could get round this backend's caps. Ask its admin for a rule instead."
         )
@@ -65,9 +65,8 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
         needs_own_time = time_limit is not None and time_limit >= seconds(lingering.time)
     else:
         needs_own_time = any("time" in layer for layer in (*rules, own))
-    is_plain = not (
-        needs.gpus or needs.nodes or needs.tasks or spec.options.get("mpi") or needs_own_time or raised
-    )
+    needs_own_job = needs.gpu_count or needs.unshareable_option or needs.nodes or needs.tasks
+    is_plain = not (needs_own_job or spec.options.get("mpi") or needs_own_time or raised)
     has_container = bool(spec.image) and settings.container != "none"
     inputs: tuple[str, ...] = ()
     if isinstance(needs, CarriedNeeds):
@@ -151,6 +150,11 @@ def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
         found.append(
             f"The step is not packed, since its time limit ({needs.time}) is not below "
             f"packing.time ({settings.packing.time})."
+        )
+    if settings.packing and needs.unshareable_option:
+        found.append(
+            f"The step is not packed, since packed steps would share {needs.unshareable_option}. "
+            "Ask with `memory` and `cpus` instead."
         )
     if settings.container == "none":
         found.append(NO_CONTAINER)

@@ -117,6 +117,8 @@ def _submit_command(option: str) -> str:
     name, _, value = (part.strip() for part in option.partition("="))
     if re.fullmatch(rf"(?i)(\+|my\.)?({_CONTROLLERS_OWN})", name):
         raise ValueError(f"{name} is the controller's own, or has a setting; leave it out")
+    if re.fullmatch(r"(?i)(materialize_)?max_idle|max_materialize|(\+|my\.)?jobmaterialize\w+", name):
+        raise ValueError(f"with {name}, jobs that wait are not in the queue; set max_jobs instead")
     if "$$" in value or value.endswith("\\"):
         raise ValueError('write a value with no "$$" in it, and no backslash at its end')
     return f"{name}={value}"
@@ -133,8 +135,11 @@ Option = Annotated[
 
 
 class HTCondorNeeds(CarriedNeeds):
+    gpu_option = r"(?i)(\+|my\.)?request_?gpus=(?!0$)"
+    whole_job_option = r"(?i)(\+|my\.)?request_?(memory|cpus)="
+
     disk: Memory | None = Field(None, description="Scratch space on the node, such as 20G.")
-    accounting_group: Group | None = Field(None, description="For the attribute AccountingGroup.")
+    accounting_group: Group | None = Field(None, description="For the submit command of that name.")
     requirements: Expression | None = Field(
         None, description="A ClassAd expression. The backend's own holds beside a rule's or a step's."
     )
@@ -194,11 +199,15 @@ _LIVE = {
     6: (Phase.RUNNING, "TransferringOutput"),
     7: (Phase.PAUSED, "Suspended"),
 }
-# HoldReasonCode. By condor_hold, or submitted on hold:
-_BY_A_PERSON = (1, 15)
-_FOR_A_LIMIT = {34: "OutOfMemory", 46: "TimeLimit", 47: "TimeLimit"}
+# HoldReasonCode. Any other ends the job, in HTCondor's own words.
+# By condor_hold, submitted on hold, or while its inputs are spooled:
+_AWAITS_RELEASE = (1, 15, 16)
+_FOR_TIME = (46, 47)
 # By an expression of the pool or of the machine, so that only the words tell why:
 _BY_POLICY = (3, 21, 26)
+# By the machine, for memory or disk. Newer releases, and HTCondor's stock policies, tell which by a subcode.
+_OUT_OF_RESOURCES = 34
+_SUBCODES = {102: "OutOfMemory", 104: ""}
 # The step has not begun, and the next start may work: its inputs did not arrive, or its image was not pulled.
 _CURED_BY_RELEASE = (13, 35)
 _MOST_HOLDS = 3
@@ -244,7 +253,7 @@ _UNMATCHED = (
 
 _ATTRIBUTES = (
     "ClusterId,ProcId,JobStatus,JobControllerToken,JobControllerTasks,NumShadowStarts,NumHolds,HoldReasonCode,"
-    "HoldReason,RemoveReason,ExitCode,ExitBySignal,ExitSignal,MaxRuntime,LastRejMatchReason"
+    "HoldReasonSubCode,HoldReason,RemoveReason,ExitCode,ExitBySignal,ExitSignal,MaxRuntime,LastRejMatchReason"
 )
 
 
@@ -322,11 +331,16 @@ def _entry(ad: _Ad, *, has_left_queue: bool) -> QueueEntry | None:
 
 def _hold(ad: _Ad) -> tuple[Phase, str, str, Outlook]:
     code, reason = ad.number("holdreasoncode"), ad.text("holdreason")
-    if code in _BY_A_PERSON:
+    if code in _AWAITS_RELEASE:
         return Phase.WAITING, "Held", reason, Outlook.PASSING
     if code in _CURED_BY_RELEASE and ad.number("numholds") < _MOST_HOLDS:
         return Phase.WAITING, "Held", f"it will be released. {reason}", Outlook.DOUBTFUL
-    if limit := _limit_in(reason) if code in _BY_POLICY else _FOR_A_LIMIT.get(code):
+    limit = "TimeLimit" if code in _FOR_TIME else _limit_in(reason) if code in _BY_POLICY else ""
+    if code == _OUT_OF_RESOURCES and "disk" not in reason.lower():
+        limit = "OutOfMemory"
+    if code in (_OUT_OF_RESOURCES, 21):
+        limit = _SUBCODES.get(ad.number("holdreasonsubcode"), limit)
+    if limit:
         return Phase.ENDED, f"{limit} - {reason}", "", Outlook.PASSING
     return Phase.ENDED, "Held", reason, Outlook.PASSING
 
@@ -338,8 +352,8 @@ def _removal(reason: str) -> tuple[str, str]:
 
 
 def _limit_in(reason: str) -> str:
-    """A reason that only quotes the expression may name every limit."""
-    if "evaluated to TRUE" in reason:
+    """A reason that only quotes the expression may name every limit. More memory is no cure for disk."""
+    if "evaluated to TRUE" in reason or "disk" in reason.lower():
         return ""
     if "memory" in reason.lower():
         return "OutOfMemory"
@@ -374,10 +388,19 @@ class HTCondor(Scheduler):
         for field, (need, read) in _FIELDS.items():
             if text := str(fields.get(field) or "").strip():
                 own[need] = self.checked(field, need, text, read)
+        if group := own.get("accounting_group"):
+            # REANA's field is for CERN's pool, which reads the bare attribute.
+            own |= {"accounting_group": None, "options": [f"MY.AccountingGroup={string(group)}"]}
         return own
 
     def pool_image(self, name: str) -> str:
         if self.image_attribute:
+            return name
+        if "://" in name and not name.startswith("docker://"):
+            if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[\w.+:@=/~%?&-]+", name, re.ASCII):
+                raise ControllerError(
+                    f"HTCondor cannot be given the URL {name!r}. Write odd characters as %XX."
+                )
             return name
         if not name.startswith(("/", "~/")):
             return str(parse_reference(name))
@@ -395,8 +418,8 @@ class HTCondor(Scheduler):
         for name, size in {"request_memory": needs.memory, "request_disk": needs.disk}.items():
             if size and mebibytes(size):
                 commands[name] = f"{mebibytes(size)}M"
-        if needs.gpus and needs.gpu_count:
-            commands["request_gpus"] = needs.gpu_count
+        if needs.gpus and needs.gpus_named:
+            commands["request_gpus"] = needs.gpus_named
             if kind := needs.gpus.rpartition(":")[0]:
                 commands["require_gpus"] = f'regexp({string(kind)}, DeviceName, "i")'
         if needs.time and (limit := seconds(needs.time)) < 2**31:
@@ -405,7 +428,7 @@ class HTCondor(Scheduler):
             for flavour in (name for name, length in _FLAVOURS.items() if length == limit):
                 commands["MY.JobFlavour"] = string(flavour)
         if needs.accounting_group:
-            commands["MY.AccountingGroup"] = string(needs.accounting_group)
+            commands["accounting_group"] = needs.accounting_group
         if wanted := dict.fromkeys(filter(None, (self.requirements, needs.requirements))):
             commands["requirements"] = " && ".join(map(expression, wanted))
         return [*needs.options, *(f"{name}={value}" for name, value in commands.items())]
@@ -462,7 +485,8 @@ class HTCondor(Scheduler):
         if self.image_attribute:
             return {f"MY.{self.image_attribute}": string(image.name)}
         if image.file or not image.name.startswith(("/", "~/")):
-            return {"universe": "container", "container_image": image.file or f"docker://{image.name}"}
+            url = image.name if "://" in image.name else f"docker://{image.name}"
+            return {"universe": "container", "container_image": image.file or url}
         # HTCondor tells a folder by its last slash.
         path = image.name if image.name.endswith(".sif") else f"{image.name.rstrip('/')}/"
         return {"universe": "container", "container_image": path, "transfer_container": "false"}

@@ -96,6 +96,10 @@ Option = Annotated[
 
 
 class SlurmNeeds(Needs):
+    gpu_option = r"--gpus[a-z-]*=(.*:)?0*[1-9]|--(gres?|tres-per-t[a-z]*)=.*\b(gpu|shard|mps)\b(?![:=]0\b)"
+    # A memory of 0 is all that the node has, which is meant to be shared.
+    whole_job_option = r"--mem=0*[1-9]|--cpus-per-t"
+
     partition: Names | None = Field(None, description="One partition, or several with commas.")
     account: Names | None = Field(None, description="For sbatch --account.")
     qos: Names | None = Field(None, description="For sbatch --qos.")
@@ -120,7 +124,6 @@ _CAUSES = {
     "BOOT_FAIL": Cause.NODE_FAILURE,
     "PREEMPTED": Cause.PREEMPTION,
     "DEADLINE": Cause.OTHER,
-    "REVOKED": Cause.OTHER,
     # These two are what we store for a job that we gave up.
     "PENDING": Cause.NEVER_STARTS,
     "FORGOTTEN": Cause.FORGOTTEN,
@@ -130,6 +133,7 @@ _PHASES = dict.fromkeys(_CAUSES, Phase.ENDED) | {
     for phase, states in (
         (Phase.WAITING, "PENDING CONFIGURING EXPEDITING REQUEUED REQUEUE_FED REQUEUE_HOLD"),
         (Phase.WAITING, "RESV_DEL_HOLD SPECIAL_EXIT"),
+        (Phase.WAITING, "REVOKED"),  # in a federation, another cluster has the job
         (Phase.RUNNING, "RUNNING RESIZING SIGNALING"),
         (Phase.PAUSED, "SUSPENDED STOPPED"),
         (Phase.ENDING, "COMPLETING STAGE_OUT"),
@@ -268,6 +272,7 @@ def _wait_status(exit_code: str) -> int:
 @dataclass(frozen=True)
 class Slurm(Scheduler):
     ask_memory: AskMemory = "per-node"
+    ask_gpus: bool = True
 
     name = "Slurm"
     submit_program, queue_program, cancel_program = "sbatch", "squeue", "scancel"
@@ -294,7 +299,7 @@ class Slurm(Scheduler):
             cpus = (needs.cpus or 1) * ((needs.tasks or 1) if needs.nodes == 1 else 1)
             shares = cpus if self.ask_memory == "per-cpu" else 1
             values["memory"] = f"{math.ceil(mebibytes(values['memory']) / shares)}M"
-        if not needs.gpu_count:
+        if not needs.gpus_named:
             values.pop("gpus", None)
         ours = [f"--{flag}={values[name]}" for name, flag in self._flags.items() if name in values]
         return [*_in_force(needs.options), *ours]
@@ -307,6 +312,8 @@ class Slurm(Scheduler):
                 reasons[need] = f"the option {option} takes its place"
         if needs.memory and self.ask_memory == "never":
             reasons["memory"] = "the backend has `ask_memory: never`"
+        if needs.gpus and not self.ask_gpus:
+            reasons["gpus"] = "the backend has `ask_gpus: false`"
         return reasons
 
     def submission(self, job: BatchJob, *, plain: bool) -> Submission:
@@ -481,10 +488,11 @@ def _listed(names: Sequence[str], most: int = 12) -> str:
 class SlurmSettings(SlurmNeeds, BatchSettings):
     rules: tuple[SlurmRule, ...] = Field((), description="Needs by step name. Later rules win.")
     ask_memory: AskMemory = Field("per-node", description="As --mem, as --mem-per-cpu, or not at all.")
+    ask_gpus: bool = Field(True, description="If not, a step with `gpus` only gets the driver.")
 
     @property
     def scheduler(self) -> Slurm:
-        return Slurm(self.ask_memory)
+        return Slurm(self.ask_memory, self.ask_gpus)
 
 
 class SlurmBackend(BatchBackend):

@@ -124,8 +124,9 @@ def test_a_step_with_gpus_gets_the_drivers_flag(slurm, lab):
     )
     with lab.shim("sbatch", dropping.format("--gpus*")), lab.shim("apptainer", dropping.format("--rocm")):
         bench.run("true", slurm_gpus="2")
+        bench.run("true", slurm_options=["--gpus=1"])
         bench.run("true")
-    assert seen.read_text() == "--gpus-per-node=2\n--rocm\n"
+    assert seen.read_text() == "--gpus-per-node=2\n--rocm\n--gpus=1\n--rocm\n"
 
 
 def test_extra_binds(slurm, lab):

@@ -499,5 +499,5 @@ def test_running_on_htcondor(htcondor_lab, monkeypatch):
         Path(name).write_text(text)
     assert "of the image" not in reader.types("job-controller run reana.yaml --workspace fit")
     assert Path("fit/fitted").read_text() == "a"
-    wait_until(lambda: ["group_physics.all"] in lab.history("AccountingGroup"), "the job's record")
+    wait_until(lambda: ["group_physics.all"] in lab.history("AcctGroup"), "the job's record")
     lab.reset()

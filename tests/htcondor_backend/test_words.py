@@ -69,6 +69,8 @@ def test_a_bad_field_is_refused_by_name(fields):
         ({"container": "pool", "shared_disk": True}, "drop shared_disk"),
         ({"container": "pool", "binds": ["/eos"]}, "drop binds"),
         ({"options": ["Executable = /bin/true"]}, "the controller's own"),
+        ({"options": ["max_idle = 2"]}, "set max_jobs instead"),
+        ({"options": ["Max_Materialize = 2"]}, "set max_jobs instead"),
         ({"options": ["+A = 1\nqueue 9"]}, "name = value"),
     ],
 )
@@ -100,6 +102,52 @@ def test_a_hold_waits_or_ends_the_job(code, holds, reason, cause):
     assert reason in entry.state + entry.reason
     assert (entry.phase, entry.stays_listed) == ((Phase.ENDED, True) if cause else (Phase.WAITING, False))
     assert not cause or settings().scheduler.cause(entry.state) is cause
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "reason", "cause"),
+    [
+        (34, 104, "Job has exceeded allocated space", Cause.HELD),
+        (34, 0, "Job has exceeded request_disk", Cause.HELD),
+        (34, 102, "Job has gone over its limit", Cause.MEMORY),
+        (21, 104, "Policy of the high-memory machine", Cause.HELD),
+        (21, 102, "Over the limit", Cause.MEMORY),
+        (26, 104, "Over memory", Cause.MEMORY),
+    ],
+)
+def test_a_hold_for_disk_is_not_one_for_memory(code, subcode, reason, cause):
+    [entry] = listed(JobStatus=5, HoldReasonCode=code, HoldReasonSubCode=subcode, HoldReason=reason).entries
+    assert HTCondor().cause(entry.state) is cause and reason in entry.state + entry.reason
+
+
+def test_what_each_hold_code_does():
+    entries = {n: listed(JobStatus=5, HoldReasonCode=n, HoldReason="Why").entries[0] for n in range(60)}
+    assert [code for code, entry in entries.items() if entry.phase is Phase.WAITING] == [1, 13, 15, 16, 35]
+    causes = {code: HTCondor().cause(entry.state) for code, entry in entries.items()}
+    limits = {code: cause for code, cause in causes.items() if cause is not Cause.HELD}
+    assert limits == {34: Cause.MEMORY, 46: Cause.TIME, 47: Cause.TIME}
+
+
+def test_reanas_accounting_field_replaces_the_backends_group_also_under_caps():
+    keys = {"accounting_group": "group_a", "caps": {"cpus": 4}}
+    assert asked({}, **keys) == ["accounting_group=group_a"]
+    assert asked({"htcondor_accounting_group": "group_b"}, **keys) == ['MY.AccountingGroup="group_b"']
+
+
+def test_options_that_ask_for_gpus_or_memory_keep_a_step_from_being_packed():
+    def request(option):
+        spec = JobSpec(name="fit", workspace="/w", image="i", command="")
+        found = request_for(settings(shared_disk=True, packing={}, options=[option]), spec)
+        return found.needs.gpu_count > 0, found.is_packable
+
+    assert request("request_GPUs = 1") == request("+RequestGPUs = 2") == (True, False)
+    assert (request("request_gpus = 0"), request("request_memory = 4G")) == ((False, True), (False, False))
+
+
+def test_a_url_is_an_image_for_the_pool_if_it_stays_one_word():
+    assert HTCondor().pool_image("osdf:///ospool/ap40/data/me/x.sif") == "osdf:///ospool/ap40/data/me/x.sif"
+    with pytest.raises(ControllerError, match="as %XX"):
+        HTCondor().pool_image("file:///staging/a,b.sif")
 
 
 def test_what_cannot_be_read_is_never_an_empty_queue():
