@@ -19,14 +19,16 @@ import uuid
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
+from job_controller_agent.login.cache import Place
+from job_controller_batch.agent_file import agent_file
 from job_controller_batch.link.local import LocalLink
 from job_controller_batch.link.login_scripts import SessionNeeds
 from job_controller_batch.link.pipes import PipeStream
+from job_controller_batch.link.sessions import Sessions
 from job_controller_batch.link.settings import LinkSettings
-from job_controller_batch.link.shell import Shell
 from job_controller_batch.link.transport import SESSION_COMMAND
-from job_controller_batch.login_node.cache import CacheOperations
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_slurm.backend import Slurm
 
@@ -153,12 +155,19 @@ class Contest:
 
     def locks(self, group=0):
         needs = SessionNeeds(
-            programs=(), remote_root="", container="none", scheduler_script=Slurm.login_script
+            programs=(),
+            remote_root="",
+            container="none",
+            variables=Slurm.variables,
+            agent=agent_file(),
+            agent_path="",
         )
         clients = self.options.client
         link = ClientLink(clients[group % len(clients)]) if clients else LocalLink()
-        shell = Shell(link, LinkSettings(transport="local"), needs)
-        cache = CacheOperations(shell, lambda: self.cache, "", 120)
+        sessions = Sessions(link, LinkSettings(transport="local", command_timeout=120), needs)
+        cache = SimpleNamespace(
+            call=lambda function, *rest: sessions.call(function, Place(self.cache), *rest)
+        )
         return Locks(cache, uuid.uuid4().hex, self.options.lease)
 
     def work(self, lane, worker):

@@ -89,14 +89,6 @@ class Login(ABC):
     def log_out(cls, settings: BackendSettings) -> str: ...
 
 
-class EndDetector(ABC):
-    """Lets `logs -f` learn of the end of a job whose controller is gone."""
-
-    @abstractmethod
-    def has_ended(self, job: Job, folder: Path) -> bool:
-        """Changes nothing, unlike `observe`. `folder` is the `context.folder` of the job's controller."""
-
-
 @dataclass(frozen=True)
 class RemoteStatus:
     """How a job stands on its compute system. What cannot be found out is `unknown`, never `ended`."""
@@ -117,8 +109,12 @@ class RemoteStatus:
 
 
 class Inspector(ABC):
-    """Lets `status` ask about jobs whose controller is gone."""
+    """Lets `status` and `logs -f` ask about jobs whose controller is gone."""
 
     @abstractmethod
     def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
         """By id. Changes nothing. `folder` is the `context.folder` of the jobs' controller."""
+
+    def has_ended(self, job: Job, folder: Path) -> bool:
+        """`logs -f` asks at each of its looks, so override it where `inspect` is dear."""
+        return self.inspect([job], folder)[job.id].status == "ended"

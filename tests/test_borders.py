@@ -23,11 +23,6 @@ def test_the_batch_backend_never_names_slurm():
     assert [(file, line) for file, line in found if "SLURM_SSH_KNOWN_HOSTS" not in line] == []
 
 
-def test_only_login_node_calls_the_shell_functions():
-    callers = {file for file, _ in lines_with(r"shell\.call\(|session\.request\(")}
-    assert {file for file in callers if not file.startswith("login_node/")} == {"link/shell.py"}
-
-
 def test_progress_is_never_read_untyped():
     for package in BATCH.parent.glob("job_controller_*"):
         assert lines_with(r"\.details\b", package) == []

@@ -18,19 +18,18 @@ from job_controller.backend import (
     LogPart,
     Report,
 )
-from job_controller.toolkit import Backoff
+from job_controller.toolkit import Backoff, too_many_files
 from job_controller.workspace.left_results.placeholders import Placeholders
 from job_controller.workspace.left_results.store import RemoteResultStore
+from job_controller_agent.login.data import list_files
+from job_controller_agent.login.jobs import read_log
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
-from job_controller_batch.login_node.data import list_files
-from job_controller_batch.login_node.jobs import read_log
 from job_controller_batch.needs import Packing
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.set_up.diagnosis import BatchDiagnosis
 from job_controller_batch.set_up.discovery import BatchDiscovery
-from job_controller_batch.set_up.end_detector import BatchEndDetector
 from job_controller_batch.set_up.inspector import BatchInspector
 from job_controller_batch.set_up.login import BatchLogin
 from job_controller_batch.set_up.upkeep import BatchUpkeep
@@ -57,7 +56,6 @@ class BatchBackend(
     BatchDiagnosis,
     BatchDiscovery,
     BatchLogin,
-    BatchEndDetector,
     BatchInspector,
     BatchUpkeep,
     RemoteResultStore,
@@ -140,13 +138,16 @@ class BatchBackend(
 
     def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
         cluster, seconds = self._cluster, self.settings.command_timeout
-        return list_files(cluster.shell, pattern, cluster.root, seconds, deep=deep, limit=limit)
+        found = cluster.call(list_files, pattern, cluster.root, seconds, deep=deep, limit=limit)
+        if len(found) > limit:
+            raise too_many_files(pattern, limit)
+        return found
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         if self.context.log_path(job.id).exists() or not job.progress.backend_job_id:
             return super().read_log(job, offset, length)
         folder, first_try = self._cluster.layout.folder_of(job), BatchProgress.of(job).first_try
-        return read_log(self._cluster.shell, folder, first_try, offset, length)
+        return LogPart(*self._cluster.call(read_log, folder, first_try, offset, length))
 
     def release(self, jobs: Sequence[Job]) -> None:
         self._releaser.release_on_cluster(jobs)

@@ -1,4 +1,4 @@
-"""One cluster as the rest of this package sees it: a shell, rsync, and our folder there."""
+"""One cluster as the rest of this package sees it: the agent, rsync, and our folder there."""
 
 import posixpath
 import re
@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from job_controller.backend import ControllerError, Secrets
+from job_controller_agent.login.site import describe_site, inspect_root, prepare_root
 from job_controller_batch import layout
 from job_controller_batch.agent_file import agent_file
 from job_controller_batch.layout import Layout
@@ -15,11 +16,8 @@ from job_controller_batch.link.local import LocalLink
 from job_controller_batch.link.login_scripts import SessionNeeds
 from job_controller_batch.link.mytoken import without_tokens
 from job_controller_batch.link.rsync import Rsync, require_rsync
-from job_controller_batch.link.shell import Shell
+from job_controller_batch.link.sessions import Sessions
 from job_controller_batch.link.ssh import SshLink
-from job_controller_batch.login_node.jobs import write_files
-from job_controller_batch.login_node.site import describe_site, prepare_root
-from job_controller_batch.login_node.submissions import run_scheduler
 from job_controller_batch.scheduler_client import SchedulerClient
 from job_controller_batch.settings import NOT_IN_ROOT, BatchSettings
 
@@ -31,13 +29,6 @@ class _Site(NamedTuple):
     rsync: str
 
 
-def layout_error(root: str, host: str) -> ControllerError:
-    return ControllerError(
-        f"{root} on {host} is not laid out as this job-controller knows it. "
-        "Upgrade job-controller, or choose another remote_root."
-    )
-
-
 class Cluster:
     """Connects at first use."""
 
@@ -47,14 +38,18 @@ class Cluster:
         self.link: Link = LocalLink() if settings.transport == "local" else SshLink(settings)
         self.agent = agent_file()
         self.programs = ("rsync", *self.scheduler.programs)
+        likely = Layout(settings.remote_root.removeprefix("~/"), "${USER}", controller_id)
         needs = SessionNeeds(
             programs=self.programs,
             remote_root=settings.remote_root,
             container=settings.container,
-            scheduler_script=self.scheduler.login_script,
+            variables=self.scheduler.variables,
+            agent=self.agent,
+            agent_path=likely.agent(self.agent.name),
         )
-        self.shell = Shell(self.link, settings, needs)
-        self.client = SchedulerClient(self.shell, settings)
+        self.sessions = Sessions(self.link, settings, needs)
+        self.call, self.call_slowly = self.sessions.call, self.sessions.call_slowly
+        self.client = SchedulerClient(self.sessions, settings)
         self.rsync = Rsync(self.link, settings, lambda anew: self._known_site(anew).rsync)
         self._controller_id = controller_id
         self._site: _Site | None = None
@@ -69,7 +64,11 @@ class Cluster:
     @property
     def root(self) -> str:
         """Unlike `layout`, it makes no folder."""
-        return (self._site or self.locate()).layout.root
+        return (self._site or self._find()).layout.root
+
+    @property
+    def agent_path(self) -> str:
+        return self.layout.agent(self.agent.name)
 
     @property
     def was_reached(self) -> bool:
@@ -81,10 +80,10 @@ class Cluster:
         if not (mytoken and settings.mytoken and (program := settings.mytoken.upload_command)):
             return []
         text = mytoken.text()
-        answer = run_scheduler(self.shell, [program], settings.command_timeout, f"{text}\n".encode())
-        said = without_tokens(f"{answer.errors} {answer.output}", text).strip()[-300:]
+        answer = self.client.run([program], f"{text}\n".encode())
+        words = without_tokens(f"{answer.errors} {answer.output}", text).strip()[-300:]
         return (
-            [f"{program} did not take the mytoken (exit code {answer.status}): {said}"]
+            [f"{program} did not take the mytoken (exit code {answer.status}): {words}"]
             if answer.status
             else []
         )
@@ -99,14 +98,19 @@ class Cluster:
         )
 
     def close(self) -> None:
-        self.shell.close()
+        self.sessions.close()
 
     def locate(self) -> _Site:
         """Changes nothing on the cluster."""
+        site = self._find()
+        self.call(inspect_root, site.layout.folders, layout.VERSION, self.settings.cache.group or "")
+        return site
+
+    def _find(self) -> _Site:
         require_rsync()
         host, wanted = self.settings.machine, self.settings.remote_root
         names = ["HOME", "USER", *(braced or bare for braced, bare in _VARIABLE.findall(wanted))]
-        programs, variables = describe_site(self.shell, self.programs, names)
+        programs, variables = self.call(describe_site, self.programs, names)
         if missing := [name for name, path in programs.items() if not path]:
             raise ControllerError(
                 f"{', '.join(missing)} cannot be found on {host}. If the site needs `module load` first, "
@@ -121,16 +125,10 @@ class Cluster:
             return self._site
 
     def _explore(self) -> _Site:
-        found, rsync = self.locate()
-        folders = (found.trash, found.expiring, found.workspaces, found.signals)
-        version, self.hands_group_down = prepare_root(self.shell, found.root, layout.VERSION, folders)
-        if version != str(layout.VERSION):
-            raise layout_error(found.root, self.settings.machine)
-        path = found.agent(self.agent.name)
-        write_files(
-            self.shell, [posixpath.dirname(path)], {f"{path}.{found.controller_id}": self.agent.content}
-        )
-        self.shell.call("store the agent", "mv", "-f", f"{path}.{found.controller_id}", path)
+        found, rsync = self._find()
+        agent, group = found.agent(self.agent.name), self.settings.cache.group or ""
+        self.hands_group_down = self.call(prepare_root, found.folders, layout.VERSION, group, agent)
+        self.sessions.needs = replace(self.sessions.needs, agent_path=agent, private=found.private)
         return _Site(found, rsync)
 
     def _resolve_root(self, variables: dict[str, str]) -> str:

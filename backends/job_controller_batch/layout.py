@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from job_controller.backend import Job
 from job_controller.toolkit import folder_name
+from job_controller_agent.login.site import Folders
 
 VERSION = 1
 
@@ -46,6 +47,21 @@ class Layout:
     def signals(self) -> str:
         """Empty files whose names say how the jobs stand, so that one listing serves all."""
         return f"{self.controller}/signals"
+
+    @property
+    def folders(self) -> Folders:
+        """What the agent needs to know of it."""
+        controllers, agents = f"{self.private}/controllers", f"{self.private}/agent"
+        return Folders(
+            self.root,
+            self.private,
+            self.trash,
+            self.expiring,
+            self.workspaces,
+            controllers,
+            self.signals,
+            agents,
+        )
 
     def agent(self, name: str) -> str:
         """The agent's file of that name. Its bytecode lies beside it."""

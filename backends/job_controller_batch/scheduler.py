@@ -248,6 +248,19 @@ def progress_with_prefix(prefix: str) -> type[EndedProgress]:
     return model
 
 
+class Variables(NamedTuple):
+    """Which variables its commands must not get. All but `job_id` are POSIX expressions for whole names."""
+
+    harmful: str
+    """Not even `setup` may set these."""
+    job_id: str
+    """With `transport: local`, the controller may itself run in a job. Then this one is set."""
+    of_enclosing_job: str
+    of_login_scripts: str = "-"
+    """These are dropped before `setup`, except the `needed`."""
+    needed: str = "-"
+
+
 class Scheduler(ABC):
     name: ClassVar[str]
     submit_program: ClassVar[str]
@@ -266,9 +279,9 @@ class Scheduler(ABC):
     """What it calls a queue."""
     task_program: ClassVar[str] = ""
     """What starts a job's tasks on its nodes, if it has such a program."""
-    login_script: ClassVar[Path]
-    """Bash that defines forget_login_scheduler_variables, forget_harmful_scheduler_variables,
-    read_scheduler_output and survey_scheduler."""
+    variables: ClassVar[Variables]
+    node_complaints: ClassVar[tuple[str, str] | None] = None
+    """If nodes complain beside the job's output file: the further ending there, and words of such a line."""
     node_script: ClassVar[Path]
     """Bash that defines describe_job_facts, hide_array, show_one_steps_share, describe_job_name,
     pass_allocation_to_container and killed_for_memory."""
@@ -367,8 +380,12 @@ class Scheduler(ABC):
         """Each with its limits, for people."""
 
     @abstractmethod
-    def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
-        """For `init`, from what survey_scheduler has printed."""
+    def survey(self, user: str) -> Mapping[str, Sequence[str]]:
+        """Commands for `init`, each under a key."""
+
+    @abstractmethod
+    def suggestions(self, survey: Mapping[str, str]) -> Sequence[Suggestion]:
+        """For `init`, from what those commands have printed."""
 
     def job_name(self, step_names: Sequence[str], token: str) -> str:
         readable = re.sub(r"[^A-Za-z0-9_-]+", "_", step_names[0]).strip("_-")[:40] or "step"

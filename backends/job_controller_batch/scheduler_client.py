@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.toolkit import RepeatLog
-from job_controller_batch.link.shell import Shell
-from job_controller_batch.login_node.site import account_name
-from job_controller_batch.login_node.submissions import run_scheduler
+from job_controller_agent.login.programs import run_command
+from job_controller_agent.login.site import account_name
+from job_controller_batch.link.sessions import Sessions
 from job_controller_batch.scheduler import Answer, Command, Listing
 from job_controller_batch.settings import BatchSettings
 
@@ -20,15 +20,15 @@ logger = logging.getLogger(__name__)
 
 
 class SchedulerClient:
-    def __init__(self, shell: Shell, settings: BatchSettings) -> None:
-        self._shell = shell
+    def __init__(self, sessions: Sessions, settings: BatchSettings) -> None:
+        self._sessions = sessions
         self._settings = settings
         self._scheduler = settings.scheduler
         self._refused_ways = 0
         self._unread = RepeatLog(logger, settings.machine)
 
-    def run(self, command: Sequence[str]) -> Answer:
-        return run_scheduler(self._shell, command, self._settings.command_timeout)
+    def run(self, command: Sequence[str], stdin: bytes = b"") -> Answer:
+        return Answer(*self._sessions.call(run_command, command, self._settings.command_timeout, stdin))
 
     def ask(self, command: Command[Result]) -> Result:
         return command.read(self.run(command.argv))
@@ -102,4 +102,4 @@ class SchedulerClient:
 
     @cached_property
     def user(self) -> str:
-        return account_name(self._shell)
+        return self._sessions.call(account_name)

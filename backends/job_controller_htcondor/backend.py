@@ -34,6 +34,7 @@ from job_controller_batch.scheduler import (
     Scheduler,
     Submission,
     Submitted,
+    Variables,
     Verdict,
     progress_with_prefix,
 )
@@ -378,7 +379,13 @@ class HTCondor(Scheduler):
     out_of_reach = _OUT_OF_REACH
     progress = progress_with_prefix(field_prefix)
     needs = HTCondorNeeds
-    login_script = Path(__file__).with_name("scripts") / "login.sh"
+    variables = Variables(
+        # They would mix debugging output into what the commands print.
+        harmful="_(CONDOR|condor)_(TOOL|SUBMIT)_DEBUG",
+        job_id="_CONDOR_JOB_AD",
+        of_enclosing_job="_CONDOR_(JOB_.*|SCRATCH_DIR)|(APPTAINER_|SINGULARITY_)?TMPDIR",
+    )
+    node_complaints = (".events", "Error from ")
     node_script = Path(__file__).with_name("scripts") / "node.sh"
     # An analysis fetches the ad of every machine.
     looks_between_checks = 10
@@ -567,9 +574,15 @@ class HTCondor(Scheduler):
     def queue_names(self) -> Command[list[str]]:
         return Command(["condor_config_val", "COLLECTOR_HOST"], lambda answer: answer.output.split())
 
-    def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
+    def survey(self, user: str) -> Mapping[str, Sequence[str]]:
+        return {
+            "domain": ["condor_config_val", "FILESYSTEM_DOMAIN"],
+            "machine_domains": ["condor_status", "-limit", "1000", "-af", "FileSystemDomain"],
+        }
+
+    def suggestions(self, survey: Mapping[str, str]) -> Sequence[Suggestion]:
         """Machines that have the submit host's FileSystemDomain claim to share its disks."""
-        own, machines = (set("".join(survey[key]).split()) for key in ("domain", "machine_domains"))
+        own, machines = (set(survey[key].split()) for key in ("domain", "machine_domains"))
         text = "Not all machines share this host's disks, so HTCondor will carry each step's files."
         if not machines:
             text = "condor_status shows no machine. HTCondor will carry each step's files."

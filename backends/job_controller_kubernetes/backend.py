@@ -15,7 +15,7 @@ from job_controller.backend import (
     Report,
     State,
 )
-from job_controller.set_up import EndDetector, Inspector, RemoteStatus
+from job_controller.set_up import Inspector, RemoteStatus
 from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.collector import Collector
@@ -33,7 +33,7 @@ from job_controller_kubernetes.submitter import Submitter
 from job_controller_kubernetes.watch import PodWatch
 
 
-class KubernetesBackend(Backend, KubernetesDiagnosis, EndDetector, Inspector):
+class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
     settings_type = KubernetesSettings
     features = ("no_container", "setup", "secrets")
     settings: KubernetesSettings

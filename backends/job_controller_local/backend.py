@@ -24,7 +24,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import EndDetector, Inspector, RemoteStatus
+from job_controller.set_up import Inspector, RemoteStatus
 from job_controller.staging import remove_tree
 from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_local import folders
@@ -40,7 +40,7 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 logger = logging.getLogger(__name__)
 
 
-class LocalBackend(Backend, LocalDiagnosis, EndDetector, Inspector):
+class LocalBackend(Backend, LocalDiagnosis, Inspector):
     settings_type = LocalSettings
     features = ("no_container", "setup", "cluster_folders", "secrets")
     settings: LocalSettings

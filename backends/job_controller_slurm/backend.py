@@ -31,6 +31,7 @@ from job_controller_batch.scheduler import (
     Scheduler,
     Submission,
     Submitted,
+    Variables,
     Verdict,
     progress_with_prefix,
     state_word,
@@ -284,7 +285,18 @@ class Slurm(Scheduler):
     out_of_reach = _BUSY
     progress = progress_with_prefix(field_prefix)
     needs = SlurmNeeds
-    login_script = Path(__file__).with_name("scripts") / "login.sh"
+    variables = Variables(
+        # They would hide jobs, make an array of one, or change what the commands print.
+        harmful="(SQUEUE|SCANCEL|SINFO|SACCT|SLURM_ARRAY)_.*|SBATCH_(ARRAY_INX|WAIT|EXPORT|INPUT|DEBUG|CONTAINER)"
+        "|SLURM_(TIME_FORMAT|RESTART_COUNT|EXIT_ERROR|JSON|YAML)",
+        job_id="SLURM_JOB_ID",
+        of_enclosing_job="(SRUN|PMIX?)_.*|(APPTAINER_|SINGULARITY_)?TMPDIR|(CUDA|ROCR)_VISIBLE_DEVICES"
+        "|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK",
+        of_login_scripts="(SBATCH|SLURMD?)_.*",
+        # They say where Slurm is, and who pays.
+        needed="SLURM_(CONF|CONF_SERVER|JWT|SACK_.*|MPI_TYPE|HOME|ROOT)"
+        "|[A-Z]+_(ACCOUNT|PARTITION|QOS|RESERVATION|WCKEY)",
+    )
     node_script = Path(__file__).with_name("scripts") / "node.sh"
 
     @property
@@ -447,9 +459,16 @@ class Slurm(Scheduler):
         argv = ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]
         return Command(argv, lambda answer: answer.output.splitlines())
 
-    def suggestions(self, survey: Mapping[str, Sequence[str]]) -> Sequence[Suggestion]:
+    def survey(self, user: str) -> Mapping[str, Sequence[str]]:
+        return {
+            "partitions": ["sinfo", "--noheader", "--format=%P|%a|%l|"],
+            "accounts": ["sacctmgr", "-np", "show", "associations", f"user={user}", "format=account"],
+            "default_account": ["sacctmgr", "-np", "show", "user", user, "format=defaultaccount"],
+        }
+
+    def suggestions(self, survey: Mapping[str, str]) -> Sequence[Suggestion]:
         def rows(key: str, pattern: str) -> list[str]:
-            return re.findall(f"(?am)^{pattern}$", "".join(survey[key]))
+            return re.findall(f"(?am)^{pattern}$", survey[key])
 
         partitions = rows("partitions", rf"({_NAME})(\*?)\|up\|([\w:/-]+)\|")
         found = [Suggestion("partition", None, "sinfo shows no partition that is up, so Slurm will choose.")]

@@ -13,7 +13,7 @@ from job_controller.core.logs import LogPart, read_part
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.errors import ControllerError, TransientError
-from job_controller.set_up import EndDetector
+from job_controller.set_up import Inspector
 from job_controller.watching.detached import detached_backend
 
 PIECE = 1024 * 1024
@@ -85,7 +85,7 @@ class Output:
             return "The job was not submitted yet, and needs a controller for that."
         if self.job.state in _HANDED_OVER:
             backend = self._detached()
-            if not isinstance(backend, EndDetector):
+            if not isinstance(backend, Inspector):
                 return "Without a controller, this backend cannot tell when the job ends."
             if not backend.has_ended(self.job, self._home.backend_folder(self.job.spec.backend)):
                 return ""

@@ -9,15 +9,8 @@ import stat
 from contextlib import suppress
 from typing import Dict, Iterable, List, Mapping, NamedTuple, Sequence
 
-from job_controller_agent.files.disks import (
-    first_line,
-    matching,
-    read_file,
-    readable_tree,
-    touch,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files import disks
+from job_controller_agent.files.disks import first_line, matching, read_file, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.login.calls import Refusal, operation
 from job_controller_agent.login.ownership import check_own, check_shared, id_of_group, name_of_account
@@ -39,9 +32,9 @@ class Use(NamedTuple):
     mtime_ns: int
     age: float
     account: str
-    tokens: Sequence[str]
+    tokens: Sequence[str] = ()
     """One for each job that is not known to be fetched; empty if we can read none."""
-    starting: bool
+    starting: bool = False
     """The workspace has had no job since it got the input."""
 
 
@@ -76,7 +69,7 @@ def opened(cache: Place) -> str:
 
 def now_in(root: str) -> float:
     """The file system's own time, so that an age is the difference of two of its stamps."""
-    touch(f"{root}/clock")
+    disks.touch(f"{root}/clock")
     return os.stat(f"{root}/clock").st_mtime
 
 
@@ -142,7 +135,7 @@ def publish(root: str, holder: str, entry: str, *parts: str) -> None:
         except OSError:
             if not os.path.isdir(own) or os.path.exists(f"{own}/{part}"):
                 raise
-    touch(f"{root}/entries/{entry}/used")
+    disks.touch(f"{root}/entries/{entry}/used")
 
 
 @operation(USING)
@@ -168,14 +161,11 @@ def list_entries(cache: Place) -> List[CacheEntry]:
     root = opened(cache)
     now, entries = now_in(root), []
     for folder in matching(root, "entries/*"):
-        found = dict(readable_tree(folder))
+        found = dict(disks.readable_tree(folder))
         files = [(path, status) for path, status in found.items() if stat.S_ISREG(status.st_mode)]
         size = sum(status.st_size for path, status in files if path.startswith(b"data"))
-        uses = [
-            _use(f"{folder}/{os.fsdecode(path)}", each, now)
-            for path, each in files
-            if path.startswith(b"refs/")
-        ]
+        references = [(os.fsdecode(path), status) for path, status in files if path.startswith(b"refs/")]
+        uses = [_use(f"{folder}/{path}", status, now) for path, status in references]
         label = os.fsdecode(read_file(f"{folder}/label"))
         with suppress(FileNotFoundError):
             # The folder's own time stands if the file was purged.
@@ -217,12 +207,16 @@ def sweep_cache(cache: Place, seconds: float) -> None:
             remove_tree(path)
 
 
+def token_of(job: str) -> str:
+    return os.fsdecode(read_file(f"{job}/token")).strip()
+
+
 def _use(path: str, status: os.stat_result, now: float) -> Use:
     user = first_line(path)
     jobs, starting = [user] if user else [], False
     if user.endswith("/jobs"):
         jobs = matching(user, "*/")
         starting = not os.path.exists(user) or status.st_mtime_ns > os.stat(user).st_mtime_ns
-    tokens = [first_line(f"{job}/token") for job in jobs if not os.path.exists(f"{job}/fetched")]
+    tokens = [token_of(job) for job in jobs if not os.path.exists(f"{job}/fetched")]
     account = name_of_account(status.st_uid)
     return Use(os.path.basename(path), status.st_mtime_ns, now - status.st_mtime, account, tokens, starting)

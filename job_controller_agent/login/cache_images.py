@@ -26,14 +26,9 @@ class MissingImage(NamedTuple):
 
 @operation(USING)
 def find_image(
-    cache: Place,
-    name: str,
-    lifetime: Optional[float],
-    outdated: str,
-    pin: str,
-    job_folders: Mapping[str, str],
+    cache: Place, name: str, lifetime: Optional[float], outdated: str, pin: str, jobs: Mapping[str, str]
 ) -> Union[FoundImage, MissingImage]:
-    """Takes a tag's name or an entry's. The jobs get references to what is found.
+    """Takes a tag's name or an entry's. The jobs, with their folders by id, get references to what is found.
 
     A tag's record counts if it is young, or is not `outdated` any more. With no `lifetime`, it is made young.
     """
@@ -43,13 +38,12 @@ def find_image(
     if name.startswith("tag-"):
         record = first_line(tag)
         entry = record.rpartition(" ")[0]
-        may_be_old = lifetime is not None and outdated in ("unknown", record)
-        if not re.fullmatch(r"(image|built)-[\w-]+", entry) or (
-            may_be_old and _age(root, tag) >= (lifetime or 0)
-        ):
+        may_age = outdated in ("unknown", record)
+        is_named = re.fullmatch(r"(image|built)-[\w-]+", entry)
+        if not is_named or (may_age and lifetime is not None and _age(root, tag) >= lifetime):
             entry = ""
     folder = f"{root}/entries/{entry}"
-    if not (entry and _refer(folder, job_folders) and is_whole(folder)):
+    if not (entry and _refer(folder, jobs) and is_whole(folder)):
         return MissingImage(entry if entry.startswith("image-") else name, record)
     if lifetime is None and record:
         touch(tag)

@@ -14,12 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 LONG = 3600
 """Seconds. Walking a mirror of millions of files takes this long on a busy file system."""
 _PACKAGE = "job_controller_agent.login."
-_COLLECTIONS: Dict[str, Callable[[Any], Any]] = {
-    "bytes": os.fsencode,
-    "tuple": tuple,
-    "set": set,
-    "dict": dict,
-}
+_BUILDERS: Dict[str, Any] = {"bytes": os.fsencode, "tuple": tuple, "set": set, "dict": dict}
 
 
 class Refusal(Exception):
@@ -85,9 +80,9 @@ def _tagged(value: Any) -> Any:
 
 def _untagged(tagged: Dict[str, Any]) -> Any:
     [(tag, content)] = tagged.items()
-    if tag not in _COLLECTIONS:
+    if tag not in _BUILDERS:
         kind = named(tag)
         if not issubclass(kind, tuple):
             raise ValueError(f"{tag} is no named tuple")
-        _COLLECTIONS[tag] = lambda fields: kind(*fields)
-    return _COLLECTIONS[tag](content)
+        _BUILDERS[tag] = lambda fields: kind(*fields)
+    return _BUILDERS[tag](content)

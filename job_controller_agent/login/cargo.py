@@ -7,15 +7,8 @@ import shutil
 from contextlib import suppress
 from typing import List, Mapping, NamedTuple, Optional, Sequence
 
-from job_controller_agent.files.disks import (
-    NO_ROOM,
-    give_group_of,
-    is_plain_folder,
-    matching,
-    paths_in,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files import disks
+from job_controller_agent.files.disks import matching, unlink, write_file
 from job_controller_agent.files.records import joined, split
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import FOLDER, LINK, kind_of, walk
@@ -147,7 +140,7 @@ def _unpack_into_tries(job: str, output_file: str) -> str:
         try:
             output_of(*_TAR, "-xpf", results, "-C", passing, "--no-same-owner", "--delay-directory-restore")
         except OSError as error:
-            for words in map(os.strerror, NO_ROOM):
+            for words in map(os.strerror, disks.NO_ROOM):
                 if words in str(error):
                     return words
             with suppress(OSError):
@@ -155,11 +148,11 @@ def _unpack_into_tries(job: str, output_file: str) -> str:
                 note = f"job-controller: its results arrived cut short, as {job}/results-cut-short.tar\n"
                 write_file(output_file, note, "ab")
             return ""
-        give_group_of(job, paths_in(passing))
-        for source in filter(is_plain_folder, matching(passing, "try-*")):
+        disks.give_group_of(job, disks.paths_in(passing))
+        for source in filter(disks.is_plain_folder, matching(passing, "try-*")):
             target = f"{job}/{os.path.basename(source)}"
             os.makedirs(target, exist_ok=True)
-            if is_plain_folder(f"{source}/out"):
+            if disks.is_plain_folder(f"{source}/out"):
                 make_writable(os.fsencode(f"{source}/out"))
             for part in ("out", "log", "receipt"):
                 is_real = os.path.exists(f"{source}/{part}") and not os.path.islink(f"{source}/{part}")

@@ -6,6 +6,7 @@ from typing import List, NamedTuple, Set
 
 from job_controller_agent.files.disks import matching, read_file, readable_tree, touch
 from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.login.cache import token_of
 from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.site import Folders
 from job_controller_agent.login.submissions import AGENT_LINK
@@ -33,14 +34,12 @@ def gc_survey(folders: Folders) -> List[Folder]:
     # A controller's jobs are in the workspaces' folders, which come first.
     for path in matching(folders.workspaces, "*") + matching(folders.controllers, "*"):
         jobs, used = _unfetched(path), _last_use(path)
-        tokens.update(os.fsdecode(read_file(f"{job}/token")).strip() for job in jobs)
+        tokens.update(map(token_of, jobs))
         is_busy = bool(jobs) or not tokens.isdisjoint(map(os.path.basename, matching(path, "submissions/*")))
         size = sum({status.st_ino: status.st_size for _, status in readable_tree(path)}.values())
-        has_left, workspace = os.path.exists(f"{path}/has-left"), read_file(f"{path}/path")[:-1]
+        has_left, workspace = os.path.exists(f"{path}/has-left"), os.fsdecode(read_file(f"{path}/path")[:-1])
         if used:
-            found.append(
-                Folder(path, used, now - used / 1e9, size, is_busy, has_left, os.fsdecode(workspace))
-            )
+            found.append(Folder(path, used, now - used / 1e9, size, is_busy, has_left, workspace))
     return found
 
 
@@ -70,10 +69,8 @@ def remove_old_agents(folders: Folders, own_name: str) -> None:
     needed = {own_name, *(os.path.basename(os.path.realpath(link)) for link in links)}
     for path in matching(folders.agents, "*"):
         name = os.path.basename(path).partition(".")[0] + ".py"
-        if (
-            name not in needed
-            and max(_mtime(path), _mtime(f"{folders.agents}/{name}")) / 1e9 < now - AGENT_SECONDS
-        ):
+        used = max(_mtime(path), _mtime(f"{folders.agents}/{name}")) / 1e9
+        if name not in needed and used < now - AGENT_SECONDS:
             remove_tree(path)
 
 
@@ -93,9 +90,8 @@ def _unfetched(workspace: str) -> List[str]:
 
 def _last_use(folder: str) -> int:
     """The newest of the times that mark a submit or a job's end."""
-    return max(
-        map(_mtime, [folder, *matching(folder, "used", "incoming", "jobs", "signals", "jobs/*/fetched")])
-    )
+    marks = matching(folder, "used", "incoming", "jobs", "signals", "jobs/*/fetched")
+    return max(map(_mtime, [folder, *marks]))
 
 
 def _mtime(path: str) -> int:

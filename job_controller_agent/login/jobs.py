@@ -88,9 +88,8 @@ def read_ends(wanted: Sequence[WantedEnd], complaints: Optional[Tuple[str, str]]
 @operation("read the log")
 def read_log(job_folder: str, first_try: int, offset: int, length: int) -> Tuple[bytes, int]:
     """That part of it, and its size."""
-    with suppress(FileNotFoundError), open(
-        f"{job_folder}/try-{_latest_try(job_folder, first_try)}/log", "rb"
-    ) as log:
+    path = f"{job_folder}/try-{_latest_try(job_folder, first_try)}/log"
+    with suppress(FileNotFoundError), open(path, "rb") as log:
         size = os.fstat(log.fileno()).st_size
         log.seek(min(offset, size))
         return log.read(max(0, min(length, size - offset))), size
@@ -114,15 +113,13 @@ def _has_receipt(job: str, number: int) -> bool:
 
 
 def _receipt(end: WantedEnd, number: int) -> bytes:
-    job = end.job_folder
+    job, name = end.job_folder, f"try-{number}/receipt"
     if _has_receipt(job, number):
-        return read_file(f"{job}/try-{number}/receipt")
+        return read_file(f"{job}/{name}")
     if _size(f"{job}/results.tar"):
         # The scheduler has carried them here, and no controller has unpacked them.
         with suppress(OSError):
-            return output_of(
-                "tar", "--force-local", "-xOf", f"{job}/results.tar", "--occurrence", f"try-{number}/receipt"
-            )
+            return output_of("tar", "-xOf", "results.tar", "--occurrence", name, folder=job)
         return b""
     return receipts.encode(_salvaged(job, f"{job}/try-{number}")) if end.salvage else b""
 

@@ -8,18 +8,9 @@ import stat
 from contextlib import suppress
 from typing import Dict, Iterable, NamedTuple, Sequence, Set
 
-from job_controller_agent.files import records
+from job_controller_agent.files import disks, records
 from job_controller_agent.files.copying import copy_file
-from job_controller_agent.files.disks import (
-    Path,
-    first_line,
-    is_plain_file,
-    matching,
-    read_whole,
-    touch,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files.disks import first_line, matching, touch, unlink, write_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.walking import walk
 from job_controller_agent.login.calls import LONG, operation
@@ -86,7 +77,7 @@ def take_left(folder: str, files: Sequence[StepsFile], *, stays: bool) -> Set[st
         touch(f"{folder}/has-left")
     for sha256, size, path in files:
         parked = f"{folder}/left/{sha256}"
-        if is_plain_file(path) and os.path.getsize(path) == size:
+        if disks.is_plain_file(path) and os.path.getsize(path) == size:
             make_writable(os.path.dirname(path))
             if not _is_same(path, parked):
                 _park(path, parked, stays=stays)
@@ -115,7 +106,7 @@ def tidy_left(
     for receipt in matching(folder, "jobs/*/try-*/receipt") if doomed else ():
         if not os.path.exists(f"{os.path.dirname(os.path.dirname(receipt))}/fetched"):
             with suppress(FileNotFoundError):
-                text = read_whole(receipt)
+                text = disks.read_whole(receipt)
                 doomed = {name for name in doomed if name not in text}
     for name in doomed:
         unlink(os.fsencode(f"{folder}/left/") + name)
@@ -134,7 +125,7 @@ def tidy_left(
 
 def spare_left(folder: str, sha256: str, path: bytes) -> None:
     """Before that file of the mirror is removed or replaced. Steps see it until then."""
-    if is_plain_file(path) and not os.path.isfile(f"{folder}/left/{sha256}"):
+    if disks.is_plain_file(path) and not os.path.isfile(f"{folder}/left/{sha256}"):
         os.makedirs(f"{folder}/left", exist_ok=True)
         _park(path, f"{folder}/left/{sha256}", stays=True)
 
@@ -176,7 +167,7 @@ def _park(path: bytes, parked: str, *, stays: bool) -> None:
     os.rename(path, parked)
 
 
-def _is_same(one: Path, other: Path) -> bool:
+def _is_same(one: disks.Path, other: disks.Path) -> bool:
     with suppress(FileNotFoundError):
         return os.path.samestat(os.lstat(one), os.lstat(other))
     return False

@@ -9,18 +9,9 @@ from contextlib import suppress
 from itertools import chain
 from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
+from job_controller_agent.files import disks
 from job_controller_agent.files.copying import copy_file
-from job_controller_agent.files.disks import (
-    first_line,
-    give_group_of,
-    is_plain_file,
-    is_plain_folder,
-    matching,
-    paths_in,
-    touch,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files.disks import first_line, matching, touch, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import kind_of, walk
 from job_controller_agent.login.calls import LONG, operation
@@ -100,7 +91,9 @@ def list_mirror(
         unlink(f"{folder}/lacking")
     mirror = os.fsencode(f"{folder}/mirror/")
     _set_folder_mode(mirror, 0o755)
-    give_group_of(folder, chain(paths_in(f"{folder}/mirror"), paths_in(f"{folder}/incoming")))
+    disks.give_group_of(
+        folder, chain(disks.paths_in(f"{folder}/mirror"), disks.paths_in(f"{folder}/incoming"))
+    )
     if not os.path.isfile(f"{folder}/stamp"):
         # Back-dated, so that a change within the same tick of a coarse clock is still newer.
         write_file(f"{folder}/stamp")
@@ -127,7 +120,7 @@ def change_mirror(folder: str, epoch: str, trash: str, orders: Orders) -> int:
     for sha256, path in orders.spared.items():
         spare_left(folder, sha256, mirror + path)
     for path in orders.doomed:
-        if is_plain_folder(mirror + path):
+        if disks.is_plain_folder(mirror + path):
             os.chmod(mirror + path, 0o700)
             move_to_trash(os.fsdecode(mirror + path), trash)
         else:
@@ -168,7 +161,7 @@ def adopt_partials(files: Sequence[bytes]) -> None:
     for file in map(os.fsdecode, files):
         folder, name = os.path.split(file)
         for part in matching(folder, ".*.??????"):
-            if part[:-7] == f"{folder}/.{name}" and is_plain_file(part):
+            if part[:-7] == f"{folder}/.{name}" and disks.is_plain_file(part):
                 with suppress(OSError):
                     os.rename(part, file)
 

@@ -22,9 +22,8 @@ def run_command(
     limited = ["timeout", "-k", "5", str(seconds), *command]
     done = subprocess.run(limited, input=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=folder)
     output, errors = (as_text(data.replace(b"\0", b"")) for data in (done.stdout, done.stderr))
-    return Outcome(
-        done.returncode if done.returncode >= 0 else 128 - done.returncode, output, errors.rstrip("\n")
-    )
+    status = done.returncode if done.returncode >= 0 else 128 - done.returncode
+    return Outcome(status, output, errors.rstrip("\n"))
 
 
 def output_of(*command: Path, stdin: bytes = b"", folder: Optional[str] = None) -> bytes:

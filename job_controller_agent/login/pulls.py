@@ -10,17 +10,10 @@ import stat
 import subprocess
 import time
 from contextlib import suppress
-from typing import Callable, NamedTuple, Tuple
+from typing import Callable, List, NamedTuple, Tuple
 
-from job_controller_agent.files.disks import (
-    first_line,
-    matching,
-    read_file,
-    readable_tree,
-    touch,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files import disks
+from job_controller_agent.files.disks import first_line, matching, read_file, unlink, write_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.login.cache import USING, Place, beat, lock, lock_state, opened, publish, unlock
@@ -138,10 +131,8 @@ def _watch(cache: Place, task: Task, ended: int) -> Tuple[bool, str]:
             seen, asked = wanted, time.monotonic()
         if time.monotonic() - began > task.timeout:
             return True, f"it took longer than cache.pull_timeout, {task.timeout:g} s"
-        if (
-            not beat(cache, task.holder, next(counts), [task.lock])
-            or time.monotonic() - asked > task.lease + 1
-        ):
+        is_forgotten = time.monotonic() - asked > task.lease + 1
+        if is_forgotten or not beat(cache, task.holder, next(counts), [task.lock]):
             return False, ""
     return True, ""
 
@@ -161,22 +152,18 @@ class _Puller:
 
     def pull(self, source: str, label: str) -> None:
         if not self._mend(self._lock):
-            subprocess.check_call(
-                [self._runtime, "pull", "--disable-cache", self._data, f"docker://{source}"]
-            )
+            subprocess.check_call([self._runtime, *self._pulling(source, "--disable-cache")])
             self._add(self._lock, label)
 
     def check_tag(self, source: str, outdated: str, patience: float) -> None:
-        tag, draft = (
-            f"{self._root}/tags/{self._lock}",
-            f"{self._root}/locks/{self._lock}/{self._holder}/record",
-        )
+        tag = f"{self._root}/tags/{self._lock}"
+        draft = f"{self._root}/locks/{self._lock}/{self._holder}/record"
         if first_line(tag) != outdated:
             return
         # Apptainer has no command for this. Its debug output has the digest, and with no place to unpack in
         # it stops before the first layer.
         nowhere = dict(os.environ, APPTAINER_TMPDIR=os.devnull, SINGULARITY_TMPDIR=os.devnull)
-        command = [self._runtime, "--debug", "pull", "--disable-cache", self._data, f"docker://{source}"]
+        command = [self._runtime, "--debug", *self._pulling(source, "--disable-cache")]
         limit = ["timeout", "--foreground", str(patience)]
         done = subprocess.run(limit + command, env=nowhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         digest = re.search(rb"source image digest for \S+ is ([0-9a-f]{64})", done.stdout)
@@ -185,6 +172,9 @@ class _Puller:
         entry = f"image-{digest.group(1).decode()}-{MACHINE}" if digest else self._pull_tag(source)
         write_file(draft, f"{entry} {self._holder}\n")
         os.rename(draft, tag)
+
+    def _pulling(self, source: str, *options: str) -> List[str]:
+        return ["pull", *options, self._data, f"docker://{source}"]
 
     def _pull_tag(self, source: str) -> str:
         """For a runtime that tells no digest. Returns the entry, which is named after the image's bytes.
@@ -198,7 +188,7 @@ class _Puller:
             if os.stat(kept).st_uid != os.geteuid() or sorted(sums) != _sums(kept).splitlines():
                 remove_tree(kept)
         try:
-            subprocess.check_call([self._runtime, "pull", self._data, f"docker://{source}"])
+            subprocess.check_call([self._runtime, *self._pulling(source)])
         finally:
             with suppress(OSError):
                 if matching(kept, "oci-tmp/*"):
@@ -208,7 +198,7 @@ class _Puller:
                     os.makedirs(layers, exist_ok=True)
                     write_file(f"{layers}/label", source)
                     os.rename(kept, f"{layers}/data")
-                    touch(f"{layers}/used")
+                    disks.touch(f"{layers}/used")
         entry = f"built-{checksum(os.open(self._data, os.O_RDONLY))}-{MACHINE}"
         if lock(self._cache, self._holder, {entry: ""})[entry].startswith(f"{self._holder} "):
             if not self._mend(entry):
@@ -219,22 +209,17 @@ class _Puller:
     def _mend(self, entry: str) -> bool:
         """False unless the entry's bytes are still the right ones."""
         folder = f"{self._root}/entries/{entry}"
-        known = os.fsdecode(read_file(f"{folder}/sum"))
+        known = os.path.exists(f"{folder}/workdir") and os.fsdecode(read_file(f"{folder}/sum"))
         with suppress(OSError):
-            if (
-                known
-                and os.path.exists(f"{folder}/workdir")
-                and (is_whole(folder) or has_sum(f"{folder}/data", known))
-            ):
+            if known and (is_whole(folder) or has_sum(f"{folder}/data", known)):
                 self._seal(entry)
                 return True
         return False
 
     def _add(self, entry: str, label: str) -> None:
         own, workdir = f"{self._root}/locks/{entry}/{self._holder}", b""
-        for number in re.findall(
-            rb"(?m)^\s*(\d+)\s.*JSON", output_of(self._runtime, "sif", "list", self._data)
-        ):
+        objects = output_of(self._runtime, "sif", "list", self._data)
+        for number in re.findall(rb"(?m)^\s*(\d+)\s.*JSON", objects):
             text = output_of(self._runtime, "sif", "dump", number, self._data)
             found = re.search(rb'"WorkingDir":("(?:[^"\\]|\\.)*")', text)
             if found and not text.startswith(b'{"data"'):
@@ -258,8 +243,8 @@ class _Puller:
 
 def _sums(folder: str) -> bytes:
     """Of the files in its folders, as sha256sum prints them, and sorted."""
-    files = (path for path, status in readable_tree(folder) if stat.S_ISREG(status.st_mode) and b"/" in path)
-    top = os.fsencode(f"{folder}/")
-    return b"".join(
-        sorted(b"%s  ./%s\n" % (checksum(os.open(top + path, os.O_RDONLY)).encode(), path) for path in files)
+    files = (
+        path for path, status in disks.readable_tree(folder) if stat.S_ISREG(status.st_mode) and b"/" in path
     )
+    sums = {path: checksum(os.open(os.fsencode(f"{folder}/") + path, os.O_RDONLY)) for path in files}
+    return b"".join(sorted(b"%s  ./%s\n" % (sha256.encode(), path) for path, sha256 in sums.items()))

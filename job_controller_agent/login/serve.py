@@ -35,11 +35,8 @@ def _answer(request: bytes) -> None:
     except Refusal as refusal:
         _say("refusal", str(refusal))
     except OSError as error:
-        path = error.filename
-        _say(
-            "error",
-            f"{os.fsdecode(path)}: {error.strerror}" if isinstance(path, (str, bytes)) else str(error),
-        )
+        has_path = isinstance(error.filename, (str, bytes))
+        _say("error", f"{os.fsdecode(error.filename)}: {error.strerror}" if has_path else str(error))
     except Exception as error:
         _say("error", f"{type(error).__name__}: {error}")
 

@@ -43,16 +43,16 @@ def submit(folder: str, command: Sequence[str], seconds: float, agent: str) -> O
         if os.path.lexists(f"{folder}/fate"):
             raise OSError("the submission has been withdrawn")
         outcome = run_command(command, seconds, folder=folder)
-        if outcome.status == 0:
-            with suppress(OSError):
-                accept_submission(folder)
-        write_file(f"{folder}/answering", records.joined(os.fsencode(str(field)) for field in outcome))
-        os.rename(f"{folder}/answering", f"{folder}/answer")
     except OSError:
         # This process lives on, and would be taken for one that is still at it.
-        with suppress(OSError):
-            os.truncate(f"{folder}/attempt", 0)
+        os.truncate(f"{folder}/attempt", 0)
         raise
+    # On a full disk, the answer must still reach the controller.
+    with suppress(OSError):
+        if outcome.status == 0:
+            accept_submission(folder)
+        write_file(f"{folder}/answering", records.joined(os.fsencode(str(field)) for field in outcome))
+        os.rename(f"{folder}/answering", f"{folder}/answer")
     return outcome
 
 

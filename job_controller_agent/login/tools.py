@@ -80,18 +80,16 @@ def _build(folder: str) -> None:
 def _pack_modules(folder: str) -> List[str]:
     """Those of the standard library that the agent may import. Returns the ones that are machine code."""
     imports = re.findall(r"(?:\n|\\n) *(?:import|from) ([\w.]+)", site.own_file.decode())
-    printed = output_of(
-        *_PLAINLY, sys.executable, "-I", "-S", "-c", _LIST_MODULES, *set(imports), *_LATE_IMPORTS
-    )
+    python = (*_PLAINLY, sys.executable, "-I", "-S", "-c")
+    printed = output_of(*python, _LIST_MODULES, *set(imports), *_LATE_IMPORTS)
     library = os.path.dirname(os.__file__)
     files = {*os.fsdecode(printed).splitlines(), *matching(library, "encodings/*.py")}
     home = f"{folder}/{os.path.relpath(library, sys.base_prefix)}"
     os.makedirs(f"{home}/lib-dynload")
     # Python takes this file as the sign of its home, and then looks in the archive first.
     write_file(f"{home}/os.py")
-    with zipfile.ZipFile(
-        "{}/python{}{}.zip".format(os.path.dirname(home), *sys.version_info), "w"
-    ) as archive:
+    name = "python{}{}.zip".format(*sys.version_info)
+    with zipfile.ZipFile(f"{os.path.dirname(home)}/{name}", "w") as archive:
         for file in sorted(files):
             if file.endswith(".py") and file.startswith(f"{library}/"):
                 py_compile.compile(file, f"{home}/compiled", doraise=True, optimize=2)
@@ -106,9 +104,7 @@ def _pack_modules(folder: str) -> List[str]:
 def _libraries(program: str) -> List[str]:
     """None if it is missing, or is a script."""
     with suppress(OSError):
-        return [
-            word for word in os.fsdecode(output_of(*_PLAINLY, "ldd", program)).split() if word.startswith("/")
-        ]
+        return re.findall(r"(?<=\s)/\S+", os.fsdecode(output_of(*_PLAINLY, "ldd", program)))
     return []
 
 

@@ -134,10 +134,8 @@ def _let_expire(job: str, expiring: str, due: float) -> None:
 
 def _leads_to_kept_folder(link: str, folders: Folders) -> bool:
     """Is it that job's, with its results fetched?"""
-    folder = os.readlink(link)
-    is_jobs = folder.startswith(f"{folders.workspaces}/") and folder.endswith(
-        f"/jobs/{os.path.basename(link)}"
-    )
+    folder, job_id = os.readlink(link), os.path.basename(link)
+    is_jobs = folder.startswith(f"{folders.workspaces}/") and folder.endswith(f"/jobs/{job_id}")
     return is_jobs and "/../" not in folder and os.path.isfile(f"{folder}/fetched")
 
 

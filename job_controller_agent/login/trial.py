@@ -13,15 +13,7 @@ from job_controller_agent.login.site import Folders, account_name, make_private_
 from job_controller_agent.login.submissions import AGENT_LINK
 
 _SCRATCH_VARIABLES = ("SCRATCH", "PSCRATCH", "SCRATCHDIR", "WORK")
-_SCRATCH_DISKS = (
-    "scratch",
-    "scratch/users",
-    "scratch/user",
-    "cluster/scratch",
-    "lustre/scratch",
-    "gpfs/scratch",
-    "work",
-)
+_SCRATCH_DISKS = "scratch scratch/users scratch/user cluster/scratch lustre/scratch gpfs/scratch work"
 
 
 @operation("look around")
@@ -81,11 +73,9 @@ def scratch_folders() -> List[Tuple[str, Optional[int]]]:
     """The likeliest first, each with its free bytes."""
     user = os.environ.get("USER") or account_name()
     named = [*(os.environ.get(name, "") for name in _SCRATCH_VARIABLES), os.path.expanduser("~/scratch")]
-    folders = [*named, *(f"/{disk}/{user}" for disk in _SCRATCH_DISKS)]
-    usable = (
-        path for path in folders if path.startswith("/") and os.path.isdir(path) and os.access(path, os.W_OK)
-    )
-    return [(path, _free_bytes(path)) for path in usable]
+    folders = [*named, *(f"/{disk}/{user}" for disk in _SCRATCH_DISKS.split())]
+    there = (path for path in folders if path.startswith("/") and os.path.isdir(path))
+    return [(path, _free_bytes(path)) for path in there if os.access(path, os.W_OK)]
 
 
 def _free_bytes(folder: str) -> Optional[int]:

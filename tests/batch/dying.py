@@ -17,7 +17,8 @@ def die_at(point):
     real = getattr(holder, method)
 
     def call(*arguments, **options):
-        is_it = all(word in arguments or word.encode() in arguments for word in wanted)
+        names = [getattr(argument, "__name__", argument) for argument in arguments]
+        is_it = all(word in names or word.encode() in names for word in wanted)
         if not (is_it and when == "before"):
             result = real(*arguments, **options)
         if is_it:

@@ -225,33 +225,14 @@ def test_finished_folders_go_and_failed_ones_stay_for_a_time(slurm):
 
 
 def test_a_refused_removal_delays_no_job_and_is_tried_again(slurm, lab):
-    refusing = lab.scratch / f"refusing-{os.urandom(4).hex()}"
-    refusing.touch()
-    busy = f'[[ -e {refusing} && $* == */trash/* ]] || exec "$REAL" "$@"; echo ".nfs01: Device or resource busy" >&2; exit 1'  # noqa: E501
-    with lab.shim("rm", busy):
-        bench = slurm()
-        bench.run("echo x > x")
-        bench.until(lambda: list(bench.remote_root.glob("*/trash/*")))
-        assert bench.run("cat x") == "x\n"
-        refusing.unlink()
-        bench.until(lambda: not list(bench.remote_root.glob("*/trash/*")))
-
-
-def test_removal_on_the_cluster_takes_locked_and_deep_trees_and_follows_no_link(lab):
-    from job_controller_batch import shell_files
-
-    script = """
-        set -e; cd "$(mktemp -d)"; mkdir -p outside tree/locked/inner
-        touch outside/file tree/locked/inner/file
-        ln -s ../outside tree/link; ln -s outside top-link
-        chmod 0 tree/locked/inner tree/locked; chmod 500 outside
-        deep=$(printf 'dddddddd/%.0s' {1..400})
-        (cd tree; for _ in 1 2 3; do mkdir -p "$deep"; cd "$deep"; done
-        mkdir last; touch last/file; chmod 500 last)
-        remove_tree tree; remove_tree top-link; remove_tree never-there
-        find . -mindepth 1 -printf '%P %m\\n'
-    """
-    assert lab.run(shell_files.joined("common.sh").decode() + script).stdout.split()[::2] == [
-        "outside",
-        "outside/file",
-    ]
+    if os.geteuid():
+        pytest.skip("only root can make a folder that the lab's account cannot empty")
+    bench = slurm()
+    bench.run("echo x > x")
+    [trash] = bench.remote_root.glob("*/trash")
+    (trash / "stuck/inner").mkdir(parents=True)
+    assert bench.run("cat x") == "x\n"
+    bench.until(lambda: os.listdir(trash) == ["stuck"])
+    for folder in ("stuck/inner", "stuck"):
+        os.chown(trash / folder, trash.stat().st_uid, -1)
+    bench.until(lambda: not os.listdir(trash))

@@ -236,14 +236,14 @@ def test_a_transfer_that_was_cut_goes_on(slurm, lab, workspace):
     assert subprocess.getoutput(f"sha256sum < {workspace}/a.big") == written.strip()
 
 
-SHELL = "job_controller_batch.link.shell"
+SESSIONS = "job_controller_batch.link.sessions"
 POINTS = [
-    f"before {SHELL} Shell call take_left",
-    f"after {SHELL} Shell call take_left",
+    f"before {SESSIONS} Sessions call take_left",
+    f"after {SESSIONS} Sessions call take_left",
     "after job_controller.workspace.tree Tree move_to a.big",
     "before job_controller_batch.staging.mirror Mirror promote",
-    f"before {SHELL} Session request change_mirror",
-    f"after {SHELL} Session request change_mirror",
+    f"before {SESSIONS} Session request change_mirror",
+    f"after {SESSIONS} Session request change_mirror",
 ]
 
 

@@ -136,10 +136,10 @@ def test_ten_minutes_out_of_reach_cost_few_logins(transport, lab, monkeypatch):
     with lab.relay.refusing():
         for clock.now in range(600):
             with pytest.raises(LinkDown) as raised:
-                cluster.shell.call("test", "true")
+                cluster.client.run(["true"])
             messages.add(str(raised.value))
     clock.now += 30
-    assert cluster.shell.call("test", "echo", "back") == b"back\n"
+    assert cluster.client.run(["echo", "back"]).output == "back\n"
     cluster.close()
     assert len(attempts) < 40 and len(messages) <= 3
 
@@ -164,7 +164,7 @@ def test_reconnecting_leaks_nothing(transport, lab, host):
 
     def answers():
         try:
-            return cluster.shell.call("test", "echo", "x") == b"x\n"
+            return cluster.client.run(["echo", "x"]).output == "x\n"
         except LinkDown:
             return False
 
@@ -225,7 +225,7 @@ def test_a_server_that_hangs_up_after_wrong_keys_has_refused(transport, lab, tmp
         closing(Cluster(settings, "id")) as cluster,
         pytest.raises(LoginRefused, match="Too many authentication failures"),
     ):
-        cluster.shell.call("test", "true")
+        cluster.client.run(["true"])
 
 
 @pytest.mark.parametrize("fault", ["broken", "silent"])
@@ -247,7 +247,7 @@ def test_a_link_that_fails_as_the_key_is_offered_is_no_refusal(lab, tmp_path, mo
 
         monkeypatch.setattr(paramiko.Transport, "auth_publickey", offer_into_the_fault)
         with pytest.raises(LinkDown):
-            cluster.shell.call("test", "true")
+            cluster.client.run(["true"])
 
 
 def test_a_slurm_command_that_hangs_is_given_up(slurm, lab):

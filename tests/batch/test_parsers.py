@@ -11,7 +11,6 @@ from job_controller.core.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
 from job_controller_batch.link.rsync import version_problem
-from job_controller_batch.login_node.submissions import read_answer
 from job_controller_batch.scheduler import Answer, BatchJob, Phase, Verdict
 from job_controller_batch.staging.receipts import HEADER, IncompleteReceipt, parse_receipt
 from job_controller_batch.steps import signals
@@ -76,7 +75,7 @@ def test_a_receipt_that_writes_through_its_own_link_or_is_newer_is_refused():
 
 @given(st.binary() | st.text("0123456789|;_:.\n\0 ²N/A").map(str.encode))
 def test_nonsense_is_never_taken_for_one_of_our_jobs(printed):
-    answer = read_answer(printed)
+    answer = Answer(0, printed.decode(errors="replace"), "")
     submitted = Slurm().read_submission(answer)
     assert (submitted.verdict is Verdict.ACCEPTED) == (submitted.batch_id.isdigit() and answer.status == 0)
     text, known = printed.decode(errors="replace"), {}

@@ -13,21 +13,21 @@ from batch.bench import tree_of
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 
-SHELL = "job_controller_batch.link.shell"
+SESSIONS = "job_controller_batch.link.sessions"
 POINTS = [
     "after job_controller_batch.link.rsync Rsync upload",
-    f"after {SHELL} Session request change_mirror",
-    f"before {SHELL} Shell call write_files",
-    f"before {SHELL} Shell call submit",
-    f"after {SHELL} Session request submit",
-    f"after {SHELL} Shell call submit",
+    f"after {SESSIONS} Session request change_mirror",
+    f"before {SESSIONS} Sessions call write_files",
+    f"before {SESSIONS} Sessions call submit",
+    f"after {SESSIONS} Session request submit",
+    f"after {SESSIONS} Sessions call submit",
     "before job_controller_batch.link.rsync Rsync download",
     "after job_controller_batch.link.rsync Rsync download",
     "before job_controller.workspace.tree Tree make_folder turned",
     "after job_controller.workspace.tree Tree move_to grown",
     "before job_controller_batch.staging.mirror Mirror promote",
     "after job_controller_batch.staging.mirror Mirror promote",
-    f"after {SHELL} Session request release_jobs",
+    f"after {SESSIONS} Session request release_jobs",
 ]
 STEP = "echo ran >> grown; rm -r doomed turned; mkdir turned; echo new > turned/file; echo said"
 

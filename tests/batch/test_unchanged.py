@@ -3,8 +3,7 @@
 import pytest
 
 from job_controller.staging import Entry, Index
-from job_controller_batch.login_node.times import as_seconds, parse_time
-from job_controller_batch.staging.receipts import parse_receipt
+from job_controller_batch.staging.receipts import parse_receipt, parse_time
 from job_controller_batch.staging.unchanged import unchanged_files
 
 OLD, NEW, OTHER = ("a" * 64, "b" * 64, "c" * 64)
@@ -56,4 +55,4 @@ def test_a_version_from_before_the_stage_in_is_a_write_and_can_be_forgotten(inde
 
 
 def test_times_before_1970():
-    assert as_seconds(parse_time(b"-86401.7500000000")) == "-86400.250000000"
+    assert parse_time(b"-86401.7500000000") == -86400_250_000_000

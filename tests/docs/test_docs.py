@@ -104,7 +104,11 @@ def test_the_map_of_the_code_names_real_paths():
 
 
 def test_troubleshooting_quotes_real_messages():
-    files = [path for top in ("job_controller", "backends") for path in (ROOT / top).rglob("*.*")]
+    files = [
+        path
+        for top in ("job_controller", "job_controller_agent", "backends")
+        for path in (ROOT / top).rglob("*.*")
+    ]
     source = "\n".join(path.read_text() for path in files if path.suffix in (".py", ".sh"))
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/guides/troubleshooting.md").read_text(), re.MULTILINE)
     quoted = [message for row in rows for message in re.findall("`([^`]+)`", row)]

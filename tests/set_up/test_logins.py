@@ -31,7 +31,7 @@ def with_key(lab, key, **settings):
 def reach(settings):
     """Logs in for commands and for rsync."""
     with closing(Cluster(SlurmSettings(**settings), "id")) as cluster:
-        assert cluster.shell.call("test", "echo", "in") == b"in\n"
+        assert cluster.client.run(["echo", "in"]).output == "in\n"
         ssh = [*cluster.link.openssh.client_command(), cluster.link.target.name, "true"]
         subprocess.run(ssh, check=True, stdin=subprocess.DEVNULL)
 
@@ -168,7 +168,7 @@ def test_a_sudden_refusal_is_explained_and_a_transfer_sits_it_out(user, lab, tmp
             with subprocess.Popen(ssh, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
                 assert holder.stdout.readline() == b"in\n"
                 with pytest.raises(LinkDown, match="MaxSessions"):
-                    cluster.shell.call("test", "true")
+                    cluster.client.run(["true"])
                 next(socket_folder().glob("*.refused")).unlink()
                 upload = pool.submit(rsync.upload, str(tmp_path), [b"file"], folder, abandoned=lambda: False)
                 wait_until(link.standing_login.is_crowded, "the refusal", 120)

@@ -1,8 +1,9 @@
 """What a session needs of the account's login scripts, and what to say when they are in its way.
 
-scripts/login/session_start.sh is the other end.
+scripts/session.sh is the other end.
 """
 
+import hashlib
 import math
 import os
 import re
@@ -14,9 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from job_controller.backend import ControllerError
+from job_controller_agent.login import boot
 from job_controller_batch import shell_files
+from job_controller_batch.agent_file import AgentFile
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.transport import LinkDown
+from job_controller_batch.scheduler import Variables
 
 PROFILE_LIFETIME = 3600
 LONGEST_PROFILE = 60
@@ -39,7 +43,12 @@ class SessionNeeds:
     remote_root: str
     """It may name variables."""
     container: str
-    scheduler_script: Path
+    variables: Variables
+    agent: AgentFile
+    agent_path: str
+    """Where it is likely to be stored. It may name variables, and be relative to the home."""
+    private: str = ""
+    """Our folder under remote_root, once that is known. No call is made while it is not ours alone."""
 
 
 @dataclass(frozen=True)
@@ -63,28 +72,31 @@ def profile_seconds(settings: LinkSettings) -> int:
     return math.ceil(min(LONGEST_PROFILE, settings.command_timeout))
 
 
-def first_bash(
-    settings: LinkSettings, needs: SessionNeeds, profile: Profile | None, marker: bytes, rest_size: int
-) -> bytes:
-    """Input for SESSION_COMMAND. The second bash's program, of `rest_size` bytes, must follow."""
-    wanted = _required(settings, needs)
-    if settings.setup or needs.container == "none":
+def first_bash(settings: LinkSettings, needs: SessionNeeds, profile: Profile | None, marker: str) -> bytes:
+    """Input for SESSION_COMMAND. It answers about the profile, `setup` and Python, and boots the agent."""
+    wanted, has_container = _required(settings, needs), needs.container != "none"
+    if settings.setup or not has_container:
         wanted.append("module")
-    if needs.container != "none":
+    if has_container:
         wanted.append("apptainer|singularity")
-    call = [
-        "start_session",
-        marker.decode(),
-        str(rest_size),
-        settings.setup,
-        needs.remote_root,
-        needs.container,
-        str(profile_seconds(settings)),
-        profile.text if profile else "unread",
-        *wanted,
+    variables, agent = needs.variables, needs.agent.content
+    boot_arguments = (hashlib.sha256(agent).hexdigest(), str(len(agent)), needs.agent_path)
+    commands = [
+        shlex.join(
+            ["begin", marker, str(profile_seconds(settings)), profile.text if profile else "unread", *wanted]
+        ),
+        f"[[ ! ${{{variables.job_id}-}} ]] || forget_variables {shlex.quote(variables.of_enclosing_job)} -",
+        shlex.join(["forget_variables", variables.of_login_scripts, variables.needed]),
+        "forget_login_runtime_variables" if has_container else ":",
+        shlex.join(["set_up", marker, settings.setup, *wanted]),
+        shlex.join(["export_named", needs.remote_root]),
+        shlex.join(["forget_variables", variables.harmful, "-"]),
+        "forget_harmful_runtime_variables" if has_container else ":",
+        shlex.join(["start_agent", marker, "-c", Path(boot.__file__).read_text(), *boot_arguments]),
     ]
-    scripts = ("environment.sh", "profile.sh", needs.scheduler_script, "login/session_start.sh")
-    program = shell_files.joined(*scripts) + os.fsencode(shlex.join(call))
+    # As one line, it is all parsed before `setup` can change the language.
+    scripts = shell_files.joined("environment.sh", "profile.sh", "python.sh", "session.sh")
+    program = scripts + os.fsencode("; ".join(commands))
     # A bash whose script is its standard input can crash when a function redirects that input.
     return (
         b"export -n SHELLOPTS BASHOPTS POSIXLY_CORRECT TMOUT; "

@@ -12,8 +12,8 @@ from job_controller.backend import ControllerError, TransientError
 from job_controller_batch.link.children import Child
 from job_controller_batch.link.link import Link
 from job_controller_batch.link.openssh import require_program
+from job_controller_batch.link.sessions import remote_error
 from job_controller_batch.link.settings import LinkSettings
-from job_controller_batch.link.shell import remote_error
 from job_controller_batch.link.transport import LinkDown
 
 Progress = Callable[[str], None]

@@ -7,11 +7,12 @@ from functools import partial
 from job_controller.backend import BackendSettings, ControllerError
 from job_controller.set_up import Diagnosis, Finding, Trial
 from job_controller.toolkit import mapped_image
+from job_controller_agent.login.site import describe_site
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.login_scripts import LoginScriptFault
 from job_controller_batch.link.rsync import require_rsync
+from job_controller_batch.link.sessions import NoPython
 from job_controller_batch.link.transport import HostKeyRefused, LinkDown, LoginRefused
-from job_controller_batch.login_node.site import describe_site
 from job_controller_batch.scheduler import Verdict
 from job_controller_batch.set_up.carried_trial import CarriedTrial
 from job_controller_batch.set_up.trial_folder import TrialFolder
@@ -80,9 +81,9 @@ def _log_in(cluster: Cluster) -> Generator[Finding, None, dict[str, str] | None]
         yield Finding("login", "failed", str(error))
         return None
     try:
-        site = describe_site(cluster.shell, (*cluster.programs, "apptainer", "singularity"))
-    except HostKeyRefused as error:
-        yield Finding("host key", "failed", str(error))
+        site = cluster.call(describe_site, (*cluster.programs, "apptainer", "singularity"))
+    except (HostKeyRefused, NoPython) as error:
+        yield Finding("Python" if isinstance(error, NoPython) else "host key", "failed", str(error))
         return None
     except ControllerError as error:
         is_setup = cluster.settings.setup and not isinstance(
@@ -90,7 +91,7 @@ def _log_in(cluster: Cluster) -> Generator[Finding, None, dict[str, str] | None]
         )
         yield Finding("setup" if is_setup else "login", "failed", str(error))
         return None
-    yield from cluster.link.findings(cluster.shell.profile_problem)
+    yield from cluster.link.findings(cluster.sessions.profile_problem)
     return site.programs
 
 

@@ -1,22 +1,23 @@
-"""One look at jobs that have no controller, for `status`. Unlike the tracker, it changes nothing."""
+"""Looks at jobs with no controller, for `status` and `logs -f`. Unlike the tracker, it changes nothing."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from job_controller.backend import ControllerError, Job
+from job_controller.backend import BackendContext, ControllerError, Job
 from job_controller.set_up import Inspector, RemoteStatus
 from job_controller.staging import BadManifest
+from job_controller_agent.login.jobs import WantedEnd, list_signals, read_ends
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
-from job_controller_batch.login_node.jobs import WantedEnd, list_signals, read_ends
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Phase, QueueEntry, Scheduler
 from job_controller_batch.staging.receipts import IncompleteReceipt, Receipt, parse_receipt
 from job_controller_batch.steps.causes import cause_of_failure
-from job_controller_batch.steps.signals import Signals, take_in
+from job_controller_batch.steps.signals import Signals, SignalWatch, take_in
 from job_controller_batch.steps.status import WAITING_IN_ALLOCATION, most_alive
 
 
@@ -35,7 +36,28 @@ class Evidence:
 
 
 class BatchInspector(Inspector):
+    context: BackendContext
     _cluster: Cluster
+    _signals: SignalWatch | None = None
+    _next_question = 0.0
+
+    def has_ended(self, job: Job, folder: Path) -> bool:
+        cluster = self._cluster
+        self._signals = self._signals or SignalWatch(cluster, lambda: None, self.context.closing)
+        progress, signals = BatchProgress.of(job), self._signals.current().get(job.id)
+        if signals and signals.outcome == "done" and signals.try_number >= progress.first_try:
+            return True
+        # A job that the scheduler killed may have said nothing.
+        if time.monotonic() < self._next_question:
+            return False
+        self._next_question = time.monotonic() + cluster.settings.poll_interval
+        submission = (progress.token or "", progress.allocation or "")
+        if signals and signals.token and signals.try_number >= progress.first_try:
+            submission = (signals.token, "")
+        listing = cluster.client.queue(progress.cluster, dict([submission]))
+        task = None if progress.packed else progress.task
+        entries = [e for e in listing.entries if e.token == submission[0] and task in (None, e.task)]
+        return not listing.unread_line(*submission) and all(entry.phase is Phase.ENDED for entry in entries)
 
     def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
         cluster = self._cluster
@@ -118,7 +140,7 @@ def _read_wrappers(
     cluster: Cluster, layout: Layout, jobs: Sequence[Job], evidence: Mapping[str, Evidence]
 ) -> None:
     known: dict[str, Signals] = {}
-    for name in list_signals(cluster.shell, layout):
+    for name in cluster.call(list_signals, layout.signals):
         take_in(known, name)
     done = {}
     for job in jobs:
@@ -127,7 +149,7 @@ def _read_wrappers(
             evidence[job.id].signals = signals
             if signals.outcome == "done":
                 done[job.id] = WantedEnd(layout.folder_of(job), first_try, signals.try_number, "", False)
-    ends = read_ends(cluster.shell, list(done.values()), cluster.settings.command_timeout) if done else []
+    ends = cluster.call(read_ends, list(done.values())) if done else []
     for job_id, end in zip(done, ends, strict=False):
         with suppress(IncompleteReceipt, BadManifest):  # then its outcome is not known
             evidence[job_id].receipt = parse_receipt(end.receipt)

@@ -8,15 +8,15 @@ from pathlib import Path
 from pydantic import ByteSize
 
 from job_controller.backend import ControllerError
-from job_controller_batch import layout
-from job_controller_batch.cluster import Cluster, layout_error
-from job_controller_batch.link.rsync import Rsync
-from job_controller_batch.login_node.set_up import (
+from job_controller_agent.login.trial import (
     make_trial_folder,
     nearest_folder,
     remove_trial_folder,
     try_writing,
 )
+from job_controller_batch import layout
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.rsync import Rsync
 
 LEAST_ROOM = 1 << 30
 WRITTEN_MEBIBYTES = 16
@@ -30,12 +30,11 @@ class TrialFolder:
     def make(self) -> str:
         host = self._cluster.settings.machine
         place, self._rsync = self._cluster.locate()
-        self._nearest, version = nearest_folder(self._cluster.shell, place.root, place.private)
-        if version not in ("", str(layout.VERSION)):
-            raise layout_error(place.root, host)
+        self._nearest = self._cluster.call(nearest_folder, place.private)
         self.path = f"{place.private}/doctor-{uuid.uuid4().hex[:12]}"
-        free = make_trial_folder(self._cluster.shell, place.root, self.path)
-        if problem := try_writing(self._cluster.shell, self.path, WRITTEN_MEBIBYTES):
+        group = self._cluster.settings.cache.group or ""
+        free = self._cluster.call(make_trial_folder, place.folders, layout.VERSION, group, self.path)
+        if problem := self._cluster.call(try_writing, self.path, WRITTEN_MEBIBYTES):
             raise ControllerError(
                 f"{place.root} on {host} does not take {WRITTEN_MEBIBYTES} MiB: {problem}. "
                 "Check your quota there. Make room with `job-controller gc`, or choose another remote_root."
@@ -70,7 +69,7 @@ class TrialFolder:
     def remove(self) -> str:
         try:
             if self.path:
-                remove_trial_folder(self._cluster.shell, self.path, self._nearest)
+                self._cluster.call(remove_trial_folder, self.path, self._nearest)
         except ControllerError as error:
             raise ControllerError(f"{error} Remove {self.path} yourself.") from error
         return ""

@@ -9,10 +9,10 @@ from contextlib import suppress
 from job_controller.backend import ControllerError, JobSpec, TransientError
 from job_controller.set_up import Finding, Trial
 from job_controller.toolkit import Backoff
+from job_controller_agent.login.jobs import write_files
+from job_controller_agent.login.trial import read_trial_answer
 from job_controller_batch import resources, shell_files
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node.jobs import write_files
-from job_controller_batch.login_node.set_up import read_trial_answer
 from job_controller_batch.scheduler import (
     BatchJob,
     Cause,
@@ -143,7 +143,7 @@ class TrialJob:
         raise ControllerError(f"{self._scheduler.name} did not take the job: {answer.words}. {cure}")
 
     def _write(self, files: dict[str, bytes]) -> None:
-        write_files(self._cluster.shell, [self._folder], files)
+        self._cluster.call(write_files, [self._folder], files)
 
     def _await_answer(self) -> dict[str, str]:
         """The job stays until it has been seen in the queue, or until its patience ends."""
@@ -155,7 +155,7 @@ class TrialJob:
             if entry:
                 entry = self._with_obstacle(entry) if not self._trial.seconds_left() else entry
                 state = entry.state.lower() + (f" ({entry.reason})" if entry.reason else "")
-            if answer := read_trial_answer(self._cluster.shell, self._folder):
+            if answer := self._cluster.call(read_trial_answer, self._folder):
                 return answer
             if entry and entry.phase is Phase.WAITING and entry.outlook is Outlook.LASTING:
                 raise ControllerError(

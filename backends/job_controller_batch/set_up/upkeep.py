@@ -8,14 +8,14 @@ from contextlib import closing
 
 from job_controller.backend import BackendSettings
 from job_controller.upkeep import LEFT_RESULTS, Stored, Upkeep
+from job_controller_agent.login.cache import CacheEntry
+from job_controller_agent.login.gc import Folder, gc_remove, gc_survey, remove_old_agents
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
-from job_controller_batch.login_node.gc import Folder, gc_remove, gc_survey
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging.cache.contents import Entry
 from job_controller_batch.staging.cache.layout import CacheLayout
 from job_controller_batch.staging.cache.locks import Locks
-from job_controller_batch.staging.cache.pruning import Survey
+from job_controller_batch.staging.cache.pruning import CacheSnapshot
 from job_controller_batch.staging.cache.store import Store
 
 
@@ -23,7 +23,7 @@ class BatchUpkeep(Upkeep):
     @classmethod
     def list_cache(cls, settings: BackendSettings) -> Sequence[Stored]:
         with _connected(settings) as cluster:
-            survey = Survey(Store(cluster))
+            survey = CacheSnapshot(Store(cluster))
             in_use = survey.in_use()
             return [_stored(entry, entry.name in in_use) for entry in survey.entries]
 
@@ -31,7 +31,7 @@ class BatchUpkeep(Upkeep):
     def prune_cache(cls, settings: BackendSettings, max_size: int, dry_run: bool) -> Sequence[Stored]:
         with _connected(settings) as cluster:
             store = Store(cluster)
-            survey = Survey(store)
+            survey = CacheSnapshot(store)
             locks = Locks(store, uuid.uuid4().hex, store.settings.lock_lease)
             going = survey.surplus(max_size) if dry_run else survey.prune(locks, max_size)
             return [_stored(entry, False) for entry in going]
@@ -56,13 +56,16 @@ class BatchUpkeep(Upkeep):
             return folder.has_unfetched_jobs or (folder.has_left_results and not left_too)
 
         with _connected(settings) as cluster:
-            shell, layout = cluster.shell, cluster.layout
-            return [
+            layout = cluster.layout
+            found = [
                 _stored_folder(folder, layout, stays(folder))
-                for folder in gc_survey(shell, layout)
+                for folder in cluster.call(gc_survey, layout.folders)
                 if folder.path != layout.controller and is_due(folder)
-                if dry_run or stays(folder) or gc_remove(shell, layout, folder)
+                if dry_run or stays(folder) or cluster.call(gc_remove, layout.folders, folder)
             ]
+            if not dry_run and workspace is None:
+                cluster.call(remove_old_agents, layout.folders, cluster.agent.name)
+            return found
 
 
 def _connected(settings: BackendSettings) -> closing[Cluster]:
@@ -70,7 +73,7 @@ def _connected(settings: BackendSettings) -> closing[Cluster]:
     return closing(Cluster(settings, "upkeep"))
 
 
-def _stored(entry: Entry, in_use: bool) -> Stored:
+def _stored(entry: CacheEntry, in_use: bool) -> Stored:
     return Stored(
         kind=CacheLayout.kind(entry.name),
         id=CacheLayout.digest(entry.name),

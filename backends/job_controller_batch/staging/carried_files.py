@@ -8,9 +8,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from job_controller_agent.login.cargo import Parcel, pack_image, pack_view, unpack_results
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node import cargo
-from job_controller_batch.login_node.cargo import Parcel
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.staging.retrieval import Retrieval
@@ -34,8 +33,8 @@ class Packer:
             name = f"view-{_digest(version, patterns)}.tar"
             folder = self._cluster.layout.mirror(mirror.key)
             with mirror.lock:  # or the view could hold half of a sibling's results
-                self._views[patterns] = cargo.pack_view(
-                    self._cluster.shell, self._submission, name, folder, patterns
+                self._views[patterns] = self._cluster.call(
+                    pack_view, self._submission, name, folder, patterns
                 )
         return self._views[patterns]
 
@@ -45,7 +44,7 @@ class Packer:
             path = self._cluster.layout.mirror(self._mirror.key) + path.removeprefix(self._mirror.workspace)
         if path and path not in self._images:
             stem = f"image-{_digest(path)}"
-            self._images[path] = cargo.pack_image(self._cluster.shell, self._submission, stem, path)
+            self._images[path] = self._cluster.call(pack_image, self._submission, stem, path)
         return self._images.get(path)
 
 
@@ -56,7 +55,7 @@ def unpack(cluster: Cluster, retrievals: Sequence[Retrieval]) -> None:
         progress = BatchProgress.of(retrieval.job)
         output_file = cluster.scheduler.output_file(layout.submission(progress.token or ""), progress.task)
         output_files[layout.folder_of(retrieval.job)] = output_file
-    problems = cargo.unpack_results(cluster.shell, output_files) if retrievals else []
+    problems = cluster.call(unpack_results, output_files) if retrievals else []
     for retrieval, problem in zip(retrievals, problems, strict=True):
         if problem:
             retrieval.failure = f"The results cannot be unpacked in remote_root: {problem}."

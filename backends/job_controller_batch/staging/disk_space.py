@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from job_controller.backend import ControllerError, Job, TransientError
 from job_controller.toolkit import Backoff
+from job_controller_agent.login.mirror import discard_incoming
+from job_controller_agent.login.trash import RoomTaken, Swept, Usage, make_room, measure_room, sweep
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.link.shell import RemoteFailure
-from job_controller_batch.login_node.jobs import RoomTaken, Swept, Usage, make_room, measure_room, sweep
-from job_controller_batch.login_node.mirror import discard_incoming
+from job_controller_batch.link.sessions import RemoteFailure
 
 FOLDERS_SHOWN = 3
 RETRY = Backoff(1, 600, factor=2)
@@ -34,16 +34,16 @@ class DiskSpace:
         """Raises TransientError once room has been made. If the jobs still do not fit, says what holds it."""
         if not (isinstance(error, RemoteFailure) and _FULL.search(str(error))):
             return str(error)
-        shell, layout = self._cluster.shell, self._cluster.layout
+        layout = self._cluster.layout
         waiting = {job.id for job in jobs}
         try:
             if not waiting & self._retried.pop(key, set()):
-                make_room(shell, layout)
+                self._cluster.call(make_room, layout.folders)
                 self._retried[key] = waiting
                 raise TransientError(f"{error} Failed jobs' folders were removed to make room.") from error
-            taken = measure_room(shell, layout)
+            taken = self._cluster.call(measure_room, layout.folders)
             # The part of an upload that did fit would keep the disk full for all other workspaces.
-            discard_incoming(shell, layout.incoming(key))
+            self._cluster.call(discard_incoming, layout.incoming(key))
         except RemoteFailure as failure:
             logger.info("No room was made. %s", failure)
             return str(error)
@@ -82,7 +82,7 @@ class DiskSpace:
 
     def _sweep(self) -> Swept:
         try:
-            return sweep(self._cluster.shell, self._cluster.layout)
+            return self._cluster.call(sweep, self._cluster.layout.folders)
         except ControllerError as error:
             logger.debug("The trash stays for now. %s", error)
         except Exception:

@@ -9,20 +9,19 @@ from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, State, TransientError
 from job_controller.staging import LINK, BadManifest, Tree, parent, show_some
+from job_controller_agent.login.jobs import WantedEnd, read_ends
+from job_controller_agent.login.left import StepsFile
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import try_folder
 from job_controller_batch.link.rsync import IN_PLACE, sparse_option
 from job_controller_batch.link.transport import LoginRefused
-from job_controller_batch.login_node.jobs import WantedEnd, read_ends
-from job_controller_batch.login_node.left import StepsFile
-from job_controller_batch.login_node.times import parse_time
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause
 from job_controller_batch.staging.arriving import ArrivingFiles
 from job_controller_batch.staging.local_copies import copy_known_content, lay_basis
 from job_controller_batch.staging.lost_attributes import notes_on_results
 from job_controller_batch.staging.mirror import Mirror
-from job_controller_batch.staging.receipts import IncompleteReceipt
+from job_controller_batch.staging.receipts import IncompleteReceipt, parse_time
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
 from job_controller_batch.staging.unchanged import folders_only_passed, unchanged_files
 
@@ -64,7 +63,9 @@ class Fetcher:
             return
         layout = self._cluster.layout
         wanted = [self._wanted_end(retrieval) for retrieval in retrievals]
-        ends = read_ends(self._cluster.shell, wanted, self._settings.command_timeout)
+        # Salvaging reads all that the step wrote.
+        seconds = 30 * self._settings.command_timeout * any(end.salvage for end in wanted)
+        ends = self._cluster.call_slowly(seconds, read_ends, wanted, self._cluster.scheduler.node_complaints)
         for retrieval, (number, output, data) in zip(retrievals, ends, strict=False):
             retrieval.try_number, retrieval.scheduler_output = number, output
             path = f"{layout.jobs(mirror.key)}/{try_folder(retrieval.job.id, retrieval.try_number)}/receipt"

@@ -31,8 +31,7 @@ from job_controller.workspace.left_results.placeholders import (
     placeholders_among,
 )
 from job_controller.workspace.left_results.store import chosen_to_leave
-from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node.left import (
+from job_controller_agent.login.left import (
     MIRRORED,
     PARKED,
     Listed,
@@ -42,8 +41,10 @@ from job_controller_batch.login_node.left import (
     take_left,
     tidy_left,
 )
-from job_controller_batch.login_node.times import SECOND
+from job_controller_batch.cluster import Cluster
+from job_controller_batch.link.sessions import SLOWEST_DISK
 from job_controller_batch.staging.mirror_plan import LeftFile
+from job_controller_batch.staging.receipts import SECOND
 
 
 class LeftResults:
@@ -105,7 +106,7 @@ class LeftResults:
 
     def take_from_job(self, files: Sequence[StepsFile], *, stays: bool) -> set[str]:
         """Returns the checksums of those that are not whole yet. Safe to repeat."""
-        missing = take_left(self._cluster.shell, self._folder, files, stays=stays)
+        missing = self._cluster.call(take_left, self._folder, files, stays=stays)
         return missing - set(self._held.checksums.values())
 
     def wanted(self, paths: Iterable[bytes]) -> dict[bytes, LeftFile]:
@@ -155,7 +156,7 @@ class LeftResults:
         if not (placeholders or held.checksums):
             return
         self._store.index.set_note(self._note, "yes")
-        listing = list_left(self._cluster.shell, self._folder, with_mirror=True)
+        listing = self._cluster.call(list_left, self._folder, with_mirror=True)
         touched = [p for p in held.checksums if not _is_dated(listing.get(MIRRORED + p), held.entries[p])]
         held.record({path: Entry(*held.entries[path][:3]) for path in touched})
         known = _parked_in(listing) | set(held.checksums.values())
@@ -166,7 +167,7 @@ class LeftResults:
             for path, entry in held.entries.items()
             if _is_stranger(entry) and entry.size in sizes
         }
-        sums = checksum_files(self._cluster.shell, self._folder, strangers)
+        sums = _checksums_of(self._cluster, self._folder, strangers)
         found = {path.removeprefix(MIRRORED): sha256 for path, sha256 in sums.items() if sha256 in sought}
         held.record({path: held.entries[path] for path in found}, found)
 
@@ -190,7 +191,7 @@ class LeftResults:
         has_any = not is_complete or bool(known & _checksums(placeholders))
         names = list(map(os.fsencode, unneeded))
         self._store.index.set_note(self._note, "yes")
-        tidy_left(self._cluster.shell, self._folder, self._held.epoch, names, lost, has_any=has_any)
+        self._cluster.call(tidy_left, self._folder, self._held.epoch, names, list(lost), has_any=has_any)
         if not (placeholders or parked):
             self._store.index.set_note(self._note, "")
         return lost
@@ -211,7 +212,12 @@ class LeftResults:
             os.close(open_mark(self._workspace))
 
     def _parked(self) -> set[str]:
-        return _parked_in(list_left(self._cluster.shell, self._folder, with_mirror=False))
+        return _parked_in(self._cluster.call(list_left, self._folder, with_mirror=False))
+
+
+def _checksums_of(cluster: Cluster, folder: str, sizes: Mapping[bytes, int]) -> dict[bytes, str]:
+    seconds = sum(sizes.values()) / SLOWEST_DISK
+    return cluster.call_slowly(seconds, checksum_files, folder, list(sizes)) if sizes else {}
 
 
 def _parked_in(listing: Collection[bytes]) -> set[str]:
@@ -228,7 +234,7 @@ def _is_stranger(entry: Entry) -> bool:
 
 
 def _is_dated(found: Listed | None, entry: Entry) -> bool:
-    return found is not None and found.mtime_ns is not None and abs(found.mtime_ns - entry.mtime_ns) < SECOND
+    return found is not None and abs(found.mtime_ns - entry.mtime_ns) < SECOND
 
 
 def lost_results(cluster: Cluster, wanted: Placeholders) -> set[bytes]:
@@ -273,7 +279,7 @@ def _by_folder(cluster: Cluster, wanted: Placeholders) -> Iterator[tuple[str, Pl
 
 def _places(cluster: Cluster, folder: str, wanted: Placeholders, *, trust_paths: bool) -> dict[bytes, bytes]:
     """For each that is there, its path under `folder`."""
-    listing = list_left(cluster.shell, folder, with_mirror=True)
+    listing = cluster.call(list_left, folder, with_mirror=True)
     places: dict[str, bytes] = {}
     for path, each in wanted.items():
         likely = [PARKED + each.sha256.encode(), *([MIRRORED + path] if trust_paths else [])]
@@ -283,6 +289,6 @@ def _places(cluster: Cluster, folder: str, wanted: Placeholders, *, trust_paths:
     sizes = {each.size for each in wanted.values() if each.sha256 not in places}
     unexplained = listing.keys() - places.values()
     others = {p: listing[p].size for p in unexplained if p.startswith(MIRRORED) and listing[p].size in sizes}
-    for place, sha256 in checksum_files(cluster.shell, folder, others).items():
+    for place, sha256 in _checksums_of(cluster, folder, others).items():
         places.setdefault(sha256, place)
     return {path: places[each.sha256] for path, each in wanted.items() if each.sha256 in places}

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from job_controller.staging import FILE, Tree, WorkspaceStore, parent
-from job_controller_batch.login_node.times import parse_time
+from job_controller_batch.staging.receipts import parse_time
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
 
 # To ask rsync for files by name costs more than to fetch a few small ones with their folder.

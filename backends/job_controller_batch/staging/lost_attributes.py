@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from job_controller.staging import FILE, FOLDER, Entry, show_some, staged_mode
-from job_controller_batch.login_node.times import SECOND, parse_time
-from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.staging.receipts import SECOND, Receipt, parse_time
 
 
 def notes_on_inputs(entries: Mapping[bytes, Entry]) -> list[str]:

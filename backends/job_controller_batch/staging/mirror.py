@@ -24,12 +24,12 @@ from job_controller.staging import (
     show_some,
 )
 from job_controller.workspace.left_results.fetcher import lost_message
+from job_controller_agent.login.left import StepsFile
+from job_controller_agent.login.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.rsync import Progress
-from job_controller_batch.login_node.cache import SLOWEST_DISK
-from job_controller_batch.login_node.left import StepsFile
-from job_controller_batch.login_node.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
+from job_controller_batch.link.sessions import SLOWEST_DISK
 from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.left_results import LeftResults
 from job_controller_batch.staging.lost_attributes import notes_on_inputs
@@ -190,7 +190,7 @@ class Mirror:
                 seen = self.store.index.seen
                 unsettled = {path for path in files if self._held.entries.get(path) != seen.get(path)}
         if files and (unsettled or not was_clean):
-            discard_incoming(self._cluster.shell, self._cluster.layout.incoming(self.key))
+            self._cluster.call(discard_incoming, self._cluster.layout.incoming(self.key))
         self._incoming_is_clean = was_clean or bool(files)
         return generation, unsettled, notes
 
@@ -255,14 +255,16 @@ class Mirror:
 
     def _survey(self) -> None:
         """Make sure that the index knows what is in the mirror."""
-        shell, folder = self._cluster.shell, self._cluster.layout.workspace(self.key)
+        folder = self._cluster.layout.workspace(self.key)
         epoch = self._held.epoch
-        if epoch and (size := survey_mirror(shell, folder, epoch)) is not None:
+        if epoch and (size := self._cluster.call(survey_mirror, folder, epoch)) is not None:
             self._changes_size = size
             return
         self._held.set_epoch("")
         epoch = uuid.uuid4().hex
-        size, records = list_mirror(shell, folder, epoch, self.workspace, has_left=self.left.may_exist)
+        size, records = self._cluster.call(
+            list_mirror, folder, epoch, self.workspace, has_left=self.left.may_exist
+        )
         corrections = reconcile(records, self._held.entries)
         self._held.record(corrections)
         self.left.recognise()
@@ -290,11 +292,11 @@ class Mirror:
         self._held.set_epoch("")
         if moving := [path for path in plan.versions if path in left or path in held.checksums]:
             self._forget_for_good(moving)
-        timeout = 2 * self._cluster.settings.command_timeout + len(plan.versions) / 10
-        timeout += sum(source.version.size for source in sources.values() if source.stays) / SLOWEST_DISK
-        timeout += sum(left[path].version.size for path in moving if path in left) / SLOWEST_DISK
-        size = change_mirror(
-            self._cluster.shell, layout.workspace(self.key), epoch, layout.trash, plan.orders, timeout
+        seconds = len(plan.versions) / 10
+        seconds += sum(source.version.size for source in sources.values() if source.stays) / SLOWEST_DISK
+        seconds += sum(left[path].version.size for path in moving if path in left) / SLOWEST_DISK
+        size = self._cluster.call_slowly(
+            seconds, change_mirror, layout.workspace(self.key), epoch, layout.trash, plan.orders
         )
         self._held.record(plan.versions, {path: file.sha256 for path, file in left.items()})
         self._held.set_epoch(epoch)

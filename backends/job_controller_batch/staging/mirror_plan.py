@@ -1,6 +1,5 @@
 """Works out the orders that bring the mirror in line with the workspace. `change_mirror` carries them out."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -17,7 +16,9 @@ from job_controller.staging import (
     parent,
     staged_mode,
 )
-from job_controller_batch.login_node.times import as_seconds
+from job_controller_agent.files import records
+from job_controller_agent.login.left import LeftPlace
+from job_controller_agent.login.mirror import Files, Filling, Mirrored, Orders
 
 ROOT_MODE = 0o755
 
@@ -43,7 +44,7 @@ class LeftFile(NamedTuple):
 
 
 class MirrorPlan(NamedTuple):
-    orders: bytes
+    orders: Orders | None
     versions: dict[bytes, Entry | None]
     """What the mirror holds afterwards, where that differs from before."""
 
@@ -90,28 +91,31 @@ def plan_changes(
             if not doomed_folders.isdisjoint(ancestors(path)):
                 versions[path] = None
     if not versions and not vanished:
-        return MirrorPlan(b"", {})
+        return MirrorPlan(None, {})
 
     doomed = outermost(doomed)
     touched = {parent(path) for path in (*doomed, *made, *placed, *taken_in)}
     touched |= {path for path, entry in versions.items() if entry and entry.kind == FOLDER}
-    orders = [b"enter " + _relative(path) for path in sorted(touched - set(made))]
-    spared = {sha256: path for path, sha256 in only_copies.items() if path in versions}
-    orders.append(b"entered")
-    orders += (f"spare {sha256} ".encode() + _relative(path) for sha256, path in spared.items())
-    orders += [*(b"delete " + _relative(path) for path in doomed), b"deleted"]
-    orders += _filling(made, placed, sources)
-    twins = {sha256: path for path, sha256 in only_copies.items() if path not in versions}
-    orders += _placing_left({path: left[path] for path in taken_in}, twins)
-    orders += [*_setting_modes(touched, wanted), b"records"]
-    orders += (_record(path, None, "") for path in vanished if path not in versions)
     checked = {path: source.sha256 for path, source in sources.items()}
     checked |= {path: file.sha256 if file.is_checked else "" for path, file in left.items()}
-    orders += (_record(path, entry, checked.get(path, "")) for path, entry in versions.items())
-    return MirrorPlan(b"".join(order + b"\0" for order in orders), versions)
+    changes = [_record(path, None, "") for path in vanished if path not in versions]
+    changes += (_record(path, entry, checked.get(path, "")) for path, entry in versions.items())
+    twins = {sha256: path for path, sha256 in only_copies.items() if path not in versions}
+    orders = Orders(
+        entered=sorted(touched - set(made)),
+        spared={sha256: path for path, sha256 in only_copies.items() if path in versions},
+        doomed=list(doomed),
+        fillings=_fillings(made, placed, sources),
+        left=[_left_place(path, left[path], twins) for path in taken_in],
+        modes={
+            path: staged_mode(FOLDER, wanted[path].mode) if path else ROOT_MODE for path in sorted(touched)
+        },
+        changes=records.joined(changes),
+    )
+    return MirrorPlan(orders, versions)
 
 
-def _filling(made: list[bytes], placed: list[bytes], sources: Mapping[bytes, Source]) -> list[bytes]:
+def _fillings(made: list[bytes], placed: list[bytes], sources: Mapping[bytes, Source]) -> list[Filling]:
     """Makes folders and places files. A new folder with many files from one source moves as a whole."""
     roots: dict[bytes, bytes] = {}
     folders, files = defaultdict(list), defaultdict(list)
@@ -120,53 +124,22 @@ def _filling(made: list[bytes], placed: list[bytes], sources: Mapping[bytes, Sou
         folders[roots[path]].append(path)
     for path in placed:
         files[roots.get(parent(path), b"")].append(path)
-
-    def one_by_one(some_roots: Collection[bytes]) -> list[bytes]:
-        making = [b"name " + _relative(path) for root in some_roots for path in folders.get(root, ())]
-        return [*making, b"make", *_placing((p for root in some_roots for p in files.get(root, ())), sources)]
-
-    orders, rest = [], dict.fromkeys((b"", *folders))
-    for root, paths in files.items():
-        origins = {(sources[path].folder, sources[path].stays) for path in paths}
-        origin, stays = origins.pop()
-        if root and len(paths) >= MOVED_WHOLE_FROM and not (origins or stays):
-            del rest[root]
-            otherwise, entries = one_by_one([root]), len(paths) + len(folders[root])
-            orders.append(b"name " + os.fsencode(origin) + b"/" + root)
-            orders += [b"whole %d %d " % (entries, len(otherwise)) + _relative(root), *otherwise]
-    return orders + one_by_one(rest)
+    fillings = []
+    for root in dict.fromkeys((b"", *folders)):
+        groups = defaultdict(list)
+        for path in files[root]:
+            groups[sources[path].folder, sources[path].stays, parent(path)].append(path)
+        origins = {group[:2] for group in groups}
+        is_whole = len(files[root]) >= MOVED_WHOLE_FROM and len(origins) == 1 and not origins.pop()[1]
+        placing = [Files(origin, paths, stay) for (origin, stay, _), paths in groups.items()]
+        fillings.append(Filling(folders[root], placing, bool(root) and is_whole))
+    return fillings
 
 
-def _placing(paths: Iterable[bytes], sources: Mapping[bytes, Source]) -> list[bytes]:
-    groups = defaultdict(list)
-    for path in paths:
-        source = sources[path]
-        groups[source.folder, parent(path), source.stays].append(path)
-    orders = []
-    for (origin, folder, stays), files in groups.items():
-        orders += [b"names %d %s/" % (len(files), os.fsencode(origin)), *files]
-        orders.append((b"copy " if stays else b"move ") + _relative(folder))
-    return orders
-
-
-def _placing_left(files: Mapping[bytes, LeftFile], twins: dict[str, bytes]) -> list[bytes]:
+def _left_place(path: bytes, file: LeftFile, twins: dict[str, bytes]) -> LeftPlace:
     """The first path with some bytes takes them out of left/, and the others copy."""
-    orders = []
-    for path, file in files.items():
-        mode, mtime = staged_mode(FILE, file.version.mode), as_seconds(file.version.mtime_ns)
-        orders += [b"left", file.sha256.encode(), b"%o" % mode, mtime.encode()]
-        orders += [_relative(twins.setdefault(file.sha256, path)), _relative(path)]
-    return orders
-
-
-def _setting_modes(folders: Iterable[bytes], wanted: Mapping[bytes, Entry]) -> list[bytes]:
-    groups = defaultdict(list)
-    for path in sorted(folders):
-        groups[staged_mode(FOLDER, wanted[path].mode) if path else ROOT_MODE].append(path)
-    orders = []
-    for mode, paths in groups.items():
-        orders += [*(b"name " + _relative(path) for path in paths), b"mode %o" % mode]
-    return orders
+    mode, twin = staged_mode(FILE, file.version.mode), twins.setdefault(file.sha256, path)
+    return LeftPlace(path, file.sha256, mode, file.version.mtime_ns, twin)
 
 
 def _record(path: bytes, entry: Entry | None, sha256: str) -> bytes:
@@ -177,17 +150,13 @@ def _record(path: bytes, entry: Entry | None, sha256: str) -> bytes:
     return f"{entry.kind} {entry.size} {checked} ./".encode() + path
 
 
-def _relative(path: bytes) -> bytes:
-    return b"./" + path if path else b"."
-
-
-def reconcile(listing: Iterable[bytes], mirrored: Mapping[bytes, Entry]) -> dict[bytes, Entry | None]:
-    """Corrections to what the index believes of the mirror, from the records of `list_mirror`."""
+def reconcile(
+    listing: Mapping[bytes, Mirrored], mirrored: Mapping[bytes, Entry]
+) -> dict[bytes, Entry | None]:
+    """Corrections to what the index believes of the mirror, from `list_mirror`."""
     corrections: dict[bytes, Entry | None] = dict.fromkeys(mirrored)
-    for record in listing:
-        letter, mode, size, path = record.split(b" ", 3)
-        kind = letter.decode()
-        found = Entry(kind, int(mode, 8) & 0o777, 0 if kind == FOLDER else int(size))
+    for path, (kind, mode, size) in listing.items():
+        found = Entry(kind, mode, 0 if kind == FOLDER else size)
         believed = mirrored.get(path)
         if believed and (believed.kind, staged_mode(kind, believed.mode), believed.size) == found[:3]:
             del corrections[path]

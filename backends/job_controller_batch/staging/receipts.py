@@ -16,7 +16,6 @@ from job_controller.staging import (
     Written,
     is_within,
 )
-from job_controller_batch.login_node.times import parse_time
 
 HEADER = b"job-controller receipt 1"
 _ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) (\S+) (\S+) (\S+) (\.|\./.+)", re.DOTALL)
@@ -24,6 +23,14 @@ _CHECKSUM = re.compile(rb"([0-9a-f]{64}) [ *]\./(.+)", re.DOTALL)
 _BASE = re.compile(rb"([0-9]{1,19}) ([0-9a-f]{64}) (.+)", re.DOTALL)
 _FIELD = re.compile(rb"([a-z_]+)=(.*)", re.DOTALL)
 _DISKS = ("node_scratch", "remote_root")
+SECOND = 10**9
+_TIME = re.compile(rb"(-?[0-9]{1,19})(?:[.,]([0-9]+))?")
+
+
+def parse_time(printed: bytes) -> int | None:
+    """Nanoseconds. Before 1970 too, the fraction counts forward."""
+    found = _TIME.fullmatch(printed)
+    return int(found[1]) * SECOND + int((found[2] or b"")[:9].ljust(9, b"0")) if found else None
 
 
 class IncompleteReceipt(Exception):

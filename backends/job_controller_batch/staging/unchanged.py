@@ -6,8 +6,7 @@ An overlay lists a file that was only opened for writing, and a copy lists one o
 from collections.abc import Callable, Iterable, Mapping, Set
 
 from job_controller.staging import FILE, FOLDER, Entry, KnownFile, Manifest, ancestors, folders_above
-from job_controller_batch.login_node.times import SECOND, parse_time
-from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.staging.receipts import SECOND, Receipt, parse_time
 
 
 def unchanged_files(

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, suppress
 
 from job_controller.backend import TransientError
 from job_controller.staging import FILE, LINK, Entry, Index, Tree, checksum
+from job_controller_agent.login.mirror import adopt_partials, date_links
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.rsync import LARGE_FILE, Progress, sparse_option
-from job_controller_batch.link.shell import remote_error
-from job_controller_batch.login_node.mirror import adopt_partials, date_links
+from job_controller_batch.link.sessions import remote_error
 from job_controller_batch.staging.cache.cache import Cache, LargeFile
 from job_controller_batch.staging.mirror_plan import Source
 
@@ -95,13 +95,13 @@ class Uploader:
             return {}
         links = {path: files[path].mtime_ns for path in whole if files[path].kind == LINK}
         if fresh := {path: mtime_ns for path, mtime_ns in links.items() if mtime_ns > fresh_from}:
-            date_links(self._cluster.shell, incoming, fresh)
+            self._cluster.call(date_links, incoming, fresh)
         return {path: Source(incoming, files[path], sums[path] if path in checked else "") for path in whole}
 
     def adopt_partials(self, files: Mapping[bytes, Entry]) -> None:
         incoming = os.fsencode(self._cluster.layout.incoming(self._key))
         if large := [incoming + b"/" + path for path, entry in files.items() if entry.size >= LARGE_FILE]:
-            adopt_partials(self._cluster.shell, large)
+            self._cluster.call(adopt_partials, large)
 
     def _has_holes(self, path: bytes) -> bool:
         with suppress(OSError):

@@ -9,12 +9,13 @@ from dataclasses import asdict, replace
 from pydantic import ByteSize
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, TransientError
+from job_controller_agent.login.cargo import RESULTS_MARKER, Parcel, pack_steps
+from job_controller_agent.login.jobs import write_files
+from job_controller_agent.login.submissions import AGENT_LINK, void_submission
+from job_controller_agent.login.tools import pack_tools
 from job_controller_batch import shell_files
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
-from job_controller_batch.login_node.cargo import RESULTS_MARKER, Parcel, pack_steps, pack_tools
-from job_controller_batch.login_node.jobs import write_files
-from job_controller_batch.login_node.submissions import void_submission
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob, Cargo, Load, PoolImage
 from job_controller_batch.settings import BatchSettings
@@ -57,7 +58,9 @@ class Carrying:
             untried = BatchProgress(token=None)
             self._context.record([Report(step.job.id, Event.WAITING, progress=untried) for step in steps])
             with suppress(ControllerError):
-                void_submission(self._cluster.shell, self._cluster.layout, job.token)
+                self._cluster.call(
+                    void_submission, self._cluster.layout.submission(job.token), self._cluster.layout.trash
+                )
             raise
         script = _HEAD + job.script.removesuffix(b'main "$@"\n') + shell_files.joined("node/carried.sh")
         return replace(job, script=script, cargo=cargo)
@@ -81,15 +84,15 @@ class Carrying:
             "".join(f"{key}={value}\0" for key, value in own.items())
         )
         contents[f"{job.folder}/{Cargo.START}"] = shell_files.joined("node/arrival.sh")
-        write_files(self._cluster.shell, [*map(on_login_node, files.folders)], contents)
+        self._cluster.call(write_files, [*map(on_login_node, files.folders)], contents)
 
     def _pack(self, job: BatchJob, steps: Sequence[Step], mirror: Mirror, staged: StagedIn) -> Cargo:
-        layout, shell = self._cluster.layout, self._cluster.shell
+        layout = self._cluster.layout
         packer = Packer(self._cluster, mirror, staged, job.folder)
         first_tries = {step.job.id: BatchProgress.of(step.job).first_try for step in steps}
-        own_files = pack_steps(shell, job.folder, layout.workspace(mirror.key), first_tries)
+        own_files = self._cluster.call(pack_steps, job.folder, layout.workspace(mirror.key), first_tries)
         name = steps[0].image.path if steps[0].request.pool_image else ""
-        tools = pack_tools(shell, job.folder) if name else None
+        tools = self._cluster.call(pack_tools, job.folder, self._cluster.agent_path) if name else None
 
         def relative(path: str) -> str:
             return posixpath.relpath(path, layout.signals)
@@ -105,7 +108,14 @@ class Carrying:
             image = packer.image(step.image.path if not name or self._settings.carries_image(name) else "")
             parcels = {"the workspace": view, "the image": image, "the wrapper's programs": tools}
             carried = {what: parcel for what, parcel in parcels.items() if parcel}
-            names = [Cargo.START, "wrapper", "spec", own_file, *(parcel.name for parcel in carried.values())]
+            names = [
+                Cargo.START,
+                "wrapper",
+                "spec",
+                AGENT_LINK,
+                own_file,
+                *(parcel.name for parcel in carried.values()),
+            ]
             if name and image:
                 image_file = gated(image.name)
                 names.remove(image.name)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from job_controller.backend import ControllerError
 from job_controller.toolkit import Backoff, RepeatLog
+from job_controller_agent.login.submissions import last_lines
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LinkDown, LoginRefused
-from job_controller_batch.login_node.submissions import last_lines
 from job_controller_batch.scheduler import Listing, Outlook, Phase, QueueEntry
 
 FIRST_QUESTION_AFTER = 2.0
@@ -159,7 +159,7 @@ class QueueWatch:
     def _ask_for_the_rest(self, snapshot: Snapshot, cluster_name: str, asked: Questions) -> None:
         client, scheduler = self._cluster.client, self._cluster.scheduler
         if outputs := sorted(asked.outputs):
-            snapshot.last_lines |= last_lines(self._cluster.shell, outputs)
+            snapshot.last_lines |= self._cluster.call(last_lines, outputs)
         if asked.missing_jobs:
             # Many sites keep no accounts, so a failure here means nothing.
             snapshot.history |= client.ask(scheduler.history(cluster_name, sorted(asked.missing_jobs)))

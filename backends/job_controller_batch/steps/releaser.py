@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from job_controller.backend import BackendContext, Job, JobProgress, State, TransientError
+from job_controller_agent.login.trash import make_room, release_jobs
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node.jobs import Fate, make_room, release_jobs
 from job_controller_batch.progress import BatchProgress, token_of
 from job_controller_batch.scheduler import Phase
 from job_controller_batch.staging.disk_space import DiskSpace
@@ -37,8 +37,8 @@ class Releaser:
         layout = self._cluster.layout
         fates = [(fate(job.state, progress), layout.folder_of(job)) for job, progress in staged]
         fates += [("trash", layout.submission(token)) for token in {done.token for done in spent} if token]
-        if release_jobs(self._cluster.shell, layout, fates, self._cluster.settings.keep_failed):
-            make_room(self._cluster.shell, layout)
+        if self._cluster.call(release_jobs, layout.folders, fates, self._cluster.settings.keep_failed):
+            self._cluster.call(make_room, layout.folders)
         self._disk_space.sweep_soon()
 
     def release_in_workspace(self, jobs: Sequence[Job]) -> None:
@@ -77,7 +77,7 @@ class Releaser:
                 raise TransientError(f"A job that has failed cannot be cancelled yet: {complaint}")
 
 
-def fate(state: State, progress: BatchProgress) -> Fate:
+def fate(state: State, progress: BatchProgress) -> str:
     """Of the job's folder on the cluster. A failed job's is there for people to look at, until it expires."""
     if progress.unfetched:
         return "keep"

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.toolkit import Backoff, RepeatLog
+from job_controller_agent.login.jobs import watch_signals
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.link.shell import Session
-from job_controller_batch.login_node.jobs import watch_signals
+from job_controller_batch.link.sessions import Session
 
 IDLE_FOR = 60.0
 _HEARTBEAT = 8.0
@@ -137,18 +137,18 @@ class SignalWatch:
 
     def _listen(self) -> None:
         layout = self._cluster.layout
-        session = self._cluster.shell.open_session()
+        session = self._cluster.sessions.open_session()
         try:
-            watch_signals(session, layout)
-            has_news = True
+            session.request(watch_signals, layout.signals)
+            is_first = True
             while self._is_wanted():
-                line = session.read_line(self._cluster.settings.link_timeout + _HEARTBEAT, "list the jobs")
+                names = session.next_answer(watch_signals, self._cluster.settings.link_timeout + _HEARTBEAT)
                 self._session, self._failure = session, None
-                if line:
-                    take_in(self._known, line.decode(errors="replace"))
-                elif has_news:
+                for name in names:
+                    take_in(self._known, name)
+                if names or is_first:
                     self._on_news()
-                has_news = bool(line)
+                is_first = False
             self._session = None
         finally:
             session.close()

@@ -11,10 +11,16 @@ from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
 from job_controller.backend import BackendContext, Event, Job, Report
+from job_controller_agent.login.jobs import write_files
+from job_controller_agent.login.submissions import (
+    BUSY,
+    UNTRIED,
+    accept_submission,
+    recall_submission,
+    submit,
+    void_submission,
+)
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node.cargo import accept_submission
-from job_controller_batch.login_node.jobs import write_files
-from job_controller_batch.login_node.submissions import Attempt, recall_submission, submit, void_submission
 from job_controller_batch.scheduler import Answer, BatchJob, Cause, Listing, Phase, Verdict
 from job_controller_batch.steps.job_files import Files
 from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
@@ -91,32 +97,31 @@ class SubmitOnce:
         submission = self._scheduler.submission(batch_job, plain=is_plain)
         if notes := self._cluster.upload_mytoken():
             self._context.record([Report(job.id, Event.WAITING, notes=notes) for job in jobs])
-        write_files(self._cluster.shell, files.folders, {**files.contents, **submission.files})
+        self._cluster.call(write_files, files.folders, {**files.contents, **submission.files})
         if is_plain:
             self._plain_tokens.add(batch_job.token)
         return submission.command
 
     def submit(self, asked: Asked, command: Sequence[str]) -> Outcome:
         folder = self._cluster.layout.submission(asked.token)
-        return self._judge(
-            asked, submit(self._cluster.shell, folder, command, self._settings.command_timeout)
-        )
+        seconds = self._settings.command_timeout
+        answer = self._cluster.call(submit, folder, command, seconds, self._cluster.agent_path)
+        return self._judge(asked, Answer(*answer))
 
     def recall(self, asked: Asked) -> Outcome | None:
         """For a submission whose outcome is not stored. None if it is too soon to look again."""
         if time.monotonic() < self._missed_at.get(asked.token, -LATE_ARRIVAL) + LATE_ARRIVAL:
             return None
         folder = self._cluster.layout.submission(asked.token)
-        recalled = recall_submission(self._cluster.shell, folder, self._settings.command_timeout + 10)
-        if recalled is Attempt.BUSY:
+        recalled = self._cluster.call(recall_submission, folder, self._settings.command_timeout + 10)
+        if recalled == BUSY:
             return asked.outcome(
                 Acceptance.UNKNOWN, f"{self._scheduler.submit_program} has not answered yet."
             )
-        if recalled is Attempt.UNTRIED:
+        if recalled == UNTRIED:
             return asked.outcome(Acceptance.VOID) if self._make_void(asked.token) else self._queued(asked, "")
-        return self._judge(
-            asked, recalled if isinstance(recalled, Answer) else Answer(124, "", "its answer was lost")
-        )
+        lost = Answer(124, "", "its answer was lost")
+        return self._judge(asked, lost if isinstance(recalled, str) else Answer(*recalled))
 
     def _judge(self, asked: Asked, answer: Answer) -> Outcome:
         token, submitted = asked.token, self._scheduler.read_submission(answer)
@@ -149,7 +154,7 @@ class SubmitOnce:
     def _release_carried_jobs(self, token: str, batch_id: str) -> None:
         """As the submit command would have, had it known of its success."""
         if self._settings.is_carried:
-            accept_submission(self._cluster.shell, self._cluster.layout.submission(token))
+            self._cluster.call(accept_submission, self._cluster.layout.submission(token))
             if command := self._scheduler.resume(self._cluster_name, batch_id):
                 self._cluster.client.run(command)
 
@@ -213,7 +218,8 @@ class SubmitOnce:
 
     def _make_void(self, token: str) -> bool:
         """False if one of its jobs has started."""
-        is_void = void_submission(self._cluster.shell, self._cluster.layout, token)
+        layout = self._cluster.layout
+        is_void = self._cluster.call(void_submission, layout.submission(token), layout.trash)
         self._forget(token)
         return is_void
 

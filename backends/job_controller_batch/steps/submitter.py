@@ -21,11 +21,11 @@ from job_controller.backend import (
 )
 from job_controller.staging import Tree, infer_workdir
 from job_controller.toolkit import image_path, mapped_image
+from job_controller_agent.login.jobs import write_files
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.link.transport import LoginRefused
-from job_controller_batch.login_node.jobs import write_files
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
 from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.settings import BatchSettings
@@ -206,7 +206,7 @@ class Submitter:
     def _pack(self, shape: str, steps: Sequence[Step], batch: _Batch) -> None:
         self._context.record([self._staged_report(step, batch, BatchProgress()) for step in steps])
         files = batch.files(self._settings, self._cluster.layout, shape, steps)
-        write_files(self._cluster.shell, files.folders, files.contents)
+        self._cluster.call(write_files, files.folders, files.contents)
         self._allocations.add(shape, [step.job for step in steps])
 
     def _hand_over(self, steps: Sequence[Step], batch: _Batch) -> list[Report]:

@@ -5,8 +5,9 @@ import pytest
 from job_controller.config.file import parse_config
 from job_controller.config.images import parse_reference
 from job_controller.errors import ControllerError
+from job_controller_agent.login.cache import CacheEntry, Use
 from job_controller_batch.scheduler import EveryonesJobs
-from job_controller_batch.staging.cache.contents import Entry, Queue, Use, is_live, surplus
+from job_controller_batch.staging.cache.contents import Queue, is_live, surplus
 from job_controller_batch.staging.cache.pulls import registry_words
 from job_controller_batch.staging.cache.settings import CacheSettings
 
@@ -100,18 +101,18 @@ QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, shows_all_accounts=True), Queue("me", J
 @pytest.mark.parametrize(
     ("use", "queue", "live"),
     [
-        (Use("job", "1", 5, "me", ["gone"]), QUEUE, True),
-        (Use("job", "1", OLD, "me", ["queued"]), QUEUE, True),
-        (Use("job", "1", OLD, "me", ["gone"]), QUEUE, False),
-        (Use("job", "1", OLD, "me", [""]), QUEUE, False),
-        (Use("job", "1", OLD, "me", ["gone"]), None, True),
-        (Use("job", "1", OLD, "them", [""]), QUEUE, True),
-        (Use("job", "1", OLD, "idle", [""]), QUEUE, False),
-        (Use("job", "1", OLD, "hidden", [""]), PRIVATE_QUEUE, True),
-        (Use("job", "1", OLD, "me", ["gone"]), PRIVATE_QUEUE, False),
-        (Use("fetched", "1", 5, "me"), None, False),
-        (Use("pull-1", "1", 5, "me"), None, True),
-        (Use("pull-1", "1", 500, "me"), None, False),
+        (Use("job", 1, 5, "me", ["gone"]), QUEUE, True),
+        (Use("job", 1, OLD, "me", ["queued"]), QUEUE, True),
+        (Use("job", 1, OLD, "me", ["gone"]), QUEUE, False),
+        (Use("job", 1, OLD, "me", [""]), QUEUE, False),
+        (Use("job", 1, OLD, "me", ["gone"]), None, True),
+        (Use("job", 1, OLD, "them", [""]), QUEUE, True),
+        (Use("job", 1, OLD, "idle", [""]), QUEUE, False),
+        (Use("job", 1, OLD, "hidden", [""]), PRIVATE_QUEUE, True),
+        (Use("job", 1, OLD, "me", ["gone"]), PRIVATE_QUEUE, False),
+        (Use("fetched", 1, 5, "me"), None, False),
+        (Use("pull-1", 1, 5, "me"), None, True),
+        (Use("pull-1", 1, 500, "me"), None, False),
     ],
 )
 def test_when_a_reference_is_live(use, queue, live):
@@ -119,6 +120,7 @@ def test_when_a_reference_is_live(use, queue, live):
 
 
 def test_the_oldest_entries_that_are_not_in_use_go():
-    entries = [Entry("busy", 10), Entry("old", 10), Entry("newer", 10), Entry("purged", 0), Entry("new", 10)]
+    sizes = {"busy": 10, "old": 10, "newer": 10, "purged": 0, "new": 10}
+    entries = [CacheEntry(name, size, 0, "", ()) for name, size in sizes.items()]
     assert [entry.name for entry in surplus(entries, {"busy"}, 30)] == ["old", "purged"]
     assert [entry.name for entry in surplus(entries, {"busy"}, 29)] == ["old", "newer", "purged"]

@@ -1,43 +1,32 @@
-"""The real shell functions, in a bash on this machine."""
+"""The cache's locks, with the agent's functions in this process."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from batch.cache.site import until
 
-from job_controller.errors import ControllerError
-from job_controller_batch import shell_files
-from job_controller_batch.cluster import Cluster
-from job_controller_batch.login_node.cache import CacheOperations
+from job_controller_agent.login.cache import Place, beat, evict, lock, publish, sweep_cache, unlock
 from job_controller_batch.staging.cache.locks import Locks
-from job_controller_slurm.backend import SlurmSettings
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
-SCRIPT = shell_files.joined("common.sh", "login/cache.sh") + b'set -euo pipefail; in_cache "$@"'
 
 
 @pytest.fixture
 def call(tmp_path):
-    def call(*arguments):
-        command = ["bash", "--norc", "-c", SCRIPT, "test", tmp_path, "", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
-        if done.returncode:
-            raise ControllerError(done.stderr)
-        return done.stdout
-
-    return call
+    umask = os.umask(0o077)
+    yield lambda function, *arguments: function(Place(str(tmp_path)), *arguments)
+    os.umask(umask)
 
 
 @pytest.fixture
-def cache(tmp_path):
-    with closing(Cluster(SlurmSettings(type="slurm", transport="local"), "id")) as cluster:
-        yield CacheOperations(cluster.shell, lambda: str(tmp_path), "", 60)
+def cache(call):
+    return SimpleNamespace(call=call)
 
 
 def test_a_slow_live_holder_is_not_robbed(cache):
@@ -55,7 +44,7 @@ def test_a_slow_live_holder_is_not_robbed(cache):
 
 
 def test_a_dead_holder_is_replaced_after_its_lease_whatever_the_files_times(call, cache, tmp_path):
-    call("cache_lock", "dead", "x", "")
+    call(lock, "dead", {"x": ""})
     os.utime(tmp_path / "locks/x/dead/beat", (0, 0))
     waiter = Locks(cache, "waiter", 1)
     silences, began = waiter.silences(), time.monotonic()
@@ -64,7 +53,7 @@ def test_a_dead_holder_is_replaced_after_its_lease_whatever_the_files_times(call
 
 
 def test_a_restarted_controller_does_not_wait_for_itself(call, cache):
-    call("cache_lock", "me_before", "x", "")
+    call(lock, "me_before", {"x": ""})
     locks = Locks(cache, "me", 3600)
     silences = locks.silences()
     assert [locks.take("me_now", ["x"], silences) for _ in range(2)] == [[], ["x"]]
@@ -72,30 +61,31 @@ def test_a_restarted_controller_does_not_wait_for_itself(call, cache):
 
 def test_a_robbed_holder_can_do_no_harm(call, tmp_path):
     for holder, dead in (("robbed", ""), ("heir", "robbed 0")):
-        call("cache_lock", holder, "x", dead)
+        call(lock, holder, {"x": dead})
         (tmp_path / "locks/x" / holder / "data").write_text(holder)
-    call("cache_publish", "heir", "x", "data")
-    for late in (("cache_publish", "robbed", "x", "data"), ("cache_beat", "robbed", 1, "x")):
-        with pytest.raises(ControllerError):
-            call(*late)
-    assert call("cache_evict", "robbed", "x") == b""
-    call("cache_unlock", "robbed", "x")
-    assert call("cache_lock", "second-breaker", "x", "robbed 0") == b"heir 0\n"
+    publish(str(tmp_path), "heir", "x", "data")
+    with pytest.raises(OSError):
+        publish(str(tmp_path), "robbed", "x", "data")
+    assert not call(beat, "robbed", 1, ["x"]) and not call(evict, "robbed", "x", {})
+    call(unlock, "robbed", ["x"])
+    assert call(lock, "second-breaker", {"x": "robbed 0"}) == {"x": "heir 0"}
     assert (tmp_path / "entries/x/data").read_text() == "heir"
 
 
 def test_a_rename_that_works_and_reports_failure_changes_nothing(call, tmp_path, monkeypatch):
     """NFS answers so when it gets a request twice."""
-    liar = tmp_path / "bin/mv"
-    liar.parent.mkdir()
-    liar.write_text('#!/bin/sh\n/bin/mv "$@"\nexit 1\n')
-    liar.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{liar.parent}:{os.environ['PATH']}")
-    assert call("cache_lock", "first", "x", "") == call("cache_lock", "second", "x", "") == b"first 0\n"
+    rename = os.rename
+
+    def lying_rename(source, target):
+        rename(source, target)
+        raise FileNotFoundError
+
+    monkeypatch.setattr(os, "rename", lying_rename)
+    assert call(lock, "first", {"x": ""}) == call(lock, "second", {"x": ""}) == {"x": "first 0"}
     (tmp_path / "locks/x/first/data").write_text("whole")
-    call("cache_publish", "first", "x", "data")
-    call("cache_unlock", "first", "x")
-    assert call("cache_lock", "second", "x", "") == b"second 0\n"
+    publish(str(tmp_path), "first", "x", "data")
+    call(unlock, "first", ["x"])
+    assert call(lock, "second", {"x": ""}) == {"x": "second 0"}
     assert (tmp_path / "entries/x/data").read_text() == "whole"
 
 
@@ -104,18 +94,18 @@ def test_a_reference_made_or_renewed_after_the_survey_stops_the_eviction(call, t
     reference.parent.mkdir(parents=True)
     reference.touch()
     os.utime(reference, (2000, 2000))
-    call("cache_lock", "pruner", "x", "")
-    assert call("cache_evict", "pruner", "x") == call("cache_evict", "pruner", "x", "job", 1000) == b""
-    assert call("cache_evict", "pruner", "x", "job", "2000.0000000000") == b"evicted\n"
+    call(lock, "pruner", {"x": ""})
+    assert not call(evict, "pruner", "x", {}) and not call(evict, "pruner", "x", {"job": 1000 * 10**9})
+    assert call(evict, "pruner", "x", {"job": 2000 * 10**9})
 
 
 def test_the_sweep_takes_only_old_leftovers(call, tmp_path):
     for holder in ("dead", "live"):
-        call("cache_lock", holder, f"of-{holder}", "")
+        call(lock, holder, {f"of-{holder}": ""})
         (tmp_path / "work" / holder).mkdir()
         os.utime(tmp_path / "work" / holder, (0, 0))
     os.utime(tmp_path / "locks/of-dead/dead/beat", (0, 0))
-    call("cache_sweep", 60)
+    call(sweep_cache, 3600)
     assert (os.listdir(tmp_path / "locks"), os.listdir(tmp_path / "work")) == (["of-live"], ["live"])
 
 

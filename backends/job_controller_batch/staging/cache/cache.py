@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 
 from job_controller.backend import BackendContext, ControllerError, Job
 from job_controller.toolkit import parse_reference
+from job_controller_agent.login.cache_inputs import LargeFile
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.staging.cache.images import Images
-from job_controller_batch.staging.cache.inputs import Delivery, LargeFile
+from job_controller_batch.staging.cache.inputs import Delivery
 from job_controller_batch.staging.cache.locks import Locks
-from job_controller_batch.staging.cache.pruning import Survey
+from job_controller_batch.staging.cache.pruning import CacheSnapshot
 from job_controller_batch.staging.cache.pulls import Image
 from job_controller_batch.staging.cache.store import Store
 
@@ -68,9 +69,9 @@ class Cache:
                 return
             limit = self._store.settings.max_size
             try:
-                survey = Survey(self._store)
-                freed = sum(entry.size for entry in survey.prune(self._locks, limit))
-                self._may_be_too_large = survey.size - freed > limit
+                snapshot = CacheSnapshot(self._store)
+                freed = sum(entry.size for entry in snapshot.prune(self._locks, limit))
+                self._may_be_too_large = snapshot.size - freed > limit
             except ControllerError as error:
                 if not self._closing.is_set():
                     logger.warning("The cache was not brought down to its limit. %s", error)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from job_controller.backend import BackendContext, Job, State, TransientError
 from job_controller.toolkit import Database, Reference
+from job_controller_agent.login.cache_images import release_images
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.pulls import Image, Pull
@@ -68,7 +69,7 @@ class Images:
         holders = self._holders()
         ids = [job.id for job in jobs if holders.query("SELECT 1 FROM holders WHERE job = ?", (job.id,))]
         if ids:
-            self._store.release(ids)
+            self._store.call(release_images, ids)
             with holders.transaction() as connection:
                 connection.executemany("DELETE FROM holders WHERE job = ?", [(job_id,) for job_id in ids])
 

@@ -4,28 +4,18 @@ import logging
 import posixpath
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.toolkit import Backoff
+from job_controller_agent.login.cache_inputs import LargeFile, add_files, place_files
+from job_controller_batch.link.sessions import SLOWEST_DISK
 from job_controller_batch.link.transport import LinkDown
-from job_controller_batch.login_node.cache import CachedInput
-from job_controller_batch.staging.cache.layout import CacheLayout
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.store import Store
 
 WAITING_FOR_LOCK = Backoff(0.05, 1)
 
 logger = logging.getLogger(__name__)
-
-
-class LargeFile(NamedTuple):
-    path: bytes
-    """Relative to the workspace."""
-    size: int
-    mode: int
-    mtime_ns: int
-    sha256: str
 
 
 class Delivery:
@@ -64,18 +54,23 @@ class Delivery:
 
     def _fetch_some(self) -> bool:
         """False if others hold all the locks."""
-        one_of_each = {CacheLayout.file(file.sha256): file for file in reversed(self._missing)}
+        one_of_each = {file.entry: file for file in reversed(self._missing)}
         with self._locks.holding(one_of_each, self._silences) as hold:
             # The last holder may have finished between our look and our lock.
             if hold.names and (files := self._place([one_of_each[name] for name in hold.names])):
                 self._send(files)
-                self._store.add_files(*self._folders, _as_inputs(files), hold.holder)
+                store = self._store
+                store.cluster.call_slowly(
+                    _seconds(files), add_files, store.place, *self._folders, files, hold.holder
+                )
                 self.added = True
             return bool(hold.names)
 
     def _place(self, files: Sequence[LargeFile]) -> list[LargeFile]:
         """Returns those that the cache lacks."""
-        is_placed = dict(zip(files, self._store.place_files(*self._folders, _as_inputs(files)), strict=True))
+        store = self._store
+        answers = store.cluster.call_slowly(_seconds(files), place_files, store.place, *self._folders, files)
+        is_placed = dict(zip(files, answers, strict=True))
         self._missing = [file for file in self._missing if not is_placed.get(file)]
         return [file for file in files if not is_placed[file]]
 
@@ -87,8 +82,5 @@ class Delivery:
         self._missing = [file for file in self._missing if file not in sent]
 
 
-def _as_inputs(files: Sequence[LargeFile]) -> list[CachedInput]:
-    return [
-        CachedInput(CacheLayout.file(file.sha256), file.mode, file.size, file.mtime_ns, file.path)
-        for file in files
-    ]
+def _seconds(files: Sequence[LargeFile]) -> float:
+    return sum(file.size for file in files) / SLOWEST_DISK

@@ -1,4 +1,4 @@
-"""Every name in the cache. scripts/login/cache*.sh run inside its folder, which holds:
+"""Every name in the cache. Its folder holds:
 
     entries/NAME/data          beside it `label` and `used`, and for an image `workdir`, `sum` and `stamp`
     entries/NAME/refs/ID       one for each user of the entry, with the path of its job folder or jobs folder
@@ -7,7 +7,7 @@
     work/                      pulls in progress, and what is being removed
     clock                      touched to read the file system's time
 
-The shell adds the login node's architecture to the names of images and tags.
+The agent adds the login node's architecture to the names of images and tags.
 """
 
 import hashlib
@@ -35,10 +35,6 @@ class CacheLayout:
 
     def data(self, entry: str) -> str:
         return f"{self.folder}/entries/{entry}/data"
-
-    @staticmethod
-    def file(sha256: str) -> str:
-        return f"file-{sha256}"
 
     @staticmethod
     def image(digest: str) -> str:

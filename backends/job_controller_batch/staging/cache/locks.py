@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from job_controller.backend import ControllerError
-from job_controller_batch.login_node.cache import CacheOperations
+from job_controller_agent.login.cache import beat, lock, unlock
+from job_controller_batch.staging.cache.store import Store
 
 BEATS_PER_LEASE = 6
 
@@ -40,9 +41,9 @@ class Silences:
 class Locks:
     """Nothing here waits for a lock. Callers wait only while they hold none, so there is no deadlock."""
 
-    def __init__(self, cache: CacheOperations, owner: str, lease: float) -> None:
+    def __init__(self, store: Store, owner: str, lease: float) -> None:
         """No two live objects have the same `owner`: a lock under that name that this one lacks is dead."""
-        self._cache = cache
+        self._store = store
         self._prefix = f"{owner}_"
         self._lease = lease
         self._holding: set[str] = set()
@@ -53,7 +54,7 @@ class Locks:
     def take(self, holder: str, names: Collection[str], silences: Silences) -> list[str]:
         """Those that were free or whose holder is dead. The caller sees to the beats and the release."""
         dead = {name: silences.state(name) if self._is_dead(name, silences) else "" for name in names}
-        for name, state in self._cache.lock(holder, dead).items():
+        for name, state in self._store.call(lock, holder, dead).items():
             if state and state == dead[name]:
                 raise ControllerError(
                     f"The cache's lock locks/{name} is dead and cannot be removed. Remove it."
@@ -79,7 +80,7 @@ class Locks:
             self._holding.discard(hold.holder)
             if hold.names:
                 with suppress(ControllerError):  # the lease ends it then
-                    self._cache.unlock(hold.holder, hold.names)
+                    self._store.call(unlock, hold.holder, hold.names)
 
     def _is_dead(self, name: str, silences: Silences) -> bool:
         holder = silences.state(name).partition(" ")[0]
@@ -88,8 +89,8 @@ class Locks:
         return silences.too_long(name)
 
     def _beat(self, hold: Hold, ended: threading.Event) -> None:
-        for beat in itertools.count(1):
+        for count in itertools.count(1):
             if ended.wait(self._lease / BEATS_PER_LEASE):
                 return
             with suppress(ControllerError):  # a holder that was robbed can publish nothing
-                self._cache.beat(hold.holder, beat, hold.names)
+                self._store.call(beat, hold.holder, count, hold.names)

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.toolkit import Backoff, Reference
-from job_controller_batch.login_node.cache import FoundImage, MissingImage, Task
+from job_controller_agent.login.cache import unlock
+from job_controller_agent.login.cache_images import FoundImage, MissingImage, find_image, forget_tag
+from job_controller_agent.login.pulls import Task, follow, start_pull, start_tag_check
 from job_controller_batch.staging.cache.layout import CacheLayout
 from job_controller_batch.staging.cache.locks import BEATS_PER_LEASE, Locks
 from job_controller_batch.staging.cache.store import Store
@@ -69,7 +71,7 @@ class Pull:
         reference = self._reference
         name = CacheLayout.image(reference.digest) if reference.digest else CacheLayout.tag(str(reference))
         lifetime = None if renew else self._settings.tag_lifetime
-        found = self._store.find_image(name, lifetime, self._outdated, self._holder, self._jobs())
+        found = self._store.call(find_image, name, lifetime, self._outdated, self._holder, self._jobs())
         if isinstance(found, FoundImage):
             return Image(self._store.layout.data(found.entry), _workdir(found.workdir_as_json))
         if CacheLayout.kind(found.lock) == "tag":
@@ -81,7 +83,7 @@ class Pull:
     def _start(self, holder: str, missing: MissingImage, login: tuple[str, str]) -> None:
         self._starts[missing.lock] += 1
         if self._starts[missing.lock] > MOST_STARTS:
-            self._store.unlock(holder, [missing.lock])
+            self._store.call(unlock, holder, [missing.lock])
             raise self._failure(
                 f"it was cut short {MOST_STARTS} times. See if the login node kills such work"
             )
@@ -91,16 +93,16 @@ class Pull:
         )
         if CacheLayout.kind(missing.lock) == "tag":
             patience = self._store.cluster.settings.link_timeout
-            self._store.start_tag_check(task, str(self._reference), missing.tag_record, patience)
+            self._store.call(start_tag_check, task, str(self._reference), missing.tag_record, patience)
         else:
             source = self._reference.at(CacheLayout.digest(missing.lock))
-            self._store.start_pull(task, str(source), str(self._reference))
+            self._store.call(start_pull, task, str(source), str(self._reference))
 
     def _follow(self, lock: str, holder: str, closing: threading.Event) -> str:
         """Waits until the lock is free or dead. Returns the errors of this holder's task, if it failed."""
         pauses = Backoff(FIRST_PAUSE, self._tick, factor=1.2).pauses()
         while not closing.wait(next(pauses)) and self._jobs():
-            state, errors = self._store.follow(lock, holder)
+            state, errors = self._store.call(follow, lock, holder)
             self._silences.saw(lock, state)
             if errors or not state or self._silences.too_long(lock):
                 return errors
@@ -111,7 +113,7 @@ class Pull:
         if CacheLayout.kind(missing.lock) != "tag":
             if self._reference.tag:
                 # The registry may have dropped the digest that the tag stood for.
-                self._store.forget_tag(CacheLayout.tag(str(self._reference)))
+                self._store.call(forget_tag, CacheLayout.tag(str(self._reference)))
         elif not _REFUSAL.search(words) and isinstance(found := self._find(renew=True), Image):
             logger.warning(
                 "The cached %s is used, since its tag cannot be checked: %s", self._reference, words

@@ -22,12 +22,14 @@ from job_controller.backend import (
     TransientError,
 )
 from job_controller.toolkit import Backoff, RepeatLog
+from job_controller_agent.files.records import encode_fields
+from job_controller_agent.login.jobs import write_files
+from job_controller_agent.login.submissions import mark_dismissed
+from job_controller_agent.login.trash import release_jobs
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.transport import LoginRefused
-from job_controller_batch.login_node.allocations import mark_dismissed, write_offers
-from job_controller_batch.login_node.jobs import release_jobs, write_files
 from job_controller_batch.needs import Packing
 from job_controller_batch.progress import BatchProgress, first_try_of, shape_of, token_of
 from job_controller_batch.scheduler import BatchJob
@@ -261,7 +263,13 @@ class AllocationPool:
             if _lingers(shape):
                 key = workspace_key(unoffered[0].spec.workspace, layout.controller_id)
                 entries = [f"{job.id}:{first_try_of(job)}" for job in unoffered]
-                write_offers(self._cluster.shell, layout, {(key, shape): entries})
+                # The time only puts offers in order. No other machine's clock is compared with it.
+                offer = {
+                    f"{layout.offers(key)}/{shape}.{time.time_ns()}": encode_fields(
+                        {"jobs": " ".join(entries)}
+                    )
+                }
+                self._cluster.call(write_files, [layout.offers(key)], offer)
             group.is_offered |= {job.id: True for job in unoffered}
         try:
             self._order_what_lacks(survey, has_new_steps=has_new_steps)
@@ -355,19 +363,19 @@ class AllocationPool:
         # The cache and `gc` go by these. An allocation writes its own as it claims a step.
         tokens = {f"{layout.folder_of(job)}/token": token.encode() for job in jobs}
         with suppress(ControllerError):
-            write_files(self._cluster.shell, [layout.submission(token)], tokens)
+            self._cluster.call(write_files, [layout.submission(token)], tokens)
 
     def _dismiss(self, loads: Sequence[Load]) -> None:
         """Under the lock, so that no step is offered before they are sure to take none."""
         cluster, layout, orders = self._cluster, self._cluster.layout, [load.order for load in loads]
         if new := [load for load in loads if not load.order.is_dismissed]:
-            mark_dismissed(cluster.shell, layout, [load.order.token for load in new])
+            cluster.call(mark_dismissed, [layout.submission(load.order.token) for load in new])
             for load in new:
                 self._roster.put(load.order, is_dismissed=True)
                 self._book_idle_time(load)
         if complaint := cluster.client.cancel(task for order in orders for task in self._to_cancel(order)):
             raise ControllerError(f"An allocation that has no work cannot be cancelled yet: {complaint}")
-        release_jobs(cluster.shell, layout, [("trash", layout.submission(x.token)) for x in orders], 0)
+        cluster.call(release_jobs, layout.folders, [("trash", layout.submission(x.token)) for x in orders], 0)
         self._tracker.signals.forget(allocation_key(x.token, task) for x in orders for task in x.task_numbers)
         self._roster.drop(*(order.token for order in orders))
         self._disk_space.sweep_soon()

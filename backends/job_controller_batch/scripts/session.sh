@@ -1,31 +1,41 @@
 # shellcheck shell=bash
-# The first bash of a session on the login node: see environment.sh. link/login_scripts.py is the other end.
+# The start of a session on the login node: see environment.sh. link/login_scripts.py is the other end.
 
-# start_session MARKER SIZE SETUP REMOTE_ROOT CONTAINER SECONDS PROFILE NEED...
-# PROFILE is what an earlier session has read of the login shell, or "unread".
-# Answers twice, about the profile and about `setup`. Then it runs the SIZE bytes on standard input in a second bash.
-start_session() {
+# begin MARKER SECONDS PROFILE NEED...: PROFILE is what an earlier session has read of the login shell, or "unread".
+begin() {
   if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
     echo "bash $BASH_VERSION is too old. Put bash 4.4 or newer on the PATH." >&2
     exit 1
   fi
   reset_shell_options
   printf '%s\n' "$1"
-  use_profile "$1" "${@:6}"
-  forget_login_scheduler_variables
-  [[ $5 == none ]] || forget_login_runtime_variables
+  use_profile "$@"
+}
 
+# forget_variables DROPPED KEPT: both are regular expressions for whole names.
+forget_variables() {
+  local _name
+  for _name in $(compgen -v); do
+    [[ ! $_name =~ ^($1)$ || $_name =~ ^($2)$ ]] || forget "$_name"
+  done
+}
+
+# set_up MARKER SETUP NEED...: answers with its status and output, and with the needs that are still not met.
+set_up() {
   # shellcheck disable=SC2064 # `setup` may exit
   trap "printf '$1 1 \\0'" EXIT
-  if run_setup "$3" </dev/null 2>&1; then set -- 0 "$@"; else set -- $? "$@"; fi
+  if run_setup "$2" </dev/null 2>&1; then set -- 0 "$@"; else set -- $? "$@"; fi
   trap - EXIT
   reset_shell_options
-  printf '%s %d %s\0' "$2" "$1" "$(list_lacking "${@:9}")"
+  printf '%s %d %s\0' "$2" "$1" "$(list_lacking "${@:4}")"
+}
 
-  export_named "$5"
-  [[ $6 == none ]] || forget_harmful_runtime_variables
+# start_agent MARKER ARGUMENT...: first answers whether there is a Python.
+start_agent() {
   set_environment_aside
-  exec "$BASH" --noprofile --norc -c "eval \"\$(head -c $3)\"; serve $2" job-controller
+  find_python || { printf '%s 1 \0' "$1" && exit 1; }
+  printf '%s 0 \0' "$1"
+  exec_agent "${@:2}"
 }
 
 # use_profile MARKER SECONDS PROFILE NEED...

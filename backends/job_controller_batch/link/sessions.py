@@ -1,6 +1,6 @@
-"""Calls functions of our shell files on the login node, in bash sessions that stay open.
+"""Calls the agent's functions on the login node, in sessions that stay open.
 
-scripts/login/session.sh is the other end.
+job_controller_agent/login/serve.py is the other end.
 """
 
 import os
@@ -8,37 +8,26 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar, cast
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller_batch import shell_files
+from job_controller_agent.login import calls
 from job_controller_batch.link import login_scripts
 from job_controller_batch.link.link import Link
 from job_controller_batch.link.login_scripts import Profile, SessionNeeds
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.transport import GREETING, LinkDown, Stream
 
-Argument = str | bytes | int
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 MOST_SESSIONS = 8
 IDLE_SESSIONS = 4
 ANSWER_LIMIT = 1 << 30
-_OPERATIONS = (
-    "site",
-    "submissions",
-    "allocations",
-    "jobs",
-    "mirror",
-    "left",
-    "gc",
-    "cache",
-    "cache_files",
-    "cache_images",
-    "shared_files",
-    "data",
-)
-_SCRIPTS = ("environment.sh", "common.sh", *(f"login/{name}.sh" for name in (*_OPERATIONS, "session")))
+SLOWEST_DISK = 5_000_000  # bytes a second
+_STARTING = ("run the login scripts", "start bash", "run `setup`", "start Python")
 _LASTING = re.compile(
     "No space left|Disk quota exceeded|File too large|Permission denied|Read-only file system|Not a directory"
     "|File name too long|Invalid argument|Operation not permitted|not supported"
@@ -47,6 +36,10 @@ _LASTING = re.compile(
 
 class RemoteFailure(ControllerError):
     """The cluster refused, and will again."""
+
+
+class NoPython(ControllerError):
+    """The login node has none that can run the agent."""
 
 
 class _NoAnswer(LinkDown):
@@ -65,7 +58,8 @@ def remote_error(host: str, doing: str, errors: str) -> ControllerError:
 
 
 class Session:
-    def __init__(self, stream: Stream, settings: LinkSettings) -> None:
+    def __init__(self, stream: Stream, settings: LinkSettings, private: str) -> None:
+        self.private = private
         self._stream = stream
         self._settings = settings
         self._marker = uuid.uuid4().hex.encode()
@@ -92,14 +86,14 @@ class Session:
 
     def start(self, needs: SessionNeeds, profile: Profile | None) -> Profile:
         """Runs `setup`, after what an earlier session has read of the login shell, if one has."""
-        settings, program = self._settings, shell_files.joined(needs.scheduler_script, *_SCRIPTS)
-        self._send(login_scripts.first_bash(settings, needs, profile, self._marker, len(program)) + program)
+        settings = self._settings
+        self._send(login_scripts.first_bash(settings, needs, profile, self._marker.decode()))
         deadline = time.monotonic() + settings.command_timeout + login_scripts.profile_seconds(settings)
         if self._probe not in self._read_through(self._marker + b"\n", deadline, "start bash"):
             raise login_scripts.never_returns(settings.machine, "it waits for input")
-        _, text, problem = self.answer(deadline, "start a login shell")
+        _, text, problem = self._answer_of_bash(deadline, "start a login shell")
         profile = profile or Profile(os.fsdecode(text), problem.strip(), time.monotonic())
-        status, output, lacking = self.answer(deadline, "run `setup`")
+        status, output, lacking = self._answer_of_bash(deadline, "run `setup`")
         if status:
             words = output.decode(errors="replace").strip()[-1000:]
             raise ControllerError(
@@ -107,27 +101,32 @@ class Session:
                 f"{profile.problem or 'Mend it in the config.'}"
             )
         login_scripts.check_needs(settings, needs, profile, lacking.split())
+        status, cure, _ = self._answer_of_bash(deadline, "start Python")
+        if status:
+            raise NoPython(cure.decode(errors="replace").strip())
+        if self._message(deadline, "start Python")[0] == "send":
+            self._send(needs.agent.content)
+            self._message(time.monotonic() + settings.command_timeout, "start Python")
         return profile
 
-    def request(self, function: str, arguments: Sequence[Argument], data: bytes = b"") -> None:
-        words = [b"%d" % word if isinstance(word, int) else os.fsencode(word) for word in arguments]
-        if any(b"\0" in word for word in words):
-            raise ValueError(f"An argument of {function} holds a NUL")
-        head = b"%s %d %d\n" % (function.encode(), len(words), len(data))
-        self._send(head + b"".join(word + b"\0" for word in words) + b"\n" + data)
+    def request(
+        self, function: Callable[Arguments, object], *arguments: Arguments.args, **keywords: Arguments.kwargs
+    ) -> None:
+        self._send(calls.encode([self.private, calls.name_of(function), arguments, keywords]))
 
-    def answer(self, deadline: float, doing: str) -> tuple[int, bytes, str]:
-        """The exit status, standard output and standard error."""
-        output = self._read_through(self._marker + b" ", deadline, doing)
-        status, _, errors = self._read_through(b"\0", deadline, doing).partition(b" ")
-        return int(status), output, errors.decode(errors="replace")
+    def answer(self, function: Callable[..., Result], seconds: float) -> Result:
+        host, doing = self._settings.machine, calls.OPERATIONS[function].doing
+        kind, value = self._message(time.monotonic() + seconds, doing)
+        if kind == "value":
+            return cast(Result, value)
+        text = calls.as_text(os.fsencode(value))
+        if kind == "refusal":
+            raise RemoteFailure(f"Cannot {doing} on {host}: {text}")
+        raise remote_error(host, doing, text)
 
-    def read_line(self, timeout: float, doing: str) -> bytes:
-        """From a function that goes on printing."""
-        line = self._read_through(b"\n", time.monotonic() + timeout, doing)
-        if self._marker in line:
-            raise LinkDown(f"Cannot {doing} on {self._settings.machine} any more.")
-        return line
+    def next_answer(self, function: Callable[..., Iterator[Result]], seconds: float) -> Result:
+        """From a function that goes on answering."""
+        return cast(Result, self.answer(function, seconds))
 
     def nudge(self) -> None:
         """Send an empty line to a function that goes on running."""
@@ -144,6 +143,21 @@ class Session:
 
     def close(self) -> None:
         self._stream.close()
+
+    def _answer_of_bash(self, deadline: float, doing: str) -> tuple[int, bytes, str]:
+        """The exit status, the output, and a remark."""
+        output = self._read_through(self._marker + b" ", deadline, doing)
+        status, _, remark = self._read_through(b"\0", deadline, doing).partition(b" ")
+        return int(status), output, remark.decode(errors="replace")
+
+    def _message(self, deadline: float, doing: str) -> tuple[str, Any]:
+        line = self._read_through(b"\n", deadline, doing)
+        try:
+            kind, value = calls.decode(line)
+        except (ValueError, TypeError):
+            host = self._settings.machine
+            raise LinkDown(f"Cannot {doing} on {host}: its answer cannot be read: {line[:200]!r}") from None
+        return kind, value
 
     def _send(self, data: bytes) -> None:
         try:
@@ -172,19 +186,20 @@ class Session:
         self._buffer += received
 
     def _broken(self, doing: str = "") -> LinkDown:
-        said = ""
-        if doing in ("run the login scripts", "start bash", "run `setup`"):
-            said = (self._stream.errors() or self._buffer.decode(errors="replace")).strip()[-300:]
+        last_words = ""
+        if doing in _STARTING:
+            last_words = (self._stream.errors() or self._buffer.decode(errors="replace")).strip()[-300:]
         return _NoAnswer(
-            f"The link to {self._settings.machine} broke." + (f" Its last words: {said}" if said else "")
+            f"The link to {self._settings.machine} broke."
+            + (f" Its last words: {last_words}" if last_words else "")
         )
 
 
-class Shell:
+class Sessions:
     def __init__(self, link: Link, settings: LinkSettings, needs: SessionNeeds) -> None:
         self._link = link
         self._settings = settings
-        self._needs = needs
+        self.needs = needs
         self._profile: Profile | None = None
         self._silences = login_scripts.Silences(settings.machine)
         self._places = threading.BoundedSemaphore(MOST_SESSIONS)
@@ -193,19 +208,24 @@ class Shell:
         self._closed = False
 
     def call(
-        self, doing: str, function: str, *arguments: Argument, data: bytes = b"", timeout: float | None = None
-    ) -> bytes:
-        """Run a function under `set -e`, with `data` as its standard input, and return what it prints.
+        self, function: Callable[Arguments, Result], *arguments: Arguments.args, **keywords: Arguments.kwargs
+    ) -> Result:
+        """Runs a function of job_controller_agent.login on the login node."""
+        return self.call_slowly(0, function, *arguments, **keywords)
 
-        `doing` completes "Cannot ..." in an error.
-        """
+    def call_slowly(
+        self,
+        more_seconds: float,
+        function: Callable[Arguments, Result],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Result:
+        seconds = max(calls.OPERATIONS[function].seconds, 2 * self._settings.command_timeout)
         with self._session() as session:
-            session.request(function, arguments, data)
-            deadline = time.monotonic() + (timeout or 2 * self._settings.command_timeout)
-            status, output, errors = session.answer(deadline, doing)
-        if status:
-            raise remote_error(self._settings.machine, doing, errors)
-        return output
+            session.private = self.needs.private
+            session.request(function, *arguments, **keywords)
+            return session.answer(function, seconds + more_seconds)
 
     @property
     def profile_problem(self) -> str:
@@ -217,12 +237,12 @@ class Shell:
         with self._opening:
             if self._closed:
                 raise LinkDown("The controller is closing.")
-            session = Session(self._link.open_stream(), self._settings)
+            session = Session(self._link.open_stream(), self._settings, self.needs.private)
         try:
             with self._silences.counted():
                 self._link.is_quiet = not session.greet()
             known = self._profile if self._profile and self._profile.is_fresh else None
-            self._profile = session.start(self._needs, known)
+            self._profile = session.start(self.needs, known)
         except BaseException:
             self._profile = None
             session.close()
@@ -243,13 +263,20 @@ class Shell:
             session = session or self.open_session()
             try:
                 yield session
-            except BaseException:
-                session.close()
+            except BaseException as error:
+                # An error that the agent has sent leaves the session in order.
+                if isinstance(error, LinkDown) or not isinstance(error, ControllerError):
+                    session.close()
+                    raise
+                self._put_back(session)
                 raise
-            if self._closed or len(self._idle) >= IDLE_SESSIONS:
-                session.close()
-            else:
-                self._idle.append(session)
+            self._put_back(session)
+
+    def _put_back(self, session: Session) -> None:
+        if self._closed or len(self._idle) >= IDLE_SESSIONS:
+            session.close()
+        else:
+            self._idle.append(session)
 
     def _take_idle(self) -> Session | None:
         try:
