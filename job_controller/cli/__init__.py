@@ -41,7 +41,8 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="job-controller")
 def main() -> None:
-    """Run REANA and Yadage workflows on Slurm, Kubernetes or this machine.
+    """Run serial, Yadage, Snakemake and CWL workflows on Slurm, HTCondor,
+    Kubernetes or this machine.
 
     \b
     Examples:

@@ -178,6 +178,9 @@ def suggestion(word: str, known: Collection[str]) -> str:
     akin = [key for key in by_folded if parts <= set(key.split("_")) or parts >= set(key.split("_"))]
     if akin:
         return f"Did you mean {by_folded[min(akin, key=len)]!r}?"
+    if len(known) > 12:
+        nearest = difflib.get_close_matches(_fold(word)[:100], by_folded, n=3, cutoff=0)
+        return f"The nearest of {len(known)} choices are: {', '.join(by_folded[key] for key in nearest)}."
     return f"Use one of: {', '.join(known)}." if known else "Remove it."
 
 

@@ -131,7 +131,9 @@ def _workflow(
     load = loader_for(required(entries, "type", node, "workflow"))
     if ("file" in entries) == ("specification" in entries):
         raise node.error("workflow needs either `file` or `specification`. Give exactly one of them.")
-    shared = filled_entries(entries.get("resources"), "resources", _SHARED_KEYS, warn)
+    shared = filled_entries(entries.get("resources"), "resources", (*_SHARED_KEYS, "dask"), warn)
+    if dask := shared.pop("dask", None):
+        warn(f"{dask.place}: Dask is not supported, so no Dask cluster is started. Start one within a step.")
     if "cvmfs" in shared:
         repositories = shared.pop("cvmfs")
         names = [item.as_text("An item of cvmfs") for item in repositories.as_list("cvmfs")]

@@ -207,3 +207,12 @@ def test_an_engine_is_found_through_its_entry_point(tmp_path, monkeypatch):
         load_type("broken")
     with pytest.raises(ControllerError, match="`other` or `serial`"):
         load_type("unknown")
+
+
+def test_dask_is_named_as_unsupported_and_a_strange_step_key_gets_a_short_line(project):
+    project.write(serial("true", zzyzx=1) | {"resources": {"dask": {"image": "any"}}})
+    warnings = []
+    (only,) = first_steps(load(project.reana_yaml, warn=warnings.append))
+    dask, key = warnings
+    assert "Dask is not supported" in dask and "dask" not in only.needs.options
+    assert "no key 'zzyzx'" in key and key.partition("choices are: ")[2].count(", ") == 2
