@@ -5,8 +5,10 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from job_controller.core.progress import JobProgress, common_progress
+from job_controller.core.resources import RESOURCES, Resources
 from job_controller.core.states import TRANSITIONS, Event, State
 from job_controller.core.step_setup import with_setup
+from job_controller.spellings.fields import reana_resources
 
 CANCELLED = "Cancelled on request."
 SECOND_MOUNT = "second_mount"
@@ -29,7 +31,7 @@ class JobSpec:
     """The step's own folder. Once the job is accepted, it is relative to the workspace."""
     env: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The other fields of REANA's request that were set, such as `slurm_time` or `cvmfs_mounts`."""
+    """The other fields of REANA's request that were set, such as `cvmfs_mounts`, and a backend's own."""
     workflow_uuid: str = ""
     pretty_command: str = ""
     key: str = ""
@@ -49,6 +51,12 @@ class JobSpec:
         """The names of variables whose values `BackendContext.secrets_of` has."""
         names: Sequence[str] = self.options.get("secrets", ())
         return names
+
+    @property
+    def resources(self) -> Resources:
+        """From the workflow, or else from REANA's fields. Raises ControllerError if those cannot be read."""
+        stated: Resources = self.options.get(RESOURCES, {})
+        return reana_resources(self.options) | stated
 
     @property
     def script(self) -> str:

@@ -13,9 +13,6 @@ def option_keys(typed: Iterable[str]) -> list[str]:
     return ["compute_backend", *OwnStepOptions.model_fields, *third_party_options(typed)]
 
 
-OPTION_KEYS = option_keys(())
-
-
 def with_shared(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str, Node]:
     """A step's own entries replace the workflow's, but their folders and secrets add up."""
     entries = {**shared, **own}

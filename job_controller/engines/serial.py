@@ -11,7 +11,7 @@ from job_controller.config.yaml_models import Warn, choice, filled_entries, know
 from job_controller.config.yaml_reader import Node, suggestion
 from job_controller.engines.interface import Engine, Needs, WorkflowSource, WorkflowStep
 from job_controller.engines.limits import Allowance, check_part
-from job_controller.engines.needs import OPTION_KEYS, read_needs, with_shared
+from job_controller.engines.needs import option_keys, read_needs, with_shared
 from job_controller.errors import ControllerError
 
 # CACHE is accepted and does nothing, as in REANA.
@@ -136,7 +136,9 @@ class _Engine(Engine):
 
 def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -> list[_Command]:
     what = f"step {number}"
-    entries = known_entries(node, what, ["name", "environment", "env", "commands", *OPTION_KEYS], warn)
+    entries = known_entries(
+        node, what, ["name", "environment", "env", "commands", *option_keys(node.as_mapping(what))], warn
+    )
     name = entries["name"].as_text("name") if "name" in entries and entries["name"].value is not None else ""
     options = with_shared(entries, shared)
     variables = entries["env"].as_mapping("env") if "env" in entries else {}
