@@ -32,26 +32,42 @@ POINTS = [
 STEP = "echo ran >> grown; rm -r doomed turned; mkdir turned; echo new > turned/file; echo said"
 
 
+def kill_at(bench, point, commands):
+    bench.controller.close()
+    unstarted = Controller(bench.config, Home.of_serve(bench.config.state_dir))
+    jobs = [unstarted.submit(bench.spec(command)).id for command in commands]
+    unstarted.close()
+
+    dying = [sys.executable, Path(__file__).with_name("dying.py"), bench.write_config(), point]
+    assert subprocess.run(dying).returncode == -signal.SIGKILL
+    bench.open()
+    return jobs
+
+
 @pytest.mark.parametrize("point", POINTS, ids=lambda point: "-".join([point.split()[0], *point.split()[3:]]))
 def test_the_step_runs_once_and_its_results_are_whole(slurm, workspace, point):
     (workspace / "doomed").mkdir()
     for name in ("grown", "turned", "doomed/file"):
         (workspace / name).write_text("old\n")
     bench = slurm()
-    bench.controller.close()
-    unstarted = Controller(bench.config, Home.of_serve(bench.config.state_dir))
-    job = unstarted.submit(bench.spec(STEP)).id
-    unstarted.close()
-
-    dying = [sys.executable, Path(__file__).with_name("dying.py"), bench.write_config(), point]
-    assert subprocess.run(dying).returncode == -signal.SIGKILL
-    bench.open()
+    (job,) = kill_at(bench, point, [STEP])
     assert bench.wait(job) == "said\n"
     contents = {path: content for path, (_, content) in tree_of(workspace).items()}
     assert contents == {b"grown": b"old\nran\n", b"turned": None, b"turned/file": b"new\n"}
     assert len(bench.slurm_runs()) == 1
     assert bench.run("find . -type f | sort | xargs cat") == "old\nran\nnew\n"
     assert not (workspace / ".job-controller").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("linger", [0, 1])
+@pytest.mark.parametrize("point", POINTS[2:6], ids=lambda point: "-".join(point.split()[::2]))
+def test_packed_steps_run_once_in_one_allocation(slurm, workspace, point, linger):
+    bench = slurm(packing={"linger": linger})
+    jobs = kill_at(bench, point, ["echo ran >> a", "echo ran >> b"])
+    assert [bench.wait(job) for job in jobs] == ["", ""]
+    assert [(workspace / name).read_text() for name in "ab"] == ["ran\n"] * 2
+    assert len(bench.slurm_runs()) == 1
 
 
 @pytest.mark.slow

@@ -76,7 +76,7 @@ class BatchInspector(Inspector):
 
 def sighting(evidence: Evidence, scheduler: Scheduler) -> RemoteStatus:
     progress, signals = evidence.progress, evidence.signals
-    if not progress.token:
+    if not (progress.token or signals):
         return RemoteStatus.unsubmitted()
     task = signals.task if signals and progress.packed else progress.task
     entry = most_alive([each for each in evidence.entries if task in (None, each.task)]) or evidence.history

@@ -21,6 +21,11 @@ class Stage(IntEnum):
     GONE = auto()  # by the scheduler's word
 
 
+def lingers(shape: str) -> bool:
+    """Otherwise the name of its one batch of steps follows a dash."""
+    return "-" not in shape
+
+
 def stage_of(order: Order, signals: Signals | None, entry: QueueEntry | None, *, is_lost: bool) -> Stage:
     """An allocation is lost if the queue does not list it, long after it was asked for."""
     if order.is_dismissed or (signals and signals.outcome):

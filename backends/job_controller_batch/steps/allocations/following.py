@@ -47,6 +47,20 @@ class Follower:
     def said_by(self, order: Order, task: int | None) -> Signals | None:
         return self._tracker.signals.known.get(allocation_key(order.token, task))
 
+    @property
+    def has_closing_allocation(self) -> bool:
+        said = (self.said_by(x, task) for x in self.roster.by_token.values() for task in x.task_numbers)
+        return any(signals and signals.outcome for signals in said)
+
+    def leaves_by_itself(self, order: Order, task: int | None) -> bool:
+        """One that has started does, once it sees that it is dismissed."""
+        entries = self._tracker.snapshot.entries.get((order.token, task), ())
+        return bool(self.said_by(order, task)) and not any(entry.stays_listed for entry in entries)
+
+    def forget(self, orders: Sequence[Order]) -> None:
+        self._tracker.signals.forget(allocation_key(x.token, task) for x in orders for task in x.task_numbers)
+        self.roster.drop(*(order.token for order in orders))
+
     def loads(self, shape: str) -> dict[str, Load]:
         return {
             token: Load(order, [self._stage(order, task) for task in order.task_numbers], [0] * order.tasks)
@@ -87,7 +101,7 @@ class Follower:
     def assign(self, jobs: Sequence[Job], token: str | None, reason: str = "") -> None:
         """For waiting steps. It passes over those that have moved on since the caller looked."""
         with self._lock:
-            self._record(
+            self._context.record(
                 [
                     self._moved(job, token, reason)
                     for job in jobs
@@ -100,7 +114,7 @@ class Follower:
         """The tracker's news, as far as it is about the allocation that really has the step."""
         self._tracker.signals.current()
         with self._lock:
-            self._record(
+            self._context.record(
                 [
                     self._moved(job, signals.token)
                     for job in jobs
@@ -133,7 +147,7 @@ class Follower:
         taken = [job for job in doubtful if owners[job.id] not in ("", WITHDRAWN, token_of(job))]
         if taken:
             with self._lock:
-                self._record([self._moved(job, owners[job.id]) for job in taken])
+                self._context.record([self._moved(job, owners[job.id]) for job in taken])
             self._context.wake()
         # A claim with no owner is being written, or its disk is full.
         unknown = [job for job in doubtful if not owners[job.id] and self._has_open_allocation(job)]
@@ -156,7 +170,3 @@ class Follower:
         cluster = order.cluster if order else BatchProgress.of(job).cluster
         progress = BatchProgress(token=token, cluster=cluster, allocation=batch_id, backend_job_id=batch_id)
         return Report(job.id, Event.WAITING, reason, progress=progress)
-
-    def _record(self, reports: Sequence[Report]) -> None:
-        if reports:
-            self._context.record(reports)

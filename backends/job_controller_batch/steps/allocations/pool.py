@@ -1,4 +1,4 @@
-"""Asks for allocations while steps wait, offers the steps to them, and dismisses those that have no work."""
+"""Keeps as many allocations as the packed steps need, and offers the steps to them."""
 
 import hashlib
 import logging
@@ -12,20 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from job_controller.backend import (
-    BackendContext,
-    ControllerError,
-    Event,
-    Job,
-    JobProgress,
-    Report,
-    TransientError,
-)
+from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, TransientError
 from job_controller.toolkit import Backoff, RepeatLog
 from job_controller_agent.files.records import encode_fields
 from job_controller_agent.login.jobs import write_files
-from job_controller_agent.login.submissions import mark_dismissed
-from job_controller_agent.login.trash import release_jobs
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
@@ -36,12 +26,12 @@ from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.allocations import demand
-from job_controller_batch.steps.allocations.demand import Load, Stage
+from job_controller_batch.steps.allocations.demand import Stage
+from job_controller_batch.steps.allocations.dismissal import dismiss
 from job_controller_batch.steps.allocations.following import Follower, Survey
 from job_controller_batch.steps.allocations.roster import Order
 from job_controller_batch.steps.claims import WITHDRAWN, claim_owners, withdraw
 from job_controller_batch.steps.job_files import Files, submission_spec, wants_modules, wrapper
-from job_controller_batch.steps.signals import allocation_key
 from job_controller_batch.steps.status import WAITING_IN_ALLOCATION
 from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
 from job_controller_batch.steps.tracker import Tracker
@@ -90,7 +80,6 @@ class AllocationPool:
         self._groups: dict[str, _Group] = defaultdict(_Group)
         self._thread: threading.Thread | None = None
         self._news = threading.Event()
-        tracker.also_watched = self._watched
 
     def shape(self, job: Job, request: resources.Request) -> str:
         """Equal for the steps that one allocation can run. Their time limits may differ."""
@@ -114,10 +103,7 @@ class AllocationPool:
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
         if not self.take_up(jobs):
             return self._tracker.observe(jobs)
-        said = (
-            self._follower.said_by(x, task) for x in self._roster.by_token.values() for task in x.task_numbers
-        )
-        if any(signals and signals.outcome for signals in said):
+        if self._follower.has_closing_allocation:
             self._news.set()
         return self._follower.observe(jobs)
 
@@ -151,16 +137,13 @@ class AllocationPool:
         """After a restart with other settings or another release, the old allocations get no new steps."""
         return hashlib.sha256(self._wrapper + os.fsencode(repr(self._settings))).hexdigest()
 
-    def _watched(self) -> dict[str, tuple[str, str]]:
-        orders = self._roster.by_token.values() if self._thread else ()
-        return {order.token: (order.cluster, order.batch_id) for order in orders if order.is_accepted}
-
     def _start(self) -> None:
         if self._thread:
             return
         for job in self._context.live_jobs():
             if job.spec.backend == self._context.name and (shape := shape_of(job)):
                 self._groups[shape].is_offered.setdefault(job.id, False)
+        self._tracker.also_watched = self._roster.batch_ids
         self._thread = threading.Thread(target=self._run, name="allocations", daemon=True)
         self._thread.start()
 
@@ -212,9 +195,10 @@ class AllocationPool:
             survey = self._survey(shape)
         if survey.waiting:
             self._supply(survey, has_new_steps=False)
-        keeps_idle = _lingers(shape) and not is_leaving
+        keeps_idle = demand.lingers(shape) and not is_leaving
         if going := demand.needless(survey.loads, steps_wait=survey.has_unstarted, keeps_idle=keeps_idle):
-            self._dismiss(going)
+            dismiss(self._cluster, self._context, self._follower, going)
+            self._disk_space.sweep_soon()
         if not self._groups[shape].is_offered:
             del self._groups[shape]
 
@@ -259,18 +243,13 @@ class AllocationPool:
     def _supply(self, survey: Survey, *, has_new_steps: bool) -> None:
         """Offers the waiting steps, orders what they lack, and tells them which allocation to expect."""
         shape, group, layout = survey.shape, self._groups[survey.shape], self._cluster.layout
-        if unoffered := [job for job in survey.waiting if not group.is_offered[job.id]]:
-            if _lingers(shape):
-                key = workspace_key(unoffered[0].spec.workspace, layout.controller_id)
-                entries = [f"{job.id}:{first_try_of(job)}" for job in unoffered]
-                # The time only puts offers in order. No other machine's clock is compared with it.
-                offer = {
-                    f"{layout.offers(key)}/{shape}.{time.time_ns()}": encode_fields(
-                        {"jobs": " ".join(entries)}
-                    )
-                }
-                self._cluster.call(write_files, [layout.offers(key)], offer)
-            group.is_offered |= {job.id: True for job in unoffered}
+        unoffered = [job for job in survey.waiting if not group.is_offered[job.id]]
+        if unoffered and demand.lingers(shape):
+            folder = layout.offers(workspace_key(unoffered[0].spec.workspace, layout.controller_id))
+            offer = encode_fields({"jobs": " ".join(f"{job.id}:{first_try_of(job)}" for job in unoffered)})
+            # The time only puts offers in order. No other machine's clock is compared with it.
+            self._cluster.call(write_files, [folder], {f"{folder}/{shape}.{time.time_ns()}": offer})
+        group.is_offered |= {job.id: True for job in unoffered}
         try:
             self._order_what_lacks(survey, has_new_steps=has_new_steps)
         except ControllerError as error:
@@ -364,46 +343,3 @@ class AllocationPool:
         tokens = {f"{layout.folder_of(job)}/token": token.encode() for job in jobs}
         with suppress(ControllerError):
             self._cluster.call(write_files, [layout.submission(token)], tokens)
-
-    def _dismiss(self, loads: Sequence[Load]) -> None:
-        """Under the lock, so that no step is offered before they are sure to take none."""
-        cluster, layout, orders = self._cluster, self._cluster.layout, [load.order for load in loads]
-        if new := [load for load in loads if not load.order.is_dismissed]:
-            cluster.call(mark_dismissed, [layout.submission(load.order.token) for load in new])
-            for load in new:
-                self._roster.put(load.order, is_dismissed=True)
-                self._book_idle_time(load)
-        if complaint := cluster.client.cancel(task for order in orders for task in self._to_cancel(order)):
-            raise ControllerError(f"An allocation that has no work cannot be cancelled yet: {complaint}")
-        cluster.call(release_jobs, layout.folders, [("trash", layout.submission(x.token)) for x in orders], 0)
-        self._tracker.signals.forget(allocation_key(x.token, task) for x in orders for task in x.task_numbers)
-        self._roster.drop(*(order.token for order in orders))
-        self._disk_space.sweep_soon()
-
-    def _to_cancel(self, order: Order) -> list[tuple[str, str]]:
-        """One that has started ends by itself, once it sees that it is dismissed."""
-        entries = self._tracker.snapshot.entries
-        return [
-            (order.cluster, self._cluster.scheduler.task_id(order.batch_id, task))
-            for task in (order.task_numbers if order.batch_id else ())
-            if not self._follower.said_by(order, task)
-            or any(entry.stays_listed for entry in entries.get((order.token, task), ()))
-        ]
-
-    def _book_idle_time(self, load: Load) -> None:
-        order = load.order
-        job_id, ended = self._follower.last_ended.pop(order.token, (order.first_job, None))
-        signals = self._follower.said_by(order, None)
-        if signals and signals.outcome:
-            seconds = signals.result_bytes / 1000  # in an allocation's own signal, it stands for milliseconds
-        else:
-            seconds = time.time() - ended if ended and load.stage is Stage.OPEN else 0
-        if seconds and _lingers(order.shape):
-            with suppress(KeyError):  # the job has been removed since
-                total = round(seconds + (self._context.job(job_id).progress.idle_after or 0), 3)
-                self._context.record([Report(job_id, Event.WAITING, progress=JobProgress(idle_after=total))])
-
-
-def _lingers(shape: str) -> bool:
-    """Otherwise the name of its one batch follows a dash."""
-    return "-" not in shape

@@ -57,6 +57,10 @@ class Roster:
         except (OSError, ValidationError) as error:
             logger.warning("Cannot read %s, so new allocations are asked for. %s", path, error)
 
+    def batch_ids(self) -> dict[str, tuple[str, str]]:
+        """With their cluster's name, by token."""
+        return {x.token: (x.cluster, x.batch_id) for x in self.by_token.values() if x.is_accepted}
+
     def put(self, order: Order, **changes: object) -> None:
         self._store(self.by_token | {order.token: order.model_copy(update=changes)})
 
