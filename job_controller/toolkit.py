@@ -15,8 +15,6 @@ from job_controller.core.backoff import Backoff
 from job_controller.core.database import Database
 from job_controller.core.disk import sync_paths
 from job_controller.core.homes import folder_name
-from job_controller.core.log_writer import PROGRAM as LOG_WRITER_PROGRAM
-from job_controller.core.log_writer import LogWriter
 from job_controller.core.logs import PREFIX, move_log, read_part
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.resources import RESOURCES
@@ -24,9 +22,9 @@ from job_controller.process import PROCESS_SCRIPT
 from job_controller.process.private_folder import private_folder
 from job_controller.spellings.fields import reana_resources
 from job_controller.spellings.quantities import amount, for_kubernetes
+from job_controller_agent.files.log_writer import LogWriter
 
 __all__ = [
-    "LOG_WRITER_PROGRAM",
     "PREFIX",
     "PROCESS_SCRIPT",
     "REGISTRY",

@@ -168,9 +168,10 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
             if not folder.was_started():
                 os.stat(spec.workspace)  # a workspace that has gone must not be made anew
                 os.makedirs(workdir, exist_ok=True)
-                folder.write_input(spec.script, {**variables, **spec.environment}, files)
+                folder.write_input(spec.script, spec.environment, files, spec.umask)
                 launch = runtime.launch(folder, spec.workspace, workdir, mounted)
-                self._watch(job, folder.start(find_bash(), launch, self.context.log_path(job.id).absolute()))
+                log = self.context.log_path(job.id).absolute()
+                self._watch(job, folder.start(launch, log, variables, masked=spec.secrets))
         return Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id), notes=notes)
 
     def _watch(self, job: Job, supervisor: "subprocess.Popen[bytes] | None" = None) -> None:

@@ -72,7 +72,17 @@ class Engine(Runtime):
         container = f"job-controller-{folder.path.name}"
         # Results must belong to the user, who is root inside a rootless Podman container.
         user = "0:0" if Path(self.program).name == "podman" else f"{os.getuid()}:{os.getgid()}"
-        arguments = [self.program, "run", "--rm", "--init", "--name", container, "--user", user]
+        arguments = [
+            self.program,
+            "run",
+            "--rm",
+            "--init",
+            "--interactive",
+            "--name",
+            container,
+            "--user",
+            user,
+        ]
         arguments += [*_mounts(folder, workspace, data), "--entrypoint", "bash", self.image]
         return Launch(
             [*arguments, *self._step_arguments(_INPUT_PATH, workdir)],

@@ -6,14 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from job_controller.toolkit import LOG_WRITER_PROGRAM, PROCESS_SCRIPT
+import job_controller_agent
 
-SCRIPTS = Path(__file__).parent / "scripts"
+PACKAGE = Path(__file__).parent
+AGENT_PATH = Path(job_controller_agent.__file__).parents[1]
 GRACE_SECONDS = 5
 
 
@@ -43,7 +44,7 @@ class StepFolder:
 
     @property
     def input(self) -> Path:
-        """Holds the secrets, so the supervisor removes it when the step ends."""
+        """Holds REANA's secret files, so the supervisor removes it when the step ends."""
         return self.path / "input"
 
     @property
@@ -54,32 +55,47 @@ class StepFolder:
     def scratch(self) -> Path:
         return self.path / "scratch"
 
-    def write_input(self, command: str, variables: Mapping[str, str], files: Mapping[str, bytes]) -> None:
+    def write_input(
+        self, command: str, variables: Mapping[str, str], files: Mapping[str, bytes], umask: int | None = None
+    ) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.secrets.mkdir(parents=True, exist_ok=True)
         self.scratch.mkdir(exist_ok=True)
-        shutil.copyfile(SCRIPTS / "step.sh", self.input / "step.sh")
+        shutil.copyfile(PACKAGE / "scripts/step.sh", self.input / "step.sh")
+        (self.input / "umask").write_text(f"{0o022 if umask is None else umask:03o}\n")
         (self.input / "command").write_bytes(command.encode())
         entries = "".join(f"{name}={value}\0" for name, value in variables.items())
         _write_private(self.input / "environment", entries.encode(errors="surrogateescape"))
         for name, content in files.items():
             _write_private(self.secrets / name, content)
 
-    def start(self, bash: str, launch: Launch, log: Path) -> "subprocess.Popen[bytes]":
-        for pipe in ("control", "output"):
-            with suppress(FileExistsError):
-                os.mkfifo(self.path / pipe, 0o600)
-        settings = [PROCESS_SCRIPT, self.path, log, str(GRACE_SECONDS), launch.engine, launch.container]
-        settings += [sys.executable, LOG_WRITER_PROGRAM]
+    def start(
+        self, launch: Launch, log: Path, secrets: Mapping[str, str] = {}, masked: Collection[str] = ()
+    ) -> "subprocess.Popen[bytes]":
+        """`masked` names those of the secrets that must not show in the log."""
+        with suppress(FileExistsError):
+            os.mkfifo(self.path / "control", 0o600)
+        settings = [AGENT_PATH, self.path, log, GRACE_SECONDS, launch.engine, launch.container]
+        environment = {f"COMMAND_{name}": value for name, value in launch.environment.items()}
+        environment |= {f"SECRET_{name}": value for name, value in secrets.items()}
+        environment |= {f"MASKED_{name}": secrets[name] for name in masked}
+        environment["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")  # a module's Python needs it
         with (self.path / "lock").open("a+b") as lock, (self.path / "errors").open("ab") as errors:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return subprocess.Popen(
-                [bash, SCRIPTS / "supervise.sh", *map(str, settings), *launch.arguments],
+                [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    PACKAGE / "supervise.py",
+                    *map(str, settings),
+                    *launch.arguments,
+                ],
                 stdin=lock,
                 stdout=errors,
                 stderr=errors,
                 cwd="/",
-                env=launch.environment,
+                env=environment,
                 start_new_session=True,
             )
 
@@ -135,7 +151,7 @@ class StepFolder:
             times = (self.path / "times").read_text()
         except FileNotFoundError:
             return None
-        # bash's `times` gives its own, then its children's, with the locale's decimal mark.
+        # The supervisor's own, then its children's. One of release 0.1 uses the locale's decimal mark.
         used = re.findall(r"(\d+)m(\d+)\D(\d+)s", times)[2:]
         return round(sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used), 3)
 

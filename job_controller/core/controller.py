@@ -147,11 +147,9 @@ class Controller:
         return self._store.get(job_id)
 
     def publishers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, tuple[str, ...]]:
-        """Who has published each path, in words that hold the jobs' ids. Only staged backends tell."""
+        """The ids of the jobs that have published each path. Only staged backends tell."""
         with self._workspaces.use(workspace) as store, store.lock:
-            return {
-                path: tuple(each[-37:-1] for each in store.index.publishers.get(path, ())) for path in paths
-            }
+            return {path: store.index.publishers.get(path, ()) for path in paths}
 
     def jobs(self) -> list[Job]:
         return self._store.all()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.core.jobs import Job
-from job_controller.core.log_writer import PIECE, RESERVE, LogWriter, free_bytes
+from job_controller_agent.files.log_writer import PIECE, RESERVE, LogWriter, free_bytes
 
 LOG_LIMIT = 1024 * 1024
 PREFIX = "[job-controller] "

@@ -112,7 +112,7 @@ class Index:
         self._records: dict[bytes, _PathRecord] = {}
         self._mirrors: dict[str, MirrorIndex] = {}
         self.publishers: dict[bytes, tuple[str, ...]] = {}
-        """All steps that have written or removed each path since the index was opened."""
+        """The ids of all jobs that have written or removed each path since the index was opened."""
         self.ignored: dict[bytes, str] = {}
         """What the rule for a project's folder applied to at the last look, and why. Some of it is `seen`."""
         try:
@@ -228,8 +228,8 @@ class Index:
             return PastVersion(None if version[0] is None else _entry(version), sha256)
         return None
 
-    def note_publisher(self, paths: Iterable[bytes], writer: str) -> None:
-        alone = (writer,)
+    def note_publisher(self, paths: Iterable[bytes], job_id: str) -> None:
+        alone = (job_id,)
         for path in paths:
             self.publishers[path] = self.publishers.get(path, ()) + alone
 

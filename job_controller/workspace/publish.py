@@ -49,6 +49,8 @@ class Publication:
     kept: Path
     """Gets the step's versions of the paths that clash."""
     writer: str
+    """The step, as a clash names it."""
+    job_id: str = ""
     bases: Mapping[bytes, Base] = field(default_factory=dict)
     """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
     command: str = ""
@@ -66,7 +68,7 @@ class Publication:
 
     def carry_out(self, plan: PublishPlan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
-        self.index.note_publisher({*self.manifest.written, *self.manifest.deleted, *plan.remove}, self.writer)
+        self.index.note_publisher({*self.manifest.written, *self.manifest.deleted, *plan.remove}, self.job_id)
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
             versions: dict[bytes, Entry | None] = {}
             clashing = list(plan.clashes)

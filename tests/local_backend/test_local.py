@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from lab import machine, write_image_archive
 from lab.images import cached_images
 from lab.waiting import wait_until
 
+from job_controller import Session
 from job_controller.backend import ControllerError, Secrets
+from job_controller_agent.files.disks import read_file
 from job_controller_local import LocalBackend
 from job_controller_local.runtimes import Host
 from job_controller_local.step_folder import StepFolder
@@ -95,8 +98,62 @@ def test_no_value_is_on_a_command_line(local):
     harness = local()
     harness.secrets = Secrets(env={"TOKEN": "hush-hush"})
     job = harness.run("cat /proc/$$/cmdline /proc/$PPID/cmdline", env={"PLAIN": "hush-hush"})
-    assert b"supervise.sh" in harness.output(job)
+    assert b"supervise.py" in harness.output(job)
     assert b"hush-hush" not in harness.output(job)
+
+
+@pytest.mark.parametrize("runtime", ["none", "apptainer"])
+def test_a_step_gets_the_users_umask_and_secrets_that_reach_no_file(
+    apptainer, tmp_path, monkeypatch, runtime
+):
+    monkeypatch.setenv("KEY", secret := "hush-hush $(x)\n" + "long" * 20_000)
+    backend = {"type": "local", "runtime": runtime, "image_map": {"lab": str(cached_images()[0])}}
+    config = {"state_dir": str(tmp_path / "state"), "backends": {"local": backend}}
+    command = 'printf %s "$KEY" | tee got; cat; echo " up"; until [ -e go ]; do sleep 0.05; done'
+
+    def leaks():
+        places = [*(tmp_path / "state").rglob("*"), *Path("/proc").glob("[0-9]*/cmdline")]
+        return [path for path in places if path.is_file() and b"hush-hush $" in read_file(path)]
+
+    usual = os.umask(0o027)
+    try:
+        with Session(tmp_path / "workspace", config=config) as session:
+            step = session.submit(command, image="lab", options={"secrets": ["KEY"]})
+            try:
+                wait_until(lambda: " up" in step.log() or step.exit_code is not None, "the step", 120)
+                assert (step.log().splitlines()[0], leaks()) == ("*** up", [])
+            finally:
+                (session.workspace / "go").touch()
+            step.wait()
+    finally:
+        os.umask(usual)
+    got = tmp_path / "workspace/got"
+    assert (got.read_text(), got.stat().st_mode & 0o777, leaks()) == (secret, 0o640, [])
+
+
+def test_a_step_that_a_shutdown_ends_has_not_finished(local):
+    harness = local()
+    job = harness.submit("trap 'exit 0' TERM; echo $PPID up; sleep 600 & wait")
+    harness.wait_for_log(job, "up\n")
+    os.kill(int(harness.output(job).split()[0]), signal.SIGTERM)
+    job = harness.ended(job)
+    assert (job.state, job.progress.exit_code) == ("failed", None)
+
+
+def test_without_a_subreaper_the_commands_process_group_ends(local, tmp_path, monkeypatch):
+    # As on macOS.
+    python = tmp_path / "python"
+    python.write_text(
+        f"#!{sys.executable}\nimport runpy, subprocess, sys\n"
+        "sys.platform, sys.argv = 'darwin', sys.argv[3:]\n"
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    harness = local()
+    job = harness.run("sleep 600 & echo $! > pids; echo done")
+    assert harness.output(job) == b"done\n" and "killed: unnamed" in harness.log(job)
+    wait_until_gone(harness)
 
 
 def test_background_processes_end_with_the_step(local):
@@ -168,7 +225,7 @@ def test_a_supervisor_refuses_a_second_or_cancelled_start(tmp_path, cancel_first
         folder.cancel()
     for _ in range(2):
         folder.write_input("echo ran", {}, {})
-        folder.start("bash", Host(program="bash").launch(folder, "/", "/"), log).wait()
+        folder.start(Host(program="bash").launch(folder, "/", "/"), log).wait()
     assert log.read_text() == output
 
 
@@ -246,17 +303,10 @@ def test_a_sif_that_cannot_be_mounted_is_unpacked(local, apptainer, programs):
 
 
 @pytest.mark.parametrize("runtime", ["none", "apptainer"])
-def test_cpu_time_and_peak_memory_are_measured(local, apptainer, tmp_path, runtime):
+def test_cpu_time_and_peak_memory_are_measured(local, apptainer, runtime):
     harness = local(runtime=runtime, image_map={"lab": str(cached_images()[0])})
-    hold = "printf -v held %030000000d 0; until [ -e go ]; do sleep 0.1; done"
+    hold = "printf -v held %030000000d 0; sleep 5; :"  # longer than the first pauses between samples
     job = harness.submit(f"for ((n = 0; n < 100000; n++)); do :; done; {hold}", image="lab")
-
-    def samples():
-        files = tmp_path.glob("state/serve/backends/*/steps/*/peaks")
-        return [int(word) for path in files for word in path.read_text().split()]
-
-    wait_until(lambda: max(samples(), default=0) > 30_000, "a sample", 120)
-    (tmp_path / "workspace/go").touch()
     details = harness.finished(job).details
     assert 30e6 < details["peak_memory"] < 400e6
     assert 0.05 < details["cpu_seconds"] < 2 * details["run_seconds"]

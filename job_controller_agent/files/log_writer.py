@@ -1,7 +1,4 @@
-"""Writes a step's output to `state_dir`, and cuts it before it takes the room that the journal needs.
-
-It imports only the standard library, because a backend can also run it as a program: see `main`.
-"""
+"""Writes a step's output to `state_dir`, and cuts it before it takes the room that the journal needs."""
 
 import os
 import sys
@@ -12,10 +9,9 @@ RESERVE = 64 * 1024 * 1024
 SHARE = 32
 SMALLEST, LONGEST_TAIL = 4096, 64 * 1024
 PIECE = 64 * 1024
-PROGRAM = __file__
 
 
-def free_bytes(file: int | str | os.PathLike[str]) -> int:
+def free_bytes(file: "int | str | os.PathLike[str]") -> int:
     disk = os.statvfs(file)
     return disk.f_bavail * disk.f_frsize if disk.f_blocks else sys.maxsize  # some do not tell
 
@@ -43,7 +39,8 @@ class LogWriter:
 
     def finish(self) -> bool:
         """False if the disk did not even take the end."""
-        if lost := self._unwritten - len(self._tail):
+        lost = self._unwritten - len(self._tail)
+        if lost:
             note = f"{lost} bytes of output are lost here: the disk of state_dir is nearly full. Make room."
             self._put(f"\n[job-controller] {note}\n".encode())
         return self._put(self._tail) == len(self._tail)
@@ -64,16 +61,3 @@ class LogWriter:
             return 0
         self.size += done
         return done
-
-
-def main(log: str) -> int:
-    """Copies standard input to the log. Fails if the log did not take its end."""
-    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT, 0o666)
-    writer = LogWriter(descriptor, os.fstat(descriptor).st_size)
-    while piece := os.read(0, PIECE):
-        writer.write(piece)
-    return 0 if writer.finish() else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
