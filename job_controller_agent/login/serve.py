@@ -16,6 +16,8 @@ def main(arguments: List[str]) -> None:
     site.own_file[:] = os.fsencode(arguments[0])
     # An operation that has begun goes on to its end, even if the link does not.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # At level 0 and under sshd, each `bash -c` would read ~/.bashrc again, also in jobs.
+    os.environ["SHLVL"] = "1"
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     _say("value", None)
     for line in sys.stdin.buffer:

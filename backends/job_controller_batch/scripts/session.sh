@@ -3,13 +3,16 @@
 
 # begin MARKER SECONDS PROFILE NEED...: PROFILE is what an earlier session has read of the login shell, or "unread".
 begin() {
-  if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
-    echo "bash $BASH_VERSION is too old. Put bash 4.4 or newer on the PATH." >&2
-    exit 1
-  fi
+  ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) ||
+    { echo "bash $BASH_VERSION is too old. Put bash 4.4 or newer on the PATH." >&2 && exit 1; }
   reset_shell_options
   printf '%s\n' "$1"
-  use_profile "$@"
+  local _profile=$3 _problem=''
+  if [[ $_profile == unread ]]; then
+    _profile=$(read_profile_if_needed "$2" "${@:4}") || _problem=$_profile _profile=source_usual_module_files
+  fi
+  apply_profile "$_profile"
+  printf '%s%s 0 %s\0' "$_profile" "$1" "$_problem"
 }
 
 # forget_variables DROPPED KEPT: both are regular expressions for whole names.
@@ -36,16 +39,6 @@ start_agent() {
   find_python || { printf '%s 1 \0' "$1" && exit 1; }
   printf '%s 0 \0' "$1"
   exec_agent "${@:2}"
-}
-
-# use_profile MARKER SECONDS PROFILE NEED...
-use_profile() {
-  local _profile=$3 _problem=''
-  if [[ $_profile == unread ]]; then
-    _profile=$(read_profile_if_needed "$2" "${@:4}") || _problem=$_profile _profile=source_usual_module_files
-  fi
-  apply_profile "$_profile"
-  printf '%s%s 0 %s\0' "$_profile" "$1" "$_problem"
 }
 
 # read_profile_if_needed SECONDS NEED...: prints nothing unless the profile meets a need that is not met without it.
