@@ -85,8 +85,12 @@ class Inputs:
     def would_hold(self, path: str) -> bool:
         """True if a file at this path beside the reana.yaml would be an input."""
         is_inside = any(path.startswith(f"{top}/") or top == "." for top in self._tops)
-        found = self._rule.ignored(os.fsencode(path), is_folder=False) if is_inside else None
-        return is_inside and (not found or found.is_wanted)
+        return is_inside and not self.stays_at_home(path)
+
+    def stays_at_home(self, path: str) -> bool:
+        """For a file beside the reana.yaml."""
+        found = self._rule.ignored(os.fsencode(path), is_folder=False)
+        return bool(found and not found.is_wanted) and path not in self.contents
 
     def copy_to(
         self,

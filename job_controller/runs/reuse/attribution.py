@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from job_controller.core.jobs import Job
 from job_controller.runs.ignoring import is_litter
-from job_controller.runs.reuse.contents import content_of, entry_at, file_digest, text_of_file, unread
+from job_controller.runs.reuse.contents import content_of, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
 from job_controller.runs.reuse.names import (
     folders_above,
@@ -24,7 +24,7 @@ from job_controller.runs.reuse.names import (
 )
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
 from job_controller.workspace.mentions import words_in
-from job_controller.workspace.scan import Entry, scan
+from job_controller.workspace.scan import Entry, entry_at, scan
 from job_controller_agent.files.walking import FILE, LINK
 
 HASHED_UNASKED = 16 << 20
@@ -120,13 +120,15 @@ class WriteAttribution:
         entries = {path: entry_at(self.workspace / path) for path in paths}
         self.history.see({path: entry and self._read(path, entry, True) for path, entry in entries.items()})
 
-    def copy_small_files(self, copied: Collection[str]) -> None:
+    def copy_small_files(self, copied: Collection[str], stays_at_home: Callable[[str], bool]) -> None:
         """Before a step that may write anywhere, so that its changes to them can be undone."""
         room = COPIES_AT_ONCE
         for path, (entry, content) in self.history.seen.items():
             cost = max(entry.size, 4096)
             is_small = entry.kind == FILE and cost <= min(COPY_LIMIT, room)
             if is_small and path not in copied:
+                if self.is_in_place and stays_at_home(path) and not self.history.effects_on(path):
+                    continue  # it may hold a key
                 room -= cost
                 if not self.history.has_copy(content):
                     with suppress(OSError):

@@ -1,6 +1,5 @@
 """Reads the workspace's files: their digests, and the words in those that are text."""
 
-import hashlib
 import os
 import stat
 from pathlib import Path
@@ -9,23 +8,16 @@ from job_controller.runs.reuse.names import words_in_file
 from job_controller.runs.reuse.values import FOLDER
 from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
 from job_controller.workspace.mentions import words_in
-from job_controller.workspace.scan import Entry, entry_of
+from job_controller.workspace.scan import Entry
 from job_controller_agent.files import walking
+from job_controller_agent.files.hashing import checksum
 
 TEXT_LIMIT = 1 << 20
 
 
 def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        executable = "x" if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else "-"
-        return executable + hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def entry_at(path: Path) -> Entry | None:
-    try:
-        return entry_of(path.lstat())
-    except (OSError, ValueError):
-        return None
+    descriptor = os.open(path, os.O_RDONLY)
+    return ("x" if os.fstat(descriptor).st_mode & stat.S_IXUSR else "-") + checksum(descriptor)
 
 
 def content_of(path: Path, entry: Entry) -> str:

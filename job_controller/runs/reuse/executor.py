@@ -63,7 +63,8 @@ class ResumeExecutor:
         self._undo(keys | self._in_the_way(steps))
         with history.saving():
             if any(step.workdir is None for step in steps):
-                self._state.attribution.copy_small_files(self._state.copied)
+                state = self._state
+                state.attribution.copy_small_files(state.copied, state.analysis.inputs.stays_at_home)
             for step in steps:
                 self._open(step)
         jobs = submit(steps)

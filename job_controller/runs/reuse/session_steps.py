@@ -14,12 +14,12 @@ from job_controller.core.states import State
 from job_controller.engines.paths import OWN_FOLDER
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.ignoring import is_litter
-from job_controller.runs.reuse.contents import content_of, entry_at, text_of_file, words_of_file
+from job_controller.runs.reuse.contents import content_of, text_of_file, words_of_file
 from job_controller.runs.reuse.decision import data_change, data_doubt
 from job_controller.runs.reuse.names import folders_above, is_program, possibly_named, redirected_to, within
 from job_controller.runs.reuse.values import FOLDER, DataMarks, Files, Recipe, digest_of
 from job_controller.workspace.mentions import candidates, words_in
-from job_controller.workspace.scan import Entry
+from job_controller.workspace.scan import Entry, entry_at
 from job_controller_agent.files.walking import LINK
 
 _UNUSABLE = (State.FAILED, State.STOPPED, State.STOPPING, State.SALVAGING)
