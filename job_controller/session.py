@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+import sys
 import threading
 import uuid
 from collections.abc import Iterable, Mapping
@@ -26,8 +27,10 @@ from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import uses_images, with_local_backend
 from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.progress import write_line
 from job_controller.runs.record import Record
 from job_controller.runs.reuse.session_steps import SessionSteps
+from job_controller.runs.transfers import TransferLine, UploadNotice
 from job_controller.runs.workspaces import Workspace
 
 Status = Literal["queued", "running", "finished", "failed", "stopped"]
@@ -114,6 +117,8 @@ class Session:
                 record.database, folder.path, self._controller.job, self._cluster_data
             )
             held.callback(self._reusable.note_ends)
+            self._controller.on_upload(UploadNotice(lambda text: write_line(sys.stderr, text)))
+            self._controller.subscribe(TransferLine())
             self._controller.start()
             self._held = held.pop_all()
         self._is_open = True
@@ -169,6 +174,7 @@ class Session:
             env=_variables(env or {}),
             options=checked,
             workflow_uuid=self._run_id,
+            declared=(),
             umask=current_umask(),
         )
         submit = partial(self._controller.submit, spec, after=awaited)

@@ -28,6 +28,7 @@ from job_controller.runs.controller_log import logging_to
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, harmless
+from job_controller.runs.transfers import UploadNotice
 from job_controller.runs.workspaces import Workspace
 
 
@@ -127,6 +128,7 @@ class ControllerExecutor(StepExecutor):
         self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
         self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
         self._controller.subscribe(self._news.put)
+        self._controller.on_upload(UploadNotice(self._progress.say))
         self._controller.start()
         self._listener = threading.Thread(target=self._listen, name="job-controller", daemon=True)
         self._listener.start()

@@ -22,6 +22,7 @@ from job_controller.runs.progress import Progress
 from job_controller.set_up import RemoteStatus
 from job_controller.watching.following import exit_code_of, lines_of, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
+from job_controller.watching.projects import project_here
 from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.wording import counted, duration, size, total_of
 from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
@@ -32,7 +33,9 @@ LEFT_RESULTS_SHOWN = 20
 
 @click.command("status")
 @click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
-@click.option("--all", "everything", is_flag=True, help="Also earlier runs, and all left results.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also earlier runs, other projects and all left results."
+)
 @click.option(
     "-f", "--follow", is_flag=True, help="Print what a run says until it ends, and exit with its code."
 )
@@ -49,8 +52,9 @@ def command(
 ) -> None:
     """Show the jobs of the newest run, and of all that are under way.
 
-    JOB is an id, the start of one, a name or a step's folder. Where no process looks after jobs, their
-    backend is asked. Results that were left on a cluster are listed last, the largest first.
+    In a project's folder, only that project's. JOB is an id, the start of one, a name or a step's folder.
+    Where no process looks after jobs, their backend is asked. Results that were left on a cluster are listed
+    last, the largest first.
 
     \b
     Examples:
@@ -68,6 +72,11 @@ def command(
     config = _jobs.config_at(config_path)
     state_dir = config.state_dir
     jobs = jobs_in(state_dir, workspace) if name is None else matching_jobs(state_dir, name, workspace)
+    if not (everything or workspace) and (
+        project := project_here(state_dir, {f.job.spec.workspace for f in jobs})
+    ):
+        workspace, own = project
+        jobs = [found for found in jobs if found.job.spec.workspace in own] or (jobs if name else [])
     if not everything:
         current = {found.run for found in jobs if not found.job.state.is_final or found is jobs[-1]}
         jobs = [found for found in jobs if found.run in current]

@@ -26,7 +26,7 @@ from job_controller.core.secrets import HeldSecrets, secret_values
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
 from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
-from job_controller.workspace.store import WorkspaceStores
+from job_controller.workspace.store import UploadListener, WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
 CLOSE_TIMEOUT = 10.0
@@ -159,6 +159,10 @@ class Controller:
 
     def subscribe(self, listener: Listener) -> None:
         self._store.subscribe(listener)
+
+    def on_upload(self, listener: UploadListener) -> None:
+        """Call it before `start`."""
+        self._workspaces.on_upload = listener
 
     def cancel(self, job_ids: Iterable[str]) -> None:
         """Returns once the wish is in the journal. A job that has ended is left alone."""

@@ -76,6 +76,7 @@ class WorkflowStep:
             workflow_uuid=run_id,
             pretty_command=self.pretty_command,
             key=self.key,
+            declared=(*self.reads, *self.writes),
             label=self.label,
             stage=self.stage,
             umask=current_umask(),

@@ -36,6 +36,7 @@ from job_controller.runs.self_resuming import (
     ran_without_image,
     update_inputs,
 )
+from job_controller.runs.transfers import UploadNotice
 from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.watching.wording import counted
 from job_controller_agent.files.removal import remove_tree
@@ -130,6 +131,7 @@ class Run:
         on_under_way: Callable[[], None] = lambda: None,
     ) -> Outcome:
         self.workspace.claim()
+        self.controller.on_upload(UploadNotice(self._progress.say, self.analysis.inputs.at_home))
         if not self._resume:
             self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
@@ -274,6 +276,13 @@ class Run:
     def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
         specs = [
             step.spec(self.workspace.path, self._backend_for(step.needs), self.facts.id) for step in steps
+        ]
+        inputs = self.analysis.inputs
+        is_project = self.workspace.is_project(self.analysis.path, inputs.contents)
+        shared = (*inputs.wanted, *self.analysis.outputs)
+        specs = [
+            replace(each, declared=(*(each.declared or ()), *shared) if is_project else None)
+            for each in specs
         ]
         for spec in specs:
             if folder := spec.second_mount[0] if spec.second_mount else spec.workdir:

@@ -8,14 +8,18 @@ from job_controller.core.backoff import Backoff
 from job_controller.core.logs import read_part
 from job_controller.errors import ControllerError
 from job_controller.watching.invocations import Invocation, last_invocations
+from job_controller.watching.projects import project_here
 
 _PIECE = 1024 * 1024
 _POLLING = Backoff(0.05, 1.0)
 
 
 def run_to_follow(state_dir: Path, workspace: Path | None) -> Invocation:
-    """The one that is under way, else the newest."""
+    """The one that is under way, else the newest. In a project's folder, of that project."""
     known = last_invocations(state_dir, workspace)
+    if not workspace and (project := project_here(state_dir, [each.facts.workspace for each in known])):
+        workspace, own = project
+        known = [each for each in known if each.facts.workspace in own]
     if not known:
         raise ControllerError(
             f"There is no `run` to follow in {workspace or state_dir}. Use the run's own config. "

@@ -107,9 +107,10 @@ class StepMaker:
         members = bundle.members
         if reason := next(filter(None, map(self.why_snakemake, members)), ""):
             command = self._through_snakemake(bundle, reason)
+            sources = [*map(str, self._workflow.configfiles), *filter(None, map(self._script, members))]
         else:
             batches = [list(map(self._shell_rule, batch)) for batch in _batches(bundle)]
-            command = shell_script(self._folder, batches)
+            command, sources = shell_script(self._folder, batches), []
         name = printable_name(bundle.key)
         return WorkflowStep(
             key=bundle.key,
@@ -119,7 +120,7 @@ class StepMaker:
             command=command,
             pretty_command=with_names("\n".join(map(self.shown, members)), self._secrets),
             needs=self.needs(bundle),
-            reads=self._absolute([path for member in members for path in member.input]),
+            reads=self._absolute([*(path for member in members for path in member.input), *sources]),
             writes=self._absolute([path for member in members for path in member.products()]),
         )
 
