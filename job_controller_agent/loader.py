@@ -29,7 +29,9 @@ class Finder:
 
 
 def compiled(path: str, sources: "dict[str, str]") -> "dict[str, bytes]":
-    cache = f"{path}.{sys.implementation.cache_tag}"
+    # A job has a link to the file.
+    stored_at = os.path.join(os.path.dirname(path), os.readlink(path)) if os.path.islink(path) else path
+    cache = f"{stored_at}.{sys.implementation.cache_tag}"
     try:
         with open(cache, "rb") as stored:
             if os.fstat(stored.fileno()).st_uid == os.geteuid():

@@ -24,6 +24,7 @@ LAB_FIXTURES = {
     "postgres",
     "shared_registry",
     "apptainer",
+    "agent_python",
     "browser",
     "tmux",
 }

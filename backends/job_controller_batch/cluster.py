@@ -1,14 +1,16 @@
 """One cluster as the rest of this package sees it: the agent, rsync, and our folder there."""
 
+import inspect
 import posixpath
 import re
 import threading
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.backend import ControllerError, Secrets
 from job_controller_agent.login.site import describe_site, inspect_root, prepare_root
-from job_controller_batch import layout
+from job_controller_batch import layout, shell_files
 from job_controller_batch.agent_file import agent_file
 from job_controller_batch.layout import Layout
 from job_controller_batch.link.link import Link
@@ -36,7 +38,7 @@ class Cluster:
         self.settings = settings
         self.scheduler = settings.scheduler
         self.link: Link = LocalLink() if settings.transport == "local" else SshLink(settings)
-        self.agent = agent_file()
+        self.agent = agent_file(Path(inspect.getfile(self.scheduler.node_job)))
         self.programs = ("rsync", *self.scheduler.programs)
         likely = Layout(settings.remote_root.removeprefix("~/"), "${USER}", controller_id)
         needs = SessionNeeds(
@@ -73,6 +75,13 @@ class Cluster:
     @property
     def was_reached(self) -> bool:
         return self._site is not None
+
+    def batch_script(self, module: str = "node.job") -> bytes:
+        """It runs `setup`, and then that module of the agent."""
+        job = self.scheduler.node_job
+        head = f"#!/usr/bin/env bash\n# For the agent {self.agent.name}\n"
+        head += f"_module={module} _scheduler={job.__module__} _job_variables=({' '.join(job.VARIABLES)})\n"
+        return head.encode() + shell_files.joined("environment.sh", "profile.sh", "python.sh", "boot.sh")
 
     def upload_mytoken(self) -> list[str]:
         """Lets the pool give jobs their own tokens. A failure is only a note: an earlier upload may serve."""

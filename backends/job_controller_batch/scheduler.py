@@ -8,13 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import Field, ValidationError, create_model
 
 from job_controller.backend import ControllerError
 from job_controller.set_up import Suggestion
+from job_controller_agent.node.scheduler import SchedulerJob
 from job_controller_batch.needs import Needs
 from job_controller_batch.progress import EndedProgress
 
@@ -282,9 +282,8 @@ class Scheduler(ABC):
     variables: ClassVar[Variables]
     node_complaints: ClassVar[tuple[str, str] | None] = None
     """If nodes complain beside the job's output file: the further ending there, and words of such a line."""
-    node_script: ClassVar[Path]
-    """Bash that defines describe_job_facts, hide_array, show_one_steps_share, describe_job_name,
-    pass_allocation_to_container and killed_for_memory."""
+    node_job: ClassVar[type[SchedulerJob]]
+    """Its module goes to the nodes with the agent."""
     looks_between_checks: ClassVar[int] = 1
     """`never_starting` is asked at one of so many looks at the queue."""
 

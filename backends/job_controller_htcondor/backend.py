@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -39,6 +38,7 @@ from job_controller_batch.scheduler import (
     progress_with_prefix,
 )
 from job_controller_batch.settings import CarryingSettings
+from job_controller_htcondor import node
 
 # Writing text into ClassAds and submit files so that it stays text
 
@@ -386,7 +386,7 @@ class HTCondor(Scheduler):
         of_enclosing_job="_CONDOR_(JOB_.*|SCRATCH_DIR)|(APPTAINER_|SINGULARITY_)?TMPDIR",
     )
     node_complaints = (".events", "Error from ")
-    node_script = Path(__file__).with_name("scripts") / "node.sh"
+    node_job = node.Job
     # An analysis fetches the ad of every machine.
     looks_between_checks = 10
 

@@ -10,7 +10,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -37,6 +36,7 @@ from job_controller_batch.scheduler import (
     state_word,
 )
 from job_controller_batch.settings import BatchSettings
+from job_controller_slurm import node
 
 # What a step can ask for
 
@@ -297,7 +297,7 @@ class Slurm(Scheduler):
         needed="SLURM_(CONF|CONF_SERVER|JWT|SACK_.*|MPI_TYPE|HOME|ROOT)"
         "|[A-Z]+_(ACCOUNT|PARTITION|QOS|RESERVATION|WCKEY)",
     )
-    node_script = Path(__file__).with_name("scripts") / "node.sh"
+    node_job = node.Job
 
     @property
     def _flags(self) -> dict[str, str]:

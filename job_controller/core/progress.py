@@ -32,6 +32,8 @@ class JobProgress(BaseModel):
     backend_job_id: str | None = None
     exit_code: int | None = None
     run_seconds: float | None = None
+    view_seconds: float | None = None
+    """The part of `run_seconds` that went into making the step's view of the workspace."""
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     cpus_asked: int | float | None = None

@@ -1,4 +1,4 @@
-"""The one line of advice after a run whose steps mostly waited."""
+"""Advice after a run whose time went elsewhere than into its commands."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,3 +23,14 @@ def advice_on_waiting(jobs: Sequence[Job], backend: Callable[[str], Backend]) ->
         return ""
     mean = duration(sum(waits) / len(waits))
     return f"{len(waits)} of {len(jobs)} steps waited longer than they ran, {mean} on average. {cure}"
+
+
+def advice_on_views(jobs: Sequence[Job]) -> str:
+    views = sum(job.progress.view_seconds or 0 for job in jobs)
+    runs = sum(job.progress.run_seconds or 0 for job in jobs)
+    if views < max(NOTABLE_WAIT, runs / 4):
+        return ""
+    return (
+        f"Copying the workspace for the steps took {duration(views)} of their {duration(runs)}. "
+        "With the backend's `isolation: readonly`, a step gets a copy of its workdir, and writes only there."
+    )

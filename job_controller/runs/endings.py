@@ -9,7 +9,7 @@ from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
-from job_controller.runs.advice import advice_on_waiting
+from job_controller.runs.advice import advice_on_views, advice_on_waiting
 from job_controller.runs.driver import Outcome
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.values import some
@@ -37,7 +37,7 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
     progress.say(f"The workflow finished: {count}{reused}.")
     progress.say(f"Outputs:{''.join(found)}" if found else f"The results are in {workspace}")
     jobs = [job for _, job in outcome.steps.values() if job.spec.backend in run.controller.config.backends]
-    if advice := advice_on_waiting(jobs, run.controller.backend):
+    for advice in filter(None, (advice_on_waiting(jobs, run.controller.backend), advice_on_views(jobs))):
         progress.say(advice)
 
 

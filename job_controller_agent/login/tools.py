@@ -1,4 +1,4 @@
-"""Packs the login node's Python and programs with their loader and libraries, so that they run in any image.
+"""Packs the login node's Python and tar with their loader and libraries, so that they run in any image.
 
 `bin/NAME` starts `real/NAME`. Python finds its modules from there, as it would from /usr/bin.
 """
@@ -21,9 +21,6 @@ from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.cargo import Parcel
 from job_controller_agent.login.programs import output_of
 
-# What the wrapper runs. An image may have other versions of them, or none.
-PROGRAMS = """bash cat chgrp chmod comm cp cut env find grep head ln mkdir mount mv rm sha256sum sleep sort
-stat tail tar tee tr true unshare xargs"""
 # The system's Python is packed with the system's libraries, whatever modules are loaded.
 _PLAINLY = ["env", "-u", "LD_LIBRARY_PATH", "-u", "LD_PRELOAD"] if sys.executable.startswith("/usr/") else []
 _STARTER = """#!/bin/sh
@@ -39,7 +36,7 @@ for name in sys.argv[1:]:
 for module in list(sys.modules.values()): print(getattr(module, "__file__", ""))"""
 
 
-@operation("pack the wrapper's programs", LONG)
+@operation("pack the agent's Python", LONG)
 def pack_tools(submission: str, agent: str) -> Parcel:
     """They are packed once for each agent and Python, beside the agent. A submission gets links to them."""
     version = hashlib.sha256(os.fsencode(f"{sys.version} {os.uname().machine}")).hexdigest()[:12]
@@ -63,9 +60,9 @@ def _build(folder: str) -> None:
     for part in ("bin", "real", "lib"):
         os.makedirs(f"{folder}/{part}")
     search = f"/usr/bin:/bin:{os.environ.get('PATH', '')}"
-    programs = {name: shutil.which(name, path=search) or "" for name in PROGRAMS.split()}
+    programs = {"python3": sys.executable, "tar": shutil.which("tar", path=search) or ""}
     libraries = {library for module in _pack_modules(folder) for library in _libraries(module)}
-    for name, program in {**programs, "python3": sys.executable}.items():
+    for name, program in programs.items():
         needed = _libraries(program)
         if needed:
             libraries.update(needed)

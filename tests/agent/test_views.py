@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from agent.node import VIEWS, WORKSPACE, result_in
@@ -13,6 +14,7 @@ from lab.waiting import wait_until
 from job_controller_agent.files import receipts
 from job_controller_agent.node import linux, view_overlay
 from job_controller_agent.node.changes import salvage
+from job_controller_agent.node.spec import StepSpec
 from job_controller_batch.staging.receipts import parse_receipt
 
 packed_or_not = pytest.mark.parametrize("at_once", [0, 1], ids=["alone", "packed"])
@@ -173,3 +175,32 @@ def test_no_overlay_is_tried_where_it_can_crash_a_node(monkeypatch, kind, takes_
     monkeypatch.setattr(linux, "file_system_type", lambda path: kind)
     obstacle = view_overlay.why_no_overlay("/", "remote_root", takes_writes)
     assert words in obstacle and bool(words) == bool(obstacle)
+    if words:
+        step = SimpleNamespace(job=SimpleNamespace(mirror="/"), scratch="/", out="/", spec=StepSpec())
+        with pytest.raises(OSError, match=words):
+            view_overlay.OverlayView(step).prepare()
+
+
+@packed_or_not
+def test_an_overlay_that_would_half_work_or_refuses_a_change_comes_with_its_cure(node, at_once):
+    node.change("mkdir own; touch file")
+    on_ramfs = ["unshare", "-cm", "--keep-caps", "sh", "-c", 'mount -t ramfs none scratch && exec "$@"', "-"]
+    problem = node.run("true", isolation="overlay", at_once=at_once, before=on_ramfs).receipt.problem
+    assert "overlay does not work" in problem and "Set node_scratch" in problem
+    linking = node.run("ln file own/link", isolation="overlay", workdir="own", at_once=at_once)
+    assert linking.receipt.exit_code and "set isolation: copy" in linking.receipt.notes[0]
+
+
+def test_of_steps_that_start_together_one_checks_many_new_inputs(node):
+    node.change("touch $(seq -f %0200g 300)")
+    marker, end = node.root / f"seen/{os.uname().nodename}", (node.root / "changes").stat().st_size
+    node.run("true")
+    assert marker.read_text().split() == ["first", str(end)]
+    marker.write_text("")
+    marker.with_name(f"{marker.name}.checker").write_text(f"{os.getpid():20}")
+    [process], [folder] = node.start(["true"])
+    wait_until((folder / "try-0").exists, "the step")
+    marker.write_text(f"first {end}")
+    process.wait()
+    assert result_in(folder).receipt.exit_code == 0
+    assert marker.with_name(f"{marker.name}.checker").read_text().strip() == str(os.getpid())

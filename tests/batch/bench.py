@@ -8,6 +8,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from lab.waiting import wait_until
 
 from job_controller.backend import Secrets
@@ -20,18 +21,25 @@ IMAGE = "docker.io/library/bash:5"
 PATIENCE = 120
 TRANSPORT = os.environ.get("JOB_CONTROLLER_TEST_TRANSPORT", "paramiko")
 MIB = 1024 * 1024
-_PACKED = {"packing": {"allocations": 1, "steps_at_once": 2}}
+# With `linger`, a step is packed even if it comes alone.
+PACKED = {"packing": {"allocations": 1, "steps_at_once": 4, "linger": 60}}
 # Each way in which a step can get its view of the workspace: the settings, and the step's workdir.
-MODES = {
+_VIEWS = {
+    "copy": ({}, None),
+    "copy-workdir": ({"isolation": "copy"}, "own"),
     "overlay": ({"isolation": "overlay"}, None),
     "overlay-workdir": ({"isolation": "overlay"}, "own"),
     "readonly": ({"isolation": "readonly"}, "own"),
-    "copy": ({"isolation": "copy"}, None),
     "no-container": ({"container": "none"}, None),
-    "packed": ({"isolation": "overlay", **_PACKED}, None),
-    "packed-workdir": ({"isolation": "overlay", **_PACKED}, "own"),
-    "packed-copy": ({"isolation": "copy", **_PACKED}, "own"),
 }
+MODES = _VIEWS | {f"packed-{name}": (own | PACKED, workdir) for name, (own, workdir) in _VIEWS.items()}
+
+
+def in_every_mode(*quick):
+    modes = [pytest.param(mode, marks=() if mode in quick else pytest.mark.slow) for mode in MODES]
+    return pytest.mark.parametrize("mode", modes)
+
+
 # Waits for `open_gate`, which writes beside the step's command. The step itself can only read there.
 GATE = """sh -c 'until [ -e "$0/go" ]; do sleep 0.1; done' "${0%/*}\""""
 

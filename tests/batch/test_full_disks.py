@@ -32,7 +32,7 @@ def run_with_company(bench, command, state):
     return bench.job(job.id)
 
 
-@pytest.mark.parametrize("settings", matrix(quick="overlay-alone"))
+@pytest.mark.parametrize("settings", matrix(quick="copy-alone"))
 def test_a_step_fills_node_scratch_after_its_result(slurm, lab, workspace, settings):
     (workspace / "folder").mkdir()
     (workspace / "folder/old").write_text("old")
@@ -52,7 +52,7 @@ def test_a_step_fills_node_scratch_after_its_result(slurm, lab, workspace, setti
         assert bench.run("cat own/result").startswith("1\n")
 
 
-@pytest.mark.parametrize("settings", matrix(quick="overlay-alone"))
+@pytest.mark.parametrize("settings", matrix(quick="copy-alone"))
 def test_a_step_fills_remote_root(slurm, lab, workspace, settings):
     with lab.small_disk(8) as disk:
         bench = slurm(remote_root=str(disk / "root"), **settings)

@@ -116,10 +116,8 @@ def test_a_job_requeued_as_it_ends_does_not_hold_a_node(slurm, lab, workspace):
 
 def test_a_job_requeued_after_its_step_has_ended_is_taken_out_of_the_queue(slurm, lab):
     bench = slurm()
-    # The wrapper removes its scratch folder last, after it has stored its receipt.
-    removes_scratch = "[[ $SLURM_JOB_ID && $* =~ /job-controller[.][^/]*$ ]]"
-    requeue = 'scontrol requeuehold "$SLURM_JOB_ID"; sleep 60'
-    with lab.shim("rm", f'if {removes_scratch}; then {requeue}; fi; exec "$REAL" "$@"'):
+    requeue = '"$REAL" "$@"; scontrol requeuehold "$SLURM_JOB_ID"; sleep 60'
+    with lab.shim("bash", f'[[ $1 == */slurm_script ]] || exec "$REAL" "$@"; {requeue}'):
         bench.run("true")
         assert [run["state"] for run in bench.slurm_runs()][-1] == "CANCELLED"
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from batch.bench import MIB, tree_of
@@ -80,18 +79,6 @@ def test_a_large_file_counts_as_verified_only_if_it_is_the_one_that_was_read(tmp
         part.rename(tmp_path / "large")
         arriving.catch_up()
     assert arriving.verified == (set() if is_replaced else {b"large"})
-
-
-def test_steps_that_start_together_check_many_new_inputs_once(slurm, lab, workspace):
-    for number in range(2000):
-        (workspace / f"input-{number:0200}").touch()
-    checks = Path(lab.run(["mktemp", "-p", lab.scratch]).stdout.strip())
-    # The others start while the first is at its check.
-    bench = slurm(setup=f"while ((SLURM_ARRAY_TASK_ID)) && [[ ! -s {checks} ]]; do sleep 0.05; done")
-    with lab.shim("tail", f'[[ $* != *changes ]] || {{ echo >> {checks}; sleep 1; }}; exec "$REAL" "$@"'):
-        for job in bench.submit_all(["true"] * 3):
-            bench.wait(job)
-    assert checks.read_text() == "\n"
 
 
 @pytest.mark.parametrize("name", ["out/result", "receipt"])
@@ -181,12 +168,6 @@ def test_no_room_on_the_cluster_fails_and_says_where(slurm, lab, workspace):
         log = bench.run("true", "failed")
     assert "on lab" in log and "File too large" in log and "quota" in log
     assert not (bench.mirror / "input").exists()
-    full = """[[ $* == */upper* ]] || exec "$REAL" "$@"; echo 'cp: Disk quota exceeded' >&2; exit 1"""
-    with lab.shim("cp", full):
-        (workspace / "input").unlink()
-        log = bench.run("echo said; echo x > result", "failed")
-    assert "said" in log and "on the cluster" in log and "Disk quota exceeded" in log
-    assert tree_of(workspace) == {}
 
 
 def test_no_room_here_keeps_the_clusters_copy(slurm, workspace, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
 from job_controller.workspace.left_results.placeholders import placeholder_at, placeholders_in
 
 LEAVE = ["*.big"]
-OTHER_MODES = ("overlay-workdir", "readonly", "copy", "no-container", "packed-copy")
+OTHER_MODES = ("overlay-workdir", "readonly", "overlay", "no-container", "packed-copy")
 
 
 def left(bench):
@@ -44,7 +44,7 @@ def crossed(lab):
 
 
 @pytest.mark.parametrize(
-    "mode", ["overlay", *(pytest.param(mode, marks=pytest.mark.slow) for mode in OTHER_MODES)]
+    "mode", ["copy", *(pytest.param(mode, marks=pytest.mark.slow) for mode in OTHER_MODES)]
 )
 def test_later_steps_get_the_file_and_the_link_does_not(slurm, lab, workspace, mode):
     settings, workdir = MODES[mode]

@@ -41,7 +41,7 @@ def test_nothing_that_is_left_behind_disturbs_a_step(slurm, lab, workspace, plac
     )
     log = bench.wait(job)
     assert tree_of(workspace).keys() == {b"find", b"d", b"d/new"} == tree_of(bench.mirror).keys()
-    assert bench.job(job).details["isolation"] == "overlay"
+    assert bench.job(job).details["isolation"] == "copy"
     assert lab.run(["cmp", lab.sif, sif]).returncode == 0
     [run] = bench.slurm_runs()
     if place == "setup":

@@ -17,18 +17,18 @@ def test_a_step_with_no_image_has_a_private_view_at_the_usual_path(slurm, worksp
     assert (workspace / "first").read_text() == f"hello {workspace} node\n"
     assert (workspace / "second").read_text() == f"boxed {workspace} \n"
     assert [(workspace / name).read_text() for name in ("seen", "input")] == ["0\n", "new\n"]
-    assert bench.job(first).progress.isolation == "overlay"
+    assert bench.job(first).progress.isolation == "copy"
 
 
 def test_with_no_namespaces_it_gets_a_copy_at_another_path(slurm, lab, workspace):
-    with lab.shim("unshare", "echo not permitted >&2; exit 1"):
+    with lab.refusing():
         log = slurm().run('echo "$WORD" >out', image="", setup="WORD=hello")
     assert "not permitted" in log and "at another path" in log
     assert (workspace / "out").read_text() == "hello\n"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["overlay-workdir", "readonly", "copy", "packed-workdir"])
+@pytest.mark.parametrize("mode", [mode for mode in MODES if MODES[mode][1]])
 def test_each_mode_beside_steps_in_containers(slurm, workspace, mode):
     settings, workdir = MODES[mode][0], "own"
     bench = slurm(**settings)

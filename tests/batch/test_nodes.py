@@ -1,4 +1,4 @@
-"""Compute nodes that differ: their file systems, groups, util-linux and container runtime."""
+"""Compute nodes that differ: their groups and container runtime."""
 
 import os
 import stat
@@ -9,63 +9,6 @@ from batch.bench import Bench, tree_of
 from lab import Registry, SlurmLab
 
 PACKING = {"allocations": 1, "steps_at_once": 2}
-OLD_UNSHARE = """echo >> {calls}
-    [[ $* != -U\\ --map-user* ]] || {{ echo "unshare: unrecognized option '$2'" >&2; exit 1; }}
-    exec "$REAL" "$@" """
-
-
-def lying_stat(pattern, answer):
-    return f"""[[ $1 == -f ]] || exec "$REAL" "$@"
-        for path in "${{@:5}}"; do
-            if [[ $path == {pattern} ]]; then {answer}; else "$REAL" "${{@:1:4}}" "$path"; fi
-        done"""
-
-
-@pytest.mark.parametrize(
-    ("pattern", "answer", "words"),
-    [
-        ("*", "echo 47504653 gpfs", "remote_root is on gpfs"),
-        pytest.param("*/mirror", "echo 'bd00bd0 UNKNOWN (0xbd00bd0)'", "0xbd00bd0", marks=pytest.mark.slow),
-        pytest.param("/tmp/*", "echo 0 panfs", "node_scratch is on panfs", marks=pytest.mark.slow),
-        pytest.param("*/mirror", "false", "cannot tell the file system", marks=pytest.mark.slow),
-    ],
-)
-def test_no_overlay_is_tried_on_a_file_system_that_refuses_it(slurm, lab, pattern, answer, words):
-    bench = slurm(packing=PACKING)
-    calls = bench.counter()
-    spy = f'echo "$*" >> {calls}; exec "$REAL" "$@"'
-    with lab.shim("stat", lying_stat(pattern, answer)), lab.shim("unshare", spy):
-        for job in bench.submit_all(["grep ' / ' /proc/mounts"] * 2):
-            log = bench.wait(job)
-            assert words in log and bench.job(job).details["isolation"] == "copy"
-            # Nor does the runtime put its own on an image folder there.
-            assert pattern != "*" or not log.startswith("overlay")
-        assert words in slurm(isolation="overlay").run("true", "failed")
-    assert calls.read_text() and "-t overlay" not in calls.read_text()
-
-
-def test_on_nfs_only_those_who_ask_for_an_overlay_get_one(slurm, lab):
-    with lab.shim("stat", lying_stat("*/mirror", "echo 6969 nfs")):
-        assert "Trying isolation: copy" in slurm().run("true")
-        assert slurm(isolation="overlay").run("true") == ""
-
-
-def test_why_an_overlay_fails_is_found_once_and_again_when_the_node_changes(slurm, lab):
-    bench = slurm()
-    calls = bench.counter()
-    with lab.shim("unshare", OLD_UNSHARE.format(calls=calls)):
-        assert "util-linux is older than 2.35" in bench.run("true")
-        tried = calls.read_text()
-        log = bench.run("true")
-        assert "util-linux is older" in log and "earlier step" in log and calls.read_text() == tried
-    assert bench.run("true") == ""
-
-
-def test_a_passing_failure_of_an_overlay_is_not_remembered(slurm, lab):
-    bench = slurm()
-    with lab.shim("unshare", "echo 'unshare failed: Cannot allocate memory' >&2; exit 1"):
-        assert "Cannot allocate" in bench.run("true")
-    assert not list(bench.remote_root.glob("*/nodes/*"))
 
 
 @pytest.fixture
@@ -91,10 +34,11 @@ def strays(folder):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"isolation": "overlay"},
+        {},
+        pytest.param({"packing": PACKING}, marks=pytest.mark.slow),
+        pytest.param({"isolation": "overlay"}, marks=pytest.mark.slow),
         {"isolation": "overlay", "packing": PACKING},
         pytest.param({"isolation": "readonly"}, marks=pytest.mark.slow),
-        pytest.param({"isolation": "copy"}, marks=pytest.mark.slow),
         pytest.param({"container": "none"}, marks=pytest.mark.slow),
     ],
     ids=str,
@@ -120,9 +64,9 @@ def test_under_a_projects_folder_all_keeps_its_group(slurm, workspace, project, 
 def test_a_mirror_with_files_of_another_group_is_mended(slurm, lab, workspace, project):
     (workspace / "d").mkdir()
     (workspace / "d/old").write_text("old\n")
-    bench = slurm(remote_root=str(project / "root"))
+    bench = slurm(remote_root=str(project / "root"), isolation="overlay")
     with lab.hidden("sg"):
-        assert "needs `sg`" in bench.run("true")
+        assert "needs `sg`" in bench.run("true", "failed")
     lab.run(f"chmod g-s {bench.mirror}/d; chgrp -R {lab.gid} {bench.mirror}/d")
     assert bench.run("echo more >> d/old; exit 3", "failed").endswith("exit code 3.\n")
     assert (workspace / "d/old").read_text() == "old\nmore\n" and strays(bench.mirror) == []
@@ -176,7 +120,7 @@ def test_singularity(tmp_path):
                 jobs += [job.id for job in bench.controller.submit_all([bench.spec(look, image=image)] * 2)]
                 [log] = {bench.wait(job) for job in jobs}
             assert log.startswith("pulled\n/tmp/job-controller-images.") and len(log.splitlines()) == 2
-            assert {bench.job(job).details["isolation"] for job in jobs} == {"overlay"}
+            assert {bench.job(job).details["isolation"] for job in jobs} == {"copy"}
             assert calls.read_text() == "\n"
             with lab.shim("singularity", 'exec "$REAL" "$1" "$2" --novel "${@:3}"'):
                 assert "unknown flag: --novel" in bench.run("true", "failed")

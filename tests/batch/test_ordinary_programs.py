@@ -5,16 +5,10 @@ import random
 import sqlite3
 from contextlib import closing
 
-import pytest
-from batch.bench import MIB, MODES
+from batch.bench import MIB, MODES, in_every_mode
 
 A, B = (random.Random(seed).randbytes(2 * MIB) for seed in "ab")
 CACHED = {"cache": {"min_input_size": "1MiB"}}
-
-
-def in_every_mode(*quick):
-    modes = [pytest.param(mode, marks=() if mode in quick else pytest.mark.slow) for mode in MODES]
-    return pytest.mark.parametrize("mode", modes)
 
 
 def start(slurm, workspace, mode):
@@ -24,7 +18,7 @@ def start(slurm, workspace, mode):
     return slurm(**settings, **CACHED), workdir, workspace / "own"
 
 
-@in_every_mode("overlay")
+@in_every_mode("copy")
 def test_a_cached_input_has_the_workspaces_mtime_and_is_a_file_of_its_own(slurm, lab, workspace, mode):
     bench, workdir, own = start(slurm, workspace, mode)
     make = "cd own; [ out -nt ../input ] || { head -c 8 ../input > out; }; stat -c '%h %Y' ../input ../twin"
@@ -86,7 +80,7 @@ def test_a_file_that_is_only_opened_is_no_write_though_a_sibling_replaced_it(slu
     assert (own / "disguised").read_text() == "new"
 
 
-@in_every_mode("readonly", "overlay")
+@in_every_mode("readonly", "packed-copy")
 def test_modes_stay_and_known_content_does_not_come_down(slurm, lab, workspace, mode):
     bench, workdir, own = start(slurm, workspace, mode)
     for name, content in {"locked/input": A, "locked/log": b"", "locked/gone": b"", "renamed": B}.items():
@@ -109,7 +103,7 @@ def test_modes_stay_and_known_content_does_not_come_down(slurm, lab, workspace, 
         assert bench.run(f"cd own; {look}; cat locked/log", workdir=workdir).startswith("555\n444\nx\n")
 
 
-@in_every_mode("overlay")
+@in_every_mode("copy")
 def test_what_cannot_be_carried_leaves_a_note(slurm, workspace, mode):
     bench, workdir, own = start(slurm, workspace, mode)
     (own / "given").write_text("x")

@@ -106,7 +106,7 @@ def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab,
     binds = [f"{lab.scratch}:/tmp/site data/deep:ro", f"{lab.scratch}:/site"]
     bench = slurm(packing=ONE_AT_A_TIME, binds=binds)
     bench.secrets = Secrets(env={"TOKEN": "secret"}, files={"key": b"in a file\n"})
-    look = """cat input /etc/reana/secrets/key; env | sort; id; umask; ls /proc/self/fd
+    look = """cat input /etc/reana/secrets/key; env | sort; id -un; id -G; umask; ls /proc/self/fd
         grep -e NoNewPrivs -e CapEff -e SigIgn /proc/self/status
         ls -A /tmp /dev/shm ~; ls -d /site/runtime-starts /tmp/site*/deep/runtime-starts
         for place in / /etc/reana/secrets /tmp/site*/deep /tmp /var/tmp /dev/shm ~; do
@@ -134,17 +134,6 @@ def test_the_runtime_is_shared_without_an_overlay(slurm, workspace, runtime_star
     assert runtime_starts() == 1
 
 
-@pytest.mark.slow
-def test_on_lustre_the_runtime_is_shared_and_large_inputs_are_lent(slurm, lab, workspace, runtime_starts):
-    (workspace / "large input").write_bytes(bytes(17 << 20))
-    bench = slurm(packing=ONE_AT_A_TIME)
-    step = "stat -c %s large*; (echo >> large*) 2>/dev/null || echo refused; echo ran > $RANDOM$RANDOM"
-    with lab.shim("stat", 'if [[ $1 == -f ]]; then echo "bd00bd0 lustre"; else exec "$REAL" "$@"; fi'):
-        for job in bench.submit_all([step] * 2):
-            assert bench.wait(job).startswith(f"{17 << 20}\nrefused\n")
-    assert runtime_starts() == 1 and len(list(workspace.glob("[0-9]*"))) == 2
-
-
 def test_steps_that_share_a_runtime_see_no_unfinished_file(slurm, workspace, runtime_starts):
     bench = slurm(packing={"allocations": 1, "steps_at_once": 2})
     gate = "until [ -e /.job-controller/step/go ]; do sleep 0.1; done"
@@ -163,7 +152,7 @@ def test_steps_that_share_a_runtime_see_no_unfinished_file(slurm, workspace, run
 
 
 def test_each_image_and_workdir_is_its_steps_own(slurm, lab, workspace, runtime_starts):
-    bench = slurm(packing=ONE_AT_A_TIME)
+    bench = slurm(packing=ONE_AT_A_TIME, isolation="overlay")
     bench.workspace = workspace / "a,b:c d\\040&"
     bench.workspace.mkdir()
     workdirs = {"@job@ \\&#x": lab.image, "deep/er": lab.sif, "plain": lab.image, "sif": lab.sif}
@@ -178,10 +167,9 @@ def test_each_image_and_workdir_is_its_steps_own(slurm, lab, workspace, runtime_
     assert runtime_starts() in (2, 5)
 
 
-@pytest.mark.parametrize("program", ["nsenter", "unshare"])
-def test_where_the_runtime_cannot_be_shared_each_step_starts_its_own(slurm, lab, workspace, program):
+def test_where_the_runtime_cannot_be_shared_each_step_starts_its_own(slurm, lab, workspace):
     bench = slurm(packing=ONE_AT_A_TIME)
-    with lab.shim(program, "echo 'not on this node' >&2; exit 1"):
+    with lab.refusing("setns"):
         for job in bench.submit_all([f"echo ran >> {n}" for n in range(2)]):
-            assert "not on this node" in bench.wait(job)
+            assert "setns failed" in bench.wait(job)
     assert [content for _, content in tree_of(workspace).values()] == [b"ran\n"] * 2

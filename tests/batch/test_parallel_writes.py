@@ -9,27 +9,18 @@ import sys
 from pathlib import Path
 
 import pytest
+from batch.bench import MODES, in_every_mode
 
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 
-PACKED = {"packing": {"allocations": 1, "steps_at_once": 4}}
-SETTINGS = {
-    "overlay": ({"isolation": "overlay"}, None),
-    "overlay-workdir": ({"isolation": "overlay"}, "own"),
-    "readonly": ({"isolation": "readonly"}, "own"),
-    "copy": ({"isolation": "copy"}, None),
-    "packed": (PACKED, None),
-}
-MODES = [name if name == "overlay" else pytest.param(name, marks=pytest.mark.slow) for name in SETTINGS]
 
-
-@pytest.mark.parametrize("mode", MODES)
+@in_every_mode("copy", "packed-overlay")
 def test_tails_add_up_modes_are_kept_and_other_appends_clash(slurm, workspace, mode):
     (own := workspace / "own").mkdir()
     for name in ("old", "t.sh"):
         (own / name).write_text("start\n")
-    settings, workdir = SETTINGS[mode]
+    settings, workdir = MODES[mode]
     bench = slurm(append=["own/old", "own/new", "own/logs/new"], **settings)
     add = "cd own; mkdir -p logs; for f in old new logs/new; do echo done >> $f; done"
     chmod = bench.submit_gated(after=f"{add}; chmod +x t.sh", workdir=workdir)
@@ -75,11 +66,11 @@ def carry_git_to(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", SETTINGS)
+@pytest.mark.parametrize("mode", ["copy", "packed-copy", "overlay", "readonly"])
 def test_parallel_git_describes_finish(slurm, workspace, mode):
     make = "git init -q own; cd own; echo a > a; git add a; git -c user.name=n -c user.email=n commit -qm m"
     subprocess.run(["bash", "-ec", f"{make}; git tag v1"], cwd=workspace, check=True)
-    settings, workdir = SETTINGS[mode]
+    settings, workdir = MODES[mode]
     bench = slurm(**settings)
     git = carry_git_to(workspace / "tools")
     index = "stat -c %i .git/index"

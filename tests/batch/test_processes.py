@@ -15,7 +15,7 @@ WAYS = {
     "none": {"container": "none"},
     "project": {"isolation": "overlay"},
 }
-QUICK = ("overlay-packed", "none-alone")
+QUICK = ("copy-packed", "none-alone")
 MATRIX = [
     pytest.param(way, packed, id=name, marks=[] if name in QUICK else [pytest.mark.slow])
     for way in WAYS
@@ -52,7 +52,7 @@ def test_a_step_keeps_its_log_and_leaves_no_process(slurm, lab, workspace, way, 
             # Slurm's default. On a busy machine, the lab's own is too short to end so many processes.
             site.enter_context(lab.slurm_settings({"KillWait": "30"}))
         if way == "none":
-            site.enter_context(lab.shim("unshare", "exit 1"))
+            site.enter_context(lab.refusing())
         ends, cancelled, sibling = (job.id for job in bench.controller.submit_all(specs))
         bench.until(lambda: "up" in bench.log(cancelled) and "up" in bench.log(sibling))
         output, *notes = bench.wait(ends).split("[job-controller] ")

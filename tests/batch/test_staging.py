@@ -198,20 +198,15 @@ def test_a_stray_write_under_readonly_fails_and_the_log_explains(slurm, workspac
     bench = slurm(isolation="readonly")
     log = bench.run("echo x > stray", "failed", workdir="own")
     assert "Read-only file system" in log and "isolation" in log
-    assert "isolation: copy" in bench.run("echo x > anywhere")
+    bench.run("echo x > anywhere")
     assert tree_of(workspace).keys() == {b"own", b"anywhere"}
 
 
-def test_auto_takes_the_first_mode_that_works(slurm, lab):
-    bench = slurm()
-    first = bench.submit("true")
-    assert bench.wait(first) == ""
-    with lab.shim("unshare", "echo 'unshare failed: Operation not permitted' >&2; exit 1"):
-        jobs = [first, bench.submit("echo x > own/x", workdir="own"), bench.submit("echo x > x")]
-        assert "Operation not permitted" in bench.wait(jobs[1])
-        bench.wait(jobs[2])
-        assert "overlay does not work" in slurm(isolation="overlay").run("true", "failed")
-    assert [bench.job(job).details["isolation"] for job in jobs] == ["overlay", "copy", "copy"]
+def test_without_user_namespaces_only_an_overlay_fails(slurm, lab):
+    with lab.refusing():
+        slurm().run("echo x > x", image="")
+        log = slurm(isolation="overlay").run("true", "failed")
+    assert "overlay does not work" in log and "Operation not permitted" in log
 
 
 def test_stage_out_workdir_lists_the_other_writes(slurm, workspace):

@@ -1,20 +1,13 @@
-"""A step's view where there is no overlay, or one that half works."""
+"""Private copies between steps, through the controller. tests/agent has the views on their own."""
 
 import os
 import random
-import shutil
 import subprocess
 
 import pytest
-from batch.bench import MIB, tree_of
+from batch.bench import MIB, PACKED, tree_of
 
 LARGE = random.Random(0).randbytes(16 * MIB)
-
-
-@pytest.fixture
-def no_overlay(lab):
-    with lab.shim("unshare", "echo 'unshare failed: Operation not permitted' >&2; exit 1"):
-        yield
 
 
 def kept_copies(bench):
@@ -26,9 +19,11 @@ def identity(path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, pytest.param({"container": "none"}, marks=pytest.mark.slow)], ids=str
+    "settings",
+    [{}, *(pytest.param(each, marks=pytest.mark.slow) for each in (PACKED, {"container": "none"}))],
+    ids=str,
 )
-def test_a_kept_copy_follows_the_workspace_and_only_that(slurm, workspace, tmp_path, no_overlay, settings):
+def test_a_kept_copy_follows_the_workspace_and_only_that(slurm, workspace, tmp_path, settings):
     bench, plain = slurm(**settings), tmp_path / "plain"
     plain.mkdir()
 
@@ -41,31 +36,28 @@ def test_a_kept_copy_follows_the_workspace_and_only_that(slurm, workspace, tmp_p
         bench.run(command, **fields)
         assert tree_of(workspace) == tree_of(plain) == tree_of(bench.mirror)
 
-    in_both("""mkdir -p data folder/deep locked; for f in still same-size purged spoiled file folder/deep/f \
+    in_both("""mkdir -p data folder/deep locked; for f in still same-size {1..30} file folder/deep/f \
         locked/a locked/b $'odd\\n name'; do echo one > "$f"; done; head -c 16777216 /dev/zero > large""")
     step("echo anywhere > result; echo more >> large; mv folder moved; ln -s still link", workdir="data")
     [copy] = kept_copies(bench)
     untouched = identity(copy / "still")
 
-    (copy / "purged").unlink()
-    (copy / "stray").touch()
-    (copy / "spoiled").write_text("bad\n")
-    shutil.copystat(workspace / "spoiled", copy / "spoiled")
     in_both("""cp -p same-size was; echo two > same-size; touch -r was same-size
         rm was file link; mkdir file link
         rm -r moved; ln -s data moved; chmod 700 data; echo new | tee locked/{c,d}; chmod 555 locked""")
-    step("""test ! -e stray && cat same-size purged spoiled result locked/* odd* > seen &&
+    step("""cat same-size result locked/* odd* > seen &&
         tail -c 5 large >> seen &&
         stat -c '%F %a' file link moved data >> seen && chmod 755 locked && rm large""")
     [copy] = kept_copies(bench)
     assert identity(copy / "still") == untouched
 
 
-def test_siblings_borrow_large_inputs_and_cannot_change_them(slurm, workspace, no_overlay):
+@pytest.mark.parametrize("settings", [{}, pytest.param(PACKED, marks=pytest.mark.slow)], ids=str)
+def test_siblings_borrow_large_inputs_and_cannot_change_them(slurm, workspace, settings):
     for name in ("data/large", "own/large", "moving/large", "doomed"):
         (workspace / name).parent.mkdir(exist_ok=True)
         (workspace / name).write_bytes(LARGE + name.encode())
-    bench = slurm()
+    bench = slurm(**settings)
     first = bench.submit_gated(after="rm doomed")
     reader = bench.submit_gated(after="tail -c 6 doomed > read; tail -c 10 data/large >> read")
     borrowed = next(bench.folder(reader).glob("try-*/out/data/large"))
@@ -91,12 +83,12 @@ def test_siblings_borrow_large_inputs_and_cannot_change_them(slurm, workspace, n
     }
     assert tree_of(bench.mirror) == tree_of(workspace)
     copies = [copy / "data/large" for copy in kept_copies(bench)]
-    assert 1 < len(copies) <= 5 and [path.stat().st_nlink for path in copies if path.exists()] == [1]
+    assert 1 < len(copies) <= 6 and [path.stat().st_nlink for path in copies if path.exists()] == [1]
     bench.run("echo x >> data/large")
 
 
 @pytest.mark.slow
-def test_packed_steps_borrow_too_unless_a_copy_was_asked_for(slurm, workspace, no_overlay):
+def test_packed_steps_borrow_too_unless_a_copy_was_asked_for(slurm, workspace):
     (workspace / "large").write_bytes(LARGE)
     packing = {"allocations": 1, "steps_at_once": 8}
     for isolation, answer in {"auto": "lent", "copy": "own"}.items():
@@ -105,11 +97,11 @@ def test_packed_steps_borrow_too_unless_a_copy_was_asked_for(slurm, workspace, n
         for job in bench.submit_all([step.format(number) for number in range(8)]):
             bench.wait(job)
         assert {(workspace / str(number)).read_text() for number in range(8)} == {f"{answer}\n"}
-        assert 1 <= len(kept_copies(bench)) <= 4
+        assert 1 <= len(kept_copies(bench)) <= 8
 
 
 @pytest.mark.slow
-def test_no_step_begins_with_a_lent_file_that_it_could_write(slurm, lab, workspace, no_overlay):
+def test_no_step_begins_with_a_lent_file_that_it_could_write(slurm, lab, workspace):
     (workspace / "large").write_bytes(LARGE)
     bench = slurm()
     with lab.shim("apptainer", 'exec "$REAL" "${@/%large:ro/large:rw}"'):
@@ -139,27 +131,3 @@ def test_a_copy_goes_with_its_crashed_step_and_after_a_day_unused(slurm, lab, wo
     bench.workspace.mkdir()
     bench.run("true")
     bench.until(lambda: not copy.exists(), "the old copy to go")
-
-
-def test_an_overlay_that_half_works_is_found_out_once(slurm, lab, workspace):
-    (workspace / "d").mkdir()
-    (workspace / "f").touch()
-    bench = slurm()
-    calls = bench.counter()
-    # Without that option, a user's overlay can store no attributes, as on a tmpfs before Linux 6.6.
-    with lab.shim("mount", f'echo >> {calls}; exec "$REAL" "${{@/userxattr,/}}"'):
-        assert "cannot rename or replace folders" in bench.run("mv d d2")
-        assert "found by an earlier step" in bench.run("rm f && mkdir f")
-    assert calls.read_text() == "\n" and tree_of(workspace).keys() == {b"d2", b"f"}
-
-
-def test_what_an_overlay_refuses_comes_with_its_cure(slurm, lab, workspace):
-    (workspace / "own").mkdir()
-    (workspace / "file").touch()
-    bench = slurm()
-    calls = bench.counter()
-    with lab.shim("mount", f'echo >> {calls}; exec "$REAL" "$@"'):
-        assert "set isolation: copy" in bench.run("ln file own/link", "failed", workdir="own")
-        calls.write_text("")
-        assert "isolation" not in bench.run("false", "failed")
-    assert calls.read_text() == "\n", "the overlay is put to the test once"

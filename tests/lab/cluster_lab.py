@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -117,6 +118,14 @@ class ClusterLab(ABC):
         """Puts bash text in the place of a program on the cluster. `$REAL` is the real program."""
         return self._programs.shim(program, script)
 
+    def refusing(self, call: str = "unshare") -> contextlib.AbstractContextManager[Path]:
+        """Batch jobs cannot get into user namespaces by that system call."""
+        program = shlex.quote(Path(__file__).with_name("refusing.py").read_text())
+        refuse = f'exec /usr/bin/python3 -I -S -c {program} {call} "$REAL" "$@"'
+        return self.shim(
+            "bash", f'[[ $1 != */slurm_script && $1 != */wrapper ]] || {refuse}\nexec "$REAL" "$@"'
+        )
+
     def hidden(self, *programs: str) -> contextlib.AbstractContextManager[Path]:
         """Moves programs from the cluster's PATH to the folder that the `with` block gets."""
         return self._programs.hidden(*programs)
@@ -130,12 +139,10 @@ class ClusterLab(ABC):
             self._sandbox.set_login_shell("/bin/bash")
 
     @contextlib.contextmanager
-    def small_disk(self, mebibytes: int) -> Iterator[Path]:
+    def small_disk(self, mebibytes: int, kind: str = "tmpfs") -> Iterator[Path]:
         """An empty folder on a disk of that size. Only the cluster sees its content: look with `run`."""
         folder = self._sandbox.make_folder(f"disk-{uuid.uuid4().hex[:8]}")
-        self._sandbox.administer(
-            "mount", "-t", "tmpfs", "-o", f"size={mebibytes}m,mode=1777", "small", folder
-        )
+        self._sandbox.administer("mount", "-t", kind, "-o", f"size={mebibytes}m,mode=1777", "small", folder)
         try:
             yield folder
         finally:

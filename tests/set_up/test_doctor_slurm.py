@@ -22,7 +22,7 @@ def test_a_sound_cluster_passes_with_one_job_and_keeps_nothing(user, lab, tempor
     assert {"host key", "login", "Slurm", "partition", "rsync", "remote_root", "runtime"} < set(found)
     assert "squeue showed the job" in found["queue"]
     assert lab.node in found["compute node"] and "apptainer version" in found["node runtime"]
-    assert "overlay, readonly, copy. Steps get overlay" in found["isolation"]
+    assert "Steps get copy, which works" in found["isolation"]
     wait_until(lab.completed_jobs, "Slurm's record")
     assert len(lab.completed_jobs()) == 1
     assert not (lab.scratch / "new").exists() and set(lab.node_tmp.iterdir()) <= before
@@ -36,7 +36,7 @@ def test_beside_a_running_controller_and_with_no_image(user, lab, workspace, tmp
         job = bench.submit_gated(after="echo x > x")
         user.configure({"state_dir": str(tmp_path / "state")}, slurm=bench.settings | {"image_map": {}})
         said = user.run("doctor")
-        assert "node's bash: overlay, readonly, copy. Steps get overlay" in said
+        assert "Steps get copy, which works with an image made of the node's bash" in said
         assert "0 failed, 0 skipped" in said
         assert not list(bench.remote_root.glob("*/doctor*"))
         bench.open_gate(job)
@@ -45,11 +45,11 @@ def test_beside_a_running_controller_and_with_no_image(user, lab, workspace, tmp
         bench.controller.close()
 
 
-def test_a_node_without_user_namespaces(user, lab):
-    with lab.shim("unshare", "echo 'unshare failed: Operation not permitted' >&2; exit 1"):
-        user.configure(slurm=lab.backend_config(image_map={}, isolation="overlay"))
+def test_a_node_where_an_overlay_does_not_work(user, lab):
+    with lab.small_disk(8, "ramfs") as disk:
+        user.configure(slurm=lab.backend_config(image_map={}, isolation="overlay", node_scratch=str(disk)))
         said = user.doctor(code=1)["isolation"]
-    assert ": readonly, copy." in said and "not permitted" in said and "to auto" in said
+    assert "takes no user attributes" in said and "to auto" in said
 
 
 def test_a_site_with_no_runtime(user, lab):
@@ -69,7 +69,7 @@ def test_a_named_image_is_pulled_and_run(user, lab):
     with Registry() as registry:
         registry.push("tools/bash:5")
         name = f"{registry.address}/tools/bash"
-        assert "with isolation: overlay" in user.doctor("--image", f"{name}:5")["image"]
+        assert "with isolation: copy" in user.doctor("--image", f"{name}:5")["image"]
         assert f"Cannot pull {name}:6" in user.doctor("--image", f"{name}:6", code=1)["image"]
 
 
@@ -183,12 +183,3 @@ def test_a_login_script_that_never_returns(user, lab):
     user.configure(slurm=lab.backend_config())
     (lab.home / ".bashrc").write_text("exec zsh")
     assert "never returns: it starts another shell" in user.doctor(code=1)["login"]
-
-
-@pytest.mark.slow
-def test_no_overlay_is_tried_on_gpfs(user, lab):
-    user.configure(slurm=lab.backend_config(image_map={}))
-    gpfs = '[[ $1 == -f ]] || exec "$REAL" "$@"; echo 47504653 gpfs'
-    with lab.shim("stat", gpfs), lab.shim("unshare", "echo 'was tried' >&2; exit 1"):
-        said = user.doctor()["isolation"]
-    assert ": readonly, copy." in said and "is on gpfs" in said and "was tried" not in said

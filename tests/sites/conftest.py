@@ -16,7 +16,7 @@ SITES = {
     "slurm-24.11": (kinds.slurm_24_11, {"release": "24.11"}),
     "newest": (kinds.newest, {"release": "newest"}),
     "singularity": (kinds.singularity, {"runtime": "singularity"}),
-    "no-overlay": (kinds.no_overlay, {"release": "24.11"}),
+    "overlay": (kinds.overlay, {"release": "24.11"}),
     "lmod": (kinds.lmod, {"lmod": True}),
 }
 

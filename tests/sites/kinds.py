@@ -10,7 +10,6 @@ from lab import SlurmLab
 from lab.nfs import NfsLab
 
 SLURM_COMMANDS = ("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
-NO_USER_NAMESPACES = "echo 'unshare: unshare failed: Operation not permitted' >&2; exit 1"
 
 
 @dataclass
@@ -18,7 +17,6 @@ class Site:
     lab: SlurmLab | NfsLab
     settings: dict[str, Any] = field(default_factory=dict)
     """What a user of this site has to add to the config."""
-    has_overlay: bool = True
     timeout: float = 120
 
     def backend_config(self, **overrides: Any) -> dict[str, Any]:
@@ -56,9 +54,8 @@ def singularity(lab: SlurmLab) -> Iterator[Site]:
 
 
 @contextlib.contextmanager
-def no_overlay(lab: SlurmLab) -> Iterator[Site]:
-    with lab.shim("unshare", NO_USER_NAMESPACES):
-        yield Site(lab, has_overlay=False)
+def overlay(lab: SlurmLab) -> Iterator[Site]:
+    yield Site(lab, {"isolation": "overlay"})
 
 
 @contextlib.contextmanager
@@ -77,4 +74,4 @@ def lmod(lab: SlurmLab) -> Iterator[Site]:
 @contextlib.contextmanager
 def nfs(lab: NfsLab) -> Iterator[Site]:
     """Its CPU is emulated, so all takes longer."""
-    yield Site(lab, has_overlay=False, timeout=600)
+    yield Site(lab, timeout=600)

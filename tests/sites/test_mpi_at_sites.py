@@ -38,7 +38,7 @@ def test_what_only_the_second_node_changes_comes_back(harness, lab):
         (harness.workspace / "replaced").write_text("own\n")
 
 
-@pytest.mark.sites("slurm-22.05", "newest", "singularity", "no-overlay", "lmod")
+@pytest.mark.sites("slurm-22.05", "newest", "singularity", "overlay", "lmod")
 def test_ranks_on_one_node(harness, lab):
     harness.open().start()
     options = {"mpi": "pmi2", "slurm_tasks": 2, "slurm_cpus": 2}

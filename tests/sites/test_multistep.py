@@ -45,7 +45,7 @@ def test_the_installed_package_gives_91(site, workspace, installed_program, tmp_
     numbers, *squares, total = steps = [job.details for job in project.jobs()]
     assert len(squares) == 6
     assert numbers["run_seconds"] >= LONG_STEP
-    assert {step["isolation"] == "overlay" for step in steps} == {site.has_overlay}
+    assert {step["isolation"] for step in steps} == {site.settings.get("isolation", "copy")}
     if is_nfs:
         assert (numbers["node"], total["node"]) == ("node1", "node2")
         assert {square["node"] for square in squares} == {"node1", "node2"}

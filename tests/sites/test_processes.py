@@ -4,6 +4,6 @@ import pytest
 from conformance import test_processes as suite
 
 
-@pytest.mark.sites("slurm-22.05", "newest", "singularity", "no-overlay", "lmod")
+@pytest.mark.sites("slurm-22.05", "newest", "singularity", "overlay", "lmod")
 def test_a_step_keeps_its_log_and_leaves_no_process(harness):
     suite.test_a_step_keeps_its_log_and_leaves_no_process(harness)

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The batch script of every job, after environment.sh, profile.sh and python.sh. It runs `setup`, and becomes the agent.
-# Its arguments are a folder that holds `spec`, and the seconds to wait for that file.
-# shellcheck disable=SC2154 # steps/job_files.py puts _agent, _module, _scheduler and _job_variables in front
+# Its arguments are a folder that holds `spec` and the agent, and the seconds to wait for them.
+# shellcheck disable=SC2154 # cluster.py puts _module, _scheduler and _job_variables in front
 
 LOGIN_SHELL_SECONDS=60
 
@@ -19,7 +19,7 @@ read_spec() {
 start_job() {
   # Global, since a trap needs them too.
   declare -gA _spec=()
-  _arguments=("$@") _facts=() _profile_problem=''
+  _arguments=("$@") _agent=$1/agent.py _facts=() _profile_problem=''
   reset_shell_options
   # Some schedulers give a job next to no environment.
   export PATH HOME=${HOME:-~}

@@ -10,12 +10,13 @@ from pathlib import Path
 from job_controller.backend import BackendContext, ControllerError, Job
 from job_controller.set_up import Inspector, RemoteStatus
 from job_controller.staging import BadManifest
+from job_controller_agent.files.receipts import IncompleteReceipt
 from job_controller_agent.login.jobs import WantedEnd, list_signals, read_ends
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Phase, QueueEntry, Scheduler
-from job_controller_batch.staging.receipts import IncompleteReceipt, Receipt, parse_receipt
+from job_controller_batch.staging.receipts import Receipt, parse_receipt
 from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.signals import Signals, SignalWatch, take_in
 from job_controller_batch.steps.status import WAITING_IN_ALLOCATION, most_alive

@@ -1,6 +1,6 @@
-"""The tiny job of `doctor`, and what its answer means. scripts/node/trial_job.sh is the other end."""
+"""The tiny job of `doctor`, and what its answer means. The agent's node/trial.py is the other end."""
 
-import os
+import posixpath
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,10 @@ from job_controller.backend import ControllerError, JobSpec, TransientError
 from job_controller.set_up import Finding, Trial
 from job_controller.toolkit import Backoff
 from job_controller_agent.login.jobs import write_files
+from job_controller_agent.login.submissions import AGENT_LINK
 from job_controller_agent.login.trial import read_trial_answer
-from job_controller_batch import resources, shell_files
+from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
+from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.scheduler import (
     BatchJob,
@@ -19,19 +21,18 @@ from job_controller_batch.scheduler import (
     Outlook,
     Phase,
     QueueEntry,
-    Scheduler,
     Submitted,
     Verdict,
 )
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.steps.job_files import isolation_modes, wrapper
 
 MODULE_CURE = "If the site needs `module load` first, put that line in the backend's `setup` setting."
-_MODES = ("overlay", "readonly", "copy")
+_WORKSPACE = "/job-controller-doctor"
 _CANCEL_SECONDS = 30
 _LOOKS = Backoff(0.2, 10, factor=1.3)
 _EXITS = {
     66: "The compute node does not see remote_root. Choose a folder that login and compute nodes share.",
+    69: "The compute node has no Python 3.6 or later. Have python3 installed there, or load one in `setup`.",
     73: "The compute node cannot write in remote_root. Choose a folder that jobs may write in.",
 }
 
@@ -52,6 +53,8 @@ class TrialJob:
         self._submitted = Submitted(Verdict.UNCLEAR)
         self._seen_as = self._queue_problem = ""
         self._image = image
+        is_copy = self._settings.isolation in ("auto", "copy") or self._settings.container == "none"
+        self._modes = ["copy"] if is_copy else [self._settings.isolation, "copy"]
 
     def run(self) -> Iterator[Finding]:
         try:
@@ -66,10 +69,10 @@ class TrialJob:
         node = answer["node"]
         yield Finding("compute node", "ok", f"{node} ran a job, which read and wrote remote_root.")
         yield self._queue_finding()
-        if "setup" in answer:
+        if answer.get("setup"):
             cure = "Make it work on the compute nodes too."
             yield Finding("setup", "failed", f"{answer['setup']} {cure}")
-        if "scratch" in answer:
+        if answer.get("scratch"):
             yield Finding("node_scratch", "failed", f"{answer['scratch']} Set node_scratch to a local disk.")
         if self._settings.container == "none":
             problem = answer.get("copy", "The job was stopped.")
@@ -86,42 +89,40 @@ class TrialJob:
         if "image" in answer:
             lack = f"No image could be made of the node's bash: {answer['image']}."
             return Finding("isolation", "failed", f"{lack} Give --image the path of one on the cluster.")
-        wanted, image = self._settings.isolation, self._image or "an image made of the node's bash"
-        working = [mode for mode in _MODES if answer.get(mode) == ""]
-        problems = " ".join(
-            dict.fromkeys(answer[mode].rstrip(".") + "." for mode in _MODES if answer.get(mode))
-        )
-        if not working:
-            cure = "Check `binds`, try another image with --image, or show that to the site."
-            return Finding("isolation", "failed", f"No mode works with {image}. {problems} {cure}")
-        summary = f"These work with {image}: {', '.join(working)}. {problems}".strip()
-        modes = ["copy"] if wanted == "auto" and "nfs" in answer else isolation_modes(wanted, "own")
-        if given := [mode for mode in modes if mode in working]:
-            return Finding("isolation", "ok", f"{summary} Steps get {given[0]}.")
-        cure = working[0] if working == ["readonly"] else "auto"
-        return Finding("isolation", "failed", f"{summary} Change `isolation: {wanted}` to {cure}.")
+        image, wanted = self._image or "an image made of the node's bash", self._modes[0]
+        problem = answer.get(wanted, "The job was stopped.")
+        if not problem:
+            return Finding("isolation", "ok", f"Steps get {wanted}, which works with {image}.")
+        cure = "Check `binds`, try another image with --image, or show that to the site."
+        if answer.get("copy") == "":
+            cure = f"Change `isolation: {wanted}` to auto."
+        return Finding("isolation", "failed", f"With {image}: {problem.rstrip('.')}. {cure}")
 
     def _submit(self) -> None:
-        fields = {
-            "container": self._settings.container,
-            "binds": "\n".join(self._settings.binds),
-            "setup": self._settings.setup,
-            "node_scratch": self._settings.node_scratch,
-            "image": self._image,
-            "modes": "copy" if self._settings.container == "none" else " ".join(_MODES),
-            "end": "",
-        }
+        settings, folder = self._settings, self._folder
+        submission_spec = SubmissionSpec(
+            workspace_folder=folder,
+            jobs=" ".join(f"{mode}:0" for mode in self._modes),
+            container=settings.container,
+            binds=settings.binds,
+            setup=settings.setup,
+            node_scratch=settings.node_scratch,
+        )
         contents = {
             "mirror/input": b"word\n",
-            "spec": os.fsencode("".join(f"{key}={value}\0" for key, value in fields.items())),
+            "spec": encode(submission_spec),
+            AGENT_LINK: self._cluster.agent.content,
         }
+        for mode in self._modes:
+            step = StepSpec(workspace=_WORKSPACE, workdir="own", start_in=f"{_WORKSPACE}/own", isolation=mode)
+            contents[f"jobs/{mode}/spec"] = encode(step._replace(image=self._image or f"{folder}/image"))
         patience = max(1, round(min(self._settings.sync_timeout, self._trial.seconds_left() / 3)))
         job = BatchJob(
             step_names=["doctor"],
             token=self._token,
             folder=self._folder,
             options=default_options(self._settings, time="5"),
-            script=_script(self._scheduler),
+            script=self._cluster.batch_script("node.trial"),
             arguments=(self._folder, str(patience)),
             may_requeue=False,
             nodes_see_folder=False,
@@ -143,7 +144,7 @@ class TrialJob:
         raise ControllerError(f"{self._scheduler.name} did not take the job: {answer.words}. {cure}")
 
     def _write(self, files: dict[str, bytes]) -> None:
-        self._cluster.call(write_files, [self._folder], files)
+        self._cluster.call(write_files, sorted(set(map(posixpath.dirname, files))), files)
 
     def _await_answer(self) -> dict[str, str]:
         """The job stays until it has been seen in the queue, or until its patience ends."""
@@ -216,11 +217,6 @@ class TrialJob:
         cure = self._cluster.client.real_program_cure(program)
         blind = f"The job ran, and {program} never showed it, so long steps would be taken for lost. {cure}"
         return Finding("queue", "failed", self._queue_problem or blind)
-
-
-def _script(scheduler: Scheduler) -> bytes:
-    functions = wrapper(scheduler, is_packed=False).removesuffix(b'main "$@"\n')
-    return functions + shell_files.joined("node/trial_job.sh")
 
 
 def _explain(entry: QueueEntry | None) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, State, TransientError
 from job_controller.staging import LINK, BadManifest, Tree, parent, show_some
+from job_controller_agent.files.receipts import IncompleteReceipt
 from job_controller_agent.login.jobs import WantedEnd, read_ends
 from job_controller_agent.login.left import StepsFile
 from job_controller_batch.cluster import Cluster
@@ -21,7 +22,7 @@ from job_controller_batch.staging.arriving import ArrivingFiles
 from job_controller_batch.staging.local_copies import copy_known_content, lay_basis
 from job_controller_batch.staging.lost_attributes import notes_on_results
 from job_controller_batch.staging.mirror import Mirror
-from job_controller_batch.staging.receipts import IncompleteReceipt, parse_time
+from job_controller_batch.staging.receipts import parse_time
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
 from job_controller_batch.staging.unchanged import folders_only_passed, unchanged_files
 

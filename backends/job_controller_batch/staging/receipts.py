@@ -1,4 +1,4 @@
-"""Reads the receipt that a wrapper leaves. It comes from the cluster, so nothing in it is taken on trust."""
+"""Reads the receipt that the agent leaves. It comes from the cluster, so nothing in it is taken on trust."""
 
 import re
 from collections.abc import Mapping
@@ -16,12 +16,9 @@ from job_controller.staging import (
     Written,
     is_within,
 )
+from job_controller_agent.files import receipts
 
-HEADER = b"job-controller receipt 1"
-_ENTRY = re.compile(rb"entry (\S) ([0-7]{1,4}) ([0-9]{1,19}|-) (\S+) (\S+) (\S+) (\.|\./.+)", re.DOTALL)
-_CHECKSUM = re.compile(rb"([0-9a-f]{64}) [ *]\./(.+)", re.DOTALL)
 _BASE = re.compile(rb"([0-9]{1,19}) ([0-9a-f]{64}) (.+)", re.DOTALL)
-_FIELD = re.compile(rb"([a-z_]+)=(.*)", re.DOTALL)
 _DISKS = ("node_scratch", "remote_root")
 SECOND = 10**9
 _TIME = re.compile(rb"(-?[0-9]{1,19})(?:[.,]([0-9]+))?")
@@ -31,10 +28,6 @@ def parse_time(printed: bytes) -> int | None:
     """Nanoseconds. Before 1970 too, the fraction counts forward."""
     found = _TIME.fullmatch(printed)
     return int(found[1]) * SECOND + int((found[2] or b"")[:9].ljust(9, b"0")) if found else None
-
-
-class IncompleteReceipt(Exception):
-    """It may be whole at the next look."""
 
 
 class Status(NamedTuple):
@@ -56,10 +49,11 @@ class Receipt:
     """The mtime of the mirror's folders."""
     exit_code: int | None = None
     problem: str = ""
-    """Why the wrapper could not run the step or store its results."""
+    """Why the agent could not run the step or store its results."""
     isolation: str = ""
     node: str = ""
     run_seconds: float | None = None
+    view_seconds: float | None = None
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     """In bytes. It is sampled, so a short step has none."""
@@ -74,7 +68,7 @@ class Receipt:
     full_disks: tuple[str, ...] = ()
     """Those of `node_scratch` and `remote_root` that were full when the step ended."""
     salvaged: bool = False
-    """The wrapper left none, and this one was made from the job's folder."""
+    """The agent left none, and this one was made from the job's folder."""
     has_log: bool = False
     has_holes: bool = False
     """One of its large files is sparse."""
@@ -91,38 +85,31 @@ class Receipt:
 
 def parse_receipt(data: bytes) -> Receipt:
     """Raises IncompleteReceipt, or BadManifest for one that will never be usable."""
-    header, *records = data.split(b"\0")
-    if header != HEADER and re.fullmatch(rb"job-controller receipt [0-9]+", header) and records:
-        raise BadManifest("it comes from a newer job-controller")
-    # NFS shows a part that has not arrived as NULs.
-    if header != HEADER or records[-2:] != [b"end", b""] or not all(records[:-1]):
-        raise IncompleteReceipt
-    entries, statuses = {}, {}
-    checksums, deleted, skipped = {}, set(), []
-    fields: dict[bytes, list[bytes]] = {}
-    for record in records[:-2]:
-        if entry := _ENTRY.fullmatch(record):
-            kind, path = entry[1].decode("latin-1"), entry[7][2:]
-            if kind not in (FILE, FOLDER, LINK) or is_within(path, BOOKKEEPING):
-                skipped.append(path)
-            elif path:
-                entries[path] = (kind, int(entry[2], 8) & 0o777, None if entry[3] == b"-" else int(entry[3]))
-                statuses[path] = Status(int(entry[2], 8) & 0o7000, *entry.group(4, 5, 6))
-        elif checksum := _CHECKSUM.fullmatch(record):
-            checksums[checksum[2]] = checksum[1].decode()
-        elif record.startswith(b"deleted ./"):
-            deleted.add(record.removeprefix(b"deleted ./"))
-        elif pair := _FIELD.fullmatch(record):
-            fields.setdefault(pair[1], []).append(pair[2])
-        else:
-            raise BadManifest(f"it holds the record {record[:200]!r}")
+    try:
+        contents = receipts.decode(data)
+    except ValueError as error:
+        raise BadManifest(str(error)) from None
+    written, statuses, skipped, fields = {}, {}, [], contents.fields
+    for path, (letter, mode, size, *times_and_inode) in contents.entries.items():
+        kind, bits = letter.decode("latin-1"), int(mode, 8)
+        if kind not in (FILE, FOLDER, LINK) or is_within(path, BOOKKEEPING):
+            skipped.append(path)
+        elif path:
+            length = None if size == b"-" else int(size)
+            written[path] = Written(kind, bits & 0o777, length, contents.checksums.get(path))
+            statuses[path] = Status(bits & 0o7000, *times_and_inode)
+
+    def number(name: bytes, digits: int = 15) -> int | None:
+        return int(text(name)) if re.fullmatch(f"[0-9]{{1,{digits}}}", text(name)) else None
+
+    def seconds(name: bytes) -> float | None:
+        return None if (milliseconds := number(name)) is None else milliseconds / 1000
 
     def text(name: bytes) -> str:
         return fields.get(name, [b""])[-1].decode(errors="replace")[:4000]
 
-    written = {path: Written(*facts, checksums.get(path)) for path, facts in entries.items()}
     # What a socket or FIFO has replaced is gone.
-    deleted = {path for path in (*deleted, *skipped) if path and not is_within(path, BOOKKEEPING)}
+    deleted = {path for path in (*contents.deleted, *skipped) if path and not is_within(path, BOOKKEEPING)}
     times = [text(name).replace(",", ".") for name in (b"began", b"ended")]
     timed = all(re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", time) for time in times)
     # The second line of bash's `times` is about its children.
@@ -131,19 +118,20 @@ def parse_receipt(data: bytes) -> Receipt:
         cpu_seconds=round(sum(60 * int(minutes) + float(rest) for minutes, rest in used), 3)
         if used
         else None,
-        peak_memory=int(text(b"peak_kib")) << 10 if re.fullmatch("[0-9]{1,15}", text(b"peak_kib")) else None,
+        peak_memory=(kib := number(b"peak_kib")) and kib << 10,
         manifest=Manifest(written, deleted),
         statuses=statuses,
         began_ns=parse_time(text(b"began").encode()),
         stamp_ns=parse_time(text(b"stamp").encode()),
-        exit_code=int(text(b"exit_code")) if re.fullmatch("[0-9]{1,3}", text(b"exit_code")) else None,
+        exit_code=number(b"exit_code", 3),
         problem=text(b"problem"),
         isolation=text(b"isolation"),
         node=text(b"node"),
         run_seconds=round(float(times[1]) - float(times[0]), 3) if timed else None,
         interrupted=bool(text(b"interrupted")),
-        out_of_time=int(text(b"out_of_time")) if re.fullmatch("[0-9]{1,15}", text(b"out_of_time")) else None,
-        idle_before=int(text(b"idle_ms")) / 1000 if re.fullmatch("[0-9]{1,15}", text(b"idle_ms")) else None,
+        out_of_time=number(b"out_of_time"),
+        idle_before=seconds(b"idle_ms"),
+        view_seconds=seconds(b"view_ms"),
         lacks_secrets=bool(text(b"lacks_secrets")),
         out_of_memory=bool(text(b"out_of_memory")),
         full_disks=tuple(name for name in _DISKS if name.encode() in fields.get(b"full", [])),

@@ -1,6 +1,5 @@
 """Turns a submission for a shared disk into one whose files the scheduler carries."""
 
-import os
 import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import asdict, replace
 from pydantic import ByteSize
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, TransientError
+from job_controller_agent.files.records import decode_fields, encode_fields
 from job_controller_agent.login.cargo import RESULTS_MARKER, Parcel, pack_steps
 from job_controller_agent.login.jobs import write_files
 from job_controller_agent.login.submissions import AGENT_LINK, void_submission
@@ -25,8 +25,6 @@ from job_controller_batch.steps.job_files import Files, Step
 
 # Nobody knows beforehand where a job will start, so it links this path, with its id added, to its folder.
 _JOB_LINKS = "/tmp/job-controller-job."
-# A bash from tools/ can start again only through its loader.
-_HEAD = b"[[ $BASH != */tools/real/bash ]] || BASH=${BASH%/real/bash}/bin/bash\n"
 _SECRET_FILES = (
     "In the pool's container, secret files are in $JOB_CONTROLLER_SECRETS, not /etc/reana/secrets."
 )
@@ -62,13 +60,12 @@ class Carrying:
                     void_submission, self._cluster.layout.submission(job.token), self._cluster.layout.trash
                 )
             raise
-        script = _HEAD + job.script.removesuffix(b'main "$@"\n') + shell_files.joined("node/carried.sh")
-        return replace(job, script=script, cargo=cargo)
+        return replace(job, script=self._cluster.batch_script("node.carried"), cargo=cargo)
 
     def _write(self, job: BatchJob, steps: Sequence[Step], key: str, make_files: MakeFiles) -> None:
         layout, changes = self._cluster.layout, {"isolation": "copy"}
         if self._settings.pool_starts_container:
-            # The wrapper is in the image already, where the site's modules are not.
+            # The agent is in the image already, where the site's modules are not.
             changes["setup"] = ""
             steps = [_without_container(step) for step in steps]
         files = make_files(self._settings.model_copy(update=changes), _NodeLayout(**asdict(layout)), steps)
@@ -79,11 +76,13 @@ class Carrying:
             )
 
         contents = {on_login_node(path): content for path, content in files.contents.items()}
-        own = {"remote_root": layout.root, "job_links": _JOB_LINKS, "results_marker": RESULTS_MARKER}
-        contents[f"{job.folder}/spec"] += os.fsencode(
-            "".join(f"{key}={value}\0" for key, value in own.items())
-        )
-        contents[f"{job.folder}/{Cargo.START}"] = shell_files.joined("node/arrival.sh")
+        fields = decode_fields(contents[f"{job.folder}/spec"]) or {}
+        own = {"job_links": _JOB_LINKS, "results_marker": RESULTS_MARKER}
+        contents[f"{job.folder}/spec"] = encode_fields(fields | own)
+        node_job = self._cluster.scheduler.node_job
+        values = " ".join(f'"${{{name}-}}"' for name in node_job.VARIABLES)
+        head = f"_scheduler={node_job.__module__}; set -- {values}\n"
+        contents[f"{job.folder}/{Cargo.START}"] = head.encode() + shell_files.joined("arrival.sh")
         self._cluster.call(write_files, [*map(on_login_node, files.folders)], contents)
 
     def _pack(self, job: BatchJob, steps: Sequence[Step], mirror: Mirror, staged: StagedIn) -> Cargo:
@@ -106,7 +105,7 @@ class Carrying:
         for step, own_file in zip(steps, own_files, strict=True):
             view = packer.view(step.request.inputs, step.workdir)
             image = packer.image(step.image.path if not name or self._settings.carries_image(name) else "")
-            parcels = {"the workspace": view, "the image": image, "the wrapper's programs": tools}
+            parcels = {"the workspace": view, "the image": image, "the agent's Python": tools}
             carried = {what: parcel for what, parcel in parcels.items() if parcel}
             names = [
                 Cargo.START,

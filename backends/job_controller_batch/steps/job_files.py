@@ -1,4 +1,4 @@
-"""The files that tell the wrapper what to run. No I/O."""
+"""The files that tell the agent what to run. No I/O."""
 
 import base64
 import math
@@ -10,31 +10,16 @@ from dataclasses import dataclass, field
 
 from job_controller.backend import Job, JobSpec, Secrets
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
-from job_controller.toolkit import PROCESS_SCRIPT, ClusterFolder, asked_folders
-from job_controller_batch import resources, shell_files
+from job_controller.toolkit import ClusterFolder, asked_folders
+from job_controller_agent.files.records import encode_fields
+from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
+from job_controller_batch import resources
 from job_controller_batch.layout import Layout
-from job_controller_batch.needs import Packing, seconds
+from job_controller_batch.needs import seconds
 from job_controller_batch.progress import first_try_of
-from job_controller_batch.scheduler import Scheduler
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Image
 from job_controller_batch.staging.mirror import StagedIn
-
-_NODE_PARTS = (
-    "inputs",
-    "isolation",
-    "memory",
-    "overlay",
-    "runtime",
-    "unpacking",
-    "container",
-    "no_container",
-    "cluster_folders",
-    "tasks",
-)
-_VIEW_PARTS = ("appending", "copies", "lending", "refusals")
-_WATCHING_PARTS = ("supervising", "disks")
-_PACKING_PARTS = ("packing", "lingering", "sharing")
 
 
 @dataclass(frozen=True)
@@ -68,19 +53,20 @@ def step_files(
         files.folders.append(f"{folder}/step")
         files.contents[f"{folder}/token"] = token.encode()
         command, variables = step.job.spec.script, step.job.spec.environment
+        umask = b"" if step.job.spec.umask is None else b"umask %03o\n" % step.job.spec.umask
         if not step.request.has_container:
             variables["JOB_CONTROLLER_SECRETS"] = secret_files = f"{folder}/secrets/files"
             if _mounts_view(settings, step):
                 # Only the node can tell which of the two forms it is able to run.
                 files.contents[f"{folder}/step/usual-command"] = command.encode()
-                files.contents[f"{folder}/step/usual-environment"] = _exports(variables)
+                files.contents[f"{folder}/step/usual-environment"] = umask + _exports(variables)
             moved = (step.job.spec.workspace, f"{folder}/workspace")
             command = _with_workspace_moved(command, *moved)
             variables = {name: _with_workspace_moved(value, *moved) for name, value in variables.items()}
             variables["JOB_CONTROLLER_SECRETS"] = secret_files
         files.contents[f"{folder}/step/command"] = command.encode()
-        files.contents[f"{folder}/step/environment"] = _exports(variables) + _read_only_checks(step)
-        _add_secrets(files, f"{folder}/secrets", step.secrets, step.job.spec.environment)
+        files.contents[f"{folder}/step/environment"] = umask + _exports(variables) + _read_only_checks(step)
+        _add_secrets(files, f"{folder}/secrets", step)
         spec = _job_spec(settings, step, staged, layout.mirror(key), token, has_siblings)
         files.contents[f"{folder}/spec"] = spec
     return files
@@ -96,40 +82,29 @@ def submission_spec(
     shape: str = "",
 ) -> bytes:
     """The last two are for an allocation."""
-    return _fields(
+    spec = SubmissionSpec(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
         jobs=" ".join(f"{job.id}:{first_try_of(job)}" for job in jobs),
-        steps_at_once=steps_at_once,
-        step_cpus=request.needs.cpus or "",
-        nodes=layout.nodes,
-        last_start=_last_start(settings),
-        **(_lingering(settings.packing, shape) if settings.packing and shape else {}),
         container=settings.container if request.has_container else "none",
-        steps_want_modules="yes" if any(wants_modules(job.spec) for job in jobs) else "",
-        binds="\n".join(settings.binds),
+        binds=settings.binds,
         setup=settings.setup,
+        steps_want_modules=any(wants_modules(job.spec) for job in jobs),
         node_scratch=settings.node_scratch,
+        nodes=layout.nodes,
+        remote_root=layout.root,
     )
-
-
-def wrapper(scheduler: Scheduler, *, is_packed: bool) -> bytes:
-    """The batch script. Its first bash reads no further than start.sh, so `setup` meets few names of ours."""
-    first = ("environment.sh", "profile.sh", scheduler.node_script, "node/start.sh", "common.sh")
-    parts = (*_NODE_PARTS, *_VIEW_PARTS, *_WATCHING_PARTS, *(_PACKING_PARTS if is_packed else ()), "wrapper")
-    names = (*first, PROCESS_SCRIPT, *(f"node/{name}.sh" for name in parts))
-    return b"#!/usr/bin/env bash\n" + shell_files.joined(*names)
-
-
-def _last_start(settings: BatchSettings) -> int:
-    """Seconds into an allocation after which no packed step starts."""
-    packing = settings.packing
-    return int(min(seconds(packing.time) - packing.longest_step, 2**31)) if packing else 0
-
-
-def _lingering(packing: Packing, shape: str) -> dict[str, str | int]:
-    time_limit = int(min(seconds(packing.time), 2**31))
-    return {"shape": shape, "linger_ms": round(packing.linger * 1000), "allocation_seconds": time_limit}
+    if steps_at_once and (packing := settings.packing):
+        time_limit = min(seconds(packing.time), 2**31)
+        spec = spec._replace(
+            steps_at_once=steps_at_once,
+            step_cpus=request.needs.cpus or 0,
+            last_start=int(time_limit - packing.longest_step),
+            allocation_seconds=int(time_limit),
+            shape=shape,
+            linger_ms=round(packing.linger * 1000),
+        )
+    return encode(spec)
 
 
 def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
@@ -148,11 +123,10 @@ def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
     return ENCODED_SCRIPT.sub(move_in_script, move(text))
 
 
-def isolation_modes(setting: str, workdir: str | None) -> list[str]:
-    """In the order that the node tries. Without a workdir, a read-only view has no place to write."""
-    if setting == "auto":
-        return ["overlay", "copy"]
-    return ["copy"] if setting == "readonly" and not workdir else [setting]
+def _isolation(settings: BatchSettings, step: Step) -> str:
+    """An overlay is one node's, so tasks cannot share it. With no workdir, `readonly` cannot be written."""
+    is_unfit = step.job.spec.options.get("mpi") or (settings.isolation == "readonly" and not step.workdir)
+    return "copy" if is_unfit or settings.isolation == "auto" else settings.isolation
 
 
 def _mounts_view(settings: BatchSettings, step: Step) -> bool:
@@ -165,7 +139,7 @@ def wants_modules(spec: JobSpec) -> bool:
 
 
 def _lending(settings: BatchSettings, step: Step, has_siblings: bool) -> str:
-    """Whether a private copy may have large files bound into it: see scripts/node/lending.sh."""
+    """Whether a private copy may have large files bound into it."""
     if settings.isolation != "auto" or not (step.request.has_container or _mounts_view(settings, step)):
         return ""
     return "siblings" if has_siblings else "alone"
@@ -175,31 +149,30 @@ def _job_spec(
     settings: BatchSettings, step: Step, staged: StagedIn, mirror: str, token: str, has_siblings: bool
 ) -> bytes:
     spec, image = step.job.spec, step.image.path
-    # An overlay is one node's, so tasks share a copy on the cluster's disk.
-    mpi = spec.options.get("mpi", "")
     second_folder, second_path = spec.second_mount or ("", "")
     if image.startswith(f"{spec.workspace}/"):
         image = mirror + image.removeprefix(spec.workspace)
-    return _fields(
+    step_spec = StepSpec(
         job_name=settings.scheduler.job_name([spec.name], token),
         workspace=spec.workspace,
         workdir=step.workdir or "",
         start_in=step.image.workdir or os.path.join(spec.workspace, step.workdir or ""),
         image=image,
         gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
-        isolation=" ".join(isolation_modes("copy" if mpi else settings.isolation, step.workdir)),
+        isolation=_isolation(settings, step),
         lending=_lending(settings, step, has_siblings),
-        mounts_view="yes" if _mounts_view(settings, step) else "",
+        mounts_view=_mounts_view(settings, step),
         moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         cluster_folders=_folder_lines(asked_folders(spec.options)),
-        limits_folders="" if spec.allowed_folders is None else "yes",
+        limits_folders=spec.allowed_folders is not None,
         allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
         second_folder=second_folder,
         second_path=second_path,
-        mpi=mpi,
-        append="\n".join(settings.append),
-        time_limit=int(step.request.time_limit) if step.request.lingers and step.request.time_limit else "",
+        mpi=spec.options.get("mpi", ""),
+        append=settings.append,
+        has_secrets=bool(spec.secrets),
+        time_limit=int(step.request.time_limit) if step.request.lingers and step.request.time_limit else 0,
         epoch=staged.epoch,
         changes_from=staged.changes.start,
         changes_to=staged.changes.stop,
@@ -207,10 +180,11 @@ def _job_spec(
         sync_timeout=math.ceil(settings.sync_timeout),
         fixed_wait="" if settings.fixed_wait is None else f"{settings.fixed_wait:f}",
     )
+    return encode(step_spec)
 
 
-def _folder_lines(folders: Iterable[ClusterFolder]) -> str:
-    return "\n".join(f"{'rw' if folder.is_writable else 'ro'} {folder.path}" for folder in folders)
+def _folder_lines(folders: Iterable[ClusterFolder]) -> tuple[str, ...]:
+    return tuple(f"{'rw' if folder.is_writable else 'ro'} {folder.path}" for folder in folders)
 
 
 def _read_only_checks(step: Step) -> bytes:
@@ -222,10 +196,16 @@ def _read_only_checks(step: Step) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def _add_secrets(files: Files, folder: str, secrets: Secrets, own_variables: Mapping[str, str]) -> None:
-    if variables := {name: value for name, value in secrets.env.items() if name not in own_variables}:
+def _add_secrets(files: Files, folder: str, step: Step) -> None:
+    secrets, spec = step.secrets, step.job.spec
+    own = {name: value for name, value in secrets.env.items() if name in spec.secrets}
+    others = {name: value for name, value in secrets.env.items() if name not in {*own, *spec.environment}}
+    if own:
+        files.contents[f"{folder}/own"] = encode_fields(own)
+    if others:
+        files.contents[f"{folder}/environment"] = _exports(others)
+    if own or others:
         files.folders.append(folder)
-        files.contents[f"{folder}/environment"] = _exports(variables)
     if secrets.files:
         files.folders.append(f"{folder}/files")
     for name, content in secrets.files.items():
@@ -236,7 +216,3 @@ def _exports(variables: Mapping[str, str]) -> bytes:
     """The runtime's own --env splits at commas and evaluates what it is given."""
     usable = {name: value for name, value in variables.items() if name.isascii() and name.isidentifier()}
     return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in usable.items()))
-
-
-def _fields(**fields: str | int) -> bytes:
-    return os.fsencode("".join(f"{name}={value}\0" for name, value in {**fields, "end": ""}.items()))

@@ -34,7 +34,7 @@ from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.steps.allocations.pool import AllocationPool
 from job_controller_batch.steps.carrying import Carrying
-from job_controller_batch.steps.job_files import Files, Step, step_files, submission_spec, wrapper
+from job_controller_batch.steps.job_files import Files, Step, step_files, submission_spec
 from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
 
 Item = TypeVar("Item")
@@ -234,7 +234,7 @@ class Submitter:
             folder=folder,
             tasks=tasks,
             options=self._cluster.scheduler.options(request.needs),
-            script=wrapper(self._cluster.scheduler, is_packed=False),
+            script=self._cluster.batch_script(),
             arguments=(folder, str(round(self._settings.sync_timeout))),
         )
         if self._settings.is_carried:

@@ -44,6 +44,7 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     progress = JobProgress(
         exit_code=receipt.exit_code,
         run_seconds=receipt.run_seconds,
+        view_seconds=receipt.view_seconds,
         cpu_seconds=receipt.cpu_seconds,
         peak_memory=receipt.peak_memory,
         isolation=receipt.isolation,
@@ -77,7 +78,7 @@ def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[s
     if receipt.isolation == "readonly" and (has_failed or results.met_read_only_disk):
         notes.append(
             "With isolation: readonly, the step could write only in its workdir. "
-            "If it has to write elsewhere in the workspace, set isolation to overlay or copy."
+            "If it has to write elsewhere in the workspace, set isolation: auto."
         )
     if has_failed:
         notes += (

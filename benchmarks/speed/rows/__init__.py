@@ -15,7 +15,7 @@ ROWS = {
     "packing": (steps.packed, HEAVY),
     "first-staging": (files.first_staging, LIGHT),
     "workspace": (files.full_workspace, LIGHT),
-    "no-overlay": (views.without_overlay, LIGHT),
+    "copies": (views.copies, LIGHT),
     "large-result": (files.large_result, LIGHT),
     "small-results": (files.small_results, LIGHT),
     "append": (files.appended_input, HEAVY),

@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.speed import on_cluster, peer, snakefiles
-from benchmarks.speed.rows.steps import LINGERING, NO_OVERLAY, PACKING, time_batch
+from benchmarks.speed.rows.steps import LINGERING, PACKING, time_batch
 from benchmarks.speed.sampling import alternate
 from benchmarks.speed.table import Line
 
@@ -27,16 +27,14 @@ def unpacked(site, repeats):
 
 def packed(site, repeats):
     for count in (site.scaled(100), site.scaled(1000)):
-        ours, copying, dispatcher, parsl = alternate(
+        ours, dispatcher, parsl = alternate(
             repeats,
             partial(time_batch, site, count, packing=PACKING),
-            partial(time_batch, site, count, packing=PACKING, **NO_OVERLAY),
             partial(peer.time_steps, site, peer.PACKED, count),
             partial(on_cluster.time_parsl, site, count, PACKING),
         )
         work = f"{count:,} packed steps"
         yield against(site, work, "dpdispatcher packed in one job, polling fast", ours, dispatcher, under=1)
-        yield Line("the same, without an overlay", "s", copying, dispatcher, under=1)
         yield against(site, work, "Parsl on the cluster", ours, parsl)
 
 

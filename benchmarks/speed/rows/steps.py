@@ -11,7 +11,6 @@ from benchmarks.speed.table import Line
 
 PACKING = {"allocations": 2, "steps_at_once": 8}
 LINGERING = PACKING | {"linger": 60}
-NO_OVERLAY = {"isolation": "copy"}
 QUEUE_WAIT = 10
 
 
@@ -35,25 +34,20 @@ def time_batch(site, count, **settings):
 
 
 def against_floor(repeats, work, at_most, ours, native):
-    """`ours` takes further settings."""
-    plain, copying, bare = alternate(repeats, ours, partial(ours, **NO_OVERLAY), native)
-    yield Line(work, "s", plain, bare, at_most=at_most)
-    yield Line("the same, without an overlay", "s", copying, bare, at_most=at_most)
+    yield Line(work, "s", *alternate(repeats, ours, native), at_most=at_most)
 
 
 def trivial(site, repeats):
     count = site.scaled(100)
-    batches, copying, loop, array = alternate(
+    batches, loop, array = alternate(
         repeats,
         partial(run_batch, site, count),
-        partial(time_batch, site, count, **NO_OVERLAY),
         partial(floor.time_sbatch, site, "loop", count),
         partial(floor.time_sbatch, site, "array", count),
     )
     seconds = [batch.seconds for batch in batches]
     yield Line(f"{count:,} trivial steps, against a loop of `sbatch`", "s", seconds, loop, at_most=1.1)
-    yield Line("the same, without an overlay", "s", copying, loop, at_most=1.1)
-    yield Line("with an overlay, against one job array", "s", seconds, array)
+    yield Line("the same, against one job array", "s", seconds, array)
     most = Counter(max((batch.commands for batch in batches), key=len))
     kinds = ", ".join(f"{calls} `{name}`" for name, calls in most.most_common())
     yield Line(f"Slurm commands (at worst {kinds})", "", [len(each.commands) for each in batches], at_most=15)

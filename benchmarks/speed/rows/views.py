@@ -1,4 +1,4 @@
-"""The row about a site that allows no overlay."""
+"""The row about private copies of a large workspace."""
 
 import itertools
 import os
@@ -8,15 +8,13 @@ from benchmarks.speed import product, work
 from benchmarks.speed.sampling import WrongResult, alternate
 from benchmarks.speed.table import Line
 
-NO_USER_NAMESPACES = "echo 'unshare failed: Operation not permitted' >&2; exit 1"
 FILES, FILES_PER_FOLDER, SERIAL_STEPS = 5000, 100, 10
 PARALLEL_STEPS, LARGE_FILES, LARGE_MIB = 32, 16, 64
 
 
-def without_overlay(site, repeats):
-    with site.lab.shim("unshare", NO_USER_NAMESPACES):
-        yield from _serial_steps(site, repeats)
-        yield from _parallel_steps(site)
+def copies(site, repeats):
+    yield from _serial_steps(site, repeats)
+    yield from _parallel_steps(site)
 
 
 def _serial_steps(site, repeats):

@@ -114,8 +114,7 @@ def test_the_pool_starts_the_container(condor, lab, way):
 
 def test_where_the_usual_path_cannot_be_had_the_log_says_what_that_costs(condor, lab, workspace):
     pool = condor()
-    refusing = 'echo "unshare: Operation not permitted" >&2; exit 1'
-    with lab.shim("unshare", refusing):
+    with lab.refusing():
         log = pool.run(f"pwd; echo 1 > {workspace}/result", image="")
     assert not log.startswith(str(workspace)) and (workspace / "result").read_text() == "1\n"
     assert "Operation not permitted" in log and "but not within files" in log
@@ -137,6 +136,18 @@ def test_results_that_arrive_cut_short_are_not_published(condor, workspace):
     pool.open()
     assert "its results arrived cut short" in pool.wait(job, "failed")
     assert not (workspace / "result").exists()
+
+
+def test_of_a_cancelled_step_what_fits_comes_back_and_the_rest_is_named(condor, workspace):
+    pool = condor(container="none")
+    (workspace / "renamed").write_text("only copy")
+    job = pool.submit_gated("echo small > small; mv renamed large; truncate -s 300M large")
+    pool.controller.cancel([job])
+    assert "these files are lost: large (300 MiB)" in pool.wait(job, "stopped")
+    assert {path.name: path.read_text() for path in workspace.iterdir()} == {
+        "small": "small\n",
+        "renamed": "only copy",
+    }
 
 
 def test_a_submit_host_with_no_room_for_the_view_says_so(condor, lab, workspace):

@@ -31,7 +31,7 @@ from job_controller_batch.steps.allocations.dismissal import dismiss
 from job_controller_batch.steps.allocations.following import Follower, Survey
 from job_controller_batch.steps.allocations.roster import Order
 from job_controller_batch.steps.claims import WITHDRAWN, claim_owners, withdraw
-from job_controller_batch.steps.job_files import Files, submission_spec, wants_modules, wrapper
+from job_controller_batch.steps.job_files import Files, submission_spec, wants_modules
 from job_controller_batch.steps.status import WAITING_IN_ALLOCATION
 from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
 from job_controller_batch.steps.tracker import Tracker
@@ -129,13 +129,9 @@ class AllocationPool:
             thread.join(LEAVING_SECONDS)
 
     @cached_property
-    def _wrapper(self) -> bytes:
-        return wrapper(self._cluster.scheduler, is_packed=True)
-
-    @cached_property
     def _seed(self) -> str:
         """After a restart with other settings or another release, the old allocations get no new steps."""
-        return hashlib.sha256(self._wrapper + os.fsencode(repr(self._settings))).hexdigest()
+        return hashlib.sha256(self._cluster.batch_script() + os.fsencode(repr(self._settings))).hexdigest()
 
     def _start(self) -> None:
         if self._thread:
@@ -296,7 +292,7 @@ class AllocationPool:
             options=self._cluster.scheduler.options(
                 resources.of_allocation(request.needs, packing, order.slots)
             ),
-            script=self._wrapper,
+            script=self._cluster.batch_script(),
             arguments=(folder, str(round(self._settings.sync_timeout))),
             # A requeued allocation would run the steps that had started a second time.
             may_requeue=False,
