@@ -225,7 +225,7 @@ class Submitter:
 
         def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
             files, own = batch.files(settings, layout, token, steps), layout.submission(token)
-            spec = submission_spec(settings, layout, batch.mirror.key, [step.job for step in steps], request)
+            spec = submission_spec(settings, layout, batch.mirror.key, jobs, steps[0].request)
             return Files([own, *files.folders], {**files.contents, f"{own}/spec": spec})
 
         batch_job = BatchJob(
