@@ -1,8 +1,6 @@
-"""Takes ended steps through stage-out, publishing and promotion, and gives each its verdict."""
+"""Has ended steps' results fetched and published, and gives each step its verdict or another try."""
 
-import json
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from job_controller.backend import (
@@ -15,25 +13,16 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.staging import (
-    FILE,
-    FOLDER,
-    Publication,
-    Published,
-    folders_above,
-    plan_from_json,
-    plan_to_json,
-)
-from job_controller.toolkit import move_log, sync_paths
-from job_controller.workspace.left_results.placeholders import Placeholder, is_marked, placing
+from job_controller.staging import Published
+from job_controller.toolkit import move_log
+from job_controller.workspace.left_results.placeholders import is_marked
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
 from job_controller_batch.staging import carried_files
 from job_controller_batch.staging.fetcher import Fetcher
-from job_controller_batch.staging.lost_attributes import hard_links
 from job_controller_batch.staging.mirror import Mirror
-from job_controller_batch.staging.mirror_plan import Source
+from job_controller_batch.staging.publisher import Publisher, publication_note
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps import retries
@@ -42,77 +31,69 @@ from job_controller_batch.steps.claims import withdraw
 from job_controller_batch.steps.verdicts import Results, verdict
 
 
-def publication_note(job_id: str) -> str:
-    """The name, in the index, of all that a restart needs to complete the job's publication."""
-    return f"publication {job_id}"
-
-
 class Collector:
     def __init__(self, cluster: Cluster, context: BackendContext) -> None:
         self._cluster = cluster
         self._settings = cluster.settings
         self._scheduler = cluster.scheduler
-        self._output_key = f"{self._scheduler.field_prefix}output"
         self._context = context
         self._fetcher = Fetcher(cluster, context)
+        self._publisher = Publisher(cluster, self._fetcher)
         self._retrievals: dict[str, Retrieval] = {}
 
     def collect(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
-        never_submitted = {job.id for job in jobs if not (token_of(job) or shape_of(job))}
-        yield from (Report(job_id, Event.FAILED, CANCELLED) for job_id in never_submitted)
-        jobs = [job for job in jobs if job.id not in never_submitted]
         try:
-            unstarted = self._withdraw_unstarted(jobs)
+            unstarted = self._unstarted(jobs)
             yield from unstarted.values()
-            retrievals = [self._retrieval(mirror, job) for job in jobs if job.id not in unstarted]
-            if self._settings.is_carried:
-                carried_files.unpack(
-                    self._cluster, [retrieval for retrieval in retrievals if not retrieval.is_whole]
-                )
-            self._fetcher.advance(mirror, [retrieval for retrieval in retrievals if not retrieval.is_whole])
+            retrievals = self._fetch(mirror, [job for job in jobs if job.id not in unstarted])
         except LoginRefused as error:
             raise TransientError(str(error)) from error
-
         log_notes = {retrieval.job.id: self._keep_log(retrieval) for retrieval in retrievals}
-        whole = [retrieval for retrieval in retrievals if retrieval.is_whole]
-        # Before any rename, or a power cut could leave an empty file in the place of a good one.
-        _sync(mirror, whole, {path for retrieval in whole for path in _staged_paths(retrieval)})
+        with mirror.store.lock:
+            retried = {r.job.id: report for r in retrievals if (report := self._retry(r))}
+        whole = [r for r in retrievals if r.is_whole and r.job.id not in retried]
+        self._publisher.sync_fetched(mirror, whole)
         # One hold of the lock, or a stage-in would find the published files and upload them.
         with mirror.lock:
-            with mirror.store.lock, placing(mirror.workspace):
-                outcomes = {r.job.id: self._retry(r) or self._publish(mirror, r) for r in whole if r.is_whole}
-            published = {job_id: each for job_id, each in outcomes.items() if isinstance(each, Published)}
-            unsynced = {path for each in published.values() for path in each.unsynced}
-            _sync(mirror, [retrieval for retrieval in whole if retrieval.job.id in published], unsynced)
-
-            reports = []
-            sources: dict[bytes, Source] = {}
-            with mirror.store.lock:
-                for retrieval in retrievals:
-                    report = self._conclude(mirror, retrieval, outcomes.get(retrieval.job.id))
-                    reports.append(replace(report, notes=[*log_notes[report.job_id], *report.notes]))
-                    if report.job_id in published:
-                        sources.update(self._sources(retrieval, published[report.job_id], report))
+            published = self._publisher.publish(mirror, whole)
+            reports = [
+                retried.get(r.job.id) or self._conclude(mirror, r, published.get(r.job.id))
+                for r in retrievals
+            ]
             try:
-                # Only stage-ins and these jobs' clean-up need to wait for the promotion, and they do.
-                self._context.record(reports)
+                # Recorded and not returned, so that nobody waits for the promotion who does not need it.
+                self._context.record([replace(x, notes=[*log_notes[x.job_id], *x.notes]) for x in reports])
             finally:
-                if changed := {path for each in published.values() for path in each.versions}:
-                    mirror.promote(changed, sources)
+                succeeded = {report.job_id for report in reports if report.event is Event.SUCCEEDED}
+                self._publisher.promote(mirror, whole, published, succeeded)
         for report in reports:
             if report.event is not Event.WAITING:
                 del self._retrievals[report.job_id]
 
-    def _withdraw_unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
+    def _fetch(self, mirror: Mirror, jobs: Sequence[Job]) -> list[Retrieval]:
+        for job in jobs:
+            if job.id not in self._retrievals:
+                self._retrievals[job.id] = self._publisher.retrieval(mirror, job)
+        retrievals = [self._retrievals[job.id] for job in jobs]
+        lacking = [retrieval for retrieval in retrievals if not retrieval.is_whole]
+        if self._settings.is_carried:
+            carried_files.unpack(self._cluster, lacking)
+        self._fetcher.advance(mirror, lacking)
+        return retrievals
+
+    def _unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
         """Reports for packed or cancelled steps that have not started, and cannot start any more."""
+        never_submitted = {job.id for job in jobs if not (token_of(job) or shape_of(job))}
         unstarted = [
             job
             for job in jobs
-            if not (progress := BatchProgress.of(job)).has_started
+            if job.id not in never_submitted
+            and not (progress := BatchProgress.of(job)).has_started
             and (progress.packed or job.state is State.SALVAGING)
         ]
         withdrawn = withdraw(self._cluster, unstarted, cancel=False)
-        return {job.id: self._after_no_start(job) for job in unstarted if job.id in withdrawn}
+        reports = {job_id: Report(job_id, Event.FAILED, CANCELLED) for job_id in never_submitted}
+        return reports | {job.id: self._after_no_start(job) for job in unstarted if job.id in withdrawn}
 
     def _after_no_start(self, job: Job) -> Report:
         if job.state is State.SALVAGING:
@@ -146,18 +127,6 @@ class Collector:
     def _cause(self, job: Job, receipt: Receipt) -> str:
         return cause_of_failure(receipt, self._scheduler.progress.of(job), self._scheduler)
 
-    def _retrieval(self, mirror: Mirror, job: Job) -> Retrieval:
-        if job.id not in self._retrievals:
-            retrieval = self._retrievals[job.id] = Retrieval(job)
-            if stored := mirror.store.index.note(publication_note(job.id)):
-                begun = json.loads(stored)
-                retrieval.try_number, retrieval.scheduler_output = begun["try"], begun[self._output_key]
-                retrieval.take_receipt(begun["receipt"].encode("latin-1"), begun["only_workdir"])
-                left = begun.get("left", {})
-                retrieval.leave({os.fsencode(path): Placeholder(*each) for path, each in left.items()})
-                retrieval.notes, retrieval.is_whole = begun.get("notes", []), True
-        return self._retrievals[job.id]
-
     def _keep_log(self, retrieval: Retrieval) -> list[str]:
         """Returns notes. A log that cannot be stored is no reason to hold back the results."""
         log = retrieval.folder.fetched(retrieval.try_number) / "log"
@@ -168,81 +137,17 @@ class Collector:
                 return [f"The output is lost, as state_dir did not take it: {error.strerror}."]
         return []
 
-    def _conclude(self, mirror: Mirror, retrieval: Retrieval, outcome: Report | Published | None) -> Report:
-        if isinstance(outcome, Report):
-            return outcome
-        if outcome and retrieval.is_whole:
-            retrieval.folder.remove()
-            if retrieval.receipt and retrieval.receipt.late:
-                mirror.distrust(retrieval.receipt.late)
-            return self._verdict(retrieval, outcome)
+    def _conclude(self, mirror: Mirror, retrieval: Retrieval, published: Published | None) -> Report:
+        if published and retrieval.is_whole:
+            with mirror.store.lock:
+                retrieval.folder.remove()
+                if retrieval.receipt and retrieval.receipt.late:
+                    mirror.distrust(retrieval.receipt.late)
+            return self._verdict(retrieval, published)
         if retrieval.failure:
             return self._unfetched(mirror, retrieval)
-        return Report(retrieval.job.id, Event.WAITING, _waiting(retrieval))
-
-    def _publish(self, mirror: Mirror, retrieval: Retrieval) -> Published | None:
-        job, folder = retrieval.job, retrieval.folder
-        publication = Publication(
-            workspace=mirror.workspace,
-            index=mirror.store.index,
-            manifest=retrieval.manifest,
-            staged=retrieval.out,
-            kept=folder.kept,
-            writer=f"the step {job.label!r} (job {job.id})",
-            job_id=job.id,
-            command=job.spec.command,
-            other_spellings=retrieval.other_spellings,
-            bases=retrieval.receipt.bases if retrieval.receipt else {},
-        )
-        try:
-            folder.make(retrieval.try_number)
-            if stored := mirror.store.index.note(publication_note(job.id)):
-                plan = plan_from_json(json.loads(stored)["plan"])
-            else:
-                plan = publication.plan(job.progress.generation or 0, self._settings.disposable)
-                begun = {
-                    "try": retrieval.try_number,
-                    self._output_key: retrieval.scheduler_output,
-                    "receipt": retrieval.receipt_data.decode("latin-1"),
-                    "only_workdir": self._settings.stage_out == "workdir",
-                    "notes": retrieval.notes,
-                    "left": {os.fsdecode(path): each for path, each in retrieval.left.items()},
-                    "plan": plan_to_json(plan),
-                }
-                mirror.store.index.set_note(publication_note(job.id), json.dumps(begun))
-            if plan.append or (retrieval.receipt and retrieval.receipt.bases.keys() & plan.place.keys()):
-                mirror.store.index.sync()  # planned anew after a power cut, a tail would be added twice
-            self._fetcher.end_sharing(retrieval)
-            return publication.carry_out(plan)
-        except OSError as error:
-            place = os.fsdecode(error.filename or "")
-            retrieval.failure = (
-                f"Cannot publish the results in {mirror.workspace}: {error.strerror}: {place}."
-            )
-            return None
-
-    def _sources(self, retrieval: Retrieval, published: Published, report: Report) -> dict[bytes, Source]:
-        if (
-            report.event is Event.FAILED
-            and retrieval.receipt
-            and "remote_root" in retrieval.receipt.full_disks
-        ):
-            # In the mirror, its files would keep the disk full. A stage-in uploads those that the user keeps.
-            return {}
-        out = self._cluster.layout.out(retrieval.job, retrieval.try_number)
-        # A failed job's folder is kept for people to look at.
-        stays = report.event is not Event.SUCCEEDED
-        # In the workspace these are files of their own, so they are copied into the mirror.
-        linked = hard_links(retrieval.receipt) if retrieval.receipt else set()
-        return {
-            path: Source(out, version, retrieval.manifest.written[path].sha256 or "", stays or path in linked)
-            for path, version in published.versions.items()
-            if version
-            and version.kind != FOLDER
-            and path not in retrieval.moved
-            and path not in retrieval.left
-            and path not in published.merged
-        }
+        reason = f"Waiting for {retrieval.waiting_for} to arrive whole." if retrieval.waiting_for else ""
+        return Report(retrieval.job.id, Event.WAITING, reason)
 
     def _verdict(self, retrieval: Retrieval, published: Published) -> Report:
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
@@ -270,8 +175,9 @@ class Collector:
 
     def _unfetched(self, mirror: Mirror, retrieval: Retrieval) -> Report:
         job = retrieval.job
-        if not mirror.store.index.note(publication_note(job.id)):
-            retrieval.folder.remove()
+        with mirror.store.lock:
+            if not mirror.store.index.note(publication_note(job.id)):
+                retrieval.folder.remove()
         own_cause = self._cause(job, retrieval.receipt) if retrieval.receipt else ""
         folder = self._cluster.layout.job(mirror.key, job.id)
         reason = (
@@ -279,29 +185,3 @@ class Collector:
             f"on {self._settings.machine}; `job-controller fetch {job.id}` tries again."
         )
         return Report(job.id, Event.FAILED, reason.strip(), progress=JobProgress(unfetched=True))
-
-
-def _staged_paths(retrieval: Retrieval) -> set[bytes]:
-    """The fetched files and the folders that lead to them, from the workspace down."""
-    out = os.fsencode(retrieval.out.relative_to(retrieval.job.spec.workspace))
-    kinds = {out + b"/" + path: retrieval.manifest.written[path].kind for path in retrieval.manifest.files}
-    files = {path for path, kind in kinds.items() if kind == FILE}
-    return {b"", *folders_above(kinds), *files} if kinds else set()
-
-
-def _sync(mirror: Mirror, retrievals: Sequence[Retrieval], paths: Collection[bytes]) -> None:
-    """Once for the batch, with the index. If that fails so do the jobs, and the cluster keeps their files."""
-    try:
-        if paths:
-            sync_paths(mirror.workspace, paths)
-            mirror.store.index.sync()
-    except OSError as error:
-        for retrieval in retrievals:
-            retrieval.is_whole = False
-            retrieval.failure = (
-                f"Cannot get the results onto the disk of {mirror.workspace}: {error.strerror}."
-            )
-
-
-def _waiting(retrieval: Retrieval) -> str:
-    return f"Waiting for {retrieval.waiting_for} to arrive whole." if retrieval.waiting_for else ""

@@ -8,9 +8,9 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.progress import BatchProgress, token_of
 from job_controller_batch.scheduler import Phase
 from job_controller_batch.staging.disk_space import DiskSpace
+from job_controller_batch.staging.publisher import publication_note
 from job_controller_batch.staging.retrieval import StagingFolder
 from job_controller_batch.steps.claims import withdraw
-from job_controller_batch.steps.collector import publication_note
 
 
 class Releaser:
