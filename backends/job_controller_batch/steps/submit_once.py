@@ -100,7 +100,13 @@ class SubmitOnce:
         self._cluster.call(write_files, files.folders, {**files.contents, **submission.files})
         if is_plain:
             self._plain_tokens.add(batch_job.token)
-        return submission.command
+        # On the login node itself the command inherits our variables, and the scheduler would store them.
+        names = sorted({name for job in self._context.live_jobs() for name in job.spec.secrets})
+        return (
+            ["env", *(f"--unset={name}" for name in names), *submission.command]
+            if names
+            else submission.command
+        )
 
     def submit(self, asked: Asked, command: Sequence[str]) -> Outcome:
         folder = self._cluster.layout.submission(asked.token)
