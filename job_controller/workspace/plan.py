@@ -11,9 +11,6 @@ from job_controller.workspace.scan import Entry, staged_mode
 from job_controller.workspace.situation import Situation
 from job_controller_agent.files.walking import FILE, FOLDER
 
-NEW_FILE_MODE = 0o644
-"""What a step's umask gives."""
-
 
 class Tail(NamedTuple):
     start: int
@@ -44,18 +41,19 @@ class PublishPlan:
     """Somebody else wrote the same bytes. Those that may have been appended are clashes too."""
 
 
-def make_plan(manifest: Manifest, situation: Situation) -> PublishPlan:
-    return _Planner(manifest, situation).plan
+def make_plan(manifest: Manifest, situation: Situation, umask: int) -> PublishPlan:
+    return _Planner(manifest, situation, umask).plan
 
 
-def _merged_mode(seen: Entry | None, now: Entry, written: Written) -> int:
+def _merged_mode(seen: Entry | None, now: Entry, written: Written, umask: int) -> int:
     """The workspace's mode, but for the bits that the step changed."""
-    changed = written.mode ^ (staged_mode(FILE, seen.mode) if seen else NEW_FILE_MODE)
+    changed = written.mode ^ (staged_mode(FILE, seen.mode) if seen else 0o666 & ~umask)
     return now.mode & ~changed | written.mode & changed
 
 
 class _Planner:
-    def __init__(self, manifest: Manifest, situation: Situation) -> None:
+    def __init__(self, manifest: Manifest, situation: Situation, umask: int) -> None:
+        self._umask = umask
         self.plan = PublishPlan()
         self._written = manifest.written
         self._situation = situation
@@ -161,7 +159,7 @@ class _Planner:
         if start is None or (start == now.size and not self._situation.changed(path, now)):
             return None
         seen = self._situation.seen(path)
-        return Tail(start, _merged_mode(seen.entry if seen else now, now, self._written[path]))
+        return Tail(start, _merged_mode(seen.entry if seen else now, now, self._written[path], self._umask))
 
     def _write_equal(self, path: bytes, now: Entry) -> None:
         self.plan.equal.append(path)
@@ -180,7 +178,7 @@ class _Planner:
             return
         own = self._situation.staged_entry(path)
         mtime_ns = own.mtime_ns if own and old and now.mtime_ns == old.mtime_ns else now.mtime_ns
-        mode = _merged_mode(old, now, written)
+        mode = _merged_mode(old, now, written, self._umask)
         if (mode, mtime_ns) != (now.mode, now.mtime_ns):
             self.plan.adjust[path] = Attributes(now, mode, mtime_ns)
 

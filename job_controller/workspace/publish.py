@@ -55,6 +55,8 @@ class Publication:
     """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
     command: str = ""
     """The step's."""
+    umask: int | None = None
+    """As in its spec."""
     other_spellings: Sequence[tuple[Manifest, Path]] = ()
     """The later parts of `split_by_spelling`, each with the folder that holds its files. All clash."""
 
@@ -64,7 +66,7 @@ class Publication:
             situation = Situation(
                 workspace, staged, self.index, generation, disposable, self.bases, self.command
             )
-            return make_plan(self.manifest, situation)
+            return make_plan(self.manifest, situation, 0o022 if self.umask is None else self.umask)
 
     def carry_out(self, plan: PublishPlan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -117,6 +118,14 @@ def test_a_touch_and_a_chmod_are_both_kept(steps, order):
     assert clashes(site.publish(*both[::order])) == [[], []]
     status = (site.workspace / "t.sh").stat()
     assert (status.st_mode & 0o777, status.st_mtime) == (0o755, 2000)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chmod_of_a_new_file_is_told_from_the_umask(steps, order):
+    site = steps(":")
+    both = [replace(site.run(f"umask 002; echo x > f; {then}"), umask=0o002) for then in (":", "chmod 644 f")]
+    assert clashes(site.publish(*both[::order])) == [[], []]
+    assert (site.workspace / "f").stat().st_mode & 0o777 == 0o644
 
 
 def test_a_step_that_rewrites_a_file_of_append_clashes(steps):

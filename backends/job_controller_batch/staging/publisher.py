@@ -87,6 +87,7 @@ class Publisher:
             writer=f"the step {job.label!r} (job {job.id})",
             job_id=job.id,
             command=job.spec.command,
+            umask=job.spec.umask,
             other_spellings=retrieval.other_spellings,
             bases=retrieval.receipt.bases if retrieval.receipt else {},
         )
