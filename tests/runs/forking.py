@@ -90,10 +90,12 @@ def _serve():
     for name in (*PRELOADED, *(module.name for module in commands)):
         importlib.import_module(name)
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=0)
     while True:
         request, streams, *_ = socket.recv_fds(requests, 1 << 20, 3)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
         if not request:
             return
         if os.fork() == 0:
@@ -103,7 +105,6 @@ def _serve():
 
 
 def _fork_and_report(request, news, out, err):
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number, stream in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
         os.dup2(stream, number)
         os.close(stream)
