@@ -13,9 +13,10 @@ INSTALL_HTCONDOR := tests/lab/install_htcondor.sh
 INSTALL_REANA := PYTHON=$(BIN)/python tests/lab/install_reana.sh
 PARALLEL := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
+SIDE_BY_SIDE := $(MAKE) --no-print-directory -j4
 LABS := install-reana install-slurm install-htcondor install-kubernetes
 
-.PHONY: $(LABS) check compiled
+.PHONY: $(LABS) install-packages check compiled
 .PHONY: help bench demo test test-cwl test-htcondor test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
@@ -42,9 +43,12 @@ demo: $(VENV)
 compiled: $(VENV)
 	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
 
-labs: compiled
+labs: $(VENV)
+	@$(SIDE_BY_SIDE) compiled $(LABS)
+
+$(LABS): install-packages
+install-packages:
 	$(INSTALL_LAB) --packages
-	@$(MAKE) --no-print-directory -j3 $(LABS)
 
 install-reana:
 	$(INSTALL_REANA)
@@ -58,7 +62,8 @@ install-kubernetes:
 check: lint compiled
 	$(PARALLEL) -m 'not lab and not slow' $(PYTEST_ARGS)
 
-test: lint labs
+test: $(VENV)
+	@$(SIDE_BY_SIDE) lint compiled $(LABS)
 	$(PARALLEL) -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: labs

@@ -1,8 +1,10 @@
 """The last words of a run: where the outputs are, or what failed and why."""
 
+import fnmatch
 import glob
 import os
 import textwrap
+from pathlib import Path, PurePath
 
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
@@ -25,7 +27,10 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
     for output in run.analysis.outputs:
         matches = [output] if os.path.exists(workspace / output) else glob.glob(output, root_dir=workspace)
         if not matches:
-            progress.warn(f"The output {output} is listed in {run.analysis.path.name}, but no step made it.")
+            hint = _namesakes(output, workspace, outcome)
+            progress.warn(
+                f"The output {output} is listed in {run.analysis.path.name}, but no step made it.{hint}"
+            )
         for match in sorted(matches):
             left = run.leftovers(match)
             if left:
@@ -39,6 +44,19 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
     jobs = [job for _, job in outcome.steps.values() if job.spec.backend in run.controller.config.backends]
     for advice in filter(None, (advice_on_waiting(jobs, run.controller.backend), advice_on_views(jobs))):
         progress.say(advice)
+
+
+def _namesakes(output: str, workspace: Path, outcome: Outcome) -> str:
+    """Steps with a folder of their own write there, which a list of outputs easily leaves out."""
+    name = PurePath(output).name
+    found = {
+        os.path.relpath(os.path.join(folder, entry), workspace)
+        for step, _ in outcome.steps.values()
+        if step.workdir
+        for folder, folders, files in os.walk(workspace / step.workdir)
+        for entry in fnmatch.filter([*folders, *files], name)
+    }
+    return f" Did you mean {some(sorted(found))}?" if found else ""
 
 
 def describe_failure(run: Run, outcome: Outcome) -> str:

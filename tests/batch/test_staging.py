@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 from batch.bench import MIB, tree_of
 
-WRITABLE_MODES = ["overlay", "copy"]
+WRITABLE_MODES = [pytest.param("overlay", marks=pytest.mark.slow), "copy"]
 
 
 @pytest.mark.parametrize("isolation", ["overlay", "readonly", "copy"])

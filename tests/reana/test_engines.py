@@ -25,7 +25,7 @@ def yadage_step(pod, folder, script):
     return pod.submit(f"echo {encoded.decode()}|base64 -d|sh", os.path.basename(folder))
 
 
-@pytest.mark.parametrize("isolation", ["auto", "readonly"])
+@pytest.mark.parametrize("isolation", ["auto", pytest.param("readonly", marks=pytest.mark.slow)])
 def test_yadage_with_nested_scatters_and_repeated_names(on_slurm, isolation):
     """With `readonly`, a step can write only if its own folder was told from its namesakes'."""
     pod = on_slurm(isolation=isolation)

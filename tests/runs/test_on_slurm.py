@@ -28,7 +28,7 @@ def completed(lab, count):
     ("example", "path", "content"),
     [
         ("mixed", "sum/total.txt", "91\n"),
-        ("nested", "sum/total.txt", "180\n"),
+        pytest.param("nested", "sum/total.txt", "180\n", marks=pytest.mark.slow),
         ("serial", "results/top.txt", "3 muon\n2 electron\n"),
     ],
 )

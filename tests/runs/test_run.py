@@ -185,3 +185,9 @@ def test_a_terminal_gets_a_table(project, no_color):
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown.decode())
     assert re.search(r"stage +queued +running +finished.*\n\[bold\]first +1", text)
     assert (b"\x1b[32m" in shown) == (not no_color)
+
+
+def test_a_missing_output_points_to_its_namesake_in_a_steps_folder(project):
+    project.write(yadage(stage("fit", "touch {dir}/plot.png")), outputs={"files": ["plot.png", "other.png"]})
+    first, second = (line for line in project.run().stderr.splitlines() if "no step made it" in line)
+    assert first.endswith("Did you mean fit/plot.png?") and second.endswith("no step made it.")

@@ -60,7 +60,7 @@ def test_overlapping_sets_and_repeated_bytes_go_once(site, lab):
     assert lab.relay.bytes_up < 14 * MIB
 
 
-@pytest.mark.parametrize("isolation", ["overlay", "copy"])
+@pytest.mark.parametrize("isolation", [pytest.param("overlay", marks=pytest.mark.slow), "copy"])
 def test_what_a_step_does_to_a_cached_file_reaches_nobody_else(site, isolation):
     site.backend["isolation"] = isolation
     controller = site.controller(**SMALL)
