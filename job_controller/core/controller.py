@@ -151,6 +151,10 @@ class Controller:
         with self._workspaces.use(workspace) as store, store.lock:
             return {path: store.index.publishers.get(path, ()) for path in paths}
 
+    def add_results(self, workspace: str, paths: Iterable[str]) -> None:
+        with self._workspaces.use(workspace) as store:
+            store.add_results(workspace, [*map(os.fsencode, paths)])
+
     def jobs(self) -> list[Job]:
         return self._store.all()
 

@@ -277,16 +277,23 @@ class Run:
         specs = [
             step.spec(self.workspace.path, self._backend_for(step.needs), self.facts.id) for step in steps
         ]
-        inputs = self.analysis.inputs
-        is_project = self.workspace.is_project(self.analysis.path, inputs.contents)
-        shared = (*inputs.wanted, *self.analysis.outputs)
-        specs = [
-            replace(each, declared=(*(each.declared or ()), *shared) if is_project else None)
-            for each in specs
-        ]
+        if self.facts.in_users_folder or self.analysis.path.is_relative_to(self.workspace.path):
+            self.controller.add_results(str(self.workspace.path), self._own_files())
+            shared = (*self.analysis.inputs.wanted, *self.analysis.outputs)
+            specs = [replace(each, declared=(*(each.declared or ()), *shared)) for each in specs]
+        else:
+            specs = [replace(each, declared=None) for each in specs]  # it holds only inputs and results
         for spec in specs:
             if folder := spec.second_mount[0] if spec.second_mount else spec.workdir:
                 with writing_workspace():
                     (self.workspace.path / folder).mkdir(parents=True, exist_ok=True)
         secrets = secrets_for(step.needs for step in steps)
         return self.controller.submit_all(list(map(self._left.ask_for, steps, specs)), environment=secrets)
+
+    def _own_files(self) -> Iterator[str]:
+        """Copies of inputs, and results, also those that a resume has put back or a step wrote in place."""
+        if self.workspace.path != self.analysis.path.parent:
+            yield from self.analysis.inputs.contents
+        if not isinstance(self.analysis.workflow, SelfResumingWorkflow):
+            for effect in self._state.history.in_place():
+                yield from set(effect.files).difference(effect.replaced, effect.unproven or ())

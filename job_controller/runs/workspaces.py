@@ -6,7 +6,6 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,11 +77,6 @@ class Workspace:
             raise ControllerError(
                 f"Cannot lock {self._own / _LOCK}: {error.strerror}. Choose another --workspace."
             ) from error
-
-    def is_project(self, reana_yaml: Path, inputs: Collection[str]) -> bool:
-        """False for a folder that holds only the inputs of runs, and what steps made."""
-        signs = (name for name in (".git", ".gitignore", ".reanaignore") if name not in inputs)
-        return reana_yaml.is_relative_to(self.path) or any((self.path / name).exists() for name in signs)
 
     def release(self) -> None:
         if self._lock is not None:

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +15,9 @@ from job_controller.core.jobs import Job
 from job_controller.core.states import State
 from job_controller.errors import TransientError
 from job_controller.workspace.index import Index, MirrorIndex
+from job_controller.workspace.paths import folders_above
 from job_controller.workspace.project.scanner import ProjectScanner
-from job_controller.workspace.scan import Entry, scan
+from job_controller.workspace.scan import Entry, entry_at, scan
 
 IDLE_STORES = 4
 
@@ -59,6 +60,15 @@ class WorkspaceStore:
         self.index.take_in_scan(entries, is_withheld)
         self.index.set_ignored(ignored)
         return unreadable
+
+    def add_results(self, workspace: str, paths: Collection[bytes]) -> None:
+        """Counts files that no backend has published as steps' own, so that none of them stays at home."""
+        with self.lock:
+            unknown = {path for path in paths if path not in self.index.seen}
+            unknown |= {folder for folder in folders_above(unknown) if folder not in self.index.seen}
+            found = {path: entry_at(os.fsencode(workspace) + b"/" + path) for path in unknown}
+            # With no ctime, the next scan still takes each in.
+            self.index.record({p: now._replace(ctime_ns=0) for p, now in found.items() if now}, "the run")
 
     def announce_upload(self, files: Mapping[bytes, Entry]) -> None:
         self._on_upload(files, self._at_home)

@@ -97,6 +97,16 @@ def test_run(repository, place):
     assert_nothing_left_home(repository)
 
 
+def test_an_ignored_result_that_a_resume_puts_back_is_sent_again(repository):
+    repository.workspace = repository.folder
+    commands = ["echo 1 > first", "mkdir results; echo 2 > results/a", "sh code/copy.sh"]
+    repository.write(serial(*commands))
+    repository.run()
+    repository.write(serial(f"{commands[0]}; true", commands[1], f"{commands[2]}; true"))
+    repository.run("--resume")
+    assert repository.names().count("s2") == 1 and repository.made("final") == "2\n"
+
+
 def test_status_in_a_projects_folder_shows_that_project(project, call, monkeypatch):
     project.configure(local=LOCAL)
     project.write(serial("true"))
