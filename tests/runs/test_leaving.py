@@ -8,7 +8,7 @@ import pytest
 from runs.projects import LOCAL, serial, stage, step, yadage
 
 from job_controller.errors import ControllerError
-from job_controller.runs.reuse.contents import content_of, entry_at
+from job_controller.runs.reuse.contents import content_of
 from job_controller.workspace.left_results.placeholders import (
     Placeholder,
     placeholders_in,
@@ -16,6 +16,7 @@ from job_controller.workspace.left_results.placeholders import (
 )
 from job_controller.workspace.left_results.store import checked_pattern, from_the_top
 from job_controller.workspace.paths import matches
+from job_controller.workspace.scan import entry_at
 
 SHA256_OF_A = "87428fc522803d31065e7bce3cf03fe475096631e5e07bbd7a0fde60c4cf25c7"
 PLACEHOLDER = Placeholder("my/slurm", "key-1", 2, 0o755, SHA256_OF_A)
