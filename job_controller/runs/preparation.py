@@ -13,10 +13,16 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.engines.paths import OWN_FOLDER
 from job_controller.errors import ControllerError
+from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, workflow_digest
+from job_controller.runs.reuse.backup import users_files
+from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import some
 from job_controller.runs.workspaces import Mark, Workspace
+from job_controller.workspace.scan import scan
+from job_controller_agent.files.walking import FOLDER
 
 
 def refuse_jobs_of_another_home(workspace: Workspace, home: Home) -> None:
@@ -89,6 +95,8 @@ def prepare(
     folders = {job.spec.workdir.split("/")[0] for job in earlier if job.spec.workdir}
     if workspace.path == analysis.path.parent:
         folders -= analysis.inputs.contents.keys()
+    if runs[-1].is_among_users_files:
+        folders = _steps_own(folders, record.history(), workspace.path)
     workspace.set_mark(Mark(runs[-1].id, os.path.realpath(controller.home.folder)))
     try:
         for path in sorted(folders):
@@ -98,6 +106,25 @@ def prepare(
     finally:
         if moved:
             warn(f"What was in the way of this run is kept in {aside}: {some(moved)}")
+
+
+def _steps_own(folders: set[str], history: History, workspace: Path) -> set[str]:
+    """Those of the folders that hold only results, and the results in the others."""
+    results = {path for each in history.in_place() for path in {*each.files} - users_files(history, each, ())}
+    unsettled = {each.workdir for each in history.tries.values() if each.is_open}
+    own = set()
+    for folder in (each for each in folders if (workspace / each).is_dir()):
+        entries = scan(str(workspace / folder))[0]
+        files = {f"{folder}/{os.fsdecode(path)}" for path, each in entries.items() if each.kind != FOLDER}
+        made = {
+            path
+            for path in files
+            if path in results
+            or is_litter(path)
+            or (path not in history.seen and unsettled & {*folders_above(path)})
+        }
+        own |= {folder} if made == files else made
+    return own
 
 
 @contextmanager

@@ -71,6 +71,10 @@ class RunFacts:
             overrides=analysis.overrides,
         )
 
+    @property
+    def is_among_users_files(self) -> bool:
+        return self.in_users_folder or Path(self.reana_yaml).is_relative_to(self.workspace)
+
     def is_of(self, analysis: Analysis) -> bool:
         return workflow_digest(analysis) == self.workflow and not self.changed_parameters(analysis)
 
@@ -101,12 +105,9 @@ class Record:
         return [RunFacts(**json.loads(facts)) for (facts,) in rows]
 
     def begin(self, run: RunFacts) -> None:
-        with self.database.transaction() as connection:
-            connection.execute("DELETE FROM tries")
-            connection.execute("DELETE FROM effects")
-            connection.execute(
-                "INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, json.dumps(asdict(run))]
-            )
+        self.database.query(
+            "INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, json.dumps(asdict(run))]
+        )
 
     def update(self, run: RunFacts) -> None:
         self.database.query("UPDATE runs SET facts = ? WHERE id = ?", [json.dumps(asdict(run)), run.id])
@@ -119,7 +120,11 @@ class Record:
         return bool(self.database.query("SELECT 1 FROM runs WHERE id = ? AND prepared", [run_id]))
 
     def set_prepared(self, run_id: str) -> None:
-        self.database.query("UPDATE runs SET prepared = 1 WHERE id = ?", [run_id])
+        """Until then, the history is that of the run before."""
+        with self.database.transaction() as connection:
+            connection.execute("DELETE FROM tries")
+            connection.execute("DELETE FROM effects")
+            connection.execute("UPDATE runs SET prepared = 1 WHERE id = ?", [run_id])
 
     def published(self, run_id: str) -> dict[str, Any]:
         """Only a run of version 1 has any here."""

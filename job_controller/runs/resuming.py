@@ -127,6 +127,8 @@ def describe_resume(
     with ExitStack() as held:
         record = held.enter_context(copy_of_record(home))
         run = run_to_resume(record, workspace, analysis, config.state_dir)
+        if not record.is_prepared(run.id):
+            record.set_prepared(run.id)  # in the copy
         for needs in analysis.workflow.needs:
             with detached_backend(config, backend_for(needs, config, backend or run.backend), run.id) as each:
                 check_needs(needs, each, workspace.path, run.id)

@@ -97,6 +97,20 @@ def test_a_folder_that_held_files_is_the_users_too(project):
     assert [project.result(name) for name in ("thesis.tex", "b.tex", "fit/out")] == ["new", "new", "x\n"]
 
 
+def test_a_new_run_leaves_the_users_files_in_a_steps_folder(project):
+    project.workspace = project.folder
+    project.add("fit/notes", "before")
+    project.write(yadage(stage("fit", "echo x >> {dir}/out"), stage("plot", "mkdir {dir}/plots")))
+    run(project)
+    project.add("fit/later", "between")
+    run(project)
+    assert [project.result(f"fit/{name}") for name in ("notes", "later", "out")] == [
+        "before",
+        "between",
+        "x\n",
+    ]
+
+
 def test_the_user_is_asked_about_an_input_that_either_may_have_changed(project):
     project.workspace = project.folder
     project.add("cuts.yaml", "old")

@@ -96,17 +96,12 @@ class WriteAttribution:
             mentions = cache(self._mentions)
             for path, keys in guesses.items():
                 is_copy = path in inputs and not self.is_in_place
-                if is_copy and math.inf not in map(ends.get, keys):
-                    pass
-                elif self._is_original(path):
-                    if not any(path in mentions(key).targets for key in keys):
-                        if self._is_users_edit(path, news[path], path in inputs, tries):
-                            continue
-                        unproven.add(path)
-                elif self.is_users_folder and path not in history.seen:
-                    made = [path, *(above for above in folders_above(path) if above not in history.seen)]
-                    if not any(mentions(key).may_create(made) for key in keys):
-                        unproven.add(path)
+                # A copy's change is the step's if it came while that is known to have run.
+                is_sure = is_copy and math.inf not in map(ends.get, keys)
+                if not is_sure and self._may_be_users(path, map(mentions, keys)):
+                    if self._is_users_edit(path, news[path], path in inputs, tries):
+                        continue
+                    unproven.add(path)
                 owners[path] = keys
             owners = {path: keys for path, keys in owners.items() if keys}
             self._book(owners, news, unproven)
@@ -202,10 +197,18 @@ class WriteAttribution:
         is_file = self.history.content(path) not in (None, FOLDER)
         return is_file and all(path in (effect.unproven or ()) for effect in effects)
 
+    def _may_be_users(self, path: str, mentions: Iterable["_Mentions"]) -> bool:
+        if self._is_original(path):
+            return not any(path in each.targets for each in mentions)
+        if path in self.history.seen or not self.is_users_folder:
+            return False
+        made = [path, *(above for above in folders_above(path) if above not in self.history.seen)]
+        return not any(fnmatch.filter(made, pattern) for each in mentions for pattern in each.globs)
+
     def _is_users_edit(self, path: str, now: Seen | None, is_input: bool, tries: Sequence[Try]) -> bool:
         """Steps seldom rewrite programs, or inputs that they do not name. A mistake here runs them again."""
-        then = self.history.seen[path].content
-        if now is None or now.content[1:] == then[1:]:  # as after `chmod +x`
+        then = self.history.content(path)
+        if then is None or now is None or now.content[1:] == then[1:]:  # as after `chmod +x`
             return False
         return is_program(path, then) or (is_input and not _naming(tries, path))
 
@@ -257,9 +260,7 @@ class _Mentions(NamedTuple):
     targets: set[str]
     """The paths that a step plainly writes."""
     globs: set[str]
-
-    def may_create(self, paths: Sequence[str]) -> bool:
-        return any(fnmatch.filter(paths, pattern) for pattern in self.globs)
+    """Fit the files that it may create."""
 
 
 def _may_be_brought(then: Seen | None, now: Entry) -> bool:

@@ -53,7 +53,7 @@ class RunState:
             publishers=publishers,
             outputs=analysis.outputs,
             is_in_place=self.is_in_place,
-            is_users_folder=run.in_users_folder or analysis.path.is_relative_to(self.workspace),
+            is_users_folder=run.is_among_users_files,
         )
         self._config = config
         self._record = record
