@@ -49,8 +49,8 @@ def test_steps_expect_the_youngest_open_allocation_or_else_the_first_in_the_queu
 @pytest.mark.parametrize(
     ("waiting", "is_leaving", "stages"),
     [
-        (1, False, [CLOSED, GONE]),
-        (1, True, [CLOSED, GONE]),
+        (1, False, [GONE]),
+        (1, True, [GONE]),
         (0, False, [QUEUED, CLOSED, GONE]),
         (0, True, [OPEN, QUEUED, CLOSED, GONE]),
     ],

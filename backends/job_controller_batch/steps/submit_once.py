@@ -21,6 +21,7 @@ from job_controller_agent.login.submissions import (
     void_submission,
 )
 from job_controller_batch.cluster import Cluster
+from job_controller_batch.needs import Needs
 from job_controller_batch.scheduler import Answer, BatchJob, Cause, Listing, Phase, Verdict
 from job_controller_batch.steps.job_files import Files
 from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
@@ -90,6 +91,22 @@ class SubmitOnce:
     def pause(self) -> str:
         """Why nothing is to be submitted just now."""
         return self._pause_reason if time.monotonic() < self._paused_until else ""
+
+    def batch_job(
+        self, token: str, jobs: Sequence[Job], tasks: int, needs: Needs, *, is_packed: bool
+    ) -> BatchJob:
+        folder = self._cluster.layout.submission(token)
+        return BatchJob(
+            step_names=[job.spec.name for job in jobs],
+            token=token,
+            folder=folder,
+            tasks=tasks,
+            options=self._scheduler.options(needs),
+            script=self._cluster.batch_script(),
+            arguments=(folder, str(round(self._settings.sync_timeout))),
+            # A requeued allocation would run the steps that had started a second time.
+            may_requeue=not is_packed,
+        )
 
     def prepare(self, batch_job: BatchJob, files: Files, jobs: Sequence[Job]) -> Sequence[str]:
         """Writes the files, and returns the command. If this fails, nothing has been submitted."""

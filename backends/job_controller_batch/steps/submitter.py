@@ -27,7 +27,6 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
-from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Cache, Image
 from job_controller_batch.staging.disk_space import DiskSpace
@@ -218,28 +217,17 @@ class Submitter:
         self._context.record(
             [self._staged_report(step, batch, place) for step, place in zip(steps, places, strict=True)]
         )
-        jobs, folder = (
-            [self._context.job(step.job.id) for step in steps],
-            self._cluster.layout.submission(token),
-        )
+        jobs = [self._context.job(step.job.id) for step in steps]
 
         def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
             files, own = batch.files(settings, layout, token, steps), layout.submission(token)
             spec = submission_spec(settings, layout, batch.mirror.key, jobs, steps[0].request)
             return Files([own, *files.folders], {**files.contents, f"{own}/spec": spec})
 
-        batch_job = BatchJob(
-            step_names=[job.spec.name for job in jobs],
-            token=token,
-            folder=folder,
-            tasks=tasks,
-            options=self._cluster.scheduler.options(request.needs),
-            script=self._cluster.batch_script(),
-            arguments=(folder, str(round(self._settings.sync_timeout))),
-        )
+        batch_job = self._submit_once.batch_job(token, jobs, tasks, request.needs, is_packed=False)
         if self._settings.is_carried:
             batch_job = self._carrying.load(batch_job, steps, batch.mirror, batch.staged, make_files)
-            files = Files([folder])
+            files = Files([batch_job.folder])
         else:
             files = make_files(self._settings, self._cluster.layout, steps)
         try:

@@ -75,13 +75,8 @@ def expected(loads: Sequence[Load]) -> Load | None:
 
 
 def needless(loads: Sequence[Load], *, steps_wait: bool, keeps_idle: bool) -> list[Load]:
-    """Those to dismiss."""
-
-    def is_needless(load: Load) -> bool:
-        if load.stage >= Stage.CLOSED:
-            return True
-        return not steps_wait and (
-            load.stage is Stage.QUEUED or (load.stage is Stage.OPEN and not keeps_idle)
-        )
-
-    return [load for load in loads if not load.has_steps and is_needless(load)]
+    """Those to dismiss. While steps seem to wait, one that has closed may have claimed some of them."""
+    stages = {Stage.GONE}
+    if not steps_wait:
+        stages |= {Stage.CLOSED, Stage.QUEUED} if keeps_idle else {Stage.CLOSED, Stage.QUEUED, Stage.OPEN}
+    return [load for load in loads if load.stage in stages and not load.has_steps]

@@ -47,11 +47,6 @@ class Follower:
     def said_by(self, order: Order, task: int | None) -> Signals | None:
         return self._tracker.signals.known.get(allocation_key(order.token, task))
 
-    @property
-    def has_closing_allocation(self) -> bool:
-        said = (self.said_by(x, task) for x in self.roster.by_token.values() for task in x.task_numbers)
-        return any(signals and signals.outcome for signals in said)
-
     def leaves_by_itself(self, order: Order, task: int | None) -> bool:
         """One that has started does, once it sees that it is dismissed."""
         entries = self._tracker.snapshot.entries.get((order.token, task), ())

@@ -22,11 +22,10 @@ from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.needs import Packing
 from job_controller_batch.progress import BatchProgress, first_try_of, shape_of, token_of
-from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.allocations import demand
-from job_controller_batch.steps.allocations.demand import Stage
+from job_controller_batch.steps.allocations.demand import Load, Stage
 from job_controller_batch.steps.allocations.dismissal import dismiss
 from job_controller_batch.steps.allocations.following import Follower, Survey
 from job_controller_batch.steps.allocations.roster import Order
@@ -79,7 +78,6 @@ class AllocationPool:
         self._lock = threading.RLock()
         self._groups: dict[str, _Group] = defaultdict(_Group)
         self._thread: threading.Thread | None = None
-        self._news = threading.Event()
 
     def shape(self, job: Job, request: resources.Request) -> str:
         """Equal for the steps that one allocation can run. Their time limits may differ."""
@@ -101,11 +99,7 @@ class AllocationPool:
             self._supply(self._survey(shape), has_new_steps=True)
 
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
-        if not self.take_up(jobs):
-            return self._tracker.observe(jobs)
-        if self._follower.has_closing_allocation:
-            self._news.set()
-        return self._follower.observe(jobs)
+        return self._follower.observe(jobs) if self.take_up(jobs) else self._tracker.observe(jobs)
 
     def take_up(self, jobs: Sequence[Job]) -> bool:
         """Starts if any is a packed step, perhaps of an earlier process, and says whether that is so."""
@@ -123,7 +117,6 @@ class AllocationPool:
                 self._tend_all(is_leaving=True)
 
         if self._thread:
-            self._news.set()
             thread = threading.Thread(target=leave, name="leave", daemon=True)
             thread.start()
             thread.join(LEAVING_SECONDS)
@@ -145,9 +138,10 @@ class AllocationPool:
 
     def _run(self) -> None:
         problems, failures = RepeatLog(logger, f"the allocations on {self._settings.machine}"), 0
-        while not self._context.closing.is_set():
+        spent = 0.0
+        # With very many steps a round is dear, so it comes less often.
+        while not self._context.closing.wait(max(PAUSE.pause(failures + 1), 20 * spent)):
             began = time.thread_time()
-            self._news.clear()
             with self._lock:
                 if not (self._groups or self._roster.by_token):
                     self._thread = None
@@ -161,9 +155,7 @@ class AllocationPool:
                 failures += 1
                 if not self._context.closing.is_set():
                     problems.failed(str(error), trace=None if isinstance(error, ControllerError) else error)
-            # With very many steps a round is dear, so let news gather.
-            self._context.closing.wait(PAUSE.pause(failures) or 20 * (time.thread_time() - began))
-            self._news.wait(PAUSE.first)
+            spent = time.thread_time() - began
 
     def _tend_all(self, *, is_leaving: bool) -> None:
         """An error with one shape holds up no other."""
@@ -180,14 +172,17 @@ class AllocationPool:
             raise errors[0]
 
     def _tend(self, shape: str, *, is_leaving: bool) -> None:
+        for order in self._roster.by_token.values():
+            if (
+                order.shape == shape
+                and not order.is_accepted
+                and (outcome := self._submit_once.recall(self._asked(order)))
+            ):
+                self._take_outcome(order, outcome)
         survey = self._survey(shape)
-        unsure = [load.order for load in survey.loads if not load.order.is_accepted]
-        for order in unsure:
-            self._take_outcome(order, self._submit_once.recall(self._asked(order)))
         unoffered = [job for job in survey.waiting if not self._groups[shape].is_offered[job.id]]
         if survey.stranded or unoffered:
             self._check_claims(survey.stranded, unoffered)
-        if unsure or survey.stranded or unoffered:
             survey = self._survey(shape)
         if survey.waiting:
             self._supply(survey, has_new_steps=False)
@@ -212,9 +207,8 @@ class AllocationPool:
         jobs = [*stranded, *unoffered]
         # Files for other settings or another release suit no new allocation, so those steps start over.
         if not self._request(jobs[0]):
-            withdraw(
-                self._cluster, [*stranded, *(job for job in unoffered if not token_of(job))], cancel=False
-            )
+            unassigned = [job for job in unoffered if not token_of(job)]
+            withdraw(self._cluster, [*stranded, *unassigned], cancel=False)
         owners = claim_owners(self._cluster, jobs, withdrawing=False)
         self._follower.assign([job for job in stranded if not owners[job.id]], None)
         for token in set(owners.values()) - {"", WITHDRAWN}:
@@ -279,24 +273,12 @@ class AllocationPool:
         group.reason = self._submit_once.pause or group.reason
 
     def _submit(self, order: Order, jobs: Sequence[Job], request: resources.Request) -> Outcome:
-        layout, packing = self._cluster.layout, self._packing
-        key, folder = (
-            workspace_key(jobs[0].spec.workspace, layout.controller_id),
-            layout.submission(order.token),
+        layout, needs = (
+            self._cluster.layout,
+            resources.of_allocation(request.needs, self._packing, order.slots),
         )
-        batch_job = BatchJob(
-            step_names=[job.spec.name for job in jobs],
-            token=order.token,
-            folder=folder,
-            tasks=order.tasks,
-            options=self._cluster.scheduler.options(
-                resources.of_allocation(request.needs, packing, order.slots)
-            ),
-            script=self._cluster.batch_script(),
-            arguments=(folder, str(round(self._settings.sync_timeout))),
-            # A requeued allocation would run the steps that had started a second time.
-            may_requeue=False,
-        )
+        batch_job = self._submit_once.batch_job(order.token, jobs, order.tasks, needs, is_packed=True)
+        key, folder = workspace_key(jobs[0].spec.workspace, layout.controller_id), batch_job.folder
         spec = submission_spec(self._settings, layout, key, jobs, request, order.slots, order.shape)
         try:
             command = self._submit_once.prepare(batch_job, Files([folder], {f"{folder}/spec": spec}), jobs)
@@ -310,9 +292,7 @@ class AllocationPool:
     def _asked(self, order: Order) -> Asked:
         return Asked(order.token, order.tasks, order.shape, self._groups[order.shape].unclear_answers)
 
-    def _take_outcome(self, order: Order, outcome: Outcome | None) -> None:
-        if outcome is None:
-            return
+    def _take_outcome(self, order: Order, outcome: Outcome) -> None:
         group = self._groups[order.shape]
         group.reason, group.unclear_answers = outcome.reason, outcome.unclear_answers
         if outcome.acceptance is Acceptance.ACCEPTED:
@@ -320,16 +300,17 @@ class AllocationPool:
             group.reason = NO_ROOM
         elif outcome.acceptance is not Acceptance.UNKNOWN:
             self._roster.drop(order.token)
-        if outcome.acceptance is Acceptance.FAILED and not demand.expected(
-            (survey := self._survey(order.shape)).loads
-        ):
-            unstarted = withdraw(self._cluster, survey.waiting, cancel=False)
+        if outcome.acceptance is Acceptance.FAILED and not self._expected(order.shape):
+            unstarted = withdraw(self._cluster, self._survey(order.shape).waiting, cancel=False)
             self._context.record([Report(job_id, Event.FAILED, outcome.reason) for job_id in unstarted])
+
+    def _expected(self, shape: str) -> Load | None:
+        return demand.expected([*self._follower.loads(shape).values()])
 
     def _assign(self, shape: str, jobs: Sequence[Job]) -> None:
         if not jobs:
             return
-        if not (load := demand.expected([*self._follower.loads(shape).values()])):
+        if not (load := self._expected(shape)):
             self._follower.assign(jobs, None, self._groups[shape].reason)
             return
         token, layout = load.order.token, self._cluster.layout
