@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from job_controller.backend import BackendContext, Event, Job, Report, State
@@ -65,7 +66,7 @@ class Follower:
 
     def survey(self, shape: str, jobs: Sequence[Job]) -> Survey:
         """Takes the live steps of the shape."""
-        loads, unstarted = self.loads(shape), {}
+        loads, unstarted = self.loads(shape), []
         for job in jobs:
             signals = self.signals_of(job)
             if load := loads.get(token_of(job) or ""):
@@ -76,17 +77,11 @@ class Follower:
                     job.state in _OBSERVED and not signals.outcome
                 )
             elif not signals and job.state in _OBSERVED:
-                unstarted[job.id] = job
+                unstarted.append(job)
         survey = Survey(shape, [*loads.values()], has_unstarted=bool(unstarted))
-        # Why an allocation has broken, or has not even started its first step, is for the tracker to learn.
-        closed = {
-            token
-            for token, load in loads.items()
-            if load.stage is Stage.CLOSED
-            and (load.order.first_job not in unstarted or token in self.last_ended)
-        }
+        closed = {token for token, load in loads.items() if self._has_closed_well(load)}
         serving = {token for token, load in loads.items() if load.stage <= Stage.ASKED}
-        for job in (each for each in unstarted.values() if each.state is State.PENDING):
+        for job in (each for each in unstarted if each.state is State.PENDING):
             if not (token := token_of(job)) or token in serving:
                 survey.waiting.append(job)
             elif token in closed or token not in loads:
@@ -138,6 +133,11 @@ class Follower:
                 self.last_ended[signals.token] = (job.id, time.time())
             elif not (signals and signals.outcome == WITHDRAWN):
                 doubtful.append(job)
+        # The pool finds another allocation for these, however the scheduler sees the end of theirs.
+        stranded = [job for job in doubtful if self.survey(shape_of(job) or "", [job]).stranded]
+        owners = claim_owners(self._cluster, stranded, withdrawing=False)
+        free = {job.id for job in stranded if not owners[job.id]}
+        doubtful = [job for job in doubtful if job.id not in free]
         owners = claim_owners(self._cluster, doubtful, withdrawing=True)
         taken = [job for job in doubtful if owners[job.id] not in ("", WITHDRAWN, token_of(job))]
         if taken:
@@ -146,7 +146,19 @@ class Follower:
             self._context.wake()
         # A claim with no owner is being written, or its disk is full.
         unknown = [job for job in doubtful if not owners[job.id] and self._has_open_allocation(job)]
-        return {job.id for job in (*taken, *unknown)}
+        return free | {job.id for job in (*taken, *unknown)}
+
+    def _has_closed_well(self, load: Load) -> bool:
+        """Why one has broken, or has not even started its first step, is for the tracker to learn."""
+        with suppress(KeyError):  # the job has been removed since
+            first = self._context.job(load.order.first_job)
+            if (
+                first.state is State.PENDING
+                and not self.signals_of(first)
+                and load.order.token not in self.last_ended
+            ):
+                return False
+        return load.stage is Stage.CLOSED
 
     def _stage(self, order: Order, task: int | None) -> Stage:
         snapshot, token = self._tracker.snapshot, order.token
