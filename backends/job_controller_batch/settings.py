@@ -30,6 +30,9 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
         description="Paths that never clash, and that no step waits for while they change.",
     )
     append: tuple[str, ...] = Field((), description="Files to which parallel steps add. Every tail is kept.")
+    read_only: tuple[str, ...] = Field(
+        (), description="Large inputs that steps only read. They are never copied."
+    )
     leave_on_cluster: tuple[Annotated[str, AfterValidator(checked_pattern)], ...] = Field(
         (), description="Results that stay on the cluster, with a placeholder in the workspace."
     )

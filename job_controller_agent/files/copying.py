@@ -9,7 +9,7 @@ _CLONE = 0x40049409
 _BLOCK = 1 << 20
 
 
-def copy_file(source: bytes, target: bytes) -> None:
+def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
     """Or a link, to a name that is free. It keeps the mode, the times and the holes, and leaves no part."""
     status = os.lstat(source)
     if stat.S_ISLNK(status.st_mode):
@@ -21,6 +21,8 @@ def copy_file(source: bytes, target: bytes) -> None:
         with open(target, "xb") as copy:
             try:
                 if status.st_size < _BLOCK or not _clone(original.fileno(), copy.fileno()):
+                    if must_clone:
+                        raise OSError("the disk has no reflinks")
                     is_sparse = status.st_blocks * 512 < status.st_size - _BLOCK
                     for block in iter(lambda: original.read(_BLOCK), b""):
                         if is_sparse and block.count(0) == len(block):

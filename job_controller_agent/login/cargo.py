@@ -93,7 +93,7 @@ def _pack(file: str, folder: str, patterns: Sequence[str]) -> Parcel:
 
 
 def _pack_some(file: str, mirror: str, patterns: Sequence[str]) -> None:
-    """Each other file becomes a link to nowhere, so the step can neither read it nor write over it unseen."""
+    """The other files are listed in `.job-controller`, and the node gives each a stand-in."""
     # A pattern means what it does to find, which also knows escapes and classes.
     tests = [word for each in patterns for word in ("-o", "-path", f"./{each}", "-o", "-path", f"./{each}/*")]
     chosen = set(split(output_of("find", "-P", ".", "(", "-false", *tests, ")", "-print0", folder=mirror)))
@@ -103,12 +103,12 @@ def _pack_some(file: str, mirror: str, patterns: Sequence[str]) -> None:
         if path in chosen or kind_of(status) in (FOLDER, LINK):
             packed.append(path)
         else:
-            others.append(path)
-            os.makedirs(os.path.dirname(work + name), exist_ok=True)
-            os.symlink(work + b"not-among-the-inputs/" + path, work + name)
+            others.append(b"f %d %d %s" % (status.st_size, status.st_mtime_ns, path))
     output_of(*_TAR, "-cSf", file, "-C", mirror, *_LISTED, stdin=joined(packed))
     if others:
-        output_of(*_TAR, "-rf", file, "-C", work, *_LISTED, stdin=joined(others))
+        os.makedirs(work, exist_ok=True)
+        write_file(work + b".job-controller", joined(others))
+        output_of(*_TAR, "-rf", file, "-C", work, "./.job-controller")
         remove_tree(work)
 
 

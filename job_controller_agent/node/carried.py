@@ -10,13 +10,7 @@ from contextlib import suppress
 from typing import Iterable, List, Optional, Sequence
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    matching,
-    read_whole,
-    touch,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files.disks import matching, read_whole, touch, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node import job
 from job_controller_agent.node.changes import Changes, Listing, list_tree, size_of
@@ -27,7 +21,6 @@ from job_controller_agent.node.view_copy import PrivateCopy
 
 # The most that a stopped job sends through its output. An eviction looks the same, and waits for that.
 MOST_STREAMED = 256 << 20
-_NOT_CARRIED = b"/not-among-the-inputs/"
 
 
 def main(arguments: List[str]) -> int:
@@ -76,35 +69,12 @@ class CarriedCopy(PrivateCopy):
     def keep(self, changes: Changes) -> None:
         pass
 
-    def changes(self) -> Changes:
-        """A link that stands for a file must not take that file's place in the workspace, or any other."""
-        changes = super().changes()
-        for path in self._not_carried(changes.written):
-            raise Problem(
-                "The step moved, copied or changed a file that is not among its inputs, "
-                f"so nothing is published: {path}. Add that file to its inputs."
-            )
-        return changes
-
-    def explain(self, exit_code: int) -> None:
-        absent = " ".join(self._not_carried(self.copy.listing)[:5]) if exit_code else ""
-        if absent:
-            self.step.notes.append(
-                f"Files that are not among the step's inputs were links to nowhere, such as: {absent}. "
-                "Add those that it uses."
-            )
-
-    def _not_carried(self, listing: Listing) -> List[str]:
-        out = os.fsencode(self.step.out)
-        links = [
-            path
-            for path, version in listing.items()
-            if version.startswith(b"l") and os.path.islink(out + path[1:])
-        ]
-        return sorted(os.fsdecode(path[2:]) for path in links if _NOT_CARRIED in os.readlink(out + path[1:]))
-
     def _fill(self) -> Sequence[bytes]:
         _unpack(self.step.job.boot.folder, "view-*.tar", self.step.out)
+        # The login node has listed there what it has left out.
+        with suppress(FileNotFoundError):
+            os.rename(f"{self.step.out}/.job-controller", f"{self.step.try_folder}/not-carried")
+        self._absent[f"{self.step.try_folder}/not-carried"] = "which is not among its inputs. Add it to them."
         self.copy.listing = list_tree(os.fsencode(self.step.out))
         return list(self.copy.listing)
 

@@ -3,12 +3,10 @@
 import os
 import stat
 from itertools import chain
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Sequence
+from typing import Collection, Dict, Iterable, Iterator, List, NamedTuple, Sequence
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    read_file,
-)
+from job_controller_agent.files.disks import read_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.walking import walk
@@ -16,6 +14,7 @@ from job_controller_agent.files.walking import walk
 Listing = Dict[bytes, bytes]
 """The version of each path. The top is b".", and other paths start with b"./"."""
 
+MTIME, CTIME = 3, 4
 _SPARSE_FROM = 8 << 20
 
 
@@ -53,6 +52,18 @@ def inode_of(version: bytes) -> bytes:
 
 def parent(path: bytes) -> bytes:
     return path.rpartition(b"/")[0]
+
+
+def time_of(version: bytes, which: int) -> int:
+    """In nanoseconds. `which` is MTIME or CTIME."""
+    seconds, _, fraction = version.split()[which].partition(b".")
+    return int(seconds) * 10**9 + int(fraction[:9])
+
+
+def shown(paths: Collection[bytes]) -> str:
+    """For a message."""
+    names = sorted(os.fsdecode(path[2:]) for path in paths)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def with_folders_above(paths: Iterable[bytes], top: bytes = b".") -> List[bytes]:

@@ -11,7 +11,7 @@ from job_controller_agent.node.view import Mount
 
 _MOST_LOOKED_UP = 20
 # The node's own would be no cure for these.
-_IN_ANY_IMAGE = r"/(s?bin|lib\w*|usr|etc|proc|sys|dev|run|tmp|\.job-controller|)(/|$)"
+IN_ANY_IMAGE = r"/(s?bin|lib\w*|usr|etc|proc|sys|dev|run|tmp|\.job-controller|)(/|$)"
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -36,6 +36,18 @@ def cluster_folders(step: Step) -> List[Mount]:
             )
         mounts.append(Mount(real, path, is_writable))
     return mounts
+
+
+def shown_folders(step: Step) -> List[str]:
+    """Where the step's container has folders of the node."""
+    of_setup = (
+        os.environ.get(f"{each}_{name}", "")
+        for each in ("APPTAINER", "SINGULARITY")
+        for name in ("BIND", "BINDPATH")
+    )
+    binds = [*step.job.spec.binds, *filter(None, ",".join(of_setup).split(","))]
+    own = [line[3:] for line in step.spec.cluster_folders] + ["/cvmfs"] * bool(step.spec.cvmfs)
+    return own + [(bind.split(":") * 2)[1] for bind in binds]
 
 
 def is_allowed(step: Step, real: str, is_writable: bool) -> bool:
@@ -70,13 +82,11 @@ def explain_missing_files(step: Step) -> None:
     # Those in quotes may hold blanks.
     paths = re.findall(r"""['"`](/[^'"`\n]+)""", text)
     paths += [path.rstrip(".") for path in re.findall(r"""(?<![\w./-])/[^][\s'"`:,;()<>]+""", text)]
-    shown = [line[3:] for line in step.spec.cluster_folders] + [
-        (bind.split(":") * 2)[1] for bind in step.job.spec.binds
-    ]
+    shown = shown_folders(step)
     wanted = {
         path
         for path in paths
-        if not re.match(_IN_ANY_IMAGE, path) and not is_within(path, step.spec.workspace)
+        if not re.match(IN_ANY_IMAGE, path) and not is_within(path, step.spec.workspace)
     }
     for path in sorted(wanted)[:_MOST_LOOKED_UP]:
         found = path if os.path.exists(path) else next(glob.iglob(path), "")

@@ -1,8 +1,11 @@
 """Runs a step in its container."""
 
+import os
+from contextlib import suppress
 from typing import List, NoReturn, Optional, Sequence
 
 from job_controller_agent.node import linux
+from job_controller_agent.node.cluster_folders import is_within, shown_folders
 from job_controller_agent.node.launcher import (
     IN_CONTAINER,
     Log,
@@ -19,6 +22,30 @@ from job_controller_agent.node.view import Mount, View
 
 
 def run_in_container(
+    step: Step, log: Log, runtime: Runtime, view: View, folders: Sequence[Mount], template: Optional[Template]
+) -> Ending:
+    ending = _run(step, log, runtime, view, folders, template)
+    # The folder above the workspace may lie in the container's own /tmp or home.
+    above, home = os.path.dirname(step.spec.workspace), os.path.expanduser("~")
+    mount_points = [step.spec.workspace, home, *shown_folders(step)]
+    for part, place in ("home", home), ("var_tmp", "/var/tmp"), ("tmp", "/tmp"):
+        if is_within(above, place):
+            for own in ("container", "private"):
+                with suppress(OSError):
+                    names = os.listdir(f"{step.scratch}/{own}/{part}{above[len(place) :]}")
+                    step.note_stray_writes(
+                        above,
+                        [
+                            n
+                            for n in names
+                            if not any(is_within(each, f"{above}/{n}") for each in mount_points)
+                        ],
+                    )
+            break
+    return ending
+
+
+def _run(
     step: Step, log: Log, runtime: Runtime, view: View, folders: Sequence[Mount], template: Optional[Template]
 ) -> Ending:
     """`folders` are the cluster's. The view may lie within one of them."""

@@ -32,12 +32,13 @@ def run_on_host(step: Step, log: Log, view: View) -> Ending:
             f"Nothing can be mounted at the workspace's usual path on {HOST}: {obstacle}",
             step.spec.moved_note,
         ]
-        view.stop_lending()
-    link_workspace(step)
+    link_workspace(step, view)
     return run_at_other_path(step, log)
 
 
-def link_workspace(step: Step) -> None:
+def link_workspace(step: Step, view: View) -> None:
+    if isinstance(view, PrivateCopy):
+        view.move(f"{step.folder}/workspace")
     unlink(f"{step.folder}/workspace")
     os.symlink(step.out, f"{step.folder}/workspace")
 
@@ -92,9 +93,8 @@ def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
         _become_shell(step, words)
 
     ending = launch(step, log, start)
-    if entries is not None and original != "/tmp" and entries != set(os.listdir(stand_in)):
-        cure = "Write in the workspace, or in a folder that exists."
-        step.notes.append(f"What the step added to {original} itself was not kept. {cure}")
+    if entries is not None:
+        step.note_stray_writes(original, set(os.listdir(stand_in)) - entries)
     return ending
 
 

@@ -6,10 +6,7 @@ from contextlib import suppress
 from typing import Dict, List
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    read_file,
-    refresh,
-)
+from job_controller_agent.files.disks import first_line, read_file, refresh
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.walking import FOLDER, kind_of, walk_folders
 from job_controller_agent.node.changes import parent, with_folders_above
@@ -29,6 +26,8 @@ def await_inputs(step: Step) -> List[bytes]:
     due, tries = time.monotonic() + step.spec.sync_timeout, 0
     while True:
         late = _late_changes(step) or _purged_folder(step) or _lost_results(step)
+        if not late:
+            _take_later_changes(step)
         if not late or step.job.stop.is_set or (time.monotonic() >= due and tries >= len(_PAUSES)):
             return late
         if tries == len(_PAUSES) - 1:
@@ -56,6 +55,18 @@ def read_changes(step: Step, start: int) -> Dict[bytes, bytes]:
     if due > 0:
         raise FileNotFoundError("the list of changes is not whole")
     return found
+
+
+def _take_later_changes(step: Step) -> None:
+    """As on a shared disk, a step that has waited sees what its siblings have published since."""
+    folder, submitted = step.job.spec.workspace_folder, step.spec
+    with suppress(OSError), open(f"{folder}/changes", "rb") as changes:
+        end = os.fstat(changes.fileno()).st_size
+        if end > submitted.changes_to and first_line(f"{folder}/epoch") == submitted.epoch:
+            step.spec = submitted._replace(changes_to=end)
+            # They are not waited for.
+            if _late_changes(step):
+                step.spec = submitted
 
 
 def _late_changes(step: Step) -> List[bytes]:

@@ -34,7 +34,7 @@ exec </dev/null
 [ -d "$1" ] && cd "$1" || cd "$REANA_WORKSPACE"
 unset OLDPWD
 [ $# -lt 3 ] || ! (true >>"$3") 2>/dev/null ||
-  {{ echo "the runtime makes no read-only binds. Set isolation: copy." >&3; exit 1; }}
+  {{ echo "the runtime makes no read-only binds. Drop the setting read_only." >&3; exit 1; }}
 echo "{BEGIN_MARKER}" >&3 || exit
 exec 3>&-
 command -v bash >/dev/null && exec bash "$2"command

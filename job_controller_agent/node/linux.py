@@ -12,11 +12,13 @@ DROP_CAPABILITY, BECOME_SUBREAPER, NO_NEW_PRIVILEGES = 24, 36, 38
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def call(name: str, *arguments: Union[int, bytes, "ctypes.Array[ctypes.c_long]"], about: str = "") -> None:
+def call(name: str, *arguments: Union[int, bytes, "ctypes.Array[ctypes.c_long]"], about: str = "") -> int:
     words = [ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments]
-    if getattr(_libc, name)(*words) < 0:
+    result: int = getattr(_libc, name)(*words)
+    if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name} failed: {os.strerror(number)}", *filter(None, [about]))
+    return result
 
 
 def prctl(option: int, value: int) -> None:

@@ -9,11 +9,7 @@ from contextlib import suppress
 from typing import Dict, List, Optional, Union
 
 from job_controller_agent.files import receipts, records
-from job_controller_agent.files.disks import (
-    readable_tree,
-    refusal_of_room,
-    write_file,
-)
+from job_controller_agent.files.disks import readable_tree, refusal_of_room, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.changes import Changes
 from job_controller_agent.node.cluster_folders import cluster_folders, explain_missing_files
@@ -55,6 +51,7 @@ class StepRun:
         self.changes = Changes({}, [], {})
         self.log = Log(step)
         self.was_interrupted = False
+        self._sight: List[bytes] = []
         self._late: List[bytes] = []
         self._full_disks: List[str] = []
 
@@ -98,6 +95,7 @@ class StepRun:
         self.was_interrupted = step.job.stop.is_set
         self.facts["ended"] = f"{time.time():.6f}"
         self.log.close()
+        self.view.end()
 
     def await_inputs(self) -> None:
         late = await_inputs(self.step)
@@ -124,14 +122,16 @@ class StepRun:
         )
         pairs = [*facts.items(), *((name, value) for name, values in lists for value in values)]
         return receipts.encode(
-            [*(records.field(*pair) for pair in pairs), *self.view.bases, *changes.records()]
+            [*(records.field(*pair) for pair in pairs), *self.view.bases, *self._sight, *changes.records()]
         )
 
     def _run_command(self) -> None:
         step, view = self.step, self.view
         folders = cluster_folders(step)
         runtime = Runtime(step, step.scratch) if step.job.has_container else None
-        step.notes += mounts_of_setup() if runtime else []
+        if runtime:
+            step.notes += mounts_of_setup()
+            self.facts["image"] = runtime.image_identity
         began = time.monotonic()
         try:
             view.prepare()
@@ -143,20 +143,20 @@ class StepRun:
         if step.spec.mpi:
             from job_controller_agent.node.tasks import run_tasks
 
-            ending = run_tasks(step, self.log)
+            ending = run_tasks(step, self.log, view)
         elif runtime:
             ending = run_in_container(step, self.log, runtime, view, folders, self._template)
         else:
             ending = run_on_host(step, self.log, view)
         if has_begun(ending):
-            self.ending, self.problem = ending, unkillable(ending)
+            self.ending, self.problem = ending, unkillable(ending) or step.stray_writes
         elif step.job.stop.is_set:
             pass
         elif CANNOT_START in ending.errors and (view.needs_namespaces or step.spec.mounts_view):
             raise self._unfit_view(complaint_of(ending.errors))
         else:
-            what = "The container does not" if runtime else "The step did not"
-            raise Problem(f"{what} start on {HOST}: {complaint_of(ending.errors)}")
+            what = "The container does not start" if runtime else "The step did not start"
+            raise Problem(f"{what} on {HOST}: {complaint_of(ending.errors)}")
 
     def _unfit_view(self, obstacle: str) -> Problem:
         return Problem(
@@ -172,7 +172,6 @@ class StepRun:
         self._note_disks()
         if self.ending:
             self._measure(self.ending)
-            self._explain(self.ending.exit_code)
         if not self._store_receipt():
             return NO_RECEIPT
         # The scheduler's KILL may be near.
@@ -220,6 +219,8 @@ class StepRun:
             if self.ending:
                 self.changes, is_listed = self.view.changes(), True
                 self.changes = self.view.gather(self.changes)
+                self._explain(self.ending.exit_code)
+                self._sight = list(self.view.describe_sight(self.changes))
             self._write_receipt()
             return True
         except Problem as problem:

@@ -67,6 +67,8 @@ class Runtime:
         self._image = os.path.expanduser(step.spec.image)
         if not os.path.exists(self._image):
             raise Problem(f"The image {self._image} is not on {HOST}. Check its path, and image_map.")
+        status = os.stat(self._image)
+        self.image_identity = f"{os.path.realpath(self._image)} {status.st_size} {status.st_mtime_ns}"
         os.makedirs(f"{scratch}/container", exist_ok=True)
 
     def start(self, attempt: Callable[[str], Ending], enter: Optional[Callable[[], None]] = None) -> Ending:

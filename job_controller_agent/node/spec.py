@@ -3,9 +3,7 @@
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    read_file,
-)
+from job_controller_agent.files.disks import read_file
 
 
 class SubmissionSpec(NamedTuple):
@@ -43,8 +41,11 @@ class StepSpec(NamedTuple):
     image: str = ""
     gpu_flag: str = ""
     isolation: str = ""
-    lending: str = ""
-    """"siblings" or "alone", if large files may be lent to its copy."""
+    shares_files: bool = False
+    """It has siblings, with which it may share large files."""
+    read_only: Tuple[str, ...] = ()
+    absent_cure: str = ""
+    """Ends a sentence about a path of the step's file `absent`."""
     mounts_view: bool = False
     """It has no container, and is to find its view at the workspace's usual path."""
     moved_note: str = ""

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import Dict, List, NamedTuple, Optional
+from typing import Collection, Dict, List, NamedTuple, Optional
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import (
@@ -95,6 +95,8 @@ class Step:
         self.spec = StepSpec()
         self.scratch = ""
         self.notes: List[str] = []
+        self.stray_writes = ""
+        """Set if it has written beside the workspace, where nothing is kept."""
         self.secrets: Dict[str, str] = {}
 
     def read_spec(self) -> bool:
@@ -130,6 +132,19 @@ class Step:
         remove_tree(path)
         self.secrets = found or {}
         return found is not None
+
+    def note_stray_writes(self, folder: str, names: Collection[str]) -> None:
+        """The names are new in a folder above the workspace that only this step had."""
+        # Programs leave things there that nobody wants.
+        is_common = folder in ("/tmp", "/var/tmp", os.path.expanduser("~"))
+        wanted = sorted(name for name in names if not (is_common and name.startswith(".")))
+        if wanted and (not is_common or b"../" in read_file(f"{self.folder}/step/command")):
+            self.stray_writes = (
+                f"The step wrote {os.path.join(folder, wanted[0])}, which is outside the workspace and "
+                "was not kept. Write in the workspace, or in one of cluster_folders."
+            )
+        elif wanted and not folder.endswith("/tmp") and not self.job.has_container:
+            self.notes.append(f"What the step added to {folder} itself was not kept.")
 
     def make_scratch(self, base: str) -> None:
         """On the node's own disk, if it has room."""

@@ -31,7 +31,7 @@ from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import BatchJob, Problem, Step
 from job_controller_agent.node.supervisor import Ending
 from job_controller_agent.node.unpacking import is_own_folder
-from job_controller_agent.node.view import Mount
+from job_controller_agent.node.view import Mount, View
 from job_controller_agent.node.view_copy import PrivateCopy
 
 _FAILURE = "job-controller: a task fails: "
@@ -50,7 +50,7 @@ _MPI_DEFAULTS = {
 }
 
 
-def run_tasks(step: Step, log: Log) -> Ending:
+def run_tasks(step: Step, log: Log, view: View) -> Ending:
     """On the first node."""
     scheduler = step.job.scheduler
 
@@ -61,7 +61,7 @@ def run_tasks(step: Step, log: Log) -> Ending:
         os.execvpe(starter[0], [*starter, *command], {**os.environ, **secrets})
 
     if not step.job.has_container:
-        link_workspace(step)
+        link_workspace(step, view)
     ending = launch(step, log, lambda: on_other_nodes(scheduler.task_starter(step.spec.mpi), "run"))
     lines = [line for line in ending.errors.splitlines() if BEGIN_MARKER not in line]
     # The scheduler ends the other tasks when one fails, so only the first failure says anything.
@@ -140,7 +140,7 @@ def _run_task(step: Step, shared: str, is_on_first_node: bool) -> int:
 
 def _run_in_container(step: Step, exports: List[str]) -> Ending:
     runtime, view = Runtime(step, step.scratch), PrivateCopy(step)
-    view.copy.linked = lent_paths(step.try_folder)
+    view.large.read_only = set(lent_paths(step.try_folder))
     shown, (of_site, notes) = view.mounts(step.spec.workspace), site_mounts(step)
     step.notes += notes
     # /dev has /dev/shm and the network's devices.

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from typing import Callable, Collection, Iterable, List, Optional, Sequence, Set
+from contextlib import contextmanager
+from typing import Callable, Iterable, Iterator, List, Mapping, Optional, Sequence, Set
 
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.receipts import version_of
@@ -20,12 +21,12 @@ class TreeCopy:
         self._source, self._target, self.top = os.fsencode(source), os.fsencode(target), top
         self.listing: Listing = {}
         self.linked: List[bytes] = []
-        """The files that are hard links to the source's."""
+        """The files that are hard links."""
 
     def update(
         self,
         paths: Iterable[bytes],
-        choose_links: Callable[[Sequence[Found]], Collection[bytes]] = lambda _: (),
+        choose_links: Callable[[Sequence[Found]], Mapping[bytes, bytes]] = lambda _: {},
     ) -> List[bytes]:
         """Makes those paths what they are in the source, which may change meanwhile. Gives the new files."""
         folders: List[Found] = []
@@ -56,6 +57,27 @@ class TreeCopy:
     def record(self, path: bytes) -> None:
         self.listing[path] = version_of(os.lstat(self._target + path[1:]))
 
+    @contextmanager
+    def changing(self, path: bytes, listing: Listing) -> Iterator[None]:
+        """For a change of our own to one entry. Its folder keeps its mode and mtime."""
+        folder = self._target + parent(path)[1:]
+        status = os.lstat(folder)
+        os.chmod(folder, status.st_mode | 0o700)
+        yield
+        os.chmod(folder, status.st_mode)
+        os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
+        for each in (path, parent(path)):
+            listing[each] = version_of(os.lstat(self._target + each[1:]))
+
+    def put_link(self, path: bytes, target: bytes, listing: Listing) -> None:
+        """In the place of another, whose mtime it keeps."""
+        place = self._target + path[1:]
+        status = os.lstat(place)
+        with self.changing(path, listing):
+            os.unlink(place)
+            os.symlink(target, place)
+            os.utime(place, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+
     def open_folder(self, path: bytes) -> None:
         mode = int(self.listing[path].split()[1], 8)
         if mode & 0o700 != 0o700:
@@ -85,10 +107,10 @@ class TreeCopy:
             for below, inner in walk(self._source + path[1:], on_error=_unless_absent):
                 yield path + b"/" + below, inner
 
-    def _place_all(self, paths: Sequence[bytes], links: Collection[bytes]) -> None:
+    def _place_all(self, paths: Sequence[bytes], links: Mapping[bytes, bytes]) -> None:
         def place(some: Sequence[bytes]) -> None:
             for path in some:
-                self._place(path, path in links)
+                self._place(path, links.get(path))
 
         if len(paths) < _FILES_FOR_THREADS:
             place(paths)
@@ -98,11 +120,11 @@ class TreeCopy:
         with ThreadPoolExecutor(_THREADS) as threads:
             list(threads.map(place, (paths[start : start + 100] for start in range(0, len(paths), 100))))
 
-    def _place(self, path: bytes, may_link: bool) -> None:
+    def _place(self, path: bytes, other_name: Optional[bytes]) -> None:
         source, target = self._source + path[1:], self._target + path[1:]
-        if may_link:
+        if other_name:
             try:
-                os.link(source, target, follow_symlinks=False)
+                os.link(other_name, target, follow_symlinks=False)
             except OSError:
                 pass  # some file systems have no hard links between folders
             else:

@@ -3,15 +3,22 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from typing import Callable, ClassVar, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Callable, ClassVar, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
-from job_controller_agent.files.disks import (
-    give_group_of,
-    write_file,
-)
+from job_controller_agent.files.disks import give_group_of, write_file
 from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.reads import Sight
 from job_controller_agent.node import linux
-from job_controller_agent.node.changes import Changes, Listing, compare, encode_listing, list_tree
+from job_controller_agent.node.changes import (
+    CTIME,
+    MTIME,
+    Changes,
+    Listing,
+    compare,
+    encode_listing,
+    list_tree,
+    time_of,
+)
 from job_controller_agent.node.step import Step
 from job_controller_agent.node.tree_copy import TreeCopy
 
@@ -61,9 +68,18 @@ class View(ABC):
             return Changes({}, [], {})
         out = os.fsencode(self.step.out)
         self.after = list_tree(out, self.copy.top)
-        changes = compare(out, self.copy.listing, self.after, self.copy.linked)
+        changes = compare(out, self.copy.listing, self.after, self._settle())
         give_group_of(self.step.job.spec.workspace_folder, (out + path[1:] for path in changes.written))
         return changes
+
+    def describe_sight(self, changes: Changes) -> Iterable[bytes]:
+        """A receipt's records of what the step found."""
+        return Sight(
+            {}, {}, f"reads are not observed with isolation: {self.name}", knows_found=False
+        ).records()
+
+    def end(self) -> None:  # noqa: B027
+        """The step's processes are gone."""
 
     def gather(self, changes: Changes) -> Changes:
         """Brings what the step wrote elsewhere into TRY/out, and adds it."""
@@ -74,6 +90,10 @@ class View(ABC):
 
     def explain(self, exit_code: int) -> None:  # noqa: B027
         """Adds a note, or raises a Problem, if the view has refused what a shared disk allows."""
+
+    def _settle(self) -> Iterable[bytes]:
+        """May mend `after`. Gives the hard links in which a change is not the step's doing."""
+        return ()
 
     def _fill(self) -> Sequence[bytes]:
         """Never with hard links: an edit would reach every other step. Gives the new files."""
@@ -91,9 +111,7 @@ class View(ABC):
         # A write within the tick of the disk's clock in which a file was copied could leave no trace.
         newest = 0
         for path in placed:
-            mtime, ctime = (
-                int(text.replace(b".", b"")) // 10 for text in self.copy.listing[path].split()[3:5]
-            )
+            mtime, ctime = (time_of(self.copy.listing[path], which) for which in (MTIME, CTIME))
             # Where a tick is a second, it is worth the wait only if the mtime would not tell either.
             if ctime % 10**9 or ctime - mtime < 2 * 10**9:
                 newest = max(newest, ctime)

@@ -2,48 +2,41 @@
 
 A step leaves its copy in views/ for a later one. A copy is taken and put back by one rename, so it has one
 user at a time, and one whose step crashed goes with that job's folder.
-
-Large files may be lent. A lent file is a hard link to the mirror's, with a read-only bind on top. So the step
-cannot change it, and it stays whole whatever happens to the mirror.
 """
 
 import os
 from contextlib import suppress
-from typing import Collection, List, Optional, Sequence, Set
+from typing import Collection, Dict, Iterable, List, Mapping, Optional, Sequence, Set
 
 from job_controller_agent.files import records
 from job_controller_agent.files.copying import copy_file
-from job_controller_agent.files.disks import (
-    read_file,
-    write_file,
-)
+from job_controller_agent.files.disks import read_file, write_file
 from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.reads import Sight, Version
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import Found
 from job_controller_agent.node.changes import (
+    CTIME,
+    MTIME,
     Changes,
     decode_listing,
     encode_listing,
     inode_of,
     is_folder,
-    parent,
     size_of,
+    time_of,
     with_folders_above,
 )
-from job_controller_agent.node.hints import log_lines
 from job_controller_agent.node.inputs import read_changes
+from job_controller_agent.node.large_files import LargeFiles
+from job_controller_agent.node.observer import Observer
 from job_controller_agent.node.scheduler import HOST
+from job_controller_agent.node.stand_ins import StandIns
 from job_controller_agent.node.step import Problem, Step
 from job_controller_agent.node.tree_copy import TreeCopy
 from job_controller_agent.node.view import Mount, View
 
-LENT_FROM = 16 << 20
-MOST_LENT = 256
-# So much of the large files, the smallest first, is copied for a step that has no sibling.
-COPIED_WHEN_ALONE = 8 << 30
-# The first is for copies that have all their large files. Steps try it first.
-_POOLS = ("0", "1")
 _STATE_VERSION = "1"
 
 
@@ -52,39 +45,75 @@ class PrivateCopy(View):
 
     def __init__(self, step: Step) -> None:
         super().__init__(step, ".")
-        self._views = f"{step.job.spec.workspace_folder}/views"
+        self._views = f"{step.job.spec.workspace_folder}/views/idle"
         self._worker = f"{HOST}-{step.job.scheduler.batch_id}-"
-        self._position = step.spec.changes_to
+        self._position = 0
         """The copy has all that the list of changes names up to here."""
+        self.large = LargeFiles(step)
+        self._stand_ins = StandIns(step, self.copy)
+        self._observer: Optional[Observer] = None
+        self._unobserved = ""
+        self._absent = {f"{step.folder}/absent": step.spec.absent_cure}
+
+    def prepare(self) -> None:
+        step = self.step
+        if step.spec.mpi or step.job.scheduler.node_starter():
+            self._unobserved = "its tasks may run on other nodes"
+        placed = self._fill()
+        self.large.keep_only(self.copy.linked)
+        self._stand_ins.place(self._absent, can_watch=not self._unobserved)
+        self.bases = list(self._describe_bases())
+        self._write_down(placed)
+        self._observe("usual-" * step.spec.mounts_view)
 
     def mounts(self, place: str) -> List[Mount]:
-        lent = (os.fsdecode(path[1:]) for path in self.copy.linked)
+        lent = (os.fsdecode(path[1:]) for path in sorted(self.large.read_only))
         return [
             Mount(self.step.out, place),
             *(Mount(self.step.out + path, place + path, False) for path in lent),
         ]
 
-    def stop_lending(self) -> None:
-        """For a step that can have no mounts."""
-        lent, self.copy.linked = self.copy.linked, []
-        if lent:
-            self._write_down(self.copy.update(lent))
+    def move(self, place: str) -> None:
+        """For a step that can have no mounts, and finds its view at that path."""
+        placed = self._copy_anew(self.large.read_only)
+        self._stand_ins.follow_workspace_to([place, os.path.realpath(self.step.out), self.step.out])
+        self._write_down(placed)
+        if self.step.spec.mounts_view:
+            self.end()
+            self._observe("")
+
+    def end(self) -> None:
+        if self._observer:
+            self._observer.close()
 
     def changes(self) -> Changes:
-        changes, out = super().changes(), os.fsencode(self.step.out)
+        self._stand_ins.check_use()
+        changes = super().changes()
         self._check_that_step_wrote(changes)
-        # A lent file whose folder the step has renamed is a result, and a result must be a file of its own.
-        lent = {inode_of(self.copy.listing[path]) for path in self.copy.linked}
-        for path in changes.checksums if lent else ():
-            if inode_of(changes.written[path]) in lent:
-                copy_file(out + path[1:], out + b".moving")
-                os.chmod(out + parent(path)[1:], os.stat(out + parent(path)[1:]).st_mode | 0o700)
-                os.rename(out + b".moving", out + path[1:])
         return changes
+
+    def describe_sight(self, changes: Changes) -> Iterable[bytes]:
+        before, observer = self.copy.listing, self._observer
+        used = {*changes.written, *changes.deleted, *(observer.opened if observer else ())}
+        found = {}
+        for path in used.intersection(before).difference(self._stand_ins.paths, [b"."]):
+            kind, mode, size, _ = before[path].split(b" ", 3)
+            found[path[2:]] = Version(
+                kind.decode(), int(mode, 8) & 0o777, int(size), time_of(before[path], MTIME)
+            )
+        names: Dict[bytes, Set[bytes]] = {folder: set() for folder in (observer.listed if observer else ())}
+        for path in before if names else ():
+            folder, _, name = path.rpartition(b"/")
+            if folder in names:
+                names[folder].add(name)
+        listed = {folder[2:]: frozenset(names[folder]) for folder in names}
+        yield from Sight(found, listed, self._unobserved or (observer.gap if observer else "")).records()
+        yield from (b"holds_path=" + path for path in self._stand_ins.holding_other_path(changes))
 
     def keep(self, changes: Changes) -> None:
         """Afterwards TRY/out holds only the results."""
-        unchanged = (version for path, version in self.after.items() if path not in changes.written)
+        dropped = {*changes.written, *self.copy.linked, *self._stand_ins.paths}
+        unchanged = (version for path, version in self.after.items() if path not in dropped)
         worth = sum(1 + (size_of(version) >> 16) for version in unchanged)
         if worth <= len(changes.written) + 8:
             return  # a new copy costs less than taking this one apart
@@ -106,65 +135,82 @@ class PrivateCopy(View):
             return
         os.rename(results, out)
         with suppress(OSError):
-            self._put_back(kept, [*paths, *self.copy.linked], changes.deleted)
+            self._put_back(kept, [*paths, *self.copy.linked, *self._stand_ins.paths], changes.deleted)
         remove_tree(kept)
 
     def explain(self, exit_code: int) -> None:
-        """A script may go on after such an error and end with 0. Its files would then be wrong."""
-        lent = [os.fsdecode(path[2:]) for path in self.copy.linked]
-        if not lent:
-            return
-        shown = ", ".join(lent[:5]) + (f", and {len(lent) - 5} more" if len(lent) > 5 else "")
-        advice = (
-            f"These large inputs were lent to the step read-only: {shown}. "
-            "If it has to change, rename, link or delete one, set isolation: copy."
-        )
-        signs = ("read-only file", "cross-device link", "other link", "than one hard link", "resource busy")
-        refusals = log_lines(self.step, signs)
-        # A rename onto a mount point may be reported under its source's name.
-        names = ["resource busy", *(os.path.basename(path).lower() for path in lent)]
-        if any(name in line.lower() for line in refusals for name in names):
-            raise Problem(f"The step was refused a change. {advice}")
-        if exit_code or refusals:
-            self.step.notes.append(advice)
+        self.large.explain(exit_code)
 
     def _fill(self) -> Sequence[bytes]:
+        def choose(files: Sequence[Found]) -> Mapping[bytes, bytes]:
+            return self.large.choose(files, may_share=not self._unobserved)
+
         outdated = self._take_idle_copy()
         if outdated is not None:
             with suppress(OSError):
-                return self.copy.update(outdated, self._choose_lent)
+                return self.copy.update(outdated, choose)
             remove_tree(self.step.out)
         self.copy.listing, self.copy.linked, self._position = {}, [], self.step.spec.changes_to
-        return self.copy.update([], self._choose_lent)
+        return self.copy.update([], choose)
+
+    def _copy_anew(self, linked: Collection[bytes]) -> Sequence[bytes]:
+        self.copy.linked = [path for path in self.copy.linked if path not in linked]
+        placed = self.copy.update(linked) if linked else []
+        self.large.keep_only(self.copy.linked)
+        return placed
 
     def _write_down(self, placed: Sequence[bytes]) -> None:
         lines = [b" %s %s\n" % (inode_of(self.copy.listing[path]), path) for path in self.copy.linked]
-        if lines or os.path.exists(f"{self.step.try_folder}/scope"):
+        if lines or os.path.exists(f"{self.step.try_folder}/lent"):
             write_file(f"{self.step.try_folder}/lent", b"".join(lines))
         super()._write_down(placed)
 
-    def _choose_lent(self, files: Sequence[Found]) -> Collection[bytes]:
-        spec, chosen = self.step.spec, []
-        room = COPIED_WHEN_ALONE if spec.lending == "alone" else 0
-        large = sorted((status.st_size, path) for path, status in files if status.st_size >= LENT_FROM)
-        for size, path in large if spec.lending else ():
-            if b"\n" not in path and not path.startswith(os.fsencode(f"./{spec.workdir}/")):
-                room -= size
-                chosen += [path] * (room < 0)
-        return set(chosen[-MOST_LENT:])
+    def _observe(self, form: str) -> None:
+        """From the launcher's first act on: a runtime opens the folders that it binds."""
+        if self._unobserved:
+            return
+        folders = [path for path, version in self.copy.listing.items() if is_folder(version)]
+        first_file = os.fsencode(f"{self.step.folder}/step/{form}environment")
+        self._observer = Observer(
+            os.fsencode(self.step.out), folders, first_file, self.large.shared, self.large.on_event
+        )
+        if self._observer.gap and self.large.shared:
+            self._write_down(self._copy_anew(self.large.shared))
+
+    def _settle(self) -> Iterable[bytes]:
+        """A result must be a file of its own."""
+        self._stand_ins.settle(self.after)
+        out, before = os.fsencode(self.step.out), self.copy.listing
+        linked = {inode_of(before[path]): path for path in self.copy.linked}
+        unchanged = set(self.copy.linked)
+        for path in (
+            [path for path, version in self.after.items() if inode_of(version) in linked] if linked else ()
+        ):
+            original, place = linked[inode_of(self.after[path])], out + path[1:]
+            saw_all = bool(self._observer and not self._observer.gap)
+            if (
+                original in self.large.shared and self.large.was_changed(original, place, saw_all)
+            ) or path != original:
+                unchanged.discard(path)
+                if self.after[path].startswith(b"f") and os.lstat(place).st_nlink > 1:
+                    copy_file(place, out + b".moving")
+                    with self.copy.changing(path, self.after):
+                        os.rename(out + b".moving", place)
+        return unchanged
 
     def _take_idle_copy(self) -> Optional[Set[bytes]]:
         """Into TRY/out. Gives the paths in which it may differ from the mirror."""
-        idle = []
-        for pool in _POOLS:
-            with suppress(OSError):
-                # A worker takes its own again. Steps that start together should not all try the same.
-                for name in os.listdir(f"{self._views}/{pool}"):
-                    idle.append((not name.startswith(self._worker), pool, os.urandom(4), name))
+        names: List[str] = []
+        with suppress(OSError):
+            names = os.listdir(self._views)
+        # A worker takes its own again. Steps that start together should not all try the same.
+        names.sort(
+            key=lambda name: (not name.startswith(self._worker), name.endswith(".lacking"), os.urandom(4))
+        )
         taken = f"{self.step.try_folder}/taken"
-        for _, pool, _, name in sorted(idle):
+        for name in names:
             try:
-                os.rename(f"{self._views}/{pool}/{name}", taken)
+                os.rename(f"{self._views}/{name}", taken)
             except OSError:
                 continue
             try:
@@ -190,7 +236,7 @@ class PrivateCopy(View):
                 return None
             self.copy.listing[path] = found
         changed = read_changes(self.step, int(position))
-        self._position = max(int(position), self._position)
+        self._position = max(int(position), self.step.spec.changes_to)
         os.rename(tree, self.step.out)
         return {*outdated.split(b"\0"), *changed}
 
@@ -199,18 +245,18 @@ class PrivateCopy(View):
         copy = TreeCopy(self.step.job.mirror, f"{kept}/tree")
         copy.listing = self.after
         paths = with_folders_above(path for path in touched if path in self.after)
-        folders = [path for path in paths if is_folder(self.after[path])]
+        folders = {path for path in paths if is_folder(self.after[path])}
         for path in paths:
-            copy.open_folder(path) if is_folder(self.after[path]) else copy.remove(path)
+            copy.open_folder(path) if path in folders else copy.remove(path)
         for path in folders:
             copy.record(path)
         head = f"{_STATE_VERSION} {self.step.spec.epoch} {self._position}".encode()
         parts = (head + b"\0", records.joined([*paths, *deleted]), encode_listing(copy.listing))
         write_file(f"{kept}/state", b"\0".join(parts))
-        pool = f"{self._views}/{_POOLS[bool(self.copy.linked)]}"
-        os.makedirs(pool, exist_ok=True)
-        # The name is new, so no NFS client has it cached.
-        os.rename(kept, f"{pool}/{self._worker}{self.step.id}.{self.step.try_number}")
+        os.makedirs(self._views, exist_ok=True)
+        # The name is new, so no NFS client has it cached. Copies that lack large files are taken last.
+        name = f"{self._worker}{self.step.id}.{self.step.try_number}" + ".lacking" * bool(self.copy.linked)
+        os.rename(kept, f"{self._views}/{name}")
 
     def _check_that_step_wrote(self, changes: Changes) -> None:
         """An idle copy's files are not looked at when it is taken. One that changed meanwhile shows now."""
@@ -219,7 +265,7 @@ class PrivateCopy(View):
         began = os.stat(f"{self.step.try_folder}/scope").st_ctime_ns
         for path, sha256 in changes.checksums.items():
             known, found = self.copy.listing.get(path, b""), changes.written[path]
-            if inode_of(known) != inode_of(found) or int(found.split()[4].replace(b".", b"")) // 10 >= began:
+            if inode_of(known) != inode_of(found) or time_of(found, CTIME) >= began:
                 continue
             with suppress(OSError):
                 if checksum(os.open(os.fsencode(self.step.job.mirror) + path[1:], os.O_RDONLY)) == sha256:

@@ -44,7 +44,8 @@ class Node:
         self.agent.write_bytes(agent_file(Path(job_controller_slurm.__file__).with_name("node.py")).content)
         self._own(self.root)
         self.bash(
-            "mkdir -m 755 mirror; mkdir jobs seen signals scratch; touch changes; touch -d 2001-01-01 stamp"
+            "mkdir -m 755 mirror; mkdir jobs seen signals scratch; touch changes; "
+            "echo first > epoch; touch -d 2001-01-01 stamp"
         )
         self.change(":")
 
@@ -77,11 +78,11 @@ class Node:
                     changes.write(b"%s %d - ./%s\0" % (kind.encode(), after[path][1][6], path))
 
     def idle_copies(self):
-        return sorted(self.root.glob("views/*/*/tree"))
+        return sorted(self.root.glob("views/idle/*/tree"))
 
-    def start(self, commands, *, at_once=0, container=False, secrets=None, before=(), **fields):
+    def start(self, commands, *, at_once=0, container=False, secrets=None, before=(), absent=(), **fields):
         """Packed steps share one process, and others get one each. Gives those, and the steps' folders."""
-        folders = [self._add_step(command, container, secrets, fields) for command in commands]
+        folders = [self._add_step(command, container, secrets, absent, fields) for command in commands]
         submission = self.root / uuid.uuid4().hex[:12]
         submission.mkdir()
         shared = spec.SubmissionSpec(
@@ -132,7 +133,7 @@ class Node:
     def run(self, command, **options):
         return self.run_all([command], **options)[0]
 
-    def _add_step(self, command, container, secrets, fields):
+    def _add_step(self, command, container, secrets, absent, fields):
         folder = self.root / "jobs" / uuid.uuid4().hex
         (folder / "step").mkdir(parents=True)
         for form in ("", "usual-"):
@@ -140,6 +141,7 @@ class Node:
             (folder / f"step/{form}environment").write_text(
                 f"export REANA_WORKSPACE={shlex.quote(WORKSPACE)}\n"
             )
+        (folder / "absent").write_bytes(records.joined(absent))
         if secrets:
             (folder / "secrets").mkdir()
             (folder / "secrets/own").write_bytes(records.encode_fields(secrets))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from agent.node import VIEWS, WORKSPACE, result_in
-from batch.bench import MIB, tree_of
+from batch.bench import tree_of
 from lab import machine
 from lab.waiting import wait_until
 
@@ -128,18 +128,6 @@ def test_a_write_just_after_the_copy_is_found(node, at_once):
     node.change("echo 1 > f")
     results = node.run_all(["touch -r f was; echo 2 > f; touch -r was f; rm was"] * 5, at_once=at_once)
     assert [result.written for result in results] == [{"f": b"2\n"}] * 5
-
-
-@packed_or_not
-def test_lent_files_stay_whole_and_no_idle_copy_has_one(node, at_once):
-    node.change(f"{MANY}; mkdir d; head -c {16 * MIB} /dev/zero | tee large > d/large")
-    commands = ["stat -c %h large", "echo x >> large; true", "mv d moved"]
-    reader, writer, mover = (node.run(each, at_once=at_once, lending="siblings") for each in commands)
-    assert reader.log == "2\n" and reader.written == {} and not reader.receipt.problem
-    assert "set isolation: copy" in writer.receipt.problem
-    assert list(mover.written) == ["moved/large"] and (mover.folder / "out/moved/large").stat().st_nlink == 1
-    assert [(node.mirror / name).stat()[3:7:3] for name in ("large", "d/large")] == [(1, 16 * MIB)] * 2
-    assert node.run("echo x >> large", at_once=at_once, lending="alone").receipt.manifest.files == [b"large"]
 
 
 @packed_or_not

@@ -11,7 +11,7 @@ LARGE = random.Random(0).randbytes(16 * MIB)
 
 
 def kept_copies(bench):
-    return sorted(bench.mirror.parent.glob("views/*/*/tree"))
+    return sorted(bench.mirror.parent.glob("views/idle/*/tree"))
 
 
 def identity(path):
@@ -53,57 +53,38 @@ def test_a_kept_copy_follows_the_workspace_and_only_that(slurm, workspace, tmp_p
 
 
 @pytest.mark.parametrize("settings", [{}, pytest.param(PACKED, marks=pytest.mark.slow)], ids=str)
-def test_siblings_borrow_large_inputs_and_cannot_change_them(slurm, workspace, settings):
-    for name in ("data/large", "own/large", "moving/large", "doomed"):
+def test_siblings_share_large_inputs_and_can_change_them(slurm, workspace, settings):
+    for name in ("edited", "doomed", "moving/large"):
         (workspace / name).parent.mkdir(exist_ok=True)
         (workspace / name).write_bytes(LARGE + name.encode())
     bench = slurm(**settings)
-    first = bench.submit_gated(after="rm doomed")
-    reader = bench.submit_gated(after="tail -c 6 doomed > read; tail -c 10 data/large >> read")
-    borrowed = next(bench.folder(reader).glob("try-*/out/data/large"))
-    assert borrowed.samefile(bench.mirror / "data/large")
-
-    changes = ["echo x >> data/large", "rm data/large", "mv data/large elsewhere", "chmod 600 data/large"]
-    for job in bench.submit_all([f"{change}; true" for change in changes]):
-        log = bench.wait(job, "failed")
-        assert "data/large" in log and "set isolation: copy" in log
-    bench.run("echo x >> own/large && mv moving moved", workdir="own")
-    bench.open_gate(first)
-    bench.wait(first)
-    assert not (bench.mirror / "doomed").exists()
+    bench.submit_gated()
+    reader = bench.submit_gated(after="tail -c 6 doomed > read; stat -c %h moving/large >> read")
+    bench.run("echo x >> edited; sed -i s/edited/twice/ edited; rm doomed; mv moving moved")
     bench.open_gate(reader)
     bench.wait(reader)
-
     files = {path: content for path, (_, content) in tree_of(workspace).items() if content}
     assert files == {
-        b"read": b"doomeddata/large",
-        b"data/large": LARGE + b"data/large",
-        b"own/large": LARGE + b"own/largex\n",
+        b"read": b"doomed2\n",
+        b"edited": LARGE + b"twicex\n",
         b"moved/large": LARGE + b"moving/large",
     }
     assert tree_of(bench.mirror) == tree_of(workspace)
-    copies = [copy / "data/large" for copy in kept_copies(bench)]
-    assert 1 < len(copies) <= 6 and [path.stat().st_nlink for path in copies if path.exists()] == [1]
-    bench.run("echo x >> data/large")
 
 
 @pytest.mark.slow
-def test_packed_steps_borrow_too_unless_a_copy_was_asked_for(slurm, workspace):
+def test_packed_steps_share_too_unless_a_copy_was_asked_for(slurm, workspace):
     (workspace / "large").write_bytes(LARGE)
-    packing = {"allocations": 1, "steps_at_once": 8}
-    for isolation, answer in {"auto": "lent", "copy": "own"}.items():
-        bench = slurm(isolation=isolation, packing=packing)
-        step = 'if [ "$(stat -c %h large)" = 1 ]; then echo own; else echo lent; fi > {}'
-        for job in bench.submit_all([step.format(number) for number in range(8)]):
-            bench.wait(job)
-        assert {(workspace / str(number)).read_text() for number in range(8)} == {f"{answer}\n"}
-        assert 1 <= len(kept_copies(bench)) <= 8
+    for isolation, copies in {"auto": {1}, "copy": set(range(2, 9))}.items():
+        bench = slurm(isolation=isolation, packing={"allocations": 1, "steps_at_once": 8})
+        jobs = bench.submit_all(["stat -c %i large; sleep 2"] * 8)
+        assert len({bench.wait(job) for job in jobs}) in copies
 
 
 @pytest.mark.slow
 def test_no_step_begins_with_a_lent_file_that_it_could_write(slurm, lab, workspace):
     (workspace / "large").write_bytes(LARGE)
-    bench = slurm()
+    bench = slurm(read_only=["large"])
     with lab.shim("apptainer", 'exec "$REAL" "${@/%large:ro/large:rw}"'):
         logs = [bench.wait(job, "failed") for job in bench.submit_all(["echo x >> large"] * 2)]
     assert all("makes no read-only binds" in log for log in logs)

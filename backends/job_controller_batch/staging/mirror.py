@@ -55,6 +55,10 @@ class StagedIn:
     sent_bytes: int
     """The size of the files that the mirror lacked. Deltas and the cache may have spared most of it."""
     notes: tuple[str, ...]
+    absent: Sequence[tuple[bytes, str, int, int]] = ()
+    """The path, kind, size and mtime of what was not sent, and of links to something that was not."""
+    absent_cure: str = ""
+    """Ends the sentence "The step would have read PATH, ..."."""
 
 
 class Mirror:

@@ -17,6 +17,7 @@ from job_controller.staging import (
     is_within,
 )
 from job_controller_agent.files import receipts
+from job_controller_agent.files.reads import Sight, read_sight
 
 _BASE = re.compile(rb"([0-9]{1,19}) ([0-9a-f]{64}) (.+)", re.DOTALL)
 _DISKS = ("node_scratch", "remote_root")
@@ -77,6 +78,11 @@ class Receipt:
     notes: tuple[str, ...] = ()
     bases: dict[bytes, Base] = field(default_factory=dict)
     """What the step found in the files of the `append` setting."""
+    sight: Sight | None = None
+    image: str = ""
+    """The path, size and mtime of the one that ran."""
+    holding_path: tuple[bytes, ...] = ()
+    """Results that name the other path at which the step found the workspace."""
     late: tuple[bytes, ...] = ()
     """Inputs that did not reach the node."""
     skipped: tuple[bytes, ...] = ()
@@ -145,6 +151,9 @@ def parse_receipt(data: bytes) -> Receipt:
             for base in map(_BASE.fullmatch, fields.get(b"base", []))
             if base
         },
+        sight=read_sight(fields),
+        image=text(b"image"),
+        holding_path=tuple(path[2:] for path in fields.get(b"holds_path", [])),
         late=tuple(path.removeprefix(b"./") or b"." for path in fields.get(b"late", [])),
         skipped=tuple(skipped),
     )

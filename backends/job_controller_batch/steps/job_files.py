@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from job_controller.backend import Job, JobSpec, Secrets
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
 from job_controller.toolkit import ClusterFolder, asked_folders
-from job_controller_agent.files.records import encode_fields
+from job_controller_agent.files.records import encode_fields, joined
 from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
 from job_controller_batch import resources
 from job_controller_batch.layout import Layout
@@ -48,9 +48,14 @@ def step_files(
     has_siblings: bool,
 ) -> Files:
     files = Files([layout.signals])
+    absent = joined(
+        b"%s %d %d ./%s" % (kind.encode(), size, mtime, path) for path, kind, size, mtime in staged.absent
+    )
     for step in steps:
         folder = layout.job(key, step.job.id)
         files.folders.append(f"{folder}/step")
+        if absent:
+            files.contents[f"{folder}/absent"] = absent
         files.contents[f"{folder}/token"] = token.encode()
         command, variables = step.job.spec.script, step.job.spec.environment
         umask = b"" if step.job.spec.umask is None else b"umask %03o\n" % step.job.spec.umask
@@ -138,13 +143,6 @@ def wants_modules(spec: JobSpec) -> bool:
     return not spec.image and bool(spec.options.get("setup") or "module " in with_scripts(spec.command))
 
 
-def _lending(settings: BatchSettings, step: Step, has_siblings: bool) -> str:
-    """Whether a private copy may have large files bound into it."""
-    if settings.isolation != "auto" or not (step.request.has_container or _mounts_view(settings, step)):
-        return ""
-    return "siblings" if has_siblings else "alone"
-
-
 def _job_spec(
     settings: BatchSettings, step: Step, staged: StagedIn, mirror: str, token: str, has_siblings: bool
 ) -> bytes:
@@ -160,7 +158,9 @@ def _job_spec(
         image=image,
         gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
         isolation=_isolation(settings, step),
-        lending=_lending(settings, step, has_siblings),
+        shares_files=has_siblings and settings.isolation == "auto",
+        read_only=settings.read_only,
+        absent_cure=staged.absent_cure,
         mounts_view=_mounts_view(settings, step),
         moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, State
-from job_controller.staging import Published, describe_clashes, show_some
+from job_controller.staging import Published, describe_clashes, matches, show_some
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.steps.carrying import in_bytes
@@ -39,6 +39,14 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
     if clashes and settings.on_conflict == "fail" and not cause:
         cause = describe_clashes(clashes, results.kept)
+    if not cause and (
+        paths := [path for path in receipt.holding_path if not matches(path, settings.disposable)]
+    ):
+        cause = (
+            f"The step found the workspace at a path that goes with its job, and wrote that path into "
+            f"{show_some(paths)}. Have it write relative paths. If no step reads the path there, as in "
+            "a log, name the file in the `disposable` setting."
+        )
     if job.state is State.SALVAGING:
         cause = CANCELLED
     progress = JobProgress(

@@ -40,18 +40,16 @@ def _serial_steps(site, repeats):
 
 
 def _parallel_steps(site):
-    """Each step names the files that it sees. Inode and ctime tell a lent or kept file from a new copy."""
+    """Each step names the files that it sees. A file's inode and time of birth tell one copy from another."""
     workspace, count = site.local_folder(), site.scaled(LARGE_FILES)
     for number in range(count):
         work.append_random(workspace / f"large-{number}", LARGE_MIB)
     with product.serve(site) as server:
-        jobs = [server.submit(workspace, "stat -c 'file %h %i %z' large-*") for _ in range(PARALLEL_STEPS)]
+        jobs = [server.submit(workspace, "stat -c 'file %i %w' large-*") for _ in range(PARALLEL_STEPS)]
         server.await_state(jobs)
-        seen = [
-            line for job in jobs for line in re.findall(r"^file (\d+) (.+)", server.log(job), re.MULTILINE)
-        ]
+        seen = [line for job in jobs for line in re.findall(r"^file (.+)", server.log(job), re.MULTILINE)]
     if len(seen) != count * PARALLEL_STEPS:
         raise WrongResult(f"the steps saw {len(seen)} of {count * PARALLEL_STEPS} inputs")
-    copies = len({identity for links, identity in seen if links == "1"}) / count
+    copies = len(set(seen)) / count
     title = f"copies made of {count} inputs of {LARGE_MIB} MiB, for {PARALLEL_STEPS} parallel steps"
     yield Line(title, "", [copies], at_most=1)

@@ -77,10 +77,11 @@ def test_a_file_that_was_not_carried_comes_to_no_harm(condor, workspace):
         (workspace / name).write_text(name)
     before = tree_of(workspace)
     expected = {
-        "cat data/other": "links to nowhere, such as: data/other",
-        "echo more >> data/other": "links to nowhere",
-        "mv data/other moved": "not among its inputs, so nothing is published: moved",
-        "mv data moved": "nothing is published: moved/other",
+        "cat data/other": "would have read data/other, which is not among its inputs",
+        "find . -type f | xargs cat >/dev/null; true": "would have read data/other",
+        "echo more >> data/other": "would have read data/other",
+        "mv data/other moved": "moved or changed data/other",
+        "mv data moved": "moved or changed data/other",
     }
     specs = [pool.spec(command, htcondor_inputs=["named"]) for command in expected]
     for job, words in zip(pool.controller.submit_all(specs), expected.values(), strict=True):

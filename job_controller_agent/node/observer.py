@@ -1,0 +1,103 @@
+"""Sees which files and folders are opened on this machine, through inotify. It needs no privilege."""
+
+import os
+import select
+import struct
+import threading
+from contextlib import suppress
+from typing import Callable, Collection, Dict, Iterable, Iterator, Optional, Set, Tuple
+
+from job_controller_agent.node import linux
+
+MODIFIED, CHANGED_STATUS, CLOSED_WRITABLE, CLOSED, OPENED = 2, 4, 8, 16, 32
+_LOST, _OF_FOLDER, _NO_FOLLOW, _ONCE = 1 << 14, 1 << 30, 1 << 25, 1 << 31
+_EVERYTHING = MODIFIED | CHANGED_STATUS | CLOSED_WRITABLE | CLOSED | OPENED
+_HEAD = struct.Struct("iIII")
+# Events are taken in batches, which costs the step less. The kernel's queue holds 16,384.
+_PAUSE = 0.01
+
+
+class Watches:
+    def __init__(self) -> None:
+        self.descriptor = linux.call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
+        self._names: Dict[int, bytes] = {}
+
+    def add(self, path: bytes, name: bytes, mask: int = OPENED | _ONCE) -> None:
+        self._names[linux.call("inotify_add_watch", self.descriptor, path, mask | _NO_FOLLOW)] = name
+
+    def events(self) -> Iterator[Tuple[bytes, int, bytes]]:
+        """Those that wait: the watch's name, what happened, and to which entry of a folder."""
+        with suppress(BlockingIOError):
+            while True:
+                data, at = os.read(self.descriptor, 1 << 18), 0
+                while at < len(data):
+                    watch, mask, _, size = _HEAD.unpack_from(data, at)
+                    at += _HEAD.size + size
+                    yield self._names.get(watch, b""), mask, data[at - size : at].rstrip(b"\0")
+
+
+class Observer:
+    """It watches from its making until `close`. A folder that is made later holds nothing of the start."""
+
+    def __init__(
+        self,
+        root: bytes,
+        folders: Iterable[bytes],
+        first_file: bytes = b"",
+        followed: Collection[bytes] = (),
+        on_event: Callable[[bytes, int], None] = lambda path, mask: None,
+    ) -> None:
+        """Only what follows the opening of `first_file` counts. `on_event` hears all about the `followed`."""
+        self.opened: Set[bytes] = set()
+        self.listed: Set[bytes] = set()
+        self.gap = ""
+        """Why it may have missed something."""
+        self._followed, self._on_event, self._has_begun = followed, on_event, not first_file
+        self._thread: Optional[threading.Thread] = None
+        closely = set(map(os.path.dirname, followed))
+        try:
+            self._watches = Watches()
+            if first_file:
+                self._watches.add(first_file, b"\0")
+            for folder in folders:
+                mask = _EVERYTHING if folder in closely else OPENED
+                self._watches.add(os.path.join(root, folder), folder, mask)
+        except (OSError, AttributeError) as error:
+            self.gap = (
+                f"inotify cannot watch its folders ({getattr(error, 'strerror', 'this system has none')})"
+            )
+            return
+        self._closing = os.pipe()
+        self._thread = threading.Thread(target=self._listen, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._thread:
+            os.write(self._closing[1], b"\n")
+            self._thread.join()
+            self._thread = None
+            self._take()
+            if not self._has_begun:
+                self.gap = "its disk reports no events"
+
+    def _listen(self) -> None:
+        for_events, for_end = select.poll(), select.poll()
+        for_events.register(self._watches.descriptor, select.POLLIN)
+        for poll in (for_events, for_end):
+            poll.register(self._closing[0], select.POLLIN)
+        while for_events.poll() and not for_end.poll(_PAUSE * 1000):
+            self._take()
+
+    def _take(self) -> None:
+        for folder, mask, name in self._watches.events():
+            if mask & _LOST:
+                self.gap = "it opened files faster than that could be recorded"
+            elif folder == b"\0" or not self._has_begun:
+                self._has_begun |= folder == b"\0"
+            elif name and not mask & _OF_FOLDER:
+                path = folder + b"/" + name if folder else name
+                self.opened.add(path)
+                if path in self._followed:
+                    self._on_event(path, mask)
+            elif not name and mask & OPENED:
+                self.listed.add(folder)

@@ -1,0 +1,178 @@
+"""Keeps a step from passing over, in silence, what it would have found on a shared disk.
+
+A file or folder that was not sent gets an empty stand-in. A link to something that the step cannot reach is
+pointed at an empty folder of ours. A step that opens one of these fails.
+"""
+
+import os
+import re
+from contextlib import suppress
+from typing import Dict, Iterable, List, Optional, Tuple
+
+from job_controller_agent.files import records
+from job_controller_agent.files.disks import read_file, write_file
+from job_controller_agent.node.changes import Changes, Listing, inode_of, is_folder, parent, shown
+from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within, shown_folders
+from job_controller_agent.node.hints import log_lines
+from job_controller_agent.node.launcher import IN_CONTAINER
+from job_controller_agent.node.observer import OPENED, Watches
+from job_controller_agent.node.step import Problem, Step
+from job_controller_agent.node.tree_copy import TreeCopy
+
+_LINK_CURE = (
+    "Put what it leads to in the workspace. If that is on the cluster, ask for it with cluster_folders."
+)
+
+
+class StandIns:
+    def __init__(self, step: Step, copy: TreeCopy) -> None:
+        self._step, self._copy, self._out = step, copy, os.fsencode(step.out)
+        self._cures: Dict[bytes, str] = {}
+        """For each file and folder that was not sent."""
+        self._traps: Dict[bytes, bytes] = {}
+        """For each link, the folder that it now leads to."""
+        self._targets: Dict[bytes, bytes] = {}
+        """The real target of a link, by the one that it has here."""
+        self._other_paths: List[bytes] = []
+        self._watches: Optional[Watches] = None
+        self.paths: List[bytes] = []
+        """All that is not as in the mirror."""
+
+    def place(self, lists: Dict[str, str], can_watch: bool) -> None:
+        """`lists` has files of records "KIND SIZE MTIME PATH", each with its cure. A link's kind is "l"."""
+        lead_somewhere = set()
+        for file, cure in lists.items():
+            for record in records.split(read_file(file)):
+                kind, size, mtime_ns, path = record.split(b" ", 3)
+                if kind == b"l":
+                    lead_somewhere.add(path)
+                elif path not in self._copy.listing and is_folder(self._copy.listing.get(parent(path), b"")):
+                    self._cures[path] = cure
+                    self._make(path, None if kind == b"d" else int(size), int(mtime_ns))
+        for path, target in self._links():
+            if self._is_out_of_reach(path, target, path in lead_somewhere):
+                name = f"step/outside/{len(self._traps)}"
+                os.makedirs(f"{self._step.folder}/{name}", exist_ok=True)
+                self._traps[path] = os.fsencode(f"{self._step.folder}/{name}")
+                around = IN_CONTAINER if self._step.job.has_container else self._step.folder
+                self._point(path, target, os.fsencode(f"{around}/{name}"))
+        places = {**{path: self._out + path[1:] for path in self._cures}, **self._traps}
+        try:
+            if places and not can_watch:
+                raise OSError
+            for path, place in places.items():
+                self._watches = self._watches or Watches()
+                self._watches.add(place, path)
+        except OSError:
+            # Then the opening itself fails.
+            for path, place in places.items():
+                os.chmod(place, 0)
+                self._copy.record(path)
+
+    def follow_workspace_to(self, other_paths: List[str]) -> None:
+        """For a step that finds the workspace at these paths, and not at the usual one."""
+        self._other_paths = [os.fsencode(path) for path in other_paths]
+        usual = os.fsencode(self._step.spec.workspace)
+        for path, target in self._links():
+            if (target + b"/").startswith(usual + b"/"):
+                self._point(path, target, self._other_paths[0] + target[len(usual) :])
+
+    def check_use(self) -> None:
+        used = (
+            [path for path, mask, name in self._watches.events() if mask & OPENED and not name]
+            if self._watches
+            else []
+        )
+        # A failed opening leaves no event, so only the log can tell of one.
+        lines = (
+            log_lines(self._step, ("no such file", "permission denied")) if self._traps or self._cures else []
+        )
+        for path in (*self._traps, *self._cures) if lines else ():
+            name = re.escape(os.fsdecode(os.path.basename(path)))
+            used += [path] * any(re.search(rf"(^|[\s/'\"]){name}[/:'\"]", line) for line in lines)
+        for path in used:
+            if path in self._traps:
+                raise Problem(
+                    f"The step followed the link {shown([path])}, which leads out of the workspace. "
+                    + _LINK_CURE
+                )
+            raise Problem(f"The step would have read {shown([path])}, {self._cures[path]}")
+
+    def settle(self, after: Listing) -> None:
+        """Gives links among the results their real targets. No stand-in may become a result."""
+        before, usual = self._copy.listing, os.fsencode(self._step.spec.workspace)
+        by_inode = {inode_of(before[path]): path for path in self._cures}
+        for path in (
+            [path for path, version in after.items() if before.get(path) != version]
+            if self.paths or self._other_paths
+            else ()
+        ):
+            original = by_inode.get(inode_of(after[path]), b"")
+            if (
+                original
+                and _is_same_file(before[original], after[path])
+                and (original != path or not is_folder(after[path]))
+            ):
+                raise Problem(f"The step moved or changed {shown([original])}, {self._cures[original]}")
+            if after[path].startswith(b"l"):
+                target = real = os.readlink(self._out + path[1:])
+                for other in self._other_paths:
+                    if (target + b"/").startswith(other + b"/"):
+                        real = usual + target[len(other) :]
+                if self._targets.get(target, real) != target:
+                    self._copy.put_link(path, self._targets.get(target, real), after)
+
+    def holding_other_path(self, changes: Changes) -> Iterable[bytes]:
+        """The results that name a place which goes with the job."""
+        import mmap
+
+        marks = [path[path.rindex(self._step.id.encode()) :] for path in self._other_paths]
+        for path in changes.checksums if marks else ():
+            with suppress(ValueError), open(
+                self._out + path[1:], "rb"
+            ) as file:  # an empty file cannot be mapped
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                if any(content.find(mark) >= 0 for mark in marks):
+                    yield path
+
+    def _links(self) -> List[Tuple[bytes, bytes]]:
+        paths = [path for path, version in self._copy.listing.items() if version.startswith(b"l")]
+        return [(path, os.readlink(self._out + path[1:])) for path in paths]
+
+    def _is_out_of_reach(self, path: bytes, target: bytes, leads_somewhere: bool) -> bool:
+        step = self._step
+        place = os.path.normpath(
+            os.path.join(step.spec.workspace, os.fsdecode(parent(path)), os.fsdecode(target))
+        )
+        if is_within(place, step.spec.workspace):
+            return False
+        if not step.job.has_container:
+            is_reachable = os.path.exists(place) and (step.spec.mounts_view or target.startswith(b"/"))
+            return not is_reachable and (leads_somewhere or os.path.exists(place))
+        if re.match(IN_ANY_IMAGE, place) and not place.startswith("/tmp/"):
+            return False
+        is_shown = any(is_within(place, folder) for folder in shown_folders(step))
+        # What is on neither machine may be in the image.
+        return not is_shown and (leads_somewhere or os.path.exists(place))
+
+    def _make(self, path: bytes, size: Optional[int], mtime_ns: int) -> None:
+        place = self._out + path[1:]
+        with self._copy.changing(path, self._copy.listing):
+            if size is None:
+                os.mkdir(place)
+            else:
+                write_file(place)
+                os.truncate(place, size)
+            os.chmod(place, 0o755 if size is None else 0o644)
+            os.utime(place, ns=(mtime_ns, mtime_ns))
+        self.paths.append(path)
+
+    def _point(self, path: bytes, real: bytes, target: bytes) -> None:
+        self._targets[target] = real
+        self._copy.put_link(path, target, self._copy.listing)
+        self.paths.append(path)
+
+
+def _is_same_file(before: bytes, after: bytes) -> bool:
+    """Of two versions with one inode. A new file may get the number of one that was removed."""
+    return before[:1] == after[:1] and before.split()[3] == after.split()[3]
