@@ -1,5 +1,8 @@
 """The public exceptions. Their messages are written for users: the cause, then the cure."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ControllerError(Exception):
     """Trying again will not help until somebody changes something."""
@@ -11,3 +14,12 @@ class TransientError(ControllerError):
 
 class Forbidden(ControllerError):
     """The request is well formed, but asks for more than the administrator allows."""
+
+
+@contextmanager
+def os_errors_as(problem: str, cure: str) -> Iterator[None]:
+    """Turns an OSError into a ControllerError, with the system's reason between the two."""
+    try:
+        yield
+    except OSError as error:
+        raise ControllerError(f"{problem}: {error.strerror}. {cure}") from error

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from job_controller.cli._options import folder_option
 from job_controller.config.file import Config, find_config
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
@@ -21,14 +22,12 @@ from job_controller.watching.invocations import last_invocation
 _COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-workspace_option = click.option(
-    "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Only the jobs of this workspace."
-)
+workspace_option = folder_option("--workspace", help="Only the jobs of this workspace.")
 
 
 def config_at(path: Path | None) -> Config:
     """Also warns of the jobs that cannot be looked at from this machine."""
-    config = _quiet_config(path)
+    config = quiet_config(path)
     for home in Home.all_in(config.state_dir):
         if host := home.holder_elsewhere():
             invocation = last_invocation(home)
@@ -41,13 +40,13 @@ def config_at(path: Path | None) -> Config:
     return config
 
 
-def _quiet_config(path: Path | None) -> Config:
+def quiet_config(path: Path | None) -> Config:
     return with_local_backend(find_config(path))
 
 
 def complete_job(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        state_dir = _quiet_config(context.params.get("config_path")).state_dir
+        state_dir = quiet_config(context.params.get("config_path")).state_dir
         jobs = [found.job for found in jobs_in(state_dir, context.params.get("workspace"))]
     except ControllerError:
         return []
@@ -56,9 +55,12 @@ def complete_job(context: click.Context, parameter: click.Parameter, start: str)
     return sorted(word for word in words if word.startswith(start) and _is_one_word(word))
 
 
+optional_job = click.argument("name", metavar="[JOB]", required=False, shell_complete=complete_job)
+
+
 def complete_backend(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        names = _quiet_config(context.params.get("config_path")).backends
+        names = quiet_config(context.params.get("config_path")).backends
     except ControllerError:
         return []
     return [name for name in names if name.startswith(start) and _is_one_word(name)]

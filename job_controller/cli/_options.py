@@ -1,14 +1,16 @@
 """What every subcommand takes."""
 
+from functools import partial
 from pathlib import Path
 
 import click
 
-config_option = click.option(
+file_option = partial(click.option, type=click.Path(path_type=Path), metavar="FILE")
+folder_option = partial(click.option, type=click.Path(path_type=Path), metavar="DIR")
+
+config_option = file_option(
     "--config",
     "config_path",
-    type=click.Path(path_type=Path),
     envvar="JOB_CONTROLLER_CONFIG",
-    metavar="FILE",
     help="The config file. Default: $JOB_CONTROLLER_CONFIG, else job-controller/config.yaml in ~/.config.",
 )

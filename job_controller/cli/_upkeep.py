@@ -1,6 +1,5 @@
 """What `cache` and `gc` share."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,11 +9,13 @@ import click
 from pydantic import ByteSize
 
 from job_controller.backend import BackendSettings
+from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.config.file import default_config_path, find_config
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
 from job_controller.upkeep import Stored, Upkeep
+from job_controller.watching.wording import counted
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -23,7 +24,7 @@ _TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would go, and remove nothing.")
 
 
-class Keeper(NamedTuple):
+class StoringBackend(NamedTuple):
     name: str
     upkeep: type[Upkeep]
     settings: BackendSettings
@@ -36,55 +37,50 @@ def upkeep_options(command: Command) -> Command:
         metavar="NAME",
         help="Default: default_backend if it keeps files, else the one that does.",
     )
-    return config_option(
-        backend(click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command))
-    )
+    return config_option(backend(_jobs.json_option(command)))
 
 
-def find_keeper(config_path: Path | None, wanted: str | None) -> Keeper:
+def find_backend(config_path: Path | None, wanted: str | None) -> StoringBackend:
     config = find_config(config_path)
     if config is None:
         raise ControllerError(f"There is no config at {default_config_path()}. Name one with --config.")
-    keepers = {}
+    storing = {}
     for name, settings in config.backends.items():
         if issubclass(upkeep := backend_class(settings.type), Upkeep):
-            keepers[name] = Keeper(name, upkeep, settings, config.state_dir)
-    if not keepers:
+            storing[name] = StoringBackend(name, upkeep, settings, config.state_dir)
+    if not storing:
         raise ControllerError(
             "No backend in the config keeps files on a cluster. Name another with --config."
         )
     name = config.backend_name(wanted or "")
-    if name in keepers:
-        return keepers[name]
-    if not wanted and len(keepers) == 1:
-        return keepers.popitem()[1]
+    if name in storing:
+        return storing[name]
+    if not wanted and len(storing) == 1:
+        return storing.popitem()[1]
     raise ControllerError(
-        f"The backend {name!r} keeps no files on a cluster. Give --backend one of: {', '.join(keepers)}."
+        f"The backend {name!r} keeps no files on a cluster. Give --backend one of: {', '.join(storing)}."
     )
 
 
-def print_json(keeper: Keeper, dry_run: bool | None = None, **lists: Sequence[Stored]) -> None:
-    head = {"backend": keeper.name} | ({} if dry_run is None else {"dry_run": dry_run})
+def print_json(backend: StoringBackend, dry_run: bool | None = None, **lists: Sequence[Stored]) -> None:
+    head = {"backend": backend.name} | ({} if dry_run is None else {"dry_run": dry_run})
     body = {key: [asdict(item) for item in items] for key, items in lists.items()}
-    click.echo(json.dumps(head | body, indent=2))
+    _jobs.print_json(head | body)
 
 
 def print_table(items: Sequence[Stored]) -> None:
-    if not items:
-        return
-    rows = [("KIND", "ID", "SIZE", "IDLE", "IN USE", "NAME"), *map(_row, items)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    if items:
+        _jobs.print_table(("KIND", "ID", "SIZE", "IDLE", "IN USE", "NAME"), map(_row, items))
 
 
-def print_removal(items: Sequence[Stored], dry_run: bool) -> None:
+def print_removal(removed: Sequence[Stored], dry_run: bool, kept: Sequence[Stored] = ()) -> None:
+    print_table([*removed, *kept])
     verb = "Would remove" if dry_run else "Removed"
-    click.echo(f"{verb} {total(items)}." if items else "There is nothing to remove.")
+    click.echo(f"{verb} {total(removed)}." if removed else "There is nothing to remove.")
 
 
 def total(items: Sequence[Stored]) -> str:
-    return f"{len(items)} {'item' if len(items) == 1 else 'items'}, {_size(sum(item.size for item in items))}"
+    return f"{counted(len(items), 'item')}, {_size(sum(item.size for item in items))}"
 
 
 def _row(item: Stored) -> tuple[str, ...]:

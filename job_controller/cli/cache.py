@@ -35,10 +35,10 @@ def list_entries(config_path: Path | None, backend: str | None, as_json: bool) -
     Example:
       job-controller cache ls --backend slurm --json
     """
-    keeper = _upkeep.find_keeper(config_path, backend)
-    entries = keeper.upkeep.list_cache(keeper.settings)
+    storing = _upkeep.find_backend(config_path, backend)
+    entries = storing.upkeep.list_cache(storing.settings)
     if as_json:
-        _upkeep.print_json(keeper, entries=entries)
+        _upkeep.print_json(storing, entries=entries)
     else:
         _upkeep.print_table(entries)
         click.echo(f"The cache holds {_upkeep.total(entries)}." if entries else "The cache is empty.")
@@ -57,10 +57,9 @@ def prune(config_path: Path | None, backend: str | None, as_json: bool, max_size
     Example:
       job-controller cache prune --max-size 20GiB --dry-run
     """
-    keeper = _upkeep.find_keeper(config_path, backend)
-    removed = keeper.upkeep.prune_cache(keeper.settings, max_size, dry_run)
+    storing = _upkeep.find_backend(config_path, backend)
+    removed = storing.upkeep.prune_cache(storing.settings, max_size, dry_run)
     if as_json:
-        _upkeep.print_json(keeper, dry_run, removed=removed)
+        _upkeep.print_json(storing, dry_run, removed=removed)
     else:
-        _upkeep.print_table(removed)
         _upkeep.print_removal(removed, dry_run)

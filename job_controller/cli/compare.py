@@ -9,16 +9,16 @@ from pathlib import Path
 
 import click
 
-from job_controller.cli._options import config_option
+from job_controller.cli import _jobs
+from job_controller.cli._options import config_option, file_option, folder_option
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
-from job_controller.config.file import Config, find_config
+from job_controller.config.file import Config
 from job_controller.core.homes import folder_name
 from job_controller.errors import ControllerError
 from job_controller.report.page import check_destination, write_report
 from job_controller.report.rows import Column
-from job_controller.runs.backends import with_local_backend
 from job_controller.runs.comparison.text import describe
-from job_controller.runs.comparison.trials import run_trial
+from job_controller.runs.comparison.trees import run_trial
 from job_controller.runs.comparison.verdict import judge
 from job_controller.runs.progress import Progress, write_line
 from job_controller.runs.reana_yaml import load_analysis
@@ -32,21 +32,12 @@ from job_controller.runs.workspaces import fresh_folder
     "--backends", required=True, metavar="A,B", help="Two or more. Each is compared with the first."
 )
 @click.option("--ignore", multiple=True, metavar="GLOB", help="Leave these paths out.")
-@click.option(
-    "--workspace",
-    "parent",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Where to make a workspace for each backend. Default: a new folder.",
+@folder_option(
+    "--workspace", "parent", help="Where to make a workspace for each backend. Default: a new folder."
 )
 @parameter_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.option(
-    "--report",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Also write an HTML page with the backends side by side.",
-)
+@file_option("--report", help="Also write an HTML page with the backends side by side.")
 @config_option
 def command(
     reana_yaml: Path,
@@ -67,7 +58,7 @@ def command(
     """
     progress = Progress(sys.stderr)
     with interruptible() as interrupts, ExitStack() as held:
-        config = with_local_backend(find_config(config_path))
+        config = _jobs.quiet_config(config_path)
         if report:
             check_destination(report)
         named = _named_backends(backends, config)
@@ -92,14 +83,8 @@ def command(
         verdict = judge(trials)
         write_line(sys.stdout, json.dumps(asdict(verdict), indent=2) if as_json else describe(verdict))
         if report:
-            columns = [
-                Column(
-                    trial.name,
-                    runs[trial.name].controller.home,
-                    [job for _, job in trial.outcome.steps.values()],
-                )
-                for trial in trials
-            ]
+            jobs = {trial.name: [job for _, job in trial.outcome.steps.values()] for trial in trials}
+            columns = [Column(name, run.controller.home, jobs[name]) for name, run in runs.items()]
             write_report(report, analysis.path.parent.name, columns, verdict)
             progress.say(f"The report is {report}")
     sys.exit(0 if verdict.agree else 1)

@@ -19,7 +19,7 @@ from job_controller.workspace.paths import show, show_some
 
 
 @click.command("conflicts")
-@click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
+@_jobs.optional_job
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option("--diff", is_flag=True, help="Show how the step's version differs from the workspace's.")
 @click.option(
@@ -70,13 +70,8 @@ def command(
             write_line(sys.stdout, f"# {each.job.label} ({each.job.id[:8]})")
             write_line(sys.stdout, each.diff().removesuffix("\n"))
     elif conflicts:
-        _jobs.print_table(
-            ("ID", "NAME", "PATH", "WORKSPACE'S", "STEP'S"),
-            (
-                (each.job.id[:8], each.job.label, show(each.path), *each.versions().values())
-                for each in conflicts
-            ),
-        )
+        rows = ((c.job.id[:8], c.job.label, show(c.path), *c.versions().values()) for c in conflicts)
+        _jobs.print_table(("ID", "NAME", "PATH", "WORKSPACE'S", "STEP'S"), rows)
     if not conflicts and not as_json:
         write_line(sys.stdout, "There are no open conflicts.")
 

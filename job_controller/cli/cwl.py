@@ -10,16 +10,15 @@ from urllib.parse import unquote, urlsplit
 
 import click
 
-from job_controller.cli._options import config_option
+from job_controller.cli import _jobs
+from job_controller.cli._options import config_option, folder_option
 from job_controller.cli._workflows import interruptible, parameter_option
-from job_controller.config.file import find_config
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.interface import Unsupported
 from job_controller.engines.paths import CWL_JOB_FILE, OUTPUT_OBJECT
-from job_controller.errors import ControllerError
-from job_controller.runs.backends import with_local_backend
+from job_controller.errors import ControllerError, os_errors_as
 from job_controller.runs.endings import describe_failure
-from job_controller.runs.progress import Progress, write_line
+from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis, analysis_of, resolved
 from job_controller.runs.record import last_workspace
 from job_controller.runs.reuse.planner import RerunOptions
@@ -35,16 +34,9 @@ UNSUPPORTED = 33
 @click.command("cwl")
 @click.argument("document")
 @click.argument("job_file", required=False)
-@click.option(
-    "--outdir", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Default: this folder."
-)
+@folder_option("--outdir", default=".", help="Default: this folder.")
 @click.option("--backend", default="", metavar="NAME", help="Run every step here, whatever its hints.")
-@click.option(
-    "--workspace",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Where to run. Default: a new folder, which is removed after a success.",
-)
+@folder_option("--workspace", help="Where to run. Default: a new folder, which is removed after a success.")
 @parameter_option
 @click.option("--resume", is_flag=True, help="Continue a run, and redo what edits touch. Default: the last.")
 @click.option("--keep-going", is_flag=True, help="After a failure, go on with the steps that do not need it.")
@@ -72,7 +64,7 @@ def command(
     with open(os.devnull, "w") as nowhere:
         progress = Progress(nowhere if quiet else sys.stderr)
         with RunMonitor(progress) as monitor, interruptible(monitor.write) as interrupts:
-            config = with_local_backend(find_config(config_path))
+            config = _jobs.quiet_config(config_path)
             backend = backend and config.backend_name(backend)
             try:
                 analysis = _analysis(document, job_file, parameters, progress)
@@ -96,7 +88,7 @@ def command(
                 outputs = _hand_over(run.workspace.path, Path(os.path.abspath(outdir)))
             if is_temporary:
                 remove_tree(run.workspace.path)
-    write_line(sys.stdout, json.dumps(outputs, indent=2))
+    _jobs.print_json(outputs)
 
 
 def _analysis(
@@ -119,10 +111,8 @@ def _path(argument: str) -> str:
 
 
 def _make_outdir(outdir: Path) -> None:
-    try:
+    with os_errors_as(f"Cannot make {outdir}", "Choose another --outdir."):
         outdir.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ControllerError(f"Cannot make {outdir}: {error.strerror}. Choose another --outdir.") from error
     if not os.access(outdir, os.W_OK):
         raise ControllerError(f"You cannot write in {outdir}. Choose another --outdir.")
 

@@ -1,6 +1,5 @@
 """`job-controller doctor`."""
 
-import json
 import logging
 import sys
 from dataclasses import asdict
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
 from job_controller.config.file import find_config
@@ -32,7 +32,7 @@ from job_controller.set_up import Finding
     metavar="SECONDS",
     help="For each backend. A job that has not ended by then is cancelled.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_jobs.json_option
 def command(
     config_path: Path | None, backend: str | None, image: str | None, timeout: int, as_json: bool
 ) -> None:
@@ -64,7 +64,7 @@ def command(
                     click.echo(_line(finding))
     statuses = [finding["status"] for finding in findings]
     if as_json:
-        click.echo(json.dumps({"ok": "failed" not in statuses, "findings": findings}, indent=2))
+        _jobs.print_json({"ok": "failed" not in statuses, "findings": findings})
     else:
         click.echo(", ".join(f"{statuses.count(word)} {word}" for word in ("ok", "failed", "skipped")) + ".")
     sys.exit("failed" in statuses)

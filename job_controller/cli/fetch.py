@@ -1,7 +1,6 @@
 """`job-controller fetch`"""
 
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -18,7 +17,7 @@ from job_controller.watching.requests import carry_out
 
 
 @click.command("fetch")
-@click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
+@_jobs.optional_job
 @_jobs.workspace_option
 @config_option
 def command(name: str | None, workspace: Path | None, config_path: Path | None) -> None:
@@ -41,14 +40,10 @@ def command(name: str | None, workspace: Path | None, config_path: Path | None) 
             chosen = _all_unfetched(config.state_dir, workspace)
         else:
             chosen = [_named(config.state_dir, name, workspace)]
-        by_home = defaultdict(list)
-        for home, job in chosen:
-            by_home[home].append(job)
-        jobs = [
-            job
-            for home, own in by_home.items()
-            for job in carry_out(config, home, own, Event.FETCH, progress.warn)
-        ]
+        jobs = []
+        for home in dict.fromkeys(found.home for found in chosen):
+            own = [found.job for found in chosen if found.home == home]
+            jobs += carry_out(config, home, own, Event.FETCH, progress.warn)
     if not jobs:
         progress.say(f"No job of the last run in {workspace} has files left to fetch.")
     old_notes = {job.id: len(job.notes) for _, job in chosen}

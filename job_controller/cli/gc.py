@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from job_controller.cli import _upkeep
+from job_controller.cli._options import folder_option
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.upkeep import LEFT_RESULTS
@@ -32,9 +33,7 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
     help="How long a workflow must have been idle: days, or a number with d, h, m or s. "
     "Default: 14d, or 0 with --workspace.",
 )
-@click.option(
-    "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Only what this workspace left."
-)
+@folder_option("--workspace", help="Only what this workspace left.")
 @click.option("--left-too", is_flag=True, help="Also results that were left there, and have no other copy.")
 @_upkeep.dry_run_option
 @_upkeep.upkeep_options
@@ -57,20 +56,19 @@ def command(
       job-controller gc --older-than 30d --dry-run
       job-controller gc --workspace fit-run
     """
-    keeper = _upkeep.find_keeper(config_path, backend)
+    storing = _upkeep.find_backend(config_path, backend)
     path = os.path.realpath(os.path.expanduser(workspace)) if workspace else None
-    if path and not dry_run and Home.of_run(keeper.state_dir, Path(path)).is_claimed():
+    if path and not dry_run and Home.of_run(storing.state_dir, Path(path)).is_claimed():
         raise ControllerError(
             f"A run is using the workspace {path}. Wait for it, or stop it with `cancel --run`."
         )
     age = older_than if older_than is not None else 0 if path else _USUAL_AGE
-    idle = keeper.upkeep.collect_garbage(keeper.settings, age, dry_run, workspace=path, left_too=left_too)
+    idle = storing.upkeep.collect_garbage(storing.settings, age, dry_run, workspace=path, left_too=left_too)
     removed, kept = [item for item in idle if not item.in_use], [item for item in idle if item.in_use]
     if as_json:
-        _upkeep.print_json(keeper, dry_run, removed=removed, kept=kept)
+        _upkeep.print_json(storing, dry_run, removed=removed, kept=kept)
         return
-    _upkeep.print_table([*removed, *kept])
-    _upkeep.print_removal(removed, dry_run)
+    _upkeep.print_removal(removed, dry_run, kept)
     if busy := [item for item in kept if item.kind != LEFT_RESULTS]:
         click.echo(f"Kept {_upkeep.total(busy)}, for jobs that are live or wait for `job-controller fetch`.")
     if left := [item for item in kept if item.kind == LEFT_RESULTS]:

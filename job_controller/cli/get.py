@@ -10,11 +10,10 @@ from pathlib import Path
 import click
 
 from job_controller.backend import Backend
-from job_controller.cli._options import config_option
+from job_controller.cli import _jobs
+from job_controller.cli._options import config_option, folder_option
 from job_controller.cli._workflows import interruptible
-from job_controller.config.file import find_config
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import with_local_backend
 from job_controller.runs.progress import Progress
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import total_of
@@ -25,11 +24,8 @@ from job_controller.workspace.paths import show_some
 
 @click.command("get")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False))
-@click.option(
-    "--workspace",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="The workspace that they belong to. Default: the one that holds the first PATH.",
+@folder_option(
+    "--workspace", help="The workspace that they belong to. Default: the one that holds the first PATH."
 )
 @config_option
 def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | None) -> None:
@@ -53,7 +49,7 @@ def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | 
         if not wanted:
             progress.say("There is nothing to get: all of that is in the workspace already.")
             return
-        config = with_local_backend(find_config(config_path))
+        config = _jobs.quiet_config(config_path)
 
         @cache
         def backend(name: str) -> Backend | None:

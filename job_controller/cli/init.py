@@ -12,7 +12,7 @@ import yaml
 from job_controller.cli._options import config_option
 from job_controller.config.file import default_config_path
 from job_controller.core.registry import backend_class
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 from job_controller.set_up import Discovery, NotThere, Suggestion
 
 _TYPES = ("slurm", "htcondor")
@@ -51,12 +51,10 @@ def command(host: str, ssh_config: Path | None, wanted_type: str | None, config_
         raise ControllerError(f"{path} exists, and is left as it is. Name another file with --config.")
     types = [wanted_type] if wanted_type else _TYPES
     text = _config_text(*_discover(types, host, ssh_config and ssh_config.absolute(), may_ask))
-    try:
+    with os_errors_as(f"Cannot write {path}", "Choose another --config."):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w" if exists else "x", encoding="utf-8") as file:
             file.write(text)
-    except OSError as error:
-        raise ControllerError(f"Cannot write {path}: {error.strerror}. Choose another --config.") from error
     option = f" --config {shlex.quote(str(path))}" if config_path else ""
     click.echo(f"Wrote {path}:\n\n{text}\nNext: job-controller doctor{option}")
 

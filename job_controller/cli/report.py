@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from job_controller.cli import _jobs
-from job_controller.cli._options import config_option
+from job_controller.cli._options import config_option, file_option
 from job_controller.core.lookup import jobs_in, matching_jobs
 from job_controller.errors import ControllerError
 from job_controller.report.page import write_report
@@ -17,16 +17,8 @@ from job_controller.watching.wording import counted
 
 
 @click.command("report")
-@click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    default="report.html",
-    show_default=True,
-    metavar="FILE",
-    help="Where to write the page.",
-)
+@_jobs.optional_job
+@file_option("-o", "--output", default="report.html", show_default=True, help="Where to write the page.")
 @_jobs.workspace_option
 @config_option
 def command(name: str | None, output: Path, workspace: Path | None, config_path: Path | None) -> None:

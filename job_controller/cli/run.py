@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from job_controller.cli._jobs import complete_backend
-from job_controller.cli._options import config_option
+from job_controller.cli._options import config_option, folder_option
 from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
 from job_controller.config.file import find_config
 from job_controller.core.homes import Home
@@ -46,9 +46,7 @@ def _patterns(context: click.Context, parameter: click.Parameter, texts: tuple[s
     shell_complete=complete_backend,
     help="Run every step here, whatever its compute_backend.",
 )
-@click.option(
-    "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="Where to run. Default: a new folder."
-)
+@folder_option("--workspace", help="Where to run. Default: a new folder.")
 @parameter_option
 @click.option(
     "-o", "--option", "options", multiple=True, metavar="KEY=VALUE", help="Set an option, such as FROM."

@@ -14,11 +14,11 @@ from job_controller.api import AccessPolicy, create_app, server
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
 from job_controller.api.pruning import keep_pruning
 from job_controller.api.socket_owner import can_tell_owners
-from job_controller.cli._options import config_option
+from job_controller.cli._options import config_option, file_option
 from job_controller.config.file import Config, default_config_path, find_config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 from job_controller.process.json_logs import JsonFormatter
 
 logger = logging.getLogger(__name__)
@@ -30,10 +30,8 @@ logger = logging.getLogger(__name__)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=5000, show_default=True, help="0 takes a free one."
 )
-@click.option(
+@file_option(
     "--token-file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
     help=f"Require the token in this file of every client. Default: the one in ${TOKEN_VARIABLE}, if set.",
 )
 @click.option("--no-token", is_flag=True, help="Let anyone who can reach --host run commands as you.")
@@ -93,14 +91,10 @@ def _config(path: Path | None) -> Config:
 
 
 def _token(file: Path | None) -> str | None:
-    if file is None:
-        source, text = f"${TOKEN_VARIABLE}", os.environ.get(TOKEN_VARIABLE)
-    else:
-        try:
-            with file.open(errors="replace") as opened:
-                source, text = str(file), opened.read(4096)
-        except OSError as error:
-            raise ControllerError(f"Cannot read {file}: {error.strerror}. Check --token-file.") from error
+    source, text = f"${TOKEN_VARIABLE}", os.environ.get(TOKEN_VARIABLE)
+    if file:
+        with os_errors_as(f"Cannot read {file}", "Check --token-file."), file.open(errors="replace") as given:
+            source, text = str(file), given.read(4096)
     return None if text is None else checked_token(text, source)
 
 

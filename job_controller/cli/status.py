@@ -12,17 +12,14 @@ import click
 
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
-from job_controller.config.file import find_config
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import Found, jobs_in, matching_jobs
 from job_controller.core.states import State
-from job_controller.runs.backends import with_local_backend
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
 from job_controller.set_up import RemoteStatus
-from job_controller.watching.following import exit_code_of, lines_of, run_to_follow
+from job_controller.watching.following import exit_code_of, lines_of, project_here, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
-from job_controller.watching.projects import project_here
 from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.wording import counted, duration, size, total_of
 from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
@@ -32,7 +29,7 @@ LEFT_RESULTS_SHOWN = 20
 
 
 @click.command("status")
-@click.argument("name", metavar="[JOB]", required=False, shell_complete=_jobs.complete_job)
+@_jobs.optional_job
 @click.option(
     "--all", "everything", is_flag=True, help="Also earlier runs, other projects and all left results."
 )
@@ -84,12 +81,12 @@ def command(
     workspaces = dict.fromkeys(job.spec.workspace for _, job in jobs)
     left = {path: found for path in workspaces if name is None and (found := placeholders_in(path))}
     if as_json:
-        listed = {"jobs": [_as_json(job, _standing(job, seen)) for _, job in jobs]}
+        listed = {"jobs": [_jobs.job_json(job) | _shown_status(job, seen)._asdict() for _, job in jobs]}
         _jobs.print_json(listed | ({"left_on_cluster": _left_as_json(left)} if left else {}))
     elif not jobs:
         progress.say(f"There are no jobs in {workspace or state_dir}.")
     elif name and len(jobs) == 1:
-        progress.say(_in_full(jobs[0].job, _standing(jobs[0].job, seen)))
+        progress.say(_in_full(jobs[0].job, _shown_status(jobs[0].job, seen)))
     else:
         _print_runs(jobs, seen, progress)
         for path, results in left.items():
@@ -102,7 +99,7 @@ def command(
 
 
 def _follow(config_path: Path | None, workspace: Path | None, progress: Progress) -> int:
-    invocation = run_to_follow(with_local_backend(find_config(config_path)).state_dir, workspace)
+    invocation = run_to_follow(_jobs.quiet_config(config_path).state_dir, workspace)
     with Interrupts() as interrupts:
         try:
             for line in lines_of(invocation):
@@ -113,25 +110,21 @@ def _follow(config_path: Path | None, workspace: Path | None, progress: Progress
     return exit_code_of(invocation)
 
 
-class _Standing(NamedTuple):
+class _ShownStatus(NamedTuple):
     status: str
     reason: str
     estimated_start: float | None
 
 
-def _standing(job: Job, seen: Mapping[str, RemoteStatus]) -> _Standing:
+def _shown_status(job: Job, seen: Mapping[str, RemoteStatus]) -> _ShownStatus:
     """By the backend's word if it was asked, else by the journal."""
     if (remote := seen.get(job.id)) is None:
         start = job.progress.estimated_start if job.state is State.PENDING else None
-        return _Standing(job.state.status, job.reason, start)
+        return _ShownStatus(job.state.status, job.reason, start)
     reason = remote.reason
     if remote.status == "ended":
         reason = f"{'It succeeded.' if remote.succeeded else reason} It is not collected yet.".strip()
-    return _Standing(remote.status, reason, remote.estimated_start)
-
-
-def _as_json(job: Job, standing: _Standing) -> dict[str, Any]:
-    return _jobs.job_json(job) | standing._asdict()
+    return _ShownStatus(remote.status, reason, remote.estimated_start)
 
 
 def _print_runs(jobs: Sequence[Found], seen: Mapping[str, RemoteStatus], progress: Progress) -> None:
@@ -139,12 +132,12 @@ def _print_runs(jobs: Sequence[Found], seen: Mapping[str, RemoteStatus], progres
     for found in jobs:
         runs[found.run].append(found.job)
     for number, run in enumerate(runs.values()):
-        counts = Counter(_standing(job, seen).status for job in run)
+        counts = Counter(_shown_status(job, seen).status for job in run)
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
         if number:
             progress.say("")
         progress.say(f"{run[0].spec.workspace}: {summary}")
-        rows = (_row(job, _standing(job, seen)) for job in run)
+        rows = (_row(job, _shown_status(job, seen)) for job in run)
         _jobs.print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), rows)
 
 
@@ -171,23 +164,23 @@ def _left_as_json(left: Mapping[str, Placeholders]) -> list[dict[str, Any]]:
     ]
 
 
-def _row(job: Job, standing: _Standing) -> tuple[str, ...]:
+def _row(job: Job, shown: _ShownStatus) -> tuple[str, ...]:
     end = job.times[job.state.value] if job.state.is_final else time.time()
     clashes = len(job.progress.conflicts)
-    reason = standing.reason or (f"Clashed on {counted(clashes, 'path')}." if clashes else "")
-    if standing.estimated_start:
-        reason = f"{reason.rstrip('.')}. Estimated start: {_moment(standing.estimated_start)}".lstrip(". ")
+    reason = shown.reason or (f"Clashed on {counted(clashes, 'path')}." if clashes else "")
+    if shown.estimated_start:
+        reason = f"{reason.rstrip('.')}. Estimated start: {_moment(shown.estimated_start)}".lstrip(". ")
     age = duration(max(0, end - job.times["accepted"]))
-    return job.id[:8], job.label, job.spec.backend, standing.status, age, reason
+    return job.id[:8], job.label, job.spec.backend, shown.status, age, reason
 
 
 def _moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def _in_full(job: Job, standing: _Standing) -> str:
+def _in_full(job: Job, shown: _ShownStatus) -> str:
     spec, progress = job.spec, job.progress
-    is_finer = standing.status == job.state.status != job.state
+    is_finer = shown.status == job.state.status != job.state
     spent = (
         f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in with_earlier_tries(job).items()
     )
@@ -195,9 +188,9 @@ def _in_full(job: Job, standing: _Standing) -> str:
     facts = [
         ("id", job.id),
         ("name", job.label),
-        ("status", standing.status + (f" ({job.state})" if is_finer else "")),
-        ("reason", standing.reason),
-        ("may start", standing.estimated_start and _moment(standing.estimated_start)),
+        ("status", shown.status + (f" ({job.state})" if is_finer else "")),
+        ("reason", shown.reason),
+        ("may start", shown.estimated_start and _moment(shown.estimated_start)),
         ("backend", spec.backend),
         ("id there", progress.backend_job_id),
         ("node", progress.node),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from job_controller.core import journal
 from job_controller.core.backoff import Backoff
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 
 _AFTER_A_PROBE, _TRIES = Backoff(0.001, 0.05), 200
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -68,12 +68,7 @@ class Home:
 
     def is_claimed(self) -> bool:
         """False if no controller is moving this home's jobs on."""
-        try:
-            with open(self.folder / "lock", "rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return is_locked(self.folder / "lock")
 
     def holder_elsewhere(self) -> str:
         """The name of the other machine whose controller holds it, if there is one.
@@ -88,14 +83,10 @@ class Home:
 
     def claim(self) -> int:
         """Take the home for this process, until the returned descriptor is closed or the process dies."""
-        try:
+        with os_errors_as(f"Cannot write in {self.folder}", "Set state_dir to a folder of your own."):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.folder / "logs").mkdir(exist_ok=True)
             lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot write in {self.folder}: {error.strerror}. Set state_dir to a folder of your own."
-            ) from error
         try:
             _lock_past_probes(lock)
         except OSError as error:
@@ -116,6 +107,15 @@ class Home:
         with suppress(OSError):
             os.fsync(lock)  # or NFS would keep it from other machines for a while
         return lock
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _kernel() -> str:

@@ -6,7 +6,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from job_controller.backend import BackendSettings, ControllerError, Job, JobSpec, State
@@ -14,6 +14,7 @@ from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.registry import backend_class
+from job_controller.errors import os_errors_as
 from job_controller.runs.workspaces import fresh_folder
 from job_controller.set_up import Diagnosis, Finding, Trial
 from job_controller_agent.files.removal import remove_tree
@@ -36,12 +37,8 @@ def examine(config: Config, name: str, image: str | None, timeout: float) -> Ite
 
 def _writable(state_dir: Path) -> str:
     nearest = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.lexists(path))
-    try:
+    with os_errors_as(f"Cannot write in {nearest}", "Set state_dir to a folder of your own."):
         tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise ControllerError(
-            f"Cannot write in {nearest}: {error.strerror}. Set state_dir to a folder of your own."
-        ) from error
     return f"{state_dir} can be written."
 
 
@@ -59,7 +56,13 @@ class _Trial(Trial):
             controller.backend(self._name).check()
 
     def run_step(self, settings: BackendSettings, image: str) -> Job:
-        with self._workspace() as workspace, self._controller(settings) as controller:
+        workspace = fresh_folder(self._config, Path("job-controller"), "doctor")  # where `run` would put one
+        with ExitStack() as held:
+            held.callback(remove_tree, workspace)
+            with os_errors_as(f"Cannot make the workspace {workspace}", "Check workspace_roots."):
+                workspace.mkdir(parents=True)
+                (workspace / "question").write_text(f"{uuid.uuid4()}\n")
+            controller = held.enter_context(self._controller(settings))
             command = f'cd {shlex.quote(str(workspace))} && echo "$(<question)" >answer'
             spec = JobSpec(
                 name="doctor", workspace=str(workspace), image=image, command=command, backend=self._name
@@ -95,19 +98,3 @@ class _Trial(Trial):
             Controller(config, Home(Path(home))) as controller,
         ):
             yield controller
-
-    @contextmanager
-    def _workspace(self) -> Iterator[Path]:
-        """Where `run` would put one."""
-        path = fresh_folder(self._config, Path("job-controller"), "doctor")
-        try:
-            try:
-                path.mkdir(parents=True)
-                (path / "question").write_text(f"{uuid.uuid4()}\n")
-            except OSError as error:
-                raise ControllerError(
-                    f"Cannot make the workspace {path}: {error.strerror}. Check workspace_roots."
-                ) from error
-            yield path
-        finally:
-            remove_tree(path)

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from job_controller.core.jobs import Job
-from job_controller.errors import ControllerError
-from job_controller.watching.wording import size
+from job_controller.errors import ControllerError, os_errors_as
+from job_controller.watching.wording import size, text_lines
 from job_controller.workspace.left_results.placeholders import Placeholder
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
 from job_controller.workspace.tree import Tree
@@ -93,14 +93,10 @@ class Conflict:
 
     @contextmanager
     def _tree(self) -> Iterator[Tree]:
-        try:
-            with Tree(self.job.spec.workspace) as tree:
-                yield tree
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot work on {show(self.path)} in {self.job.spec.workspace}: {error.strerror}. "
-                "Check the permissions of its folders, and that the disk has room."
-            ) from error
+        problem = f"Cannot work on {show(self.path)} in {self.job.spec.workspace}"
+        cure = "Check the permissions of its folders, and that the disk has room."
+        with os_errors_as(problem, cure), Tree(self.job.spec.workspace) as tree:
+            yield tree
 
 
 def conflicts_of(job: Job) -> list[Conflict]:
@@ -130,11 +126,7 @@ def _lines(tree: Tree, path: bytes) -> list[str] | None:
     if entry.kind != FILE or entry.size > DIFF_LIMIT:
         return None
     with open(tree.open(path), "rb") as file:
-        content = file.read(DIFF_LIMIT)
-    try:
-        return None if b"\0" in content else [line.decode() for line in content.splitlines(keepends=True)]
-    except UnicodeDecodeError:
-        return None
+        return text_lines(file.read(DIFF_LIMIT))
 
 
 def _make_parents(tree: Tree, path: bytes) -> None:

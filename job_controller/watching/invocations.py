@@ -11,8 +11,8 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from job_controller.core.homes import Home
-from job_controller.errors import ControllerError
+from job_controller.core.homes import Home, is_locked
+from job_controller.errors import ControllerError, os_errors_as
 
 _FOLDER, _FACTS, _FORMAT = "invocations", "facts.json", 1
 
@@ -57,12 +57,7 @@ class Invocation:
         return self.folder / "stop"
 
     def is_alive(self) -> bool:
-        try:
-            with self.exit_file.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return is_locked(self.exit_file)
 
     def exit_code(self) -> int | None:
         try:
@@ -91,7 +86,7 @@ def begin_invocation(home: Home, workspace: Path, reana_yaml: Path) -> tuple[Inv
     )
     number = max((int(folder.name) for folder in _folders(home)), default=0) + 1
     invocation = Invocation(home.folder / _FOLDER / str(number), facts)
-    try:
+    with os_errors_as(f"Cannot write in {invocation.folder}", "Check that its disk has room."):
         invocation.folder.mkdir(parents=True)
         invocation.log.touch()
         invocation.stop_file.touch()
@@ -101,10 +96,6 @@ def begin_invocation(home: Home, workspace: Path, reana_yaml: Path) -> tuple[Inv
         draft = invocation.folder / f"{_FACTS}.part"
         draft.write_text(json.dumps({"format": _FORMAT, **asdict(facts)}))
         draft.replace(invocation.folder / _FACTS)
-    except OSError as error:
-        raise ControllerError(
-            f"Cannot write in {invocation.folder}: {error.strerror}. Check that its disk has room."
-        ) from error
     return invocation, lock
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import cached_property
 
 from job_controller.backend import Backend
 from job_controller.config.file import Config
@@ -12,7 +13,7 @@ from job_controller.core.journal import Journal
 from job_controller.core.logs import LogPart, read_part
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
-from job_controller.errors import ControllerError, TransientError
+from job_controller.errors import ControllerError, TransientError, os_errors_as
 from job_controller.set_up import Inspector
 from job_controller.watching.detached import detached_backend
 
@@ -32,7 +33,6 @@ class Output:
         self._tell = tell
         self._held = ExitStack()
         self._journal = self._held.enter_context(closing(Journal(found.home.folder)))
-        self._backend: Backend | None = None
 
     def close(self) -> None:
         self._held.close()
@@ -84,8 +84,7 @@ class Output:
         if self.job.state in (State.ACCEPTED, State.SUBMITTING):
             return "The job was not submitted yet, and needs a controller for that."
         if self.job.state in _HANDED_OVER:
-            backend = self._detached()
-            if not isinstance(backend, Inspector):
+            if not isinstance(backend := self._detached, Inspector):
                 return "Without a controller, this backend cannot tell when the job ends."
             if not backend.has_ended(self.job, self._home.backend_folder(self.job.spec.backend)):
                 return ""
@@ -93,18 +92,15 @@ class Output:
 
     def _read(self, job: Job, offset: int) -> LogPart:
         path = self._home.log_path(job.id)
-        try:
+        with os_errors_as(f"Cannot read {path}", "Check its permissions."):
             stored = read_part(path, offset, PIECE)
-        except OSError as error:
-            raise ControllerError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
         if stored.data or job.state.is_final or job.state is State.ACCEPTED:
             return stored
-        return max(stored, self._detached().read_log(job, offset, PIECE), key=lambda part: part.size)
+        return max(stored, self._detached.read_log(job, offset, PIECE), key=lambda part: part.size)
 
+    @cached_property
     def _detached(self) -> Backend:
-        if self._backend is None:
-            name, journal = self.job.spec.backend, self._journal
-            self._backend = self._held.enter_context(
-                detached_backend(self._config, name, journal.controller_id(), journal.jobs)
-            )
-        return self._backend
+        name, journal = self.job.spec.backend, self._journal
+        return self._held.enter_context(
+            detached_backend(self._config, name, journal.controller_id(), journal.jobs)
+        )

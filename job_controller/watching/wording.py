@@ -29,3 +29,11 @@ def total_of(results: Placeholders) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def text_lines(content: bytes) -> list[str] | None:
+    """For a diff. None for what is not text."""
+    try:
+        return None if b"\0" in content else [line.decode() for line in content.splitlines(keepends=True)]
+    except UnicodeDecodeError:
+        return None

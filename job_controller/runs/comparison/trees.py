@@ -1,13 +1,21 @@
-"""What a workspace holds, in a form that can be compared with another's."""
+"""One backend's run of the workflow, and what it left, in a form that can be compared with another's."""
 
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
+from job_controller.runs.driver import Outcome
+from job_controller.runs.endings import describe_failure
+from job_controller.runs.interrupts import Interrupts
+from job_controller.runs.runs import Run
 from job_controller.workspace import paths
 from job_controller_agent.files.walking import walk
 
@@ -23,12 +31,9 @@ class Fingerprint(NamedTuple):
     portable: bytes = b""
     """The same, with no regard to what the workspace's own path is."""
 
-    def agrees_with(self, other: "Fingerprint") -> bool:
-        same_content = self.content == other.content or self.portable == other.portable
-        return self.kind == other.kind and self.executable == other.executable and same_content
-
 
 Fingerprints = dict[bytes, Fingerprint]
+Changes = dict[bytes, Fingerprint | None]
 
 
 class Scanner:
@@ -69,7 +74,9 @@ class Scanner:
         stamp = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if stamp not in self._known:
             executable = bool(status.st_mode & stat.S_IXUSR)
-            self._known[stamp] = Fingerprint("file", executable, *digests(_chunks(path), self._root))
+            with open(path, "rb") as file:
+                chunks = iter(partial(file.read, _CHUNK), b"")
+                self._known[stamp] = Fingerprint("file", executable, *digests(chunks, self._root))
         return self._known[stamp]
 
 
@@ -92,7 +99,38 @@ def digests(chunks: Iterable[bytes], workspace: bytes) -> tuple[bytes, bytes]:
     return whole.digest(), pieces.digest()
 
 
-def _chunks(path: bytes) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        while chunk := file.read(_CHUNK):
-            yield chunk
+@dataclass(frozen=True)
+class BackendRun:
+    name: str
+    workspace: Path
+    outcome: Outcome
+    failure: str
+    tree: Fingerprints
+    results: dict[str, Changes]
+    """By step's key: what its folder holds, or for a step that has none, what changed while it ran."""
+
+
+def run_trial(name: str, run: Run, ignore: Sequence[str], interrupts: Interrupts) -> BackendRun:
+    workflow = run.analysis.workflow
+    own = [f"/{workflow.own_folder}"] if isinstance(workflow, SelfResumingWorkflow) else []
+    scanner = Scanner(run.workspace.path, [*own, *ignore])
+    results: dict[str, Changes] = {}
+    seen: Fingerprints = {}
+
+    def note_changes(step: WorkflowStep) -> None:
+        # Such steps run one at a time.
+        nonlocal seen
+        if step.workdir is None and not step.writes:
+            before, seen = seen, scanner.scan()
+            results[step.key] = {path: seen.get(path) for path, _ in before.items() ^ seen.items()}
+
+    outcome = run.execute(interrupts, note_changes)
+    tree = {} if interrupts.exit_code else scanner.scan()
+    owners = {os.fsencode(step.workdir): key for key, (step, _) in outcome.steps.items() if step.workdir}
+    for key, (step, _) in outcome.steps.items():
+        owners |= {os.fsencode(os.path.relpath(path, run.workspace.path)): key for path in step.writes}
+    for path, entry in tree.items():
+        if owner := next((owners[each] for each in (path, *paths.ancestors(path)) if each in owners), None):
+            results.setdefault(owner, {})[path] = entry
+    failure = "" if outcome.succeeded else describe_failure(run, outcome)
+    return BackendRun(name, run.workspace.path, outcome, failure, tree, results)

@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from job_controller.runs.comparison.trees import PLACEHOLDER, Fingerprint
-from job_controller.runs.comparison.trials import Trial
+from job_controller.runs.comparison.trees import PLACEHOLDER, BackendRun, Fingerprint
 from job_controller.watching.phases import seconds_spent
+from job_controller.watching.wording import text_lines
 from job_controller.workspace.paths import show
 
 DIFF_FILE_LIMIT = 1024 * 1024
@@ -51,7 +51,7 @@ class Verdict:
     runs: list[RunSummary]
 
 
-def judge(trials: Sequence[Trial]) -> Verdict:
+def judge(trials: Sequence[BackendRun]) -> Verdict:
     first, *others = trials
     differences: list[Difference] = []
     differing: set[bytes] = set()
@@ -71,7 +71,7 @@ def judge(trials: Sequence[Trial]) -> Verdict:
     )
 
 
-def _differences(first: Trial, other: Trial) -> Iterator[tuple[bytes, str, str]]:
+def _differences(first: BackendRun, other: BackendRun) -> Iterator[tuple[bytes, str, str]]:
     for path in sorted({path for path, _ in first.tree.items() ^ other.tree.items()}):
         ours, theirs = first.tree.get(path), other.tree.get(path)
         if theirs is None:
@@ -90,23 +90,24 @@ def _differences(first: Trial, other: Trial) -> Iterator[tuple[bytes, str, str]]
                 yield path, "content", f"differs between {first.name} and {other.name}"
 
 
-def _first_differing_step(trials: Sequence[Trial], differing: Collection[bytes]) -> str | None:
+def _first_differing_step(trials: Sequence[BackendRun], differing: Collection[bytes]) -> str | None:
     steps = {key: step for trial in trials for key, (step, _) in trial.outcome.steps.items()}
     for key, step in steps.items():
         ours, *others = (trial.results.get(key, {}) for trial in trials)
-        for theirs in others:
-            if any(
-                path in differing and not _agree(ours.get(path), theirs.get(path)) for path in ours | theirs
-            ):
-                return step.label
+        pairs = ((ours.get(p), theirs.get(p)) for theirs in others for p in ours | theirs if p in differing)
+        if not all(_agree(*pair) for pair in pairs):
+            return step.label
     return None
 
 
 def _agree(ours: Fingerprint | None, theirs: Fingerprint | None) -> bool:
-    return ours.agrees_with(theirs) if ours and theirs else ours is theirs
+    if not (ours and theirs):
+        return ours is theirs
+    same_content = ours.content == theirs.content or ours.portable == theirs.portable
+    return ours.kind == theirs.kind and ours.executable == theirs.executable and same_content
 
 
-def _diff(path: bytes, first: Trial, other: Trial) -> str:
+def _diff(path: bytes, first: BackendRun, other: BackendRun) -> str:
     ours, theirs = _lines(path, first), _lines(path, other)
     if ours is None or theirs is None:
         return ""
@@ -132,22 +133,17 @@ def _marked(sign: str, line: str) -> str:
     return f"{sign}{text[:DIFF_WIDTH]}{ending}"
 
 
-def _lines(path: bytes, trial: Trial) -> list[str] | None:
+def _lines(path: bytes, trial: BackendRun) -> list[str] | None:
     """None for what is not text, or is too large."""
     root = os.fsencode(trial.workspace)
     if trial.tree[path].kind == "link":
         return [f"a link to {show(os.readlink(os.path.join(root, path)).replace(root, PLACEHOLDER))}\n"]
     with open(os.path.join(root, path), "rb") as file:
         content = file.read(DIFF_FILE_LIMIT + 1)
-    if len(content) > DIFF_FILE_LIMIT or b"\0" in content:
-        return None
-    try:
-        return [line.decode() for line in content.replace(root, PLACEHOLDER).splitlines(keepends=True)]
-    except UnicodeDecodeError:
-        return None
+    return None if len(content) > DIFF_FILE_LIMIT else text_lines(content.replace(root, PLACEHOLDER))
 
 
-def _summary(trial: Trial) -> RunSummary:
+def _summary(trial: BackendRun) -> RunSummary:
     steps = [
         StepTimes(step.label, job.state.status, seconds_spent(job))
         for step, job in trial.outcome.steps.values()
