@@ -7,7 +7,7 @@ import importlib
 import json
 import os
 from collections.abc import Mapping
-from typing import Any, Callable, Dict, NamedTuple, TypeVar
+from typing import Any, Callable, Dict, Tuple, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,19 +21,14 @@ class Refusal(Exception):
     """Asking again would not help. Its text names the cause and the cure."""
 
 
-class Operation(NamedTuple):
-    doing: str
-    """Completes "Cannot ..." in an error."""
-    seconds: float
-    """How long it may take. With 0, the settings decide."""
-
-
-OPERATIONS: Dict[Callable[..., Any], Operation] = {}
+OPERATIONS: Dict[Callable[..., Any], Tuple[str, float]] = {}
 
 
 def operation(doing: str, seconds: float = 0) -> Callable[[Function], Function]:
+    """`doing` completes "Cannot ..." in an error. It may take `seconds`, or longer if the settings say so."""
+
     def mark(function: Function) -> Function:
-        OPERATIONS[function] = Operation(doing, seconds)
+        OPERATIONS[function] = (doing, seconds)
         return function
 
     return mark

@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from typing import List, NamedTuple, Set
 
-from job_controller_agent.files.disks import matching, read_file, readable_tree, touch
+from job_controller_agent.files.disks import matching, read_file, readable_tree
 from job_controller_agent.files.removal import remove_tree
-from job_controller_agent.login.cache import token_of
+from job_controller_agent.login.cache import now_in, token_of
 from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.site import Folders
 from job_controller_agent.login.submissions import AGENT_LINK
@@ -28,7 +28,7 @@ class Folder(NamedTuple):
 
 @operation("look for old folders", LONG)
 def gc_survey(folders: Folders) -> List[Folder]:
-    now = _now(folders)
+    now = now_in(folders.private)
     tokens: Set[str] = set()
     found = []
     # A controller's jobs are in the workspaces' folders, which come first.
@@ -64,7 +64,7 @@ def gc_remove(folders: Folders, folder: Folder) -> bool:
 @operation("remove old agents", LONG)
 def remove_old_agents(folders: Folders, own_name: str) -> None:
     """With their bytecode and tools, whose names start alike. One stays while a submission links to it."""
-    now = _now(folders)
+    now = now_in(folders.private)
     links = matching(folders.controllers, f"*/submissions/*/{AGENT_LINK}")
     needed = {own_name, *(os.path.basename(os.path.realpath(link)) for link in links)}
     for path in matching(folders.agents, "*"):
@@ -72,12 +72,6 @@ def remove_old_agents(folders: Folders, own_name: str) -> None:
         used = max(_mtime(path), _mtime(f"{folders.agents}/{name}")) / 1e9
         if name not in needed and used < now - AGENT_SECONDS:
             remove_tree(path)
-
-
-def _now(folders: Folders) -> float:
-    """The file system's own time, so that an age is the difference of two of its stamps."""
-    touch(f"{folders.private}/clock")
-    return os.stat(f"{folders.private}/clock").st_mtime
 
 
 def _unfetched(workspace: str) -> List[str]:

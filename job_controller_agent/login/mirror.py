@@ -6,7 +6,6 @@
 import os
 import stat
 from contextlib import suppress
-from itertools import chain
 from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from job_controller_agent.files import disks
@@ -52,10 +51,8 @@ class Orders(NamedTuple):
     """For the list of changes."""
 
 
-class Mirrored(NamedTuple):
-    kind: str
-    mode: int
-    size: int
+Listing = Dict[bytes, Tuple[str, int, int]]
+"""The kind, mode and size of each path."""
 
 
 @operation("look at the mirror")
@@ -76,9 +73,7 @@ def survey_mirror(folder: str, epoch: str) -> Optional[int]:
 
 
 @operation("list the mirror", LONG)
-def list_mirror(
-    folder: str, new_epoch: str, workspace: str, *, has_left: bool
-) -> Tuple[int, Dict[bytes, Mirrored]]:
+def list_mirror(folder: str, new_epoch: str, workspace: str, *, has_left: bool) -> Tuple[int, Listing]:
     """Returns the size of the list of changes, and all that is there."""
     for name in ("jobs", "seen", "mirror"):
         os.makedirs(f"{folder}/{name}", exist_ok=True)
@@ -91,9 +86,8 @@ def list_mirror(
         unlink(f"{folder}/lacking")
     mirror = os.fsencode(f"{folder}/mirror/")
     _set_folder_mode(mirror, 0o755)
-    disks.give_group_of(
-        folder, chain(disks.paths_in(f"{folder}/mirror"), disks.paths_in(f"{folder}/incoming"))
-    )
+    for name in ("mirror", "incoming"):
+        disks.give_group_of(folder, disks.paths_in(f"{folder}/{name}"))
     if not os.path.isfile(f"{folder}/stamp"):
         # Back-dated, so that a change within the same tick of a coarse clock is still newer.
         write_file(f"{folder}/stamp")
@@ -102,9 +96,7 @@ def list_mirror(
     for path, status in [(b"", os.stat(mirror)), *found.items()]:
         if stat.S_ISDIR(status.st_mode) and status.st_mtime_ns > stamp:
             os.utime(mirror + path, ns=(stamp, stamp))
-    listing = {
-        path: Mirrored(kind_of(each), each.st_mode & 0o777, each.st_size) for path, each in found.items()
-    }
+    listing = {path: (kind_of(each), each.st_mode & 0o777, each.st_size) for path, each in found.items()}
     return os.path.getsize(f"{folder}/changes"), listing
 
 

@@ -27,8 +27,6 @@ _STARTER = """#!/bin/sh
 tools=${0%/bin/*}
 exec "$tools"/lib/ld[-6]*.so* --library-path "$tools/lib" "$tools/real/${0##*/}" "$@"
 """
-# The standard library imports these only when it needs them.
-_LATE_IMPORTS = ("ast", "linecache", "locale", "_bootlocale", "traceback", "unicodedata", "warnings")
 _LIST_MODULES = """import sys
 for name in sys.argv[1:]:
     try: __import__(name)
@@ -78,16 +76,17 @@ def _pack_modules(folder: str) -> List[str]:
     """Those of the standard library that the agent may import. Returns the ones that are machine code."""
     imports = re.findall(r"(?:\n|\\n) *(?:import|from) ([\w.]+)", site.own_file.decode())
     python = (*_PLAINLY, sys.executable, "-I", "-S", "-c")
-    printed = output_of(*python, _LIST_MODULES, *set(imports), *_LATE_IMPORTS)
+    printed = output_of(*python, _LIST_MODULES, *set(imports))
     library = os.path.dirname(os.__file__)
-    files = {*os.fsdecode(printed).splitlines(), *matching(library, "encodings/*.py")}
+    # The standard library imports some of its modules only when it needs them.
+    files = {*os.fsdecode(printed).splitlines(), *matching(library, "*.py", "encodings/*.py")}
     home = f"{folder}/{os.path.relpath(library, sys.base_prefix)}"
     os.makedirs(f"{home}/lib-dynload")
     # Python takes this file as the sign of its home, and then looks in the archive first.
     write_file(f"{home}/os.py")
     name = "python{}{}.zip".format(*sys.version_info)
     with zipfile.ZipFile(f"{os.path.dirname(home)}/{name}", "w") as archive:
-        for file in sorted(files):
+        for file in sorted(filter(os.path.isfile, files)):
             if file.endswith(".py") and file.startswith(f"{library}/"):
                 py_compile.compile(file, f"{home}/compiled", doraise=True, optimize=2)
                 archive.write(f"{home}/compiled", f"{os.path.relpath(file, library)}c")

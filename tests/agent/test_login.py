@@ -1,8 +1,7 @@
-"""The agent in a real session on this machine, under the oldest Python and under this one."""
+"""The agent in a real session on this machine, under the oldest Python and the newest."""
 
 import os
 import subprocess
-import sys
 import tarfile
 import time
 from contextlib import closing
@@ -11,26 +10,25 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lab import machine
 
 from job_controller.errors import ControllerError, TransientError
 from job_controller_agent.login import cache, calls, cargo, data, gc, jobs, mirror, submissions, tools
+from job_controller_agent.login.cache_images import MACHINE, is_whole
 from job_controller_agent.login.left import Listed
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.sessions import Session
 from job_controller_slurm.backend import SlurmSettings
 
-PYTHONS = {"3.6": machine.cache_folder() / "python-3.6/bin/python", "own": os.path.realpath(sys.executable)}
 NAME = "é 'x\n".encode() + b"\xff"
 
 
-@pytest.fixture(params=PYTHONS)
-def connect(request, tmp_path):
+@pytest.fixture
+def connect(agent_python, tmp_path):
     programs = tmp_path / "bin"
     programs.mkdir()
     for name in ("sbatch", "squeue", "scancel"):
         (programs / name).symlink_to("/bin/echo")
-    setup = f"SYSTEM_PYTHONS=({PYTHONS[request.param]}); PATH={programs}:$PATH; "
+    setup = f"SYSTEM_PYTHONS=({agent_python}); PATH={programs}:$PATH; "
 
     def connect(more_setup=":"):
         given = {"remote_root": str(tmp_path / "röot"), "setup": setup + more_setup, "container": "none"}
@@ -135,6 +133,13 @@ def test_data_is_listed_as_find_would(cluster, tmp_path):
     expected = {path: facts[:-1] for path, facts in zip(words[::2], words[1::2], strict=False)}
     assert len(expected) == 3
     assert cluster.call(data.list_files, f"{tmp_path}/d[^x]t*", "", 60, deep=True, limit=9) == expected
+
+
+def test_an_image_is_stamped_and_named_as_by_the_first_release(tmp_path):
+    (tmp_path / "data").write_text("x")
+    script = "echo $HOSTTYPE; stat -c '%s %.9Y %.9Z' data > stamp"
+    assert subprocess.check_output(["bash", "-c", script], cwd=tmp_path, text=True) == f"{MACHINE}\n"
+    assert is_whole(str(tmp_path))
 
 
 def test_gc_takes_only_old_agents_that_no_submission_needs(cluster):

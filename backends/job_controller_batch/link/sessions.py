@@ -115,7 +115,7 @@ class Session:
         self._send(calls.encode([self.private, calls.name_of(function), arguments, keywords]))
 
     def answer(self, function: Callable[..., Result], seconds: float) -> Result:
-        host, doing = self._settings.machine, calls.OPERATIONS[function].doing
+        host, (doing, _) = self._settings.machine, calls.OPERATIONS[function]
         kind, value = self._message(time.monotonic() + seconds, doing)
         if kind == "value":
             return cast(Result, value)
@@ -221,7 +221,7 @@ class Sessions:
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> Result:
-        seconds = max(calls.OPERATIONS[function].seconds, 2 * self._settings.command_timeout)
+        seconds = max(calls.OPERATIONS[function][1], 2 * self._settings.command_timeout)
         with self._session() as session:
             session.private = self.needs.private
             session.request(function, *arguments, **keywords)

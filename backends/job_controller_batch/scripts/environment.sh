@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Keeps what login scripts and `setup` leave behind away from our commands, on the login and compute nodes.
 #
-# A first bash runs `setup` in the account's own environment. It then sets aside all that would change what a command
-# does, and replaces itself with a second bash, which has none of its functions, options, traps or read-only variables.
+# A bash runs `setup` in the account's own environment. It then sets aside all that would change what a command
+# does, and replaces itself with the agent, which has none of its functions, options, traps or read-only variables.
 # What was set aside travels on as shell text in one variable, for the next `setup` and for steps with no container.
 
 # Also calms the shell after `setup`, for the few lines that still run in it.
@@ -50,7 +50,7 @@ forget_harmful_runtime_variables() {
   export -n {APPTAINER,SINGULARITY}_{DISABLE_CACHE,WRITABLE,SHARENS,UNSQUASH}
 }
 
-# The last act of the first bash. It uses builtins only, since any other name may be a function by now.
+# The last act of that bash. It uses builtins only, since any other name may be a function by now.
 set_environment_aside() {
   JOB_CONTROLLER_SET_ASIDE=$(describe_functions && describe_variables)
   export JOB_CONTROLLER_SET_ASIDE

@@ -18,7 +18,7 @@ from job_controller.staging import (
 )
 from job_controller_agent.files import records
 from job_controller_agent.login.left import LeftPlace
-from job_controller_agent.login.mirror import Files, Filling, Mirrored, Orders
+from job_controller_agent.login.mirror import Files, Filling, Listing, Orders
 
 ROOT_MODE = 0o755
 
@@ -150,9 +150,7 @@ def _record(path: bytes, entry: Entry | None, sha256: str) -> bytes:
     return f"{entry.kind} {entry.size} {checked} ./".encode() + path
 
 
-def reconcile(
-    listing: Mapping[bytes, Mirrored], mirrored: Mapping[bytes, Entry]
-) -> dict[bytes, Entry | None]:
+def reconcile(listing: Listing, mirrored: Mapping[bytes, Entry]) -> dict[bytes, Entry | None]:
     """Corrections to what the index believes of the mirror, from `list_mirror`."""
     corrections: dict[bytes, Entry | None] = dict.fromkeys(mirrored)
     for path, (kind, mode, size) in listing.items():
