@@ -9,7 +9,6 @@ from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Listing, Outlook, Phase, QueueEntry, Verdict
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.steps import retries
-from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.queue_watch import with_settled_outlook
 from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
 from job_controller_batch.steps.releaser import fate
@@ -21,6 +20,7 @@ from job_controller_batch.steps.status import (
     decide_status,
     most_alive,
 )
+from job_controller_batch.steps.verdicts import cause_of_failure
 from job_controller_slurm import backend as slurm
 from job_controller_slurm.backend import Slurm, SlurmSettings
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from job_controller.core.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
-from job_controller_agent.files.receipts import IncompleteReceipt
+from job_controller_agent.files.receipts import HEADER, IncompleteReceipt
 from job_controller_batch.link.rsync import version_problem
 from job_controller_batch.scheduler import Answer, BatchJob, Phase, Verdict
-from job_controller_batch.staging.receipts import HEADER, parse_receipt
+from job_controller_batch.staging.receipts import parse_receipt
 from job_controller_batch.steps import signals
-from job_controller_batch.steps.causes import cause_of_failure
+from job_controller_batch.steps.verdicts import cause_of_failure
 from job_controller_slurm.backend import Slurm
 
 POLICY = "sbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time)"

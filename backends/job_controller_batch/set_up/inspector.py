@@ -17,9 +17,9 @@ from job_controller_batch.layout import Layout
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Phase, QueueEntry, Scheduler
 from job_controller_batch.staging.receipts import Receipt, parse_receipt
-from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.signals import Signals, SignalWatch, take_in
 from job_controller_batch.steps.status import WAITING_IN_ALLOCATION, most_alive
+from job_controller_batch.steps.verdicts import cause_of_failure
 
 
 @dataclass

@@ -26,9 +26,8 @@ from job_controller_batch.staging.publisher import Publisher, publication_note
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps import retries
-from job_controller_batch.steps.causes import cause_of_failure
 from job_controller_batch.steps.claims import withdraw
-from job_controller_batch.steps.verdicts import Results, verdict
+from job_controller_batch.steps.verdicts import Results, cause_of_failure, verdict
 
 
 class Collector:
