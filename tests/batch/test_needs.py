@@ -102,11 +102,8 @@ def test_slurms_ways_to_write_a_time():
 def test_slurm_gets_the_request_and_the_use_is_measured(slurm, lab):
     bench = slurm(rules=[{"match": "fit", "memory": "100M", "options": ["--comment=a b;c"]}])
     hold = "x=$(head -c 30000000 /dev/zero | tr '\\0' x); echo $SLURM_CPUS_PER_TASK"
-    job = bench.submit_gated(hold, name="fit", slurm_cpus=3)
+    job = bench.submit_gated(f"{hold}; sleep 6", name="fit", slurm_cpus=3)
     shown = lab.run(["squeue", "-h", "-j", bench.slurm_id(job), "-o", "%c|%m|%k"]).stdout
-    bench.until(
-        lambda: any(int(peak.read_text() or 0) > 30_000 for peak in lab.node_tmp.glob(f"*{job}*/peak"))
-    )
     bench.open_gate(job)
     assert (shown, bench.wait(job)) == ("3|100M|a b;c\n", "3\n")
     details = bench.job(job).details

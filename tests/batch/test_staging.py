@@ -289,7 +289,7 @@ def test_what_the_site_purges_is_sent_again(slurm, lab, workspace):
     assert bench.wait(queued) == "xx"
 
     bench.until(lambda: bench.job(queued).released)
-    shutil.rmtree(bench.remote_root)
+    bench.remote_root.rename(f"{bench.remote_root}-purged")
     assert bench.run(read) == "xx"
 
 

@@ -68,9 +68,8 @@ find_module_command() {
 # Sets `_runtime`, or else perhaps `_runtime_problem`. A node asks a login shell once a day at most.
 find_runtime() {
   local _text _known=${_spec[nodes]}/$HOSTNAME.runtime-path
-  if hash apptainer 2>/dev/null || hash singularity 2>/dev/null; then
-    _runtime=${BASH_CMDS[apptainer]:-${BASH_CMDS[singularity]}}
-  elif [[ ! $(command find "$_known" -mmin -1440 2>/dev/null) ]] || ! read -r _runtime <"$_known" || [[ ! -x $_runtime ]]; then
+  _runtime=$(type -P apptainer || type -P singularity) && return 0
+  if [[ ! $(command find "$_known" -mmin -1440 2>/dev/null) ]] || ! read -r _runtime <"$_known" || [[ ! -x $_runtime ]]; then
     _runtime=''
     _text=$(read_profile "$LOGIN_SHELL_SECONDS") || { _runtime_problem=$_text && return; }
     _runtime=$(apply_profile "$_text"; type -P apptainer || type -P singularity) && [[ ${_spec[nodes]} ]] &&

@@ -6,9 +6,9 @@ SYSTEM_PYTHONS=(/usr/bin/python3 /usr/libexec/platform-python /usr/local/bin/pyt
 # find_python: sets `_python`, or prints the cure and fails. SLES 12's python3 is 3.4.
 find_python() {
   for _python in "${SYSTEM_PYTHONS[@]}"; do
-    [[ -x $_python && ! $_python -ef $_python.4 && ! $_python -ef $_python.5 ]] && return
+    [[ -x $_python && ! $_python -ef $_python.4 && ! $_python -ef $_python.5 ]] && return 0
   done
-  _python=$(type -P python3) && "$_python" -I -S -c 'f""' 2>/dev/null && return
+  _python=$(type -P python3) && "$_python" -I -S -c 'f""' 2>/dev/null && return 0
   echo "$HOSTNAME has no Python 3.6 or later. Have its python3 package installed, or load one in \`setup\`."
   return 1
 }
