@@ -18,9 +18,8 @@ from job_controller.core.homes import folder_name
 from job_controller.core.logs import PREFIX, move_log, read_part
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.resources import RESOURCES
-from job_controller.process.private_folder import private_folder
-from job_controller.spellings.fields import reana_resources
-from job_controller.spellings.quantities import amount, for_kubernetes
+from job_controller.process import private_folder
+from job_controller.spellings.fields import amount, for_kubernetes, reana_resources
 from job_controller_agent.files.log_writer import LogWriter
 
 __all__ = [

@@ -164,16 +164,13 @@ class Api:
         import urllib3
 
         connection = self._connected()
+        headers = {"Content-Type": "application/json", "User-Agent": "job-controller"}
         try:
             response = connection.pool.urlopen(
                 method,
                 f"{connection.server}{path.format(namespace=connection.namespace)}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
-                headers={
-                    "Content-Type": "application/json",
-                    "User-Agent": "job-controller",
-                    **connection.headers(),
-                },
+                headers=headers | connection.headers(),
                 timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENCE_SECONDS),
                 retries=False,
                 redirect=False,

@@ -1,10 +1,12 @@
-"""Puts the parts together behind the Backend interface."""
+"""The Backend interface: puts the parts together, and sees jobs through their ends."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from job_controller.backend import (
+    CANCELLED,
     Backend,
     BackendContext,
     ControllerError,
@@ -14,23 +16,29 @@ from job_controller.backend import (
     LogPart,
     Report,
     State,
+    TransientError,
 )
 from job_controller.set_up import Inspector, RemoteStatus
-from job_controller_kubernetes.api import JOBS, Api, NotFound, QuotaExceeded
+from job_controller.toolkit import PREFIX, read_part
+from job_controller_kubernetes.api import JOBS, PODS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
-from job_controller_kubernetes.collector import Collector
-from job_controller_kubernetes.diagnosis import KubernetesDiagnosis, offer_job
-from job_controller_kubernetes.inspection import inspect
+from job_controller_kubernetes.cluster_status import inspect
+from job_controller_kubernetes.diagnosis import KubernetesDiagnosis, offer_job, require_rights
 from job_controller_kubernetes.log_copies import LogCopies
 from job_controller_kubernetes.manifest import OWNER_LABEL, owner_label
 from job_controller_kubernetes.observer import Observer
 from job_controller_kubernetes.options import step_options, unused_options
-from job_controller_kubernetes.progress import PodProgress
-from job_controller_kubernetes.rights import require_rights
+from job_controller_kubernetes.pods import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.start_ticket import StartTicket
 from job_controller_kubernetes.submitter import Submitter
 from job_controller_kubernetes.watch import PodWatch
+
+LOG_PATIENCE_SECONDS = 60
+
+# As scripts/step.sh prints and exits.
+_REFUSAL = f"{PREFIX}The step did not start.".encode()
+_REFUSAL_CODE = 125
 
 
 class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
@@ -40,14 +48,14 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
 
     def __init__(self, settings: KubernetesSettings, context: BackendContext) -> None:
         super().__init__(settings, context)
-        self._owner = owner_label(context.controller_id, context.name)
-        selector = f"{OWNER_LABEL}={self._owner}"
+        owner = owner_label(context.controller_id, context.name)
+        self._selector = selector = f"{OWNER_LABEL}={owner}"
         self._api = Api(settings)
         self._watch = PodWatch(self._api, selector, self._is_live, context.wake)
         self._copies = LogCopies(self._api, context.log_path, context.folder, self._secret_values)
-        self._submitter = Submitter(self._api, self._owner, settings, context)
+        self._submitter = Submitter(self._api, owner, settings, context)
         self._observer = Observer(self._api, self._watch, selector, settings)
-        self._collector = Collector(self._api, self._watch, self._copies, context.log_path)
+        self._failing_since: dict[str, float] = {}
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         step_options(spec, self.settings)
@@ -76,10 +84,10 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
         return any(report.event is Event.ENDED for report in self._observer.reports([job]))
 
     def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
-        return inspect(self._api, f"{OWNER_LABEL}={self._owner}", jobs)
+        return inspect(self._api, self._selector, jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        return for_each(self._collector.collect, jobs, self.context.closing)
+        return for_each(self._collect_one, jobs, self.context.closing)
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
@@ -108,6 +116,45 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
 
     def _secret_values(self, job_id: str) -> Collection[str]:
         return self.context.own_secrets(self.context.job(job_id)).values()
+
+    def _collect_one(self, job: Job) -> Report:
+        """Completes the log and gives the verdict. The results are in the workspace already."""
+        StartTicket(job).withdraw()
+        self._copies.stop_following(job.id)
+        notes = []
+        progress = PodProgress.of(job)
+        try:
+            if progress.pod and progress.failed_helper:
+                notes = self._last_words(progress.pod, progress.failed_helper)
+            elif progress.pod and not self._copies.update(job.id, progress.pod, wait=2):
+                return Report(job.id, Event.WAITING, "The output is still being copied.")
+        except ControllerError as error:
+            if isinstance(error, TransientError) and self._is_worth_waiting(job):
+                return Report(job.id, Event.WAITING, str(error))
+            notes = [f"The end of the output may be missing. {error}"]
+        self._failing_since.pop(job.id, None)
+        if job.state is State.SALVAGING:
+            return Report(job.id, Event.FAILED, CANCELLED)
+        if failure := self._refusal(job) or progress.failure:
+            return Report(job.id, Event.FAILED, failure, notes=notes)
+        return Report(job.id, Event.SUCCEEDED, notes=notes)
+
+    def _is_worth_waiting(self, job: Job) -> bool:
+        """An API server is waited for without limit, a node that does not serve the log is not."""
+        self._watch.require()
+        now = time.monotonic()
+        return now - self._failing_since.setdefault(job.id, now) < LOG_PATIENCE_SECONDS
+
+    def _last_words(self, pod: str, helper: str) -> list[str]:
+        chunks = self._api.stream(f"{PODS}/{pod}/log", container=helper, tailLines="20", limitBytes="8192")
+        return [f"{helper}: {line}" for line in b"".join(chunks).decode(errors="replace").splitlines()]
+
+    def _refusal(self, job: Job) -> str:
+        if job.progress.exit_code != _REFUSAL_CODE:
+            return ""
+        lines = read_part(self.context.log_path(job.id), 0, 64 * 1024).data.splitlines()
+        refusal = next((line for line in lines if line.startswith(_REFUSAL)), b"")
+        return refusal.decode(errors="replace").removeprefix(PREFIX)
 
     def _cancel_one(self, job: Job) -> None:
         known = self._watch.pod_of(job.id)

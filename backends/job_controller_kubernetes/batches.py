@@ -1,9 +1,7 @@
 """Works on a batch of jobs with a few requests in flight."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from job_controller.backend import Job, TransientError
@@ -20,17 +18,12 @@ def for_each(
 
     No job is begun after an error, so an outage costs one deadline and not one for each job.
     """
-    waiting = deque(jobs)
+    waiting = iter(jobs)  # the threads can share it, unlike a generator
     results: list[Result] = []
     errors: list[Exception] = []
 
-    def take() -> Job | None:
-        with suppress(IndexError):
-            return waiting.popleft()
-        return None
-
     def work_off() -> None:
-        while not (errors or closing.is_set()) and (job := take()):
+        while not (errors or closing.is_set()) and (job := next(waiting, None)):
             try:
                 results.append(work(job))
             except Exception as error:
@@ -45,5 +38,5 @@ def for_each(
     yield from results
     if errors:
         raise errors[0]
-    if waiting:
+    if len(results) < len(jobs):
         raise TransientError("The controller is closing.")

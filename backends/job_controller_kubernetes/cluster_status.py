@@ -1,11 +1,15 @@
-"""What pods' statuses do not tell: asked for all jobs at once, and only while some job is stuck."""
+"""Lists Jobs, pods and events, for what the watch cannot show. It only reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from job_controller_kubernetes.api import EVENTS, JOBS, Api, MissingRight, Object
-from job_controller_kubernetes.obstacles import Obstacle, of_warning
+from job_controller.backend import Job
+from job_controller.set_up import RemoteStatus
+from job_controller_kubernetes.api import EVENTS, JOBS, PODS, Api, MissingRight, Object
+from job_controller_kubernetes.pods import Obstacle, Pod, of_warning, read_pod
+
+SUSPENDED = "The Job is suspended until its queue admits it."
 
 
 class JobState(Enum):
@@ -24,6 +28,7 @@ class ClusterStatus:
 
 
 def read_cluster_status(api: Api, selector: str, *, of_jobs: bool) -> ClusterStatus:
+    """What pods' statuses do not tell: asked for all jobs at once, and only while some job is stuck."""
     listed = api.items(JOBS, labelSelector=selector) if of_jobs else ()
     jobs = {job["metadata"]["name"]: _state(job) for job in listed}
     try:
@@ -57,3 +62,32 @@ def _subject(event: Object) -> str:
 
 def _time(event: Object) -> str:
     return event.get("lastTimestamp") or event.get("eventTime") or ""
+
+
+def inspect(api: Api, selector: str, jobs: Sequence[Job]) -> dict[str, RemoteStatus]:
+    """One look at jobs that have no controller, for `status`."""
+    pods = {pod.job_id: pod for pod in map(read_pod, api.items(PODS, labelSelector=selector))}
+    is_plain = all(job.id in pods and pods[job.id].step_started for job in jobs)
+    cluster = ClusterStatus() if is_plain else read_cluster_status(api, selector, of_jobs=True)
+    return {job.id: _status(job, pods.get(job.id), cluster) for job in jobs}
+
+
+def _status(job: Job, pod: Pod | None, cluster: ClusterStatus) -> RemoteStatus:
+    if pod and pod.ending:
+        return RemoteStatus("ended", pod.ending.failure, succeeded=not pod.ending.failure)
+    if pod and pod.step_started:
+        return RemoteStatus("running")
+    if pod:
+        return RemoteStatus("queued", str(pod.obstacle or cluster.obstacles.get(pod.name) or ""))
+    if not (name := job.progress.backend_job_id):
+        return RemoteStatus.unsubmitted()
+    match cluster.jobs.get(name):
+        case JobState.SUCCEEDED:
+            return RemoteStatus("ended", succeeded=True)
+        case JobState.FAILED:
+            return RemoteStatus("ended", "Its Job has failed, and its pod is gone.")
+        case JobState.SUSPENDED:
+            return RemoteStatus("queued", SUSPENDED)
+        case JobState.OPEN:
+            return RemoteStatus("queued", str(cluster.obstacles.get(name) or "Its Job has no pod."))
+    return RemoteStatus("unknown", f"The cluster has no Job named {name}.")

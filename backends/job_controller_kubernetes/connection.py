@@ -29,45 +29,40 @@ class Connection:
 
 def connect(settings: KubernetesSettings) -> Connection:
     # Imported here because it is slow, and most commands only read the settings.
-    from kubernetes import client
+    import kubernetes
 
     # The client has types only in its newest releases.
-    library: Any = client
-    configuration = library.Configuration()
+    library: Any = kubernetes
+    configuration = library.client.Configuration()
     configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
-    own_namespace = _load_credentials(settings, configuration)
+    own_namespace = _load_credentials(library.config, settings, configuration)
     return Connection(
         server=configuration.host.rstrip("/"),
         namespace=settings.namespace or own_namespace or "default",
-        pool=library.ApiClient(configuration).rest_client.pool_manager,
+        pool=library.client.ApiClient(configuration).rest_client.pool_manager,
         headers=lambda: {a["key"]: a["value"] for a in configuration.auth_settings().values() if a["value"]},
     )
 
 
-def _load_credentials(settings: KubernetesSettings, configuration: Any) -> str | None:
+def _load_credentials(loaders: Any, settings: KubernetesSettings, configuration: Any) -> str | None:
     """Returns the namespace that goes with them."""
     # The client's own default is fixed when it is imported.
     usual = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
-    candidates = [
-        os.path.expanduser(path) for path in ([settings.kubeconfig] if settings.kubeconfig else usual)
-    ]
+    candidates = list(map(os.path.expanduser, [str(settings.kubeconfig)] if settings.kubeconfig else usual))
     if found := [path for path in candidates if os.path.exists(path)]:
-        return _load_kubeconfig(os.pathsep.join(found), settings.context, configuration)
+        return _load_kubeconfig(loaders.kube_config, os.pathsep.join(found), settings.context, configuration)
     if os.environ.get("KUBERNETES_SERVICE_HOST") and not (settings.kubeconfig or settings.context):
-        return _load_service_account(configuration)
+        return _load_service_account(loaders, configuration)
     raise ControllerError(
         f"There is no kubeconfig at {' or '.join(candidates)}. Set the backend's kubeconfig to the file "
         "that kubectl uses for the cluster, or leave it out and set KUBECONFIG."
     )
 
 
-def _load_kubeconfig(paths: str, context: str | None, configuration: Any) -> str | None:
-    from kubernetes.config import kube_config
-
-    library: Any = kube_config
+def _load_kubeconfig(loaders: Any, paths: str, context: str | None, configuration: Any) -> str | None:
     try:
-        merged = library.KubeConfigMerger(paths).config
-        loader = library.KubeConfigLoader(merged, active_context=context, config_base_path=None)
+        merged = loaders.KubeConfigMerger(paths).config
+        loader = loaders.KubeConfigLoader(merged, active_context=context, config_base_path=None)
         loader.load_and_set(configuration)
         namespace: str | None = loader.current_context["context"].get("namespace")
     except Exception as error:  # a malformed file raises all kinds from inside the client
@@ -80,14 +75,11 @@ def _load_kubeconfig(paths: str, context: str | None, configuration: Any) -> str
     return namespace
 
 
-def _load_service_account(configuration: Any) -> str:
-    from kubernetes import config
-
-    library: Any = config
+def _load_service_account(loaders: Any, configuration: Any) -> str:
     try:
-        library.load_incluster_config(configuration)
+        loaders.load_incluster_config(configuration)
         return _OWN_NAMESPACE.read_text().strip()
-    except (library.ConfigException, OSError) as error:
+    except (loaders.ConfigException, OSError) as error:
         raise ControllerError(
             f"There is no kubeconfig, and this pod's service account cannot be used ({error}). "
             "Set automountServiceAccountToken in the pod, or the backend's kubeconfig."

@@ -1,4 +1,4 @@
-"""The Kubernetes backend's side of `doctor`."""
+"""The checks of the account and the settings, for `doctor` and before a run."""
 
 import os
 import uuid
@@ -7,10 +7,19 @@ from contextlib import closing
 
 from job_controller.backend import BackendSettings, ControllerError, Job, JobSpec, Secrets
 from job_controller.set_up import Diagnosis, Finding, Trial
-from job_controller_kubernetes.api import JOBS, Api, QuotaExceeded
+from job_controller_kubernetes.api import JOBS, RBAC_CURE, Api, QuotaExceeded
 from job_controller_kubernetes.manifest import Account, job_manifest
-from job_controller_kubernetes.rights import require_rights
 from job_controller_kubernetes.settings import KubernetesSettings
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+# docker/kubernetes-rbac.yaml grants exactly these.
+_RIGHTS = (
+    *({"verb": verb, "group": "batch", "resource": "jobs"} for verb in ("create", "get", "list", "delete")),
+    {"verb": "list", "resource": "pods"},
+    {"verb": "watch", "resource": "pods"},
+    {"verb": "get", "resource": "pods", "subresource": "log"},
+    {"verb": "list", "resource": "events"},
+)
 
 
 class KubernetesDiagnosis(Diagnosis):
@@ -63,3 +72,25 @@ def _admission(api: Api, settings: KubernetesSettings) -> str:
 def _job(settings: KubernetesSettings, trial: Trial, image: str) -> str:
     job = trial.run_step(settings.model_copy(update={"keep_statuses": []}), image)
     return f"A pod ran {image}, and read and wrote a workspace in {job.spec.workspace.rpartition('/')[0]}."
+
+
+def require_rights(api: Api, *, sends_secrets: bool, user_secret: str | None) -> None:
+    rights = list(_RIGHTS)
+    if sends_secrets or user_secret:
+        rights.append({"verb": "create", "resource": "secrets"})
+    if user_secret:
+        rights.append({"verb": "get", "resource": "secrets", "name": user_secret})
+    if missing := [_in_words(right) for right in rights if not _is_allowed(api, right)]:
+        raise ControllerError(
+            f"In the namespace {api.namespace}, this account may not {', '.join(missing)}. {RBAC_CURE}"
+        )
+
+
+def _is_allowed(api: Api, right: dict[str, str]) -> bool:
+    review = {"spec": {"resourceAttributes": {"namespace": api.namespace, **right}}}
+    return bool(api.create(_REVIEWS, review)["status"]["allowed"])
+
+
+def _in_words(right: dict[str, str]) -> str:
+    subject = "/".join(right[part] for part in ("resource", "subresource", "name") if part in right)
+    return f"{right['verb']} {subject}"

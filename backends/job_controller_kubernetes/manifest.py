@@ -8,20 +8,25 @@ from dataclasses import dataclass
 
 from job_controller.backend import Job, Secrets
 from job_controller.toolkit import for_kubernetes
-from job_controller_kubernetes import step_secrets
 from job_controller_kubernetes.api import Object
-from job_controller_kubernetes.containers import Mount, script, variables, verbatim
-from job_controller_kubernetes.credentials import Credential, Helper, credentials
-from job_controller_kubernetes.mounts import second_mounts, site_mounts, workspace_mount
+from job_controller_kubernetes.containers import (
+    script,
+    second_mounts,
+    site_mounts,
+    verbatim,
+    workspace_mount,
+)
 from job_controller_kubernetes.options import step_options
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.start_ticket import StartTicket
+from job_controller_kubernetes.step_secrets import Credential, Helper, credentials, environment, secret_mounts
 
 STEP_CONTAINER = "job"
 OWNER_LABEL = "job-controller/owner"
 JOB_LABEL = "job-controller/job"
 TERMINATION_SECONDS = 5
 
+_STEP_ANNOTATION = "job-controller/step"
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
@@ -65,7 +70,7 @@ def job_manifest(
 
     mounts = [workspace_mount(spec.workspace, settings), *site_mounts(options.cvmfs_repositories, settings)]
     mounts += second_mounts(spec, mounts[0])
-    mounts += _secret_mounts(secrets, name) + [mount for each in wanted for mount in each.mounts]
+    mounts += secret_mounts(secrets, name) + [mount for each in wanted for mount in each.mounts]
     env = {**settings.env, **{k: v for each in wanted for k, v in each.env.items()}, **spec.environment}
     env = {variable: value for variable, value in env.items() if variable not in spec.secrets}
     step = {
@@ -73,7 +78,7 @@ def job_manifest(
         "image": options.image,
         "command": ["bash", "-p", "-c", script("step.sh"), "job-controller"],
         "args": _step_arguments(job, env.pop("PATH", "")),
-        "env": _environment(env, secrets, name),
+        "env": environment(env, secrets, name),
         "resources": _resources(options.resources),
         "securityContext": {"allowPrivilegeEscalation": False},
         "volumeMounts": [mount.in_container() for mount in mounts],
@@ -87,10 +92,9 @@ def job_manifest(
         "containers": [step],
         "volumes": list({mount.volume: mount.in_pod() for mount in mounts}.values()),
     }
+    helpers = [_helper(helper, each, secrets, name) for each in wanted for helper in each.helpers]
     where_set = {
-        "initContainers": [
-            _helper(helper, each, secrets, name) for each in wanted for helper in each.helpers
-        ],
+        "initContainers": helpers,
         # The Job's own deadline would count the wait in the queue, and delete the pod with its log.
         "activeDeadlineSeconds": options.timeout,
         "nodeSelector": settings.node_selector,
@@ -100,23 +104,14 @@ def job_manifest(
 
     labels = {OWNER_LABEL: owner, JOB_LABEL: job.id}
     queue = {"kueue.x-k8s.io/queue-name": settings.kueue_queue} if settings.kueue_queue else {}
-    workflow = (
-        {"reana-run-job-workflow-uuid": spec.workflow_uuid}
-        if _LABEL_VALUE.fullmatch(spec.workflow_uuid)
-        else {}
-    )
+    is_label = _LABEL_VALUE.fullmatch(spec.workflow_uuid)
+    workflow = {"reana-run-job-workflow-uuid": spec.workflow_uuid} if is_label else {}
+    template = {"metadata": {"labels": settings.pod_labels | workflow | labels}, "spec": pod}
     body = {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {
-            "name": name,
-            "labels": labels | queue,
-            "annotations": {"job-controller/step": spec.name},
-        },
-        "spec": {
-            "backoffLimit": 0,
-            "template": {"metadata": {"labels": settings.pod_labels | workflow | labels}, "spec": pod},
-        },
+        "metadata": {"name": name, "labels": labels | queue, "annotations": {_STEP_ANNOTATION: spec.name}},
+        "spec": {"backoffLimit": 0, "template": template},
     }
     return Manifest(body, uid, [each.warning for each in wanted if each.warning])
 
@@ -129,23 +124,6 @@ def _step_arguments(job: Job, search_path: str) -> list[str]:
     return list(map(verbatim, (spec.workspace, ticket.path, workdir, search_path, ticket.command, umask)))
 
 
-def _environment(values: Mapping[str, str], secrets: Secrets, name: str) -> list[Object]:
-    hidden = [
-        variable
-        for variable in step_secrets.secret_variables(secrets, name)
-        if variable["name"] not in values
-    ]
-    return hidden + variables(values)
-
-
-def _secret_mounts(secrets: Secrets, name: str) -> list[Mount]:
-    if not secrets.files:
-        return []
-    return [
-        Mount("secrets", step_secrets.secret_volume(secrets, name), step_secrets.FOLDER, {"readOnly": True})
-    ]
-
-
 def _resources(chosen: Mapping[str, str]) -> Object:
     resources: Object = {}
     for resource, text in chosen.items():
@@ -155,12 +133,12 @@ def _resources(chosen: Mapping[str, str]) -> Object:
 
 
 def _helper(helper: Helper, credential: Credential, secrets: Secrets, name: str) -> Object:
-    mounts = [*_secret_mounts(secrets, name), *credential.mounts]
+    mounts = [*secret_mounts(secrets, name), *credential.mounts]
     container = {
         "name": helper.name,
         "image": helper.image,
         "command": ["bash", "-c", script(helper.script), helper.name, *map(verbatim, helper.arguments)],
-        "env": _environment(credential.env, secrets, name),
+        "env": environment(credential.env, secrets, name),
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},

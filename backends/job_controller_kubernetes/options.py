@@ -10,7 +10,6 @@ from typing import Any
 
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.toolkit import RESOURCES, amount, image_path, mapped_image
-from job_controller_kubernetes.progress import PodProgress
 from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
 
 _UNDERSTOOD = {f"kubernetes_{name}" for name in (*Resources.model_fields, "uid", "job_timeout")}
@@ -42,17 +41,6 @@ def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
         voms_proxy=_switch(asked, "voms_proxy"),
         rucio=_switch(asked, "rucio"),
     )
-
-
-def amounts_asked(spec: JobSpec, settings: KubernetesSettings) -> PodProgress:
-    """For the report. As on Slurm, CPUs are the reservation and memory is the ceiling."""
-    chosen = step_options(spec, settings).resources
-    cpus = chosen.get("cpu_request") or chosen.get("cpu_limit")
-    memory = chosen.get("memory_limit") or chosen.get("memory_request")
-    return PodProgress(
-        cpus_asked=float(amount("cpu", cpus)) if cpus else None,
-        memory_asked=int(amount("memory", memory)) if memory else None,
-    ).without_unknowns()
 
 
 def unused_options(spec: JobSpec) -> list[str]:

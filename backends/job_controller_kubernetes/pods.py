@@ -1,25 +1,101 @@
-"""What a pod's status means for its step. No I/O."""
+"""What a pod's status means for its step: why it cannot start, or how it ended. No I/O."""
 
 import signal
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum, auto
 
+from job_controller.backend import JobProgress
 from job_controller_kubernetes.api import Object
+from job_controller_kubernetes.containers import WORKSPACE_VOLUME
 from job_controller_kubernetes.manifest import JOB_LABEL, STEP_CONTAINER
-from job_controller_kubernetes.obstacles import Obstacle, of_container, of_scheduling
 
 DELETED = (
     "The pod was deleted before the step ended. Ask the cluster's administrator why, and submit it again."
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PodOutcome:
-    failure: str
+class PodProgress(JobProgress):
+    """What the journal keeps. `backend_job_id` is the Job's name, and is stored before the Job is made."""
+
+    pod: str | None = None
+    """Set once it has a container with a log."""
+    failure: str = ""
     """Empty for a step that succeeded."""
-    exit_code: int | None = None
-    run_seconds: float | None = None
     failed_helper: str | None = None
+    ended_by_itself: bool = False
+
+
+class Patience(Enum):
+    NONE = auto()
+    START = auto()  # start_timeout
+    SCHEDULE = auto()  # schedule_timeout
+    ROOM = auto()  # schedule_timeout, from when none of the controller's own pods was taking up room
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    cause: str
+    cure: str
+    patience: Patience
+
+    def __str__(self) -> str:
+        return f"{self.cause.strip(' .')}. {self.cure}"
+
+
+_IMAGE_CURE = "Check the image's name and tag. A private registry needs image_pull_secrets."
+_CLAIM_CURE = "Create the claim, or correct its name in workspace_volumes or cvmfs_claim."
+_WORKSPACE_CURE = (
+    "Put the workspace on storage that the nodes share, and name that in workspace_volumes "
+    "(a claim, or the path on the nodes)."
+)
+
+
+def of_container(waiting: Object) -> Obstacle | None:
+    reason = waiting.get("reason", "ContainerCreating")
+    if reason in ("ContainerCreating", "PodInitializing"):
+        return None
+    words = f"({reason}): {waiting.get('message', '')}"
+    if reason in ("InvalidImageName", "ErrImageNeverPull"):
+        return Obstacle(f"The image cannot be used {words}", "Correct its name.", Patience.NONE)
+    if "Image" in reason or reason == "RegistryUnavailable":
+        return Obstacle(f"The image cannot be pulled {words}", _IMAGE_CURE, Patience.START)
+    cure = "Check the backend's settings and the step's options against that."
+    return Obstacle(f"The container cannot be created {words}", cure, Patience.START)
+
+
+def of_scheduling(condition: Object) -> Obstacle | None:
+    """`condition` is the pod's PodScheduled, if that is false."""
+    if condition.get("reason") != "Unschedulable":
+        return None
+    words = condition.get("message", "")
+    cause = f"No node can take the pod (Unschedulable): {words}"
+    if "persistentvolumeclaim" in words.lower():
+        return Obstacle(cause, _CLAIM_CURE, Patience.START if "not found" in words else Patience.SCHEDULE)
+    if "Insufficient" in words or "Too many pods" in words:
+        return Obstacle(cause, "If no node is large enough, ask for less CPU or memory.", Patience.ROOM)
+    return Obstacle(cause, "Check node_selector and the state of the nodes.", Patience.SCHEDULE)
+
+
+def of_warning(event: Object) -> Obstacle | None:
+    """These show in no status, only in events about the Job or the pod."""
+    reason, words = event.get("reason"), event.get("message", "")
+    if reason == "FailedCreate":
+        cause = f"Kubernetes refuses to create the pod (FailedCreate): {words}"
+        if "exceeded quota" in words:
+            return Obstacle(cause, "Ask for less, or have the quota raised.", Patience.ROOM)
+        return Obstacle(cause, "Change the backend's settings to suit the namespace's rules.", Patience.START)
+    if reason in ("FailedMount", "FailedAttachVolume"):
+        if f'"{WORKSPACE_VOLUME}"' in words:
+            return Obstacle(
+                f"The pod cannot mount the workspace ({reason}): {words}", _WORKSPACE_CURE, Patience.START
+            )
+        cure = "Check that the claims, ConfigMaps and node folders in the backend's settings exist."
+        return Obstacle(f"The pod cannot mount a volume ({reason}): {words}", cure, Patience.START)
+    if reason == "FailedCreatePodSandBox":
+        cure = "Tell the cluster's administrator."
+        return Obstacle(f"The node cannot set the pod up ({reason}): {words}", cure, Patience.START)
+    return None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,7 +110,7 @@ class Pod:
     """A container of it has started, so its volumes are mounted."""
     step_started: bool
     obstacle: Obstacle | None
-    ending: PodOutcome | None
+    ending: PodProgress | None
     is_leaving: bool
     is_gone: bool = False
 
@@ -74,17 +150,15 @@ def _condition(pod: Object, kind: str, status: str) -> Object:
     return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), {})
 
 
-def _ending(pod: Object, states: dict[str, Object]) -> PodOutcome:
+def _ending(pod: Object, states: dict[str, Object]) -> PodProgress:
     step = _termination(states.get(STEP_CONTAINER, {}))
     helpers = [c["name"] for c in pod["spec"].get("initContainers", []) if "restartPolicy" not in c]
-    failed_helper = next(
-        (name for name in helpers if _termination(states.get(name, {})).get("exitCode")), None
-    )
-    return PodOutcome(
-        failure=_failure(pod, step, failed_helper),
+    failed = next((name for name in helpers if _termination(states.get(name, {})).get("exitCode")), None)
+    return PodProgress(
+        failure=_failure(pod, step, failed),
         exit_code=step.get("exitCode"),
         run_seconds=_run_seconds(step),
-        failed_helper=failed_helper,
+        failed_helper=failed,
     )
 
 
@@ -117,10 +191,6 @@ def _failure(pod: Object, step: Object, failed_helper: str | None) -> str:
         )
     if code is None:
         return "The pod ended without an exit code for the step. Check its node, and submit the step again."
-    return _exit_in_words(code)
-
-
-def _exit_in_words(code: int) -> str:
     try:
         killer = signal.Signals(code - 128)
     except ValueError:

@@ -10,16 +10,18 @@ from job_controller.backend import (
     ControllerError,
     Event,
     Job,
+    JobSpec,
     Report,
     Secrets,
     State,
     TransientError,
 )
+from job_controller.toolkit import amount
 from job_controller_kubernetes.api import JOBS, SECRETS, AlreadyExists, Api, NotFound, Object, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.manifest import Account, default_account, job_manifest, job_name
-from job_controller_kubernetes.options import amounts_asked
-from job_controller_kubernetes.progress import PodProgress
+from job_controller_kubernetes.options import step_options
+from job_controller_kubernetes.pods import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.start_ticket import StartTicket
 from job_controller_kubernetes.step_secrets import secret_manifest, with_user_secret
@@ -36,17 +38,8 @@ class Submitter:
         secrets = self._secrets()
         account = _account_for(jobs[0].spec.workspace)
         # On disk first, so that there is no Job which `cancel` and `release` do not know of.
-        self._context.record(
-            [
-                Report(
-                    job.id,
-                    Event.WAITING,
-                    job.reason,
-                    progress=PodProgress(backend_job_id=job_name(job, self._settings)),
-                )
-                for job in jobs
-            ]
-        )
+        named = ((job, PodProgress(backend_job_id=job_name(job, self._settings))) for job in jobs)
+        self._context.record([Report(job.id, Event.WAITING, job.reason, progress=p) for job, p in named])
         return for_each(partial(self._submit_one, account, secrets), jobs, self._context.closing)
 
     def _secrets(self) -> Secrets:
@@ -78,9 +71,8 @@ class Submitter:
         except ControllerError as error:
             progress = None if may_exist else PodProgress(backend_job_id=None)
             return Report(job.id, Event.FAILED, str(error), progress=progress)
-        return Report(
-            job.id, Event.QUEUED, progress=amounts_asked(job.spec, self._settings), notes=manifest.warnings
-        )
+        progress = _amounts_asked(job.spec, self._settings)
+        return Report(job.id, Event.QUEUED, progress=progress, notes=manifest.warnings)
 
     def _create(self, body: Object) -> Object:
         try:
@@ -101,3 +93,14 @@ def _account_for(workspace: str) -> Account:
             f"Cannot use the workspace {workspace}: {error.strerror}. Restore it."
         ) from error
     return default_account(Account(status.st_uid, status.st_gid), os.geteuid())
+
+
+def _amounts_asked(spec: JobSpec, settings: KubernetesSettings) -> PodProgress:
+    """For the report. As on Slurm, CPUs are the reservation and memory is the ceiling."""
+    chosen = step_options(spec, settings).resources
+    cpus = chosen.get("cpu_request") or chosen.get("cpu_limit")
+    memory = chosen.get("memory_limit") or chosen.get("memory_request")
+    return PodProgress(
+        cpus_asked=float(amount("cpu", cpus)) if cpus else None,
+        memory_asked=int(amount("memory", memory)) if memory else None,
+    ).without_unknowns()

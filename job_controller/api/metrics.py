@@ -17,6 +17,12 @@ from job_controller.watching.phases import seconds_spent
 
 _BUCKETS = {str(bound): bound for bound in (0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 21600.0, 86400.0)}
 _BUCKETS["+Inf"] = float("inf")
+_COUNTERS = {
+    # By the field of JobProgress that each adds up.
+    "bytes_in": ("sent_bytes", "Staged in for jobs."),
+    "result_bytes": ("result_bytes", "Written by jobs, to be fetched."),
+    "cpu_seconds": ("step_cpu_seconds", "Used by jobs."),
+}
 
 
 @dataclass
@@ -29,16 +35,13 @@ class _Histogram:
 class _Totals:
     """Of one backend's jobs."""
 
-    sent_bytes: int = 0
-    result_bytes: int = 0
-    cpu_seconds: float = 0
+    sums: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_COUNTERS, 0))
     phases: dict[str, _Histogram] = field(default_factory=lambda: defaultdict(_Histogram))
 
     def add(self, job: Job) -> None:
         progress = job.progress
-        self.sent_bytes += progress.bytes_in or 0
-        self.result_bytes += progress.result_bytes or 0
-        self.cpu_seconds += progress.cpu_seconds or 0
+        for key in _COUNTERS:
+            self.sums[key] += getattr(progress, key) or 0
         if job.state.is_final:
             for phase, seconds in seconds_spent(job).items():
                 self.phases[phase].seconds += seconds
@@ -87,11 +90,8 @@ def _states(backends: Sequence[str], jobs: Sequence[Job]) -> Metric:
 
 
 def _phases(totals: Mapping[str, _Totals]) -> Metric:
-    histogram = HistogramMetricFamily(
-        "job_controller_phase_seconds",
-        "Time that ended jobs spent in each phase.",
-        labels=["backend", "phase"],
-    )
+    meaning = "Time that ended jobs spent in each phase."
+    histogram = HistogramMetricFamily("job_controller_phase_seconds", meaning, labels=["backend", "phase"])
     for backend, total in totals.items():
         for phase, spent in total.phases.items():
             buckets = [(name, spent.counts[name]) for name in _BUCKETS]
@@ -99,15 +99,9 @@ def _phases(totals: Mapping[str, _Totals]) -> Metric:
     return histogram
 
 
-def _counters(totals: Mapping[str, _Totals]) -> Sequence[Metric]:
-    def counter(name: str, meaning: str) -> CounterMetricFamily:
-        return CounterMetricFamily(f"job_controller_{name}", meaning, labels=["backend"])
-
-    sent = counter("sent_bytes", "Staged in for jobs.")
-    results = counter("result_bytes", "Written by jobs, to be fetched.")
-    cpu = counter("step_cpu_seconds", "Used by jobs.")
-    for backend, total in totals.items():
-        sent.add_metric([backend], total.sent_bytes)
-        results.add_metric([backend], total.result_bytes)
-        cpu.add_metric([backend], total.cpu_seconds)
-    return sent, results, cpu
+def _counters(totals: Mapping[str, _Totals]) -> Iterator[Metric]:
+    for key, (name, meaning) in _COUNTERS.items():
+        counter = CounterMetricFamily(f"job_controller_{name}", meaning, labels=["backend"])
+        for backend, total in totals.items():
+            counter.add_metric([backend], total.sums[key])
+        yield counter

@@ -3,7 +3,7 @@
 import base64
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AliasPath, BaseModel, Field, field_validator
 
 from job_controller.config.step_options import StepOptions
 from job_controller.core import jobs
@@ -83,14 +83,19 @@ class JobList(BaseModel):
     jobs: list[dict[str, ListedJob]] = Field(description="One object for each job, with its id as the key.")
 
 
-class JobDetails(BaseModel):
-    job_id: str
-    job_name: str
-    workflow_uuid: str
-    workflow_workspace: str
-    workdir: str | None = Field(description="Relative to the workspace.")
-    compute_backend: str
-    status: str
+def _at(*attributes: str, description: str | None = None) -> Any:
+    """A field that is filled from the core's job."""
+    return Field(validation_alias=AliasPath(*attributes), description=description)
+
+
+class JobDetails(BaseModel, from_attributes=True):
+    job_id: str = _at("id")
+    job_name: str = _at("spec", "name")
+    workflow_uuid: str = _at("spec", "workflow_uuid")
+    workflow_workspace: str = _at("spec", "workspace")
+    workdir: str | None = _at("spec", "workdir", description="Relative to the workspace.")
+    compute_backend: str = _at("spec", "backend")
+    status: str = _at("state", "status")
     state: State = Field(description="Finer than `status`.")
     reason: str = Field(description="Why the job waits, or why it failed.")
     notes: list[str] = Field(description="The controller's own lines in the log.")
@@ -98,6 +103,12 @@ class JobDetails(BaseModel):
     details: dict[str, Any] = Field(
         description="From the backend. `backend_job_id`, `exit_code` and `run_seconds` mean the same on all."
     )
+
+
+class OutputPiece(BaseModel):
+    text: str = Field(description="Up to 1 MiB. Bytes that are not UTF-8 are replaced.")
+    next_offset: int = Field(description="The `offset` to ask with next.")
+    ended: bool = Field(description="The job has ended, and this is the last of its output.")
 
 
 class CacheAnswer(BaseModel):
@@ -128,20 +139,3 @@ def job_fields(job: jobs.Job) -> dict[str, Any]:
 def listed_job(job: jobs.Job) -> ListedJob:
     fields = job_fields(job)
     return ListedJob.model_validate(fields | {"cvmfs_mounts": fields["cvmfs_mounts"] or ()})
-
-
-def job_details(job: jobs.Job) -> JobDetails:
-    return JobDetails(
-        job_id=job.id,
-        job_name=job.spec.name,
-        workflow_uuid=job.spec.workflow_uuid,
-        workflow_workspace=job.spec.workspace,
-        workdir=job.spec.workdir,
-        compute_backend=job.spec.backend,
-        status=job.state.status,
-        state=job.state,
-        reason=job.reason,
-        notes=list(job.notes),
-        times=dict(job.times),
-        details=dict(job.details),
-    )

@@ -2,13 +2,11 @@
 
 import logging
 import os
-import threading
 import time
 
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
-from job_controller.core.repeats import RepeatLog
-from job_controller.errors import ControllerError
+from job_controller.core.repeats import RepeatLog, keep_doing
 from job_controller.workspace.paths import kept_folder
 
 INTERVAL = 3600.0
@@ -19,19 +17,8 @@ logger = logging.getLogger(__name__)
 
 def keep_pruning(controller: Controller) -> None:
     """Now and then each hour, in the background, until the controller closes."""
-
-    def run() -> None:
-        problems = RepeatLog(logger, "pruning")
-        while not controller.closing.is_set():
-            try:
-                prune(controller, time.time())
-                problems.worked()
-            except Exception as error:
-                if not controller.closing.is_set():
-                    problems.failed(str(error), trace=None if isinstance(error, ControllerError) else error)
-            controller.closing.wait(INTERVAL)
-
-    threading.Thread(target=run, name="pruning", daemon=True).start()
+    problems = RepeatLog(logger, "pruning")
+    keep_doing(lambda: prune(controller, time.time()), problems, INTERVAL, controller.closing)
 
 
 def prune(controller: Controller, now: float) -> None:

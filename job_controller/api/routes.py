@@ -11,7 +11,6 @@ from werkzeug.exceptions import BadRequest, InternalServerError, NotFound, Unsup
 from job_controller.api import models
 from job_controller.api.live_logs import LiveLogs
 from job_controller.api.metrics import Metrics
-from job_controller.api.output import OutputPiece, OutputReader
 from job_controller.api.parsing import Review, parse_job, parse_json
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job, JobSpec
@@ -29,7 +28,6 @@ class Handlers:
         self._review = review
         self._amend = amend
         self._logs = LiveLogs(controller)
-        self._output = OutputReader(controller)
         self._metrics = Metrics(controller)
         self._gate = threading.Condition()
         self._submissions = 0
@@ -58,13 +56,13 @@ class Handlers:
         return models.Job(**models.job_fields(self._job(job_id)))
 
     def get_details(self, job_id: str) -> models.JobDetails:
-        return models.job_details(self._job(job_id))
+        return models.JobDetails.model_validate(self._job(job_id))
 
     def get_logs(self, job_id: str) -> str:
-        return self._logs.text(self._job(job_id).id)
+        return self._logs.text(self._job(job_id))
 
-    def get_output(self, job_id: str) -> OutputPiece:
-        return self._output.piece(self._job(job_id), request.args.get("offset", ""))
+    def get_output(self, job_id: str) -> models.OutputPiece:
+        return self._logs.piece(self._job(job_id), request.args.get("offset", ""))
 
     def delete_job(self, job_id: str) -> None:
         self._controller.cancel([self._job(job_id).id])
@@ -80,9 +78,7 @@ class Handlers:
         with self._gate:
             self._shut_down = True
             self._gate.wait_for(lambda: not self._submissions, SHUTDOWN_TIMEOUT / 10)
-        job_ids = [job.id for job in self._controller.live_jobs()]
-        self._controller.cancel(job_ids)
-        self._controller.wait(job_ids, SHUTDOWN_TIMEOUT)
+        self._controller.stop_all(SHUTDOWN_TIMEOUT)
         if left := [job.id for job in self._controller.live_jobs()]:
             raise InternalServerError(f"These jobs have not stopped yet: {', '.join(left)}. Ask again.")
         return models.Message(message="All jobs are stopped.")

@@ -21,11 +21,7 @@ from job_controller.errors import ControllerError
 CONNECTION_LIMIT = 1000
 THREADS = 32
 _PROXY_HEADERS = {
-    "HTTP_FORWARDED",
-    "HTTP_VIA",
-    "HTTP_X_FORWARDED_FOR",
-    "HTTP_X_FORWARDED_HOST",
-    "HTTP_X_REAL_IP",
+    f"HTTP_{name}" for name in ("FORWARDED", "VIA", "X_FORWARDED_FOR", "X_FORWARDED_HOST", "X_REAL_IP")
 }
 
 

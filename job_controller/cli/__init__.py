@@ -9,7 +9,7 @@ import click
 
 from job_controller.core.logs import printable
 from job_controller.errors import ControllerError
-from job_controller.process import interpreter
+from job_controller.process import tune_interpreter
 
 
 class _Commands(click.Group):
@@ -56,4 +56,4 @@ def main() -> None:
     For completion in bash (with zsh_source, in zsh):
       eval "$(_JOB_CONTROLLER_COMPLETE=bash_source job-controller)"
     """
-    interpreter.tune()
+    tune_interpreter()

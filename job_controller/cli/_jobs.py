@@ -68,9 +68,9 @@ def complete_backend(context: click.Context, parameter: click.Parameter, start: 
 
 def job_json(job: Job) -> dict[str, Any]:
     """As GET /jobs/{id}/details gives it."""
-    from job_controller.api.models import job_details  # Flask is slow to import
+    from job_controller.api.models import JobDetails  # Flask is slow to import
 
-    return job_details(job).model_dump()
+    return JobDetails.model_validate(job).model_dump()
 
 
 def print_json(data: object) -> None:

@@ -19,7 +19,7 @@ from job_controller.config.file import Config, default_config_path, find_config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError, os_errors_as
-from job_controller.process.json_logs import JsonFormatter
+from job_controller.process import JsonFormatter
 
 logger = logging.getLogger(__name__)
 

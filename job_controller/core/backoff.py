@@ -12,10 +12,6 @@ from job_controller.errors import TransientError
 Result = TypeVar("Result")
 
 
-def _is_transient(error: Exception) -> bool:
-    return isinstance(error, TransientError)
-
-
 @dataclass(frozen=True)
 class Backoff:
     """Pauses, in seconds, that grow by `factor` from `first` to `longest`."""
@@ -39,7 +35,7 @@ class Backoff:
         attempt: Callable[[], Result],
         *,
         tries: int,
-        retry_if: Callable[[Exception], bool] = _is_transient,
+        retry_if: Callable[[Exception], bool] = lambda error: isinstance(error, TransientError),
         stop: Event | None = None,
     ) -> Result:
         """Raises the last error once the tries are used up, or `stop` is set."""

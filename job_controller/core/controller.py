@@ -21,7 +21,7 @@ from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.journal import Journal
 from job_controller.core.manager import Manager
 from job_controller.core.registry import backend_class
-from job_controller.core.repeats import RepeatLog
+from job_controller.core.repeats import RepeatLog, keep_doing
 from job_controller.core.secrets import HeldSecrets, secret_values
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
@@ -74,13 +74,13 @@ class Controller:
         if not self._started:
             self._started = True
             self._manager.start()
-            threading.Thread(target=self._serve_requests, name="requests", daemon=True).start()
+            keep_doing(self._serve_requests, RepeatLog(logger, "requests"), REQUEST_INTERVAL, self.closing)
 
     def close(self) -> None:
         if self.closing.is_set():
             return
         if self._started:
-            self._store.wait_for(self._cleaned_up, CLOSE_TIMEOUT)
+            self.wait_for_clean_up(CLOSE_TIMEOUT)
         workers = self._manager.close()
         self.closing.set()
         for backend in list(self._backends.values()):
@@ -199,6 +199,14 @@ class Controller:
 
         return self._store.wait_for(all_ended, timeout)
 
+    def stop_all(self, timeout: float) -> None:
+        job_ids = [job.id for job in self.live_jobs()]
+        self.cancel(job_ids)
+        self.wait(job_ids, timeout)
+
+    def wait_for_clean_up(self, timeout: float) -> None:
+        self._store.wait_for(lambda: all(job.released for job in self.jobs() if job.state.is_final), timeout)
+
     def log_text(self, job_id: str, limit: int = logs.LOG_LIMIT, *, live: bool = True) -> str:
         """The head and tail of the output, then the notes. With `live`, this may wait for the backend."""
         job, path = self.job(job_id), self.home.log_path(job_id)
@@ -252,37 +260,21 @@ class Controller:
         settings = self.config.backends.get(name)
         return settings.max_jobs if settings else None
 
-    def _cleaned_up(self) -> bool:
-        return all(job.released for job in self.jobs() if job.state.is_final)
-
     def _serve_requests(self) -> None:
         """Carry out what other processes left in the journal, so that states keep their one writer."""
-        problems = RepeatLog(logger, "requests")
-        while not self.closing.is_set():
-            try:
-                self._carry_out_requests()
-                self._stop_hopeless()
-            except Exception as error:
-                if not self.closing.is_set():
-                    problems.failed(str(error), trace=None if isinstance(error, ControllerError) else error)
-            self.closing.wait(REQUEST_INTERVAL)
+        if requests := self._journal.requests():
+            known = {job.id for job in self.jobs()}
+            asked = [(job_id, event) for _, job_id, event in requests if job_id in known]
+            self.cancel(job_id for job_id, event in asked if event is Event.CANCEL)
+            for job in (self.job(job_id) for job_id, event in asked if event is Event.FETCH):
+                if job.state.is_final and job.progress.unfetched:
+                    self.fetch(job.id)
+            self._journal.drop_requests(up_to=requests[-1][0])
+        self._stop_hopeless()
 
     def _stop_hopeless(self) -> None:
         """Oldest first, so that a whole chain of waiting jobs ends at once."""
         for job in self._store.held_back():
             if ended := [other for other in self._store.awaited_by(job) if other.state.is_final]:
-                name = ended[0].label
-                reason = f"It comes after the step {name}, which did not finish."
+                reason = f"It comes after the step {ended[0].label}, which did not finish."
                 self._store.apply([Report(job.id, Event.CANCEL, reason)])
-
-    def _carry_out_requests(self) -> None:
-        if not (requests := self._journal.requests()):
-            return
-        known = {job.id for job in self.jobs()}
-        wishes = [(job_id, event) for _, job_id, event in requests if job_id in known]
-        self.cancel(job_id for job_id, event in wishes if event is Event.CANCEL)
-        for job_id, event in wishes:
-            job = self.job(job_id)
-            if event is Event.FETCH and job.state.is_final and job.progress.unfetched:
-                self.fetch(job_id)
-        self._journal.drop_requests(up_to=requests[-1][0])

@@ -14,6 +14,7 @@ CANCELLED = "Cancelled on request."
 SECOND_MOUNT = "second_mount"
 """A key of `JobSpec.options` that only `run` sets, for CWL's dockerOutputDirectory."""
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.PENDING, Event.RETRY), (State.RUNNING, Event.QUEUED))
+_REPEATED = ((State.PENDING, Event.QUEUED), (State.RUNNING, Event.STARTED))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,10 +122,8 @@ class Job:
     @property
     def awaits_submission(self) -> bool:
         """The backend has not been offered this try yet."""
-        is_new_try = self.state is State.SUBMITTING and self.times.get("retried") == self.times.get(
-            self.state, 0
-        )
-        return self.state is State.ACCEPTED or is_new_try
+        is_new_try = self.times.get("retried") == self.times.get(State.SUBMITTING, 0)
+        return self.state is State.ACCEPTED or (self.state is State.SUBMITTING and is_new_try)
 
     @property
     def is_settled(self) -> bool:
@@ -139,9 +138,8 @@ class Job:
         """
         state = TRANSITIONS.get((self.state, report.event), self.state)
         moved = state is not self.state
-        reason = self.reason
-        if moved or (_restates(self.state, report.event) and not self.state.is_final):
-            reason = report.reason
+        restates = report.event is Event.WAITING or (self.state, report.event) in _REPEATED
+        reason = report.reason if moved or (restates and not self.state.is_final) else self.reason
         is_offered = report.event is Event.SUBMIT and self.awaits_submission
         entered = {state.value: now} if moved or is_offered else {}
         if (self.state, report.event) in _NEW_TRY:
@@ -155,10 +153,3 @@ class Job:
             times={**self.times, **entered} if entered else self.times,
             released=self.released and not moved,
         )
-
-
-def _restates(state: State, event: Event) -> bool:
-    return event is Event.WAITING or (state, event) in (
-        (State.PENDING, Event.QUEUED),
-        (State.RUNNING, Event.STARTED),
-    )

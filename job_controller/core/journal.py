@@ -67,11 +67,8 @@ class Journal:
     def remove(self, job_ids: Iterable[str]) -> None:
         self._database.write("DELETE FROM jobs WHERE id = ?", [(job_id,) for job_id in job_ids])
 
-    def leave_request(self, job_id: str, event: Event) -> None:
-        """Ask the controller, from another process, for a CANCEL or a FETCH."""
-        self.leave_requests([job_id], event)
-
     def leave_requests(self, job_ids: Iterable[str], event: Event) -> None:
+        """Ask the controller, from another process, for a CANCEL or a FETCH."""
         rows = [(job_id, event.value) for job_id in job_ids]
         self._database.write("INSERT INTO requests (job, event) VALUES (?, ?)", rows)
 
@@ -87,7 +84,9 @@ class Journal:
 
     def _decoded(self, job_id: str, spec: str, progress: str) -> Job:
         try:
-            return _decode(job_id, spec, progress)
+            fields = json.loads(progress)
+            fields.update(state=State(fields["state"]), notes=tuple(fields["notes"]))
+            return Job(id=job_id, spec=JobSpec(**json.loads(spec)), **fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ControllerError(
                 f"{self._database.path} is damaged: the record of job {job_id} cannot be read ({error}). "
@@ -98,9 +97,3 @@ class Journal:
 def _progress(job: Job) -> str:
     fields = ("state", "reason", "details", "notes", "times", "released")
     return json.dumps({name: getattr(job, name) for name in fields})
-
-
-def _decode(job_id: str, spec: str, progress: str) -> Job:
-    fields = json.loads(progress)
-    fields.update(state=State(fields["state"]), notes=tuple(fields["notes"]))
-    return Job(id=job_id, spec=JobSpec(**json.loads(spec)), **fields)

@@ -119,8 +119,7 @@ class Manager:
             return
         self._watched[name].pop(job.id, None)
         if lane is not None:
-            tries = self._tries[job.id, lane.task]
-            self._lanes.put(lane, job.id, RETRY.pause(tries))
+            self._lanes.put(lane, job.id, RETRY.pause(self._tries[job.id, lane.task]))
 
     def _lane_for(self, job: Job) -> Lane | None:
         name, workspace = job.spec.backend, job.spec.workspace
@@ -214,14 +213,10 @@ class Manager:
             else:
                 self._surprises[job_id] += 1
                 lasting = self._surprises[job_id] >= UNEXPECTED_ERROR_TRIES
-            if lasting and lane.task is Task.SUBMIT:
-                reports.append(Report(job_id, Event.FAILED, _describe(error)))
-            elif lasting and lane.task is Task.COLLECT:
-                reports.append(
-                    Report(job_id, Event.FAILED, _describe(error), progress=JobProgress(unfetched=True))
-                )
-            else:
-                reports.append(Report(job_id, Event.WAITING, _describe(error)))
+            fails = lasting and lane.task in (Task.SUBMIT, Task.COLLECT)
+            progress = JobProgress(unfetched=True) if fails and lane.task is Task.COLLECT else None
+            event = Event.FAILED if fails else Event.WAITING
+            reports.append(Report(job_id, event, _describe(error), progress=progress))
         return reports
 
     def _hand_back(self, lane: Lane, job_ids: list[str]) -> None:

@@ -45,10 +45,9 @@ class SerialWorkflow:
         if not steps:
             raise listed.error("steps is empty. Add a step.")
         self._all = [command for step in steps for command in step]
-        self._commands = _chosen(steps, options)
-        self._first = next(n for n, command in enumerate(self._all, 1) if command is self._commands[0])
-        chosen = range(self._first, self._first + len(self._commands))
-        self.left_out = [str(number) for number in range(1, len(self._all) + 1) if number not in chosen]
+        self._chosen = _chosen(steps, options)
+        self._commands = [self._all[number - 1] for number in self._chosen]
+        self.left_out = [str(key) for key in range(1, len(self._all) + 1) if key not in self._chosen]
         self.needs = [command.needs for command in self._commands]
         self.used_parameters = {name for each in self._commands for name in each.template.get_identifiers()}
         self.definition = [
@@ -95,7 +94,7 @@ class SerialWorkflow:
 
     def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[WorkflowStep]:
         steps = []
-        for number, command in enumerate(self._commands, self._first):
+        for number, command in zip(self._chosen, self._commands, strict=True):
             text = command.template.safe_substitute(parameters)
             steps.append(
                 WorkflowStep(
@@ -172,7 +171,8 @@ def _image(step: Node, entries: Mapping[str, Node], what: str) -> str:
     return ""
 
 
-def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> list[_Command]:
+def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> range:
+    """The numbers of the commands, counted from 1."""
     commands = [command for step in steps for command in step]
 
     def position(option: str) -> list[int]:
@@ -180,11 +180,11 @@ def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> list[_C
         names = dict.fromkeys(name for each in commands for name in (each.stage, each.label))
         name = choice(options[option], option, list(names))
         step = next(step for step in steps if any(name in (each.stage, each.label) for each in step))
-        start = next(number for number, each in enumerate(commands) if each is step[0])
+        start = next(number for number, each in enumerate(commands, 1) if each is step[0])
         return [number for number, each in enumerate(step, start) if name in (each.stage, each.label)]
 
-    first = position("FROM")[0] if "FROM" in options else 0
+    first = position("FROM")[0] if "FROM" in options else 1
     last = position("TARGET")[-1] if "TARGET" in options else len(commands)
     if first > last:
         raise options["FROM"].error("The step in FROM comes after the one in TARGET. Swap them.")
-    return commands[first : last + 1]
+    return range(first, last + 1)

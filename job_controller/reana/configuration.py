@@ -7,10 +7,8 @@ from typing import Any
 from job_controller.config.file import Config, parse_config
 from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.errors import ControllerError
-from job_controller.reana import deployment
-from job_controller.reana.batch_sites import BATCH_SITES
+from job_controller.reana.batch_sites import BATCH_SITES, SiteLogin
 from job_controller.reana.kubernetes_settings import kubernetes_settings
-from job_controller.reana.logins import SiteLogin
 from job_controller.reana.variables import Variables
 from job_controller.spellings.fields import REANA_NAMES
 
@@ -49,7 +47,7 @@ def configure(variables: Variables, private: Path, secret_files: Path) -> Config
             backends[name] = _backend(name, amendments, variables, private, secret_files)
         except ControllerError as error:
             unusable[name] = str(error)
-    roots = [deployment.shared_volume(variables), *deployment.other_workspace_roots(variables)]
+    roots = [variables.shared_volume(), *variables.other_workspace_roots()]
     backends |= given
     # The first is the default, which in REANA is Kubernetes.
     ordered = dict(sorted(backends.items(), key=lambda entry: entry[0] != "kubernetes"))

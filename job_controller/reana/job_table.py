@@ -1,10 +1,12 @@
 """Keeps `__reana.job`, from which users get states and logs, up to date. No job ever waits for it."""
 
+import json
 import logging
 import re
 import threading
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -12,9 +14,11 @@ import psycopg
 
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
+from job_controller.core.logs import printable
 from job_controller.core.repeats import RepeatLog
+from job_controller.core.states import State
 from job_controller.errors import ControllerError
-from job_controller.reana.job_rows import job_row
+from job_controller.reana.batch_sites import COMPUTE4PUNCH
 
 GATHER_SECONDS = 0.2
 LONGEST_PAUSE = 5.0
@@ -26,6 +30,8 @@ _URI = re.compile(
     re.DOTALL,
 )
 _NOTICE_SILENCE = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
+
+_BACKEND_TITLES = {"kubernetes": "Kubernetes", "slurm": "Slurm", "htcondor": "HTCondor"}
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +105,7 @@ class JobTable:
     def _write(self, connection: psycopg.Connection[Any], job: Job) -> None:
         settings = self._controller.config.backends.get(job.spec.backend)
         log = self._controller.log_text(job.id, live=False)
-        row = job_row(job, settings.type if settings else job.spec.backend, log, time.time())
+        row = _row(job, settings.type if settings else job.spec.backend, log, time.time())
         try:
             connection.execute(
                 f"INSERT INTO __reana.job ({', '.join(row)}) VALUES ({', '.join(['%s'] * len(row))}) "
@@ -110,3 +116,42 @@ class JobTable:
             # It would be refused for ever, and hold up the rows after it.
             cause = str(error).partition("\n")[0]
             logger.error("REANA's database refuses job %s: %s. Check its workflow_uuid.", job.id, cause)
+
+
+def _row(job: Job, backend_type: str, log: str, now: float) -> dict[str, Any]:
+    spec, times = job.spec, job.times
+    backend_job_id = job.progress.backend_job_id
+    ended = times[job.state] if job.state.is_final else None
+    # A short step can be over before it is seen running.
+    started = times.get(State.RUNNING) or times.get(State.COLLECTING) or ended
+    title = spec.backend if spec.backend == COMPUTE4PUNCH else _BACKEND_TITLES.get(backend_type, backend_type)
+    return {
+        "id_": job.id,
+        "workflow_uuid": spec.workflow_uuid,
+        "backend_job_id": backend_job_id and str(backend_job_id)[:256],
+        "compute_backend": title[:30],
+        "docker_img": spec.image[:256],
+        "job_name": spec.name,
+        "cvmfs_mounts": spec.options.get("cvmfs_mounts", ""),
+        "shared_file_system": spec.options.get("shared_file_system", True),
+        "deleted": False,
+        "status": job.state.status,
+        "logs": log or None,
+        "prettified_cmd": json.dumps(printable(spec.pretty_command)),
+        # REANA stores these two as JSON strings that hold JSON.
+        "cmd": json.dumps(json.dumps(spec.command)),
+        "env_vars": json.dumps(json.dumps(dict(spec.env))),
+        # It keeps the first two in UTC and the others in local time, all without a zone.
+        "created": _utc(times[State.ACCEPTED]),
+        "updated": _utc(now),
+        "started_at": _local(started),
+        "finished_at": None if job.state is State.STOPPED else _local(ended),
+    }
+
+
+def _utc(moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, UTC).replace(tzinfo=None)
+
+
+def _local(moment: float | None) -> datetime | None:
+    return None if moment is None else datetime.fromtimestamp(moment)

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from job_controller.reana import deployment
 from job_controller.reana.variables import Variables
 
 _RESOURCES = ("cpu_request", "cpu_limit", "memory_request", "memory_limit")
@@ -20,12 +19,12 @@ class _HostMount(BaseModel):
 
 
 def kubernetes_settings(variables: Variables) -> dict[str, Any]:
-    prefix, user = deployment.prefix(variables), variables.text("REANA_USER_ID")
+    prefix, user = variables.prefix(), variables.text("REANA_USER_ID")
     label, _, label_value = variables.text("REANA_RUNTIME_JOBS_KUBERNETES_NODE_LABEL").partition("=")
     kept = variables.words("REANA_RUNTIME_KUBERNETES_KEEP_ALIVE_JOBS_WITH_STATUSES")
     settings = {
         "type": "kubernetes",
-        "namespace": deployment.namespace(variables),
+        "namespace": variables.namespace(),
         "name_prefix": _name_prefix(variables),
         "workspace_volumes": _workspace_volumes(variables),
         "host_mounts": _host_mounts(variables),
@@ -44,7 +43,7 @@ def kubernetes_settings(variables: Variables) -> dict[str, Any]:
         "kueue_queue": "local-queue-job" if variables.text("KUEUE_ENABLED").lower() == "true" else None,
         "pod_labels": {"user-uuid": user} if user else {},
         "keep_statuses": [status for status in kept if status in ("finished", "failed")],
-        "kerberos_realm": deployment.kerberos_realm(variables),
+        "kerberos_realm": variables.kerberos_realm(),
         "kerberos_config_map": variables.text("REANA_KRB5_CONFIGMAP_NAME", f"{prefix}-krb5-conf"),
         "kerberos_image": variables.text("KRB5_CONTAINER_IMAGE"),
         "voms_proxy_image": variables.text("VOMSPROXY_CONTAINER_IMAGE"),
@@ -54,7 +53,7 @@ def kubernetes_settings(variables: Variables) -> dict[str, Any]:
 
 
 def _name_prefix(variables: Variables) -> str:
-    prefix = deployment.prefix(variables)
+    prefix = variables.prefix()
     scheme = variables.text("REANA_COMPONENT_NAMING_SCHEME", "{prefix}-{component_type}-{id}")
     name = scheme.removesuffix("-{id}").replace("{prefix}", prefix).replace("{component_type}", "run-job")
     if "{" in name or len(name) > _LONGEST_NAME_PREFIX:
@@ -64,12 +63,10 @@ def _name_prefix(variables: Variables) -> str:
 
 
 def _workspace_volumes(variables: Variables) -> list[dict[str, str]]:
-    shared = deployment.shared_volume(variables)
-    claim = variables.text(
-        "REANA_SHARED_PVC_NAME", f"{deployment.prefix(variables)}-shared-persistent-volume"
-    )
+    shared = variables.shared_volume()
+    claim = variables.text("REANA_SHARED_PVC_NAME", f"{variables.prefix()}-shared-persistent-volume")
     is_claim = variables.text("REANA_STORAGE_BACKEND") == "network"
-    others = deployment.other_workspace_roots(variables)
+    others = variables.other_workspace_roots()
     return [
         {"path": shared, "claim": claim} if is_claim else {"path": shared, "host_path": shared},
         *({"path": in_pod, "host_path": on_node} for in_pod, on_node in others.items()),

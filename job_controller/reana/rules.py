@@ -74,9 +74,8 @@ class JobRules:
         if self._own_prefix(spec.backend) not in _POOL_PREFIXES:
             return spec
         unused = [name for name in self._meant_for_others(spec) if name.split("_")[0] in _POOL_PREFIXES]
-        return replace(
-            spec, options={name: each for name, each in spec.options.items() if name not in unused}
-        )
+        options = {name: value for name, value in spec.options.items() if name not in unused}
+        return replace(spec, options=options)
 
     def _meant_for_others(self, spec: JobSpec) -> list[str]:
         others = _BACKEND_PREFIXES - {self._own_prefix(spec.backend)}
@@ -90,8 +89,6 @@ class JobRules:
         problem = self._unusable.get(name_in_config(plain))
         if problem and name not in self._config.backends:
             raise ControllerError(problem)
-        return (
-            "c4p"
-            if plain == COMPUTE4PUNCH
-            else self._config.backends[self._config.backend_name(requested)].type
-        )
+        if plain == COMPUTE4PUNCH:
+            return "c4p"
+        return self._config.backends[self._config.backend_name(requested)].type

@@ -22,9 +22,8 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
-from job_controller.process import interpreter
-from job_controller.process.private_folder import private_folder
-from job_controller.reana import deployment, rules, user_secrets
+from job_controller.process import private_folder, tune_interpreter
+from job_controller.reana import own_pod, rules
 from job_controller.reana.configuration import configure
 from job_controller.reana.job_table import JobTable, connection_settings
 from job_controller.reana.old_mirrors import OldMirrors
@@ -51,7 +50,7 @@ def create_app() -> NoReturn:
         raise click.ClickException("This application is only for `flask run`. See `job-controller serve`.")
     for number in _STOP_SIGNALS:
         signal.signal(number, _exit_once)
-    interpreter.tune()
+    tune_interpreter()
     variables = Variables(os.environ)
     _start_logging(variables)
     try:
@@ -84,14 +83,14 @@ class _Pod:
     def __init__(self, variables: Variables, stack: ExitStack) -> None:
         private = private_folder(tempfile.gettempdir(), "job-controller")  # the account has no home
         config = Config(state_dir=private / "state")
-        self._secrets = user_secrets.UserSecrets(variables)
-        self._namespace = deployment.namespace(variables)
+        self._secrets = own_pod.UserSecrets(variables)
+        self._namespace = variables.namespace()
         self._token = self._problem = database = None
         try:
             if uri := variables.text("REANA_SQLALCHEMY_DATABASE_URI"):
                 database = connection_settings(uri)
             self._token = rules.token_for_other_pods(variables)
-            configuration = configure(variables, private, user_secrets.FILES)
+            configuration = configure(variables, private, own_pod.SECRET_FILES)
             self._rules, config = rules.JobRules(variables, configuration), configuration.config
         except ControllerError as error:
             # Users see the reason of a refused job. Of a container that ends, they see nothing.
@@ -108,9 +107,8 @@ class _Pod:
         self._controller.subscribe(OldMirrors(config))
         self._controller.start()
         stack.callback(self._stop_jobs)
-        self.app = api.create_app(
-            self._controller, api.AccessPolicy(loopback=False), self._check, self._review, self._amend
-        )
+        policy = api.AccessPolicy(loopback=False)
+        self.app = api.create_app(self._controller, policy, self._check, self._review, self._amend)
 
     def _check(self, request: flask.Request) -> None:
         rules.check_sender(request, self._token, self._namespace)
@@ -134,17 +132,12 @@ class _Pod:
 
     def _stop_jobs(self) -> None:
         """For a pod that ends without /shutdown: no later start would take its jobs up."""
-        job_ids = [job.id for job in self._controller.live_jobs()]
-        self._controller.cancel(job_ids)
-        self._controller.wait(job_ids, CLEAN_UP_SECONDS)
+        self._controller.stop_all(CLEAN_UP_SECONDS)
         self._settle(time.monotonic() + CLEAN_UP_SECONDS)
 
     def _settle(self, deadline: float) -> None:
         """Waits until the secrets have left the cluster, and the last states are in the database."""
-        while time.monotonic() < deadline:
-            if all(job.released for job in self._controller.jobs() if job.state.is_final):
-                break
-            time.sleep(0.1)
+        self._controller.wait_for_clean_up(deadline - time.monotonic())
         if self._table:
             self._table.flush(deadline - time.monotonic())
 

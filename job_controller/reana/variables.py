@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -45,3 +46,28 @@ class Variables:
 
     def number(self, name: str) -> int | None:
         return self.parsed(name, TypeAdapter(int | None), None, "1000")
+
+    def prefix(self) -> str:
+        return self.text("REANA_COMPONENT_PREFIX", "reana")
+
+    def namespace(self) -> str:
+        infrastructure = self.text("REANA_INFRASTRUCTURE_KUBERNETES_NAMESPACE", "default")
+        return self.text("REANA_RUNTIME_KUBERNETES_NAMESPACE", infrastructure)
+
+    def kerberos_realm(self) -> str:
+        return self.text("KERBEROS_REALM", "CERN.CH")
+
+    def shared_volume(self) -> str:
+        return self.text("SHARED_VOLUME_PATH", "/var/reana")
+
+    def other_workspace_roots(self) -> dict[str, str]:
+        """From a root outside the shared volume, as pods see it, to its path on the nodes."""
+        example = '{"/on/the/node": "/in/the/pod"}'
+        paths = self.parsed("WORKSPACE_PATHS", TypeAdapter(dict[str, str] | list[str]), [], example)
+        pairs = list(paths.items()) if isinstance(paths, dict) else [p.partition(":")[::2] for p in paths]
+        if not all(path.startswith("/") for pair in pairs for path in pair):
+            raise ControllerError(
+                f"WORKSPACE_PATHS must hold pairs of absolute paths. Write it like {example}."
+            )
+        shared = self.shared_volume()
+        return {in_pod: on_node for on_node, in_pod in pairs if not Path(in_pod).is_relative_to(shared)}

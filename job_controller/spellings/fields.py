@@ -1,13 +1,14 @@
-"""REANA's names for backends, and the fields of a step that are meant for one kind of backend."""
+"""REANA's names for backends, the fields of a step that are meant for one kind, and their quantities."""
 
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from job_controller.core.resources import Resources
 from job_controller.errors import ControllerError
-from job_controller.spellings.quantities import amount
 
 REANA_NAMES = {
     "slurmcern": "slurm",
@@ -17,6 +18,10 @@ REANA_NAMES = {
 }
 OUR_TYPES = {"local", *REANA_NAMES.values()}
 _LARGEST_NUMBER = 2**31 - 1
+
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+_CPU = re.compile(rf"(?P<cores>{_NUMBER})|(?P<thousandths>[0-9]{{1,20}})m")
+_MEMORY = re.compile(rf"(?P<bytes>[0-9]{{1,20}})|(?P<number>{_NUMBER})(?P<unit>k|[KMGTPE]i?)")
 
 
 def _one_line(text: str) -> str:
@@ -95,3 +100,34 @@ def reana_resources(options: Mapping[str, Any]) -> Resources:
     if memory := first("memory_limit", "memory_request"):
         found["memory_mib"] = memory / 2**20
     return found
+
+
+def amount(resource: str, text: str) -> Decimal:
+    """Cores for a resource such as `cpu_limit`, bytes for one such as `memory_request`. Raises ValueError."""
+    if resource.startswith("cpu"):
+        value, examples = _cores(text), "2, 0.5 or 250m"
+    else:
+        value, examples = _bytes(text), "512Mi, 4Gi or 1.5G"
+    if not value:
+        raise ValueError(f"{text!r} is not a positive quantity. Write it like {examples}.")
+    return value
+
+
+def for_kubernetes(text: str) -> str:
+    """REANA's K is Kubernetes' k."""
+    return text[:-1] + "k" if text.endswith("K") else text
+
+
+def _cores(text: str) -> Decimal | None:
+    if not (match := _CPU.fullmatch(text)):
+        return None
+    return Decimal(match["cores"]) if match["cores"] else Decimal(match["thousandths"]) / 1000
+
+
+def _bytes(text: str) -> Decimal | None:
+    if not (match := _MEMORY.fullmatch(text)):
+        return None
+    if match["bytes"]:
+        return Decimal(match["bytes"])
+    base = Decimal(1024 if match["unit"].endswith("i") else 1000)
+    return Decimal(match["number"]) * base ** ("KMGTPE".index(match["unit"][0].upper()) + 1)

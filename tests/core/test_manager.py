@@ -181,11 +181,11 @@ def test_requests_left_in_the_journal_are_carried_out(script):
     running = reaches(controller, controller.submit(script.spec("endless")).id, "running")
     controller.close()
     with closing(Journal(controller.home.folder)) as journal:
-        journal.leave_request("no-such-job", Event.CANCEL)
-        journal.leave_request(running.id, Event.CANCEL)
+        journal.leave_requests(["no-such-job"], Event.CANCEL)
+        journal.leave_requests([running.id], Event.CANCEL)
         controller = script.controller()
         reaches(controller, running.id, "stopped")
-        journal.leave_request(unfetched.id, Event.FETCH)
+        journal.leave_requests([unfetched.id], Event.FETCH)
         reaches(controller, unfetched.id, "finished")
         wait_until(lambda: not journal.requests(), "the requests to be dropped")
 
@@ -277,6 +277,6 @@ def test_one_unexpected_exception_ends_no_thread(script, monkeypatch, caplog, ow
     controller = script.controller()
     job = reaches(controller, controller.submit(script.spec("endless")).id, "running")
     with closing(Journal(controller.home.folder)) as journal:
-        journal.leave_request(job.id, Event.CANCEL)
+        journal.leave_requests([job.id], Event.CANCEL)
     reaches(controller, job.id, "stopped")
     assert "a surprise" in caplog.text

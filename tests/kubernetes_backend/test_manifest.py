@@ -10,9 +10,8 @@ from pydantic import ValidationError
 from job_controller.backend import ControllerError, Job, JobSpec, Secrets
 from job_controller.errors import Forbidden
 from job_controller_kubernetes.api import JOBS, Api
-from job_controller_kubernetes.containers import script
+from job_controller_kubernetes.containers import script, workspace_mount
 from job_controller_kubernetes.manifest import Account, default_account, job_manifest
-from job_controller_kubernetes.mounts import workspace_mount
 from job_controller_kubernetes.options import step_options, unused_options
 from job_controller_kubernetes.settings import KubernetesSettings
 

@@ -119,7 +119,7 @@ def test_another_site_has_its_own(configured):
     ],
 )
 def test_a_slurm_that_cannot_be_used_leaves_kubernetes_working(configured, monkeypatch, given, words):
-    monkeypatch.setattr("job_controller.reana.logins._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
+    monkeypatch.setattr("job_controller.reana.batch_sites._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
     rules = JobRules(Variables(GIVEN), configured(**given))
     assert rules.review(JobSpec(name="", workspace="/w", image="i", command="")) == []
     with pytest.raises(ControllerError, match=words):
@@ -171,7 +171,7 @@ def test_the_admins_options_and_rules_add_to_a_pools_own(configured):
     ],
 )
 def test_a_step_does_not_slip_to_the_other_pool(configured, monkeypatch, backend, given, words):
-    monkeypatch.setattr("job_controller.reana.logins._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
+    monkeypatch.setattr("job_controller.reana.batch_sites._SYSTEMS_KNOWN_HOSTS", Path("/no/such/file"))
     configuration = configured(**given)
     assert [each.type for each in configuration.config.backends.values()].count("htcondor") == 1
     with pytest.raises(ControllerError, match=words):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from job_controller.errors import ControllerError
-from job_controller.process.private_folder import private_folder
+from job_controller.process import private_folder
 
 
 def test_only_a_closed_folder_of_ones_own_will_do(tmp_path):

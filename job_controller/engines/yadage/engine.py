@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from packtivity import datamodel
@@ -39,6 +40,8 @@ _CURES = {
     "format string": "Write {{ and }} for braces that are meant as text.",
     "": "Check its parameters, and what the stages before it publish.",
 }
+# What a node asks its backend, for a proxy that holds the result.
+_PUBLISHED = SimpleNamespace(ready=lambda _: True, successful=lambda _: True, result=lambda proxy: proxy[0])
 
 
 class YadageEngine(Engine):
@@ -65,9 +68,8 @@ class YadageEngine(Engine):
             init_states=[LocalFSState(readonly=[str(lookup / initdir)])],
         )
         self._graph = YadageWorkflow.createFromJSON(definition, provider)
-        self._graph.view().init(
-            numbers.with_numbers(dict(parameters)), provider, discover=True, relative=True
-        )
+        values = numbers.with_numbers(dict(parameters))
+        self._graph.view().init(values, provider, discover=True, relative=True)
         self._waiting: dict[str, Any] = {}
         self._nodes_seen = 0
         self._running: dict[str, Any] = {}
@@ -100,9 +102,8 @@ class YadageEngine(Engine):
             return self._publish(self._running.pop(step.key), published)
 
     def waiting_stages(self) -> Sequence[str]:
-        return list(
-            dict.fromkeys(_without_items(f"{r.offset}/{r.rule.name}") for r in self._waiting.values())
-        )
+        paths = (f"{rule.offset}/{rule.rule.name}" for rule in self._waiting.values())
+        return list(dict.fromkeys(map(_without_items, paths)))
 
     def skipped(self) -> Sequence[str]:
         names = self.waiting_stages()
@@ -165,9 +166,8 @@ class YadageEngine(Engine):
             command = f"source {environment['envscript']} || exit\n{command}"
         if environment["workdir"]:
             templates.check_filled_size([environment["workdir"]], state.dirnames, "The workdir")
-            command = (
-                f"cd {shlex.quote(state.contextualize_value(environment['workdir']))} || exit\n{command}"
-            )
+            folder = shlex.quote(state.contextualize_value(environment["workdir"]))
+            command = f"cd {folder} || exit\n{command}"
         self._allowance.spend(len(command) + sum(map(len, needs.env.values())))
         workdir = os.path.relpath(state.readwrite[0], self._workspace)
         yaml_file = task.spec["publisher"].get("yamlfile")
@@ -197,17 +197,14 @@ class YadageEngine(Engine):
         may_be_authors = is_constant or task.metadata["wflow_stage"] == INIT
         data = self._outputs.escaped(outputs, may_be_authors=may_be_authors)
         node.resultproxy = [datamodel.create(data)]
-        node.update_state(_Published())
+        node.update_state(_PUBLISHED)
         self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
         return {"source": source, "data": numbers.as_json(outputs)}
 
     def _from_workspace(self, text: str) -> str:
-        leads_out = text.startswith("../") and os.path.exists(self._workspace / text)
-        return (
-            f"{self._workspace}/{text}"
-            if leads_out
-            else text.replace(str(self._lookup), str(self._workspace))
-        )
+        if text.startswith("../") and os.path.exists(self._workspace / text):
+            return f"{self._workspace}/{text}"
+        return text.replace(str(self._lookup), str(self._workspace))
 
     def _run_publisher(self, task: Any) -> Any:
         publisher, model = task.spec["publisher"], _Counted(self._allowance, "The outputs")
@@ -246,19 +243,6 @@ class _Counted:
             self.allowance.add_step()
         self.allowance.spend(checked_size(PureJsonModel(data).json(), self.what))
         return datamodel.create(data)
-
-
-class _Published:
-    """What a node asks its backend, for a proxy that holds the result."""
-
-    def ready(self, proxy: list[Any]) -> bool:
-        return True
-
-    def successful(self, proxy: list[Any]) -> bool:
-        return True
-
-    def result(self, proxy: list[Any]) -> Any:
-        return proxy[0]
 
 
 def _inputs(task: Any) -> tuple[Any, Any]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from job_controller.config.yaml_reader import Unquoted
 from job_controller.engines.parameters import as_value, with_texts
 
 _STORED = "$number"
@@ -27,9 +26,7 @@ class _Float(_Spelled, float):
 
 
 def with_numbers(data: Any) -> Any:
-    return with_texts(
-        data, lambda text: _spelled(as_value(text), text) if isinstance(text, Unquoted) else text
-    )
+    return with_texts(data, lambda text: _spelled(as_value(text), text))
 
 
 def as_json(data: Any) -> Any:

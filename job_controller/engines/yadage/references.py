@@ -40,9 +40,8 @@ class References:
             name, _, pointer = reference.as_text("$ref").partition("#")
             node = self._file(unquote(name), reference)
             for part in filter(None, unquote(pointer).split("/")):
-                node = _child(
-                    self._followed(node, hops), part.replace("~1", "/").replace("~0", "~"), reference
-                )
+                key = part.replace("~1", "/").replace("~0", "~")
+                node = _child(self._followed(node, hops), key, reference)
         return node
 
     def _file(self, name: str, reference: Node) -> Node:

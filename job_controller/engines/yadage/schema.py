@@ -6,7 +6,7 @@ and so can name the line that is wrong.
 
 import json
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,18 +61,12 @@ def _fit(node: Node, schema: _Schema, what: str) -> Node:
             return _object(node, schema, what)
         case "array":
             item = schema.inner(rules.get("items", {}))
-            return replace(
-                node, value=[_fit(each, item, f"an item of {what}") for each in node.as_list(what)]
-            )
+            items = [_fit(each, item, f"an item of {what}") for each in node.as_list(what)]
+            return replace(node, value=items)
         case "string":
             return replace(node, value=node.as_text(what))
-        case "boolean":
-            truth = (
-                node.value
-                if isinstance(node.value, bool)
-                else choice(node, what, ["true", "false"]) == "true"
-            )
-            return replace(node, value=truth)
+        case "boolean" if not isinstance(node.value, bool):
+            return replace(node, value=choice(node, what, ["true", "false"]) == "true")
         case "number":
             if not (text := node.as_text(what)).isdecimal() or len(text) > 9:
                 raise node.error(f"{what} cannot be {text!r}. Write a whole number.")
@@ -109,11 +103,8 @@ def _branch(node: Node, branches: list[_Schema], what: str) -> _Schema:
         return by_type[choice(entries[typed_key], type_key, by_type)]
     for branch in branches:
         properties = branch.rules["properties"]
-        if (
-            entries
-            and "default" in properties[type_key]
-            and all(spelled_like(k, properties) for k in entries)
-        ):
+        knows_all = all(spelled_like(key, properties) for key in entries)
+        if entries and knows_all and "default" in properties[type_key]:
             return branch
     raise node.error(f"There is no {type_key} in {what}. Add one of: {', '.join(by_type)}.")
 
@@ -121,12 +112,8 @@ def _branch(node: Node, branches: list[_Schema], what: str) -> _Schema:
 def _parameters(node: Node) -> Node:
     if isinstance(node.value, list):
         pairs = [known_entries(item, "a parameter", ["key", "value"]) for item in node.value]
-        entries = {
-            required(pair, "key", node, "a parameter").as_text("key"): required(
-                pair, "value", node, "a parameter"
-            )
-            for pair in pairs
-        }
+        given = partial(required, parent=node, what="a parameter")
+        entries = {given(pair, "key").as_text("key"): given(pair, "value") for pair in pairs}
     else:
         entries = {key: _expression(value) for key, value in node.as_mapping("parameters").items()}
     return Node.of([{"key": key, "value": value} for key, value in entries.items()], node.source, node.line)
@@ -135,9 +122,8 @@ def _parameters(node: Node) -> Node:
 def _expression(node: Node) -> Node:
     if not (isinstance(node.value, dict) and any(key in node.value for key in _SELECTORS)):
         return node
-    entries = known_entries(
-        node, "a selection", [*_SELECTORS, "output", "unwrap", "flatten", "expression_type"]
-    )
+    known = [*_SELECTORS, "output", "unwrap", "flatten", "expression_type"]
+    entries = known_entries(node, "a selection", known)
     for key, entry in entries.items():
         kind = "boolean" if key in ("unwrap", "flatten") else "string"
         if entry.value is not None or key in _SELECTORS:

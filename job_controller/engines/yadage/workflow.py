@@ -30,6 +30,7 @@ from job_controller.errors import ControllerError
 
 _LEADING_NAME = re.compile(r"[A-Za-z_][\w-]*(?=$|[.\[])")
 _OPTIONS = ("toplevel", "initdir", "initfiles", "accept_metadir")
+_STEP_PARTS = ("process", "environment", "publisher")
 
 
 @tuned()
@@ -200,15 +201,13 @@ class YadageWorkflow(ClusterGlobs):
                 self._check_body(case, keys, ("step", "workflow"))
 
     def _check_step(self, node: Node, keys: list[str] | None) -> None:
-        for part in ("process", "environment", "publisher"):
+        for part in _STEP_PARTS:
             kind = node.value[part].as_mapping(part).get(f"{part}_type")
             if kind and kind.value.startswith("manual"):
                 raise kind.error(
                     f"{kind.value} needs a person to act, so no backend can run it. Use a command."
                 )
-        process, environment, publisher = (
-            node.value[p].value for p in ("process", "environment", "publisher")
-        )
+        process, environment, publisher = (node.value[part].value for part in _STEP_PARTS)
         if "script" in publisher:
             _check_jq(publisher["script"])
         if not process or not environment or environment["environment_type"].value == "noop-env":
@@ -217,10 +216,9 @@ class YadageWorkflow(ClusterGlobs):
             raise environment["image"].error(
                 "image is empty. Name one, or use localproc-env for no container."
             )
-        _check_template(process.get("cmd") or process["script"], keys)
-        self._texts += texts_in(
-            [(process.get("cmd") or process["script"]).value, environment["envscript"].value]
-        )
+        command = process.get("cmd") or process["script"]
+        _check_template(command, keys)
+        self._texts += texts_in([command.value, environment["envscript"].value])
         if environment["par_mounts"].value:
             self._warn(f"{environment['par_mounts'].place}: par_mounts is ignored, as in REANA.")
         resources: dict[str, Node] = {}
@@ -230,18 +228,16 @@ class YadageWorkflow(ClusterGlobs):
             else:
                 self._warn(f"{item.place}: A resource that is not `key: value` is ignored, as in REANA.")
         env = {name: value.text or "" for name, value in environment["env"].value.items()}
-        image = (
-            _image(environment["image"].value, environment["imagetag"].value)
-            if "image" in environment
-            else ""
-        )
+        image, options = _image(environment), with_shared(resources, self._shared)
         node.value[NEEDS] = Node.of(len(self.needs), "")
-        self.needs.append(
-            read_needs(node.value["environment"], image, with_shared(resources, self._shared), env)
-        )
+        self.needs.append(read_needs(node.value["environment"], image, options, env))
 
 
-def _image(name: str, tag: str) -> str:
+def _image(environment: Mapping[str, Node]) -> str:
+    if "image" not in environment:
+        return ""
+    name: str = environment["image"].value
+    tag = environment["imagetag"].value
     is_whole = name.startswith("/") or name.endswith(".sif") or "@" in name
     has_tag = ":" in name.rpartition("/")[2]
     return name if is_whole or not tag or (has_tag and tag == "latest") else f"{name}:{tag}"

@@ -1,1 +1,0 @@
-"""Sets up a process that belongs to the controller, as opposed to a program that embeds it."""
