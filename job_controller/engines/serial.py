@@ -65,14 +65,14 @@ class SerialWorkflow:
                         f"The parameter {name!r} has no value. Set it under inputs.parameters or with "
                         f"-p {name}=VALUE, or write $${name} if the shell's variable is meant. {hint}".strip()
                     )
-        self._check_sizes({name: len(str(parameters[name])) for name in self.used_parameters})
+        self._check_sizes(parameters)
 
-    def _check_sizes(self, sizes: Mapping[str, int]) -> None:
-        allowance = Allowance()
-        for command in self._commands:
+    def _check_sizes(self, parameters: Mapping[str, Any]) -> None:
+        allowance, sizes = Allowance(), {name: len(str(value)) for name, value in parameters.items()}
+        for command in self._all:
             text = command.template.template
             uses = (found["named"] or found["braced"] for found in Template.pattern.finditer(text))
-            size = len(text) + sum(sizes[name] for name in uses if name)
+            size = len(text) + sum(sizes.get(name, 0) for name in uses)
             try:
                 check_part(size, "The command")
                 allowance.spend(size)
@@ -80,6 +80,7 @@ class SerialWorkflow:
                 raise command.node.error(str(error)) from None
 
     def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+        self._check_sizes(parameters)
         return (command.template.safe_substitute(parameters) for command in self._all)
 
     def start(
