@@ -9,13 +9,7 @@ from dataclasses import dataclass
 from job_controller.backend import Job, Secrets
 from job_controller.toolkit import for_kubernetes
 from job_controller_kubernetes.api import Object
-from job_controller_kubernetes.containers import (
-    script,
-    second_mounts,
-    site_mounts,
-    verbatim,
-    workspace_mount,
-)
+from job_controller_kubernetes.containers import script, second_mounts, site_mounts, verbatim, workspace_mount
 from job_controller_kubernetes.options import step_options
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.start_ticket import StartTicket

@@ -12,10 +12,9 @@ from waitress.channel import HTTPChannel
 from waitress.server import BaseWSGIServer, create_server
 from waitress.task import ErrorTask, WSGITask
 
-from job_controller.api.access import SENDER_UID
+from job_controller.api.access import SENDER_UID, peer_uid
 from job_controller.api.app import SAFETY_HEADERS, TOO_LARGE
 from job_controller.api.parsing import SIZE_LIMIT
-from job_controller.api.socket_owner import peer_uid
 from job_controller.errors import ControllerError
 
 CONNECTION_LIMIT = 1000

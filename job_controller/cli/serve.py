@@ -11,9 +11,8 @@ from pathlib import Path
 import click
 
 from job_controller.api import AccessPolicy, create_app, server
-from job_controller.api.access import TOKEN_VARIABLE, checked_token
+from job_controller.api.access import TOKEN_VARIABLE, can_tell_owners, checked_token
 from job_controller.api.pruning import keep_pruning
-from job_controller.api.socket_owner import can_tell_owners
 from job_controller.cli._options import config_option, file_option
 from job_controller.config.file import Config, default_config_path, find_config
 from job_controller.core.controller import Controller

@@ -16,7 +16,7 @@ import pytest
 from click.testing import CliRunner
 from lab.waiting import wait_until
 
-from job_controller.api.socket_owner import peer_uid
+from job_controller.api.access import peer_uid
 from job_controller.cli import main
 
 COMMAND = [sys.executable, "-m", "job_controller", "serve"]

@@ -12,8 +12,7 @@ from kubernetes_backend.sites import RBAC, TIMEOUT, set_quota
 from lab.waiting import wait_until
 
 from job_controller.backend import Event, Report, Secrets, State
-from job_controller_kubernetes.api import JOBS
-from job_controller_kubernetes.connection import connect
+from job_controller_kubernetes.api import JOBS, connect
 from job_controller_kubernetes.settings import KubernetesSettings
 
 pytestmark = pytest.mark.kubernetes

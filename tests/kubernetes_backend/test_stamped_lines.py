@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from job_controller_kubernetes.stamped_lines import GAP, Position, StampedLines
+from job_controller_kubernetes.log_copies import GAP, Position, StampedLines
 
 
 def stamp(tick):
