@@ -54,6 +54,15 @@ def _variable_names(items: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _globs(items: list[str]) -> list[str]:
+    """With commas too, since a Snakemake resource cannot be a list."""
+    globs = [glob.strip().removeprefix("./").removeprefix("**/") for x in items for glob in x.split(",")]
+    for glob in globs:
+        if glob in ("", ".") or glob[0] in "/~" or ".." in glob.split("/") or not glob.isprintable():
+            raise ValueError(f"{glob!r} is no path within the workspace. Write it like checkpoints or *.ckpt")
+    return globs
+
+
 class StepOptions(BackendFields):
     """Only types are checked here. Whether a value makes sense is for the backend that reads it."""
 
@@ -70,6 +79,9 @@ class StepOptions(BackendFields):
     )
     mpi: Annotated[str, BeforeValidator(_mpi_interface)] = Field(
         "", description="`pmix`, `pmi2` or `none`: the command runs once for each task."
+    )
+    continue_from: Annotated[list[Annotated[str, Field(max_length=4096)]], AfterValidator(_globs)] = Field(
+        [], max_length=100, description="Globs for the files that the step's next try finds in place."
     )
 
     cvmfs_mounts: Annotated[Line, AfterValidator(_repositories)] = Field(
