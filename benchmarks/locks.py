@@ -11,7 +11,6 @@ import os
 import random
 import shlex
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,9 +22,9 @@ from types import SimpleNamespace
 
 from job_controller_agent.login.cache import Place
 from job_controller_batch.agent_file import agent_file
+from job_controller_batch.link.children import Process
 from job_controller_batch.link.local import LocalLink
 from job_controller_batch.link.login_scripts import SessionNeeds
-from job_controller_batch.link.pipes import PipeStream
 from job_controller_batch.link.sessions import Sessions
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.transport import SESSION_COMMAND
@@ -46,22 +45,7 @@ class ClientLink(LocalLink):
         self._command = shlex.split(command)
 
     def open_stream(self):
-        return ClientStream([*self._command, SESSION_COMMAND])
-
-
-class ClientStream(PipeStream):
-    def __init__(self, command):
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
-        )
-        super().__init__(self._process)
-
-    def errors(self):
-        return ""
-
-    def close(self):
-        self._input.close()
-        self._output.close()
+        return Process([*self._command, SESSION_COMMAND], piped=True)
 
 
 class Worker:

@@ -12,8 +12,8 @@ from lab.one_time_codes import PROMPT, one_time_codes
 from lab.waiting import wait_until
 
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.link.openssh import socket_folder
 from job_controller_batch.link.rsync import Rsync
+from job_controller_batch.link.standing_login import socket_folder
 from job_controller_batch.link.transport import LinkDown, LoginRefused
 from job_controller_slurm.backend import SlurmSettings
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from job_controller.backend import ControllerError
 from job_controller.toolkit import RepeatLog
+from job_controller_batch.link.children import run_briefly
 from job_controller_batch.link.settings import KerberosSettings
 from job_controller_batch.link.transport import LinkDown, LoginRefused
 
@@ -104,14 +105,7 @@ class Ticket:
 
     def _run(self, cache: Path, *command: str) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run(
-                command,
-                env={**os.environ, **self._variables(cache), "LC_ALL": "C", "TZ": "UTC"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                timeout=self._timeout,
-            )
+            return run_briefly(command, self._timeout, **self._variables(cache), LC_ALL="C", TZ="UTC")
         except FileNotFoundError:
             raise LoginRefused(
                 f"{command[0]} is not on this machine. Install Kerberos's client: krb5-user on Debian."

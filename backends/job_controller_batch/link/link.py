@@ -37,20 +37,18 @@ class Link(ABC):
     def route(self, remote_rsync: str, *, trust_quiet: bool) -> Route:
         """Logs in where needed."""
 
-    @abstractmethod
-    def prepare_route(self) -> None:
+    def prepare_route(self) -> None:  # noqa: B027
         """Does now what would delay the first `route`."""
 
-    @abstractmethod
     def share_file(self, remote_path: bytes, local_path: Path) -> bool:
         """Gives a file of the cluster a second name here, with no copy. False where that cannot be done."""
+        return False
 
-    @abstractmethod
     def end_sharing(self, remote_path: bytes, local_path: Path) -> bool:
         """If the two are one file, removes the cluster's name for it, and returns True."""
+        return False
 
-    @abstractmethod
-    def check_workspace(self, workspace: str, remote_root: str) -> None:
+    def check_workspace(self, workspace: str, remote_root: str) -> None:  # noqa: B027
         """Raises ControllerError if the one cannot be mirrored in the other."""
 
     @abstractmethod
@@ -61,5 +59,5 @@ class Link(ABC):
     def findings(self, remark: str) -> Sequence[Finding]:
         """For `doctor`, once a session has started."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Ends its logins."""

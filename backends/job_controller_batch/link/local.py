@@ -4,17 +4,13 @@ import getpass
 import os
 import socket
 import stat
-import subprocess
-import tempfile
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from job_controller.backend import ControllerError
 from job_controller.set_up import Finding
-from job_controller_batch.link.children import tail_of
+from job_controller_batch.link.children import Process
 from job_controller_batch.link.link import Link, Route
-from job_controller_batch.link.pipes import PipeStream
 from job_controller_batch.link.transport import SESSION_COMMAND, Stream
 
 
@@ -22,16 +18,16 @@ class LocalLink(Link):
     is_worth_deltas = False
 
     def open_stream(self) -> Stream:
-        return _LocalStream()
+        """As behind sshd, what the session has begun goes on without the controller, and then it ends."""
+        # Jobs inherit this environment. The controller's own variables may hold its token.
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("JOB_CONTROLLER_")}
+        return Process(["/bin/sh", "-c", SESSION_COMMAND], piped=True, cwd="/", env=kept)
 
     def address(self, folder: str) -> str:
         return f"{folder}/"
 
     def route(self, remote_rsync: str, *, trust_quiet: bool) -> Route:
         return Route((), {})
-
-    def prepare_route(self) -> None:
-        pass
 
     def share_file(self, remote_path: bytes, local_path: Path) -> bool:
         try:
@@ -68,39 +64,6 @@ class LocalLink(Link):
     def findings(self, remark: str) -> Sequence[Finding]:
         here = f"None is needed: commands run on {socket.gethostname()} itself, as {self.user()}."
         return [Finding("login", "ok", f"{here} {remark}".strip())]
-
-    def close(self) -> None:
-        pass
-
-
-class _LocalStream(PipeStream):
-    """As behind sshd, what the session has begun goes on without the controller, and then it ends."""
-
-    def __init__(self) -> None:
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # Jobs inherit this environment. The controller's own variables may hold its token.
-        environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("JOB_CONTROLLER_")
-        }
-        self._process = subprocess.Popen(
-            ["/bin/sh", "-c", SESSION_COMMAND],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            bufsize=0,
-            cwd="/",
-            env=environment,
-            start_new_session=True,
-        )
-        threading.Thread(target=self._process.wait, name="reap", daemon=True).start()
-        super().__init__(self._process)
-
-    def errors(self) -> str:
-        return tail_of(self._errors)
-
-    def close(self) -> None:
-        for file in (self._input, self._output, self._errors):
-            file.close()
 
 
 def _group_of_new_files(folder: Path) -> int:

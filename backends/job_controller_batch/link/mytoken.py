@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urljoin
 
 from job_controller_batch import shell_files
@@ -31,13 +31,6 @@ _TOKEN_LIKE = re.compile(r"eyJ[\w.-]+|[\w-]{40,}", re.ASCII)
 _NEW_MYTOKEN = "Make a new mytoken that may get access tokens, and store it (under REANA: as HELMHOLTZ_TOP)."
 _ASK_THE_SITE = "Ask the site whether your account may use it."
 _SSH_OPTIONS = ("BatchMode=no", "PreferredAuthentications=keyboard-interactive", "NumberOfPasswordPrompts=1")
-
-
-class Credentials(NamedTuple):
-    """What one ssh needs to log in. Its options must come before all others."""
-
-    options: list[str]
-    environment: dict[str, str]
 
 
 class Mytoken:
@@ -62,21 +55,22 @@ class Mytoken:
         return self._account or self._deploy(self._access_token())
 
     @contextmanager
-    def credentials(self, private_folder: Path) -> Iterator[Credentials]:
-        """Each login gets a new access token. It is in a file of mode 0600 until the block ends."""
+    def credentials(self, private_folder: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The options, which must come before all others, and the variables with which one ssh logs in.
+
+        Each login gets a new access token. It is in a file of mode 0600 until the block ends.
+        """
         token = self._access_token()
         account = self._deploy(token)
         answer = token if len(token) <= _LONGEST_ANSWER else self._one_time_password(token)
         with NamedTemporaryFile("w", prefix="answer-", dir=private_folder) as file:
             print(answer, file=file, flush=True)
-            yield Credentials(
-                [*(f"-o{option}" for option in _SSH_OPTIONS), f"-l{account}"],
-                {
-                    "SSH_ASKPASS": shell_files.path("controller/answer_prompt.sh"),
-                    "SSH_ASKPASS_REQUIRE": "force",
-                    "JOB_CONTROLLER_ANSWER_FILE": file.name,
-                },
-            )
+            variables = {
+                "SSH_ASKPASS": shell_files.path("controller/answer_prompt.sh"),
+                "SSH_ASKPASS_REQUIRE": "force",
+                "JOB_CONTROLLER_ANSWER_FILE": file.name,
+            }
+            yield [*(f"-o{option}" for option in _SSH_OPTIONS), f"-l{account}"], variables
 
     @property
     def _service(self) -> str:

@@ -1,49 +1,37 @@
 """The system's ssh with one shared connection. It is the `openssh` transport, and rsync's too."""
 
-import shutil
 import subprocess
-import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from job_controller.backend import ControllerError
-from job_controller.toolkit import private_folder
-from job_controller_batch.link.children import Child
+from job_controller_batch.link.children import Child, run_briefly
 from job_controller_batch.link.kerberos import Ticket
 from job_controller_batch.link.mytoken import Mytoken
-from job_controller_batch.link.pipes import PipeStream
-from job_controller_batch.link.shared_sessions import REFUSAL, SharedSessions
-from job_controller_batch.link.standing_login import StandingLogin
+from job_controller_batch.link.shared_sessions import SharedSessions
+from job_controller_batch.link.standing_login import StandingLogin, socket_folder
 from job_controller_batch.link.target import Target
 from job_controller_batch.link.transport import (
     SESSION_COMMAND,
     TOO_MANY_KEYS,
-    LinkDown,
     LoginPacer,
     LoginRefused,
 )
 
-_SOCKET_PATH_LIMIT = 100
-
 
 class OpenSsh:
     def __init__(
-        self,
-        target: Target,
-        link_timeout: float,
-        ticket: Ticket | None = None,
-        mytoken: Mytoken | None = None,
+        self, target: Target, link_timeout: float, ticket: Ticket | None, mytoken: Mytoken | None
     ) -> None:
         self._target = target
         self._ticket = ticket
         self._mytoken = mytoken
         self._link_timeout = link_timeout
-        self.standing_login = StandingLogin(target, socket_folder)
+        self.standing_login = StandingLogin(target)
         self._pacer = LoginPacer()
         self._master: Child | None = None
         self._socket: Path | None = None
@@ -64,14 +52,11 @@ class OpenSsh:
                 self._log_in()
         return [*self._ssh(), "-oControlMaster=no", f"-S{self._socket}"]
 
-    def open_stream(self) -> "_ProcessStream":
+    def open_stream(self) -> Child:
         command = [*self.client_command(), self._target.name, SESSION_COMMAND]
-        child = Child(command, self.environment, piped=True)
-        if not self.standing_login.is_open():
-            return _ProcessStream(child)
-        stream = _SharedStream(child, self._shared.exhausted())
-        self._shared.hold(stream)
-        return stream
+        if self.standing_login.is_open():
+            return self._shared.open_stream(command, self.environment)
+        return Child(command, self.environment, piped=True)
 
     def close(self) -> None:
         self._closed.set()
@@ -103,9 +88,10 @@ class OpenSsh:
         return ["ssh", *first_options, *options, *self._target.options]
 
     def _users_master_runs(self) -> bool:
-        check = [*self._ssh(), "-Ocheck", self._target.name]
         try:
-            return subprocess.run(check, capture_output=True, timeout=self._link_timeout).returncode == 0
+            return (
+                run_briefly([*self._ssh(), "-Ocheck", self._target.name], self._link_timeout).returncode == 0
+            )
         except subprocess.TimeoutExpired:
             return False
 
@@ -116,7 +102,7 @@ class OpenSsh:
         self._end_master()
         if self._mytoken:
             with self._mytoken.credentials(socket_folder()) as credentials:
-                self._start_master(credentials.options, credentials.environment)
+                self._start_master(*credentials)
         elif self._ticket:
             self.environment = self._ticket.environment(socket_folder())
             expires_at = self._ticket.expires_at
@@ -175,70 +161,3 @@ class OpenSsh:
             if "Permission denied (" in line or TOO_MANY_KEYS in line:
                 return self._target.refused(line.rpartition(": ")[2])
         return self._target.unreachable(lines[-1].removeprefix("ssh: "))
-
-
-def socket_folder() -> Path:
-    """Private, and short enough for a socket's address."""
-    base = tempfile.gettempdir()
-    return private_folder(base if len(base) < _SOCKET_PATH_LIMIT - 60 else "/tmp", "job-controller-ssh")
-
-
-def require_program(name: str) -> None:
-    if shutil.which(name) is None:
-        raise ControllerError(f"{name} is not on this machine's PATH. Install it.")
-
-
-class _ProcessStream(PipeStream):
-    def __init__(self, child: Child) -> None:
-        super().__init__(child.process)
-        self._child = child
-
-    def errors(self) -> str:
-        return self._child.errors()
-
-    def close(self) -> None:
-        self._child.close()
-
-
-class _SharedStream(_ProcessStream):
-    """One of a standing login's sessions, which the server may refuse and other processes may need."""
-
-    def __init__(self, child: Child, exhausted: LinkDown) -> None:
-        super().__init__(child)
-        self._exhausted = exhausted
-        self._idle_since = time.monotonic()
-        self._users: set[int] = set()
-        self._was_given_up = False
-
-    def send(self, data: bytes, timeout: float) -> None:
-        with self._in_use():
-            super().send(data, timeout)
-
-    def receive(self, timeout: float) -> bytes:
-        with self._in_use():
-            if not (data := super().receive(timeout)):
-                self._explain_end()
-            return data
-
-    def end_if_idle(self, seconds: float) -> bool:
-        """Its owner finds it ended, as after a dropped link, and opens another."""
-        if not self._users and time.monotonic() - self._idle_since > seconds:
-            self._was_given_up = True
-            self._child.stop()
-        return not self._child.is_running
-
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        self._users.add(threading.get_ident())
-        try:
-            yield
-        except BrokenPipeError:
-            self._explain_end()
-            raise
-        finally:
-            self._idle_since = time.monotonic()
-            self._users.discard(threading.get_ident())
-
-    def _explain_end(self) -> None:
-        if self._was_given_up or REFUSAL in self.errors():
-            raise self._exhausted

@@ -6,12 +6,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import cache
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller_batch.link.children import Child
+from job_controller_batch.link.children import Child, run_briefly
 from job_controller_batch.link.link import Link
-from job_controller_batch.link.openssh import require_program
 from job_controller_batch.link.sessions import remote_error
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.transport import LinkDown
@@ -51,16 +51,14 @@ _OPTIONS = (
 
 
 def require_rsync() -> None:
-    require_program("rsync")
-    _require_version(shutil.which("rsync"))
+    if not (program := shutil.which("rsync")):
+        raise ControllerError("rsync is not on this machine's PATH. Install it.")
+    _require_version(program)
 
 
 @cache
 def _require_version(program: str) -> None:
-    printed = subprocess.run(
-        [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-    )
-    if problem := version_problem(printed.stdout.decode(errors="replace")):
+    if problem := version_problem(run_briefly([program, "--version"], 60).stdout):
         raise ControllerError(
             f"{program} on this machine is {problem}. Install a current one and put it first on the PATH. "
             "On macOS: `brew install rsync`."
@@ -159,12 +157,9 @@ class Rsync:
                 *route.options,
                 *arguments,
             ]
-            child = Child(command, {**route.environment, "RSYNC_OLD_ARGS": "0"})
-            try:
+            with closing(Child(command, {**route.environment, "RSYNC_OLD_ARGS": "0"})) as child:
                 status = _wait(child, abandoned, progress, meanwhile)
                 errors = child.errors()
-            finally:
-                child.close()
         # The site may have moved the module that it came from.
         self._program_is_lost = status == _NOT_FOUND or (status != 0 and "(0 bytes received" in errors)
         if status == 0:

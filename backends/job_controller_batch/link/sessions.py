@@ -9,7 +9,6 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, cast
 
 from job_controller.backend import ControllerError, TransientError
@@ -222,10 +221,23 @@ class Sessions:
         **keywords: Arguments.kwargs,
     ) -> Result:
         seconds = max(calls.OPERATIONS[function][1], 2 * self._settings.command_timeout)
-        with self._session() as session:
-            session.private = self.needs.private
-            session.request(function, *arguments, **keywords)
-            return session.answer(function, seconds + more_seconds)
+        with self._places:
+            while (session := self._take_idle()) and not session.is_open():
+                session.close()
+            session, is_usable = session or self.open_session(), True
+            try:
+                session.private = self.needs.private
+                session.request(function, *arguments, **keywords)
+                return session.answer(function, seconds + more_seconds)
+            except BaseException as error:
+                # An error that the agent has sent leaves the session in order.
+                is_usable = isinstance(error, ControllerError) and not isinstance(error, LinkDown)
+                raise
+            finally:
+                if is_usable and not self._closed and len(self._idle) < IDLE_SESSIONS:
+                    self._idle.append(session)
+                else:
+                    session.close()
 
     @property
     def profile_problem(self) -> str:
@@ -254,29 +266,6 @@ class Sessions:
         self._link.close()
         while session := self._take_idle():
             session.close()
-
-    @contextmanager
-    def _session(self) -> Iterator[Session]:
-        with self._places:
-            while (session := self._take_idle()) and not session.is_open():
-                session.close()
-            session = session or self.open_session()
-            try:
-                yield session
-            except BaseException as error:
-                # An error that the agent has sent leaves the session in order.
-                if isinstance(error, LinkDown) or not isinstance(error, ControllerError):
-                    session.close()
-                    raise
-                self._put_back(session)
-                raise
-            self._put_back(session)
-
-    def _put_back(self, session: Session) -> None:
-        if self._closed or len(self._idle) >= IDLE_SESSIONS:
-            session.close()
-        else:
-            self._idle.append(session)
 
     def _take_idle(self) -> Session | None:
         try:

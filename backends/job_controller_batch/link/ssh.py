@@ -3,7 +3,6 @@
 import shlex
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 
 from job_controller.set_up import Finding
 from job_controller_batch import shell_files
@@ -70,15 +69,6 @@ class SshLink(Link):
 
     def prepare_route(self) -> None:
         self.openssh.client_command()
-
-    def share_file(self, remote_path: bytes, local_path: Path) -> bool:
-        return False
-
-    def end_sharing(self, remote_path: bytes, local_path: Path) -> bool:
-        return False
-
-    def check_workspace(self, workspace: str, remote_root: str) -> None:
-        pass
 
     def user(self) -> str:
         return self.mytoken.account() if self.mytoken else self.target.value("user")

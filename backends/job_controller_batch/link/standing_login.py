@@ -6,17 +6,19 @@ import os
 import shlex
 import socket
 import subprocess
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from job_controller.backend import ControllerError
-from job_controller.toolkit import default_state_dir
+from job_controller.toolkit import default_state_dir, private_folder
 from job_controller_batch.link.target import Target
 from job_controller_batch.link.transport import HostKeyRefused, LoginLapsed, LoginRefused
 
 _CROWDED_FOR = 30
+_SOCKET_PATH_LIMIT = 100
 _MASTER_OPTIONS = {
     "ControlMaster": "yes",
     "ControlPersist": "yes",
@@ -33,10 +35,15 @@ _MASTER_OPTIONS = {
 }
 
 
+def socket_folder() -> Path:
+    """Private, and short enough for a socket's address."""
+    base = tempfile.gettempdir()
+    return private_folder(base if len(base) < _SOCKET_PATH_LIMIT - 60 else "/tmp", "job-controller-ssh")
+
+
 class StandingLogin:
-    def __init__(self, target: Target, socket_folder: Callable[[], Path]) -> None:
+    def __init__(self, target: Target) -> None:
         self._target = target
-        self._socket_folder = socket_folder
 
     def is_open(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
@@ -110,7 +117,7 @@ class StandingLogin:
 
     @property
     def _socket(self) -> Path:
-        return self._socket_folder() / self._name
+        return socket_folder() / self._name
 
     @property
     def _refusal(self) -> Path:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from job_controller.backend import ControllerError
+from job_controller_batch.link.children import run_briefly
 from job_controller_batch.link.settings import HOST, LinkSettings
 from job_controller_batch.link.transport import HostKeyRefused, LinkDown, LoginRefused
 
@@ -152,9 +153,7 @@ class Target:
 
 def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=60
-        )
+        return run_briefly(command, 60)
     except FileNotFoundError:
         raise ControllerError(f"{command[0]} is not on this machine. Install the OpenSSH client.") from None
     except subprocess.TimeoutExpired:
