@@ -1,6 +1,6 @@
-"""What `doctor`, `init`, `login`, `logs` and `status` need from a backend, which may inherit any class here.
+"""What `doctor`, `init`, `login`, `logs`, `peek` and `status` need from a backend.
 
-Their methods need no controller, and are safe beside running ones.
+It may inherit any class here. Their methods need no controller, and are safe beside running ones.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from job_controller.backend import BackendSettings, ControllerError, Job
+from job_controller_agent.login.peeking import WrittenFile as WrittenFile
+from job_controller_agent.login.peeking import WrittenFiles as WrittenFiles
 
 
 @dataclass(frozen=True)
@@ -118,3 +120,15 @@ class Inspector(ABC):
     def has_ended(self, job: Job, folder: Path) -> bool:
         """`logs -f` asks at each of its looks, so override it where `inspect` is dear."""
         return self.inspect([job], folder)[job.id].status == "ended"
+
+
+class Peeker(ABC):
+    """Lets `peek` show the files of a job that works on a copy of the workspace."""
+
+    @abstractmethod
+    def written_files(self, job: Job, paths: Sequence[bytes]) -> WrittenFiles:
+        """Those at or under the paths, which start at the workspace. b"." is all of it."""
+
+    @abstractmethod
+    def read_written(self, root: bytes, file: WrittenFile, offset: int, length: int) -> bytes:
+        """Of a file that `written_files` gave with that root. Empty if it is no longer there."""

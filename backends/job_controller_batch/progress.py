@@ -19,6 +19,8 @@ class BatchProgress(JobProgress):
     """Of a packed step. Its `token` names the allocation that has it, or the one that it expects, if any."""
     workdir: str | None = None
     has_folder: bool = False
+    remote_folder: str | None = None
+    """For `status` to show."""
     cluster: str = ""
     allocation: str | None = None
     """The scheduler's id of the whole submission."""

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -12,15 +13,19 @@ import click
 from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.cli._workflows import interruptible
-from job_controller.core.logs import with_notes
+from job_controller.config.file import Config
+from job_controller.core.logs import LOG_FILES, with_notes
 from job_controller.core.lookup import Found, matching_jobs, of_newest_run, only_one
+from job_controller.errors import ControllerError
 from job_controller.runs.progress import Progress, harmless, write_line
-from job_controller.watching.output import Output
+from job_controller.watching.output import Pieces, Reader, Watch
+from job_controller.watching.peeking import Peek
+from job_controller.workspace.paths import show
 
 
 @click.command("logs")
 @click.argument("name", metavar="JOB", shell_complete=_jobs.complete_job)
-@click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended, with a rule's log files.")
 @_jobs.workspace_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, an object on each line.")
 @config_option
@@ -37,19 +42,37 @@ def command(name: str, follow: bool, workspace: Path | None, as_json: bool, conf
     """
     with interruptible():
         config = _jobs.config_at(config_path)
-        fitting = matching_jobs(config.state_dir, name, workspace)
-        if all(name in (*found.job.names, found.job.spec.stage) for found in fitting):
-            fitting = _meant_by_name(fitting, name)
-        with closing(Output(config, only_one(fitting, name), Progress(sys.stderr).warn)) as output:
-            pieces = output.pieces(follow=follow)
+        with closing(Watch(config, job_meant(config, name, workspace), Progress(sys.stderr).warn)) as watch:
+            files = watch.job.spec.options.get(LOG_FILES) if follow and not as_json else None
+            readers = [watch.output, *([_log_files(Peek(watch, files), watch)] if files else [])]
+            pieces = with_headings(watch.read(*readers, follow=follow))
             if as_json:
                 for text in _decoded(pieces):
                     click.echo(json.dumps({"text": text}))
-                click.echo(json.dumps({"job": _jobs.job_json(output.job)}))
+                click.echo(json.dumps({"job": _jobs.job_json(watch.job)}))
                 return
-            _print(pieces)
-            if notes := with_notes("", output.job):
+            print_pieces(pieces)
+            if notes := with_notes("", watch.job):
                 write_line(sys.stderr, notes.removesuffix("\n"))
+
+
+def _log_files(peek: Peek, watch: Watch) -> Reader:
+    """One that cannot be read is no reason to stop following the output."""
+
+    def read() -> Pieces:
+        try:
+            yield from (piece for piece in peek.new_bytes() if piece[1])
+        except ControllerError as error:
+            watch.tell(f"The rule's log files cannot be shown. {error}")
+
+    return read
+
+
+def job_meant(config: Config, name: str, workspace: Path | None) -> Found:
+    fitting = matching_jobs(config.state_dir, name, workspace)
+    if all(name in (*found.job.names, found.job.spec.stage) for found in fitting):
+        fitting = _meant_by_name(fitting, name)
+    return only_one(fitting, name)
 
 
 def _meant_by_name(fitting: list[Found], name: str) -> list[Found]:
@@ -67,7 +90,17 @@ def _meant_by_name(fitting: list[Found], name: str) -> list[Found]:
     return ended
 
 
-def _print(pieces: Iterable[bytes]) -> None:
+def with_headings(pieces: Pieces) -> Iterator[bytes]:
+    """As `tail` shows several files. The job's own output, whose path is empty, begins with none."""
+    current, gap = b"", b""
+    for path, data in pieces:
+        if path != current:
+            yield b"%s==> %s <==\n" % (gap, os.fsencode(show(path)) if path else b"output")
+        current, gap = path, b"\n"
+        yield data
+
+
+def print_pieces(pieces: Iterable[bytes]) -> None:
     """A pipe gets the very bytes. A terminal gets none that could steer it."""
     if not sys.stdout.isatty():
         for piece in pieces:

@@ -94,7 +94,7 @@ def command(
     for path in sorted({job.spec.workspace for _, job in jobs if job.id in seen}):
         progress.warn(
             f"No `run` or `serve` is looking after the jobs in {path}, so no results come back and no step "
-            "is submitted. Start `serve` again, or `run --resume`."
+            "is submitted. Start `serve` again, or `run --resume`, or `exec --resume`."
         )
 
 
@@ -180,6 +180,7 @@ def _moment(seconds: float) -> str:
 
 def _in_full(job: Job, shown: _ShownStatus) -> str:
     spec, progress = job.spec, job.progress
+    folder = progress.field_of(job, "remote_folder", str)
     is_finer = shown.status == job.state.status != job.state
     spent = (
         f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in with_earlier_tries(job).items()
@@ -194,6 +195,10 @@ def _in_full(job: Job, shown: _ShownStatus) -> str:
         ("backend", spec.backend),
         ("id there", progress.backend_job_id),
         ("node", progress.node),
+        (
+            "folder",
+            folder and (f"{folder} (removed)" if job.released and job.state is State.FINISHED else folder),
+        ),
         ("isolation", progress.isolation),
         ("workspace", spec.workspace),
         ("image", spec.image),

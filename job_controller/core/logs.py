@@ -11,6 +11,8 @@ from job_controller_agent.files.log_writer import PIECE, RESERVE, LogWriter, fre
 
 LOG_LIMIT = 1024 * 1024
 PREFIX = "[job-controller] "
+LOG_FILES = "log_files"
+"""A key of `JobSpec.options`: paths in the workspace that `logs -f` shows beside the output."""
 
 
 class LogPart(NamedTuple):

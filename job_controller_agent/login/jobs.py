@@ -73,7 +73,7 @@ def read_ends(wanted: Sequence[WantedEnd], complaints: Optional[Tuple[str, str]]
     ends = []
     for end in wanted:
         job = end.job_folder
-        number = _latest_try(job, end.first_try if end.last_try is None else end.last_try)
+        number = latest_try(job, end.first_try if end.last_try is None else end.last_try)
         # A carried job that is evicted as it ends starts again, and the next try may replace its results.
         if end.last_try is not None and (_has_receipt(job, end.last_try) or not _has_receipt(job, number)):
             number = end.last_try
@@ -88,7 +88,7 @@ def read_ends(wanted: Sequence[WantedEnd], complaints: Optional[Tuple[str, str]]
 @operation("read the log")
 def read_log(job_folder: str, first_try: int, offset: int, length: int) -> Tuple[bytes, int]:
     """That part of it, and its size."""
-    path = f"{job_folder}/try-{_latest_try(job_folder, first_try)}/log"
+    path = f"{job_folder}/try-{latest_try(job_folder, first_try)}/log"
     with suppress(FileNotFoundError), open(path, "rb") as log:
         size = os.fstat(log.fileno()).st_size
         log.seek(min(offset, size))
@@ -103,7 +103,7 @@ def read_tail(path: str) -> bytes:
     return b""
 
 
-def _latest_try(job: str, first: int) -> int:
+def latest_try(job: str, first: int) -> int:
     numbers = (path.rpartition("-")[2] for path in matching(job, "try-*"))
     return max([first, *(int(number) for number in numbers if number.isdecimal())])
 

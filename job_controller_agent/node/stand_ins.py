@@ -63,6 +63,10 @@ class StandIns:
             for path, place in places.items():
                 self._watches = self._watches or Watches()
                 self._watches.add(place, path)
+            if self._cures:  # `peek` must not set these watches off
+                write_file(
+                    f"{self._step.try_folder}/watched-on", read_file("/proc/sys/kernel/random/boot_id")
+                )
         except OSError:
             # Then the opening itself fails.
             for path, place in places.items():

@@ -1,5 +1,7 @@
-"""Looks at jobs with no controller, for `status` and `logs -f`. Unlike the tracker, it changes nothing."""
+"""Looks at jobs with no controller, for `status`, `logs -f` and `peek`. It changes nothing."""
 
+import base64
+import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Job
-from job_controller.set_up import Inspector, RemoteStatus
+from job_controller.set_up import Inspector, Peeker, RemoteStatus, WrittenFile, WrittenFiles
 from job_controller.staging import BadManifest
 from job_controller_agent.files.receipts import IncompleteReceipt
 from job_controller_agent.login.jobs import WantedEnd, list_signals, read_ends
+from job_controller_agent.login.peeking import list_written, read_written
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.progress import BatchProgress
@@ -36,7 +39,7 @@ class Evidence:
     receipt: Receipt | None = None
 
 
-class BatchInspector(Inspector):
+class BatchInspector(Inspector, Peeker):
     context: BackendContext
     _cluster: Cluster
     _signals: SignalWatch | None = None
@@ -59,6 +62,20 @@ class BatchInspector(Inspector):
         task = None if progress.packed else progress.task
         entries = [e for e in listing.entries if e.token == submission[0] and task in (None, e.task)]
         return not listing.unread_line(*submission) and all(entry.phase is Phase.ENDED for entry in entries)
+
+    def written_files(self, job: Job, paths: Sequence[bytes]) -> WrittenFiles:
+        cluster = self._cluster
+        if cluster.settings.is_carried:
+            gap = f"With no shared disk, {cluster.scheduler.name} gives a step's files only when it ends."
+            return WrittenFiles(b"", [], [gap])
+        folder, first_try = cluster.layout.folder_of(job), BatchProgress.of(job).first_try
+        may_overlay = cluster.settings.isolation == "overlay"
+        return cluster.call(
+            list_written, folder, first_try, os.fsencode(job.spec.workspace), paths, may_overlay
+        )
+
+    def read_written(self, root: bytes, file: WrittenFile, offset: int, length: int) -> bytes:
+        return base64.b64decode(self._cluster.call(read_written, root, file, offset, length))
 
     def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
         cluster = self._cluster

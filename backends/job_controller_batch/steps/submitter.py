@@ -247,6 +247,7 @@ class Submitter:
             "generation": batch.staged.generation,
             "workdir": step.workdir,
             "has_folder": True,
+            "remote_folder": self._cluster.layout.folder_of(step.job),
             "bytes_in": (step.job.progress.bytes_in or 0) + batch.bytes_each,
             "cpus_asked": step.request.needs.cpus or 1,
             "memory_asked": None if memory is None else memory << 20,

@@ -22,6 +22,7 @@ from snakemake_interface_executor_plugins.utils import (
     join_cli_args,
 )
 
+from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.engines.snakemake import TIMESTAMP
@@ -111,7 +112,10 @@ class StepMaker:
         else:
             batches = [list(map(self._shell_rule, batch)) for batch in _batches(bundle)]
             command, sources = shell_script(self._folder, batches), []
-        name = printable_name(bundle.key)
+        name, needs = printable_name(bundle.key), self.needs(bundle)
+        logs = self._absolute([path for member in members for path in member.log])
+        if logs_inside := [path for path in logs if Path(path).is_relative_to(self.workspace)]:
+            needs = replace(needs, options={**needs.options, LOG_FILES: logs_inside})
         return WorkflowStep(
             key=bundle.key,
             label=name,
@@ -119,7 +123,7 @@ class StepMaker:
             name=name,
             command=command,
             pretty_command=with_names("\n".join(map(self.shown, members)), self._secrets),
-            needs=self.needs(bundle),
+            needs=needs,
             reads=self._absolute([*(path for member in members for path in member.input), *sources]),
             writes=self._absolute([path for member in members for path in member.products()]),
         )
