@@ -4,6 +4,7 @@ import inspect
 import posixpath
 import re
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from job_controller_batch.link.ssh import SshLink
 from job_controller_batch.scheduler_client import SchedulerClient
 from job_controller_batch.settings import NOT_IN_ROOT, BatchSettings
 
+MODULE_CURE = "If the site needs `module load` first, put that line in the backend's `setup` setting."
 _VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
 
 
@@ -90,12 +92,10 @@ class Cluster:
             return []
         text = mytoken.text()
         answer = self.client.run([program], f"{text}\n".encode())
+        if answer.status == 0:
+            return []
         words = without_tokens(f"{answer.errors} {answer.output}", text).strip()[-300:]
-        return (
-            [f"{program} did not take the mytoken (exit code {answer.status}): {words}"]
-            if answer.status
-            else []
-        )
+        return [f"{program} did not take the mytoken (exit code {answer.status}): {words}"]
 
     def for_steps(self, secrets: Secrets) -> Secrets:
         """The mytoken lasts long and opens more than this pool, so it stays off the nodes."""
@@ -115,16 +115,17 @@ class Cluster:
         self.call(inspect_root, site.layout.folders, layout.VERSION, self.settings.cache.group or "")
         return site
 
+    def require(self, paths: Mapping[str, str], *programs: str) -> None:
+        """`paths` is what `describe_site` has found."""
+        if missing := ", ".join(name for name in programs if not paths[name]):
+            raise ControllerError(f"{missing} cannot be found on {self.settings.machine}. {MODULE_CURE}")
+
     def _find(self) -> _Site:
         require_rsync()
-        host, wanted = self.settings.machine, self.settings.remote_root
+        wanted = self.settings.remote_root
         names = ["HOME", "USER", *(braced or bare for braced, bare in _VARIABLE.findall(wanted))]
         programs, variables = self.call(describe_site, self.programs, names)
-        if missing := [name for name, path in programs.items() if not path]:
-            raise ControllerError(
-                f"{', '.join(missing)} cannot be found on {host}. If the site needs `module load` first, "
-                "put that line in the backend's `setup` setting."
-            )
+        self.require(programs, *self.programs)
         account = re.sub(r"[^\w.@-]", "_", variables["USER"] or self.link.user())
         return _Site(Layout(self._resolve_root(variables), account, self._controller_id), programs["rsync"])
 

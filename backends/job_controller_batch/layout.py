@@ -1,7 +1,5 @@
 """Every name under `remote_root`. docs/internals/formats.md describes the layout."""
 
-from dataclasses import dataclass
-
 from job_controller.backend import Job
 from job_controller.toolkit import folder_name
 from job_controller_agent.login.site import Folders
@@ -9,63 +7,34 @@ from job_controller_agent.login.site import Folders
 VERSION = 1
 
 
-@dataclass(frozen=True)
 class Layout:
-    root: str
-    account: str
-    """The user name on the cluster. All but the cache is private to it."""
-    controller_id: str
-
-    @property
-    def private(self) -> str:
-        return f"{self.root}/account-{self.account}"
-
-    @property
-    def trash(self) -> str:
+    def __init__(self, root: str, account: str, controller_id: str) -> None:
+        """`account` is the user name on the cluster. All but the cache is private to it."""
+        self.root, self.account, self.controller_id = root, account, controller_id
+        self.private = private = f"{root}/account-{account}"
+        self.workspaces = f"{private}/workspaces"
+        self.controller = f"{private}/controllers/{controller_id}"
+        self.trash = f"{private}/trash"
         """What is moved here is removed in the background, by any controller."""
-        return f"{self.private}/trash"
-
-    @property
-    def expiring(self) -> str:
-        """Links to failed jobs' folders. A link's mtime says when the folder goes to the trash."""
-        return f"{self.private}/expiring"
-
-    @property
-    def workspaces(self) -> str:
-        return f"{self.private}/workspaces"
-
-    @property
-    def nodes(self) -> str:
+        self.nodes = f"{private}/nodes"
         """What steps have found out about each compute node. It may be removed at any time."""
-        return f"{self.private}/nodes"
-
-    @property
-    def controller(self) -> str:
-        return f"{self.private}/controllers/{self.controller_id}"
-
-    @property
-    def signals(self) -> str:
+        self.signals = f"{self.controller}/signals"
         """Empty files whose names say how the jobs stand, so that one listing serves all."""
-        return f"{self.controller}/signals"
-
-    @property
-    def folders(self) -> Folders:
-        """What the agent needs to know of it."""
-        controllers, agents = f"{self.private}/controllers", f"{self.private}/agent"
-        return Folders(
-            self.root,
-            self.private,
-            self.trash,
-            self.expiring,
-            self.workspaces,
-            controllers,
-            self.signals,
-            agents,
+        self.folders = Folders(
+            root=root,
+            private=private,
+            trash=self.trash,
+            # Links to failed jobs' folders. A link's mtime says when the folder goes to the trash.
+            expiring=f"{private}/expiring",
+            workspaces=self.workspaces,
+            controllers=f"{private}/controllers",
+            signals=self.signals,
+            agents=f"{private}/agent",
         )
 
     def agent(self, name: str) -> str:
         """The agent's file of that name. Its bytecode lies beside it."""
-        return f"{self.private}/agent/{name}"
+        return f"{self.folders.agents}/{name}"
 
     def submission(self, token: str) -> str:
         return f"{self.controller}/submissions/{token}"

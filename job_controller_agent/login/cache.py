@@ -1,6 +1,6 @@
 """The cache's folder, its locks and its entries. docs/internals/cache-internals.md has the protocol.
 
-job_controller_batch/staging/cache/layout.py lists the names.
+job_controller_batch/staging/cache/store.py lists the names.
 A lock's state is "HOLDER BEAT", or empty if it is free.
 """
 

@@ -1,5 +1,6 @@
 """Finds images in the cache, and keeps the references to them. pulls.py brings them there."""
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -14,9 +15,11 @@ from job_controller_agent.login.data import in_seconds
 MACHINE = os.uname().machine.replace("ppc", "powerpc")
 
 
-class FoundImage(NamedTuple):
-    entry: str
-    workdir_as_json: str
+class Image(NamedTuple):
+    path: str
+    """Absolute, on the cluster."""
+    workdir: str
+    """The image's WORKDIR, or empty."""
 
 
 class MissingImage(NamedTuple):
@@ -27,7 +30,7 @@ class MissingImage(NamedTuple):
 @operation(USING)
 def find_image(
     cache: Place, name: str, lifetime: Optional[float], outdated: str, pin: str, jobs: Mapping[str, str]
-) -> Union[FoundImage, MissingImage]:
+) -> Union[Image, MissingImage]:
     """Takes a tag's name or an entry's. The jobs, with their folders by id, get references to what is found.
 
     A tag's record counts if it is young, or is not `outdated` any more. With no `lifetime`, it is made young.
@@ -49,7 +52,7 @@ def find_image(
         touch(tag)
     if pin:
         unlink(f"{folder}/refs/{pin}")
-    return FoundImage(entry, as_text(read_whole(f"{folder}/workdir")))
+    return Image(f"{folder}/data", _workdir(read_whole(f"{folder}/workdir")))
 
 
 @operation(USING)
@@ -74,6 +77,14 @@ def is_whole(folder: str) -> bool:
     with suppress(OSError):
         return stamp_of(folder) == first_line(f"{folder}/stamp")
     return False
+
+
+def _workdir(as_json: bytes) -> str:
+    with suppress(ValueError):
+        folder = json.loads(as_json.decode(errors="replace"))
+        if isinstance(folder, str) and "\0" not in folder:
+            return as_text(folder.encode())
+    return ""
 
 
 def _age(root: str, path: str) -> float:

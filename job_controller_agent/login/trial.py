@@ -12,6 +12,7 @@ from job_controller_agent.login.programs import run_command
 from job_controller_agent.login.site import Folders, account_name, make_private_folder, store_agent
 from job_controller_agent.login.submissions import AGENT_LINK
 
+WRITTEN_MEBIBYTES = 16
 _SCRATCH_VARIABLES = ("SCRATCH", "PSCRATCH", "SCRATCHDIR", "WORK")
 _SCRATCH_DISKS = "scratch scratch/users scratch/user cluster/scratch lustre/scratch gpfs/scratch work"
 
@@ -25,28 +26,24 @@ def nearest_folder(path: str) -> str:
 
 
 @operation("use remote_root")
-def make_trial_folder(folders: Folders, version: int, group: str, path: str) -> Optional[int]:
-    """Returns the bytes that are free there, if df tells."""
+def make_trial_folder(folders: Folders, version: int, group: str, path: str) -> Tuple[Optional[int], str]:
+    """Returns the bytes that are free there, if df tells, and what goes wrong with writing, if anything."""
     make_private_folder(folders, version, group)
     os.makedirs(f"{path}/mirror/own")
-    with suppress(OSError):  # try_writing names the cause
+    with suppress(OSError):  # the writing below names the cause
         store_agent(f"{path}/{AGENT_LINK}")
-    return _free_bytes(path)
-
-
-@operation("use remote_root")
-def try_writing(folder: str, mebibytes: int) -> str:
-    """What went wrong, if anything. df knows nothing of quotas, and NFS tells only at a sync."""
+    free = _free_bytes(path)
+    # df knows nothing of quotas, and NFS tells only at a sync.
     try:
-        with open(f"{folder}/filler", "wb") as file:
-            file.write(os.urandom(mebibytes << 20))
+        with open(f"{path}/filler", "wb") as file:
+            file.write(os.urandom(WRITTEN_MEBIBYTES << 20))
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        return str(error.strerror)
+        return free, str(error.strerror)
     finally:
-        unlink(f"{folder}/filler")
-    return ""
+        unlink(f"{path}/filler")
+    return free, ""
 
 
 @operation("clean up")

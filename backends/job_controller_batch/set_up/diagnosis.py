@@ -8,18 +8,18 @@ from job_controller.backend import BackendSettings, ControllerError
 from job_controller.set_up import Diagnosis, Finding, Trial
 from job_controller.toolkit import mapped_image
 from job_controller_agent.login.site import describe_site
-from job_controller_batch.cluster import Cluster
+from job_controller_batch.cluster import MODULE_CURE, Cluster
 from job_controller_batch.link.login_scripts import LoginScriptFault
 from job_controller_batch.link.rsync import require_rsync
 from job_controller_batch.link.sessions import NoPython
 from job_controller_batch.link.transport import HostKeyRefused, LinkDown, LoginRefused
 from job_controller_batch.scheduler import Verdict
-from job_controller_batch.set_up.carried_trial import CarriedTrial
 from job_controller_batch.set_up.trial_folder import TrialFolder
-from job_controller_batch.set_up.trial_job import MODULE_CURE, TrialJob, default_options
+from job_controller_batch.set_up.trial_job import TrialJob, default_options
 from job_controller_batch.settings import BatchSettings
 
 _SHORTEST_PATIENCE = 10
+_BLAMED = {NoPython: "Python", HostKeyRefused: "host key"}
 _STOP = Finding("the rest", "skipped", "Mend what failed first.")
 
 
@@ -29,6 +29,7 @@ class BatchDiagnosis(Diagnosis):
         assert isinstance(settings, BatchSettings)
         patience = max(_SHORTEST_PATIENCE, trial.timeout / 3)
         limits = {key: min(getattr(settings, key), patience) for key in ("link_timeout", "command_timeout")}
+        image = _image_path(settings, trial)
         with closing(Cluster(settings.model_copy(update=limits), "doctor")) as cluster:
             programs = yield from _log_in(cluster)
             if programs is None or not (yield from _check_programs(cluster, programs)):
@@ -41,8 +42,7 @@ class BatchDiagnosis(Diagnosis):
                 works = works and (yield from _passed(Finding.of("transfer", folder.exchange_files)))
                 if works and dry_run.status != "failed":
                     has_passed = True
-                    job = CarriedTrial if settings.is_carried else TrialJob
-                    for finding in job(cluster, folder.path, trial, _image_path(settings, trial)).run():
+                    for finding in _try_job(cluster, folder.path, trial, image):
                         has_passed &= yield from _passed(finding)
                 else:
                     yield _STOP
@@ -50,7 +50,7 @@ class BatchDiagnosis(Diagnosis):
                 removal = Finding.of("clean-up", folder.remove)
             if removal.status == "failed":
                 yield removal
-        if has_passed and trial.image and not _image_path(settings, trial) and settings.container != "none":
+        if has_passed and trial.image and not image and settings.container != "none":
             yield Finding.of("image", partial(_pull_and_run, settings, trial, trial.image))
 
 
@@ -59,6 +59,23 @@ def _image_path(settings: BatchSettings, trial: Trial) -> str:
     known = settings.image_map
     images = [mapped_image(trial.image, known)] if trial.image else known.values()
     return next((image for image in images if image.startswith(("/", "~/"))), "")
+
+
+def _try_job(cluster: Cluster, folder: str, trial: Trial, image: str) -> Iterator[Finding]:
+    """Where the nodes do not see remote_root, it is a real step. All that it leaves is in `folder`."""
+    if not cluster.settings.is_carried:
+        yield from TrialJob(cluster, folder, trial, image).run()
+        return
+    settings = cluster.settings.model_copy(update={"remote_root": f"{folder}/root"})
+    image = "" if settings.container == "none" else image
+
+    def run_step() -> str:
+        job, where = trial.run_step(settings, image), f" in {image}" if image else ""
+        return f"{job.progress.node} ran a step{where}. {' '.join(job.notes)}"
+
+    yield Finding.of("compute node", run_step)
+    if not (image or trial.image or settings.container == "none"):
+        yield Finding("container", "skipped", "No container was started. Name an image with --image.")
 
 
 def _pull_and_run(settings: BatchSettings, trial: Trial, image: str) -> str:
@@ -75,21 +92,14 @@ def _passed(finding: Finding) -> Generator[Finding, None, bool]:
 
 def _log_in(cluster: Cluster) -> Generator[Finding, None, dict[str, str] | None]:
     """Returns where the programs are on the login node."""
+    check = "login"
     try:
         cluster.link.user()
-    except ControllerError as error:
-        yield Finding("login", "failed", str(error))
-        return None
-    try:
+        check = "setup" if cluster.settings.setup else "login"
         site = cluster.call(describe_site, (*cluster.programs, "apptainer", "singularity"))
-    except (HostKeyRefused, NoPython) as error:
-        yield Finding("Python" if isinstance(error, NoPython) else "host key", "failed", str(error))
-        return None
     except ControllerError as error:
-        is_setup = cluster.settings.setup and not isinstance(
-            error, LoginRefused | LinkDown | LoginScriptFault
-        )
-        yield Finding("setup" if is_setup else "login", "failed", str(error))
+        check = "login" if isinstance(error, LoginRefused | LinkDown | LoginScriptFault) else check
+        yield Finding(_BLAMED.get(type(error), check), "failed", str(error))
         return None
     yield from cluster.link.findings(cluster.sessions.profile_problem)
     return site.programs
@@ -99,17 +109,13 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
     """Returns whether the checks can go on."""
     host = cluster.settings.machine
 
-    def require(*names: str) -> None:
-        if missing := [name for name in names if not programs[name]]:
-            raise ControllerError(f"{', '.join(missing)} cannot be found on {host}. {MODULE_CURE}")
-
     def rsync() -> str:
         require_rsync()
-        require("rsync")
+        cluster.require(programs, "rsync")
         return f"It is on this machine and on {host}." if cluster.settings.host else "It is on this machine."
 
     def queue() -> str:
-        require(*cluster.scheduler.programs)
+        cluster.require(programs, *cluster.scheduler.programs)
         cluster.client.queue("", {})
         return f"{cluster.client.ask(cluster.scheduler.version())} answers."
 

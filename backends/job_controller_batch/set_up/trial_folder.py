@@ -9,17 +9,16 @@ from pydantic import ByteSize
 
 from job_controller.backend import ControllerError
 from job_controller_agent.login.trial import (
+    WRITTEN_MEBIBYTES,
     make_trial_folder,
     nearest_folder,
     remove_trial_folder,
-    try_writing,
 )
 from job_controller_batch import layout
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.rsync import Rsync
 
 LEAST_ROOM = 1 << 30
-WRITTEN_MEBIBYTES = 16
 
 
 class TrialFolder:
@@ -33,8 +32,8 @@ class TrialFolder:
         self._nearest = self._cluster.call(nearest_folder, place.private)
         self.path = f"{place.private}/doctor-{uuid.uuid4().hex[:12]}"
         group = self._cluster.settings.cache.group or ""
-        free = self._cluster.call(make_trial_folder, place.folders, layout.VERSION, group, self.path)
-        if problem := self._cluster.call(try_writing, self.path, WRITTEN_MEBIBYTES):
+        free, problem = self._cluster.call(make_trial_folder, place.folders, layout.VERSION, group, self.path)
+        if problem:
             raise ControllerError(
                 f"{place.root} on {host} does not take {WRITTEN_MEBIBYTES} MiB: {problem}. "
                 "Check your quota there. Make room with `job-controller gc`, or choose another remote_root."

@@ -15,18 +15,9 @@ from job_controller_agent.login.trial import read_trial_answer
 from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.scheduler import (
-    BatchJob,
-    Cause,
-    Outlook,
-    Phase,
-    QueueEntry,
-    Submitted,
-    Verdict,
-)
+from job_controller_batch.scheduler import BatchJob, Cause, Outlook, Phase, QueueEntry, Submitted, Verdict
 from job_controller_batch.settings import BatchSettings
 
-MODULE_CURE = "If the site needs `module load` first, put that line in the backend's `setup` setting."
 _WORKSPACE = "/job-controller-doctor"
 _CANCEL_SECONDS = 30
 _LOOKS = Backoff(0.2, 10, factor=1.3)
@@ -163,11 +154,9 @@ class TrialJob:
                     f"The job would never start: {entry.reason}. Check the config against that."
                 )
             # A network file system may show a completed job's answer late.
-            has_ended = entry is not None and entry.phase is Phase.ENDED
-            has_failed = (
-                entry is not None and has_ended and self._scheduler.cause(entry.state) is not Cause.SUCCESS
-            )
-            if has_failed or (not self._trial.seconds_left() and (has_ended or not entry)):
+            ended = entry if entry and entry.phase is Phase.ENDED else None
+            has_failed = ended and self._scheduler.cause(ended.state) is not Cause.SUCCESS
+            if has_failed or (not self._trial.seconds_left() and (ended or not entry)):
                 raise ControllerError(self._queue_problem or _explain(entry))
             if not self._trial.seconds_left():
                 break
@@ -222,9 +211,7 @@ class TrialJob:
 def _explain(entry: QueueEntry | None) -> str:
     if entry and entry.wait_status >> 8 in _EXITS:
         return _EXITS[entry.wait_status >> 8]
-    how = "is not in the queue,"
-    if entry:
-        how = f"ended as {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
+    how = f"ended as {entry.words}" if entry else "is not in the queue,"
     return (
         f"The job {how} and left no answer. "
         "Check that the compute nodes share remote_root, and that `setup` works on them."

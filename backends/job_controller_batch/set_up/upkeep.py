@@ -13,10 +13,9 @@ from job_controller_agent.login.gc import Folder, gc_remove, gc_survey, remove_o
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import Layout
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging.cache.layout import CacheLayout
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.pruning import CacheSnapshot
-from job_controller_batch.staging.cache.store import Store
+from job_controller_batch.staging.cache.store import Store, digest_in
 
 
 class BatchUpkeep(Upkeep):
@@ -74,9 +73,10 @@ def _connected(settings: BackendSettings) -> closing[Cluster]:
 
 
 def _stored(entry: CacheEntry, in_use: bool) -> Stored:
+    prefix = entry.name.partition("-")[0]
     return Stored(
-        kind=CacheLayout.kind(entry.name),
-        id=CacheLayout.digest(entry.name),
+        kind={"file": "input", "built": "image"}.get(prefix, prefix),
+        id=digest_in(entry.name),
         name=entry.label,
         size=entry.size,
         idle_seconds=round(entry.idle, 3),

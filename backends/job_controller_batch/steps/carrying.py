@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from pydantic import ByteSize
 
@@ -56,9 +56,7 @@ class Carrying:
             untried = BatchProgress(token=None)
             self._context.record([Report(step.job.id, Event.WAITING, progress=untried) for step in steps])
             with suppress(ControllerError):
-                self._cluster.call(
-                    void_submission, self._cluster.layout.submission(job.token), self._cluster.layout.trash
-                )
+                self._cluster.call(void_submission, job.folder, self._cluster.layout.trash)
             raise
         return replace(job, script=self._cluster.batch_script("node.carried"), cargo=cargo)
 
@@ -68,12 +66,11 @@ class Carrying:
             # The agent is in the image already, where the site's modules are not.
             changes["setup"] = ""
             steps = [_without_container(step) for step in steps]
-        files = make_files(self._settings.model_copy(update=changes), _NodeLayout(**asdict(layout)), steps)
+        on_node = _NodeLayout(layout.root, layout.account, layout.controller_id)
+        files = make_files(self._settings.model_copy(update=changes), on_node, steps)
 
         def on_login_node(path: str) -> str:
-            return (
-                f"{layout.jobs(key)}/{path.removeprefix(_JOB_LINKS)}" if path.startswith(_JOB_LINKS) else path
-            )
+            return layout.job(key, path.removeprefix(_JOB_LINKS)) if path.startswith(_JOB_LINKS) else path
 
         contents = {on_login_node(path): content for path, content in files.contents.items()}
         fields = decode_fields(contents[f"{job.folder}/spec"]) or {}
@@ -107,14 +104,8 @@ class Carrying:
             image = packer.image(step.image.path if not name or self._settings.carries_image(name) else "")
             parcels = {"the workspace": view, "the image": image, "the agent's Python": tools}
             carried = {what: parcel for what, parcel in parcels.items() if parcel}
-            names = [
-                Cargo.START,
-                "wrapper",
-                "spec",
-                AGENT_LINK,
-                own_file,
-                *(parcel.name for parcel in carried.values()),
-            ]
+            names = [Cargo.START, "wrapper", "spec", AGENT_LINK, own_file]
+            names += [parcel.name for parcel in carried.values()]
             if name and image:
                 image_file = gated(image.name)
                 names.remove(image.name)

@@ -7,7 +7,7 @@ from job_controller.config.images import parse_reference
 from job_controller.errors import ControllerError
 from job_controller_agent.login.cache import CacheEntry, Use
 from job_controller_batch.scheduler import EveryonesJobs
-from job_controller_batch.staging.cache.contents import Queue, is_live, surplus
+from job_controller_batch.staging.cache.pruning import Queue, is_live, surplus
 from job_controller_batch.staging.cache.pulls import registry_words
 from job_controller_batch.staging.cache.settings import CacheSettings
 

@@ -25,12 +25,12 @@ class Delivery:
         self, store: Store, locks: Locks, incoming: str, upload: Callable[[Sequence[bytes]], None]
     ) -> None:
         self.added = False
-        self._store = store
+        self._call = store.cluster.call_slowly
         self._locks = locks
         self._silences = locks.silences()
         layout = store.cluster.layout
         key = posixpath.relpath(incoming, layout.workspaces).partition("/")[0]
-        self._folders = (incoming, layout.jobs(key))
+        self._places = (store.place, incoming, layout.jobs(key))
         self._upload = upload
         self._uploading = False
         self._missing: list[LargeFile] = []
@@ -59,17 +59,13 @@ class Delivery:
             # The last holder may have finished between our look and our lock.
             if hold.names and (files := self._place([one_of_each[name] for name in hold.names])):
                 self._send(files)
-                store = self._store
-                store.cluster.call_slowly(
-                    _seconds(files), add_files, store.place, *self._folders, files, hold.holder
-                )
+                self._call(_seconds(files), add_files, *self._places, files, hold.holder)
                 self.added = True
             return bool(hold.names)
 
     def _place(self, files: Sequence[LargeFile]) -> list[LargeFile]:
         """Returns those that the cache lacks."""
-        store = self._store
-        answers = store.cluster.call_slowly(_seconds(files), place_files, store.place, *self._folders, files)
+        answers = self._call(_seconds(files), place_files, *self._places, files)
         is_placed = dict(zip(files, answers, strict=True))
         self._missing = [file for file in self._missing if not is_placed.get(file)]
         return [file for file in files if not is_placed[file]]

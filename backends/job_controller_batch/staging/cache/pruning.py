@@ -1,17 +1,52 @@
 """Looks at the cache, and removes entries that are not in use."""
 
 import logging
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from job_controller.backend import ControllerError
-from job_controller_agent.login.cache import CacheEntry, evict, list_entries, sweep_cache
-from job_controller_batch.staging.cache import contents
-from job_controller_batch.staging.cache.contents import Queue
+from job_controller_agent.login.cache import CacheEntry, Use, evict, list_entries, sweep_cache
+from job_controller_batch.scheduler import EveryonesJobs
 from job_controller_batch.staging.cache.locks import Locks
-from job_controller_batch.staging.cache.store import Store
+from job_controller_batch.staging.cache.settings import CacheSettings
+from job_controller_batch.staging.cache.store import PIN_PREFIX, Store
 
 LEFTOVER_SECONDS = 3600
 
 logger = logging.getLogger(__name__)
+
+
+class Queue(NamedTuple):
+    """The scheduler's jobs, as far as references need them."""
+
+    own_account: str
+    jobs: EveryonesJobs
+    shows_all_accounts: bool
+
+    def may_hold(self, use: Use) -> bool:
+        if not self.jobs.tokens.isdisjoint(use.tokens):
+            return True
+        # Another account's tokens cannot be read, so any job of that account counts, seen or hidden.
+        is_foreign = use.account != self.own_account
+        return is_foreign and (use.account in self.jobs.accounts or not self.shows_all_accounts)
+
+
+def is_live(use: Use, settings: CacheSettings, queue: Queue | None) -> bool:
+    """With no queue, because the scheduler did not answer, every job may be in it."""
+    if not use.tokens:
+        return (use.name.startswith(PIN_PREFIX) or use.starting) and use.age < settings.lock_lease
+    return use.age <= settings.reference_lease or queue is None or queue.may_hold(use)
+
+
+def surplus(entries: Sequence[CacheEntry], in_use: set[str], limit: int) -> list[CacheEntry]:
+    """Of entries in the order of their last use, those that go. One whose data was purged always does."""
+    excess = sum(entry.size for entry in entries) - limit
+    going = []
+    for entry in entries:
+        if entry.name not in in_use and (excess > 0 or not entry.size):
+            going.append(entry)
+            excess -= entry.size
+    return going
 
 
 class CacheSnapshot:
@@ -24,17 +59,15 @@ class CacheSnapshot:
 
     def in_use(self) -> set[str]:
         settings = self._store.settings
-        queue = self._queue() if contents.depends_on_queue(self.entries, settings) else None
-        return {
-            entry.name
-            for entry in self.entries
-            if any(contents.is_live(use, settings, queue) for use in entry.uses)
-        }
+        uses = [(entry.name, use) for entry in self.entries for use in entry.uses]
+        depends_on_queue = any(use.tokens and use.age > settings.reference_lease for _, use in uses)
+        queue = self._queue() if depends_on_queue else None
+        return {name for name, use in uses if is_live(use, settings, queue)}
 
     def surplus(self, limit: int) -> list[CacheEntry]:
         if self.size <= limit and all(entry.size for entry in self.entries):
             return []
-        return contents.surplus(self.entries, self.in_use(), limit)
+        return surplus(self.entries, self.in_use(), limit)
 
     def prune(self, locks: Locks, limit: int) -> list[CacheEntry]:
         """Returns what this call removed. Others that prune now choose the same entries."""

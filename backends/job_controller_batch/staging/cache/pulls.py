@@ -1,23 +1,21 @@
 """Gets one image into the cache: starts tasks on the login node, or waits for another's."""
 
-import json
+import hashlib
 import logging
 import re
 import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import NamedTuple
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.toolkit import Backoff, Reference
 from job_controller_agent.login.cache import unlock
-from job_controller_agent.login.cache_images import FoundImage, MissingImage, find_image, forget_tag
+from job_controller_agent.login.cache_images import Image as Image
+from job_controller_agent.login.cache_images import MissingImage, find_image, forget_tag
 from job_controller_agent.login.pulls import Task, follow, start_pull, start_tag_check
-from job_controller_batch.staging.cache.layout import CacheLayout
 from job_controller_batch.staging.cache.locks import BEATS_PER_LEASE, Locks
-from job_controller_batch.staging.cache.store import Store
+from job_controller_batch.staging.cache.store import PIN_PREFIX, Store, digest_in
 
 MOST_STARTS = 3
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
@@ -27,13 +25,6 @@ _NO_ACCESS = re.compile(
 )
 
 logger = logging.getLogger(__name__)
-
-
-class Image(NamedTuple):
-    path: str
-    """Absolute, on the cluster."""
-    workdir: str
-    """The image's WORKDIR, or empty."""
 
 
 class Pull:
@@ -47,6 +38,7 @@ class Pull:
         self._locks = locks
         self._silences = locks.silences()
         self._reference = reference
+        self._tag = f"tag-{hashlib.sha256(str(reference).encode()).hexdigest()}"
         self._jobs = jobs
         self._outdated = "unknown"
         self._holder = ""
@@ -59,7 +51,7 @@ class Pull:
 
     def complete(self, closing: threading.Event) -> Image:
         while isinstance(found := self._find(), MissingImage):
-            holder = f"{CacheLayout.PIN_PREFIX}{uuid.uuid4().hex}"
+            holder = f"{PIN_PREFIX}{uuid.uuid4().hex}"
             login = self._settings.login(self._reference.registry)
             if self._locks.take(holder, [found.lock], self._silences):
                 self._start(holder, found, login)
@@ -68,13 +60,12 @@ class Pull:
         return found
 
     def _find(self, *, renew: bool = False) -> Image | MissingImage:
-        reference = self._reference
-        name = CacheLayout.image(reference.digest) if reference.digest else CacheLayout.tag(str(reference))
+        name = f"image-{self._reference.digest}" if self._reference.digest else self._tag
         lifetime = None if renew else self._settings.tag_lifetime
         found = self._store.call(find_image, name, lifetime, self._outdated, self._holder, self._jobs())
-        if isinstance(found, FoundImage):
-            return Image(self._store.layout.data(found.entry), _workdir(found.workdir_as_json))
-        if CacheLayout.kind(found.lock) == "tag":
+        if isinstance(found, Image):
+            return found
+        if found.lock.startswith("tag-"):
             self._outdated = found.tag_record
         elif self._outdated == "unknown":
             self._outdated = ""  # the tag may grow old during the pull
@@ -91,11 +82,11 @@ class Pull:
         task = Task(
             holder, missing.lock, login, self._tick, self._settings.lock_lease, self._settings.pull_timeout
         )
-        if CacheLayout.kind(missing.lock) == "tag":
+        if missing.lock.startswith("tag-"):
             patience = self._store.cluster.settings.link_timeout
             self._store.call(start_tag_check, task, str(self._reference), missing.tag_record, patience)
         else:
-            source = self._reference.at(CacheLayout.digest(missing.lock))
+            source = self._reference.at(digest_in(missing.lock))
             self._store.call(start_pull, task, str(source), str(self._reference))
 
     def _follow(self, lock: str, holder: str, closing: threading.Event) -> str:
@@ -110,10 +101,10 @@ class Pull:
 
     def _despite(self, words: str, missing: MissingImage) -> Image:
         """A registry that is down does not stop steps whose image is here. One that says no does."""
-        if CacheLayout.kind(missing.lock) != "tag":
+        if not missing.lock.startswith("tag-"):
             if self._reference.tag:
                 # The registry may have dropped the digest that the tag stood for.
-                self._store.call(forget_tag, CacheLayout.tag(str(self._reference)))
+                self._store.call(forget_tag, self._tag)
         elif not _REFUSAL.search(words) and isinstance(found := self._find(renew=True), Image):
             logger.warning(
                 "The cached %s is used, since its tag cannot be checked: %s", self._reference, words
@@ -122,14 +113,11 @@ class Pull:
         raise self._failure(words)
 
     def _failure(self, words: str) -> ControllerError:
+        reference, host = self._reference, self._store.cluster.settings.machine
         cure = "Check the image's name, and that the login node reaches the registry."
         if _NO_ACCESS.search(words):
-            cure = (
-                f"Check the image's name, and the login for {self._reference.registry} in cache.registries."
-            )
-        return ControllerError(
-            f"Cannot pull {self._reference} on {self._store.cluster.settings.machine}: {words}. {cure}"
-        )
+            cure = f"Check the image's name, and the login for {reference.registry} in cache.registries."
+        return ControllerError(f"Cannot pull {reference} on {host}: {words}. {cure}")
 
 
 def registry_words(errors: str, password: str) -> str:
@@ -141,10 +129,3 @@ def registry_words(errors: str, password: str) -> str:
         line.removeprefix("FATAL:").strip() for line in lines if not line.startswith(("INFO:", "WARNING:"))
     ]
     return " ".join(causes[-6:]).rstrip(".") or exit_code
-
-
-def _workdir(text: str) -> str:
-    with suppress(ValueError):
-        if isinstance(folder := json.loads(text), str) and "\0" not in folder:
-            return folder
-    return ""

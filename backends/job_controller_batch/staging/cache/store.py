@@ -1,4 +1,14 @@
-"""The cache on one cluster: its settings, its place, and the operations on it."""
+"""The cache on one cluster, and every name in it. Its folder holds:
+
+    entries/NAME/data          beside it `label` and `used`, and for an image `workdir`, `sum` and `stamp`
+    entries/NAME/refs/ID       one for each user of the entry, with the path of its job folder or jobs folder
+    locks/NAME/HOLDER/beat     the holder's counter; beside it the parts of an entry that is about to appear
+    tags/NAME                  the entry that a tag stood for when it was last looked up
+    work/                      pulls in progress, and what is being removed
+    clock                      touched to read the file system's time
+
+The agent adds the login node's architecture to the names of images and tags.
+"""
 
 from collections.abc import Callable
 from typing import Concatenate
@@ -6,7 +16,10 @@ from typing import Concatenate
 from job_controller_agent.login.cache import Place
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.sessions import Arguments, Result
-from job_controller_batch.staging.cache.layout import CacheLayout
+
+VERSION = 1
+PIN_PREFIX = "pull-"
+"""Starts the name of a pull's holder, and of the reference that it leaves until jobs take theirs."""
 
 
 class Store:
@@ -15,12 +28,10 @@ class Store:
         self.settings = cluster.settings.cache
 
     @property
-    def layout(self) -> CacheLayout:
-        return CacheLayout.within(self.cluster.layout, self.settings.group)
-
-    @property
     def place(self) -> Place:
-        return Place(self.layout.folder, self.settings.group or "")
+        # With the version in the name, controllers of two versions can share a cluster.
+        layout, group, name = self.cluster.layout, self.settings.group or "", f"cache-v{VERSION}"
+        return Place(f"{layout.root}/{name}-{group}" if group else f"{layout.private}/{name}", group)
 
     def call(
         self,
@@ -29,3 +40,7 @@ class Store:
         **keywords: Arguments.kwargs,
     ) -> Result:
         return self.cluster.call(function, self.place, *arguments, **keywords)
+
+
+def digest_in(name: str) -> str:
+    return name.partition("-")[2][:64]
