@@ -78,6 +78,9 @@ class Cluster:
     def was_reached(self) -> bool:
         return self._site is not None
 
+    def output_file(self, token: str | None, task: int | None) -> str:
+        return self.scheduler.output_file(self.layout.submission(token or ""), task)
+
     def batch_script(self, module: str = "node.job") -> bytes:
         """It runs `setup`, and then that module of the agent."""
         job = self.scheduler.node_job

@@ -4,9 +4,10 @@ import fcntl
 import os
 import stat
 from contextlib import suppress
+from typing import BinaryIO
 
 _CLONE = 0x40049409
-_BLOCK = 1 << 20
+_BLOCK, _HOLE = 1 << 20, 1 << 16
 
 
 def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
@@ -23,20 +24,23 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
                 if status.st_size < _BLOCK or not _clone(original.fileno(), copy.fileno()):
                     if must_clone:
                         raise OSError("the disk has no reflinks")
-                    is_sparse = status.st_blocks * 512 < status.st_size - _BLOCK
-                    for block in iter(lambda: original.read(_BLOCK), b""):
-                        if is_sparse and block.count(0) == len(block):
-                            copy.seek(len(block), os.SEEK_CUR)
-                        else:
-                            copy.write(block)
-                    if is_sparse:
-                        copy.truncate()
-                    copy.flush()
+                    copy_content(original, copy, status.st_blocks * 512 < status.st_size - _BLOCK)
                 os.fchmod(copy.fileno(), stat.S_IMODE(status.st_mode))
                 os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
             except OSError:
                 os.unlink(target)
                 raise
+
+
+def copy_content(original: BinaryIO, copy: BinaryIO, makes_holes: bool) -> None:
+    for block in iter(lambda: original.read(_HOLE if makes_holes else _BLOCK), b""):
+        if makes_holes and block == bytes(len(block)):
+            copy.seek(len(block), os.SEEK_CUR)
+        else:
+            copy.write(block)
+    if makes_holes:
+        copy.truncate()
+    copy.flush()
 
 
 def _clone(original: int, copy: int) -> bool:

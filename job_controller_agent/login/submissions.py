@@ -93,7 +93,7 @@ def void_submission(folder: str, trash: str) -> bool:
 
 @operation("withdraw jobs")
 def withdraw(signals: str, claims: Sequence[Claim], *, cancel: bool) -> Set[str]:
-    """Claims jobs as a wrapper would. Returns the ids of those that no wrapper had claimed first.
+    """Claims jobs as a node would. Returns the ids of those that no node had claimed first.
 
     With `cancel`, a step that has started in an allocation is told to stop, and any other is at its end.
     """

@@ -49,12 +49,11 @@ class Packer:
 
 
 def unpack(cluster: Cluster, retrievals: Sequence[Retrieval]) -> None:
-    """Afterwards a job's folder is as a wrapper leaves it on a shared disk."""
+    """Afterwards a job's folder is as the agent leaves it on a shared disk."""
     layout, output_files = cluster.layout, {}
     for retrieval in retrievals:
         progress = BatchProgress.of(retrieval.job)
-        output_file = cluster.scheduler.output_file(layout.submission(progress.token or ""), progress.task)
-        output_files[layout.folder_of(retrieval.job)] = output_file
+        output_files[layout.folder_of(retrieval.job)] = cluster.output_file(progress.token, progress.task)
     problems = cluster.call(unpack_results, output_files) if retrievals else []
     for retrieval, problem in zip(retrievals, problems, strict=True):
         if problem:

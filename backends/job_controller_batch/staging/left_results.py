@@ -123,7 +123,8 @@ class LeftResults:
         index = self._store.index
         found = self._among(path for path, entry in index.seen.items() if entry.kind == LINK)
         if found:
-            self._mark()
+            with suppress(OSError):
+                os.close(open_mark(self._workspace))
         unknown = (path for path in found if not index.checksum(path, index.seen[path]))
         if sums := {path: (index.seen[path], found[path].sha256) for path in unknown}:
             index.remember_checksums(sums)
@@ -207,10 +208,6 @@ class LeftResults:
     def _is_own(self, placeholder: Placeholder) -> bool:
         return (placeholder.backend, placeholder.origin) == self._owner
 
-    def _mark(self) -> None:
-        with suppress(OSError):
-            os.close(open_mark(self._workspace))
-
     def _parked(self) -> set[str]:
         return _parked_in(self._cluster.call(list_left, self._folder, with_mirror=False))
 
@@ -271,10 +268,8 @@ def download_results(
 
 def _by_folder(cluster: Cluster, wanted: Placeholders) -> Iterator[tuple[str, Placeholders]]:
     for origin in sorted({each.origin for each in wanted.values()}):
-        yield (
-            cluster.layout.workspace(origin),
-            {p: each for p, each in wanted.items() if each.origin == origin},
-        )
+        own = {path: each for path, each in wanted.items() if each.origin == origin}
+        yield cluster.layout.workspace(origin), own
 
 
 def _places(cluster: Cluster, folder: str, wanted: Placeholders, *, trust_paths: bool) -> dict[bytes, bytes]:

@@ -1,16 +1,15 @@
 """Spares the link what the workspace has already, by copying it into a job's staging folder."""
 
-import hashlib
 import os
 from contextlib import suppress
 
-from job_controller.staging import FILE, Tree, WorkspaceStore, parent
+from job_controller.staging import FILE, Tree, WorkspaceStore, checksum, parent
+from job_controller_agent.files.copying import copy_content
 from job_controller_batch.staging.receipts import parse_time
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
 
 # To ask rsync for files by name costs more than to fetch a few small ones with their folder.
 WORTH_COPYING = 256 * 1024
-_BLOCK = 1 << 16
 
 
 def copy_known_content(retrieval: Retrieval, store: WorkspaceStore) -> None:
@@ -30,7 +29,8 @@ def copy_known_content(retrieval: Retrieval, store: WorkspaceStore) -> None:
             mtime = parse_time(receipt.statuses[path].mtime)
             # The index may be behind, so each copy is checked. Where that fails, the file is fetched.
             with suppress(OSError, OverflowError):
-                if mtime is not None and _copy(workspace, origins[sums[path]], staged, path) == sums[path]:
+                is_copied = _copy(workspace, origins[sums[path]], staged, path)
+                if is_copied and mtime is not None and checksum(staged.open(path)) == sums[path]:
                     folder, name = staged.locate(path)
                     os.utime(name, ns=(mtime, mtime), dir_fd=folder, follow_symlinks=False)
                     copied.add(path)
@@ -45,25 +45,18 @@ def lay_basis(retrieval: Retrieval, path: bytes) -> None:
             _copy(workspace, path, staged, path)
 
 
-def _copy(workspace: Tree, origin: bytes, staged: Tree, path: bytes) -> str:
-    """Returns the checksum, or nothing if the origin is no file. Runs of zeros become holes."""
+def _copy(workspace: Tree, origin: bytes, staged: Tree, path: bytes) -> bool:
+    """False if the origin is no file. Runs of zeros become holes."""
     entry = workspace.entry(origin)
     if not entry or entry.kind != FILE:
-        return ""
+        return False
     staged.make_folders(parent(path))
     folder, name = staged.locate(path)
     with suppress(FileNotFoundError):
         os.unlink(name, dir_fd=folder)
-    digest, zeros = hashlib.sha256(), bytes(_BLOCK)
     with (
         open(workspace.open(origin), "rb") as source,
         open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy,
     ):
-        while block := source.read(_BLOCK):
-            digest.update(block)
-            if block == zeros:
-                copy.seek(_BLOCK, os.SEEK_CUR)
-            else:
-                copy.write(block)
-        copy.truncate()
-    return digest.hexdigest()
+        copy_content(source, copy, makes_holes=True)
+    return True

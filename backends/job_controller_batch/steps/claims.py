@@ -1,4 +1,4 @@
-"""A step runs only if its wrapper claims it first. The controller stops that by claiming it."""
+"""A step runs only if its agent claims it first. The controller stops that by claiming it."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ WITHDRAWN = "withdrawn"
 
 def withdraw(cluster: Cluster, jobs: Sequence[Job], *, cancel: bool) -> set[str]:
     """Returns the ids of those that had not started. With `cancel`, a packed one that has is told to stop."""
-    # A wrapper that does not see remote_root makes no claim there, so only the scheduler can stop it.
+    # An agent that does not see remote_root makes no claim there, so only the scheduler can stop it.
     if not jobs or cluster.settings.is_carried:
         return set()
     return cluster.call(submissions.withdraw, cluster.layout.signals, _claims(cluster, jobs), cancel=cancel)
