@@ -32,7 +32,7 @@ class LoginScriptFault(ControllerError):
 
 
 class Unanswered(LinkDown):
-    """A session ended or stayed silent before its login scripts had returned."""
+    """The session itself ended or stayed silent."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +135,7 @@ class Silences:
 
     @contextmanager
     def counted(self) -> Iterator[None]:
+        """Around the wait for the login scripts."""
         began = time.monotonic()
         try:
             yield

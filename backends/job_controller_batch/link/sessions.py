@@ -15,7 +15,7 @@ from job_controller.backend import ControllerError, TransientError
 from job_controller_agent.login import calls
 from job_controller_batch.link import login_scripts
 from job_controller_batch.link.link import Link
-from job_controller_batch.link.login_scripts import Profile, SessionNeeds
+from job_controller_batch.link.login_scripts import Profile, SessionNeeds, Unanswered
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.link.transport import GREETING, LinkDown, Stream
 
@@ -39,10 +39,6 @@ class RemoteFailure(ControllerError):
 
 class NoPython(ControllerError):
     """The login node has none that can run the agent."""
-
-
-class _NoAnswer(LinkDown):
-    """The session itself ended or stayed silent."""
 
 
 def remote_error(host: str, doing: str, errors: str) -> ControllerError:
@@ -72,15 +68,12 @@ class Session:
         """
         host, greeting = self._settings.machine, GREETING.encode() + b"\n"
         deadline = time.monotonic() + self._settings.command_timeout
-        try:
-            # The quotes tell a shell, which drops them, from a program that only repeats its input.
-            self._send(b"echo '%s'\n" % self._probe)
-            while greeting not in self._buffer:
-                if self._probe + b"\n" in self._buffer:
-                    raise login_scripts.never_returns(host, "it starts another shell, as with `exec zsh`")
-                self._receive(deadline, "run the login scripts")
-        except _NoAnswer as error:
-            raise login_scripts.Unanswered(str(error)) from error
+        # The quotes tell a shell, which drops them, from a program that only repeats its input.
+        self._send(b"echo '%s'\n" % self._probe)
+        while greeting not in self._buffer:
+            if self._probe + b"\n" in self._buffer:
+                raise login_scripts.never_returns(host, "it starts another shell, as with `exec zsh`")
+            self._receive(deadline, "run the login scripts")
         return self._read_through(greeting, deadline, "run the login scripts")
 
     def start(self, needs: SessionNeeds, profile: Profile | None) -> Profile:
@@ -177,7 +170,7 @@ class Session:
         try:
             received = self._stream.receive(max(0.001, deadline - time.monotonic()))
         except TimeoutError:
-            raise _NoAnswer(f"{self._settings.machine} took too long to {doing}.") from None
+            raise Unanswered(f"{self._settings.machine} took too long to {doing}.") from None
         except OSError as error:
             raise self._broken() from error
         if not received or len(self._buffer) > ANSWER_LIMIT:
@@ -188,7 +181,7 @@ class Session:
         last_words = ""
         if doing in _STARTING:
             last_words = (self._stream.errors() or self._buffer.decode(errors="replace")).strip()[-300:]
-        return _NoAnswer(
+        return Unanswered(
             f"The link to {self._settings.machine} broke."
             + (f" Its last words: {last_words}" if last_words else "")
         )

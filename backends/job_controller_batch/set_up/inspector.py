@@ -28,10 +28,8 @@ from job_controller_batch.steps.verdicts import cause_of_failure
 @dataclass
 class Evidence:
     progress: BatchProgress
-    entries: Sequence[QueueEntry] = field(default_factory=list)
-    """All of its submission's."""
     by_token: Mapping[str, Sequence[QueueEntry]] = field(default_factory=dict)
-    """Those of all submissions, since another allocation than the expected one may have taken the step."""
+    """The entries of all submissions, since another allocation than the expected one may have the step."""
     queue_problem: str = ""
     """Why the queue says nothing certain of it."""
     history: QueueEntry | None = None
@@ -88,7 +86,7 @@ class BatchInspector(Inspector, Peeker):
         # The queue first: a job that leaves it meanwhile has then left its signal.
         for name, own in by_cluster.items():
             _ask_scheduler(cluster, name, own)
-        _read_wrappers(cluster, layout, jobs, evidence)
+        _read_signals(cluster, layout, jobs, evidence)
         return {job_id: sighting(each, cluster.scheduler) for job_id, each in evidence.items()}
 
 
@@ -97,7 +95,8 @@ def sighting(evidence: Evidence, scheduler: Scheduler) -> RemoteStatus:
     if not (progress.token or signals):
         return RemoteStatus.unsubmitted()
     task = signals.task if signals and progress.packed else progress.task
-    entry = most_alive([each for each in evidence.entries if task in (None, each.task)]) or evidence.history
+    listed = evidence.by_token.get(progress.token or "", ())
+    entry = most_alive([each for each in listed if task in (None, each.task)]) or evidence.history
     if signals and signals.token not in ("", progress.token):
         entry = most_alive(evidence.by_token.get(signals.token, ()))
     has_ended = entry is not None and entry.phase is Phase.ENDED
@@ -133,28 +132,27 @@ def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> Non
     submissions = {each.progress.token or "": each.progress.allocation or "" for each in jobs}
     try:
         listing = client.queue(name, submissions)
-    except ControllerError as error:  # the wrappers may still have told of their ends
+    except ControllerError as error:  # the agents may still have told of their ends
         for each in jobs:
             each.queue_problem = str(error)
         return
     by_token, unread = defaultdict(list), listing.unread_lines(submissions)
     for entry in listing.entries:
         by_token[entry.token].append(entry)
-    missing = defaultdict(list)
+    missing = []
     for each in jobs:
         token, task = each.progress.token or "", each.progress.task
-        each.entries, each.by_token = by_token[token], by_token
+        each.by_token = by_token
         if token in unread:
             each.queue_problem = client.cannot_read(unread[token])
-        elif each.progress.backend_job_id and not any(task in (None, e.task) for e in each.entries):
-            missing[each.progress.backend_job_id].append(each)
-    history = client.ask(cluster.scheduler.history(name, sorted(missing))) if missing else {}
-    for task_id, own in missing.items():
-        for each in own:
-            each.history = history.get(task_id)
+        elif each.progress.backend_job_id and not any(task in (None, e.task) for e in by_token[token]):
+            missing.append((each.progress.backend_job_id, each))
+    history = client.ask(cluster.scheduler.history(name, sorted(dict(missing)))) if missing else {}
+    for task_id, each in missing:
+        each.history = history.get(task_id)
 
 
-def _read_wrappers(
+def _read_signals(
     cluster: Cluster, layout: Layout, jobs: Sequence[Job], evidence: Mapping[str, Evidence]
 ) -> None:
     known: dict[str, Signals] = {}

@@ -10,9 +10,7 @@ from job_controller_batch.staging.receipts import SECOND, Receipt, parse_time
 
 def notes_on_inputs(entries: Mapping[bytes, Entry]) -> list[str]:
     closed = [path for path, entry in entries.items() if staged_mode(entry.kind, entry.mode) != entry.mode]
-    return _notes(
-        {"The step sees these as readable by their owner, and they stay so if it writes them": closed}
-    )
+    return _note("The step sees these as readable by their owner, and they stay so if it writes them", closed)
 
 
 def notes_on_results(
@@ -25,18 +23,12 @@ def notes_on_results(
         for path, status in receipt.statuses.items()
         if status.special_bits & ~(inherited if receipt.manifest.written[path].kind == FOLDER else 0)
     ]
-    return _notes(
-        {
-            "Hard links are not carried, so each of these is now a file of its own": {
-                *hard_links(receipt),
-                *linked_inputs,
-            },
-            "Set-id and sticky bits are not carried, so these have none": special,
-            "The mtimes of folders are not carried, so these lose the ones that the step set": _dated(
-                receipt
-            ),
-        }
-    )
+    linked, dated = {*hard_links(receipt), *linked_inputs}, _dated(receipt)
+    return [
+        *_note("Hard links are not carried, so each of these is now a file of its own", linked),
+        *_note("Set-id and sticky bits are not carried, so these have none", special),
+        *_note("The mtimes of folders are not carried, so these lose the ones that the step set", dated),
+    ]
 
 
 def hard_links(receipt: Receipt) -> set[bytes]:
@@ -61,5 +53,5 @@ def _dated(receipt: Receipt) -> list[bytes]:
     return found
 
 
-def _notes(paths_by_remark: Mapping[str, Collection[bytes]]) -> list[str]:
-    return [f"{remark}: {show_some(paths)}" for remark, paths in paths_by_remark.items() if paths]
+def _note(remark: str, paths: Collection[bytes]) -> list[str]:
+    return [f"{remark}: {show_some(paths)}"] if paths else []

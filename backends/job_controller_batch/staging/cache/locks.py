@@ -67,13 +67,18 @@ class Locks:
         """Holds those that can be had now, which may be none."""
         hold = Hold(self._prefix + uuid.uuid4().hex[:12], list(names))
         ended = threading.Event()
+
+        def beat_on() -> None:
+            counts = itertools.count(1)
+            while not ended.wait(self._lease / BEATS_PER_LEASE):
+                with suppress(ControllerError):  # a holder that was robbed can publish nothing
+                    self._store.call(beat, hold.holder, next(counts), hold.names)
+
         self._holding.add(hold.holder)
         try:
             hold.names[:] = self.take(hold.holder, names, silences)
             if hold.names:
-                threading.Thread(
-                    target=self._beat, args=(hold, ended), name="cache lock", daemon=True
-                ).start()
+                threading.Thread(target=beat_on, name="cache lock", daemon=True).start()
             yield hold
         finally:
             ended.set()
@@ -87,10 +92,3 @@ class Locks:
         if holder.startswith(self._prefix):
             return holder not in self._holding
         return silences.too_long(name)
-
-    def _beat(self, hold: Hold, ended: threading.Event) -> None:
-        for count in itertools.count(1):
-            if ended.wait(self._lease / BEATS_PER_LEASE):
-                return
-            with suppress(ControllerError):  # a holder that was robbed can publish nothing
-                self._store.call(beat, hold.holder, count, hold.names)

@@ -79,9 +79,8 @@ class Pull:
                 f"it was cut short {MOST_STARTS} times. See if the login node kills such work"
             )
         self._holder = holder
-        task = Task(
-            holder, missing.lock, login, self._tick, self._settings.lock_lease, self._settings.pull_timeout
-        )
+        settings = self._settings
+        task = Task(holder, missing.lock, login, self._tick, settings.lock_lease, settings.pull_timeout)
         if missing.lock.startswith("tag-"):
             patience = self._store.cluster.settings.link_timeout
             self._store.call(start_tag_check, task, str(self._reference), missing.tag_record, patience)
