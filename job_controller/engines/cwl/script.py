@@ -31,6 +31,7 @@ class Script:
         self._workspace = str(places.workspace)
         self._aliases: dict[str, str] = {}
         """From each path that the tool expects in its container to the one that stands for it."""
+        self._linked_afterwards: list[Placement] = []
         self.output_mount = _output_mount(job, self._workspace)
         if self.output_mount:
             self._aliases[self.output_mount] = job.outdir
@@ -88,6 +89,7 @@ class Script:
         for each in self._placements:
             folders.append(each.target if each.kind == "folder" else os.path.dirname(each.target))
         yield "set -e"
+        self._linked_afterwards = []
         # An input folder that gets more files is copied, and before them.
         filled = {str(above) for folder in set(folders) for above in (folder, *PurePath(folder).parents)}
         made = set()
@@ -97,9 +99,19 @@ class Script:
                 yield f"mkdir -p {shlex.quote(os.path.dirname(each.target))}"
                 yield from self._put(each if job.inplace_update else each._replace(kind="copy"))
         yield f"mkdir -p {shlex.join(dict.fromkeys(folders))}"
+        docker: Any = job.get_requirement("DockerRequirement")[0] or {}
         for each in self._placements:
-            if each.target not in made:
-                yield from self._put(each)
+            if each.target in made:
+                continue
+            # In a container cwltool mounts it, so a tool such as tar finds no link there.
+            if (
+                each.kind == "link"
+                and not job.inplace_update
+                and docker.keys() & {"dockerPull", "dockerImageId"}
+            ):
+                self._linked_afterwards.append(each)
+                each = each._replace(kind="copy")
+            yield from self._put(each)
         yield f"cd {shlex.quote(job.outdir)}"
         yield "set +e"
 
@@ -131,6 +143,9 @@ class Script:
         yield ")"
         yield "_cwl_code=$?"
         yield f"rm -rf {shlex.quote(job.tmpdir)} 2>/dev/null"
+        for each in self._linked_afterwards:
+            target = shlex.quote(each.target)
+            yield f"[ ! -e {target} ] || {{ rm -rf {target} && {next(self._put(each))}; }} || exit"
 
     def _verdict(self) -> Iterator[str]:
         job = self._job

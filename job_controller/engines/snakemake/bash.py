@@ -38,10 +38,12 @@ class ShellRule:
     """Values that the Snakefile may have copied into the commands, as through `params:`."""
 
 
-def shell_script(folder: Sequence[str], batches: Sequence[Sequence[ShellRule]]) -> str:
+def shell_script(
+    folder: Sequence[str], prelude: Sequence[str], batches: Sequence[Sequence[ShellRule]]
+) -> str:
     """The rules of a batch run side by side, and the batches one after another."""
     rules = [rule for batch in batches for rule in batch]
-    lines = [_enter(folder)]
+    lines = [_enter(folder), *prelude]
     if any(rule.benchmark for rule in rules):
         lines.append(_functions("benchmarked.sh"))
     if any(rule.shadow for rule in rules):

@@ -64,6 +64,8 @@ class StepExecutor(RealExecutor):
             self.logger.warning("--apptainer-args does not reach the jobs. Use the backend's `binds`.")
         if self.workflow.remote_execution_settings.precommand:
             self.logger.warning("--precommand does not reach the jobs. Use the backend's `setup`.")
+        if self.workflow.workflow_settings.cache is not None:
+            self.logger.warning("--cache has no effect on jobs that job-controller runs. They all run.")
         hold_locks(self.workflow.persistence, held)
         staged_disk.adapt(self.workflow)
         self.maker = StepMaker(self.workflow, shared)
@@ -109,6 +111,8 @@ class StepExecutor(RealExecutor):
                 if each.running:
                     return
                 if each.rounds and not each.failures:
+                    for member in chain(*(waiting.members for waiting in each.rounds[0])):
+                        member._resources = member._params = None  # their inputs are there now
                     self._start([each])
                     return
             if each.failures:

@@ -13,10 +13,26 @@ from typing import Any
 from snakemake.dag import DAG
 from snakemake.settings.enums import RerunTrigger
 
+from job_controller.engines.snakemake import variables
 from job_controller.engines.snakemake.tickets import Ticket
 
 _OUR_LOCK = "<held through job-controller, version 1>\n"
-_incomplete_files, _update_needrun = DAG.incomplete_files, DAG.update_needrun
+_incomplete_files, _update_needrun, _regroup = DAG.incomplete_files, DAG.update_needrun, DAG.update_groups
+
+
+def _update_groups(dag: Any) -> None:
+    """Snakemake groups anew after a checkpoint, and would then offer a job in several groups."""
+    # Its cache has groups that `--group-components` has since merged with others.
+    dag.group_job_factory.cache.clear()
+    dag._ready_jobs = {job for job in dag._ready_jobs if not job.is_group()}
+    _regroup(dag)
+    started = {job: group for group in dag._running if group.is_group() for job in group}
+    for group in {dag._group[job] for job in started if job in dag._group}:
+        group.jobs = frozenset(group.jobs - started.keys())
+        if group.jobs:
+            group.toposorted = None
+            group.finalize()
+    dag._group.update(started)
 
 
 def prepare_for_restarts(is_forced: Callable[[Any], bool] = lambda job: False) -> None:
@@ -37,6 +53,8 @@ def prepare_for_restarts(is_forced: Callable[[Any], bool] = lambda job: False) -
         await _update_needrun(dag, *arguments, **keywords)
 
     DAG.incomplete_files, DAG.update_needrun = incomplete_files, update_needrun
+    DAG.update_groups = _update_groups
+    variables.note_from_now()
 
 
 def reason_to_force(job: Any) -> str:

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.common.tbdstring import TBDString
+from snakemake.exceptions import RuleException
 from snakemake.io import is_flagged
 from snakemake.iocontainers import ResourceList
 from snakemake.shell import shell
+from snakemake.utils import format as format_command
 from snakemake_interface_executor_plugins.settings import DeploymentMethod
 from snakemake_interface_executor_plugins.utils import (
     encode_target_jobs_cli_args,
@@ -25,7 +27,7 @@ from snakemake_interface_executor_plugins.utils import (
 from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
-from job_controller.engines.snakemake import TIMESTAMP
+from job_controller.engines.snakemake import TIMESTAMP, variables
 from job_controller.engines.snakemake.bash import ShellRule, shell_script, snakemake_script
 from job_controller.engines.snakemake.resources import needs_of
 from job_controller.errors import ControllerError
@@ -83,7 +85,9 @@ class StepMaker:
         self._shared = shared
         self.workspace = workspace_of(workflow)
         self._folder = [str(self.workspace), f"./{Path.cwd().relative_to(self.workspace)}"]
-        declared = workflow.spawned_job_args_factory.envvars()
+        changed = variables.changed()
+        self._prelude = changed.shell
+        declared = {**workflow.spawned_job_args_factory.envvars(), **changed.values}
         # A path is no secret, and staging has to see it.
         self._env = {name: text for name, text in declared.items() if self._is_path(text)}
         self._secrets = {name: text for name, text in declared.items() if name not in self._env}
@@ -93,7 +97,9 @@ class StepMaker:
         if not job.is_group():
             return [[Bundle(job, [[job]])]]
         levels = [sorted(level, key=label_of) for level in job.toposorted]
-        if len(set(map(_surroundings, job))) == 1:
+        # A command may hang on a file that an earlier rule of the group has yet to make.
+        is_decided = all(_UNDECIDED not in self._command(member) for member in job)
+        if is_decided and len(set(map(_surroundings, job))) == 1:
             return [[Bundle(job, levels)]]
         rounds = [[_bundle_of(job, joined) for joined in _joined_by_pipes(level)] for level in levels]
         for bundle in (bundle for bundles in rounds for bundle in bundles):
@@ -111,7 +117,7 @@ class StepMaker:
             sources = [*map(str, self._workflow.configfiles), *filter(None, map(self._script, members))]
         else:
             batches = [list(map(self._shell_rule, batch)) for batch in _batches(bundle)]
-            command, sources = shell_script(self._folder, batches), []
+            command, sources = shell_script(self._folder, self._prelude, batches), []
         name, needs = printable_name(bundle.key), self.needs(bundle)
         logs = self._absolute([path for member in members for path in member.log])
         if logs_inside := [path for path in logs if Path(path).is_relative_to(self.workspace)]:
@@ -208,7 +214,18 @@ class StepMaker:
         if "tmpdir" in job.rule.shellcmd:
             tmpdir = self._tmpdir(job) or "${TMPDIR:-/tmp}"
             resources = ResourceList(fromdict={**dict(resources.items()), "tmpdir": tmpdir})
-        text = job.format_wildcards(job.rule.shellcmd, resources=resources, bench_iteration=iteration)
+        # A module has globals of its own, and Snakemake's formatting for the screen has the main workflow's.
+        names = dict(getattr(job.rule.run_func, "__globals__", {}))
+        names |= {
+            name: getattr(job, name) for name in ("input", "output", "params", "threads", "log", "jobid")
+        }
+        names |= {"wildcards": job._format_wildcards, "resources": resources, "bench_iteration": iteration}
+        names |= {"rule": job.rule.name, "rulename": job.rule.name}
+        try:
+            text = format_command(job.rule.shellcmd, **{"name": job.name, **names})
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}, when formatting the following:\n{job.rule.shellcmd}"
+            raise RuleException(message, rule=job.rule) from error
         return self._unstaged(text)
 
     def _unstaged(self, text: str) -> str:

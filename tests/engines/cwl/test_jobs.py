@@ -67,7 +67,8 @@ def test_initial_files_are_linked_and_only_writable_ones_are_copied(project):
         {"entryname": "folder/three", "entry": "3\n"},
     )
     script = "test -L linked && echo more >> copied && cat linked copied folder/*"
-    project.describe(tool(script, None, entries, one="File", folder="Directory"), one="one", folder="folder")
+    on_the_host = tool(script, None, entries | {"hints": {}}, one="File", folder="Directory")
+    project.describe(on_the_host, one="one", folder="folder")
     project.says()
     assert project.outputs() == {"out.stdout": "1\n1\nmore\n3\n2\n"}
     assert project.result("one") == "1\n" and not (project.workspace / "folder/three").exists()
@@ -137,3 +138,15 @@ def test_keep_going_holds_up_only_what_needs_the_failed_job(project, flags, fini
     project.describe(workflow({"xs": "string[]"}, "row/out", row=step(row, "x", x="xs")), xs=["bad", "good"])
     assert "The step row_0/first failed" in project.says(*flags, status=1)
     assert [state for _, state in project.states()].count("finished") == finished
+
+
+def test_in_a_container_a_staged_folder_is_no_link_while_the_tool_runs(project):
+    project.add("data/a.txt", "a\n")
+    staged = listing("$(inputs.data)")
+    project.describe(
+        tool("tar cf - data | tar tf -", None, staged, data="Directory"),
+        data={"class": "Directory", "path": "data"},
+    )
+    project.says()
+    assert project.outputs() == {"out.stdout": "data/\ndata/a.txt\n"}
+    assert len(list(project.workspace.rglob("a.txt"))) == 1
