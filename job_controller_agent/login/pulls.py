@@ -10,9 +10,9 @@ import stat
 import subprocess
 import time
 from contextlib import suppress
-from typing import Callable, List, NamedTuple, Tuple
+from typing import Callable, Dict, List, NamedTuple, Optional, Tuple
 
-from job_controller_agent.files import disks
+from job_controller_agent.files import disks, records, sif
 from job_controller_agent.files.disks import first_line, matching, read_file, unlink, write_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.removal import remove_tree
@@ -21,6 +21,17 @@ from job_controller_agent.login.cache_images import MACHINE, is_whole, stamp_of
 from job_controller_agent.login.cache_inputs import has_sum
 from job_controller_agent.login.calls import as_text, operation
 from job_controller_agent.login.programs import output_of
+from job_controller_agent.login.site import own_file
+from job_controller_agent.login.submissions import AGENT_LINK
+
+
+class PullJob(NamedTuple):
+    """Runs node/pull.py, and leaves its exit code in `ended`."""
+
+    folder: str
+    """Within the task's own. Once that has gone, a job that still waits does nothing."""
+    submissions: List[Tuple[Dict[str, bytes], List[str]]]
+    """Ways to submit it: the files to write, and the command."""
 
 
 class Task(NamedTuple):
@@ -32,6 +43,8 @@ class Task(NamedTuple):
     tick: float
     lease: float
     timeout: float
+    job: Optional[PullJob] = None
+    """For a login node that has no runtime."""
 
 
 @operation(USING)
@@ -97,9 +110,9 @@ def _supervise(cache: Place, task: Task, work: Callable[["_Puller"], None]) -> N
         os.setpgid(0, 0)
         os.dup2(os.open(f"{folder}/errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), 2)
         os.mkdir(scratch, 0o700)
-        _set_for_runtime(TMPDIR=scratch, CACHEDIR=folder)
+        sif.set_for_runtime(TMPDIR=scratch, CACHEDIR=folder)
         if task.login[0]:
-            _set_for_runtime(DOCKER_USERNAME=task.login[0], DOCKER_PASSWORD=task.login[1])
+            sif.set_for_runtime(DOCKER_USERNAME=task.login[0], DOCKER_PASSWORD=task.login[1])
         work(_Puller(cache, task, folder))
 
     try:
@@ -137,9 +150,30 @@ def _watch(cache: Place, task: Task, ended: int) -> Tuple[bool, str]:
     return True, ""
 
 
-def _set_for_runtime(**values: str) -> None:
-    for name, value in values.items():
-        os.environ[f"APPTAINER_{name}"] = os.environ[f"SINGULARITY_{name}"] = value
+def _pull_in_job(job: PullJob, task: Task, source: str, options: Tuple[str, ...]) -> bytes:
+    os.mkdir(job.folder, 0o700)
+    asked = {"source": source, "options": " ".join(options), "user": task.login[0], "password": task.login[1]}
+    umask = os.umask(0o077)
+    write_file(f"{job.folder}/request", records.encode_fields({**asked, "umask": umask}))
+    write_file(f"{job.folder}/{AGENT_LINK}", bytes(own_file))
+    os.umask(umask)
+    # The scheduler would store the registry's password with the job.
+    variables = {name: value for name, value in os.environ.items() if not name.endswith("_DOCKER_PASSWORD")}
+    for files, command in job.submissions:
+        for path, content in files.items():
+            write_file(path, content)
+        done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if not done.returncode:
+            break
+    else:
+        raise OSError(f"there is no runtime here, and a job that pulls is refused: {as_text(done.stdout)}")
+    while not first_line(f"{job.folder}/ended"):
+        time.sleep(min(task.tick, 1))
+        disks.refresh(job.folder)
+    if first_line(f"{job.folder}/ended") != "0":
+        raise OSError(as_text(read_file(f"{job.folder}/errors")).strip() or "the job that pulls was stopped")
+    disks.refresh(os.path.dirname(job.folder))
+    return read_file(f"{job.folder}/workdir")
 
 
 class _Puller:
@@ -147,12 +181,13 @@ class _Puller:
         self._cache, self._holder, self._lock = cache, task.holder, task.lock
         self._root, self._work, self._data = cache.folder, work, f"{work}/data"
         self._runtime = shutil.which("apptainer") or shutil.which("singularity") or ""
-        if not self._runtime:
+        self._task, self._workdir = task, b""
+        if not (self._runtime or task.job):
             raise OSError("neither apptainer nor singularity is on the PATH; put `module load` in `setup`")
 
     def pull(self, source: str, label: str) -> None:
         if not self._mend(self._lock):
-            subprocess.check_call([self._runtime, *self._pulling(source, "--disable-cache")])
+            self._download(source, "--disable-cache")
             self._add(self._lock, label)
 
     def check_tag(self, source: str, outdated: str, patience: float) -> None:
@@ -160,21 +195,28 @@ class _Puller:
         draft = f"{self._root}/locks/{self._lock}/{self._holder}/record"
         if first_line(tag) != outdated:
             return
+        digest = self._runtime and self._digest(source, patience)
+        entry = f"image-{digest}-{MACHINE}" if digest else self._pull_tag(source)
+        write_file(draft, f"{entry} {self._holder}\n")
+        os.rename(draft, tag)
+
+    def _digest(self, source: str, patience: float) -> str:
         # Apptainer has no command for this. Its debug output has the digest, and with no place to unpack in
         # it stops before the first layer.
         nowhere = dict(os.environ, APPTAINER_TMPDIR=os.devnull, SINGULARITY_TMPDIR=os.devnull)
-        command = [self._runtime, "--debug", *self._pulling(source, "--disable-cache")]
+        command = [self._runtime, "--debug", "pull", "--disable-cache", self._data, f"docker://{source}"]
         limit = ["timeout", "--foreground", str(patience)]
         done = subprocess.run(limit + command, env=nowhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         digest = re.search(rb"source image digest for \S+ is ([0-9a-f]{64})", done.stdout)
         if not digest and done.returncode == 124:
             raise OSError(f"the registry did not answer within {patience:g} s")
-        entry = f"image-{digest.group(1).decode()}-{MACHINE}" if digest else self._pull_tag(source)
-        write_file(draft, f"{entry} {self._holder}\n")
-        os.rename(draft, tag)
+        return digest.group(1).decode() if digest else ""
 
-    def _pulling(self, source: str, *options: str) -> List[str]:
-        return ["pull", *options, self._data, f"docker://{source}"]
+    def _download(self, source: str, *options: str) -> None:
+        if self._task.job and not self._runtime:
+            self._workdir = _pull_in_job(self._task.job, self._task, source, options)
+        else:
+            self._workdir = sif.pull(self._runtime, source, self._data, options)
 
     def _pull_tag(self, source: str) -> str:
         """For a runtime that tells no digest. Returns the entry, which is named after the image's bytes.
@@ -188,7 +230,7 @@ class _Puller:
             if os.stat(kept).st_uid != os.geteuid() or sorted(sums) != _sums(kept).splitlines():
                 remove_tree(kept)
         try:
-            subprocess.check_call([self._runtime, *self._pulling(source)])
+            self._download(source)
         finally:
             with suppress(OSError):
                 if matching(kept, "oci-tmp/*"):
@@ -217,14 +259,8 @@ class _Puller:
         return False
 
     def _add(self, entry: str, label: str) -> None:
-        own, workdir = f"{self._root}/locks/{entry}/{self._holder}", b""
-        objects = output_of(self._runtime, "sif", "list", self._data)
-        for number in re.findall(rb"(?m)^\s*(\d+)\s.*JSON", objects):
-            text = output_of(self._runtime, "sif", "dump", number, self._data)
-            found = re.search(rb'"WorkingDir":("(?:[^"\\]|\\.)*")', text)
-            if found and not text.startswith(b'{"data"'):
-                workdir = found.group(1)
-        write_file(f"{own}/workdir", workdir)
+        own = f"{self._root}/locks/{entry}/{self._holder}"
+        write_file(f"{own}/workdir", self._workdir)
         write_file(f"{own}/sum", checksum(os.open(self._data, os.O_RDONLY)))
         write_file(f"{own}/label", label)
         os.chmod(self._data, 0o440)

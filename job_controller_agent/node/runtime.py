@@ -12,6 +12,7 @@ from job_controller_agent.node.view import Mount
 from job_controller_agent.node.view_overlay import why_no_overlay
 
 _PREFIXES = ("APPTAINER", "SINGULARITY")
+_NO_UNPACKING = "--no-tmp-sandbox"
 
 
 def runtime_of(job: BatchJob) -> str:
@@ -70,9 +71,17 @@ class Runtime:
         status = os.stat(self._image)
         self.image_identity = f"{os.path.realpath(self._image)} {status.st_size} {status.st_mtime_ns}"
         os.makedirs(f"{scratch}/container", exist_ok=True)
+        self._may_use_underlay = True
 
     def start(self, attempt: Callable[[str], Ending], enter: Optional[Callable[[], None]] = None) -> Ending:
         """Calls `attempt` with forms of the image, until one begins. `enter` makes its user namespace."""
+        ending = self._start(attempt, enter)
+        if not has_begun(ending) and "requires 'enable underlay" in ending.errors:
+            self._may_use_underlay = False
+            return self._start(attempt, enter)
+        return ending
+
+    def _start(self, attempt: Callable[[str], Ending], enter: Optional[Callable[[], None]]) -> Ending:
         store = ImageStore(self._step.job, self._program, self._image, self._scratch)
         unpacked = store.hold()
         for image in filter(None, (unpacked, self._image)):
@@ -101,6 +110,18 @@ class Runtime:
             command, env=variables, preexec_fn=enter, stdin=quiet, stdout=quiet, stderr=quiet
         )
 
+    def _has_option(self, option: str) -> bool:
+        """Of Singularity's."""
+        if os.path.basename(os.path.realpath(self._program)) == "apptainer":
+            return False
+        import subprocess
+
+        quiet, command = subprocess.DEVNULL, [self._program, "exec", "--help"]
+        return (
+            option.encode()
+            in subprocess.run(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet).stdout
+        )
+
     def _call(
         self, image: str, mounts: Sequence[Mount], words: Sequence[str]
     ) -> Tuple[List[str], Dict[str, str]]:
@@ -110,16 +131,20 @@ class Runtime:
         # The default binds of $HOME and /tmp would show the step other steps' files.
         command = [self._program, "--quiet", "exec", "--contain", "--cleanenv"]
         command += ["--workdir", f"{self._scratch}/container", "--pwd", "/", *filter(None, [spec.gpu_flag])]
+        # A runtime that cannot mount a file would unpack it for this step alone. With no place, it fails.
+        # SingularityCE 4 needs that place for its mount too, and has an option instead.
+        temporary = self._scratch if os.path.isdir(image) else os.devnull
+        if temporary == os.devnull and self._has_option(_NO_UNPACKING):
+            command, temporary = [*command, _NO_UNPACKING], self._scratch
         for prefix in _PREFIXES:
-            # A runtime that cannot mount a file would unpack it for this step alone. With no place, it fails.
-            variables[f"{prefix}_TMPDIR"] = self._scratch if os.path.isdir(image) else os.devnull
+            variables[f"{prefix}_TMPDIR"] = temporary
             for name in filter(os.environ.get, self._step.job.scheduler.FOR_CONTAINERS):
                 variables[f"{prefix}ENV_{name}"] = os.environ[name]
             # Left in these variables, what `setup` binds could hide the step's own folders.
             for name in (f"{prefix}_BIND", f"{prefix}_BINDPATH"):
                 for bind in filter(None, variables.pop(name, "").split(",")):
                     command += ["--bind", bind] * ((bind.split(":") * 2)[1].rstrip("/") != spec.workspace)
-        if os.path.isdir(image) and why_no_overlay(image, "the image"):
+        if self._may_use_underlay and os.path.isdir(image) and why_no_overlay(image, "the image"):
             # Apptainer puts its own overlay on an image folder. Not every version looks where that is.
             variables["APPTAINER_UNDERLAY"] = "1"
         return [

@@ -130,6 +130,8 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
         yield Finding("runtime", "ok", f"{runtime} is on {host}, to pull images.")
     elif any(image.startswith(("/", "~/")) for image in cluster.settings.image_map.values()):
         yield Finding("runtime", "skipped", f"{lack} The files in image_map need no pull.")
+    elif not cluster.settings.is_carried:
+        yield Finding("runtime", "skipped", f"There is none on {host}, so a job will pull each image.")
     else:
         yield Finding("runtime", "failed", f"{lack} {MODULE_CURE} If it has none, set `container: none`.")
     return has_scheduler and has_rsync

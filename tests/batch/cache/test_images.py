@@ -189,3 +189,17 @@ def test_a_pull_has_a_time_limit(site, lab, registry, stalled_pulls):
     log = site.run(controller, image=f"{registry.address}/endless@{digest}", state=State.FAILED)
     assert "cache.pull_timeout" in log
     until(lambda: not is_running(lab, stalled_pulls()[0]))
+
+
+def test_a_job_pulls_where_only_compute_nodes_have_a_runtime(site, lab, tmp_path):
+    (secret := tmp_path / "password").write_text(PASSWORD)
+    with Registry(auth=("reader", PASSWORD)) as private, lab.hidden("apptainer", "singularity") as module:
+        private.push("tool:1", "private", workdir="/opt/tool")
+        site.backend["setup"] = f"[[ ! $SLURM_JOB_ID ]] || PATH={module}:$PATH"
+        login = {"username": "reader", "password_file": str(secret)}
+        controller, image = site.controller(registries={private.address: login}), f"{private.address}/tool"
+        for _ in range(2):
+            assert "marker=private\n/opt/tool\n" in site.run(controller, f"{MARKER}; pwd", image=f"{image}:1")
+        assert private.blob_downloads == BLOBS
+        assert "manifest unknown" in site.run(controller, image=f"{image}:2", state=State.FAILED)
+    until(lambda: not list(site.cache.glob("work/*/job")))

@@ -8,12 +8,15 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from job_controller.backend import ControllerError, TransientError
+from job_controller.backend import ControllerError, JobSpec, TransientError
 from job_controller.toolkit import Backoff, Reference
 from job_controller_agent.login.cache import unlock
 from job_controller_agent.login.cache_images import Image as Image
 from job_controller_agent.login.cache_images import MissingImage, find_image, forget_tag
-from job_controller_agent.login.pulls import Task, follow, start_pull, start_tag_check
+from job_controller_agent.login.pulls import PullJob, Task, follow, start_pull, start_tag_check
+from job_controller_agent.node.spec import SubmissionSpec, encode
+from job_controller_batch import resources
+from job_controller_batch.scheduler import BatchJob
 from job_controller_batch.staging.cache.locks import BEATS_PER_LEASE, Locks
 from job_controller_batch.staging.cache.store import PIN_PREFIX, Store, digest_in
 
@@ -23,6 +26,13 @@ _REFUSAL = re.compile(r"(manifest|name)[ _]unknown|unauthorized|denied|invalid u
 _NO_ACCESS = re.compile(
     r"unauthorized|access .*denied|authentication required|invalid username", re.IGNORECASE
 )
+
+_JOB_SCRIPT = b"""#!/usr/bin/env bash
+trap : TERM
+status=0
+bash "$1/boot" "$@" >"$1/errors" 2>&1 || status=$?
+echo "$status" >"$1/ended"
+"""
 
 logger = logging.getLogger(__name__)
 
@@ -80,13 +90,44 @@ class Pull:
             )
         self._holder = holder
         settings = self._settings
-        task = Task(holder, missing.lock, login, self._tick, settings.lock_lease, settings.pull_timeout)
+        task = Task(
+            holder,
+            missing.lock,
+            login,
+            self._tick,
+            settings.lock_lease,
+            settings.pull_timeout,
+            self._job(holder),
+        )
         if missing.lock.startswith("tag-"):
             patience = self._store.cluster.settings.link_timeout
             self._store.call(start_tag_check, task, str(self._reference), missing.tag_record, patience)
         else:
             source = self._reference.at(digest_in(missing.lock))
             self._store.call(start_pull, task, str(source), str(self._reference))
+
+    def _job(self, holder: str) -> PullJob | None:
+        """It asks for what a step of the backend does."""
+        cluster, folder = self._store.cluster, f"{self._store.place.folder}/work/{holder}/job"
+        settings, scheduler = cluster.settings, cluster.scheduler
+        if settings.is_carried:
+            return None
+        step = JobSpec(name="pull", workspace="/", image="", command="")
+        job = BatchJob(
+            step_names=[step.name],
+            token=holder[-12:],
+            folder=folder,
+            options=scheduler.options(resources.request_for(settings, step).needs),
+            script=_JOB_SCRIPT,
+            arguments=(folder, str(round(settings.sync_timeout))),
+            may_requeue=False,
+        )
+        spec = SubmissionSpec(
+            container=settings.container, setup=settings.setup, node_scratch=settings.node_scratch
+        )
+        files = {f"{folder}/boot": cluster.batch_script("node.pull"), f"{folder}/spec": encode(spec)}
+        ways = (scheduler.submission(job, plain=plain) for plain in (False, True))
+        return PullJob(folder, [({**files, **way.files}, list(way.command)) for way in ways])
 
     def _follow(self, lock: str, holder: str, closing: threading.Event) -> str:
         """Waits until the lock is free or dead. Returns the errors of this holder's task, if it failed."""
