@@ -30,6 +30,7 @@ from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, harmless
 from job_controller.runs.transfers import UploadNotice
 from job_controller.runs.workspaces import Workspace
+from job_controller.watching.conflicts import describe_side_files
 
 
 def config_path(named: Path | None) -> Path | None:
@@ -52,6 +53,7 @@ class _LoggedProgress(Progress):
 class ControllerExecutor(StepExecutor):
     def __post_init__(self) -> None:
         self._held = ExitStack()
+        self._ended: list[Job] = []
         if not len(self.dag):
             return  # Snakemake says that nothing is to be done, and calls nothing more
         try:
@@ -86,6 +88,8 @@ class ControllerExecutor(StepExecutor):
         self._controller.wait(job_ids)
 
     def shutdown(self) -> None:
+        if side_files := describe_side_files(self._ended):
+            self.logger.info(side_files)
         self._held.close()
 
     def cancel(self) -> None:
@@ -163,6 +167,7 @@ class ControllerExecutor(StepExecutor):
         self._progress.show(step, job)
         if job.state.is_final:
             del self._watched[job.id]
+            self._ended.append(job)
             is_whole = job.state is State.FINISHED
             failure = "" if is_whole else describe_failed_step(self._controller.home, step, job)
             self.step_ended(step.key, harmless(failure))

@@ -46,6 +46,8 @@ class JobSpec:
     """The user's. None for a client of the API, whose steps get 022."""
     declared: Sequence[str] | None = None
     """In a project's own folder, the paths that the workflow declares. None has the workspace sent whole."""
+    outputs: Sequence[str] = ()
+    """From the workspace down, if the workflow declares them. Any other new file is then a side file."""
 
     @property
     def secrets(self) -> Sequence[str]:
@@ -142,6 +144,9 @@ class Job:
         reason = report.reason if moved or (restates and not self.state.is_final) else self.reason
         is_offered = report.event is Event.SUBMIT and self.awaits_submission
         entered = {state.value: now} if moved or is_offered else {}
+        is_settling = moved and report.event is Event.SETTLE
+        if is_settling:
+            entered = {state.value: self.times.get(self.state, now)}
         if (self.state, report.event) in _NEW_TRY:
             entered["retried"] = now
         return replace(
@@ -151,5 +156,5 @@ class Job:
             details=report.progress.applied_to(self.details) if report.progress else self.details,
             notes=tuple(dict.fromkeys((*self.notes, *report.notes))),
             times={**self.times, **entered} if entered else self.times,
-            released=self.released and not moved,
+            released=self.released and (is_settling or not moved),
         )

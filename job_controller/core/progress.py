@@ -54,6 +54,10 @@ class JobProgress(BaseModel):
     after: tuple[str, ...] = ()
     """The ids of the jobs that must finish before it is submitted."""
     conflicts: tuple[str, ...] = ()
+    only_clashed: bool = False
+    """The job has failed for its `conflicts` alone, so settling them finishes it."""
+    side_files: tuple[str, ...] = ()
+    """Undeclared files that other steps wrote too. One version of each is kept beside those of clashes."""
     generation: int | None = None
     """Of the workspace's index at the stage-in. An index that is made anew counts on from the highest."""
 

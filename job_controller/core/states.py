@@ -40,6 +40,7 @@ class Event(StrEnum):
     SUBMIT = "submit"
     CANCEL = "cancel"
     FETCH = "fetch"
+    SETTLE = "settle"  # the user has settled all its clashes
 
 
 TRANSITIONS: dict[tuple[State, Event], State] = {
@@ -66,6 +67,7 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     (State.SALVAGING, Event.SUCCEEDED): State.STOPPED,
     (State.SALVAGING, Event.FAILED): State.STOPPED,
     (State.FAILED, Event.FETCH): State.COLLECTING,
+    (State.FAILED, Event.SETTLE): State.FINISHED,
     (State.STOPPED, Event.FETCH): State.SALVAGING,
 }
 

@@ -52,7 +52,7 @@ class WorkflowStep:
     reads: tuple[str, ...] = ()
     """Absolute paths that it is known to read, whether its command names them or not."""
     writes: tuple[str, ...] = ()
-    """The absolute paths of its results, for a step with no workdir that runs beside others."""
+    """The absolute paths of its results, where the workflow declares them."""
     read_by_engine: tuple[str, ...] = (".",)
     """Paths in the workspace under which the engine reads its results. Others may stay on a cluster."""
 
@@ -77,6 +77,7 @@ class WorkflowStep:
             pretty_command=self.pretty_command,
             key=self.key,
             declared=(*self.reads, *self.writes),
+            outputs=tuple(os.path.relpath(path, workspace) for path in self.writes),
             label=self.label,
             stage=self.stage,
             umask=current_umask(),

@@ -52,7 +52,7 @@ class Inputs:
         self._rule = ProjectRule(os.fsencode(real), declared, paths_named(map(_with_globs, texts), real))
         self._has_outside_inputs = False
         self.wanted: set[str] = set()
-        """What git ignores, and is an input all the same."""
+        """The inputs that git ignores, and those that are links."""
         self._left_out: set[str] = set()
         for node, path in zip(listed, self._tops, strict=True):
             if leads_to_placeholder(folder / path):
@@ -157,6 +157,8 @@ class Inputs:
             )
             if is_left_out and not (source.is_dir() and self._rule.may_send_from(os.fsencode(path))):
                 continue
+            if source.is_symlink() and not is_left_out:
+                self.wanted.add(path)
             status = source.stat() if source.exists() else source.lstat()
             identity = (status.st_dev, status.st_ino)
             if stat.S_ISREG(status.st_mode):

@@ -5,7 +5,8 @@ import hashlib
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 STEP, WORKSPACE = "step", "workspace"
 DIFF_LIMIT = 1024 * 1024
+SIDE_FILES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,25 @@ def conflicts_of(job: Job) -> list[Conflict]:
     if not paths or not os.path.isdir(job.spec.workspace):
         return []
     return [Conflict(job, path) for path in paths if is_plain(path)]
+
+
+def describe_side_files(jobs: Iterable[Job]) -> str:
+    """For a run's last lines. Empty if no two steps have left one undeclared file."""
+    kept = defaultdict(list)
+    for job in jobs:
+        for path in job.progress.side_files:
+            kept[path].append(f"{job.spec.workspace}/{show(kept_folder(job.id))}/{show(os.fsencode(path))}")
+    lines = []
+    for path, places in sorted(kept.items())[:SIDE_FILES_SHOWN]:
+        lines.append(
+            f"{len(places) + 1} steps each wrote {show(os.fsencode(path))}, which none of them declares. "
+            "The workspace has one version, and the others are kept:"
+        )
+        lines += (f"  {place}" for place in places[:SIDE_FILES_SHOWN])
+        lines += [f"  and {len(places) - SIDE_FILES_SHOWN} more"] * (len(places) > SIDE_FILES_SHOWN)
+    if len(kept) > SIDE_FILES_SHOWN:
+        lines.append(f"Likewise {len(kept) - SIDE_FILES_SHOWN} more files.")
+    return "\n".join(lines)
 
 
 def _describe(tree: Tree, path: bytes) -> str:

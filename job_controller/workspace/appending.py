@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,13 +9,8 @@ from typing import NamedTuple
 
 from job_controller.core.disk import sync_paths
 from job_controller.workspace.tree import Tree
-from job_controller.workspace.workdir import with_scripts
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.walking import FILE
-
-_TARGETS = re.compile(
-    r""">>\s*((?:"[^"]*"|'[^']*'|[^\s;&|<>])+)|\btee\s+(?:-\w*a\w*|--append)\s+([^;&|<>\n]+)"""
-)
 
 
 class Base(NamedTuple):
@@ -27,13 +21,6 @@ class Base(NamedTuple):
 
     def begins(self, tree: Tree, path: bytes) -> bool:
         return checksum(tree.open(path), self.size) == self.sha256
-
-
-def may_append(command: str, path: bytes) -> bool:
-    """The bytes of a new file cannot tell `>>` from `>`. A target that holds a variable may be any."""
-    name = os.path.basename(os.fsdecode(path))
-    targets = (redirected or teed for redirected, teed in _TARGETS.findall(with_scripts(command)))
-    return any(name in target or "$" in target.rpartition("/")[2] for target in targets)
 
 
 def tail_start(staged: Tree, bases: Mapping[bytes, Base], path: bytes) -> int | None:

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.core.database import Damaged, Database
-from job_controller.workspace.scan import Entry
+from job_controller.workspace.scan import Entry, is_same_time, staged_mode
+from job_controller_agent.files.reads import Version
+from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 _VERSION = "kind TEXT, mode INTEGER, size INTEGER, mtime TEXT, ctime TEXT, inode TEXT"
 _MIGRATIONS = [
@@ -31,6 +33,7 @@ _MIGRATIONS = [
     ) WITHOUT ROWID
     """,
     "ALTER TABLE mirrors ADD COLUMN sha256 TEXT NOT NULL DEFAULT ''",
+    "CREATE TABLE side_files (path BLOB, stage TEXT, PRIMARY KEY (path, stage)) WITHOUT ROWID",
 ]
 _SAVE_RECORD = "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_MIRRORED = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -50,8 +53,18 @@ class _PathRecord(NamedTuple):
 class KnownFile(NamedTuple):
     version: Entry
     sha256: str
+    """Empty if nobody has worked it out."""
     since: int
     """The generation in which it was first seen."""
+
+    def fits(self, found: Version) -> bool:
+        """Whether a step's view that had `found` may have had this version."""
+        own, has_its_time = self.version, is_same_time(found.mtime_ns, self.version.mtime_ns)
+        if own.kind == LINK and self.sha256:  # a placeholder, which has only its file's time
+            return found.kind == FILE and has_its_time
+        if found.kind != own.kind or (own.kind != LINK and found.mode != staged_mode(own.kind, own.mode)):
+            return False
+        return own.kind == FOLDER or (found.size == own.size and has_its_time)
 
 
 class PastVersion(NamedTuple):
@@ -115,6 +128,8 @@ class Index:
         """The ids of all jobs that have written or removed each path since the index was opened."""
         self.ignored: dict[bytes, str] = {}
         """What the rule for a project's folder applied to at the last look, and why. Some of it is `seen`."""
+        self.followed: set[bytes] = set()
+        """The links out of a project's folder in whose places `seen` has what they lead to."""
         try:
             self._load()
         except BaseException as error:
@@ -126,6 +141,7 @@ class Index:
 
     def _load(self) -> None:
         self.ignored = {os.fsencode(path): why for path, why in json.loads(self.note("ignored") or "[]")}
+        self.followed = set(map(os.fsencode, json.loads(self.note("followed") or "[]")))
         for path, born, changed, writer, sha256, *version in self._database.query("SELECT * FROM history"):
             self._records[path] = _PathRecord(int(born), int(changed), writer, sha256)
             if version[0] is not None:
@@ -184,6 +200,11 @@ class Index:
             self.set_note("ignored", json.dumps([(os.fsdecode(path), why) for path, why in ignored.items()]))
             self.ignored = ignored
 
+    def set_followed(self, followed: set[bytes]) -> None:
+        if followed != self.followed:
+            self.set_note("followed", json.dumps(sorted(map(os.fsdecode, followed))))
+            self.followed = followed
+
     def record(
         self, versions: Mapping[bytes, Entry | None], writer: str = "", checksums: Mapping[bytes, str] = {}
     ) -> None:
@@ -228,6 +249,29 @@ class Index:
             return PastVersion(None if version[0] is None else _entry(version), sha256)
         return None
 
+    def versions_since(self, generation: int, path: bytes) -> list[KnownFile]:
+        """All that has been at the path in that generation or a later one, oldest first."""
+        record, found = self._records.get(path), []
+        if record and record.changed > generation:
+            rows = self._database.query(
+                "SELECT * FROM former WHERE path = ? AND until > ? AND kind NOT NULL ORDER BY until",
+                [path, generation],
+            )
+            found = [KnownFile(_entry(version), sha256, since) for _, since, _, sha256, *version in rows]
+        if record and path in self.seen:
+            found.append(KnownFile(self.seen[path], record.sha256, record.changed))
+        return found
+
+    def paths_changed_since(self, generation: int) -> list[bytes]:
+        return [path for path, record in self._records.items() if record.changed > generation]
+
+    def note_side_files(self, paths: Iterable[bytes], stage: str) -> None:
+        self._database.write("REPLACE INTO side_files VALUES (?, ?)", [(path, stage) for path in paths])
+
+    def side_file_stages(self, path: bytes) -> set[str]:
+        """Those whose steps have made it anew, and not declared it."""
+        return {row[0] for row in self._database.query("SELECT stage FROM side_files WHERE path = ?", [path])}
+
     def note_publisher(self, paths: Iterable[bytes], job_id: str) -> None:
         alone = (job_id,)
         for path in paths:
@@ -265,27 +309,11 @@ class Index:
 
     def files_since(self, generation: int, path: bytes) -> list[KnownFile]:
         """The files with known checksums that have been at the path in that generation or a later one."""
-        found = []
-        if path in self._records and self._records[path].changed > generation:
-            rows = self._database.query(
-                "SELECT * FROM former WHERE path = ? AND until > ? AND sha256 != ''", [path, generation]
-            )
-            found = [KnownFile(_entry(version), sha256, since) for _, since, _, sha256, *version in rows]
-        if current := self._known_file(path):
-            found.append(current)
-        return found
+        return [each for each in self.versions_since(generation, path) if each.sha256]
 
     def forget_files_before(self, generation: int) -> None:
         """For when no step that was staged in before that generation is left."""
         self._database.query("DELETE FROM former WHERE until <= ?", [generation])
-
-    def _known_file(self, path: bytes) -> KnownFile | None:
-        record, version = self._records.get(path), self.seen.get(path)
-        return (
-            KnownFile(version, record.sha256, record.changed)
-            if record and version and record.sha256
-            else None
-        )
 
     def note(self, name: str) -> str:
         return _note(self._database, name)

@@ -1,12 +1,12 @@
 """Decides what publishing a manifest does to the workspace, and what clashes. No I/O of its own."""
 
 import os
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from job_controller.workspace.index import PastVersion
 from job_controller.workspace.manifest import Manifest, Written
-from job_controller.workspace.paths import folders_above, join, outermost, parent
+from job_controller.workspace.paths import ancestors, folders_above, join, outermost, parent
 from job_controller.workspace.scan import Entry, staged_mode
 from job_controller.workspace.situation import Situation
 from job_controller_agent.files.walking import FILE, FOLDER
@@ -37,12 +37,51 @@ class PublishPlan:
     clashes: list[bytes] = field(default_factory=list)
     append: dict[bytes, Tail] = field(default_factory=dict)
     adjust: dict[bytes, Attributes] = field(default_factory=dict)
-    equal: list[bytes] = field(default_factory=list)
-    """Somebody else wrote the same bytes. Those that may have been appended are clashes too."""
+    new_side_files: list[bytes] = field(default_factory=list)
+    """Files that the step's view lacked, and that the workflow does not declare."""
+    kept_side_files: list[bytes] = field(default_factory=list)
+    """Side files for which the workspace has another step's version. They fail no step."""
+    replaced_side_files: dict[bytes, Entry] = field(default_factory=dict)
+    """An earlier step's versions, which are kept before those in `place` come."""
 
 
-def make_plan(manifest: Manifest, situation: Situation, umask: int) -> PublishPlan:
-    return _Planner(manifest, situation, umask).plan
+class Declared(NamedTuple):
+    """A step's outputs, where its workflow names them. Any other new file is a side file."""
+
+    outputs: Set[bytes]
+    stage: str
+
+
+def make_plan(situation: Situation, umask: int, declared: Declared | None) -> PublishPlan:
+    plan = _Planner(situation.manifest, situation, umask).plan
+    if declared:
+        _sort_out_side_files(plan, situation, declared)
+    return plan
+
+
+def _sort_out_side_files(plan: PublishPlan, situation: Situation, declared: Declared) -> None:
+    """A later step of the stage finds such a file, which stays a side file for it."""
+    index, written = situation.index, situation.manifest.written
+    for path in (*plan.place, *plan.clashes):
+        if path not in written or written[path].kind == FOLDER or situation.is_disposable(path):
+            continue
+        if not declared.outputs.isdisjoint((path, *ancestors(path))):
+            continue
+        seen = situation.seen(path)
+        is_new = seen is not None and seen.entry is None
+        now = plan.place[path] if path in plan.place else situation.entry(path)
+        stages = (
+            index.side_file_stages(path) if now and now.kind != FOLDER and index.writer(path, now) else ()
+        )
+        if is_new and (stages or path in plan.place):
+            plan.new_side_files.append(path)
+        if now is None or not (declared.stage in stages or (is_new and stages)):
+            continue
+        if path not in plan.place:
+            plan.kept_side_files.append(path)
+        elif not (seen and situation.extends(path, seen)):
+            plan.replaced_side_files[path], plan.place[path] = now, None
+    plan.clashes = sorted(set(plan.clashes).difference(plan.kept_side_files))
 
 
 def _merged_mode(seen: Entry | None, now: Entry, written: Written, umask: int) -> int:
@@ -72,6 +111,7 @@ class _Planner:
                 self._clear(root)
         for path in sorted({*self._folders, *manifest.written}):
             self._write(path)
+        self.plan.clashes += situation.removed_by_both()
         self._unlock_folders()
 
     def _may_replace(self, path: bytes, now: Entry | None) -> bool:
@@ -108,6 +148,13 @@ class _Planner:
             if path not in self._folders and not self._is_dropped(path):
                 self.plan.clashes.append(path)
             return
+        if self._situation.link_on_the_way(path) and path not in self.plan.remove:
+            if not (
+                self._situation.is_disposable(path)
+                or (path in self._folders and self._situation.index.seen.get(path))
+            ):
+                self.plan.clashes.append(path)
+            return
         gone = path in self.plan.remove or parent(path) in self._created
         now = None if gone else self._situation.entry(path)
         other = None if gone or now else self._situation.other_spelling(path)
@@ -125,8 +172,8 @@ class _Planner:
             return
         elif path in self.plan.remove or self._may_replace(path, now):
             self.plan.place[path] = now
-        elif now is not None and self._situation.equals_staged(path, now):
-            self._write_equal(path, now)
+        elif now is not None and self._has_no_new_bytes(path, now):
+            self._merge_attributes(path, now)
         else:
             self.plan.clashes.append(path)
 
@@ -143,15 +190,7 @@ class _Planner:
 
     def _write_at_home(self, path: bytes, now: Entry) -> None:
         """A step may add files to a folder that it was not sent, and replace none."""
-        situation = self._situation
-        if situation.is_closed(path):
-            self._block(path)
-        elif path in self._folders:
-            if now.kind != FOLDER:
-                self._block(path)
-        elif situation.equals_staged(path, now) and not situation.may_extend(path, PastVersion(None)):
-            self.plan.adjust[path] = Attributes(now, now.mode, now.mtime_ns)  # so later steps are sent it
-        else:
+        if self._situation.is_closed(path) or path not in self._folders or now.kind != FOLDER:
             self._block(path)
 
     def _tail(self, path: bytes, now: Entry) -> Tail | None:
@@ -161,21 +200,15 @@ class _Planner:
         seen = self._situation.seen(path)
         return Tail(start, _merged_mode(seen.entry if seen else now, now, self._written[path], self._umask))
 
-    def _write_equal(self, path: bytes, now: Entry) -> None:
-        self.plan.equal.append(path)
-        if now.kind != FILE:
-            return
+    def _has_no_new_bytes(self, path: bytes, now: Entry) -> bool:
+        """Both left it empty, or with the bytes that the step found, as `touch` and `chmod` do."""
+        situation, seen = self._situation, self._situation.seen(path)
+        is_as_found = seen and seen.entry and seen.entry.size == now.size and situation.extends(path, seen)
+        return bool(is_as_found or not now.size) and situation.equals_staged(path, now)
+
+    def _merge_attributes(self, path: bytes, now: Entry) -> None:
         seen, written = self._situation.seen(path), self._written[path]
-        if seen is None:
-            if now.size or written.mode != now.mode:
-                self.plan.clashes.append(path)
-            return
-        old = seen.entry if seen.entry and seen.entry.kind == FILE else None
-        has_grown = now.size > (old.size if old else 0)
-        # Nobody appends to a read-only file, such as one of git's objects.
-        if has_grown and now.mode & 0o222 and self._situation.may_extend(path, seen):
-            self.plan.clashes.append(path)
-            return
+        old = seen.entry if seen and seen.entry and seen.entry.kind == FILE else None
         own = self._situation.staged_entry(path)
         mtime_ns = own.mtime_ns if own and old and now.mtime_ns == old.mtime_ns else now.mtime_ns
         mode = _merged_mode(old, now, written, self._umask)
@@ -217,7 +250,9 @@ def plan_to_json(plan: PublishPlan) -> dict[str, Any]:
         "clashes": [os.fsdecode(path) for path in plan.clashes],
         "append": {os.fsdecode(path): tail for path, tail in plan.append.items()},
         "adjust": {os.fsdecode(path): attributes for path, attributes in plan.adjust.items()},
-        "equal": [os.fsdecode(path) for path in plan.equal],
+        "new_side_files": [os.fsdecode(path) for path in plan.new_side_files],
+        "kept_side_files": [os.fsdecode(path) for path in plan.kept_side_files],
+        "replaced_side_files": {os.fsdecode(path): old for path, old in plan.replaced_side_files.items()},
     }
 
 
@@ -228,11 +263,15 @@ def plan_from_json(stored: dict[str, Any]) -> PublishPlan:
         place={os.fsencode(path): Entry(*old) if old else None for path, old in stored["place"].items()},
         modes={os.fsencode(path): mode for path, mode in stored["modes"].items()},
         clashes=[os.fsencode(path) for path in stored["clashes"]],
-        # Version 1 stored none of these.
+        # Earlier versions lack some of these.
         append={os.fsencode(path): Tail(*tail) for path, tail in stored.get("append", {}).items()},
         adjust={
             os.fsencode(path): Attributes(Entry(*of), *wanted)
             for path, (of, *wanted) in stored.get("adjust", {}).items()
         },
-        equal=[os.fsencode(path) for path in stored.get("equal", ())],
+        new_side_files=[os.fsencode(path) for path in stored.get("new_side_files", ())],
+        kept_side_files=[os.fsencode(path) for path in stored.get("kept_side_files", ())],
+        replaced_side_files={
+            os.fsencode(path): Entry(*old) for path, old in stored.get("replaced_side_files", {}).items()
+        },
     )

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from job_controller.core.disk import SYNCED_SINGLY
 from job_controller.workspace.appending import Base, put_together, tail_start
-from job_controller.workspace.clashes import Clash, keep
+from job_controller.workspace.clashes import Clash, keep, move_to_free_place
 from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import folders_above, join, outermost, parent
-from job_controller.workspace.plan import Attributes, PublishPlan, Tail, make_plan
+from job_controller.workspace.plan import Attributes, Declared, PublishPlan, Tail, make_plan
 from job_controller.workspace.scan import Entry, scan
 from job_controller.workspace.situation import Situation
 from job_controller.workspace.tree import Tree
+from job_controller_agent.files.reads import Sight
 from job_controller_agent.files.walking import FILE, FOLDER
 
 MOVED_WHOLE_FROM = 100
@@ -29,12 +30,13 @@ class Published:
     versions: dict[bytes, Entry | None]
     """Each path that was placed, removed or passed through, as it is now."""
     clashes: list[Clash]
-    equal: Sequence[bytes] = ()
-    """Somebody else had written the same bytes, and it is no clash."""
+    side_files: Sequence[bytes] = ()
+    """Those of which a version is now under `kept`."""
     merged: frozenset[bytes] = frozenset()
     """Files that are now unlike the step's own copy, so that cannot serve the mirror."""
     unsynced: frozenset[bytes] = frozenset()
     """What has to be synced besides the staged files: folders that renames touched, and changed modes."""
+    equal: Sequence[bytes] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +55,11 @@ class Publication:
     job_id: str = ""
     bases: Mapping[bytes, Base] = field(default_factory=dict)
     """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
-    command: str = ""
-    """The step's."""
+    sight: Sight | None = None
+    """What the step's view had, from its receipt."""
+    outputs: Sequence[str] = ()
+    """This and `stage` are as in its spec."""
+    stage: str = ""
     umask: int | None = None
     """As in its spec."""
     other_spellings: Sequence[tuple[Manifest, Path]] = ()
@@ -63,10 +68,12 @@ class Publication:
     def plan(self, generation: int, disposable: Sequence[str]) -> PublishPlan:
         """`generation` is the index's at the step's stage-in."""
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
+            sight = self.sight if self.sight and self.sight.knows_found else None
             situation = Situation(
-                workspace, staged, self.index, generation, disposable, self.bases, self.command
+                workspace, staged, self.index, generation, disposable, self.bases, sight, self.manifest
             )
-            return make_plan(self.manifest, situation, 0o022 if self.umask is None else self.umask)
+            declared = Declared(set(map(os.fsencode, self.outputs)), self.stage) if self.outputs else None
+            return make_plan(situation, 0o022 if self.umask is None else self.umask, declared)
 
     def carry_out(self, plan: PublishPlan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
@@ -89,9 +96,13 @@ class Publication:
                 # If somebody has put a file in its way, what belongs in the folder clashes below.
                 with suppress(FileExistsError, NotADirectoryError, FileNotFoundError):
                     workspace.make_folder(path)
+            for path, old in plan.replaced_side_files.items():
+                if staged.entry(path) and _is_still(workspace.entry(path), old):
+                    move_to_free_place(workspace, path, self.kept)
             tails = dict(plan.append)
             for path, replaced in plan.place.items():
-                if path in moved or self._place(workspace, staged, path, replaced, versions):
+                is_swapped = path in plan.replaced_side_files and not staged.entry(path)  # before a restart
+                if path in moved or is_swapped or self._place(workspace, staged, path, replaced, versions):
                     continue
                 # Across a restart, a sibling's tail can get in between the plan and the rename.
                 if (start := tail_start(staged, self.bases, path)) is not None:
@@ -105,19 +116,24 @@ class Publication:
                 if not _adjust(workspace, path, attributes, versions):
                     clashing.append(path)
             self._close_folders(workspace, plan, versions)
-            equal = set(plan.equal)
             situation, written = Situation(workspace, staged, self.index), self.manifest.written
-            clashes = [keep(situation, p, written.get(p), self.kept, p in equal) for p in sorted(clashing)]
+            clashes = [keep(situation, p, written.get(p), self.kept) for p in sorted(clashing)]
+            for path in plan.kept_side_files:
+                keep(situation, path, written[path], self.kept)
             clashes += self._keep_other_spellings(workspace)
         checksums = {path: self.manifest.written[path].sha256 or "" for path in plan.place.keys() - tails}
         news = {path: entry for path, entry in versions.items() if self.index.seen.get(path) != entry}
         self.index.record(news, self.writer, checksums)
+        if plan.new_side_files:
+            self.index.note_side_files(plan.new_side_files, self.stage)
         merged = frozenset((*tails, *plan.adjust))
-        kept = [os.fsencode(os.path.relpath(c.kept, self.workspace)) for c in clashes if c.kept]
+        side_files = sorted({*plan.kept_side_files, *plan.replaced_side_files}.difference(clashing))
+        places = [*(c.kept for c in clashes if c.kept), *(self.kept / os.fsdecode(p) for p in side_files)]
+        kept = [os.fsencode(os.path.relpath(place, self.workspace)) for place in places]
         folders = {*plan.create, *plan.modes, *folders_above(kept)}
         folders |= set(map(parent, (*folders, *plan.remove, *plan.place, *plan.append)))
         unsynced = frozenset((*folders, *merged, *new_modes.intersection(plan.place)))
-        return Published(versions, clashes, sorted(equal.difference(clashing)), merged, unsynced)
+        return Published(versions, clashes, side_files, merged, unsynced)
 
     def _with_other_modes(self, staged: Tree) -> set[bytes]:
         """Staged files that are yet to get their modes. Of many, all are synced anyway."""
@@ -215,7 +231,7 @@ class Publication:
             with Tree(folder) as staged:
                 situation = Situation(workspace, staged, self.index)
                 for path in sorted({*outermost(manifest.written), *manifest.files}):
-                    clash = keep(situation, path, manifest.written[path], self.kept, False)
+                    clash = keep(situation, path, manifest.written[path], self.kept)
                     yield replace(clash, other_spelling=clash.other_spelling or path)
 
 

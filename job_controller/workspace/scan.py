@@ -43,6 +43,12 @@ def staged_mode(kind: str, mode: int) -> int:
     return mode | (0o500 if kind == FOLDER else 0o400)
 
 
+def is_same_time(one: int, other: int) -> bool:
+    """On two disks, of which one may keep only whole seconds, as Lustre does."""
+    tick = 1000 if one % 10**9 and other % 10**9 else 10**9
+    return one // tick == other // tick
+
+
 def scan(
     workspace: str, enters: Callable[[bytes], bool] | None = None
 ) -> tuple[dict[bytes, Entry], list[bytes]]:

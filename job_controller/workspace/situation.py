@@ -3,18 +3,20 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from job_controller.workspace import git_index
-from job_controller.workspace.appending import Base, may_append, tail_start
-from job_controller.workspace.index import Index, PastVersion
-from job_controller.workspace.left_results.placeholders import Placeholder
+from job_controller.workspace.appending import Base, tail_start
+from job_controller.workspace.index import Index, KnownFile, PastVersion
+from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import ancestors, join, matches, parent
 from job_controller.workspace.project.rule import MARKERS, Reason
-from job_controller.workspace.scan import Entry
+from job_controller.workspace.scan import Entry, is_same_time
 from job_controller.workspace.spellings import spelling_on_disk
 from job_controller.workspace.tree import Tree
 from job_controller_agent.files.hashing import checksum
-from job_controller_agent.files.walking import FILE, LINK
+from job_controller_agent.files.reads import Sight, Version
+from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Situation:
     """The index's at the step's stage-in."""
     disposable: Sequence[str] = ()
     bases: Mapping[bytes, Base] = field(default_factory=dict)
-    command: str = ""
+    sight: Sight | None = None
+    """What the step's view had. Without it, the step counts as having seen only `generation`."""
+    manifest: Manifest = field(default_factory=Manifest)
     _found: dict[bytes, tuple[bytes, Entry | None]] = field(default_factory=dict)
     _names: dict[bytes, set[bytes]] = field(default_factory=dict)
 
@@ -64,6 +68,11 @@ class Situation:
             return False
         return path not in self.index.seen or (in_part and self.is_closed(path))
 
+    def link_on_the_way(self, path: bytes) -> bytes | None:
+        """The link out of the workspace that the path is, or lies behind, if the step was sent a copy."""
+        followed = self.index.followed
+        return min(followed.intersection((path, *ancestors(path))), default=None) if followed else None
+
     def is_closed(self, path: bytes) -> bool:
         """It is an environment or a `.git` that stayed at home, so no step may add to it."""
         if path not in self.index.ignored or not Reason(self.index.ignored[path]).is_indivisible:
@@ -71,16 +80,66 @@ class Situation:
         return not any(join(path, name) in self.index.seen for name in MARKERS)
 
     def was_never_sent(self, path: bytes) -> bool:
-        """Then the step cannot have removed it."""
+        """Then the step cannot have removed it, unless it has removed a stand-in."""
+        if self.sight and path in self.manifest.deleted:
+            return False
         return self.stayed_at_home(path) and self.seen(path) == PastVersion(None)
 
     def changed(self, path: bytes, now: Entry | None) -> bool:
-        """Since the step's stage-in."""
-        return self.index.changed_since(self.generation, path, now) and not self._was_only_brought(path, now)
+        """From the version that the step's view had."""
+        if now is None and self.sight:
+            return path in self.sight.found
+        if not self.index.changed_since(self.generation, path, now):
+            return False
+        known = self._candidates(path) if now == self.index.seen.get(path) else []
+        return not (known and known[-1].version == now) and not self._was_only_brought(path, now)
+
+    def _candidates(self, path: bytes) -> list[KnownFile]:
+        """The versions that fit what the view had. None of them if they may differ in their bytes."""
+        if not (found := self.sight and self.sight.found.get(path)):
+            return []
+        known = [each for each in self.index.versions_since(self.generation, path) if each.fits(found)]
+        contents = {each.sha256 or each.version for each in known}
+        return known if len(contents) == 1 else []
+
+    def removed_by_both(self) -> list[bytes]:
+        """The files that the step has removed, and that somebody else had removed unseen by it."""
+        deleted, found = self.manifest.deleted, self.sight.found if self.sight else None
+        if found is not None:
+            paths = deleted & found.keys()
+        else:
+            changed = self.index.paths_changed_since(self.generation) if deleted else ()
+            paths = {*deleted, *(path for path in changed if not deleted.isdisjoint(ancestors(path)))}
+        return [
+            path
+            for path in sorted(paths - self.manifest.written.keys())
+            if not (self.entry(path) or self.is_disposable(path) or self._may_be_removed_twice(path))
+        ]
+
+    def _may_be_removed_twice(self, path: bytes) -> bool:
+        """A folder or an empty file may, unless the step may have taken it as an item of a queue."""
+        version: Version | Entry
+        if self.sight:
+            version = self.sight.found[path]
+        elif known := self.index.versions_since(self.generation, path):
+            version = known[-1].version
+        else:
+            return True
+        if version.kind != FILE or version.size:
+            return version.kind == FOLDER
+        is_chosen = not self.sight or bool(self.sight.unobserved) or parent(path) in self.sight.listed
+        if is_chosen and self.manifest.deleted.isdisjoint(ancestors(path)):
+            return False
+        return not any(is_same_time(version.mtime_ns, moved) for moved in self._times_of_empty_results)
+
+    @cached_property
+    def _times_of_empty_results(self) -> set[int]:
+        entries = map(self.staged.entry, self.manifest.files)
+        return {entry.mtime_ns for entry in entries if entry and not entry.size}
 
     def _was_only_brought(self, path: bytes, now: Entry | None) -> bool:
         """The step saw a left result, which has since taken its placeholder's place."""
-        seen = self.seen(path) if now and now.kind == FILE else None
+        seen = self.index.version_in(self.generation, path) if now and now.kind == FILE else None
         if not (now and seen and seen.entry and seen.entry.kind == LINK and seen.sha256):
             return False
         return now.mtime_ns == seen.entry.mtime_ns and checksum(self.workspace.open(path)) == seen.sha256
@@ -92,15 +151,17 @@ class Situation:
         return self.staged.entry(path)
 
     def seen(self, path: bytes) -> PastVersion | None:
-        """The version at the step's stage-in, if that is known."""
-        return self.index.version_in(self.generation, path)
+        """The version that the step's view had, if that is known."""
+        if not (self.sight and path in self.sight.found):
+            return PastVersion(None) if self.sight else self.index.version_in(self.generation, path)
+        known = self._candidates(path)
+        return PastVersion(known[0].version, known[0].sha256) if known else None
 
-    def may_extend(self, path: bytes, seen: PastVersion) -> bool:
-        """False if the step's file does not begin with that version, or is new and shows no `>>`."""
-        if seen.entry is None or seen.entry.kind != FILE:
-            return may_append(self.command, path)
-        if not seen.sha256:
-            return True
+    def extends(self, path: bytes, seen: PastVersion) -> bool:
+        """The step's file is known to begin with that version's bytes."""
+        own = self.staged.entry(path)
+        if not (own and seen.entry and seen.sha256 and own.kind == seen.entry.kind == FILE):
+            return False
         return Base(seen.entry.size, seen.sha256).begins(self.staged, path)
 
     def tail_start(self, path: bytes) -> int | None:
@@ -116,22 +177,11 @@ class Situation:
             return content is not None and content == git_index.staged_content(theirs.read())
 
     def equals_staged(self, path: bytes, now: Entry) -> bool:
+        """Of two files."""
         own = self.staged.entry(path)
-        if own is None or (own.kind, own.size) != (now.kind, now.size):
+        if own is None or not own.kind == now.kind == FILE or own.size != now.size:
             return False
-        if now.kind == LINK:
-            target = self.staged.link_target(path)
-            return self.workspace.link_target(path) == target and not self._may_hide_a_tail(path, target)
         try:
-            return now.kind == FILE and checksum(self.workspace.open(path)) == checksum(
-                self.staged.open(path)
-            )
+            return checksum(self.workspace.open(path)) == checksum(self.staged.open(path))
         except PermissionError:
             return False
-
-    def _may_hide_a_tail(self, path: bytes, target: bytes) -> bool:
-        """Two steps may have appended the same to a left result, and its bytes are not here to tell."""
-        if not Placeholder.parse(os.fsdecode(target)):
-            return False
-        seen = self.seen(path)
-        return seen is None or seen.entry is not None or may_append(self.command, path)

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,8 +16,9 @@ from job_controller.core.states import State
 from job_controller.errors import TransientError
 from job_controller.workspace.index import Index, MirrorIndex
 from job_controller.workspace.paths import folders_above
-from job_controller.workspace.project.scanner import ProjectScanner
+from job_controller.workspace.project.scanner import ProjectScanner, StepsReach
 from job_controller.workspace.scan import Entry, entry_at, scan
+from job_controller.workspace.stand_ins import StandIn, links_out, stand_ins_for
 
 IDLE_STORES = 4
 
@@ -30,8 +31,16 @@ logger = logging.getLogger(__name__)
 
 
 class WorkspaceStore:
-    def __init__(self, index: Index, jobs: Jobs, live_jobs: Jobs, on_upload: UploadListener) -> None:
+    def __init__(
+        self,
+        index: Index,
+        jobs: Jobs,
+        live_jobs: Jobs,
+        on_upload: UploadListener,
+        left_out: Mapping[bytes, bytes],
+    ) -> None:
         self.index = index
+        self._left_out = left_out
         self._jobs, self._live_jobs, self._on_upload = jobs, live_jobs, on_upload
         self._project = ProjectScanner(index, jobs)
         self._at_home: Sequence[bytes] = ()
@@ -44,22 +53,40 @@ class WorkspaceStore:
         """What the backend's copy holds. Each spelling of a workspace's path has a copy of its own."""
         return self.index.mirror(_mirror_name(folder_name(backend), workspace))
 
-    def scan(self, backend: str, workspace: str, is_withheld: Callable[[bytes, Entry], bool]) -> list[bytes]:
+    def scan(
+        self,
+        backend: str,
+        workspace: str,
+        is_withheld: Callable[[bytes, Entry], bool],
+        steps_reach: StepsReach = lambda place, is_absolute: False,
+    ) -> list[bytes]:
         """Has the index see what the backend's next steps may, and returns the folders that cannot be read.
 
         Needs the lock.
         """
         live = [job for job in self._live_jobs() if job.spec.workspace == workspace]
         ignored: dict[bytes, str] = {}
+        followed: set[bytes] = set()
         # The steps may just have been cancelled, which must not make the whole folder go.
         if any(job.spec.declared is not None for job in live or self._jobs()):
             waiting = [job for job in live if job.state is State.SUBMITTING and job.spec.backend == backend]
-            entries, unreadable, ignored, self._at_home = self._project.scan(workspace, waiting)
+            selection = self._project.scan(workspace, waiting, steps_reach)
+            entries, unreadable, ignored, self._at_home, followed = selection
         else:
             entries, unreadable = scan(workspace)
+        for folder in unreadable:
+            entries.pop(folder, None)  # a step would take it for empty
         self.index.take_in_scan(entries, is_withheld)
+        self.index.set_followed(followed)
         self.index.set_ignored(ignored)
         return unreadable
+
+    def stand_ins(self, workspace: str, skipped: Iterable[bytes], disposable: Sequence[str]) -> list[StandIn]:
+        """As of the last scan. `skipped` is what the backend could not send. Needs the lock."""
+        paths = (*skipped, *(path.rstrip(b"/") for path in self._at_home))
+        originals = {path: place for path, place in self._left_out.items() if path not in self.index.seen}
+        originals |= {path: os.fsencode(workspace) + b"/" + path for path in paths}
+        return stand_ins_for(originals, disposable) + links_out(workspace, self.index.seen.items())
 
     def add_results(self, workspace: str, paths: Collection[bytes]) -> None:
         """Counts files that no backend has published as steps' own, so that none of them stays at home."""
@@ -95,6 +122,8 @@ class WorkspaceStores:
 
     def __init__(self, home: Home, jobs: Jobs, live_jobs: Jobs) -> None:
         self.on_upload: UploadListener = lambda files, at_home: None
+        self.left_out: dict[bytes, bytes] = {}
+        """What a run has not copied into its workspace, each with the place of its original."""
         self._home = home
         self._jobs = jobs
         self._live_jobs = live_jobs
@@ -149,7 +178,7 @@ class WorkspaceStores:
                 raise TransientError("The controller is closing.")
             if slot.store is None:
                 index = self._open_index(self._home.index_path(real_path))
-                slot.store = WorkspaceStore(index, self._jobs, self._live_jobs, self.on_upload)
+                slot.store = WorkspaceStore(index, self._jobs, self._live_jobs, self.on_upload, self.left_out)
             if workspace not in slot.spellings:
                 with slot.store.lock:
                     self._adopt_version_1(slot.store.index, workspace)

@@ -2,9 +2,10 @@
 
 import os
 import stat
+from collections.abc import Container
 from typing import Self
 
-from job_controller.workspace.paths import ancestors
+from job_controller.workspace.paths import ancestors, join
 from job_controller.workspace.scan import Entry, entry_of
 from job_controller_agent.files.removal import OPEN_FOLDER
 from job_controller_agent.files.walking import ABSENT, briefly_retried
@@ -13,7 +14,9 @@ from job_controller_agent.files.walking import ABSENT, briefly_retried
 class Tree:
     """Keeps the last folder open, so work in sorted order. After removing a folder, call `forget`."""
 
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], followed: Container[bytes] = ()) -> None:
+        """`followed` are links that are read as what they lead to."""
+        self._followed = followed
         self._root = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
         self._last: tuple[bytes, int] | None = None
 
@@ -42,7 +45,7 @@ class Tree:
 
     def open(self, path: bytes) -> int:
         folder, name = self.locate(path)
-        return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        return os.open(name, self._flags(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), dir_fd=folder)
 
     def link_target(self, path: bytes) -> bytes:
         folder, name = self.locate(path)
@@ -87,7 +90,10 @@ class Tree:
 
     def _entry(self, path: bytes) -> Entry:
         folder, name = self.locate(path)
-        return entry_of(os.lstat(name, dir_fd=folder))
+        return entry_of(os.stat(name, dir_fd=folder, follow_symlinks=path in self._followed))
+
+    def _flags(self, path: bytes, flags: int) -> int:
+        return flags & ~os.O_NOFOLLOW if path in self._followed else flags
 
     def _folder(self, path: bytes) -> int:
         if not path:
@@ -95,10 +101,11 @@ class Tree:
         if self._last and self._last[0] == path:
             return self._last[1]
         self.forget()
-        descriptor = os.dup(self._root)
+        descriptor, passed = os.dup(self._root), b""
         for name in path.split(b"/"):
+            passed = join(passed, name)
             try:
-                inner = os.open(name, OPEN_FOLDER, dir_fd=descriptor)
+                inner = os.open(name, self._flags(passed, OPEN_FOLDER), dir_fd=descriptor)
             finally:
                 os.close(descriptor)
             descriptor = inner

@@ -51,6 +51,11 @@ def list_files(pattern: str, own_root: str, seconds: float, *, deep: bool, limit
     return found
 
 
+@operation("look for files")
+def existing(paths: List[bytes]) -> List[bytes]:
+    return [path for path in paths if os.path.exists(path)]
+
+
 def in_seconds(time_ns: int) -> str:
     """As `find` and `stat` print a time."""
     return "{}.{:09}".format(*divmod(time_ns, 10**9))

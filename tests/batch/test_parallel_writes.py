@@ -1,6 +1,7 @@
 """Ordinary programs that write the same files from parallel steps, on the real lab."""
 
 import os
+import random
 import re
 import shutil
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from batch.bench import MODES, in_every_mode
+from workspace.random_steps import START, could_be_shared, random_steps
 
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
@@ -30,7 +32,7 @@ def test_tails_add_up_modes_are_kept_and_other_appends_clash(slurm, workspace, m
     assert (bench.mirror / "own/logs/new").read_text() == "done\n"
     for job in (chmod, unlisted):
         bench.open_gate(job)
-    assert "it is kept once: own/t.sh" in bench.wait(chmod)
+    bench.wait(chmod)
     assert "name it in the `append` setting" in bench.wait(unlisted, "failed")
     assert bench.job(unlisted).progress.conflicts == ("own/unlisted",)
     seen = bench.run("cd own; test -x t.sh && cat old new logs/new", workdir=workdir)
@@ -54,6 +56,28 @@ def test_a_tail_is_added_once_across_a_kill(slurm, workspace, when):
         bench.wait(job.id)
     assert returncode == -signal.SIGKILL
     assert bench.run("cat progress") == (workspace / "progress").read_text() == "done\n" * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["copy", "packed-copy"])
+def test_random_parallel_steps_give_what_a_shared_disk_could_or_clash(slurm, workspace, tmp_path, mode):
+    rounds = {workspace / str(seed): random_steps(random.Random(seed)) for seed in range(8)}
+    for folder in rounds:
+        folder.mkdir()
+        subprocess.run(["bash", "-ec", START], cwd=folder, check=True)
+    bench = slurm(**MODES[mode][0])
+    ids = {
+        folder: bench.submit_all([f"cd {folder.name}; {command}" for command in commands])
+        for folder, commands in rounds.items()
+    }
+    compared = 0
+    for folder, commands in rounds.items():
+        assert bench.controller.wait(ids[folder], 600)
+        failed = [job for job in map(bench.job, ids[folder]) if job.state != "finished"]
+        assert all(job.progress.only_clashed for job in failed), failed
+        assert failed or could_be_shared(folder, commands, tmp_path), commands
+        compared += not failed
+    assert compared
 
 
 def carry_git_to(folder):

@@ -151,16 +151,16 @@ def test_siblings_and_the_engine_undo_nothing(slurm, workspace, isolation):
 
 
 @pytest.mark.parametrize(("on_conflict", "state"), [("fail", "failed"), ("keep-both", "finished")])
-def test_a_clash_keeps_both_versions_and_equal_bytes_are_none(slurm, workspace, on_conflict, state):
+def test_a_clash_keeps_both_versions_also_of_equal_bytes(slurm, workspace, on_conflict, state):
     bench = slurm(on_conflict=on_conflict)
-    common = "mkdir -p shared __pycache__; echo same > shared/same; echo $RANDOM$$ > __pycache__/x"
+    common = "mkdir -p shared __pycache__; touch shared/same; echo $RANDOM$$ > __pycache__/x"
     loser = bench.submit_gated(f"{common}; echo second > shared/result; echo own > own", name="loser")
     equal = bench.submit_gated(f"{common}; echo first > shared/result")
     bench.run(f"{common}; echo first > shared/result", name="winner")
     bench.open_gate(loser)
     bench.open_gate(equal)
     log, kept = bench.wait(loser, state), workspace / ".job-controller" / loser / "kept/shared/result"
-    assert "it is kept once: shared/result, shared/same" in bench.wait(equal)
+    assert "Clash on shared/result" in bench.wait(equal, state)
     assert "shared/result" in log and "winner" in log and str(kept) in log and "on shared/same" not in log
     assert ((workspace / "shared/result").read_text(), kept.read_text()) == ("first\n", "second\n")
     assert bench.run("cat shared/result own") == "first\nown\n"

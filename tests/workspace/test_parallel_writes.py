@@ -1,17 +1,20 @@
 """Steps that start from one workspace and write the same files, published one after another."""
 
-import base64
 import hashlib
 import itertools
 import json
 import os
+import random
 import shutil
 import subprocess
+import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from workspace.random_steps import START, could_be_shared, random_steps
 
 from job_controller.staging import (
     Base,
@@ -19,12 +22,18 @@ from job_controller.staging import (
     Manifest,
     Publication,
     Written,
+    describe_clashes,
     scan,
 )
-from job_controller.workspace.appending import may_append
 from job_controller.workspace.plan import plan_from_json, plan_to_json
+from job_controller_agent.files.reads import Sight, Version
 
 GIT = "git -c user.name=n -c user.email=n@example.org"
+
+
+def _checksums(folder, entries):
+    files = {path: entry for path, entry in entries.items() if entry.kind == "f"}
+    return {p: (e, hashlib.sha256((folder / p.decode()).read_bytes()).hexdigest()) for p, e in files.items()}
 
 
 class Steps:
@@ -34,25 +43,33 @@ class Steps:
         self._shell(before, self.workspace)
         self.index = Index(Path(":memory:"))
         self.index.take_in_scan(scan(str(self.workspace))[0], lambda *_: False)
+        self.index.remember_checksums(_checksums(self.workspace, self.index.seen))
         self.generation = self.index.generation
         self._numbers = itertools.count()
 
-    def run(self, command, append=()):
+    def run(self, command, append=(), listed=(), **fields):
+        """On the workspace as it is now, although it was staged in at the start."""
         view = self.root / f"step-{next(self._numbers)}/out"
-        shutil.copytree(self.workspace, view)
-        found = {name: (view / name).read_bytes() if (view / name).exists() else b"" for name in append}
+        shutil.copytree(self.workspace, view, symlinks=True)
+        bases = {name: (view / name).read_bytes() if (view / name).exists() else b"" for name in append}
         before = scan(str(view))[0]
+        time.sleep(0.01)  # for the disk's clock to tick
         self._shell(command, view)
-        written = {path: Written(*e[:2]) for path, e in scan(str(view))[0].items() if e != before.get(path)}
+        after = scan(str(view))[0]
+        changed = {path: entry for path, entry in after.items() if entry != before.get(path)}
+        sums = {path: sha256 for path, (_, sha256) in _checksums(view, changed).items()}
+        written = {path: Written(*entry[:2], None, sums.get(path)) for path, entry in changed.items()}
+        found = {path: Version(*entry[:4]) for path, entry in before.items()}
         return Publication(
             workspace=str(self.workspace),
             index=self.index,
-            manifest=Manifest(written),
+            manifest=Manifest(written, before.keys() - after.keys()),
             staged=view,
             kept=view.with_name("kept"),
             writer="a step",
-            command=command,
-            bases={n.encode(): Base(len(b), hashlib.sha256(b).hexdigest()) for n, b in found.items()},
+            sight=Sight(found, dict.fromkeys(listed, frozenset())),
+            bases={n.encode(): Base(len(b), hashlib.sha256(b).hexdigest()) for n, b in bases.items()},
+            **fields,
         )
 
     def plan(self, step):
@@ -77,38 +94,83 @@ def clashes(outcomes):
     return [[clash.path for clash in outcome.clashes] for outcome in outcomes]
 
 
-@pytest.mark.parametrize("before", [":", "touch f", "echo old > f"])
-def test_equal_appends_clash(steps, before):
-    site = steps(before)
-    outcomes = site.publish(*[site.run("echo done >> f") for _ in range(4)])
-    assert clashes(outcomes) == [[], [b"f"], [b"f"], [b"f"]]
-    assert "`append`" in outcomes[1].clashes[0].describe()
-
-
+@pytest.mark.parametrize("is_observed", [True, False])
 @pytest.mark.parametrize(
-    ("command", "appends"),
+    ("before", "command", "clashing"),
     [
-        ("echo a>>logs/all", True),
-        ('echo a >> "/my work/logs/all"', True),
-        ("echo a | tee -a other logs/all", True),
-        ('echo a >> "$LOG"', True),
-        (f"echo {base64.b64encode(b'date &>> all').decode()}|base64 -d|sh", True),
-        ("echo a > logs/all; echo b >> $HOME/other", False),
-        ("echo a | tee logs/all", False),
+        (":", "echo done >> f", "f"),
+        ("echo 0 > f", "echo $(($(cat f) + 1)) > f", "f"),
+        (":", "echo x > f; chmod 444 f", "f"),
+        (":", "ln -s nowhere f", "f"),
+        ("echo x > f", "rm f", "f"),
+        ("mkdir d; echo x > d/f", "rm -r d", "d/f"),
+        ("mkdir todo done; touch todo/a", "mv todo/a done", "todo/a"),
+        (":", "touch f; mkdir d", ""),
+        ("mkdir d; touch d/f", "rm -r d", ""),
+        ("echo x > f", "chmod +x f", ""),
     ],
 )
-def test_whether_a_command_appends_to_a_new_file(command, appends):
-    assert may_append(command, b"logs/all") is appends
+def test_equal_changes_clash_with_few_exceptions(steps, before, command, clashing, is_observed):
+    site = steps(before)
+    three = [site.run(command) for _ in range(3)]
+    outcomes = site.publish(*(step if is_observed else replace(step, sight=None) for step in three))
+    assert clashes(outcomes) == [[], *[clashing.encode().split()] * 2]
+    assert not clashing or "`append`" in describe_clashes(outcomes[1].clashes, Path())
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["echo new > old", "touch empty", "echo x > new; chmod 444 new", "echo x > new; : >> /dev/null"],
-)
-def test_other_equal_writes_are_only_reported(steps, command):
-    site = steps("echo old > old")
-    first, second = site.publish(site.run(command), site.run(command))
-    assert (clashes([first, second]), len(first.equal), len(second.equal)) == ([[], []], 0, 1)
+@pytest.mark.parametrize(("listed", "clashing"), [((), []), ([b"d"], [b"d/f"])])
+def test_an_empty_file_may_be_removed_twice_unless_it_was_picked_from_its_folder(steps, listed, clashing):
+    site = steps("mkdir d; touch d/f")
+    assert clashes(site.publish(*[site.run("rm d/f", listed=listed) for _ in range(2)])) == [[], clashing]
+
+
+def test_random_parallel_steps_give_what_a_shared_disk_could_or_clash(steps, tmp_path):
+    tally = Counter()
+    for seed in range(60):
+        chance, site = random.Random(seed), steps(START)
+        commands, running, outcomes, overlapped = random_steps(chance), [], [], False
+        for command in commands:
+            overlapped |= bool(running)
+            running.append(site.run(command))
+            while running and chance.random() < 0.5:
+                outcomes += site.publish(running.pop(chance.randrange(len(running))))
+        outcomes += site.publish(*chance.sample(running, len(running)))
+        has_clashed = any(clashes(outcomes))
+        assert overlapped or not has_clashed, (seed, commands)
+        assert has_clashed or could_be_shared(site.workspace, commands, tmp_path), (seed, commands)
+        tally[overlapped, has_clashed] += 1
+    assert len(tally) == 3 and min(tally.values()) >= 8, tally
+
+
+def test_a_step_is_judged_by_the_version_that_its_view_had(steps):
+    site, add = steps("echo 0 > n"), "echo $(($(cat n) + 1)) > n"
+    assert clashes(site.publish(site.run(f"{add}; mkdir d; echo x > d/new"))) == [[]]
+    later = [site.run(f"{add}; rm -r d") for _ in range(2)]
+    assert clashes(site.publish(*later)) == [[], [b"d/new", b"n"]]
+    assert clashes(site.publish(replace(site.run(add), sight=None))) == [[b"n"]]
+    assert (os.listdir(site.workspace), (site.workspace / "n").read_text()) == (["n"], "2\n")
+
+
+def test_versions_that_size_and_time_do_not_tell_apart_clash(steps):
+    site, add = steps("echo 0 > n; touch -d @1000 n"), "echo $(($(cat n) + 1)) > n; touch -d @1000 n"
+    assert clashes(site.publish(site.run(add), site.run(add))) == [[], [b"n"]]
+
+
+def test_side_files_fail_no_step_and_every_version_is_kept(steps):
+    site = steps("echo 0 > given")
+
+    def job(name, more=":", stage="trim"):
+        command = f"echo {name} > {name}.out; echo {name} > side.json; {more}"
+        return site.run(command, outputs=[f"{name}.out"], stage=stage)
+
+    outcomes = [*site.publish(job("a"), job("b")), *site.publish(job("c"), job("d"))]
+    assert clashes(outcomes) == [[]] * 4
+    assert [list(outcome.side_files) for outcome in outcomes] == [[], *[[b"side.json"]] * 3]
+    versions = [site.workspace / "side.json", *site.root.glob("*/kept/side.json")]
+    assert sorted(path.read_text() for path in versions) == ["a\n", "b\n", "c\n", "d\n"]
+    # Neither file is new to this stage.
+    others = [job(name, "echo 1 > given; echo 1 > a.out", "count") for name in "ef"]
+    assert clashes(site.publish(*others)) == [[], [b"a.out", b"given", b"side.json"]]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -123,7 +185,7 @@ def test_a_touch_and_a_chmod_are_both_kept(steps, order):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_chmod_of_a_new_file_is_told_from_the_umask(steps, order):
     site = steps(":")
-    both = [replace(site.run(f"umask 002; echo x > f; {then}"), umask=0o002) for then in (":", "chmod 644 f")]
+    both = [replace(site.run(f"umask 002; touch f; {then}"), umask=0o002) for then in (":", "chmod 644 f")]
     assert clashes(site.publish(*both[::order])) == [[], []]
     assert (site.workspace / "f").stat().st_mode & 0o777 == 0o644
 
@@ -170,7 +232,7 @@ def test_git_may_refresh_its_index_in_parallel_but_not_stage_two_things(steps, o
         f"touch later; git add -N later; git update-index --index-version {version}"
     )
     readers = [site.run("touch d/a; git describe --always --dirty; git checkout -q d/a") for _ in range(3)]
-    writers = [site.run(f"echo same > {name}; git add {name}") for name in "xy"]
+    writers = [site.run(f"echo {name} > {name}; git add {name}") for name in "xy"]
     assert all(b".git/index" in step.manifest.written for step in readers)
     assert clashes(site.publish(*readers, *writers)) == [[], [], [], [], [b".git/index"]]
     assert "x" in subprocess.check_output(["git", "ls-files"], cwd=site.workspace, text=True).split()

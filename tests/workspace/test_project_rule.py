@@ -17,7 +17,7 @@ from job_controller.workspace.appending import Base
 from job_controller.workspace.left_results.placeholders import MARK
 from job_controller.workspace.manifest import Manifest, Written
 from job_controller.workspace.publish import Publication
-from job_controller.workspace.scan import scan
+from job_controller.workspace.scan import entry_at, scan
 from job_controller.workspace.store import WorkspaceStores
 
 NOTHING_SHA256 = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
@@ -56,6 +56,8 @@ class Folder:
         with self.store() as stores, stores.use(str(self.path)) as store:
             store.scan("slurm", str(self.path), lambda *_: False)
             self.generation = store.index.generation
+            stand_ins = store.stand_ins(str(self.path), (), ["scratch"])
+            self.stand_ins = {os.fsdecode(each.path): each.kind for each in stand_ins}
             files = (os.fsdecode(path) for path, entry in store.index.seen.items() if entry.kind != "d")
             self.folders = {
                 os.fsdecode(path) for path, entry in store.index.seen.items() if entry.kind == "d"
@@ -194,6 +196,68 @@ def test_a_step_that_wrote_in_place_made_its_files_and_not_those_that_it_read(fo
     assert folder.sent() == {"out/new"}
 
 
+@pytest.fixture
+def linked(folder):
+    write(folder.root, "store/a store/b store/.env store/.git/HEAD store/in/c other/x secrets/key one")
+    write(folder.path, {".gitignore": ".env\n"})
+    (folder.path / "refs").mkdir()
+    links = {"data": "../store", "keys": folder.root / "secrets", "refs/one": "../../one", "up": ".."}
+    links |= {"../store/more": "../other", "../store/in/loop": "..", "nowhere": "/of/the/cluster"}
+    for name, target in links.items():
+        (folder.path / name).symlink_to(target)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("command", "fields", "behind", "stand_ins"),
+    [
+        ("ls data/* | wc -l", {}, "a b in/c in/loop more/x", ".env"),
+        ("", {"declared": ["data/a"]}, "a b in/c in/loop more/x", ".env"),
+        ("cat data/a", {}, "a", ".env b in more"),
+    ],
+)
+def test_what_the_workflow_uses_behind_a_link_goes(linked, command, fields, behind, stand_ins):
+    sent = {"keys", "refs/one", "up", "nowhere", *(f"data/{name}" for name in behind.split())}
+    assert linked.sent(command, **fields) == linked.sent() == sent
+    assert {path for path in linked.stand_ins if path.startswith("data/")} == {
+        f"data/{name}" for name in stand_ins.split()
+    }
+    assert {path for path, kind in linked.stand_ins.items() if kind == "l"} == {"keys", "refs/one", "up"}
+
+
+def test_no_link_is_followed_for_a_client_of_the_api_or_if_a_step_made_it(linked):
+    assert "data" in linked.sent("cat data/a", declared=None) and linked.stand_ins["data"] == "l"
+    (linked.path / "made").symlink_to(linked.root / "secrets")
+    with linked.store() as stores, stores.use(str(linked.path)) as store:
+        store.index.record({b"made": entry_at(linked.path / "made")}, "a step")
+    assert {"made", "up"} <= linked.sent("cat made/key up/one")
+
+
+def test_a_step_that_writes_through_a_link_clashes(linked):
+    linked.sent("run data refs")
+    assert linked.stand_ins.keys() == {"data/.env", "keys", "up"}
+    assert not linked.publish("data/__pycache__/a.pyc result")
+    changed = linked.publish("data/a data/new refs/one", deleted="data/b")
+    assert changed == {"data/a", "data/new", "refs/one", "data/b"}
+    assert sorted(os.listdir(linked.root / "store")) == [".env", ".git", "a", "b", "in", "more"]
+    assert {(linked.path / name).read_text() for name in ("data/a", "refs/one")} == {"home"}
+
+
+def test_what_stayed_gets_a_stand_in_unless_no_step_is_meant_to_read_it(folder, monkeypatch):
+    write(
+        folder.path,
+        "a/1.csv a/2.csv a/3.csv a/z.dat b/1.csv private/x scratch/x __pycache__/x env/pyvenv.cfg",
+    )
+    write(folder.path, {".gitignore": "*.csv\n*.dat\nprivate/\nscratch/\n__pycache__/\n"})
+    folder.sent()
+    assert folder.stand_ins == dict.fromkeys(["a/1.csv", "a/2.csv", "a/3.csv", "a/z.dat", "b/1.csv"], "f") | {
+        "private": "d"
+    }
+    monkeypatch.setattr("job_controller.workspace.stand_ins.MOST_STAND_INS", 4)
+    folder.sent()
+    assert folder.stand_ins.keys() == {"a/1.csv", "a/z.dat", "b/1.csv", "private"}
+
+
 def test_a_left_result_counts_wherever_it_is(folder):
     write(folder.path, {".gitignore": "out/\n", "out/private": "", os.fsdecode(MARK): ""})
     (folder.path / "out/big").symlink_to(f"/left-on-cluster/v1/slurm/key/0-644-{NOTHING_SHA256}")
@@ -217,5 +281,5 @@ def test_a_step_replaces_and_removes_nothing_that_stayed(folder):
     assert {(folder.path / name).read_text() for name in home.split()} == {"home"}
     assert not any((folder.path / name).exists() for name in ("venv/new", ".git/new", "code/run", "lib"))
     assert (folder.root / "kept/.env").read_text() == "step"
-    assert not folder.publish("out/same", text="home")
-    assert folder.sent() == {"out/new", "out/same"}
+    assert folder.publish("out/same", text="home") == {"out/same"}  # the step may have appended
+    assert folder.sent() == {"out/new"}

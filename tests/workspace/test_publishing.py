@@ -129,8 +129,11 @@ def test_alone_a_step_leaves_its_own_tree(base, step):
 
 
 @given(trees, trees)
-def test_two_writers_of_the_same_tree_do_not_clash(base, step):
-    assert publish(base, step, step) == (step, {}, set())
+def test_two_writers_of_the_same_tree_clash_on_each_file_that_they_changed(base, step):
+    workspace, _, clashes = publish(base, step, step)
+    written = {path for path, content in step.items() if content and base.get(path) != content}
+    removed = {path for path, content in base.items() if content and path not in step}
+    assert (workspace, clashes) == (step, written | removed)
 
 
 @given(trees, trees, trees)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import time
 import uuid
@@ -23,9 +24,12 @@ from job_controller.staging import (
     matches,
     show_some,
 )
+from job_controller.toolkit import asked_folders
 from job_controller.workspace.left_results.fetcher import lost_message
+from job_controller_agent.login.data import existing
 from job_controller_agent.login.left import StepsFile
 from job_controller_agent.login.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
+from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.link.rsync import Progress
@@ -41,6 +45,10 @@ from job_controller_batch.staging.uploader import Uploader, checked_on_nodes
 SETTLED_AFTER = 600.0
 LONGEST_WAIT_FOR_A_WRITER = 30.0
 ENTRIES_SURVEYED_A_SECOND = 1000
+_STAYED = (
+    "which stayed at home. To send it, add the line `!PATH` to .reanaignore. "
+    "If no step needs it, delete it or name it in the `disposable` setting."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +90,9 @@ class Mirror:
         self._earlier_sizes = deque([(-SETTLED_AFTER, 0)])
         self._vanished: set[bytes] = set()
         self._restless: set[bytes] = set()
+        self._unreadable: list[bytes] = []
+        self._is_on_cluster: dict[bytes, bool | None] = {}
+        """Of the targets of absolute links. None until the cluster has been asked."""
         self._incoming_is_clean = False
         self._sent_bytes = 0
 
@@ -102,6 +113,15 @@ class Mirror:
                 tries += 1
             self._restless = awaited | (self._restless & unsettled)
             sent_bytes = self._sent_bytes
+            with self.lock, self.store.lock:
+                skipped = {*self._unreadable, *self._restless}.difference(self._held.entries)
+                absent = self.store.stand_ins(self.workspace, skipped, settings.disposable)
+        cure = _STAYED
+        if skipped:
+            cure += (
+                f" But {show_some(skipped)} could not be sent: "
+                "make that readable, or wait until nobody writes to it."
+            )
         if self._restless:
             notes.append(
                 "Somebody kept writing to these during the stage-in, so the step sees an earlier version "
@@ -110,7 +130,9 @@ class Mirror:
         with self.lock:
             changes = range(self._settled_size(), self._changes_size)
             age = len(self._held.entries) // ENTRIES_SURVEYED_A_SECOND
-            return StagedIn(generation, self._held.epoch, changes, age, sent_bytes, tuple(notes))
+            return StagedIn(
+                generation, self._held.epoch, changes, age, sent_bytes, tuple(notes), absent, cure
+            )
 
     def promote(self, paths: Collection[bytes], sources: Mapping[bytes, Source]) -> None:
         """Never fails: what is not promoted is uploaded by the next stage-in."""
@@ -166,11 +188,14 @@ class Mirror:
         """Returns the generation that was sent, the files that changed on their way, and notes."""
         with self.lock:
             self._survey()
-            with self.store.lock:
-                notes = self._scan()
-                generation = self.store.index.generation
-                left = self.left.take_in_scan()
-                outdated = differences(self.store.index.seen, self._held.entries)
+            while True:
+                with self.store.lock:
+                    notes = self._scan()
+                    generation = self.store.index.generation
+                    left = self.left.take_in_scan()
+                    outdated = differences(self.store.index.seen, self._held.entries)
+                if self._has_targets_of_links():
+                    break
             self._arrange_left(left, outdated)
         outdated = {path: entry for path, entry in outdated.items() if path not in left}
         files = {path: entry for path, entry in outdated.items() if entry and entry.kind in (FILE, LINK)}
@@ -236,11 +261,35 @@ class Mirror:
                 return True
             return False
 
-        unreadable += self.store.scan(self._context.name, self.workspace, is_withheld)
+        unreadable += self.store.scan(self._context.name, self.workspace, is_withheld, self._steps_reach)
+        self._unreadable = unreadable
         notes = notes_on_inputs(self.store.index.seen)
         if unreadable:
             notes.append(f"Not staged, since the controller cannot read them: {show_some(unreadable)}")
         return notes
+
+    def _steps_reach(self, place: bytes, is_absolute: bool) -> bool:
+        """Then a link to that place is one to a folder of the cluster, or of an image, and stays a link."""
+        settings, own = self._cluster.settings, (self._context.name, self.workspace)
+        specs = [
+            job.spec for job in self._context.live_jobs() if (job.spec.backend, job.spec.workspace) == own
+        ]
+        shown = ["/cvmfs", *((bind.split(":") * 2)[1] for bind in settings.binds)]
+        shown += (folder.path for spec in specs for folder in asked_folders(spec.options))
+        if any(is_within(place, os.fsencode(folder.rstrip("/"))) for folder in shown):
+            return True
+        if re.match(IN_ANY_IMAGE, os.fsdecode(place)) and not place.startswith((b"/tmp/", b"/run/")):
+            return True
+        sees_host = settings.container == "none" or not all(spec.image for spec in specs)
+        is_direct = is_absolute and sees_host and not settings.is_carried
+        return is_direct and self._is_on_cluster.setdefault(place, None) is not False
+
+    def _has_targets_of_links(self) -> bool:
+        """Asks the cluster for those that the last scan has taken to be there."""
+        unknown = [place for place, answer in self._is_on_cluster.items() if answer is None]
+        found = set(self._cluster.call(existing, unknown)) if unknown else set()
+        self._is_on_cluster |= {place: place in found for place in unknown}
+        return len(found) == len(unknown)
 
     def _folders_of_unstaged_steps(self) -> list[tuple[bytes, int]]:
         """Such a step writes straight into the workspace, and its files are unfinished until it ends."""

@@ -18,7 +18,7 @@ def unchanged_files(
         path
         for path, written in manifest.written.items()
         if written.kind == FILE
-        and any(_is_same(receipt, path, known, generation) for known in files_since(generation, path))
+        and _is_as_found(receipt, path, files_since(generation, path), generation)
         # In a folder that the step removed and made again, what is left out would be deleted.
         and manifest.deleted.isdisjoint((path, *ancestors(path)))
     }
@@ -28,6 +28,16 @@ def folders_only_passed(manifest: Manifest, unchanged: Set[bytes], seen: Mapping
     """Those that a sibling has removed, and that would come back for the sake of unchanged files alone."""
     gone = {path for path in folders_above(unchanged) if path not in seen or seen[path].kind != FOLDER}
     return gone - folders_above(manifest.written.keys() - unchanged - gone) if gone else gone
+
+
+def _is_as_found(receipt: Receipt, path: bytes, known: Iterable[KnownFile], generation: int) -> bool:
+    if not (receipt.sight and receipt.sight.knows_found):
+        return any(_is_same(receipt, path, each, generation) for each in known)
+    found, written = receipt.sight.found.get(path), receipt.manifest.written[path]
+    mtime = parse_time(receipt.statuses[path].mtime)
+    if found is None or (written.mode, mtime) != (found.mode, found.mtime_ns):
+        return False
+    return {each.sha256 for each in known if each.fits(found)} == {written.sha256}
 
 
 def _is_same(receipt: Receipt, path: bytes, known: KnownFile, generation: int) -> bool:

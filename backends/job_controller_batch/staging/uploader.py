@@ -47,10 +47,19 @@ class Uploader:
         incoming = layout.incoming(self._key)
         errors = []
 
+        with self._lock:
+            followed = self._index.followed
+
         def transfer(paths: Sequence[bytes]) -> None:
+            if plain := [path for path in paths if path not in followed]:
+                upload(plain)
+            if links := [path for path in paths if path in followed]:
+                upload(links, "--copy-links")
+
+        def upload(paths: Sequence[bytes], *more: str) -> None:
             largest = max(files[path].size for path in paths)
             has_holes = any(self._has_holes(path) for path in paths if files[path].size >= LARGE_FILE)
-            options = [f"--copy-dest={layout.mirror(self._key)}", *sparse_option(largest, has_holes)]
+            options = [f"--copy-dest={layout.mirror(self._key)}", *sparse_option(largest, has_holes), *more]
             if self._cluster.hands_group_down:
                 # rsync would clear the bit, and its files would count against another group's quota.
                 options.append("--chmod=Dg+s")
@@ -84,7 +93,7 @@ class Uploader:
                 sums |= small_sums.result()
         if cached:
             self._cache.deliver(cached, incoming, transfer, abandoned)
-        with Tree(self._workspace) as tree:
+        with Tree(self._workspace, followed) as tree:
             whole = [
                 path for path in sorted(files) if tree.entry(path) == files[path] and sums.get(path) != ""
             ]
@@ -105,7 +114,7 @@ class Uploader:
 
     def _has_holes(self, path: bytes) -> bool:
         with suppress(OSError):
-            status = os.lstat(os.fsencode(self._workspace) + b"/" + path)
+            status = os.stat(os.fsencode(self._workspace) + b"/" + path)
             return status.st_blocks * 512 < 0.9 * status.st_size
         return False
 
@@ -117,7 +126,7 @@ class Uploader:
         with self._lock:
             sums = {path: self._index.checksum(path, version) for path, version in files.items()}
         unknown = sorted(path for path, known in sums.items() if not known)
-        with Tree(self._workspace) as tree:
+        with Tree(self._workspace, self._index.followed) as tree:
             for path in unknown:
                 if abandoned():
                     raise TransientError("The transfer was given up.")

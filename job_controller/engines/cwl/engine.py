@@ -151,5 +151,6 @@ class CwlEngine(Engine):
             needs=needs,
             workdir=folder,
             reads=script.reads,
+            writes=(str(self._places.workspace / folder),),
             read_by_engine=(f"{folder}/{EXIT_CODE_FILE}", f"{folder}/out/cwl.output.json"),
         )

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     REANAIGNORE = "reanaignore"
     ENVIRONMENT = "environment"
     HISTORY = "history"
+    LINK = "link"
 
     @property
     def is_indivisible(self) -> bool:
@@ -35,12 +36,21 @@ class Ignored(NamedTuple):
     """The workflow declares or names it, so it goes all the same."""
 
 
+def is_environment(place: bytes) -> bool:
+    return os.path.isfile(place + b"/pyvenv.cfg") or os.path.isdir(place + b"/conda-meta")
+
+
 class ProjectRule:
     """Of one moment. What steps made goes too, which only the index knows."""
 
-    def __init__(self, folder: bytes, declared: Set[bytes], named: Set[bytes]) -> None:
-        """`folder` has no links in its path. The other paths are relative to it, and need not exist."""
-        self._folder = folder
+    def __init__(
+        self, folder: bytes, declared: Set[bytes], named: Set[bytes], followed: Set[bytes] = frozenset()
+    ) -> None:
+        """`folder` has no links in its path. The other paths are relative to it, and need not exist.
+
+        `followed` are links out of it that count as what they lead to. That goes only if it is wanted.
+        """
+        self._folder, self._declared, self._followed = folder, declared, followed
         self._named = {*named, *declared}
         self._holding_declared = folders_above(declared)
         self.holding_named = folders_above(self._named)
@@ -48,6 +58,7 @@ class ProjectRule:
         self._reanaignore = PatternFiles(folder, b".reanaignore")
         self._of_folder = cache(lambda path: self._judge(path, True, False) if path else None)
         self._holds_only_ignored = cache(self._find_only_ignored)
+        self._holds_only_links = cache(self._find_only_links)
 
     def ignored(self, path: bytes, *, is_folder: bool, is_link: bool = False) -> Ignored | None:
         return self._of_folder(path) if is_folder else self._judge(path, False, is_link)
@@ -68,23 +79,40 @@ class ProjectRule:
         listed = self._reanaignore.lists(path, is_folder)
         if listed is False:
             return None
-        if (is_folder or is_link) and self._is_environment(path):
+        if (is_folder or is_link) and is_environment(self._folder + b"/" + path):
             return Ignored(path, Reason.ENVIRONMENT)
         if above and above.reason is Reason.REANAIGNORE:
             return above
         if listed:
             return Ignored(path, Reason.REANAIGNORE)
-        if above:
-            return above._replace(is_wanted=True) if path in self._named else above
+        if above and path in self._named:
+            above = above._replace(is_wanted=True)
+        if above and above.reason is not Reason.LINK:
+            return above
         if os.path.basename(path) == GIT_FOLDER:
             return Ignored(path, Reason.HISTORY, GIT_FOLDER in self._named or path in self._named)
         if self._git.ignores(path, is_folder):
             return Ignored(path, Reason.GIT, self._is_wanted(path))
-        return None
+        if path in self._followed and not above:
+            return Ignored(path, Reason.LINK, path in self._holding_declared or self._wants_all_behind(path))
+        return above
 
-    def _is_environment(self, path: bytes) -> bool:
-        place = self._folder + b"/" + path
-        return os.path.isfile(place + b"/pyvenv.cfg") or os.path.isdir(place + b"/conda-meta")
+    def uses_link(self, path: bytes) -> bool:
+        found = self._judge(path, False, True)
+        if found and found.reason in (Reason.REANAIGNORE, Reason.ENVIRONMENT):
+            return False
+        is_let_in = self._reanaignore.lists(path, True) is False
+        return is_let_in or path in self.holding_named or self._wants_all_behind(path)
+
+    def _wants_all_behind(self, link: bytes) -> bool:
+        if link in self._named or not self._declared.isdisjoint(ancestors(link)):
+            return True
+        return parent(link) in self._named and self._holds_only_links(parent(link))
+
+    def _find_only_links(self, folder: bytes) -> bool:
+        with suppress(OSError), os.scandir(self._folder + b"/" + folder) as listing:
+            return all(item.is_symlink() or item.name.lower().startswith(_FOLDER_KEEPERS) for item in listing)
+        return False
 
     def _is_wanted(self, path: bytes) -> bool:
         if path in self._named or path in self._holding_declared:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -11,10 +11,14 @@ from job_controller.core.states import State
 from job_controller.workspace.index import Index
 from job_controller.workspace.left_results.placeholders import is_marked, placeholders_among
 from job_controller.workspace.mentions import paths_named, with_targets
-from job_controller.workspace.paths import ancestors, folders_above, join, outermost
+from job_controller.workspace.paths import ancestors, folders_above, is_within, join, outermost
 from job_controller.workspace.project.rule import MARKERS, Ignored, ProjectRule, Reason
 from job_controller.workspace.scan import Entry, entry_at, scan
+from job_controller.workspace.stand_ins import place_behind
 from job_controller_agent.files.walking import FOLDER, LINK
+
+StepsReach = Callable[[bytes, bool], bool]
+"""Whether steps get by themselves to this place outside the workspace, by an absolute link or another."""
 
 
 class Selection(NamedTuple):
@@ -25,6 +29,8 @@ class Selection(NamedTuple):
     """For `Index.ignored`."""
     at_home: list[bytes]
     """The outermost paths that stay. A folder's ends in a slash."""
+    followed: set[bytes]
+    """For `Index.followed`."""
 
 
 class _Paths(NamedTuple):
@@ -38,7 +44,7 @@ class ProjectScanner:
         self._jobs = jobs
         self._paths: dict[str, _Paths] = {}
 
-    def scan(self, workspace: str, waiting: Sequence[Job]) -> Selection:
+    def scan(self, workspace: str, waiting: Sequence[Job], steps_reach: StepsReach) -> Selection:
         """For the jobs that are being staged in. What earlier ones were sent is kept up to date."""
         in_place = [job for job in self._jobs() if _wrote_in_place(job)]
         self._paths = {
@@ -53,7 +59,7 @@ class ProjectScanner:
                 spans.setdefault(path, []).append((job.times[State.SUBMITTING], end))
         rule = partial(ProjectRule, os.fsencode(os.path.realpath(workspace)), declared, named)
         workdirs = {os.fsencode(job.spec.workdir) for job in waiting if job.spec.workdir}
-        return _Scan(self._index, workspace, rule, spans).select(workdirs)
+        return _Scan(self._index, workspace, rule, spans).select(workdirs, steps_reach)
 
 
 def _paths_of(spec: JobSpec, workspace: str) -> _Paths:
@@ -76,19 +82,22 @@ class _Scan:
         self,
         index: Index,
         workspace: str,
-        rule: Callable[[], ProjectRule],
+        rule: Callable[[Set[bytes]], ProjectRule],
         spans: dict[bytes, list[tuple[float, float]]],
     ) -> None:
         """`spans` are the times in which steps that name a path may have written it in place."""
         self._index, self._workspace, self._spans = index, workspace, spans
-        self._new_rule, self._rule = rule, rule()
+        self._followed: set[bytes] = set()
+        self._new_rule, self._rule = rule, rule(self._followed)
         self._holding_spans = folders_above(spans)
         self._is_a_steps_folder = cache(self._find_a_steps_folder)
 
-    def select(self, workdirs: set[bytes]) -> Selection:
+    def select(self, workdirs: set[bytes], steps_reach: StepsReach) -> Selection:
         # A placeholder counts wherever it is, or its result would be removed from the cluster.
         entries, unreadable = scan(self._workspace, None if is_marked(self._workspace) else self._enters)
-        self._rule = self._new_rule()  # git is asked again, or a file that came meanwhile would go
+        self._follow_links(entries, unreadable, steps_reach)
+        # git is asked again, or a file that came meanwhile would go.
+        self._rule = self._new_rule(self._followed)
         roots, held = {}, set()
         for path, entry in entries.items():
             is_folder = entry.kind == FOLDER
@@ -103,7 +112,49 @@ class _Scan:
         at_home = [path + b"/" * (entries[path].kind == FOLDER) for path in outermost(held)]
         for path in held:
             del entries[path]
-        return Selection(entries, [path for path in unreadable if path in entries], roots, at_home)
+        unreadable = [path for path in unreadable if path in entries]
+        return Selection(entries, unreadable, roots, at_home, self._followed & entries.keys())
+
+    def _follow_links(self, entries: dict[bytes, Entry], unreadable: list[bytes], reach: StepsReach) -> None:
+        """Puts what is behind them in the place of the links that are to be followed."""
+        root = os.fsencode(self._workspace)
+        waiting = [path for path, entry in entries.items() if entry.kind == LINK]
+        while waiting:
+            link = waiting.pop()
+            if not self._is_to_follow(link, entries[link], reach):
+                continue
+            real = os.path.realpath(root + b"/" + link)
+            passed = (os.path.realpath(root + b"/" + folder) for folder in (*ancestors(link), b""))
+            behind = entry_at(real)
+            if not behind or any(is_within(folder, real.rstrip(b"/")) for folder in passed):
+                continue  # it would have no end
+            entries[link] = behind
+            self._followed.add(link)
+            if behind.kind != FOLDER or not self._enters(link):
+                continue
+            if not os.access(real, os.R_OK | os.X_OK):
+                unreadable.append(link)
+                continue
+            inside, closed = scan(os.fsdecode(real), partial(self._enters_behind, link))
+            entries.update((join(link, path), entry) for path, entry in inside.items())
+            unreadable += (join(link, path) for path in closed)
+            waiting += (join(link, path) for path, entry in inside.items() if entry.kind == LINK)
+
+    def _is_to_follow(self, link: bytes, entry: Entry, steps_reach: StepsReach) -> bool:
+        if self._index.writer(link, entry):
+            return False  # or a step could have any file of this machine sent to it
+        if link in self._index.followed:
+            return True
+        is_behind = not self._followed.isdisjoint(ancestors(link))
+        if not (is_behind or self._rule.uses_link(link)):
+            return False
+        place, is_absolute = place_behind(self._workspace, link)
+        if is_behind and not is_absolute:
+            return True  # in the copy it would lead elsewhere
+        return bool(place) and not steps_reach(place, is_absolute)
+
+    def _enters_behind(self, link: bytes, folder: bytes) -> bool:
+        return self._enters(join(link, folder))
 
     def _enters(self, folder: bytes) -> bool:
         found = self._rule.ignored(folder, is_folder=True)
