@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from engines.snakemake.user import IN_BASH, SnakemakeProject
@@ -57,11 +58,14 @@ def test_a_session(repository, capsys):
         session.submit("mkdir results; cp data/in.txt results/a", image=IMAGE).wait()
         assert capsys.readouterr().err == f"Sending 6 files, 105 B, to the cluster. {STAYING}\n"
         repository.add(".reanaignore", "notes/\ndraft\n")
-        session.submit("sh code/copy.sh; test ! -e draft", image=IMAGE).wait()
+        session.submit("sh code/copy.sh", image=IMAGE).wait()
+        assert not list(Path(repository.remote_root).glob("*/workspaces/*/mirror/draft"))
         assert (repository.made("final"), repository.made("draft")) == ("input\n", "draft-77aa")
-        with pytest.raises(StepFailed, match=r"stayed at home: \.venv, \.venv/pyvenv.cfg, code/keys\."):
-            rebuild = "rm -rf .venv; mkdir .venv; echo new > .venv/pyvenv.cfg; mv code src"
+        with pytest.raises(StepFailed, match=r"stayed at home: \.venv, \.venv/pyvenv.cfg\."):
+            rebuild = "rm -rf .venv; mkdir .venv; echo new > .venv/pyvenv.cfg"
             session.submit(rebuild, image=IMAGE).wait()
+        with pytest.raises(StepFailed, match="moved or changed code/keys, which stayed at home"):
+            session.submit("mv code src", image=IMAGE).wait()
     assert_nothing_left_home(repository)
 
 
