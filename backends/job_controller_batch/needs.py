@@ -130,7 +130,7 @@ class Retries(BaseModel):
         ("node_failure", "preemption"), description="The ends after which a step is run again."
     )
     tries: int = Field(3, ge=1, le=100, description="In all, the first one included.")
-    factor: float = Field(2, gt=1, le=100, description="By how much the memory or time that ran out grows.")
+    factor: float = Field(2, ge=1, le=100, description="By how much the memory or time that ran out grows.")
 
 
 def mebibytes(memory: str) -> int:

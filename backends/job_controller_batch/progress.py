@@ -31,6 +31,11 @@ class BatchProgress(JobProgress):
     raised: dict[str, str] = Field(default_factory=dict)
     """The needs that a retry has made larger."""
     broken_allocations: int = 0
+    has_earlier_tries: bool = False
+    saved: str = ""
+    """The fingerprint of the files of `continue_from`, as an earlier attempt left them."""
+    continued_try: int | None = None
+    """The try that has those files, which were not fetched."""
 
     has_started: bool | None = None
     """Known once the job has ended."""

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.staging import with_scripts
 from job_controller.toolkit import RESOURCES, StepOptions, asked_folders, reana_resources
+from job_controller_agent.files.globs import also_from
 from job_controller_batch.needs import Caps, CarriedNeeds, Needs, Packing, clock, mebibytes, seconds
 from job_controller_batch.scheduler import Scheduler
 from job_controller_batch.settings import BatchSettings
@@ -41,6 +42,7 @@ class Request:
     """It goes to an allocation that stays."""
     time_limit: float | None = None
     """In seconds, if one is set and `linger` is."""
+    continues: bool = False
 
 
 def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str] | None = None) -> Request:
@@ -66,7 +68,8 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
     else:
         needs_own_time = any("time" in layer for layer in (*rules, own))
     needs_own_job = needs.gpu_count or needs.unshareable_option or needs.nodes or needs.tasks
-    is_plain = not (needs_own_job or spec.options.get("mpi") or needs_own_time or raised)
+    continues = bool(spec.options.get("continue_from"))
+    is_plain = not (needs_own_job or continues or spec.options.get("mpi") or needs_own_time or raised)
     has_container = bool(spec.image) and settings.container != "none"
     inputs: tuple[str, ...] = ()
     if isinstance(needs, CarriedNeeds):
@@ -80,6 +83,7 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
         inputs,
         lingers=is_plain and lingering is not None,
         time_limit=time_limit,
+        continues=continues,
     )
 
 
@@ -114,6 +118,10 @@ def grown(settings: BatchSettings, name: str, amount: float, factor: float) -> s
     limit = math.inf if not cap else mebibytes(cap) if name == "memory" else seconds(cap) // 60
     larger = min(math.ceil(amount * factor), limit)
     return str(int(larger)) if larger > amount else None
+
+
+def continued_files(spec: JobSpec) -> tuple[str, ...]:
+    return also_from(spec.workdir, spec.options.get("continue_from", ()))
 
 
 def check_folders(settings: BatchSettings, spec: JobSpec) -> None:

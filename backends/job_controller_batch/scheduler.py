@@ -205,6 +205,7 @@ class BatchJob:
     script: bytes
     arguments: Sequence[str]
     may_requeue: bool = True
+    requeues_itself: bool = False
     nodes_see_folder: bool = True
     """If that is in doubt, the job starts elsewhere and keeps no output."""
     cargo: Cargo | None = None

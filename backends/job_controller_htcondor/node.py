@@ -7,7 +7,7 @@ from typing import Mapping, Optional
 from job_controller_agent.files.disks import (
     read_file,
 )
-from job_controller_agent.node.scheduler import SchedulerJob
+from job_controller_agent.node.scheduler import JobStatus, SchedulerJob
 
 # HTCondor sets these to the job's number of CPUs.
 _THREADS = (
@@ -28,6 +28,10 @@ class Job(SchedulerJob):
         self.task = ad["procid"] if ad.get("jobcontrollertasks", 1) > 1 else None
         # The schedd counts this before each start. NumJobStarts may miss one if the submit host crashes.
         self.restarts = ad.get("numshadowstarts", 1) - 1
+        self._time_limit = ad.get("maxruntime", 0)
+
+    def status(self) -> JobStatus:
+        return JobStatus(time_limit=self._time_limit)
 
     @staticmethod
     def share_of_one_step(steps_at_once: int, step_cpus: int) -> Mapping[str, Optional[str]]:

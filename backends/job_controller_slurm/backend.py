@@ -334,7 +334,8 @@ class Slurm(Scheduler):
             # Slurm would fail the job without a word if these were on a disk that the node lacks.
             start_in, output = "/", "/dev/null"
         options = [
-            *job.options,
+            *(["--requeue"] if job.requeues_itself else []),
+            *map(_to_batch_script, job.options),
             f"--job-name={self.job_name(job.step_names, job.token)}",
             *(f"--chdir={start_in}", f"--output={output}", f"--error={output}", "--open-mode=append"),
             *([f"--array=0-{job.tasks - 1}"] if job.tasks > 1 else []),
@@ -489,6 +490,12 @@ class Slurm(Scheduler):
 
     def output_file(self, folder: str, task: int | str | None) -> str:
         return f"{folder}/slurm.out" if task is None else f"{folder}/slurm-{task}.out"
+
+
+def _to_batch_script(option: str) -> str:
+    """Without B, only what srun has started is warned. The agent passes the signal on, also to srun."""
+    found = re.fullmatch(r"--sig[a-z]*=(?:([BR]+):)?(.+)", option, re.IGNORECASE)
+    return f"--signal={'R' * ('R' in (found[1] or '').upper())}B:{found[2]}" if found else option
 
 
 def _on(cluster: str) -> list[str]:

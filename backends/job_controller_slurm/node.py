@@ -7,19 +7,48 @@ from typing import Dict, List, Mapping, Optional, Tuple
 from job_controller_agent.files.disks import (
     read_file,
 )
-from job_controller_agent.node.scheduler import HOST, SchedulerJob
+from job_controller_agent.node.scheduler import HOST, JobStatus, SchedulerJob
 
 _SRUN = ["srun", "--export=ALL", "--chdir=/"]
+# Not SLURM_JOBID or a list of nodes, with which an MPI library would look for srun.
+_FOR_CONTAINERS = (
+    "CPUS_PER_TASK NTASKS RESTART_COUNT CLUSTER_NAME CPUS_ON_NODE GPUS_ON_NODE MEM_PER_NODE MEM_PER_CPU "
+    "JOB_ID JOB_NAME JOB_PARTITION JOB_ACCOUNT JOB_QOS JOB_START_TIME JOB_END_TIME"
+)
+
+
+def _output_of(*command: str) -> Optional[str]:
+    """None if it fails. Empty if the node has no such program."""
+    import subprocess
+
+    try:
+        return os.fsdecode(subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=10))
+    except FileNotFoundError:
+        return ""
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _seconds(text: str) -> int:
+    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)
+    return sum(int(n) * unit for n, unit in zip(found.groups("0"), (86400, 3600, 60, 1))) if found else 0
 
 
 class Job(SchedulerJob):
     VARIABLES = ("SLURM_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_RESTART_COUNT", "SLURMD_NODENAME")
-    FOR_CONTAINERS = (*SchedulerJob.FOR_CONTAINERS, "SLURM_CPUS_PER_TASK", "SLURM_NTASKS")
+    FOR_CONTAINERS = (
+        *SchedulerJob.FOR_CONTAINERS,
+        *(f"SLURM_{name}" for name in _FOR_CONTAINERS.split()),
+        "SLURMD_NODENAME",
+    )
+    TASK_PROGRAM = "srun"
 
     def __init__(self, *values: str) -> None:
         self.batch_id, task, restarts, node_name = values
         self.task = int(task) if task else None
         self.restarts, self.node_name = int(restarts or 0), node_name or HOST
+        # One task of an array has the id that also stands for all of them.
+        self._own_id = f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}" if task else self.batch_id
         for name in [name for name in os.environ if name.startswith("SLURM_ARRAY_")]:
             del os.environ[name]
 
@@ -43,6 +72,29 @@ class Job(SchedulerJob):
         return bool(
             group and re.search(b"(?m)^oom_kill [1-9]", read_file(f"/sys/fs/cgroup{group[1]}/memory.events"))
         )
+
+    def status(self) -> Optional[JobStatus]:
+        text = _output_of("scontrol", "show", "job", self._own_id)
+        facts = dict(reversed(re.findall(r"(\w+)=(\S*)", text or "")))
+        if text != "" and "JobState" not in facts:
+            return None
+        return JobStatus(
+            is_running=facts.get("JobState") == "RUNNING",
+            is_preempted=facts.get("StartTime", "0") <= facts.get("PreemptTime", "") != "None",
+            has_timed_out=facts.get("Reason") == "TimeLimit",
+            time_limit=_seconds(facts.get("TimeLimit", "")),
+            run_seconds=_seconds(facts.get("RunTime", "")),
+        )
+
+    def seconds_until_kill(self) -> int:
+        found = re.search(r"(?m)^KillWait\s*=\s*(\d+)", _output_of("scontrol", "show", "config") or "")
+        return int(found[1]) if found else super().seconds_until_kill()
+
+    def stop_tasks(self) -> None:
+        _output_of("scancel", "--signal=TERM", self._own_id)
+
+    def requeue(self) -> bool:
+        return _output_of("scontrol", "requeue", self._own_id) is not None
 
     def task_starter(self, mpi: str) -> List[str]:
         # A site's WaitTime would end all tasks when the first is done. Some releases pass no CPUs on.

@@ -1,8 +1,8 @@
 """Paths within a workspace: relative, as bytes, since file names need not be text."""
 
-import os
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+
+from job_controller_agent.files.globs import matches as matches
 
 BOOKKEEPING = b".job-controller"
 """The one name in a workspace that is the controller's."""
@@ -50,22 +50,6 @@ def outermost(paths: Iterable[bytes]) -> list[bytes]:
     chosen = set(paths)
     free = {f for f in set(map(parent, chosen)) if not f or chosen.isdisjoint((f, *ancestors(f)))}
     return sorted(path for path in chosen if parent(path) in free)
-
-
-def matches(path: bytes, patterns: Iterable[str]) -> bool:
-    """A pattern with a slash matches from the workspace down, any other a name at any depth.
-
-    What lies within a match matches too.
-    """
-    names = os.fsdecode(path).split("/")
-    for pattern in patterns:
-        if "/" in pattern.rstrip("/"):
-            parts = pattern.strip("/").split("/")
-            if len(parts) <= len(names) and all(map(fnmatchcase, names, parts)):
-                return True
-        elif any(fnmatchcase(name, pattern.rstrip("/")) for name in names):
-            return True
-    return False
 
 
 def show(path: bytes) -> str:

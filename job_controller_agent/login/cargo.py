@@ -15,6 +15,8 @@ from job_controller_agent.files.walking import FOLDER, LINK, kind_of, walk
 from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.left import make_writable
 from job_controller_agent.login.programs import output_of
+from job_controller_agent.node import continuing, spec
+from job_controller_agent.node.changes import with_folders_above
 
 RESULTS_MARKER = "job-controller: the results follow"
 # Only this format keeps the fractions of a second in an mtime.
@@ -63,7 +65,24 @@ def pack_steps(submission: str, workspace_folder: str, first_tries: Mapping[str,
             # It goes when they do. The submission's folder may stay for its other jobs.
             os.symlink(f"{secrets}/step.tar", file)
         output_of(*_TAR, "-cf", file, "-C", workspace_folder, "--anchored", *without, f"jobs/{job_id}")
+        names = _to_continue_from(f"{workspace_folder}/jobs/{job_id}", first_try)
+        if names:
+            output_of(*_TAR, "-rSf", file, "-C", workspace_folder, *_LISTED, stdin=joined(names))
     return [f"step-{job_id}.tar" for job_id in first_tries]
+
+
+def _to_continue_from(job: str, first_try: int) -> List[bytes]:
+    """What the step needs of its earlier tries."""
+    step = spec.read(spec.StepSpec(), job)
+    if not (step and step.continue_from):
+        return []
+    tries = continuing.earlier_tries(job, first_try)
+    paths = list(filter(None, [continuing.last_log(tries)]))
+    saved = continuing.last_saved(tries, step.continue_from)
+    if saved:
+        written = with_folders_above(b"./" + path for path in saved.written)
+        paths += [f"{saved.folder}/receipt", *(f"{saved.folder}/out{os.fsdecode(x[1:])}" for x in written)]
+    return [os.fsencode(os.path.relpath(path, f"{job}/../..")) for path in paths]
 
 
 @operation("unpack the results", LONG)

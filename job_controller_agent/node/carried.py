@@ -128,7 +128,7 @@ class CarriedRun(StepRun):
         if not os.path.exists(f"{folder}/receipt"):
             self._pack(f"{self._landing}/results.tar", ["log"], {})
             return
-        if self.was_interrupted:
+        if self.was_interrupted and not self.step.job.stop.is_own:
             # A job that is stopped has nothing carried back. Its log is on the submit host already.
             whole, fitting = read_whole(f"{folder}/receipt"), self._what_fits()
             write_file(f"{folder}/receipt", self.receipt(fitting))
@@ -145,6 +145,7 @@ class CarriedRun(StepRun):
             left += [path] * (room < 0)
         if not left:
             return changes
+        self.facts["incomplete"] = "yes"
         names = [
             f"{os.fsdecode(path[2:])} ({size_of(changes.written[path]) >> 20} MiB)" for path in reversed(left)
         ]

@@ -1,7 +1,6 @@
 """Where every batch job starts, once scripts/boot.sh has run `setup`."""
 
 import os
-import signal
 import sys
 from contextlib import suppress
 from typing import List, Type
@@ -42,9 +41,8 @@ def main(arguments: List[str], kind: Type[StepRun] = StepRun) -> int:
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
             return exit_code_of(status)
-        if job.stop.is_set:
-            os.kill(child, signal.SIGTERM)
-        job.stop.wait(1 if job.stop.is_set else 3600)
+        job.stop.pass_on([child])
+        job.stop.wait(3600)
 
 
 def _refuse(reason: str) -> int:

@@ -9,6 +9,7 @@ from job_controller_agent.files.disks import (
     read_file,
 )
 from job_controller_agent.files.masking import Masker
+from job_controller_agent.node.processes import LAUNCHER
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import Step
 from job_controller_agent.node.supervisor import CANNOT_START, Ending, supervise
@@ -21,6 +22,9 @@ _SET_PIPE_SIZE = 1031
 # the step itself has no descriptor, and so tells a step that failed from one that never began. Its input is
 # the secrets. Its arguments are the folder to start in, how the step's files begin, and perhaps a lent file:
 # a runtime that cannot make a bind read-only may only warn, and a write would then reach the mirror.
+#
+# In a container it stays as the command's parent. The runtime repeats each signal to it, and takes the image
+# away when it ends, so after a SIGTERM it waits for the container's other processes.
 _SCRIPT = f"""
 exec 3>&2 2>&1
 case $2 in {IN_CONTAINER}/*) unset APPTAINER_BIND SINGULARITY_BIND ;; esac
@@ -37,8 +41,24 @@ unset OLDPWD
   {{ echo "the runtime makes no read-only binds. Drop the setting read_only." >&3; exit 1; }}
 echo "{BEGIN_MARKER}" >&3 || exit
 exec 3>&-
-command -v bash >/dev/null && exec bash "$2"command
-exec sh "$2"command
+_shell=sh
+command -v bash >/dev/null && _shell=bash
+case $2 in {IN_CONTAINER}/*) ;; *) exec "$_shell" "$2"command ;; esac
+exec 2>/dev/null
+echo {LAUNCHER} >/proc/self/comm
+_stopped=
+trap _stopped=yes TERM INT
+trap : USR1 USR2 HUP XCPU QUIT
+(exec "$_shell" "$2"command 2>&1)
+_code=$?
+while [ -n "$_stopped" ]; do
+  _stopped=
+  for _process in /proc/[0-9]*; do
+    case ${{_process#/proc/}} in $$ | "$PPID") continue ;; esac
+    [ "$_process/root$2command" -ef "$2command" ] && sleep 0.2 && _stopped=yes && break
+  done
+done
+exit "$_code"
 """
 
 

@@ -10,8 +10,10 @@ from typing import Dict, List, Optional, Union
 
 from job_controller_agent.files import receipts, records
 from job_controller_agent.files.disks import readable_tree, refusal_of_room, write_file
+from job_controller_agent.files.globs import fingerprint
 from job_controller_agent.files.removal import remove_tree
-from job_controller_agent.node.changes import Changes
+from job_controller_agent.node import continuing
+from job_controller_agent.node.changes import Changes, compare, list_tree
 from job_controller_agent.node.cluster_folders import cluster_folders, explain_missing_files
 from job_controller_agent.node.container import run_in_container
 from job_controller_agent.node.host import run_on_host
@@ -27,6 +29,9 @@ from job_controller_agent.node.view_copy import PrivateCopy
 from job_controller_agent.node.view_overlay import OverlayView
 
 NO_RECEIPT = 74
+# For a step to save before its time limit.
+_MOST_SECONDS_AHEAD = 300
+_SECONDS_BETWEEN_QUESTIONS = 600
 
 
 def view_for(step: Step) -> View:
@@ -52,6 +57,8 @@ class StepRun:
         self.log = Log(step)
         self.was_interrupted = False
         self._sight: List[bytes] = []
+        self._earlier_tries: List[str] = []
+        self._saved: Optional[continuing.Saved] = None
         self._late: List[bytes] = []
         self._full_disks: List[str] = []
 
@@ -66,9 +73,11 @@ class StepRun:
         if step.spec.time_limit:
             signal.signal(signal.SIGALRM, self._stop_overdue)
             signal.alarm(step.spec.time_limit + 1)
+        elif step.spec.continue_from:
+            signal.signal(signal.SIGALRM, self._watch_time_limit)
+            self._watch_time_limit()
         try:
             self.execute(scratch_base)
-            signal.alarm(0)
             return self._finish()
         finally:
             if step.scratch:
@@ -81,6 +90,8 @@ class StepRun:
                 self.facts["lacks_secrets"] = "yes"
                 raise Problem("An earlier try has taken the step's secrets off the cluster.")
             self.log = Log(step, self.echoes_log)
+            if step.spec.continue_from:
+                self._find_earlier_tries()
             step.make_scratch(scratch_base)
             if not self.problem:
                 self.await_inputs()
@@ -92,10 +103,17 @@ class StepRun:
         except OSError as error:
             self.problem = f"The step cannot be run on {HOST}: {error}"
         # From here on a signal could only cost the results.
+        signal.alarm(0)
         self.was_interrupted = step.job.stop.is_set
         self.facts["ended"] = f"{time.time():.6f}"
         self.log.close()
         self.view.end()
+        if self._may_have_had_tasks() or (step.spec.continue_from and self.was_interrupted):
+            status = step.job.scheduler.status()
+            self.facts["preempted"] = "unknown" if status is None else "yes" * status.is_preempted
+            self.was_interrupted |= bool(status and status.is_preempted)
+            if status and status.has_timed_out and step.spec.continue_from:
+                self.facts["out_of_time"] = status.time_limit
 
     def await_inputs(self) -> None:
         late = await_inputs(self.step)
@@ -139,6 +157,10 @@ class StepRun:
             if view.needs_namespaces:
                 raise self._unfit_view(str(error)) from None
             raise Problem(f"The workspace cannot be copied on {HOST}: {error}") from None
+        if step.spec.continue_from:
+            continuing.put_in_place(self._saved, step.try_folder)
+            if self._saved:
+                self.log.write(os.fsencode(f"[job-controller] {self._saved.note}\n"))
         self.facts["view_ms"] = round((time.monotonic() - began) * 1000)
         if step.spec.mpi:
             from job_controller_agent.node.tasks import run_tasks
@@ -165,7 +187,60 @@ class StepRun:
 
     def _stop_overdue(self, *_: object) -> None:
         self.facts["out_of_time"] = self.step.spec.time_limit
-        self.step.job.stop.is_set = True
+        self.step.job.stop.set_own()
+
+    def _find_earlier_tries(self) -> None:
+        self._earlier_tries = continuing.earlier_tries(self.step.folder, self.step.try_number)
+        self.facts["earlier_tries"] = len(self._earlier_tries)
+        self._saved = continuing.last_saved(self._earlier_tries, self.step.spec.continue_from)
+        with suppress(OSError), open(continuing.last_log(self._earlier_tries), "rb") as log:
+            for block in iter(lambda: log.read(1 << 20), b""):
+                self.log.write(block)
+
+    def _watch_time_limit(self, *_: object) -> None:
+        """The limit may be the queue's own, and may be changed while the job runs."""
+        job = self.step.job
+        status = job.scheduler.status()
+        if not (status and status.time_limit):
+            signal.alarm(_SECONDS_BETWEEN_QUESTIONS if status else 30)
+            return
+        left = status.time_limit - (status.run_seconds or job.seconds)
+        ahead = min(status.time_limit / 4, _MOST_SECONDS_AHEAD)
+        if left >= ahead + 1:
+            signal.alarm(min(int(left - ahead), _SECONDS_BETWEEN_QUESTIONS))
+        elif not job.stop.is_set:
+            self.facts["out_of_time"] = status.time_limit
+            job.stop.set_own(max(0.8 * left, 1))
+
+    def _has_made_progress(self) -> bool:
+        checksums = {path[2:]: sha256 for path, sha256 in self.changes.checksums.items()}
+        digest = fingerprint(checksums, self.step.spec.continue_from)
+        return digest not in ("", self._saved and self._saved.fingerprint)
+
+    def _requeue(self) -> bool:
+        """So that the step goes on while no controller is there. Failing that, one submits it again."""
+        step, scheduler = self.step, self.step.job.scheduler
+        is_wanted = step.spec.continue_from and "out_of_time" in self.facts and "stalled" not in self.facts
+        if not is_wanted or self.problem or len(self._earlier_tries) + 1 >= continuing.MOST_TRIES:
+            return False
+        status = scheduler.status()
+        if not (status and (status.is_running or status.has_timed_out)) or step.is_cancelled:
+            return False
+        with suppress(OSError):
+            step.leave_secrets()
+            if scheduler.requeue():
+                return True
+        remove_tree(f"{step.folder}/secrets/own")
+        return False
+
+    def _may_have_had_tasks(self) -> bool:
+        """Ahead of a preemption only those are signalled, and they may then exit with 0."""
+        step = self.step
+        if not self.ending or step.spec.mpi:
+            return bool(self.ending and self.was_interrupted)
+        # A question for each would make a thousand short steps a burden to the scheduler.
+        is_short_and_packed = step.job.spec.steps_at_once and not self.ending.peak_kib
+        return not (step.job.has_container or is_short_and_packed)
 
     def _finish(self) -> int:
         step, exit_code = self.step, self.ending.exit_code if self.ending else None
@@ -175,7 +250,8 @@ class StepRun:
         if not self._store_receipt():
             return NO_RECEIPT
         # The scheduler's KILL may be near.
-        if self.view.after and not (self.was_interrupted or self._full_disks):
+        has_time = not self.was_interrupted or (step.spec.continue_from and step.job.stop.is_own)
+        if self.view.after and has_time and not self._full_disks:
             self.view.keep(self.changes)
         os.rename(f"{step.try_folder}/receipt.part", f"{step.try_folder}/receipt")
         if step.job.spec.steps_at_once:
@@ -184,10 +260,12 @@ class StepRun:
         else:
             # A signal may have been the scheduler's doing. Only it knows whether it will requeue the job.
             is_done = not self.was_interrupted and (exit_code or 0) <= 128
+            is_done &= not self.facts.get("preempted")
         if is_done:
             write_file(step.end_mark)
             remove_tree(f"{step.folder}/secrets")
-        step.signal(f"{'done' if is_done else 'interrupted'}.{self.changes.size + self.log.size}")
+        outcome = "done" if is_done else "requeued" if self._requeue() else "interrupted"
+        step.signal(f"{outcome}.{self.changes.size + self.log.size}")
         return 1 if exit_code is None else exit_code
 
     def _measure(self, ending: Ending) -> None:
@@ -221,6 +299,13 @@ class StepRun:
                 self.changes = self.view.gather(self.changes)
                 self._explain(self.ending.exit_code)
                 self._sight = list(self.view.describe_sight(self.changes))
+            elif self._saved and remove_tree(self.step.out):
+                # Only the last try's results are fetched.
+                os.mkdir(self.step.out)
+                continuing.put_in_place(self._saved, folder)
+                self.changes = compare(os.fsencode(self.step.out), {}, list_tree(os.fsencode(self.step.out)))
+            if self.step.spec.continue_from and not self._has_made_progress():
+                self.facts["stalled"] = "yes"
             self._write_receipt()
             return True
         except Problem as problem:

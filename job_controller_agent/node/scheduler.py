@@ -2,12 +2,22 @@
 
 import os
 from abc import ABC
-from typing import ClassVar, Dict, List, Mapping, Optional, Tuple, Type
+from typing import ClassVar, Dict, List, Mapping, NamedTuple, Optional, Tuple, Type
 
 HOST = os.uname().nodename
 
 
+class JobStatus(NamedTuple):
+    is_running: bool = False
+    """The scheduler has not begun to end it."""
+    is_preempted: bool = False
+    has_timed_out: bool = False
+    time_limit: int = 0
+    run_seconds: Optional[int] = None
+
+
 class SchedulerJob(ABC):
+    TASK_PROGRAM: ClassVar[str] = ""
     VARIABLES: ClassVar[Tuple[str, ...]]
     """Their values are read before `setup` can change them, and given to the constructor."""
     FOR_CONTAINERS: ClassVar[Tuple[str, ...]] = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -33,6 +43,21 @@ class SchedulerJob(ABC):
 
     def was_killed_for_memory(self) -> bool:
         """If that shows before the scheduler says so."""
+        return False
+
+    def status(self) -> Optional[JobStatus]:
+        """None if the scheduler does not answer."""
+        return JobStatus()
+
+    def seconds_until_kill(self) -> int:
+        """From the SIGTERM with which the scheduler ends a job."""
+        return 30
+
+    def stop_tasks(self) -> None:  # noqa: B027
+        """Has those of TASK_PROGRAM sent a SIGTERM."""
+
+    def requeue(self) -> bool:
+        """Whether the job will start again."""
         return False
 
     def task_starter(self, mpi: str) -> List[str]:

@@ -58,6 +58,7 @@ class StepSpec(NamedTuple):
     second_path: str = ""
     mpi: str = ""
     append: Tuple[str, ...] = ()
+    continue_from: Tuple[str, ...] = ()
     has_secrets: bool = False
     time_limit: int = 0
     epoch: str = ""

@@ -15,7 +15,7 @@ from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node import spec
 from job_controller_agent.node.scheduler import HOST, job_class
 from job_controller_agent.node.spec import Spec, StepSpec, SubmissionSpec
-from job_controller_agent.node.supervisor import Stop
+from job_controller_agent.node.stopping import JobStop
 
 RESERVE = b" " * (1 << 16)
 
@@ -44,9 +44,10 @@ class Boot(NamedTuple):
 class BatchJob:
     def __init__(self, arguments: List[str]) -> None:
         """They are those of Boot, and then the values of the scheduler's variables."""
-        self.arguments, self.stop = arguments, Stop()
+        self.arguments = arguments
         self.boot = Boot(*arguments[: len(Boot._fields)])
         self.scheduler = job_class(self.boot.scheduler)(*arguments[len(Boot._fields) :])
+        self.stop = JobStop(self.scheduler)
         self._began = time.monotonic() - int(self.boot.seconds)
         self.spec = self.await_spec(SubmissionSpec(), self.boot.folder) or SubmissionSpec()
         self.mirror = f"{self.spec.workspace_folder}/mirror"
@@ -132,6 +133,11 @@ class Step:
         remove_tree(path)
         self.secrets = found or {}
         return found is not None
+
+    def leave_secrets(self) -> None:
+        """For the next try."""
+        if self.secrets:
+            write_file(f"{self.folder}/secrets/own", records.encode_fields(self.secrets))
 
     def note_stray_writes(self, folder: str, names: Collection[str]) -> None:
         """The names are new in a folder above the workspace that only this step had."""

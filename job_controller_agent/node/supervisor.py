@@ -7,19 +7,18 @@ double fork. It must have no other children. Without Linux, only the command's p
 import os
 import select
 import signal
-import sys
 import time
 from contextlib import suppress
-from typing import Callable, Dict, List, NamedTuple, NoReturn, Optional, Sequence
+from typing import Callable, Dict, Iterable, List, NamedTuple, NoReturn, Optional, Sequence
 
 from job_controller_agent.node import linux
+from job_controller_agent.node.processes import IS_LINUX, descendants, recipients
 
 CANNOT_START = "job-controller cannot start it: "
 KILL_SECONDS = 60
 # In which a `>(gzip >out)` can finish.
 _STRAGGLER_SECONDS = 1
 _MOST_ERRORS = 1 << 20
-_IS_LINUX = sys.platform == "linux"
 
 Sink = Callable[[bytes], None]
 
@@ -27,8 +26,13 @@ Sink = Callable[[bytes], None]
 class Stop:
     """Whether SIGTERM or SIGINT has come. One serves the whole process."""
 
+    task_program = ""
+    """It starts tasks elsewhere, and would kill them at a SIGTERM."""
+
     def __init__(self) -> None:
         self.is_set = False
+        self.warnings: List[int] = []
+        """Other signals that are yet to be passed on."""
         self.listen()
         signal.signal(signal.SIGTERM, self._take)
         signal.signal(signal.SIGINT, self._take)
@@ -56,7 +60,16 @@ class Stop:
         while not self.is_set and time.monotonic() < end:
             self.wait(end - time.monotonic())
 
-    def _take(self, *_: object) -> None:
+    def has_reached_command(self) -> bool:
+        return False
+
+    def stop_tasks(self) -> None:
+        """Those of `task_program`."""
+
+    def is_time_to_kill(self, is_grace_over: bool) -> bool:
+        return is_grace_over
+
+    def _take(self, number: int, _: object = None) -> None:
         self.is_set = True
 
 
@@ -75,14 +88,6 @@ class Ending(NamedTuple):
         names = " ".join(self.left_running[:20])
         cure = "If their work is needed, end the command with `wait`."
         return names and f"The command left processes running, and they were killed: {names}. {cure}"
-
-
-class _Process(NamedTuple):
-    name: str
-    parent: int
-    group: int
-    kib: int
-    is_alive: bool
 
 
 def exit_code_of(wait_status: int) -> int:
@@ -113,8 +118,8 @@ def spawn(start: Callable[[], NoReturn], streams: Sequence[int]) -> int:
 def supervise(
     start: Callable[[], NoReturn], stop: Stop, output: Optional[Sink], stdin: int, grace: float = 5
 ) -> Ending:
-    """With no `output`, the command shares ours. A stopped command has `grace` seconds to end."""
-    if _IS_LINUX:
+    """With no `output`, the command shares ours. After a stop, its processes have `grace` seconds."""
+    if IS_LINUX:
         linux.prctl(linux.BECOME_SUBREAPER, 1)
     errors = bytearray()
     # Pipes, since a step's `>/dev/stderr` would open a file anew and empty it.
@@ -148,27 +153,31 @@ class _Tree:
     def await_command(self, grace: float) -> int:
         """Gives the most memory that it was seen to have."""
         peak_kib, pause, due = 0, 1, time.monotonic() + 1
+        # It may have started just after the others were signalled.
+        is_late = self._stop.is_set
         while self._reap() and self.exit_code is None and not self._stop.is_set:
             self._pump(due - time.monotonic())
             if time.monotonic() >= due:
-                peak_kib = max(peak_kib, sum(process.kib for process in _descendants().values()))
+                peak_kib = max(peak_kib, sum(process.kib for process in descendants().values()))
                 pause = min(pause + 1, 9)
                 due = time.monotonic() + pause
         if self._stop.is_set:
-            self._signal(signal.SIGTERM)
+            if is_late or not self._stop.has_reached_command():
+                self._terminate()
             due = time.monotonic() + grace
-            while self._reap() and self.exit_code is None and time.monotonic() < due:
-                self._pump(due - time.monotonic())
+            # A shell dies at once, while its program may still be saving.
+            while self._has_processes() and not self._stop.is_time_to_kill(time.monotonic() >= due):
+                self._pump(0.1)
         return peak_kib
 
     def await_all(self, seconds: float, is_killing: bool = False) -> List[str]:
         """Gives the names of those that are still there."""
         due = time.monotonic() + seconds
-        while self._reap() or (not _IS_LINUX and self._signal(0)):
+        while self._has_processes():
             if is_killing:
                 self._signal(signal.SIGKILL)
             if time.monotonic() >= due:
-                return [process.name for process in _descendants().values()] or ["unnamed"]
+                return [process.name for process in descendants().values()] or ["unnamed"]
             self._pump(0.05)
         return []
 
@@ -182,6 +191,9 @@ class _Tree:
 
     def _pump(self, seconds: float) -> bool:
         ready = self._stop.wait(seconds, list(self._sinks))
+        while self._stop.warnings:
+            number = self._stop.warnings.pop(0)
+            _send(number, recipients(number, self._stop.task_program))
         for descriptor in ready:
             data = os.read(descriptor, 1 << 16)
             if data:
@@ -190,6 +202,19 @@ class _Tree:
                 del self._sinks[descriptor]
                 os.close(descriptor)
         return bool(ready)
+
+    def _has_processes(self) -> bool:
+        return self._reap() or (not IS_LINUX and self._signal(0))
+
+    def _terminate(self) -> None:
+        found, starter = descendants(), self._stop.task_program
+        spared = {pid for pid, process in found.items() if process.serves_image or process.name == starter}
+        if spared:
+            _send(signal.SIGTERM, found.keys() - spared)
+        else:
+            self._signal(signal.SIGTERM)
+        if any(found[pid].name == starter for pid in spared):
+            self._stop.stop_tasks()
 
     def _reap(self) -> bool:
         """Whether any child is left."""
@@ -205,10 +230,7 @@ class _Tree:
 
     def _signal(self, number: int) -> bool:
         """Each process gets it once. Says whether the command's group is still there."""
-        for other, process in _descendants().items():
-            if process.group != self._command:
-                with suppress(OSError):
-                    os.kill(other, number)
+        _send(number, [pid for pid, process in descendants().items() if process.group != self._command])
         try:
             os.killpg(self._command, number)
         except OSError:
@@ -216,22 +238,7 @@ class _Tree:
         return True
 
 
-def _descendants() -> Dict[int, _Process]:
-    """Those that still run."""
-    children: Dict[int, Dict[int, _Process]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc") if _IS_LINUX else ()):
-        with suppress(OSError, ValueError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            title, _, rest = file.read().partition(b"(")[2].rpartition(b") ")
-            facts = rest.split()
-            kib = int(facts[21]) * os.sysconf("SC_PAGE_SIZE") >> 10
-            # A process whose first thread has ended is shown as a zombie too.
-            is_alive = facts[0] not in b"ZX" or int(facts[17]) > 1
-            process = _Process(os.fsdecode(title), int(facts[1]), int(facts[2]), kib, is_alive)
-            children.setdefault(process.parent, {})[int(name)] = process
-    found: Dict[int, _Process] = {}
-    parents = [os.getpid()]
-    while parents:
-        theirs = children.pop(parents.pop(), {})
-        found.update(theirs)
-        parents.extend(theirs)
-    return {number: process for number, process in found.items() if process.is_alive}
+def _send(number: int, pids: Iterable[int]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)

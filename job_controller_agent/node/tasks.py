@@ -35,6 +35,7 @@ from job_controller_agent.node.view import Mount, View
 from job_controller_agent.node.view_copy import PrivateCopy
 
 _FAILURE = "job-controller: a task fails: "
+_STOPPED = "job-controller: a task was stopped: "
 _SECRETS = "JOB_CONTROLLER_SECRET_"
 # Each task's container is a user namespace of its own, so none may reach another's memory or descriptors.
 # These make MPI use /dev/shm in their place, and PMIx its socket alone. The image's and the step's own win.
@@ -66,6 +67,10 @@ def run_tasks(step: Step, log: Log, view: View) -> Ending:
     lines = [line for line in ending.errors.splitlines() if BEGIN_MARKER not in line]
     # The scheduler ends the other tasks when one fails, so only the first failure says anything.
     failures = [line[len(_FAILURE) :].split(" ", 1) for line in lines if line.startswith(_FAILURE)]
+    stopped = [int(line[len(_STOPPED) :]) for line in lines if line.startswith(_STOPPED)]
+    if stopped and not (ending.exit_code or failures):
+        # A job that is about to be preempted has only its tasks signalled.
+        ending, step.job.stop.is_set = ending._replace(exit_code=max(stopped)), True
     if step.job.stop.is_set:
         pass
     elif not has_begun(ending):
@@ -88,6 +93,7 @@ def main(arguments: List[str]) -> int:
     """In a task. Descriptors stay open, since PMI talks through one."""
     action, entry, first_node, shared = arguments[:4]
     step = Step(BatchJob(arguments[4:]), entry)
+    step.job.stop.be_task()
     if first_node != HOST:
         base = step.job.scratch_base
         is_usable = os.access(base, os.W_OK) and not shared.startswith(f"{step.try_folder}/")
@@ -133,7 +139,10 @@ def _run_task(step: Step, shared: str, is_on_first_node: bool) -> int:
         exit_code, words = 1, f"did not start on {HOST}. " + str(problem).replace("\n", " ")
     if number == 0:
         os.write(1, os.fsencode("".join(f"[job-controller] {note}\n" for note in step.notes)))
-    if exit_code and not step.job.stop.is_set:
+    if step.job.stop.is_set:
+        os.write(2, f"{_STOPPED}{exit_code}\n".encode())
+        return 0  # or the scheduler would kill the tasks that are still saving
+    if exit_code:
         os.write(2, os.fsencode(f"{_FAILURE}{exit_code} Task {number} {words}\n"))
     return exit_code
 

@@ -11,6 +11,7 @@ from typing import Collection, Dict, Iterable, List, Mapping, Optional, Sequence
 from job_controller_agent.files import records
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import read_file, write_file
+from job_controller_agent.files.globs import matches
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.reads import Sight, Version
 from job_controller_agent.files.receipts import version_of
@@ -143,6 +144,7 @@ class PrivateCopy(View):
 
     def _fill(self) -> Sequence[bytes]:
         def choose(files: Sequence[Found]) -> Mapping[bytes, bytes]:
+            files = [found for found in files if not matches(found[0][2:], self.step.spec.continue_from)]
             return self.large.choose(files, may_share=not self._unobserved)
 
         outdated = self._take_idle_copy()

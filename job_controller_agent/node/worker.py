@@ -21,6 +21,7 @@ from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.running import StepRun, view_for
 from job_controller_agent.node.runtime import own_mounts
 from job_controller_agent.node.step import BatchJob, Problem, Step
+from job_controller_agent.node.stopping import CANCEL, PASSED_ON
 from job_controller_agent.node.template import Template
 
 MOST_TEMPLATES = 4
@@ -30,12 +31,19 @@ _LONGEST_PAUSE = 0.5
 
 
 def fork(job: BatchJob, work: Callable[[], int]) -> int:
+    """Starts a supervisor."""
+    # Python forgets a signal that comes in the child's first moment.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, PASSED_ON])
     child = os.fork()
     if child:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return child
     exit_code = 1
     try:
+        os.setpgid(0, 0)
         job.stop.listen()
+        job.stop.warnings.clear()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         exit_code = work()
     except Exception:
         sys.excepthook(*sys.exc_info())
@@ -127,6 +135,7 @@ class Worker:
     def _tend(self, seconds: float, descriptors: Sequence[int] = ()) -> bool:
         """Waits for news, and passes cancels on. Says whether a descriptor can be read."""
         ready = self._job.stop.wait(seconds, descriptors)
+        self._job.stop.pass_on(self._running)
         is_due = self._job.seconds >= self._last_check + 1
         self._last_check = self._job.seconds if is_due else self._last_check
         for child, step in list(self._running.items()):
@@ -137,8 +146,8 @@ class Worker:
                 continue
             if is_due:
                 refresh(step.folder)
-            if self._job.stop.is_set or (is_due and step.is_cancelled):
-                os.kill(child, signal.SIGTERM)
+                if step.is_cancelled:
+                    os.kill(child, CANCEL)
         return bool(ready)
 
     def _take_offers(self) -> bool:

@@ -1,9 +1,12 @@
 """A step's output, processes and secrets."""
 
+import os
 import random
 import signal
 import uuid
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from agent.node import result_in
@@ -38,6 +41,39 @@ def test_a_stopped_step_gets_one_signal_and_its_files_are_listed(node, at_once):
     assert list(node.root.glob(f"signals/{folder.name}.0.interrupted.*"))
 
 
+# Its shell dies of the signal, and it needs longer than the agent's own pauses.
+SAVING = """bash -c 'trap "echo term >> saved; ((n)) || n=1" TERM; trap "echo warned >> saved; echo up" USR1
+    echo up; while ((n < 12)); do sleep 0.1 & wait; ((n && n++)); done; echo whole >> saved' | cat >&2; :"""
+
+
+@pytest.mark.parametrize("agent_python", ["3.6"], indirect=True)
+@pytest.mark.parametrize(
+    ("container", "at_once", "to_all"),
+    [(True, 0, True), (True, 0, False), (True, 2, True), (False, 2, False)],
+)
+def test_a_program_is_warned_and_then_saves_after_one_sigterm(node, container, at_once, to_all):
+    [process], [folder] = node.start([SAVING], at_once=at_once, container=container)
+    log = folder / "try-0/log"
+    wait_until(log.exists, "the step")
+    process.send_signal(signal.SIGUSR1)
+    wait_until(lambda: log.read_text() == "up\nup\n", "the warning")
+    for pid in tree_of_processes(process.pid) if to_all else [process.pid]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    process.wait()
+    result = result_in(folder)
+    assert result.receipt.interrupted and result.written == {"saved": b"warned\nterm\nwhole\n"}
+
+
+def tree_of_processes(top):
+    found = [top]
+    for pid in found:
+        for path in Path(f"/proc/{pid}/task").glob("*/children"):
+            with suppress(OSError):
+                found += map(int, path.read_text().split())
+    return found
+
+
 def test_a_packed_step_is_stopped_at_its_own_limit_and_its_sibling_is_not(node):
     slow, quick = node.run_all(["sleep 600", "true"], at_once=1, time_limit=1)
     assert (slow.receipt.out_of_time, quick.receipt.out_of_time, quick.receipt.exit_code) == (1, None, 0)
@@ -47,7 +83,7 @@ def test_a_packed_step_starts_few_processes(node):
     own_numbers = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc"]
     results = node.run_all(["echo $$"] * 4, at_once=1, container=True, before=own_numbers)
     numbers = [int(result.log) for result in results]
-    assert [later - earlier for earlier, later in pairwise(numbers)] == [2] * 3
+    assert [later - earlier for earlier, later in pairwise(numbers)] == [4] * 3
 
 
 @packed_or_not

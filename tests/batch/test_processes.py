@@ -49,8 +49,8 @@ def test_a_step_keeps_its_log_and_leaves_no_process(slurm, lab, workspace, way, 
     ]
     with contextlib.ExitStack() as site:
         if not packed:
-            # Slurm's default. On a busy machine, the lab's own is too short to end so many processes.
-            site.enter_context(lab.slurm_settings({"KillWait": "30"}))
+            # On a busy machine, the lab's own is too short to end so many processes.
+            site.enter_context(lab.slurm_settings({"KillWait": "8"}))
         if way == "none":
             site.enter_context(lab.refusing())
         ends, cancelled, sibling = (job.id for job in bench.controller.submit_all(specs))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -337,6 +338,15 @@ def test_mpi(reader, lab, text):
     Path("reana.yaml").write_text(text.replace('"solver"', "ring-openmpi"))
     reader.types("job-controller run reana.yaml --workspace w")
     assert {path.name: path.read_text() for path in Path("w").glob("rank-*")} == rank_files([lab.node] * 4)
+
+
+@runs(("long-steps.md", "workflow:"))
+def test_a_step_that_continues(reader, text):
+    """tests/slurm has it run for its full time."""
+    shutil.copytree(ROOT / "workflows/training/code", "code")
+    Path("reana.yaml").write_text("inputs: {directories: [code]}\n" + text.replace("120 1", "120 0"))
+    reader.types("job-controller run --workspace trained")
+    assert abs(int(Path("trained/model.txt").read_text()) - 3_000_000) < 5000
 
 
 @runs(("slurm.md", "packing: {allocations"))

@@ -21,6 +21,8 @@ start_job() {
   declare -gA _spec=()
   _arguments=("$@") _agent=$1/agent.py _facts=() _profile_problem=''
   reset_shell_options
+  # A warning from the scheduler is for the step.
+  trap '' USR1 USR2 HUP XCPU
   # Some schedulers give a job next to no environment.
   export PATH HOME=${HOME:-~}
   [[ ${USER-} ]] || ! USER=$(id -un 2>/dev/null) || export USER
@@ -81,6 +83,7 @@ find_runtime() {
 start_agent() {
   trap - EXIT
   reset_shell_options
+  trap '' USR1 USR2 HUP XCPU
   umask 077
   local _problem='' _runtime='' _runtime_problem=''
   (($1 == 0)) || _problem="\`setup\` failed on $HOSTNAME with exit code $1.$_profile_problem"

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -35,15 +35,20 @@ class Fetcher:
         self._settings = cluster.settings
         self._context = context
 
-    def advance(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
-        """One more try for each. It never waits."""
+    def advance(
+        self,
+        mirror: Mirror,
+        retrievals: Sequence[Retrieval],
+        stays: Callable[[Retrieval], object] = lambda _: False,
+    ) -> None:
+        """One more try for each. It never waits. Of one that `stays`, only the receipt is read."""
         if (pause := self._settings.fixed_wait) is not None:
             retrievals = [
                 retrieval for retrieval in retrievals if retrieval.receipt or retrieval.waited() >= pause
             ]
         # A salvaged listing may have been of files that were still being written.
         self._read_receipts(mirror, [e for e in retrievals if e.receipt is None or e.receipt.salvaged])
-        ready = [retrieval for retrieval in retrievals if retrieval.receipt and not retrieval.failure]
+        ready = [each for each in retrievals if each.receipt and not (each.failure or stays(each))]
         for retrieval in ready:
             try:
                 # Another job's clean-up removes the bookkeeping folder once it is empty.
@@ -100,10 +105,11 @@ class Fetcher:
 
     def _wanted_end(self, retrieval: Retrieval) -> WantedEnd:
         layout, progress = self._cluster.layout, BatchProgress.of(retrieval.job)
+        is_stopped_between_tries = retrieval.job.state is State.SALVAGING and not progress.has_started
         return WantedEnd(
             job_folder=layout.folder_of(retrieval.job),
             first_try=progress.first_try,
-            last_try=progress.last_try,
+            last_try=progress.continued_try if is_stopped_between_tries else progress.last_try,
             output_file=self._cluster.scheduler.output_file(
                 layout.submission(progress.token or ""), progress.task
             ),

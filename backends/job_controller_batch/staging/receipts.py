@@ -59,11 +59,16 @@ class Receipt:
     peak_memory: int | None = None
     """In bytes. It is sampled, so a short step has none."""
     interrupted: bool = False
+    preempted: bool | None = False
+    """None if it may have been, and the scheduler did not answer."""
+    earlier_tries: int = 0
+    stalled: bool = False
+    """The files of `continue_from` are as the try found them."""
     lacks_secrets: bool = False
     """The scheduler started the job again after an earlier try had removed them, so it ran nothing."""
     out_of_memory: bool = False
     out_of_time: int | None = None
-    """Its own limit in seconds, if an allocation has stopped it there."""
+    """Its own limit in seconds, if the agent has stopped it for that."""
     idle_before: float | None = None
     """Seconds that its allocation had been without a step."""
     full_disks: tuple[str, ...] = ()
@@ -135,6 +140,9 @@ def parse_receipt(data: bytes) -> Receipt:
         node=text(b"node"),
         run_seconds=round(float(times[1]) - float(times[0]), 3) if timed else None,
         interrupted=bool(text(b"interrupted")),
+        preempted=None if text(b"preempted") == "unknown" else bool(text(b"preempted")),
+        earlier_tries=number(b"earlier_tries") or 0,
+        stalled=bool(text(b"stalled")),
         out_of_time=number(b"out_of_time"),
         idle_before=seconds(b"idle_ms"),
         view_seconds=seconds(b"view_ms"),

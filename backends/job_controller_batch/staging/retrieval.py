@@ -139,8 +139,13 @@ class StagingFolder:
         with Tree(self.workspace) as tree:
             tree.make_folders(os.fsencode(self.fetched(try_number).relative_to(self.workspace) / "out"))
 
+    def set_aside(self, try_number: int, failures: int) -> Path:
+        place = self.bookkeeping / self.job_id / f"failed-try-{failures}"
+        remove_tree(place)  # left by a controller that was killed just now
+        return (self.fetched(try_number) / "out").rename(place)
+
     def remove(self) -> bool:
-        """All but `kept`. False if something would not go yet."""
+        """All but `kept` and what is set aside. False if something would not go yet."""
         own = self.bookkeeping / self.job_id
         if self.bookkeeping.is_symlink() or own.is_symlink():
             return True

@@ -58,6 +58,9 @@ def step_files(
             files.contents[f"{folder}/absent"] = absent
         files.contents[f"{folder}/token"] = token.encode()
         command, variables = step.job.spec.script, step.job.spec.environment
+        if step.job.spec.options.get("mpi"):
+            # The scheduler warns all processes of a task, and the shell is not to die of that.
+            command = f"trap : USR1 USR2; {command}"
         umask = b"" if step.job.spec.umask is None else b"umask %03o\n" % step.job.spec.umask
         if not step.request.has_container:
             variables["JOB_CONTROLLER_SECRETS"] = secret_files = f"{folder}/secrets/files"
@@ -131,6 +134,7 @@ def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
 def _isolation(settings: BatchSettings, step: Step) -> str:
     """An overlay is one node's, so tasks cannot share it. With no workdir, `readonly` cannot be written."""
     is_unfit = step.job.spec.options.get("mpi") or (settings.isolation == "readonly" and not step.workdir)
+    is_unfit = is_unfit or step.request.continues  # what an overlay has on its node is lost with a kill
     return "copy" if is_unfit or settings.isolation == "auto" else settings.isolation
 
 
@@ -171,6 +175,7 @@ def _job_spec(
         second_path=second_path,
         mpi=spec.options.get("mpi", ""),
         append=settings.append,
+        continue_from=resources.continued_files(spec),
         has_secrets=bool(spec.secrets),
         time_limit=int(step.request.time_limit) if step.request.lingers and step.request.time_limit else 0,
         epoch=staged.epoch,

@@ -3,15 +3,18 @@
 import math
 
 from job_controller.backend import JobSpec
+from job_controller_agent.files.globs import fingerprint
+from job_controller_agent.node.continuing import MOST_TRIES
 from job_controller_batch import resources
 from job_controller_batch.needs import seconds
 from job_controller_batch.progress import EndedProgress
-from job_controller_batch.scheduler import Cause
+from job_controller_batch.scheduler import Cause, Scheduler
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 
 BROKEN_ALLOCATIONS = 3
 
+_CONTINUED = (Cause.TIME, Cause.PREEMPTION)
 _NAMES_IN_CONFIG = {
     Cause.NODE_FAILURE: "node_failure",
     Cause.PREEMPTION: "preemption",
@@ -20,26 +23,84 @@ _NAMES_IN_CONFIG = {
 }
 
 
+def cause_of_end(scheduler: Scheduler, progress: EndedProgress, receipt: Receipt) -> Cause:
+    """A job whose command ends in good time is no time-out or preemption to the scheduler."""
+    if receipt.out_of_memory:
+        return Cause.MEMORY
+    cause = scheduler.cause(progress.end_state or "")
+    if cause is Cause.CANCEL and not progress.packed:
+        return cause
+    return Cause.TIME if receipt.out_of_time else Cause.PREEMPTION if receipt.preempted else cause
+
+
 def after_failure(
     settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
 ) -> EndedProgress | None:
     """The change that starts another try, or None if there is to be none."""
-    cause = Cause.MEMORY if receipt.out_of_memory else settings.scheduler.cause(progress.end_state or "")
-    if receipt.out_of_time:
-        cause = Cause.TIME
-    name, retries = _NAMES_IN_CONFIG.get(cause), settings.retries
-    if not retries or name not in retries.after or progress.retries + 1 >= retries.tries:
+    if spec.options.get("continue_from") and not _why_not_continued(settings, spec, progress, receipt):
+        change: EndedProgress | str = next_attempt(progress)
+    else:
+        change = _retry(settings, spec, progress, receipt)
+    if isinstance(change, str):
         return None
+    saved = saved_by(spec, receipt) or progress.saved
+    return change.model_copy(update={"has_earlier_tries": True, "saved": saved})
+
+
+def why_not_again(
+    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
+) -> list[str]:
+    """Notes for a failed step whose user may have expected another try."""
+    notes = [_retry(settings, spec, progress, receipt)]
+    if cause_of_end(settings.scheduler, progress, receipt) in _CONTINUED:
+        notes.append(_why_not_continued(settings, spec, progress, receipt))
+    return [note for note in notes if note and isinstance(note, str)]
+
+
+def _why_not_continued(
+    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
+) -> str:
+    cause = cause_of_end(settings.scheduler, progress, receipt)
+    if not spec.options.get("continue_from"):
+        return "If the step saves its state, name those files in `continue_from`, and it goes on from them."
+    if cause not in _CONTINUED or receipt.problem:
+        return "It does not continue after such a failure."
+    if max(progress.attempt, receipt.earlier_tries) + 1 >= MOST_TRIES:
+        return f"It does not continue, since it has had {MOST_TRIES} tries."
+    if cause is Cause.TIME and (receipt.stalled or saved_by(spec, receipt) in ("", progress.saved)):
+        return "It does not continue, since this try has changed no file that `continue_from` names."
+    return ""
+
+
+def saved_by(spec: JobSpec, receipt: Receipt) -> str:
+    files = {path: each.sha256 for path, each in receipt.manifest.written.items() if each.sha256}
+    return fingerprint(files, resources.continued_files(spec))
+
+
+def _retry(
+    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
+) -> EndedProgress | str:
+    """Or else why not, if `retries` covers the cause."""
+    name, retries = (
+        _NAMES_IN_CONFIG.get(cause_of_end(settings.scheduler, progress, receipt)),
+        settings.retries,
+    )
+    if not retries or name not in retries.after:
+        return ""
+    if progress.retries + 1 >= retries.tries:
+        return f"It is not tried again, since retries.tries is {retries.tries}."
     raised = progress.raised
-    if name in ("memory", "time"):
+    if name in ("memory", "time") and retries.factor > 1:
         if name == "memory":
             amount = resources.mebibytes_asked(settings, resources.request_for(settings, spec, raised).needs)
         elif receipt.out_of_time:
             amount = math.ceil(receipt.out_of_time / 60)
         else:
             amount = _minutes(progress.time_limit or "")
-        if not (larger := resources.grown(settings, name, amount or 0, retries.factor)):
-            return None
+        if not amount:
+            return f"It is not tried again, since it asks for no amount of {name} that could grow."
+        if not (larger := resources.grown(settings, name, amount, retries.factor)):
+            return f"It is not tried again, since caps.{name} allows no more."
         raised = {**raised, name: larger}
     return next_attempt(progress).model_copy(update={"retries": progress.retries + 1, "raised": raised})
 

@@ -18,7 +18,7 @@ IDLE_FOR = 60.0
 _HEARTBEAT = 8.0
 _AFTER_FAILURE = Backoff(0.05, 1)
 _NAME = re.compile(
-    r"([\w-]+)\.([0-9]{1,9})\.(started|stale|done|interrupted|withdrawn)(?:-([0-9]{1,9}))?(?:\.([\w.-]+))?"
+    r"([\w-]+)\.([0-9]{1,9})\.(started|stale|done|interrupted|requeued|withdrawn)(?:-([0-9]{1,9}))?(?:\.([\w.-]+))?"
     r"(?:@([0-9a-f]{12}))?",
     re.ASCII,
 )
@@ -33,7 +33,8 @@ class Signals(NamedTuple):
     try_number: int
     node: str = ""
     outcome: str = ""
-    """"done"; "interrupted" if only the scheduler knows why it ended; "withdrawn" if a cancel came first."""
+    """"done"; "interrupted" if only the scheduler knows why it ended; "requeued" if it is to continue;
+    "withdrawn" if a cancel came first."""
     result_bytes: int = 0
     is_stale: bool = False
     """It waits for inputs."""

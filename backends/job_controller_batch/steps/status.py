@@ -111,12 +111,13 @@ def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Pat
     if entry.phase is Phase.WAITING and (entry.outlook is Outlook.LASTING or is_overdue):
         last_word = replace(entry, state=scheduler.state_for(Cause.NEVER_STARTS))
         return StatusDecision(Event.ENDED, last_word=last_word, must_cancel=True)
-    if is_requeued and facts.node_failure:
+    is_suspect = is_requeued and facts.outcome != "requeued"
+    if is_suspect and facts.node_failure:
         # The scheduler has requeued the job by itself, which would run the step twice.
         state = scheduler.state_for(Cause.NODE_FAILURE)
         last_word = replace(entry, state=state, reason=facts.node_failure, wait_status=0)
         return StatusDecision(Event.ENDED, last_word=last_word, must_cancel=True)
-    return StatusDecision(Event.QUEUED, words, suspects_node=is_requeued)
+    return StatusDecision(Event.QUEUED, words, suspects_node=is_suspect)
 
 
 def _missing(

@@ -96,6 +96,7 @@ class SubmitOnce:
         self, token: str, jobs: Sequence[Job], tasks: int, needs: Needs, *, is_packed: bool
     ) -> BatchJob:
         folder = self._cluster.layout.submission(token)
+        continues = any(job.spec.options.get("continue_from") for job in jobs)
         return BatchJob(
             step_names=[job.spec.name for job in jobs],
             token=token,
@@ -105,7 +106,9 @@ class SubmitOnce:
             script=self._cluster.batch_script(),
             arguments=(folder, str(round(self._settings.sync_timeout))),
             # A requeued allocation would run the steps that had started a second time.
-            may_requeue=not is_packed,
+            # A carried job would start again without what it has saved.
+            may_requeue=not (is_packed or (continues and self._settings.is_carried)),
+            requeues_itself=continues,
         )
 
     def prepare(self, batch_job: BatchJob, files: Files, jobs: Sequence[Job]) -> Sequence[str]:

@@ -13,6 +13,7 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry
 from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
+from job_controller_batch.steps.releaser import earlier_tries_note
 from job_controller_batch.steps.signals import Signals, SignalWatch
 from job_controller_batch.steps.status import Facts, Patience, StatusDecision, decide_status, most_alive
 
@@ -248,9 +249,11 @@ class Tracker:
         is_same_start = abs((start or 0) - (known_start or 0)) < _ESTIMATE_SLACK
         notes = []
         if facts.entry and facts.entry.restarts:
-            notes.append(
-                f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} starts afresh."
-            )
+            how = "continues" if job.spec.options.get("continue_from") else "starts afresh"
+            notes = [
+                f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} {how}.",
+                earlier_tries_note(self._cluster, job),
+            ]
         is_same = (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id)
         if is_same and is_same_start and set(notes) <= set(job.notes):
             return None
@@ -261,7 +264,7 @@ class Tracker:
 
     def _ended(self, watch: _Watch, facts: Facts, last_word: QueueEntry | None) -> Report:
         signals = None if facts.is_withdrawn or facts.outcome == "withdrawn" else facts.signals
-        has_receipt = signals is not None and signals.outcome in ("done", "interrupted")
+        has_receipt = signals is not None and signals.outcome in ("done", "interrupted", "requeued")
         latest_try = facts.first_try + (last_word.restarts if last_word else 0)
         source = signals or last_word
         progress = self._scheduler.progress(

@@ -28,6 +28,8 @@ def needs_of(
         own.pop("mpi", None)
     if "cluster_folders" in own:  # a resource cannot be a list
         own["cluster_folders"] = [*shared.get("cluster_folders", ()), *str(own["cluster_folders"]).split(",")]
+    if "continue_from" in own:
+        own["continue_from"] = [str(own["continue_from"])]
     node = Node.of({**shared, **own}, place)
     needs = read_needs(node, image, node.value)
     return replace(needs, options={**needs.options, **as_options(amounts)})

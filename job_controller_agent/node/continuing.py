@@ -1,0 +1,81 @@
+"""Hands the files of `continue_from`, and the log, from one try of a step to the next."""
+
+import os
+import stat
+from contextlib import suppress
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+from job_controller_agent.files import receipts
+from job_controller_agent.files.copying import copy_file
+from job_controller_agent.files.disks import matching, read_file, refresh, write_file
+from job_controller_agent.files.globs import fingerprint, matches
+from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.node.changes import salvage, shown, with_folders_above
+
+MOST_TRIES = 100
+
+
+class Saved(NamedTuple):
+    """What a try has done to those files. Paths have no "./" here."""
+
+    folder: str
+    written: Sequence[bytes]
+    deleted: Sequence[bytes]
+    fingerprint: str
+
+    @property
+    def note(self) -> str:
+        return f"This try continues from {shown([b'./' + path for path in self.written])}."
+
+
+def earlier_tries(job_folder: str, number: int) -> List[str]:
+    """Their folders, the latest first."""
+    refresh(job_folder)
+    found: Dict[int, str] = {}
+    for folder in matching(job_folder, "try-*"):
+        with suppress(ValueError):
+            found[int(folder.rpartition("-")[2])] = folder
+    return [found[each] for each in sorted(found, reverse=True) if each < number]
+
+
+def last_saved(tries: Sequence[str], globs: Sequence[str]) -> Optional[Saved]:
+    for folder in tries:
+        try:
+            contents = receipts.decode(read_file(f"{folder}/receipt"))
+        except (receipts.IncompleteReceipt, ValueError):
+            # It was killed, and may have had only a part of the files from the try before it.
+            if not os.path.exists(f"{folder}/continued"):
+                continue
+            contents = receipts.decode(receipts.encode(salvage(folder)))
+        digest = fingerprint(contents.checksums, globs)
+        if digest and b"incomplete" not in contents.fields:
+            kinds = {path: words[0] for path, words in contents.entries.items() if matches(path, globs)}
+            written = sorted(path for path, kind in kinds.items() if path and kind in b"dfl")
+            return Saved(folder, written, [path for path in contents.deleted if matches(path, globs)], digest)
+    return None
+
+
+def put_in_place(saved: Optional[Saved], try_folder: str) -> None:
+    """Once the view is listed, so that they are results of this try too. The earlier try keeps its own."""
+    if saved:
+        source, out = os.fsencode(f"{saved.folder}/out/"), os.fsencode(f"{try_folder}/out/")
+        for path in saved.deleted:
+            # A folder may have become a link since.
+            if not any(os.path.islink(out + above) for above in with_folders_above([b"./" + path])[:-1]):
+                remove_tree(out + path)
+        for path in with_folders_above(b"./" + path for path in saved.written):
+            mode = os.lstat(source + path).st_mode
+            if stat.S_ISDIR(mode) and os.path.isdir(out + path) and not os.path.islink(out + path):
+                continue
+            remove_tree(out + path)
+            if stat.S_ISDIR(mode):
+                os.mkdir(out + path)
+                os.chmod(out + path, mode | 0o700)
+            else:
+                copy_file(source + path, out + path)
+    write_file(f"{try_folder}/continued")
+
+
+def last_log(tries: Sequence[str]) -> str:
+    logs = (f"{folder}/log" for folder in tries)
+    return next((log for log in logs if os.path.isfile(log) and os.path.getsize(log)), "")

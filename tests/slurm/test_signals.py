@@ -1,0 +1,113 @@
+"""Slurm's signals, preemption, and steps that go on from try to try."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from batch.bench import IMAGE, processes_with
+from runs.projects import wait_for
+
+pytestmark = pytest.mark.slow
+
+TRAINING = Path(__file__).parents[2] / "workflows/training"
+
+
+def program(seconds_to_save=0, name="saved"):
+    """It runs below the step's shell, and exits with 0 after a SIGTERM."""
+    return f"""bash -c 'trap "echo term >> {name}; left=\\${{left:-{seconds_to_save}}}" TERM
+        trap "echo warned >> {name}; echo warned" USR1; echo up
+        while ((${{left:-1}})); do sleep 1 & wait; [[ ! $left ]] || ((left == 0 || left--)); done
+        echo whole >> {name}'"""
+
+
+def started(bench, command, **fields):
+    job = bench.submit(command, **fields)
+    bench.until(lambda: "up\n" in bench.log(job) or bench.job(job).state.is_final, "the step")
+    return job
+
+
+def test_a_program_is_warned_and_has_kill_wait_to_save_after_one_sigterm(slurm, lab, workspace):
+    with lab.slurm_settings({"KillWait": "30"}):
+        bench = slurm(options=["--signal=USR1@30"], time=10)
+        job = started(bench, f"echo $SLURM_JOB_ID > id; {program(15)}; echo never > after")
+        lab.run(f"scontrol update JobId={bench.slurm_id(job)} EndTime=now+35seconds")
+        log = bench.wait(job, "failed")
+    assert (workspace / "saved").read_text() == "warned\nterm\nwhole\n"
+    assert (workspace / "id").read_text().split() == [bench.slurm_id(job)]
+    assert "time limit" in log and "`continue_from`" in log and not (workspace / "after").exists()
+
+
+@pytest.mark.parametrize("fault", ["kill", "node"])
+def test_what_a_step_wrote_comes_back_when_the_agent_is_killed(slurm, lab, workspace, fault):
+    bench = slurm()
+    job = started(bench, "echo half > partial; echo up; sleep 600")
+    agents = processes_with(str(bench.remote_root))
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in agents:
+            with contextlib.suppress(OSError):
+                if b"node.job" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    os.kill(pid, number)
+        if fault == "node" and number == signal.SIGSTOP:
+            lab.run(f"scontrol update NodeName={lab.node} State=DOWN Reason=test")
+    assert "up\n" in bench.wait(job, "failed")
+    assert not list(bench.folder(job).glob("try-*/receipt"))
+    assert (workspace / "partial").read_text() == "half\n"
+
+
+def test_tasks_that_exit_with_0_within_the_grace_time_are_preempted(slurm, lab, workspace):
+    with lab.slurm_settings({"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}):
+        lab.run("scontrol update PartitionName=short GraceTime=100 PriorityTier=1")
+        lab.run("scontrol update PartitionName=long PriorityTier=2")
+        bench = slurm(retries={"tries": 2})
+        jobs = [
+            started(bench, f"[ -e go ] || exec {program(2)}", mpi="none"),
+            started(bench, f"[ -e go ] || srun {program(2)}", image=""),
+        ]
+        (workspace / "go").touch()
+        lab.run("sbatch --partition=long --ntasks=16 --output=/dev/null --wrap=true")
+        for job in jobs:
+            assert "Try 1 failed. The step was preempted" in bench.wait(job)
+            assert (workspace / f".job-controller/{job}/failed-try-1/saved").read_text() == "term\nwhole\n"
+    assert not (workspace / "saved").exists()
+
+
+def test_the_controller_continues_steps_that_slurm_does_not_requeue(slurm, lab, workspace):
+    bench = slurm(options=["--no-requeue"], time=1)
+    tasks = f"[ -e mpi ] || exec {program(2, 'mpi')}; echo continued"
+    jobs = [
+        bench.submit(tasks, continue_from=["mpi"], mpi="none"),
+        bench.submit("sleep 600", continue_from=["nothing"]),
+    ]
+    assert bench.wait(jobs[0]).startswith("up\n") and "continued\n" in bench.log(jobs[0])
+    assert (workspace / "mpi").read_text() == "term\nwhole\n"
+    assert "changed no file that `continue_from` names" in bench.wait(jobs[1], "failed")
+
+
+def test_training_outlasts_its_time_limits_a_requeue_and_its_controller(project, lab, tmp_path):
+    project.configure(slurm=lab.backend_config())
+    assert IMAGE in (TRAINING / "reana.yaml").read_text()
+    project.reana_yaml, project.workspace = TRAINING / "reana.yaml", lab.workspaces / tmp_path.name
+    controller = project.start_run()
+    project.wait_until_running(controller, "train")
+    [job] = project.jobs()
+
+    def has_metrics():
+        peek = project.start("peek", job.id, "metrics.csv")
+        return "\n3," in peek.communicate()[0]
+
+    wait_for(has_metrics, "the third epoch")
+    slurm_id = project.jobs()[0].progress.backend_job_id
+    lab.run(f"scontrol requeue {slurm_id}")
+    project.kill(controller)
+    wait_for(lambda: not lab.run("squeue -h").stdout, "the end of the training", timeout=400)
+    assert int(lab.run(f"squeue -h -t all -j {slurm_id} -O RestartCnt").stdout) >= 3
+    project.run("--resume")
+
+    subprocess.run(["bash", TRAINING / "code/train.sh", "120", "0"], cwd=tmp_path, check=True)
+    for name in ("model.txt", "metrics.csv", "checkpoint"):
+        assert project.result(name) == (tmp_path / name).read_text()
+    log = project.call("logs", job.id).stdout
+    assert log.count("Starting at epoch") >= 4 and log.count("Starting at epoch 0\n") == 1
