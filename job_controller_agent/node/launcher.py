@@ -45,7 +45,7 @@ _shell=sh
 command -v bash >/dev/null && _shell=bash
 case $2 in {IN_CONTAINER}/*) ;; *) exec "$_shell" "$2"command ;; esac
 exec 2>/dev/null
-echo {LAUNCHER} >/proc/self/comm
+printf {LAUNCHER} >/proc/self/comm
 _stopped=
 trap _stopped=yes TERM INT
 trap : USR1 USR2 HUP XCPU QUIT

@@ -39,7 +39,7 @@ def descendants() -> Dict[int, Process]:
             # A process whose first thread has ended is shown as a zombie too.
             is_alive = facts[0] not in b"ZX" or int(facts[17]) > 1
             process = Process(
-                os.fsdecode(title).strip(), int(facts[1]), int(facts[2]), kib, is_alive, int(facts[31])
+                os.fsdecode(title), int(facts[1]), int(facts[2]), kib, is_alive, int(facts[31])
             )
             children.setdefault(process.parent, {})[int(name)] = process
     found: Dict[int, Process] = {}

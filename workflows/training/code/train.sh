@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # train.sh EPOCHS SECONDS: fits the weight in y = weight * x, in millionths, to noisy samples of y = 3 x.
 set -eu
 epoch=0 weight=0 seed=1 stopping=''
