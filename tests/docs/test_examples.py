@@ -345,7 +345,7 @@ def test_a_step_that_continues(reader, text):
     """tests/slurm has it run for its full time."""
     shutil.copytree(ROOT / "workflows/training/code", "code")
     Path("reana.yaml").write_text("inputs: {directories: [code]}\n" + text.replace("120 1", "120 0"))
-    reader.types("job-controller run --workspace trained")
+    reader.types("job-controller run reana.yaml --workspace trained")
     assert abs(int(Path("trained/model.txt").read_text()) - 3_000_000) < 5000
 
 
