@@ -57,6 +57,10 @@ class BackendSettings(BaseModel):
         """False where steps run outside their images. Their results are then not reused where it is true."""
         return True
 
+    def surroundings(self, image: str) -> Mapping[str, str]:
+        """By key, the settings that shape the results of a step with this image. A change reruns it."""
+        return {}
+
 
 def _no_store(workspace: str) -> AbstractContextManager[WorkspaceStore]:
     raise ControllerError(f"Only a running controller has the index of {workspace}.")
@@ -150,6 +154,10 @@ class Backend(ABC):
         raise ControllerError(
             f"The backend {self.context.name!r} cannot list files. Use one that has cluster_folders."
         )
+
+    def has_same_image(self, job: Job) -> bool:
+        """Whether its step would still get what the job's `progress.image` describes. True if unknown."""
+        return True
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         """Part of the output of a job that is not collected yet."""

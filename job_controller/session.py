@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-import sys
 import threading
 import uuid
 from collections.abc import Iterable, Mapping
@@ -25,12 +24,9 @@ from job_controller.core.jobs import JobSpec
 from job_controller.core.states import State
 from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import uses_images, with_local_backend
+from job_controller.runs.backends import with_local_backend
 from job_controller.runs.cluster_data import ClusterData
-from job_controller.runs.progress import write_line
-from job_controller.runs.record import Record
 from job_controller.runs.reuse.session_steps import SessionSteps
-from job_controller.runs.transfers import TransferLine, UploadNotice
 from job_controller.runs.workspaces import Workspace
 
 Status = Literal["queued", "running", "finished", "failed", "stopped"]
@@ -109,16 +105,12 @@ class Session:
             folder.claim()
             home = Home.of_run(settings.state_dir, folder.path)
             self._controller = held.enter_context(closing(Controller(settings, home)))
-            record = held.enter_context(closing(Record(home)))
             self._cluster_data = ClusterData(
                 lambda name: self._controller.backend(settings.backend_name(name))
             )
-            self._reusable = SessionSteps(
-                record.database, folder.path, self._controller.job, self._cluster_data
+            self._reusable = held.enter_context(
+                closing(SessionSteps(self._controller, folder, self._cluster_data))
             )
-            held.callback(self._reusable.note_ends)
-            self._controller.on_upload(UploadNotice(lambda text: write_line(sys.stderr, text)))
-            self._controller.subscribe(TransferLine())
             self._controller.start()
             self._held = held.pop_all()
         self._is_open = True
@@ -149,7 +141,7 @@ class Session:
         """Returns once the step is on record. `command` is for bash, in `workdir` or else the workspace.
 
         An empty `image` means no container. It starts once the steps in `after` have finished. With `reuse`,
-        the same step from an earlier call with `reuse` is returned, unless it failed or a file that it names
+        the same step from an earlier call with `reuse` is returned, unless it failed or a file that it read
         has changed.
         """
         self._require_open()
@@ -180,9 +172,7 @@ class Session:
         submit = partial(self._controller.submit, spec, after=awaited)
         if not reuse:
             return Step(self, submit().id)
-        in_image = uses_images(self._controller.config, backend)
-        job = self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit, uses_image=in_image)
-        return Step(self, job.id)
+        return Step(self, self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit).id)
 
     def glob(self, pattern: str | os.PathLike[str], *, backend: str = "") -> list[str]:
         """The sorted paths on the backend's cluster that fit an absolute glob, which may hold `**`."""

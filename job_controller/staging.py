@@ -4,6 +4,7 @@ from job_controller.workspace.appending import Base
 from job_controller.workspace.clashes import describe_clashes
 from job_controller.workspace.index import Index, KnownFile, MirrorIndex, differences
 from job_controller.workspace.manifest import BadManifest, Manifest, Written
+from job_controller.workspace.observation import Observation
 from job_controller.workspace.paths import (
     BOOKKEEPING,
     ancestors,
@@ -21,6 +22,7 @@ from job_controller.workspace.publish import (
     Publication,
     Published,
 )
+from job_controller.workspace.quiet_scan import quiet_scanner
 from job_controller.workspace.scan import Entry, scan, staged_mode
 from job_controller.workspace.spellings import split_by_spelling
 from job_controller.workspace.store import WorkspaceStore
@@ -45,6 +47,7 @@ __all__ = [
     "KnownFile",
     "Manifest",
     "MirrorIndex",
+    "Observation",
     "Publication",
     "Published",
     "Tree",
@@ -63,6 +66,7 @@ __all__ = [
     "parent",
     "plan_from_json",
     "plan_to_json",
+    "quiet_scanner",
     "remove_tree",
     "scan",
     "show_some",

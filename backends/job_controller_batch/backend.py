@@ -1,6 +1,7 @@
 """The backend for any batch system. A subclass gives it settings, which bring the scheduler."""
 
 import logging
+import os
 import shlex
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from job_controller.backend import (
     LogPart,
     Report,
 )
-from job_controller.toolkit import Backoff, too_many_files
+from job_controller.toolkit import Backoff, image_path, mapped_image, too_many_files
 from job_controller.workspace.left_results.placeholders import Placeholders
 from job_controller.workspace.left_results.store import RemoteResultStore
 from job_controller_agent.login.data import list_files
@@ -142,6 +143,20 @@ class BatchBackend(
         if len(found) > limit:
             raise too_many_files(pattern, limit)
         return found
+
+    def has_same_image(self, job: Job) -> bool:
+        """The node has noted the file's path, size and mtime. A file that was carried there is a copy."""
+        ran, name = job.progress.image or "", mapped_image(job.spec.image, self.settings.image_map)
+        path, size, mtime_ns = ran.rsplit(" ", 2)
+        if not (wanted := image_path(name, job.spec.workspace)):
+            entry = os.path.basename(os.path.dirname(path))
+            return "/entries/" not in path or f"/{entry}/" in self._cache.current_image(name).path
+        if wanted.startswith(f"{job.spec.workspace}/"):
+            return True  # it counts as a file that the step names
+        stamp = self.list_files(wanted, deep=False, limit=1).get(wanted)
+        return not stamp or stamp.startswith(
+            f"{size} " + f"{mtime_ns[:-9]}." * (not self.settings.is_carried)
+        )
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         if self.context.log_path(job.id).exists() or not job.progress.backend_job_id:

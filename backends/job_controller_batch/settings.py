@@ -2,11 +2,13 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
+from job_controller.toolkit import mapped_image
 from job_controller.workspace.left_results.store import checked_pattern
 from job_controller_batch.link.settings import LinkSettings
 from job_controller_batch.needs import Bind, Caps, Needs, Packing, Retries, Rule
@@ -67,6 +69,12 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
     @property
     def uses_images(self) -> bool:
         return self.container != "none"
+
+    def surroundings(self, image: str) -> Mapping[str, str]:
+        if not (image and self.uses_images):
+            return {"setup": self.setup}
+        mapped = mapped_image(image, self.image_map)
+        return {"setup": self.setup, "binds": "\n".join(self.binds), "image_map": mapped * (mapped != image)}
 
     @property
     def pool_starts_container(self) -> bool:

@@ -1,13 +1,14 @@
 """The backend's entry in the config. docs/reference/kubernetes-backend.md explains each key."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from job_controller.backend import BackendSettings
-from job_controller.toolkit import amount
+from job_controller.toolkit import amount, mapped_image
 
 LARGEST_NUMBER = 2**31 - 1
 """The API server's limit for uids, gids and deadlines."""
@@ -100,6 +101,10 @@ class KubernetesSettings(BackendSettings):
     name_prefix: str = Field("job-controller", pattern=r"^[a-z0-9][-a-z0-9]*$", max_length=26)
     pod_labels: dict[str, str] = Field(default_factory=dict)
     keep_statuses: list[Literal["finished", "failed"]] = Field(default_factory=list)
+
+    def surroundings(self, image: str) -> Mapping[str, str]:
+        mapped = mapped_image(image, self.image_map)
+        return {"image_map": mapped} if mapped != image else {}
 
     @model_validator(mode="after")
     def _timeout_is_within_its_cap(self) -> Self:

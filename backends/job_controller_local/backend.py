@@ -25,12 +25,12 @@ from job_controller.backend import (
     TransientError,
 )
 from job_controller.set_up import Inspector, RemoteStatus
-from job_controller.staging import remove_tree
+from job_controller.staging import quiet_scanner, remove_tree
 from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_local import folders
 from job_controller_local.diagnosis import LocalDiagnosis
 from job_controller_local.probing import Runtimes, find_bash
-from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime
+from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime, file_identity
 from job_controller_local.settings import LocalSettings
 from job_controller_local.step_folder import StepFolder
 
@@ -71,6 +71,12 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
         except OSError as error:
             raise ControllerError(f"Cannot list {pattern}: {error}.") from error
 
+    def has_same_image(self, job: Job) -> bool:
+        image, ran = self._image(job.spec), job.progress.image or ""
+        if os.path.isabs(ran):
+            return ran == file_identity(image if os.path.isabs(image) else ran.rsplit(" ", 2)[0])
+        return ran == self._runtimes.for_image(image, self.context.closing.is_set).identity
+
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         by_image: dict[str, list[Job]] = defaultdict(list)
         for job in jobs:
@@ -95,6 +101,9 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
         return {job.id: _status(job, StepFolder.of(job.id, folder)) for job in jobs}
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
+        for job in jobs:
+            if observation := self._folder(job).observation():
+                observation.store(self.context.log_path(job.id))
         return [_outcome(job, self._folder(job)) for job in jobs]
 
     def cancel(self, jobs: Sequence[Job]) -> None:
@@ -130,7 +139,9 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
             yield from (Report(job.id, Event.FAILED, str(error)) for job in jobs)
             return
         # First, so that no crash can leave a step on the host with a log that does not say so.
-        place = JobProgress(image_unused=bool(image) and isinstance(runtime, Host))
+        place = JobProgress(
+            image_unused=bool(image) and isinstance(runtime, Host), image=runtime.identity or None
+        )
         self.context.record(
             [Report(job.id, Event.WAITING, notes=[runtime.note], progress=place) for job in jobs]
         )
@@ -170,6 +181,8 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
                 os.makedirs(workdir, exist_ok=True)
                 folder.write_input(spec.script, spec.environment, files, spec.umask)
                 launch = runtime.launch(folder, spec.workspace, workdir, mounted)
+                if spec.umask is not None:  # no client of the API resumes
+                    folder.ask_to_observe(spec.workspace, quiet_scanner(spec.workspace).folders())
                 log = self.context.log_path(job.id).absolute()
                 self._watch(job, folder.start(launch, log, variables, masked=spec.secrets))
         return Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id), notes=notes)

@@ -107,7 +107,10 @@ class _Probe:
         except _Unusable:
             self._run([program, "pull", "--quiet", image], PULL_SECONDS)
             workdir = self._run(inspect, QUESTION_SECONDS)
-        return self._tried(Engine(program=program, image=image, image_workdir=workdir.strip()))
+        image_id = self._run([*inspect[:4], "{{.Id}}", image], QUESTION_SECONDS).strip()
+        return self._tried(
+            Engine(program=program, image=image, image_workdir=workdir.strip(), image_id=image_id)
+        )
 
     def _apptainer(self, program: str) -> Runtime:
         path = self.image if os.path.isabs(self.image) else self._pulled(program)

@@ -24,6 +24,12 @@ class Runtime(ABC):
     """Empty where it is not known."""
     note: str = ""
     """For the step's log."""
+    image_id: str = ""
+
+    @property
+    def identity(self) -> str:
+        """Differs when the image does. Empty where that cannot be told."""
+        return file_identity(self.image) or (self.image_id and f"{self.image} {self.image_id}")
 
     @abstractmethod
     def launch(
@@ -90,6 +96,12 @@ class Engine(Runtime):
             engine=self.program,
             container=container,
         )
+
+
+def file_identity(image: str) -> str:
+    if not (os.path.isabs(image) and os.path.exists(image)):
+        return ""
+    return f"{os.path.realpath(image)} {os.path.getsize(image)} {os.stat(image).st_mtime_ns}"
 
 
 def _mounts(folder: StepFolder, workspace: str, data: Mapping[str, ClusterFolder]) -> list[str]:

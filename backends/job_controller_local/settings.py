@@ -1,11 +1,13 @@
 """The keys of a `local` backend in the config."""
 
 import os
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field
 
 from job_controller.backend import BackendSettings
+from job_controller.toolkit import mapped_image
 
 
 class LocalSettings(BackendSettings):
@@ -24,3 +26,7 @@ class LocalSettings(BackendSettings):
     @property
     def uses_images(self) -> bool:
         return self.runtime != "none"
+
+    def surroundings(self, image: str) -> Mapping[str, str]:
+        mapped = mapped_image(image, self.image_map)
+        return {"image_map": mapped} if self.uses_images and mapped != image else {}

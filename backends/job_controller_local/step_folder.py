@@ -6,16 +6,21 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import job_controller_agent
+from job_controller.staging import Observation
+from job_controller_agent.files import records
 
 PACKAGE = Path(__file__).parent
 AGENT_PATH = Path(job_controller_agent.__file__).parents[1]
 GRACE_SECONDS = 5
+MOST_OBSERVED = 5000
+"""Folders. Each step needs a watch for each, and a user has only so many."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,23 @@ class StepFolder:
         _write_private(self.input / "environment", entries.encode(errors="surrogateescape"))
         for name, content in files.items():
             _write_private(self.secrets / name, content)
+
+    def ask_to_observe(self, workspace: str, folders: Iterable[bytes]) -> None:
+        if len(watched := list(islice(folders, MOST_OBSERVED + 1))) <= MOST_OBSERVED:
+            (self.input / "folders").write_bytes(records.joined([os.fsencode(workspace), *watched]))
+        else:
+            (self.path / "observed").write_text(f"the workspace has over {MOST_OBSERVED} folders\0")
+
+    def observation(self) -> Observation | None:
+        try:
+            gap, *seen = map(os.fsdecode, records.split((self.path / "observed").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+        rows = [each.split(" ", 2) for each in seen]
+        opened = {
+            path: (int(size), int(time)) if size != "-" else None for size, time, path in rows if size != "/"
+        }
+        return Observation(opened, [path for size, _, path in rows if size == "/"], gap, is_shared=True)
 
     def start(
         self, launch: Launch, log: Path, secrets: Mapping[str, str] = {}, masked: Collection[str] = ()

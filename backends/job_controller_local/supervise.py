@@ -11,15 +11,18 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 sys.path.append(sys.argv[1])  # it starts without site-packages, which is quicker
 
+from job_controller_agent.files import records
 from job_controller_agent.files.disks import write_file
 from job_controller_agent.files.log_writer import LogWriter
 from job_controller_agent.files.masking import Masker
 from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.node.observer import Observer
 from job_controller_agent.node.supervisor import KILL_SECONDS, Ending, Stop, supervise
 
 FOLDER, LOG, GRACE, ENGINE, CONTAINER, *COMMAND = sys.argv[2:]
@@ -44,7 +47,8 @@ def run_step() -> NoReturn:
     reader, writer = os.pipe()
     threading.Thread(target=send_secrets, args=(writer,), daemon=True).start()
     threading.Thread(target=await_cancel, args=(control,), daemon=True).start()
-    ending = supervise(start, stop, lambda data: log.write(masker.feed(data)), reader, int(GRACE))
+    with observing():
+        ending = supervise(start, stop, lambda data: log.write(masker.feed(data)), reader, int(GRACE))
     used = os.times()
     clean_up()
     log.write(masker.finish())
@@ -56,6 +60,32 @@ def run_step() -> NoReturn:
     elif is_cancelled() or not stop.is_set:
         record(ending, used)
     os._exit(0)
+
+
+@contextmanager
+def observing() -> Iterator[None]:
+    """Writes why it may have missed something, and then SIZE MTIME PATH for all that was opened."""
+    if not os.path.exists(f"{FOLDER}/input/folders"):
+        yield
+        return
+    with open(f"{FOLDER}/input/folders", "rb") as file:
+        workspace, *folders = records.split(file.read())
+    began = os.stat(f"{FOLDER}/started").st_ctime_ns
+    observer = Observer(workspace, folders)
+    yield
+    observer.close()
+    seen = [b"/ / " + folder for folder in observer.listed]
+    for path in observer.opened:
+        version = b"- -"
+        with suppress(OSError):
+            if (status := os.lstat(workspace + b"/" + path)).st_ctime_ns < began:
+                version = b"%d %d" % (status.st_size, status.st_mtime_ns)
+        seen.append(version + b" " + path)
+    # A container in a virtual machine, or behind a daemon, may reach the files without an event here.
+    gap = observer.gap or ("" if seen or not ENGINE else "its container engine shows no reads")
+    with suppress(OSError):
+        write_file(f"{FOLDER}/observed.new", records.joined([gap.encode(), *seen]))
+        os.rename(f"{FOLDER}/observed.new", f"{FOLDER}/observed")
 
 
 def start() -> NoReturn:

@@ -20,6 +20,7 @@ from job_controller.core.job_store import JobStore, Listener
 from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
 from job_controller.core.journal import Journal
 from job_controller.core.manager import Manager
+from job_controller.core.progress import digests_of
 from job_controller.core.registry import backend_class
 from job_controller.core.repeats import RepeatLog, keep_doing
 from job_controller.core.secrets import HeldSecrets, secret_values
@@ -129,6 +130,9 @@ class Controller:
             details: dict[str, object] = {"after": list(after)} if after else {}
             if spec.image and not self.config.backends[spec.backend].uses_images:
                 details["image_unused"] = True
+            if spec.umask is not None:  # no client of the API resumes
+                settings = self.config.backends[spec.backend].surroundings(spec.image)
+                details["surroundings"] = digests_of(settings)
             times = {"accepted": time.time()}
             jobs.append(Job(id=str(uuid.uuid4()), spec=spec, details=details, notes=warnings, times=times))
         secrets = {job.id: secret_values(job.spec.secrets, environment) for job in jobs if job.spec.secrets}

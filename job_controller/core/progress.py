@@ -1,5 +1,6 @@
 """A job's progress as typed values. The journal and the API hold them as the JSON object `details`."""
 
+import hashlib
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, ClassVar, Protocol, Self, TypeVar
@@ -47,6 +48,10 @@ class JobProgress(BaseModel):
     """Seconds for which resources were held with no step in them, before and after this one."""
     estimated_start: float | None = None
     """Of a queued job, by the scheduler's last guess. Unix time."""
+    image: str | None = None
+    """What really ran: a file's path, size and mtime in ns, or a name and an id."""
+    surroundings: Mapping[str, str] | None = None
+    """Digests of the backend's settings that shape its results."""
     image_unused: bool = False
     """The step has an image, and its backend ran it without."""
     unfetched: bool = False
@@ -108,6 +113,13 @@ class JobProgress(BaseModel):
         for version in range(stored, cls.version):
             upgraded = cls.upgrade(upgraded, version)
         return upgraded | {_VERSION_KEY: cls.version}
+
+
+def digests_of(settings: Mapping[str, str]) -> dict[str, str]:
+    """Of those that are set. Their texts may be long, or private."""
+    return {
+        key: hashlib.sha256(ascii(text).encode()).hexdigest()[:16] for key, text in settings.items() if text
+    }
 
 
 def common_progress(details: Mapping[str, Any]) -> JobProgress:

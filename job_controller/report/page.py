@@ -12,8 +12,9 @@ from jinja2 import Environment, StrictUndefined
 
 from job_controller.core.logs import printable
 from job_controller.errors import ControllerError
-from job_controller.report.rows import Column, Sheet
+from job_controller.report.rows import FILES_SHOWN, Column, Sheet
 from job_controller.runs.comparison.verdict import Verdict
+from job_controller.runs.provenance import image_that_ran
 from job_controller.watching import wording
 
 PHASES = {
@@ -44,6 +45,7 @@ def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(size=wording.size, duration=wording.duration, counted=wording.counted)
+    environment.filters.update(image=image_that_ran)
     sheets = [Sheet(column) for column in columns]
     cells = [cell for sheet in sheets for cell in sheet.cells.values()]
     script = _asset("page.js")
@@ -56,6 +58,7 @@ def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str
         began=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(sheets[0].began or None)),
         verdict=verdict,
         phases=PHASES,
+        files_shown=FILES_SHOWN,
         legend=[phase for phase in PHASES if any(phase in cell.phases for cell in cells)],
         lacks_usage=any(cell.lacks_usage for cell in cells),
         unknown=wording.UNKNOWN,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,9 +11,11 @@ from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
 from job_controller.core.progress import JobProgress
 from job_controller.core.states import State
+from job_controller.runs.provenance import FileVersion, Making, Provenance
 from job_controller.watching.phases import with_earlier_tries
 
 TAIL_BYTES, TAIL_LINES = 4096, 20
+FILES_SHOWN = 50
 
 
 class Column(NamedTuple):
@@ -64,19 +66,27 @@ class Sheet:
     def __init__(self, column: Column) -> None:
         self.name = column.name
         self.began = min((job.times["accepted"] for job in column.jobs), default=0.0)
-        self.cells: dict[tuple[str, int], Cell] = {}
-        """By the step, and the number of its try."""
-        tries: Counter[str] = Counter()
-        for job in column.jobs:
-            step = job.spec.key or job.id
-            tries[step] += 1
-            name = job.label + (f" (try {tries[step]})" if tries[step] > 1 else "")
-            tail = _log_tail(column.home, job) if job.state in (State.FAILED, State.STOPPED) else ""
-            start = job.times["accepted"] - self.began
-            self.cells[step, tries[step]] = Cell(job, name, start, with_earlier_tries(job), tail)
+        current = {job.spec.key or job.id: job for job in column.jobs}
+        self.cells = {step: self._cell(column.home, job) for step, job in current.items()}
+        self.superseded = [
+            self._cell(column.home, job) for job in column.jobs if current[job.spec.key or job.id] is not job
+        ]
+        self.outputs: list[FileVersion] = []
+        self.makings: list[Making] = []
+        provenance = Provenance(column.home)
+        if provenance.run and any(job.spec.workflow_uuid == provenance.run.id for job in column.jobs):
+            self.outputs = provenance.outputs()
+            self.makings = [
+                replace(each, read=each.read[: FILES_SHOWN + 1]) for each in provenance.makings(self.outputs)
+            ]
+        self.labels = {job.id: job.label for job in column.jobs}
         self.seconds = max((cell.end for cell in self.cells.values()), default=0.0)
-        self.statuses = Counter(job.state.status for job in column.jobs)
+        self.statuses = Counter(job.state.status for job in current.values())
         self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))
+
+    def _cell(self, home: Home, job: Job) -> Cell:
+        tail = _log_tail(home, job) if job.state in (State.FAILED, State.STOPPED) else ""
+        return Cell(job, job.label, job.times["accepted"] - self.began, with_earlier_tries(job), tail)
 
     def total(self, key: str) -> float | None:
         known = [

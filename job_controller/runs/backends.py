@@ -35,10 +35,6 @@ def backend_for(needs: Needs, config: Config, forced: str) -> str:
         raise ControllerError(f"{needs.place}: {error} Or run all steps on one with --backend.") from None
 
 
-def uses_images(config: Config, name: str) -> bool:
-    return config.backends[config.backend_name(name)].uses_images
-
-
 def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) -> Sequence[str]:
     """Raises ControllerError if the backend would refuse such a step, and returns its warnings."""
     trial = JobSpec(

@@ -139,6 +139,9 @@ class Driver:
     def _ended(self, step: WorkflowStep, job: Job) -> None:
         if job.state is State.FINISHED:
             try:
+                if job.id in self._taken_up and self.executor.is_outdated(step):
+                    self._again.append(step)
+                    return
                 self.on_finished(step)
                 self.executor.finished(step, self.engine.finished(step))
             except ControllerError as error:

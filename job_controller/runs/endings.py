@@ -11,6 +11,7 @@ from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
+from job_controller.errors import ControllerError
 from job_controller.runs.advice import advice_on_views, advice_on_waiting
 from job_controller.runs.driver import Outcome
 from job_controller.runs.progress import Progress
@@ -22,21 +23,30 @@ FAILURES_IN_FULL, FAILURES_BY_NAME = 3, 20
 
 
 def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
+    """Raises ControllerError for one that this run has not made, unless it left steps out."""
     workspace = run.workspace.path
-    found = []
+    found, missing = [], []
     for output in run.analysis.outputs:
         matches = [output] if os.path.exists(workspace / output) else glob.glob(output, root_dir=workspace)
         if not matches:
             hint = _namesakes(output, workspace, outcome)
-            progress.warn(
+            missing.append(
                 f"The output {output} is listed in {run.analysis.path.name}, but no step made it.{hint}"
             )
         for match in sorted(matches):
             left = run.leftovers(match)
+            is_stale = left == [os.path.normpath(match)]
             if left:
-                progress.warn(f"No step of this run wrote {some(left)}. It is left from an earlier run.")
-            if left != [os.path.normpath(match)]:
+                tell = missing.append if is_stale and match == output else progress.warn
+                tell(f"No step of this run wrote {some(left)}. It is left from an earlier run.")
+            if not is_stale:
                 found.append(f"\n  {workspace / match}")
+    if missing and not run.analysis.workflow.left_out:
+        raise ControllerError(
+            "\n".join([*missing, "All steps finished. Mend the step, or correct `outputs`."])
+        )
+    for text in missing:
+        progress.warn(text)
     count = f"{len(outcome.steps)} step{'' if len(outcome.steps) == 1 else 's'}"
     reused = f", {outcome.reused} of them before it was resumed" if outcome.reused else ""
     progress.say(f"The workflow finished: {count}{reused}.")

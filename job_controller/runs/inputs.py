@@ -78,8 +78,8 @@ class Inputs:
 
     def source(self, path: str) -> Path:
         """The original of an input."""
-        if self._has_outside_inputs and path.startswith(f"{OUTSIDE_INPUTS}/"):
-            return Path(path.removeprefix(OUTSIDE_INPUTS))
+        if self._has_outside_inputs and path.partition("/")[0] == OUTSIDE_INPUTS:
+            return Path("/", path.partition("/")[2])
         return self.folder / path
 
     def would_hold(self, path: str) -> bool:

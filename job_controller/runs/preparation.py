@@ -16,8 +16,10 @@ from job_controller.errors import ControllerError
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, workflow_digest
-from job_controller.runs.reuse.backup import users_files
+from job_controller.runs.reuse.attribution import WriteAttribution
+from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import some
 from job_controller.runs.workspaces import Mark, Workspace
@@ -78,11 +80,20 @@ def prepare(
     warn: Callable[[str], None],
 ) -> None:
     """Marks the workspace as that of the record's last run, and copies the inputs in. Safe to repeat."""
-    aside, moved = workspace.aside_folder(), []
+    history, jobs = record.history(), KnownJobs(controller.job, controller.config, controller.home)
+    attribution = WriteAttribution(
+        history=history,
+        workspace=workspace.path,
+        jobs=jobs,
+        outputs=analysis.outputs,
+        is_in_place=workspace.path == analysis.path.parent,
+        is_users_folder=record.runs()[-1].is_among_users_files,
+    )
+    backup, moved = ResultBackup(history, attribution, workspace, warn), []
+    aside = backup.folder
 
     def set_aside(path: str) -> None:
-        (aside / path).parent.mkdir(parents=True, exist_ok=True)
-        (workspace.path / path).rename(aside / path)
+        backup.set_aside(path)
         moved.append(path)
 
     runs = record.runs()
@@ -96,12 +107,20 @@ def prepare(
     if workspace.path == analysis.path.parent:
         folders -= analysis.inputs.contents.keys()
     if runs[-1].is_among_users_files:
-        folders = _steps_own(folders, record.history(), workspace.path)
+        folders = _steps_own(folders, history, workspace.path)
+    # Another workflow's results may be this one's inputs.
+    is_repeat = earlier and history.tries and runs[1:] and runs[-2].reana_yaml == runs[-1].reana_yaml
     workspace.set_mark(Mark(runs[-1].id, os.path.realpath(controller.home.folder)))
     try:
         for path in sorted(folders):
             if os.path.lexists(workspace.path / path):
                 set_aside(path)
+        if is_repeat:
+            attribution.settle(runs[-2].inputs, watched=False)
+            keys = history.tries.keys() - set(analysis.workflow.left_out)
+            present = [path for each in history.in_place() for path in each.files if path in history.seen]
+            backup.undo(keys, () if attribution.is_in_place else runs[-2].inputs, lambda key: False)
+            moved += (path for path in present if path not in history.seen)
         analysis.inputs.copy_to(workspace, copied, set_aside)
     finally:
         if moved:

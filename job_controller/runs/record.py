@@ -17,7 +17,7 @@ from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.history import History
 from job_controller.watching.invocations import last_invocation
 
-FILE_NAME = "runs.sqlite"
+FILE_NAME, SESSIONS_FILE_NAME = "runs.sqlite", "sessions.sqlite"
 
 _MIGRATIONS = [
     """
@@ -38,6 +38,7 @@ _MIGRATIONS = [
     CREATE TABLE session_steps (job TEXT PRIMARY KEY, data TEXT NOT NULL)
     """,
     "-- Effects say which of their files may be the user's, and an older release would move those.",
+    "ALTER TABLE listings ADD COLUMN below TEXT",
 ]
 
 
@@ -58,6 +59,7 @@ class RunFacts:
     """The texts of -p. Version 1 did not keep them."""
     leave: Sequence[str] = ()
     """From --leave."""
+    outputs: Sequence[str] = ()
     in_users_folder: bool = False
     """The workspace held files before any run used it."""
 
@@ -69,6 +71,7 @@ class RunFacts:
             parameters=analysis.parameters,
             inputs=analysis.inputs.contents,
             overrides=analysis.overrides,
+            outputs=analysis.outputs,
         )
 
     @property
@@ -96,8 +99,8 @@ def _shown(parameters: Mapping[str, Any], name: str) -> str:
 class Record:
     """The runs of one workspace."""
 
-    def __init__(self, home: Home) -> None:
-        self.database = Database(home.folder / FILE_NAME, _MIGRATIONS, durable=True)
+    def __init__(self, home: Home, name: str = FILE_NAME) -> None:
+        self.database = Database(home.folder / name, _MIGRATIONS, durable=True)
 
     def runs(self) -> list[RunFacts]:
         """Oldest first."""
@@ -136,20 +139,18 @@ class Record:
 
 
 @contextmanager
-def copy_of_record(home: Home) -> Iterator[Record]:
+def copy_of_record(home: Home, name: str = FILE_NAME) -> Iterator[Record]:
     """What is done to it, a migration too, leaves the real one as it is."""
     with TemporaryDirectory() as folder:
-        if (home.folder / FILE_NAME).exists():
+        if (home.folder / name).exists():
             try:
                 with (
-                    closing(sqlite3.connect(home.folder / FILE_NAME)) as source,
+                    closing(sqlite3.connect(home.folder / name)) as source,
                     closing(sqlite3.connect(Path(folder, FILE_NAME))) as copy,
                 ):
                     source.backup(copy)
             except sqlite3.Error as error:
-                raise ControllerError(
-                    f"Cannot read {home.folder / FILE_NAME}: {error}. Restore it."
-                ) from error
+                raise ControllerError(f"Cannot read {home.folder / name}: {error}. Restore it.") from error
         with closing(Record(Home(Path(folder)))) as record:
             yield record
 

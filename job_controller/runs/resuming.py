@@ -12,17 +12,19 @@ from job_controller.core.homes import Home
 from job_controller.core.journal import Journal
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.backends import LOCAL, backend_for, check_needs
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, copy_of_record
 from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.decision import Action, Decision
+from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
 from job_controller.runs.reuse.run_state import RunState
-from job_controller.runs.reuse.values import FOLDER, VisibleInputs, some
-from job_controller.runs.self_resuming import announce_reasons, ran_without_image
+from job_controller.runs.reuse.surroundings import Surroundings
+from job_controller.runs.reuse.values import FOLDER, NOTHING, VisibleInputs, some
+from job_controller.runs.self_resuming import announce_reasons, outdated_steps
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import total_of
@@ -67,7 +69,7 @@ def take_in_edits(
 ) -> None:
     """Undoes what could not be undone once steps are running, and brings the inputs up to date."""
     history, listed, copied = state.history, state.analysis.inputs.contents, state.run.inputs
-    given = state.planner.given
+    given = state.given
     spoilers = {
         owner
         for effect in history.in_place()
@@ -107,7 +109,7 @@ def _sure_to_run(state: RunState, plan: ResumePlan) -> dict[str, Decision]:
     for step in state.analysis.workflow.preview(state.analysis.parameters, state.workspace)[0]:
         if step.workdir is None:
             earlier = state.history.tries.get(step.key)
-            visible = state.planner.given.seen_anew(earlier.visible) if earlier else VisibleInputs()
+            visible = VisibleInputs(state.given.listing, earlier.visible.upstream if earlier else NOTHING)
             if (decision := state.planner.decide(step, visible, plan.tied)).action is Action.RUN:
                 sure[step.label] = decision
     return sure
@@ -137,17 +139,24 @@ def describe_resume(
         rerun_options = rerun_options.by_label(jobs.values())
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
+        run = replace(run, backend=backend or run.backend)
+        surroundings = Surroundings(
+            config,
+            lambda name: (
+                held.enter_context(detached_backend(config, name, run.id))
+                if config.backends[name].type == LOCAL
+                else None
+            ),
+        )
         if isinstance(analysis.workflow, SelfResumingWorkflow):
-            outdated = ran_without_image(list(jobs.values()), config, backend or run.backend)
+            outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
             announce_reasons(analysis.workflow, analysis, workspace, rerun_options, outdated, progress)
             progress.say(_WAS_DRY)
             return
         opened = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
         data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
-        run = replace(run, backend=backend or run.backend)
-        state = RunState(
-            data.given_to(analysis), run, record, jobs.__getitem__, rerun_options, held, data, config
-        )
+        known = KnownJobs(jobs.__getitem__, config, home)
+        state = RunState(data.given_to(analysis), run, record, known, rerun_options, held, data, surroundings)
         state.catch_up(list(jobs.values()), progress.warn)
         plan = state.plan()
         if doomed := state.doomed(plan):

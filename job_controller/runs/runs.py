@@ -11,7 +11,14 @@ from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import ClusterGlobs, Engine, Needs, WorkflowStep, secrets_for
+from job_controller.engines.interface import (
+    ClusterGlobs,
+    DeclaresFiles,
+    Engine,
+    Needs,
+    WorkflowStep,
+    secrets_for,
+)
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs
@@ -27,13 +34,15 @@ from job_controller.runs.record import Record
 from job_controller.runs.resuming import announce_parameters, run_to_resume, take_in_edits
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.executor import ResumeExecutor
+from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
 from job_controller.runs.reuse.run_state import RunState
+from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.self_resuming import (
     EngineExecutor,
     announce_reasons,
-    ran_without_image,
+    outdated_steps,
     update_inputs,
 )
 from job_controller.runs.transfers import UploadNotice
@@ -96,6 +105,7 @@ class Run:
         self.workspace = workspace
         self._record = record
         self._progress = progress
+        self._surroundings = Surroundings(controller.config, controller.backend)
         self._resume = resume and resume.by_label(controller.jobs())
         refuse_jobs_of_another_home(workspace, controller.home)
         if resume:
@@ -155,6 +165,8 @@ class Run:
                 try:
                     engine.deliver(backup.set_aside)
                     self._left.bring_outputs()
+                    if isinstance(self.analysis.workflow, DeclaresFiles):
+                        self._state.attribution.settle()  # for `why`, which is asked about the copies
                 except ControllerError as error:
                     outcome.error = str(error)
         if outcome.succeeded:
@@ -194,13 +206,14 @@ class Run:
         return state.engine(), executor, backup
 
     def _self_resuming(self, workflow: SelfResumingWorkflow) -> tuple[Engine, EngineExecutor]:
-        outdated = ran_without_image(self.controller.jobs(), self.controller.config, self.facts.backend)
+        run = replace(self._record.runs()[-1], backend=self.facts.backend)
+        outdated = outdated_steps(
+            self.controller.jobs(), run, self.analysis, self.controller.home, self._surroundings
+        )
         if self._resume:
             announce_parameters(self.facts, self.analysis, self._progress.say)
             announce_reasons(workflow, self.analysis, self.workspace, self._resume, outdated, self._progress)
-            update_inputs(
-                self.analysis.inputs, self._record.runs()[-1].inputs, self.workspace, self._progress
-            )
+            update_inputs(self.analysis.inputs, run.inputs, self.workspace, self._progress)
             self._record.update(self.facts.brought_up_to(self.analysis))
         engine = workflow.start(self.analysis.parameters, self.workspace.path)
         executor = EngineExecutor(self.controller, engine, self._progress)
@@ -212,17 +225,17 @@ class Run:
             self.analysis,
             replace(self._record.runs()[-1], backend=self.facts.backend),
             self._record,
-            self.controller.job,
+            KnownJobs(self.controller.job, self.controller.config, self.controller.home),
             self._resume or RerunOptions(),
             held,
             self._cluster_data,
-            self.controller.config,
+            self._surroundings,
             partial(self.controller.publishers, str(self.workspace.path)),
         )
         backup = ResultBackup(state.history, state.attribution, self.workspace, self._progress.warn)
         self._left.set_lost_aside(state.history, backup.set_aside)
         if not self._resume:
-            state.settle()
+            state.attribution.settle(state.run.inputs)
             state.look_again()
             return state, backup, ResumePlan()
         announce_parameters(self.facts, self.analysis, self._progress.say)
@@ -231,7 +244,7 @@ class Run:
         if doomed := state.doomed(plan):
             jobs = [self.controller.job(each.job) for each in doomed]
             self._cancel(jobs, "began before an edit that may change their results")
-            state.settle()
+            state.attribution.settle(state.run.inputs)
             state.look_again()
             plan = state.plan()
         take_in_edits(state, plan, backup, self.workspace, self._progress.warn)

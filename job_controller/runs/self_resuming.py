@@ -1,34 +1,58 @@
 """A run's part, where the engine decides which steps run again."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from job_controller.config.file import Config
 from job_controller.core.controller import Controller
+from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
+from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
 from job_controller.engines.self_resuming import Handover, SelfResumingEngine, SelfResumingWorkflow
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import uses_images
 from job_controller.runs.inputs import Inputs
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.reuse.decision import LACKED_IMAGE
+from job_controller.runs.record import RunFacts
+from job_controller.runs.reuse.names import Mentions, is_program, source_of
 from job_controller.runs.reuse.planner import RerunOptions
+from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace
+from job_controller.workspace.observation import Observation
+from job_controller.workspace.scan import entry_at
 
 
-def ran_without_image(jobs: Sequence[Job], config: Config, forced_backend: str) -> list[str]:
-    """The labels of the steps whose last job did, and whose next would not. The engine cannot tell."""
-    return [
-        job.label
-        for job in {job.spec.key: job for job in jobs if job.spec.key}.values()
-        if job.progress.image_unused
-        if (name := forced_backend or job.spec.backend) not in config.backends or uses_images(config, name)
-    ]
+def outdated_steps(
+    jobs: Iterable[Job], run: RunFacts, analysis: Analysis, home: Home, surroundings: Surroundings
+) -> dict[str, str]:
+    """By label, the steps that have to run again for a cause that the engine cannot see."""
+    programs = {path: c for path, c in analysis.inputs.contents.items() if is_program(path, c)}
+    is_in_place = Path(run.workspace) == analysis.path.parent
+
+    def edited(job: Job) -> list[str]:
+        seen = Observation.beside(home.log_path(job.id))
+        used = programs.keys() & map(source_of, seen.opened)
+        if seen.gap:
+            used |= Mentions([job.spec.command, job.spec.pretty_command], run.workspace).among(programs)
+        return [
+            path
+            for path in used
+            if not (entry := entry_at(Path(run.workspace, path)))
+            or (not is_in_place and run.inputs.get(path) != programs[path])
+            or (entry.ctime_ns / 1e9 > job.times["accepted"] and list(entry[2:4]) != seen.opened.get(path))
+        ]
+
+    reasons = {}
+    for job in {job.spec.key: job for job in jobs if job.spec.key}.values():
+        backend = run.backend or job.spec.backend
+        if job.state not in (State.FAILED, State.STOPPED):
+            change = surroundings.change(job, backend if backend in surroundings.config.backends else "")
+            reasons[job.label] = change or (f"{some(paths)} changed" if (paths := edited(job)) else "")
+    return {label: reason for label, reason in reasons.items() if reason}
 
 
 def announce_reasons(
@@ -36,7 +60,7 @@ def announce_reasons(
     analysis: Analysis,
     workspace: Workspace,
     rerun_options: RerunOptions,
-    outdated: Sequence[str],
+    outdated: Mapping[str, str],
     progress: Progress,
 ) -> None:
     if rerun_options.keep:
@@ -45,7 +69,7 @@ def announce_reasons(
             "Leave it out. With Snakemake, `snakemake --touch` in the workspace marks results as up to date."
         )
     reasons = workflow.reasons_to_run(analysis.parameters, workspace.path, rerun_options.rerun)
-    reasons = dict.fromkeys(outdated, LACKED_IMAGE) | dict(reasons)
+    reasons = {**outdated, **reasons}
     for name, reason in reasons.items():
         progress.say(f"{name} is not up to date: {reason}")
     if not reasons:
@@ -105,6 +129,9 @@ class EngineExecutor:
         self, steps: Sequence[WorkflowStep], submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
     ) -> Sequence[Job]:
         return submit(steps)
+
+    def is_outdated(self, step: WorkflowStep) -> bool:
+        return False
 
     def published(self, step: WorkflowStep) -> Any:
         return None

@@ -73,9 +73,9 @@ def test_an_edit_reruns_what_it_touches(three):
 
 
 def test_unnamed_inputs_deleted_results_and_overruling(three):
-    three.add("code/notes", "new")
+    three.add("code/more", "new")
     assert resume(three, "--keep", "s[12]") == ["s3"]
-    assert "s1 kept: --keep names it, although code/notes changed, which no step names" in three.said
+    assert "s1 kept: --keep names it, although code/more came or went" in three.said
     assert resume(three) == ["s1", "s2"]
     (three.workspace / "b").unlink()
     assert resume(three) == ["s2"]
@@ -139,8 +139,10 @@ def test_an_output_that_this_run_did_not_write_is_not_listed(project):
     project.write(serial(command), inputs={"parameters": {"cut": 1}}, outputs={"files": ["result.txt"]})
     run(project)
     assert "Outputs:" in run(project)
-    done = run(project, "-p", "cut=9")
-    assert "result.txt. It is left from an earlier run" in done and "Outputs:" not in done
+    done = run(project, "-p", "cut=9", status=1)
+    assert "result.txt is listed in reana.yaml, but no step made it" in done and "Outputs:" not in done
+    (project.workspace / "result.txt").touch()
+    assert "result.txt. It is left from an earlier run" in run(project, "-p", "cut=9", status=1)
 
 
 def test_a_scatter_grows_and_shrinks(project):
@@ -148,7 +150,8 @@ def test_a_scatter_grows_and_shrinks(project):
     run(project, "-p", "count=2")
     assert resume(project, "-p", "count=3") == ["numbers", "square_2", "sum"]
     assert project.result("sum/total.txt") == "14\n"
-    assert resume(project, "-p", "count=1") == ["numbers", "sum"]
+    # If the squares ran side by side, either may have opened the number that is now gone.
+    assert resume(project, "-p", "count=1") in (["numbers", "sum"], ["numbers", "square_0", "sum"])
     assert sorted(os.listdir(project.workspace)) == [".job-controller", "numbers", "square_0", "sum"]
 
 
@@ -188,7 +191,7 @@ def test_a_result_that_a_step_reads_without_naming_it_counts(project):
     stages = [stage("a", "echo {x} > {dir}/out", x=x), stage("b", read, ["a"]), stage("c", "true", ["b"])]
     project.write(yadage(*stages, stage("apart", "true")), inputs={"parameters": {"x": 1}})
     run(project)
-    assert resume(project, "-p", "x=2") == ["a", "b", "c"]
+    assert resume(project, "-p", "x=2") == ["a", "b"]
 
 
 def test_parallel_steps_that_write_outside_their_folders_run_again_together(project):

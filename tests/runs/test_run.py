@@ -71,11 +71,10 @@ def test_a_failure_gives_the_step_its_cause_and_its_log(project):
     assert project.states() == [("s1", "failed")]
 
 
-def test_a_missing_output_is_a_warning(project):
+def test_a_missing_output_fails_the_run(project):
     project.write(serial("touch made"), outputs={"files": ["made", "absent"]})
-    done = project.run()
-    assert "Warning: The output absent" in done.stderr
-    assert f"{project.workspace}/made" in done.stdout
+    done = project.run(status=1)
+    assert "Error: The output absent" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -115,7 +114,7 @@ def test_inputs_arrive_and_a_users_differing_file_is_kept(project):
     }
 
     project.add("code/run.sh", "echo second > out")
-    assert "is kept in" not in project.run().stderr
+    assert re.findall("is kept in .*: (.*)", project.run().stderr) == ["out"]
     assert project.result("out") == "second\n"
 
 
@@ -189,5 +188,5 @@ def test_a_terminal_gets_a_table(project, no_color):
 
 def test_a_missing_output_points_to_its_namesake_in_a_steps_folder(project):
     project.write(yadage(stage("fit", "touch {dir}/plot.png")), outputs={"files": ["plot.png", "other.png"]})
-    first, second = (line for line in project.run().stderr.splitlines() if "no step made it" in line)
+    first, second = (line for line in project.run(status=1).stderr.splitlines() if "no step made it" in line)
     assert first.endswith("Did you mean fit/plot.png?") and second.endswith("no step made it.")

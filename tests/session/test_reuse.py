@@ -52,3 +52,34 @@ def test_after_outlives_the_session_and_passes_a_failure_on(project):
         session.wait(session.steps(), check=False)
     assert project.result("b") == "1\n"
     assert not (project.workspace / "never").exists()
+
+
+def test_a_rerun_does_not_find_its_old_files(project):
+    def split_and_join(numbers):
+        (project.workspace / "in").write_text("".join(f"{n}\n" for n in numbers))
+        with Session(project.workspace, config=project.config) as session:
+            before = len(session.steps())
+            split = session.submit("split -l 1 $(echo ni | rev) part_", image=IMAGE, reuse=True)
+            session.submit("cat part_* >> all", image=IMAGE, after=[split], reuse=True).wait()
+            return len(session.steps()) - before, project.result("all").split()
+
+    project.workspace.mkdir()
+    assert split_and_join([1, 2, 3]) == (2, ["1", "2", "3"])
+    assert split_and_join([1, 2, 3]) == (0, ["1", "2", "3"])
+    assert split_and_join([7, 8]) == (2, ["7", "8"])
+
+
+def test_files_that_the_script_writes_between_steps_stay_its_own(project):
+    def sweep(texts):
+        with Session(project.workspace, config=project.config) as session:
+            before, steps = len(session.steps()), []
+            for n, text in enumerate(texts):
+                (project.workspace / f"in{n}").write_text(text)
+                steps.append(session.submit(f"cat in{n} >> out{n}", image=IMAGE, reuse=True))
+            session.wait(steps)
+            session.submit("cat out? > all", image=IMAGE, reuse=True).wait()
+            return len(session.steps()) - before, project.result("all")
+
+    assert sweep("abc") == (4, "abc")
+    assert sweep("abc") == (0, "abc")
+    assert sweep("xbcd")[1] == "xbcd"

@@ -1,5 +1,6 @@
 """Has ended steps' results fetched and published, and gives each step its verdict or another try."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.staging import Published
+from job_controller.staging import Observation, Published
 from job_controller.toolkit import move_log
 from job_controller.workspace.left_results.placeholders import is_marked
 from job_controller_batch.cluster import Cluster
@@ -151,6 +152,12 @@ class Collector:
     def _verdict(self, retrieval: Retrieval, published: Published) -> Report:
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
         assert receipt is not None
+        if (sight := receipt.sight) and job.spec.umask is not None:  # no client of the API resumes
+            opened = {os.fsdecode(path): (each.size, each.mtime_ns) for path, each in sight.found.items()}
+            goes_on = retrieval.try_number and job.spec.options.get("continue_from")
+            gap = "it went on from an earlier try" if goes_on else sight.unobserved
+            seen = Observation(opened, list(map(os.fsdecode, sight.listed)), gap)
+            seen.store(self._context.log_path(job.id))
         is_read_only = receipt.isolation == "readonly"
         results = Results(
             receipt=receipt,

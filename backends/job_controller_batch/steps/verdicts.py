@@ -60,6 +60,7 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
         peak_memory=receipt.peak_memory,
         isolation=receipt.isolation,
         node=receipt.node,
+        image=receipt.image or None,
         unfetched=False,
         conflicts=tuple(os.fsdecode(clash.path) for clash in clashes),
     )

@@ -12,14 +12,15 @@ from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import Effect, Listing, Recipe, Try, VisibleInputs
-from job_controller.runs.reuse.visibility import leaves
 
 
-def adopt(run: RunFacts, jobs: Sequence[Job], record: Record, history: History, analysis: Analysis) -> None:
-    workspace = Path(run.workspace)
-    WriteAttribution(history=history, workspace=workspace, job_of=lambda each: None).settle((), run.inputs)
+def adopt(
+    run: RunFacts, jobs: Sequence[Job], record: Record, attribution: WriteAttribution, analysis: Analysis
+) -> None:
+    workspace, history = Path(run.workspace), attribution.history
+    attribution.settle(run.inputs)
     published = record.published(run.id) if run.is_of(analysis) else {}
-    inputs = Listing.of(leaves({path: c for path, c in run.inputs.items() if not is_litter(path)}))
+    inputs = Listing.of({path: c for path, c in run.inputs.items() if not is_litter(path)})
     # Version 1 counted serial steps from FROM.
     steps = analysis.workflow.preview(analysis.parameters, workspace)[0]
     keys = {(str(number), step.command): step.key for number, step in enumerate(steps, 1)}
@@ -34,7 +35,7 @@ def adopt(run: RunFacts, jobs: Sequence[Job], record: Record, history: History, 
                     stage="/".join(spec.key.split("/")[1::2]) or spec.name,
                     workdir=spec.workdir,
                     recipe=Recipe.of(spec),
-                    visible=VisibleInputs(inputs=inputs),
+                    visible=VisibleInputs(inputs),
                     job=job.id,
                     is_open=not job.state.is_final or job.progress.unfetched,
                     is_adopted=True,

@@ -6,24 +6,18 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from job_controller.core.jobs import Job
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.contents import content_of, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
-from job_controller.runs.reuse.names import (
-    folders_above,
-    is_program,
-    redirected_to,
-    spelled_in,
-    words_in_file,
-)
+from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.names import Mentions, folders_above, is_program, naming_part, redirected_to
+from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
-from job_controller.workspace.mentions import words_in
+from job_controller.workspace.quiet_scan import quiet_scanner
 from job_controller.workspace.scan import Entry, entry_at, scan
 from job_controller_agent.files.walking import FILE, LINK
 
@@ -41,29 +35,43 @@ class WriteAttribution:
 
     history: History
     workspace: Path
-    job_of: Callable[[Try], Job | None]
+    jobs: KnownJobs
     publishers: Publishers = lambda paths: {}
     outputs: Collection[str] = ()
     """Those that the reana.yaml lists."""
     is_in_place: bool = False
     """The workspace holds the inputs themselves, not copies."""
     is_users_folder: bool = False
+    has_other_writers: bool = False
+    """A script and its other steps write there too, while these wait for their turn."""
+    _known: dict[str, "_Mentions"] = field(default_factory=dict)
 
     def settle(
         self,
-        ended: Collection[str],
-        inputs: Collection[str],
-        last_write: Callable[[Try], float] | None = None,
-    ) -> list[str]:
-        """Books each change to the open tries, closes the `ended`, and returns the paths that none changed.
+        inputs: Collection[str] = (),
+        *,
+        watched: bool = True,
+        also: Collection[str] = (),
+        is_users: Callable[[str], bool] = lambda path: False,
+    ) -> None:
+        """Books each change to the open tries.
 
-        Where no run has watched since the last look, `last_write` says until when a try can have written.
+        It closes the tries whose jobs have ended, and `also` these, whose files will never be fetched.
+        What `is_users` is nobody's unless a try names it.
         """
-        history = self.history
+        history, last_write = self.history, None if watched else self.jobs.last_write
         tries = [each for each in history.tries.values() if each.is_open]
+        jobs = {each.key: self.jobs.job_of(each) for each in tries}
+        live = {
+            k: job for k, job in jobs.items() if job and (not job.state.is_final or job.progress.unfetched)
+        }
+        ended = {*also, *(jobs.keys() - live.keys())}
+        self._known.clear()
         workdirs = {each.workdir: each.key for each in tries if each.workdir}
         passed = {above for workdir in workdirs for above in folders_above(workdir)}
-        changes = self._changes()
+        changes = self._changes(
+            quietly=bool(live) and all(map(self.jobs.is_local, filter(None, jobs.values())))
+        )
         owners: dict[str, tuple[str, ...]] = {}
         strays = set()
         for path in list(changes):
@@ -81,9 +89,6 @@ class WriteAttribution:
                 path: entry and self._read(path, entry, path in owners or path in strays or path in inputs)
                 for path, entry in changes.items()
             }
-            differing = [
-                path for path, seen in news.items() if (seen and seen.content) != history.content(path)
-            ]
             guesses = {}
             for path in strays & self._written(news, inputs):
                 if path in receipts:
@@ -91,24 +96,28 @@ class WriteAttribution:
                 elif ends and (path in history.seen or self.is_users_folder):
                     guesses[path] = self._unwatched(path, news[path], tries, ends)
                 else:
-                    guesses[path] = _naming(tries, path) or tuple(each.key for each in tries)
+                    guesses[path] = self._writers(path, news[path], tries, is_users(path))
             unproven = {path for path in owners.keys() - receipts.keys() if self._is_original(path)}
-            mentions = cache(self._mentions)
             for path, keys in guesses.items():
                 is_copy = path in inputs and not self.is_in_place
                 # A copy's change is the step's if it came while that is known to have run.
                 is_sure = is_copy and math.inf not in map(ends.get, keys)
-                if not is_sure and self._may_be_users(path, map(mentions, keys)):
+                if not is_sure and self._may_be_users(path, map(self._mentions, keys)):
                     if self._is_users_edit(path, news[path], path in inputs, tries):
                         continue
                     unproven.add(path)
                 owners[path] = keys
             owners = {path: keys for path, keys in owners.items() if keys}
+            for path in (path for path in owners if news[path] is None and self._is_original(path)):
+                for key in self._naming(map(history.tries.__getitem__, owners[path]), path):
+                    moved = {path: history.content(path), **history.tries[key].visible.named}
+                    history.change_try(key, visible=replace(history.tries[key].visible, named=moved))
             self._book(owners, news, unproven)
             history.see(news)
             for key in ended:
-                history.change_try(key, is_open=False)
-        return [path for path in differing if path not in owners]
+                attempt = history.tries[key]
+                named = versions_read(history, attempt, self.jobs.observation_of(attempt))
+                history.change_try(key, is_open=False, visible=replace(attempt.visible, named=named))
 
     def look_at(self, paths: Iterable[str]) -> None:
         """For what the run itself has just moved, within `History.saving`."""
@@ -131,9 +140,10 @@ class WriteAttribution:
                         if entry_at(self.workspace / path) == entry:
                             self.history.put_copy(content, data)
 
-    def _changes(self) -> dict[str, Entry | None]:
-        seen = self.history.seen
-        now = {os.fsdecode(path): entry for path, entry in scan(str(self.workspace))[0].items()}
+    def _changes(self, *, quietly: bool) -> dict[str, Entry | None]:
+        seen, workspace = self.history.seen, str(self.workspace)
+        entries = quiet_scanner(workspace).entries() if quietly else scan(workspace)[0]
+        now = {os.fsdecode(path): entry for path, entry in entries.items()}
         changes: dict[str, Entry | None] = dict.fromkeys(seen.keys() - now.keys())
         for path, entry in now.items():
             if (path not in seen or seen[path].entry != entry) and not is_litter(path):
@@ -164,7 +174,7 @@ class WriteAttribution:
 
     def _receipts(self, paths: Collection[str], tries: Sequence[Try]) -> dict[str, tuple[str, ...]]:
         """The keys of the steps that wrote each path. A path is left out if that is not known."""
-        jobs = ((each, self.job_of(each)) for each in tries)
+        jobs = ((each, self.jobs.job_of(each)) for each in tries)
         keys = {each.job: each.key for each, job in jobs if job and job.progress.generation is not None}
         found = {}
         for path, ids in self.publishers(map(os.fsencode, paths)).items() if keys else ():
@@ -172,6 +182,20 @@ class WriteAttribution:
             if owners or len(keys) == len(tries):
                 found[os.fsdecode(path)] = owners
         return found
+
+    def _writers(self, path: str, now: Seen | None, tries: Sequence[Try], is_users: bool) -> tuple[str, ...]:
+        """Those that may have written a file outside their folders."""
+        if self.has_other_writers and now:
+            changed = (now.entry.ctime_ns or (self.workspace / path).lstat().st_ctime_ns) / 1e9
+            jobs = ((each, self.jobs.job_of(each)) for each in tries)
+            tries = [each for each, job in jobs if job and job.times.get("submitting", math.inf) <= changed]
+        naming = self._naming(tries, path)
+        if naming and (path in self.history.seen or any(path in self._mentions(k).all.paths for k in naming)):
+            return naming
+        return () if is_users and not naming else tuple(each.key for each in tries)
+
+    def _naming(self, tries: Iterable[Try], path: str) -> tuple[str, ...]:
+        return tuple(each.key for each in tries if self._mentions(each.key).all.cover(path))
 
     def _unwatched(
         self, path: str, now: Seen | None, tries: Sequence[Try], ends: Mapping[str, float]
@@ -183,7 +207,7 @@ class WriteAttribution:
         # A removal leaves its time on the folder.
         nearest = next(filter(None, (entry_at(self.workspace / p) for p in (path, *folders_above(path), ""))))
         tries = [each for each in tries if nearest.ctime_ns / 1e9 <= ends[each.key]]
-        naming = _naming(tries, path)
+        naming = self._naming(tries, path)
         if (now and naming) or not earlier:
             return naming or tuple(each.key for each in tries)
         for each in tries:
@@ -210,21 +234,25 @@ class WriteAttribution:
         then = self.history.content(path)
         if then is None or now is None or now.content[1:] == then[1:]:  # as after `chmod +x`
             return False
-        return is_program(path, then) or (is_input and not _naming(tries, path))
+        return is_program(path, then) or (is_input and not self._naming(tries, path))
 
     def _mentions(self, key: str) -> "_Mentions":
         """From the step's command, and from its programs as they were when it was submitted."""
-        attempt, workspace = self.history.tries[key], str(self.workspace)
-        job, folders = self.job_of(attempt), ["", attempt.workdir or ""]
-        command = job.spec.pretty_command if job else ""
-        words, targets = words_in(command, workspace), redirected_to(command, workspace, folders)
-        for path, content in {**attempt.visible.common.files, **attempt.visible.named}.items():
-            if content and is_program(path, content):
-                text = self._text(path, content)
-                words |= words_in_file(path, text, workspace)
-                targets |= redirected_to(text, workspace, folders)
-        outputs = set(map(os.path.normpath, self.outputs))
-        return _Mentions(targets | outputs, spelled_in(words, folders) | outputs)
+        if key not in self._known:
+            attempt, workspace = self.history.tries[key], str(self.workspace)
+            job, folders, files = (
+                self.jobs.job_of(attempt),
+                ["", attempt.workdir or ""],
+                attempt.visible.files,
+            )
+            texts = [job.spec.pretty_command if job else ""]
+            used = {*Mentions(texts, workspace, folders).paths, *self.jobs.observation_of(attempt).opened}
+            programs = {p: self._text(p, c) for p in used if (c := files.get(p)) and is_program(p, c)}
+            targets = redirected_to("\n".join([*texts, *programs.values()]), workspace, folders)
+            mentions = Mentions([*texts, *map(naming_part, programs, programs.values())], workspace, folders)
+            outputs = set(map(os.path.normpath, self.outputs))
+            self._known[key] = _Mentions(mentions, targets | outputs, mentions.spelled | outputs)
+        return self._known[key]
 
     def _text(self, path: str, content: str) -> str:
         """Empty if that version is no longer at hand."""
@@ -257,6 +285,7 @@ class WriteAttribution:
 
 
 class _Mentions(NamedTuple):
+    all: Mentions
     targets: set[str]
     """The paths that a step plainly writes."""
     globs: set[str]
@@ -266,7 +295,3 @@ class _Mentions(NamedTuple):
 def _may_be_brought(then: Seen | None, now: Entry) -> bool:
     """A result that was left on a cluster takes its placeholder's place, and its mtime."""
     return then is not None and (then.entry.kind, now.kind, then.entry.mtime_ns) == (LINK, FILE, now.mtime_ns)
-
-
-def _naming(tries: Sequence[Try], path: str) -> tuple[str, ...]:
-    return tuple(each.key for each in tries if each.visible.names(path))

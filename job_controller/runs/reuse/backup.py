@@ -34,11 +34,16 @@ def users_files(history: History, effect: Effect, copied: Collection[str]) -> se
         first = history.effects_on(path)[0]
         if path in (first.replaced if first.unproven is None else first.unproven):
             return True
+        if path in first.replaced and history.content(path) not in (
+            None,
+            history.effects_on(path)[-1].wrote[path],
+        ):
+            return True  # it was the user's, who has edited it since
         return first.replaced.get(path, FOLDER) != FOLDER and not history.has_copy(first.replaced[path])
 
     found = {path for path in effect.files if path not in copied and is_users(path)}
     owners = [history.tries[key] for key in effect.owners]
-    if any(effect.wrote[path] is None and each.visible.names(path) for path in found for each in owners):
+    if any(effect.wrote[path] is None and path in each.visible.named for path in found for each in owners):
         return set(effect.files)  # as after `mv` or `gunzip`: any of them may be the file that is gone
     return found
 

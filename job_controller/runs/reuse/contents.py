@@ -1,18 +1,18 @@
-"""Reads the workspace's files: their digests, and the words in those that are text."""
+"""Reads the workspace's files: their digests, and their text."""
 
 import os
 import stat
+from itertools import islice
 from pathlib import Path
 
-from job_controller.runs.reuse.names import words_in_file
-from job_controller.runs.reuse.values import FOLDER
-from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
-from job_controller.workspace.mentions import words_in
-from job_controller.workspace.scan import Entry
+from job_controller.runs.reuse.values import FOLDER, digest_of
+from job_controller.workspace.left_results.placeholders import Placeholder
+from job_controller.workspace.scan import Entry, entry_at, entry_of
 from job_controller_agent.files import walking
 from job_controller_agent.files.hashing import checksum
 
 TEXT_LIMIT = 1 << 20
+MOST_BEHIND_A_LINK = 10_000
 
 
 def file_digest(path: Path) -> str:
@@ -43,6 +43,14 @@ def unread(entry: Entry) -> str:
     return f"unread {entry.size} {entry.mtime_ns}"
 
 
+def outside_stamp(path: Path, workspace: Path) -> str:
+    """Of the sizes and times at and under a path that a link leads to."""
+    if workspace.is_relative_to(path) or not (entry := entry_at(path)):
+        return ""
+    inside = islice(walking.walk(os.fsencode(path), on_error=lambda *_: None), MOST_BEHIND_A_LINK)
+    return digest_of([entry[:4], sorted((os.fsdecode(name), *entry_of(each)[:4]) for name, each in inside)])
+
+
 def text_of_file(path: Path) -> str:
     """Empty for what is large, not text or not a file."""
     try:
@@ -50,12 +58,3 @@ def text_of_file(path: Path) -> str:
     except OSError:
         return ""
     return "" if b"\0" in data else os.fsdecode(data)
-
-
-def words_of_file(path: Path, workspace: Path) -> set[str]:
-    """For a link, where it leads."""
-    if not os.path.islink(path):
-        return words_in_file(path.name, text_of_file(path), str(workspace))
-    is_left = leads_to_placeholder(path)
-    end = os.path.normpath(path.parent / os.readlink(path)) if is_left else os.path.realpath(path)
-    return words_in(f"'{end}'", str(workspace))

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import lru_cache
 from typing import NamedTuple
 
 from job_controller.core.states import State
-from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Try, VisibleInputs, some
-
-LACKED_IMAGE = "it ran on the host, and now runs in its image"
+from job_controller.runs.reuse.values import DataMarks, Effect, Recipe, Try, some
 
 
 class Action(Enum):
@@ -22,6 +19,7 @@ class Action(Enum):
 class Decision(NamedTuple):
     action: Action
     reason: str
+    is_in_doubt: bool = False
 
     def __str__(self) -> str:
         return f"{self.action.value}: {self.reason}"
@@ -30,19 +28,19 @@ class Decision(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Case:
     recipe: Recipe
-    visible: VisibleInputs
     cluster_data: Mapping[str, DataMarks] = field(default_factory=dict)
     earlier: Try | None = None
     state: State | None = None
     """Of the earlier try's job."""
     unfetched: bool = False
-    lacked_image: bool = False
-    """The earlier try ran without the image, and this one would run in it."""
+    surroundings: Callable[[], str] = str
+    reads: Callable[[], str] = str
+    """These two say what has changed, at some cost."""
     deleted: Sequence[str] = ()
     """Its results that are gone."""
     edited: Sequence[str] = ()
     newer: Sequence[str] = ()
-    """The steps that it depends on and that have run since it did."""
+    """For an older release's try, the steps that it depends on and that have run since."""
     tied: str = ""
     """Why it cannot be kept unless another step is."""
     rerun: bool = False
@@ -66,7 +64,7 @@ def decide(case: Case) -> Decision:
     if change:
         return Decision(action, f"--keep names it, although {change}")
     if doubt := data_doubt(case.earlier.cluster_data, case.cluster_data):
-        return Decision(action, f"no change was seen, but {doubt}. Use --rerun if that matters")
+        return Decision(action, f"no change was seen, but {doubt}. Use --rerun if that matters", True)
     return Decision(action, "nothing that it uses has changed" if is_done else "its job is taken up")
 
 
@@ -74,12 +72,8 @@ def _change(case: Case, earlier: Try) -> str:
     for part, then, now in zip(Recipe._fields, earlier.recipe, case.recipe, strict=True):
         if then != now:
             return f"its {part} changed"
-    if case.lacked_image:
-        return LACKED_IMAGE
-    change = (
-        _adopted_change(case, earlier) if earlier.is_adopted else _read_change(earlier.visible, case.visible)
-    )
-    if change := change or data_change(earlier.cluster_data, case.cluster_data):
+    change = case.surroundings() or case.reads() or data_change(earlier.cluster_data, case.cluster_data)
+    if change := change or (f"{some(case.newer)} ran again" if case.newer else ""):
         return change
     if case.deleted:
         return f"its results are missing: {some(case.deleted)}"
@@ -105,30 +99,6 @@ def data_doubt(then: Mapping[str, DataMarks], now: Mapping[str, DataMarks]) -> s
         elif marks.whole != then[folder].whole:
             doubts.append(f"files in {folder} that it does not name have changed")
     return ", and ".join(doubts)
-
-
-def _read_change(then: VisibleInputs, now: VisibleInputs) -> str:
-    def changed(paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if then.version(path) != now.version(path)]
-
-    if paths := changed({*then.named, *now.named, *_differing(then.common, now.common)}):
-        return f"{some(paths)} changed"
-    if paths := changed(_differing(then.upstream, now.upstream)):
-        return f"results of earlier steps changed: {some(paths)}"
-    if paths := changed(_differing(then.unnamed, now.unnamed)):
-        return f"{some(paths)} changed, which no step names and so any may read"
-    return ""
-
-
-def _adopted_change(case: Case, earlier: Try) -> str:
-    if paths := _differing(earlier.visible.inputs, case.visible.inputs):
-        return f"{some(paths)} changed, and an older release kept no note of what the step read"
-    return f"{some(case.newer)} ran again" if case.newer else ""
-
-
-@lru_cache(64)
-def _differing(then: Listing, now: Listing) -> frozenset[str]:
-    return frozenset(path for path, _ in then.files.items() ^ now.files.items())
 
 
 def ties(effects: Iterable[Effect], can_undo: Callable[[Effect, str], bool]) -> dict[str, dict[str, str]]:

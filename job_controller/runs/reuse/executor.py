@@ -12,7 +12,8 @@ from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.decision import Action
 from job_controller.runs.reuse.planner import ResumePlan
 from job_controller.runs.reuse.run_state import RunState
-from job_controller.runs.reuse.values import Try, VisibleInputs
+from job_controller.runs.reuse.values import VisibleInputs
+from job_controller.runs.reuse.visibility import VisibilityTracker
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 
@@ -27,7 +28,7 @@ class ResumeExecutor:
         self._backup = backup
         self._plan = plan
         self._say = say
-        self._visibility = state.planner.visibility()
+        self._visibility = VisibilityTracker(state.history, state.workspace)
         self._waiting: dict[str, VisibleInputs] = {}
         self._undecided = set(self._history.tries)
         self._ended: dict[str, Any] = {}
@@ -39,18 +40,29 @@ class ResumeExecutor:
         if self._ended:
             self.look()
         jobs: list[Job | None] = []
-        for step, visible in zip(steps, self._visibility.of(steps), strict=True):
+        for step, visible in zip(steps, self._planner.visible(steps, self._visibility), strict=True):
             decision = self._planner.decide(step, visible, self._plan.tied)
             self._say(f"{step.label} {decision}")
             self._undecided.discard(step.key)
             self._waiting[step.key] = visible
             jobs.append(
-                None if decision.action is Action.RUN else self._state.job_of(self._history.tries[step.key])
+                None
+                if decision.action is Action.RUN
+                else self._state.jobs.job_of(self._history.tries[step.key])
             )
             if decision.action is Action.KEEP:
                 self._backup.put_back(step.key)
                 self._visibility.add(step.key)
         return jobs
+
+    def is_outdated(self, step: WorkflowStep) -> bool:
+        """For a job that was taken up and has finished. Only now is it known what it has read."""
+        if self._history.tries[step.key].is_open:
+            self.look()
+        decision = self._planner.decide(step, self._waiting[step.key], {})
+        if decision.action is Action.RUN:
+            self._say(f"{step.label} {decision}")
+        return decision.action is Action.RUN
 
     def published(self, step: WorkflowStep) -> Any:
         return self._history.tries[step.key].published
@@ -66,7 +78,7 @@ class ResumeExecutor:
                 state = self._state
                 state.attribution.copy_small_files(state.copied, state.analysis.inputs.stays_at_home)
             for step in steps:
-                self._open(step)
+                self._planner.new_try(step, self._waiting[step.key])
         jobs = submit(steps)
         with history.saving():
             for step, job in zip(steps, jobs, strict=True):
@@ -87,7 +99,7 @@ class ResumeExecutor:
     def look(self, also: Collection[str] = ()) -> None:
         began = time.monotonic()
         if any(each.is_open for each in self._history.tries.values()):
-            self._state.settle(also=also)
+            self._state.attribution.settle(self._state.run.inputs, also=also)
         with self._history.saving():
             for key, published in self._ended.items():
                 self._history.change_try(key, published=published)
@@ -124,24 +136,6 @@ class ResumeExecutor:
                 "Use --resume, which does that."
             )
         self._backup.undo(keys, self._state.copied, self._planner.is_pinned)
-
-    def _open(self, step: WorkflowStep) -> None:
-        history, earlier = self._history, self._history.tries.get(step.key)
-        for effect in history.effects_of(step.key):
-            history.drop_effect(effect)
-        history.put_try(
-            Try(
-                key=step.key,
-                number=history.next_number(),
-                label=step.label,
-                stage=step.stage,
-                workdir=step.workdir,
-                recipe=self._planner.recipe(step),
-                visible=self._waiting[step.key],
-                cluster_data=self._planner.marks(step),
-                previous_job=(earlier.job or earlier.previous_job) if earlier else "",
-            )
-        )
 
 
 def _may_write_on_cluster(step: WorkflowStep) -> bool:

@@ -3,16 +3,24 @@
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from job_controller.core.database import Database
-from job_controller.runs.reuse.values import DataMarks, Effect, Listing, Recipe, Try, VisibleInputs
+from job_controller.runs.reuse.values import (
+    NOTHING,
+    DataMarks,
+    Effect,
+    Listing,
+    Recipe,
+    Try,
+    VisibleInputs,
+    digest_of,
+)
 from job_controller.workspace.scan import Entry
-
-_SHARED = ("inputs", "unnamed", "upstream", "common")
 
 
 class Seen(NamedTuple):
@@ -26,10 +34,11 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._writes: list[tuple[str, list[Any]]] = []
-        self._listings = {
-            name: Listing(name, json.loads(zlib.decompress(data)))
-            for name, data in database.query("SELECT id, data FROM listings")
-        }
+        self._listings: dict[str, Listing] = {}
+        for name, data, below in database.query("SELECT id, data, below FROM listings ORDER BY rowid"):
+            self._listings[name] = Listing(name, json.loads(zlib.decompress(data)), self._listings.get(below))
+        self._stored = set(self._listings)
+        self.last_given = NOTHING
         self.tries = {key: self._try(data) for key, data in database.query("SELECT step, data FROM tries")}
         self.effects: dict[int, Effect] = {}
         self._owned: dict[str, set[int]] = {}
@@ -41,6 +50,9 @@ class History:
         for path, data in database.query("SELECT path, data FROM files"):
             entry, content = json.loads(data)
             self.seen[os.fsdecode(path)] = Seen(Entry(*entry), content)
+        self.changed_at: dict[str, int] = {}
+        """The last number that had been given out when a path was seen to have changed."""
+        self._former: dict[str, set[Seen]] = {}
         self._copies = {content for (content,) in database.query("SELECT content FROM copies")}
         self._last_number = max([0, *self.effects, *(each.number for each in self.tries.values())])
 
@@ -62,6 +74,16 @@ class History:
     def content(self, path: str) -> str | None:
         return self.seen[path].content if path in self.seen else None
 
+    def content_with(self, path: str, size_and_time: Sequence[int] | None) -> str | None:
+        """Of the version that has them, now or earlier. None unless there is just one."""
+        versions = filter(None, (self.seen.get(path), *self._former.get(path, ())))
+        found = {each.content for each in versions if each.entry[2:4] == tuple(size_and_time or ())}
+        return found.pop() if len(found) == 1 else None
+
+    def shared(self, listing: Listing) -> Listing:
+        """The one object for all that have its id."""
+        return self._listings.setdefault(listing.id, listing)
+
     def effects_of(self, key: str) -> list[Effect]:
         return [self.effects[number] for number in sorted(self._owned.get(key, ()))]
 
@@ -73,15 +95,19 @@ class History:
         return [effect for _, effect in sorted(self.effects.items()) if not effect.aside]
 
     def put_try(self, attempt: Try) -> None:
-        fields: dict[str, Any] = vars(attempt) | {"sight": {"named": attempt.visible.named}}
+        visible = attempt.visible
+        sight = {"named": visible.named, "given": visible.given.id, "upstream": visible.upstream.id}
+        fields: dict[str, Any] = vars(attempt) | {"sight": sight}
         del fields["visible"]
-        for name in _SHARED:
-            listing: Listing = getattr(attempt.visible, name)
-            fields["sight"][name] = listing.id
-            if listing.id not in self._listings:
-                self._listings[listing.id] = listing
-                data = zlib.compress(json.dumps(listing.files).encode())
-                self._write("REPLACE INTO listings VALUES (?, ?)", listing.id, data)
+        for listing in (visible.given, visible.upstream):
+            for layer in reversed(
+                list(takewhile(lambda each: each.id not in self._stored, listing.layers()))
+            ):
+                self._stored.add(layer.id)
+                data = zlib.compress(json.dumps(layer.files).encode(), 1)
+                self._write(
+                    "REPLACE INTO listings VALUES (?, ?, ?)", layer.id, data, layer.below and layer.below.id
+                )
         self.tries[attempt.key] = attempt
         self._write("REPLACE INTO tries VALUES (?, ?)", attempt.key, json.dumps(fields))
 
@@ -99,6 +125,11 @@ class History:
 
     def see(self, versions: Mapping[str, Seen | None]) -> None:
         for path, seen in versions.items():
+            then = self.seen.get(path)
+            if not (then and seen and (then.entry[:4], then.content) == (seen.entry[:4], seen.content)):
+                self.changed_at[path] = self._last_number
+                if then:
+                    self._former.setdefault(path, set()).add(then)
             if seen:
                 self.seen[path] = seen
                 self._write("REPLACE INTO files VALUES (?, ?)", os.fsencode(path), json.dumps(seen))
@@ -116,9 +147,14 @@ class History:
         return bytes(self._database.query("SELECT data FROM copies WHERE content = ?", [content])[0][0])
 
     def drop_unused(self) -> None:
-        listings = {getattr(each.visible, name).id for each in self.tries.values() for name in _SHARED}
-        for name in self._listings.keys() - listings:
-            del self._listings[name]
+        needed: set[str] = set()
+        for each in list(self.tries.values()):
+            if each.is_adopted:
+                self.put_try(each)  # an older row refers to other listings
+            for listing in (each.visible.given, each.visible.upstream):
+                needed.update(takewhile(lambda name: name not in needed, (x.id for x in listing.layers())))
+        for name in self._stored - needed:
+            self._stored.remove(name)
             self._write("DELETE FROM listings WHERE id = ?", name)
         used: Iterable[str] = (each for effect in self.effects.values() for each in effect.replaced.values())
         for content in self._copies - {*used, *(seen.content for seen in self.seen.values())}:
@@ -145,8 +181,11 @@ class History:
     def _try(self, data: str) -> Try:
         fields = json.loads(data)
         stored = fields.pop("sight")
-        visible = VisibleInputs(
-            named=stored["named"], **{name: self._listings[stored[name]] for name in _SHARED}
-        )
+        upstream = self._listings[stored["upstream"]]
+        if "given" not in stored:  # versions 2 and 3
+            stored["given"], fields["is_adopted"] = stored["inputs"], True
+            common = self._listings[stored["common"]]
+            upstream = self.shared(Listing(digest_of([upstream.id, common.id]), common.files, upstream))
+        visible = VisibleInputs(self._listings[stored["given"]], upstream, stored["named"])
         marks = {folder: DataMarks(*each) for folder, each in fields.get("cluster_data", {}).items()}
         return Try(**fields | {"recipe": Recipe(*fields["recipe"]), "cluster_data": marks}, visible=visible)

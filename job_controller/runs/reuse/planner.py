@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from job_controller.core.jobs import Job
@@ -12,8 +13,11 @@ from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reuse.backup import damage
 from job_controller.runs.reuse.decision import Action, Case, Decision, decide, dragged_along, ties
 from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.reads import Reads
+from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import DataMarks, Effect, Recipe, Try, VisibleInputs, is_chosen
-from job_controller.runs.reuse.visibility import GivenFiles, VisibilityTracker
+from job_controller.runs.reuse.visibility import VisibilityTracker
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,37 @@ class ResumePlan:
 class ResumePlanner:
     history: History
     workspace: Path
-    given: GivenFiles
-    rerun_options: RerunOptions
-    job_of: Callable[[Try], Job | None]
+    reads: Reads
+    jobs: KnownJobs
     cluster_data: ClusterData
-    uses_image: Callable[[WorkflowStep], bool]
+    surroundings: Surroundings
+    rerun_options: RerunOptions = RerunOptions()
+    backend: str = ""
+    """From --backend."""
 
-    def visibility(self) -> VisibilityTracker:
-        return VisibilityTracker(self.given, self.history, self.workspace)
+    def visible(self, steps: Sequence[WorkflowStep], tracker: VisibilityTracker) -> list[VisibleInputs]:
+        """The items of a scatter come together, since a new file that one names concerns no other."""
+        self.reads.add_texts(text for step in steps for text in step.texts)
+        return [tracker.of(step, self.reads.given) for step in steps]
+
+    def new_try(self, step: WorkflowStep, visible: VisibleInputs) -> None:
+        """Within `History.saving`, once the last one's results are undone."""
+        history, earlier = self.history, self.history.tries.get(step.key)
+        for effect in history.effects_of(step.key):
+            history.drop_effect(effect)
+        history.put_try(
+            Try(
+                key=step.key,
+                number=history.next_number(),
+                label=step.label,
+                stage=step.stage,
+                workdir=step.workdir,
+                recipe=self.recipe(step),
+                visible=visible,
+                cluster_data=self.marks(step),
+                previous_job=(earlier.job or earlier.previous_job) if earlier else "",
+            )
+        )
 
     def recipe(self, step: WorkflowStep) -> Recipe:
         return Recipe.of(step.spec(self.workspace, "", ""))
@@ -65,19 +92,21 @@ class ResumePlanner:
     def decide(self, step: WorkflowStep, visible: VisibleInputs, tied: Mapping[str, str]) -> Decision:
         tries = self.history.tries
         earlier = tries.get(step.key)
-        job = earlier and self.job_of(earlier)
-        effects = self.history.effects_of(step.key) if earlier and not earlier.is_open else []
+        job = earlier and self.jobs.job_of(earlier)
+        if not (earlier and job):
+            return decide(Case(recipe=self.recipe(step)))
+        effects = self.history.effects_of(step.key) if not earlier.is_open else []
         damages = [damage(self.history, self.workspace, effect) for effect in effects]
-        before = [tries[key] for key in step.after if key in tries] if earlier and earlier.is_adopted else []
+        before = [tries[key] for key in step.after if key in tries] if earlier.is_adopted else []
         return decide(
             Case(
                 recipe=self.recipe(step),
-                visible=visible,
                 cluster_data=self.marks(step),
                 earlier=earlier,
-                state=job.state if job else None,
-                unfetched=bool(job and job.state is State.FAILED and job.progress.unfetched),
-                lacked_image=bool(job and job.progress.image_unused and self.uses_image(step)),
+                state=job.state,
+                unfetched=job.state is State.FAILED and job.progress.unfetched,
+                surroundings=partial(self.surroundings.change, job, self.backend or step.needs.backend),
+                reads=partial(self.reads.change, earlier, visible, step.texts),
                 deleted=[path for deleted, _ in damages for path in deleted],
                 edited=[path for _, edited in damages for path in edited],
                 newer=[each.label for each in before if not each.is_adopted],
@@ -112,12 +141,12 @@ class ResumePlanner:
         earlier = effect.replaced.get(path)
         is_serial = all(self.history.tries[owner].workdir is None for owner in effect.owners)
         is_copied = earlier is None or self.history.has_copy(earlier)
-        return is_serial and is_copied and path not in self.given.inputs.files
+        return is_serial and is_copied and path not in self.reads.given.inputs
 
     def _walk(self, engine: Engine, tied: dict[str, str]) -> ResumePlan:
-        plan, visibility = ResumePlan(tied=tied), self.visibility()
+        plan, visibility = ResumePlan(tied=tied), VisibilityTracker(self.history, self.workspace)
         while steps := engine.ready():
-            for step, visible in zip(steps, visibility.of(steps), strict=True):
+            for step, visible in zip(steps, self.visible(steps, visibility), strict=True):
                 decision = self.decide(step, visible, tied)
                 plan.steps.append((step, decision))
                 if decision.action is not Action.RUN:
@@ -147,6 +176,6 @@ class ResumePlanner:
         each = self.history.tries[key]
         if not is_chosen(each.label, each.stage, self.rerun_options.keep):
             return False
-        job = self.job_of(each)
+        job = self.jobs.job_of(each)
         is_finished = job is not None and job.state is State.FINISHED
         return is_finished and not is_chosen(each.label, each.stage, self.rerun_options.rerun)

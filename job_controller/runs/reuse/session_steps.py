@@ -1,179 +1,198 @@
-"""Finds the earlier job that can stand for a step of a Session. Such steps run side by side, in no order."""
+"""Keeps or reruns the steps of a Session, with the parts that a run uses. They come in no known order."""
 
 import json
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import partial
 
-from job_controller.core.database import Database
+from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.states import State
-from job_controller.engines.paths import OWN_FOLDER
+from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.runs.cluster_data import ClusterData
-from job_controller.runs.ignoring import is_litter
-from job_controller.runs.reuse.contents import content_of, text_of_file, words_of_file
-from job_controller.runs.reuse.decision import data_change, data_doubt
-from job_controller.runs.reuse.names import folders_above, is_program, possibly_named, redirected_to, within
-from job_controller.runs.reuse.values import FOLDER, DataMarks, Files, Recipe, digest_of
-from job_controller.workspace.mentions import candidates, words_in
-from job_controller.workspace.scan import Entry, entry_at
-from job_controller_agent.files.walking import LINK
+from job_controller.runs.record import SESSIONS_FILE_NAME, Record
+from job_controller.runs.reuse.attribution import WriteAttribution
+from job_controller.runs.reuse.backup import ResultBackup
+from job_controller.runs.reuse.decision import Action
+from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.names import Mentions
+from job_controller.runs.reuse.planner import ResumePlanner
+from job_controller.runs.reuse.reads import Reads
+from job_controller.runs.reuse.surroundings import Surroundings
+from job_controller.runs.reuse.values import FOLDER, Recipe, VisibleInputs, digest_of
+from job_controller.runs.reuse.visibility import GivenFiles, VisibilityTracker
+from job_controller.runs.workspaces import Workspace
 
-_UNUSABLE = (State.FAILED, State.STOPPED, State.STOPPING, State.SALVAGING)
+_ENDING = (State.FAILED, State.STOPPING, State.SALVAGING)
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class CachedStep:
-    """A step, and the files that it names or has in its folder."""
-
-    identity: str
-    at_submit: Files
-    at_end: Files | None = None
-    outputs: Sequence[str] = ()
-    cluster_data: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
-
-
-def is_current(step: CachedStep, now: Files, made: Collection[str]) -> bool:
-    """What steps `made` must be as it was at this one's end, and all else as at its submission."""
-    for path in {*step.at_submit, *now, *(step.at_end or ())}:
-        then = step.at_end if path in made else step.at_submit
-        if then is not None and then.get(path) != now.get(path):
-            return False
-    return True
-
-
-def _texts(spec: JobSpec) -> list[str]:
-    return [spec.pretty_command, spec.options.get("setup", ""), *spec.env.values()]
-
-
-class _Disk:
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
-
-    def __contains__(self, path: str) -> bool:
-        return path.split("/")[0] != OWN_FOLDER and entry_at(self._workspace / path) is not None
-
-    def children(self, folder: str) -> Iterable[str]:
-        if (self._workspace / folder).is_symlink():
-            return ()
-        try:
-            paths = [os.path.join(folder, name) for name in os.listdir(self._workspace / folder)]
-        except OSError:
-            return ()
-        return [path for path in paths if path != OWN_FOLDER and not is_litter(path)]
-
-
 class SessionSteps:
-    def __init__(
-        self, database: Database, workspace: Path, job: Callable[[str], Job], cluster_data: ClusterData
-    ) -> None:
-        self._cluster_data = cluster_data
-        self._database = database
-        self._workspace = workspace
-        self._job = job
-        self._disk = _Disk(workspace)
-        self._contents: dict[str, tuple[Entry, str]] = {}
-        rows = database.query("SELECT job, data FROM session_steps ORDER BY rowid")
-        self._steps = {job_id: CachedStep(**json.loads(data)) for job_id, data in rows}
-        self._latest = {step.identity: job_id for job_id, step in self._steps.items()}
-        self._outputs = {path for step in self._steps.values() for path in step.outputs}
+    def __init__(self, controller: Controller, workspace: Workspace, cluster_data: ClusterData) -> None:
+        self._controller, self._workspace, self._cluster_data = controller, workspace, cluster_data
+        self._lock = threading.Lock()
+        self._record = Record(controller.home, SESSIONS_FILE_NAME)
+        self._history = self._record.history()
+        self._jobs = KnownJobs(controller.job, controller.config, controller.home)
+        self._surroundings = Surroundings(controller.config, controller.backend)
+        self._attribution = WriteAttribution(
+            history=self._history,
+            workspace=workspace.path,
+            jobs=self._jobs,
+            publishers=partial(controller.publishers, str(workspace.path)),
+            is_in_place=True,
+            is_users_folder=True,
+            has_other_writers=True,
+        )
+        self._backup = ResultBackup(self._history, self._attribution, workspace, logger.warning)
+        self._keys: dict[str, str] = {}
+        """By job, those of the steps that this session has asked for."""
+        self._awaited: set[str] = set()
+        with closing(Record(controller.home)) as record:
+            rows = record.database.query("SELECT job, data FROM session_steps ORDER BY rowid")
+        older = ((job_id, json.loads(data)) for job_id, data in rows)
+        self._older = {
+            step["identity"]: (job_id, [path for path in step["outputs"] if path not in step["at_submit"]])
+            for job_id, step in older
+        }
+        if any(each.is_open for each in self._history.tries.values()):
+            self._attribution.settle(watched=False)
 
-    def reuse_or_submit(
-        self, spec: JobSpec, after: Sequence[str], submit: Callable[[], Job], *, uses_image: bool
-    ) -> Job:
-        identity = digest_of([Recipe.of(spec), spec.name, sorted(after)])
-        now = self._files(spec)
-        self._cluster_data.forget_named()
-        marks = self._cluster_data.marks(spec, _texts(spec))
-        job = self._known(self._latest.get(identity, ""))
-        if job and job.progress.image_unused and uses_image:
-            job = None
-        if job and job.state not in _UNUSABLE and (self._workspace / (spec.workdir or "")).is_dir():
-            self.note_ends([*after, job.id])
-            step = self._steps[job.id]
-            made = set(step.outputs if step.at_end is not None else self._written(spec, step.at_submit, now))
-            made.update(path for each in after if each in self._steps for path in self._steps[each].outputs)
-            # A file that a sibling has made since is no input that came late.
-            made.update((self._outputs & now.keys()) - step.at_submit.keys())
-            then = {folder: DataMarks(*each) for folder, each in step.cluster_data.items()}
-            if is_current(step, now, made) and not data_change(then, marks):
-                if doubt := data_doubt(then, marks):
-                    logger.warning("The step %s is reused, but %s.", job.label, doubt)
-                return job
-        job = submit()
-        self._latest[identity] = job.id
-        self._save(job.id, CachedStep(identity, now, cluster_data=marks))
-        return job
+    def reuse_or_submit(self, spec: JobSpec, after: Sequence[str], submit: Callable[[], Job]) -> Job:
+        with self._lock:
+            history, workspace = self._history, self._workspace.path
+            awaited = sorted(self._keys.get(each, each) for each in after)
+            step = _as_step(spec, digest_of([Recipe.of(spec), spec.name, awaited]))
+            mentions = Mentions(step.texts, spec.workspace, [spec.workdir or ""])
+            # The script may just have written what the step names.
+            self._attribution.settle(is_users=lambda path: not after and mentions.cover(path))
+            self._cluster_data.forget_named()
+            given = GivenFiles(history, workspace)
+            planner = ResumePlanner(
+                history=history,
+                workspace=workspace,
+                reads=Reads(
+                    history=history,
+                    workspace=workspace,
+                    given=given,
+                    observation_of=self._jobs.observation_of,
+                ),
+                jobs=self._jobs,
+                cluster_data=self._cluster_data,
+                surroundings=self._surroundings,
+            )
+            job = self._jobs.job_of(history.tries[step.key]) if step.key in history.tries else None
+            # The ids of the jobs in `after` stand for their results.
+            before = sorted(self._before(mentions, job) - {step.key, *awaited})
+            upstream = VisibilityTracker(history, workspace).listing_of(before, is_serial=True)
+            visible = VisibleInputs(given.listing, upstream)
+            decision = planner.decide(step, visible, {})
+            is_usable = job and job.state not in _ENDING and set(job.progress.after) == set(after)
+            if job and is_usable and decision.action is not Action.RUN:
+                if decision.is_in_doubt:
+                    logger.warning("The step %s is reused: %s.", job.label, decision.reason)
+                self._backup.put_back(step.key)
+            else:
+                older = self._older_job(spec, after)
+                self._undo(step)
+                with history.saving():
+                    self._attribution.copy_small_files((), lambda path: not mentions.cover(path))
+                    planner.new_try(step, visible)
+                job = older or submit()
+                with history.saving():
+                    history.change_try(step.key, job=job.id)
+            self._keys[job.id] = step.key
+            return job
 
-    def note_ends(self, job_ids: Iterable[str] | None = None) -> None:
-        for job_id in list(self._steps if job_ids is None else job_ids):
-            step, job = self._steps.get(job_id), self._known(job_id)
-            if step and step.at_end is None and job and job.state.is_final:
-                step.at_end = self._files(job.spec)
-                step.outputs = self._written(job.spec, step.at_submit, step.at_end)
-                self._outputs.update(step.outputs)
-                self._save(job_id, step)
+    def note_ends(self, job_ids: Iterable[str] = ()) -> None:
+        """The script has waited for these, so its later steps may read their results."""
+        with self._lock:
+            self._surroundings.forget()
+            self._awaited.update(self._keys[each] for each in job_ids if each in self._keys)
+            if any(each.is_open for each in self._history.tries.values()):
+                self._attribution.settle()
 
-    def _written(self, spec: JobSpec, before: Files, after: Files) -> list[str]:
-        """Any other change may be an edit that came while it ran."""
-        words = words_in(spec.pretty_command, str(self._workspace))
-        named = {path for word in words for path in candidates(word, [spec.workdir or ""])}
-        scripts = [path for path, content in before.items() if content and is_program(path, content)]
-        texts = [spec.pretty_command, *(text_of_file(self._workspace / path) for path in scripts)]
-        targets = redirected_to("\n".join(texts), str(self._workspace), [spec.workdir or ""])
+    def close(self) -> None:
+        with closing(self._record):
+            self.note_ends()
+            with self._history.saving():
+                self._history.drop_unused()
 
-        def is_listed(path: str) -> bool:
-            """The command names its folder or a glob, so it may be a new input."""
-            return any(fnmatchcase(each, word) for each in (path, *folders_above(path)) for word in named)
+    def _before(self, mentions: Mentions, earlier: Job | None) -> set[str]:
+        """The steps that the script has waited for, and those of other scripts whose results it names."""
+        history, asked = self._history, set(self._keys.values())
+        makers = {
+            owner
+            for path in mentions.among(history.seen)
+            for effect in history.effects_on(path)
+            for owner in effect.owners
+            if owner not in asked
+            and (history.content(path) != FOLDER or mentions.paths.isdisjoint(effect.files))
+        }
+        jobs = ((key, self._jobs.job_of(history.tries[key])) for key in makers)
+        own_script = earlier and earlier.spec.workflow_uuid
+        return self._awaited | {key for key, job in jobs if job and job.spec.workflow_uuid != own_script}
 
-        def is_its_own(path: str) -> bool:
-            if spec.workdir and path.startswith(f"{spec.workdir}/"):
-                return True
-            if path in before:
-                return path in targets or (path in named and path in self._outputs)
-            return path in named or not is_listed(path)
-
-        return [
-            path for path in {*before, *after} if before.get(path) != after.get(path) and is_its_own(path)
+    def _undo(self, step: WorkflowStep) -> None:
+        """Its earlier try, the one step that had its name, and the steps that changed their results."""
+        history, asked = self._history, set(self._keys.values())
+        name = (step.name, step.workdir)
+        namesakes = [
+            key
+            for key, each in history.tries.items()
+            if step.name
+            and (each.label, each.workdir) == name
+            and any(not e.aside for e in history.effects_of(key))
         ]
+        is_replaced = step.key not in history.tries and len(namesakes) == 1 and namesakes[0] not in asked
+        keys = {*namesakes} if is_replaced else {step.key} & history.tries.keys()
+        jobs = filter(None, (self._jobs.job_of(history.tries[key]) for key in keys))
+        if live := [job.id for job in jobs if not job.state.is_final]:
+            self._controller.cancel(live)
+            self._controller.wait(live)
+        if unclosed := [key for key in keys if history.tries[key].is_open]:
+            self._attribution.settle(also=unclosed)
+        for effect in (
+            effect for key in list(keys) for effect in history.effects_of(key) if not effect.aside
+        ):
+            later = (each for path in effect.files for each in history.effects_on(path))
+            keys.update(
+                key
+                for each in later
+                if each.number > effect.number
+                for key in each.owners
+                if key not in asked
+            )
+        self._backup.undo(keys, (), asked.__contains__)
 
-    def _known(self, job_id: str) -> Job | None:
-        try:
-            return self._job(job_id)
-        except KeyError:
+    def _older_job(self, spec: JobSpec, after: Sequence[str]) -> Job | None:
+        """Release 0.1 kept no note of what a step read. Its job goes on, or else its results go aside."""
+        identity = digest_of([Recipe.of(spec), spec.name, sorted(after)])
+        job_id, outputs = self._older.pop(identity, ("", ()))
+        if any(each.job == job_id or each.previous_job == job_id for each in self._history.tries.values()):
             return None
+        if job := next((job for job in self._controller.live_jobs() if job.id == job_id), None):
+            return job
+        for path in outputs:
+            if os.path.lexists(self._workspace.path / path) and not self._history.effects_on(path):
+                self._backup.set_aside(path)
+        with self._history.saving():
+            self._attribution.look_at(outputs)
+        return None
 
-    def _save(self, job_id: str, step: CachedStep) -> None:
-        self._steps[job_id] = step
-        self._database.query(
-            "INSERT INTO session_steps VALUES (?, ?) ON CONFLICT (job) DO UPDATE SET data = excluded.data",
-            [job_id, json.dumps(vars(step))],
-        )
 
-    def _files(self, spec: JobSpec) -> Files:
-        words = words_in("\n".join(_texts(spec)), str(self._workspace))
-        workdir = spec.workdir or ""
-        paths = possibly_named(
-            self._disk, words, workdir, lambda path: words_of_file(self._workspace / path, self._workspace)
-        )
-        if workdir:
-            paths.update(within(self._disk, workdir))
-        found = {path: self._content(path) for path in paths}
-        return {path: content for path, content in found.items() if content not in (None, FOLDER)}
-
-    def _content(self, path: str) -> str | None:
-        place = self._workspace / path
-        entry = entry_at(place)
-        if entry and entry.kind == LINK and place.is_file():
-            place = place.resolve()
-            entry = entry_at(place)
-        if entry is None:
-            return None
-        if path not in self._contents or self._contents[path][0] != entry:
-            self._contents[path] = (entry, content_of(place, entry))
-        return self._contents[path][1]
+def _as_step(spec: JobSpec, key: str) -> WorkflowStep:
+    return WorkflowStep(
+        key=key,
+        label=spec.name or spec.workdir or spec.pretty_command[:40],
+        stage="",
+        name=spec.name,
+        command=spec.command,
+        pretty_command=spec.pretty_command,
+        needs=Needs(place="", image=spec.image, backend=spec.backend, options=spec.options, env=spec.env),
+        workdir=spec.workdir,
+    )

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from job_controller.core.jobs import JobSpec
@@ -15,6 +17,8 @@ Files = Mapping[str, str | None]
 """From a path in the workspace to a digest of its content, or to None if it was removed."""
 
 FOLDER = "folder"
+UNKNOWN = "unknown"
+"""A version that equals no other."""
 _ENVIRONMENT_OPTIONS = ("cvmfs_mounts", "unpacked_img", "kubernetes_uid")
 """The other options say where and how long a step may run, and not what it computes."""
 _LATER_OPTIONS = ("setup", "mpi", "secrets")
@@ -64,37 +68,51 @@ class Listing:
     """Files that many steps have in common. They are stored and compared once for all of them."""
 
     id: str
-    files: Files = field(compare=False)
+    files: Files = field(compare=False, repr=False)
+    below: "Listing | None" = field(default=None, compare=False, repr=False)
+    """It holds those files too, unless it has other versions."""
 
     @classmethod
     def of(cls, files: Files) -> "Listing":
         return cls(digest_of(files), files)
 
+    def layers(self) -> Iterator["Listing"]:
+        layer: Listing | None = self
+        while layer:
+            yield layer
+            layer = layer.below
+
 
 NOTHING = Listing.of({})
 
 
+@lru_cache(6)
+def flat(listing: Listing) -> dict[str, str | None]:
+    files: dict[str, str | None] = {}
+    for layer in reversed(list(listing.layers())):
+        files.update(layer.files)
+    return files
+
+
+def whole(*listings: Listing) -> dict[str, str]:
+    """The files that are there. A later listing's version wins."""
+    files = {path: content for listing in listings for path, content in flat(listing).items()}
+    return {path: content for path, content in files.items() if content}
+
+
 @dataclass(frozen=True)
 class VisibleInputs:
-    """The files that a step could have read, as they were when it was submitted."""
+    """The files that a step could see when it was submitted, bar those of steps that run beside it."""
 
-    inputs: Listing = NOTHING
-    """All of them, whether it could have read them or not."""
-    unnamed: Listing = NOTHING
-    """The inputs that no step names."""
+    given: Listing = NOTHING
     upstream: Listing = NOTHING
-    """Results of the steps that it depends on, bar those that are meant for other items of its scatter."""
-    common: Listing = NOTHING
-    """What all the items of its scatter name."""
+    """Results of the steps that it comes after."""
     named: Files = field(default_factory=dict)
-    """What else it names."""
+    """Versions that it is known to have had. They win over the others."""
 
-    def names(self, path: str) -> bool:
-        return path in self.named or path in self.common.files
-
-    def version(self, path: str) -> str | None:
-        places = (self.named, self.common.files, self.upstream.files, self.inputs.files)
-        return next((files[path] for files in places if path in files), None)
+    @property
+    def files(self) -> Files:
+        return ChainMap(flat(self.upstream), flat(self.given))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +133,7 @@ class Try:
     is_open: bool = True
     """Its files may still change."""
     is_adopted: bool = False
-    """From a record of version 1, which knows the inputs but not the results that the step saw."""
+    """From a release that observed nothing, and kept only the inputs and some of the results that it saw."""
     void: str = ""
     """Why it can no longer be kept."""
     published: Any = None

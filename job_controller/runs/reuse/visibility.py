@@ -1,35 +1,67 @@
-"""What each step can read, with the workspace as a run from the start would have it by then."""
+"""What each step can see, with the workspace as a run from the start would have it by then."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.reuse.contents import words_of_file
+from job_controller.runs.reuse.contents import outside_stamp, text_of_file
 from job_controller.runs.reuse.history import History
-from job_controller.runs.reuse.names import KnownPaths, plainly_named, possibly_named
-from job_controller.runs.reuse.values import FOLDER, Files, Listing, VisibleInputs
-from job_controller.workspace.mentions import words_in
+from job_controller.runs.reuse.names import Mentions, folders_above, naming_part
+from job_controller.runs.reuse.values import FOLDER, NOTHING, Files, Listing, VisibleInputs, digest_of, whole
 
 
 class GivenFiles:
-    """The files that no step of the run made."""
+    """The files that no step made."""
 
-    def __init__(self, analysis: Analysis, copied: Mapping[str, str], history: History, workspace: Path):
+    def __init__(
+        self,
+        history: History,
+        workspace: Path,
+        analysis: Analysis | None = None,
+        copied: Mapping[str, str] = {},
+    ) -> None:
         """`copied` are the inputs as they were last copied in. Newer ones count as if they were in."""
-        self._source, self._workspace = analysis.inputs.source, workspace
-        listed = analysis.inputs.contents
-        is_in_place = workspace == analysis.path.parent
         before: dict[str, str | None] = {path: seen.content for path, seen in history.seen.items()}
         for effect in reversed(history.in_place()):
             before.update({path: effect.replaced.get(path) for path in effect.wrote})
-        self.files = {path: c for path, c in before.items() if c and not analysis.is_delivered(path)}
+        self.files = {path: content for path, content in before.items() if content}
         self.edited: set[str] = set()
         """Inputs whose copy in the workspace was edited, and is used."""
-        if not is_in_place:
+        self.inputs: dict[str, str] = {}
+        self._workspace, self._analysis = workspace, analysis
+        self._texts: dict[str, str] = {}
+        if analysis:
+            self._take_inputs(analysis, copied)
+        for path in [path for path, content in self.files.items() if content.startswith("link ")]:
+            if not (end := Path(os.path.realpath(workspace / path))).is_relative_to(workspace):
+                self.files[path] += f" {outside_stamp(end, workspace)}"
+        # The run makes the folders above a step's own.
+        passed = {above for each in history.tries.values() for above in folders_above(each.workdir or "")}
+        for folder in passed - {
+            above for path in self.files.keys() - passed for above in folders_above(path)
+        }:
+            self.files.pop(folder, None)
+        self.listing = history.last_given = history.shared(_over(history.last_given, self.files))
+
+    def is_input(self, path: str) -> bool:
+        """Or would be one, if it were there."""
+        return path in self.inputs or bool(self._analysis and self._analysis.inputs.would_hold(path))
+
+    def text_of(self, path: str) -> str:
+        """The part that may name files."""
+        if path not in self._texts:
+            place, analysis = self._workspace / path, self._analysis
+            if analysis and path in analysis.inputs.contents and path not in self.edited:
+                place = Path(os.path.realpath(analysis.inputs.source(path)))
+            self._texts[path] = naming_part(path, text_of_file(place))
+        return self._texts[path]
+
+    def _take_inputs(self, analysis: Analysis, copied: Mapping[str, str]) -> None:
+        listed = analysis.inputs.contents
+        self.files = {path: c for path, c in self.files.items() if not analysis.is_delivered(path)}
+        if self._workspace != analysis.path.parent:
             for path in copied.keys() - listed.keys():
                 self.files.pop(path, None)
             for path, content in listed.items():
@@ -38,144 +70,75 @@ class GivenFiles:
                     self.edited.add(path)
                 else:
                     self.files[path] = content
-        added = {path for path, c in self.files.items() if c != FOLDER and analysis.inputs.would_hold(path)}
-        inputs = added | (self.files.keys() & listed.keys())
-        self.inputs = Listing.of(leaves({path: self.files[path] for path in inputs}))
-        words = {
-            word
-            for text in analysis.workflow.texts(analysis.parameters)
-            for word in words_in(text, str(workspace))
+            self.files.update({folder: FOLDER for path in listed for folder in folders_above(path)})
+        self.inputs = {
+            path: content
+            for path, content in self.files.items()
+            if content != FOLDER and (path in listed or analysis.inputs.would_hold(path))
         }
-        self.named = plainly_named(KnownPaths(self.files), words)
-        self.unnamed = Listing.of(
-            {path: c for path, c in self.inputs.files.items() if path not in self.named}
-        )
-        self._from_source = listed.keys() - self.edited
-        self._words: dict[str, set[str]] = {}
-        self._by_name: defaultdict[str, list[str]] = defaultdict(list)
-        for path, content in self.files.items():
-            if content != FOLDER and (path in self.named or path not in inputs):
-                self._by_name[os.path.basename(path)].append(path)
-
-    def seen_anew(self, visible: VisibleInputs) -> VisibleInputs:
-        """The same results of other steps, with the inputs as they are now."""
-        edited = {path for path, content in visible.inputs.files.items() if self.files.get(path) != content}
-        named = {path: self.files.get(path) for path in edited if visible.names(path)}
-        return replace(visible, inputs=self.inputs, unnamed=self.unnamed, named={**visible.named, **named})
-
-    def words_of(self, path: str) -> set[str]:
-        if path not in self._words:
-            is_source = path in self._from_source
-            place = Path(os.path.realpath(self._source(path))) if is_source else self._workspace / path
-            self._words[path] = words_of_file(place, self._workspace)
-        return self._words[path]
-
-    def by_name(self, name: str) -> Iterable[str]:
-        return self._by_name.get(name, ())
-
-
-def leaves(files: Files) -> dict[str, str | None]:
-    """A folder says nothing that its files do not."""
-    parents = {os.path.dirname(path) for path in files}
-    return {path: content for path, content in files.items() if path not in parents}
 
 
 class VisibilityTracker:
     """Follows one pass through the workflow. Steps are added as they are kept or finish."""
 
-    def __init__(self, given: GivenFiles, history: History, workspace: Path) -> None:
-        self._given = given
+    def __init__(self, history: History, workspace: Path) -> None:
         self._history = history
-        self._workspace = workspace
-        self._files: dict[str, str | None] = dict(given.files)
-        self._tree = KnownPaths(given.files)
-        self._results: dict[str, Files] = {}
+        self._workspace = str(workspace)
+        self._results: dict[str, Listing] = {}
         self._makers: dict[str, str] = {}
-        self._claims: defaultdict[str, set[str]] = defaultdict(set)
-        """By stage, the results that one of its steps names."""
-        self._words: dict[str, set[str]] = {}
+        self._before: dict[str, tuple[str, ...]] = {}
+        """By key, all the steps that it comes after, however indirectly."""
+        self._upstream: dict[tuple[str, ...], tuple[tuple[str, ...], Listing]] = {}
 
     def add(self, key: str) -> None:
-        history = self._history
-        results: dict[str, str | None] = {}
-        for effect in history.effects_of(key):
-            for path, content in effect.wrote.items():
-                is_on_disk = not effect.aside and history.effects_on(path)[-1] is effect
-                results[path] = history.content(path) if is_on_disk else content
-                self._words.pop(path, None)
-        self._results[key] = leaves(results)
-        self._files.update(results)
-        self._tree.add(results)
-        self._makers.update(dict.fromkeys(self._results[key], key))
+        self._results[key] = Listing.of(results_of(self._history, key))
+        self._makers.update(dict.fromkeys(self._results[key].files, key))
+        self._upstream.clear()
 
-    def of(self, steps: Sequence[WorkflowStep]) -> list[VisibleInputs]:
-        """The items of a scatter come together, since what one of them names spares the others."""
-        words = {step.key: words_in("\n".join(step.texts), str(self._workspace)) for step in steps}
-        groups: defaultdict[tuple[int, str], list[WorkflowStep]] = defaultdict(list)
-        for step in steps:
-            groups[id(step.after), step.stage].append(step)
-            if step.workdir:
-                claimed = plainly_named(self._tree, words[step.key]) & self._makers.keys()
-                for stage in {step.stage, _top(step.stage)}:
-                    self._claims[stage] |= claimed
-        visibility = {
-            key: visible for group in groups.values() for key, visible in self._of_items(group, words)
-        }
-        return [visibility[step.key] for step in steps]
+    def of(self, step: WorkflowStep, given: GivenFiles) -> VisibleInputs:
+        after = step.after
+        if step.reads:
+            makers = Mentions(step.texts, self._workspace).paths
+            after += tuple(sorted({self._makers[path] for path in makers if path in self._makers}))
+        if after not in self._upstream:
+            further = {id(each): each for key in after if (each := self._before.get(key))}.values()
+            before = tuple(dict.fromkeys([*(key for each in further for key in each), *after]))
+            self._upstream[after] = (before, self.listing_of(before, is_serial=step.workdir is None))
+        before, upstream = self._upstream[after]
+        if step.workdir:  # a serial step's `after` is whole
+            self._before[step.key] = before
+        return VisibleInputs(given.listing, upstream)
 
-    def _of_items(
-        self, steps: Sequence[WorkflowStep], words: Mapping[str, set[str]]
-    ) -> Iterator[tuple[str, VisibleInputs]]:
-        upstream, beside = self._upstream(steps[0])
-        read: dict[str, set[str]] = {}
-        shared: set[str] = set()
-        own: list[set[str]] = []
-        for step in steps:
-            paths = possibly_named(
-                self._tree, words[step.key], step.workdir or "", self._words_of, self._given.by_name, read
-            )
-            for maker in {self._makers[path] for path in paths & self._makers.keys()}:
-                paths.update(beside.get(maker, ()))
-            shared = shared if own else paths
-            for earlier in own if (dropped := shared - paths) else ():
-                earlier |= dropped
-            shared = shared & paths
-            own.append(paths - shared)
-        common = Listing.of(self._versions(shared))
-        for step, paths in zip(steps, own, strict=True):
-            named = self._versions(paths)
-            yield step.key, VisibleInputs(self._given.inputs, self._given.unnamed, upstream, common, named)
-
-    def _versions(self, paths: Iterable[str]) -> dict[str, str | None]:
-        return {path: self._files[path] for path in paths if self._files.get(path) not in (None, FOLDER)}
-
-    def _upstream(self, step: WorkflowStep) -> tuple[Listing, dict[str, list[str]]]:
-        """The results for all of its stage, and by maker those for the items that name another of its."""
-        files: dict[str, str | None] = {}
-        beside = {}
-        for key in step.after:
+    def listing_of(self, keys: Iterable[str], *, is_serial: bool) -> Listing:
+        """One layer for each step. The largest come first, so that the most steps have them in common."""
+        layers = []
+        for key in keys:
             if key not in self._results:
                 self.add(key)
-            maker, results = self._history.tries.get(key), self._results[key]
-            is_inner = maker and _top(maker.stage) == _top(step.stage)
-            claimed = self._claims[step.stage if is_inner else _top(step.stage)]
-            if claimed.isdisjoint(results):
-                files.update(results)
-            else:
-                beside[key] = [path for path in results if path not in claimed]
-        return Listing.of(files), beside
-
-    def _words_of(self, path: str) -> Iterable[str]:
-        if self._files.get(path) in (None, FOLDER):
-            return ()
-        if path not in self._makers:
-            return self._given.words_of(path)
-        if path not in self._words:
-            # A result is data rather than code, so only whole paths in it count, as in a list of files.
-            words = words_of_file(self._workspace / path, self._workspace)
-            self._words[path] = {word for word in words if "/" in word}
-        return self._words[path]
+            layers.append(self._results[key])
+        listing = NOTHING
+        for layer in layers if is_serial else sorted(layers, key=lambda layer: -len(layer.files)):
+            if layer.files:
+                listing = self._history.shared(
+                    Listing(digest_of([listing.id, layer.id]), layer.files, listing)
+                )
+        return listing
 
 
-def _top(stage: str) -> str:
-    return stage.partition("/")[0]
+def _over(below: Listing, files: Mapping[str, str]) -> Listing:
+    """A Session has a new one whenever its script writes a file, so only the difference is kept."""
+    before = whole(below)
+    if before == files:
+        return below
+    return Listing(
+        digest_of(files), {path: files.get(path) for path, _ in before.items() ^ files.items()}, below
+    )
+
+
+def results_of(history: History, key: str) -> Files:
+    results: dict[str, str | None] = {}
+    for effect in history.effects_of(key):
+        for path, content in effect.wrote.items():
+            is_on_disk = not effect.aside and history.effects_on(path)[-1] is effect
+            results[path] = history.content(path) if is_on_disk else content
+    return results

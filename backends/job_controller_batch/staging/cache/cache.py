@@ -3,17 +3,19 @@
 import hashlib
 import logging
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 
 from job_controller.backend import BackendContext, ControllerError, Job
 from job_controller.toolkit import parse_reference
+from job_controller_agent.login.cache_images import release_images
 from job_controller_agent.login.cache_inputs import LargeFile
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.staging.cache.images import Images
 from job_controller_batch.staging.cache.inputs import Delivery
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.pruning import CacheSnapshot
-from job_controller_batch.staging.cache.pulls import Image
+from job_controller_batch.staging.cache.pulls import Image, Pull
 from job_controller_batch.staging.cache.store import Store
 
 __all__ = ["Cache", "Image", "LargeFile"]
@@ -34,6 +36,16 @@ class Cache:
     def image(self, reference: str, jobs: Sequence[Job]) -> Image | None:
         """The image, with a reference for each job. None while it is being pulled: ask again."""
         return self._images.get(parse_reference(reference), jobs)
+
+    def current_image(self, reference: str) -> Image:
+        """What a step would get now. This waits for a pull, if the tag has moved."""
+        holder = {str(uuid.uuid4()): self._store.cluster.root}
+        try:
+            return Pull(self._store, self._locks, parse_reference(reference), lambda: holder).complete(
+                self._closing
+            )
+        finally:
+            self._store.call(release_images, list(holder))
 
     def deliver(
         self,

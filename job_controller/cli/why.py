@@ -1,0 +1,108 @@
+"""`job-controller why`"""
+
+import os
+import sys
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from job_controller.cli import _jobs
+from job_controller.cli._options import config_option
+from job_controller.core.homes import Home
+from job_controller.core.lookup import jobs_in
+from job_controller.errors import ControllerError
+from job_controller.runs.progress import harmless, write_line
+from job_controller.runs.provenance import FileVersion, Making, Provenance
+from job_controller.watching.wording import UNKNOWN
+
+FILES_SHOWN = 50
+
+
+@click.command("why")
+@click.argument("path", type=click.Path())
+@_jobs.workspace_option
+@_jobs.json_option
+@config_option
+def command(path: str, workspace: Path | None, as_json: bool, config_path: Path | None) -> None:
+    """Say how a file was made, and from what, back to the inputs.
+
+    PATH leads to a file in a workspace, or is one within the newest.
+
+    \b
+    Examples:
+      job-controller why fit-run/results/plot.png
+      job-controller why results/plot.png --workspace fit-run --json
+    """
+    home, folder, path = _locate(path, _jobs.config_at(config_path).state_dir, workspace)
+    provenance = Provenance.knowing(home, path)
+    if (found := provenance.file(path)) is None:
+        raise ControllerError(
+            f"There is no record of a file {path} in {folder}. Name a result of `run`, or of a Session's "
+            "step with reuse=True. Snakemake keeps its own: see `snakemake --detailed-summary`."
+        )
+    makings, is_changed = list(provenance.makings([found])), provenance.has_changed(found, folder)
+    if as_json:
+        steps = [_facts(each) | {"read": list(map(asdict, each.read))} for each in makings]
+        _jobs.print_json({"workspace": folder, **asdict(found), "changed_since": is_changed, "steps": steps})
+        return
+    labels = {each.job.id: each.job.label for each in makings}
+    lines = [_line(found, labels), *["It has been changed or removed since."] * is_changed]
+    lines += (line for each in makings for line in _lines(each, labels))
+    write_line(sys.stdout, harmless("\n".join(lines)))
+
+
+def _locate(text: str, state_dir: Path, workspace: Path | None) -> tuple[Home, str, str]:
+    """The home, the workspace, and the path in it."""
+    homes = {each.job.spec.workspace: each.home for each in reversed(jobs_in(state_dir, workspace))}
+    if not homes:
+        raise ControllerError(
+            f"There are no jobs in {workspace or state_dir}. Run a workflow, or use the run's own config."
+        )
+    whole = Path(os.path.realpath(os.path.dirname(text)), os.path.basename(text))
+    for folder in map(str, whole.parents):
+        if folder in homes and (os.path.isabs(text) or os.path.lexists(whole)):
+            return homes[folder], folder, str(whole.relative_to(folder))
+    folder, home = next(iter(homes.items()))
+    return home, folder, os.path.normpath(text)
+
+
+def _facts(making: Making) -> dict[str, Any]:
+    job = making.job
+    return {
+        "step": job.label,
+        "job": job.id,
+        "status": job.state.status,
+        "command": job.spec.pretty_command,
+        "image": making.image,
+        "backend": job.spec.backend,
+        "node": job.progress.node,
+        "started": job.times.get("running", job.times.get("submitting")),
+        "ended": job.times.get("collecting"),
+        "unobserved": making.unobserved,
+    }
+
+
+def _lines(making: Making, labels: Mapping[str, str]) -> Iterator[str]:
+    facts = _facts(making)
+    for name in ("started", "ended"):
+        facts[name] = facts[name] and time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(facts[name]))
+    more = len(making.read) - FILES_SHOWN
+    files = [_line(each, labels) for each in making.read[:FILES_SHOWN]]
+    files += [f"and {more} more, which --json lists"] * (more > 0)
+    facts["could see" if making.unobserved else "read"] = "\n".join(files) or "no file of the workspace"
+    yield f"\n{facts.pop('step')}"
+    for name, value in facts.items():
+        if value != "":
+            yield f"  {name:12}{textwrap.indent(value or UNKNOWN, ' ' * 14).strip()}"
+
+
+def _line(file: FileVersion, labels: Mapping[str, str]) -> str:
+    origin = (
+        f"made by {' or '.join(labels[job] for job in file.made_by)}" if file.made_by else "made by no step"
+    )
+    return f"{file.path}  sha256:{file.sha256 or UNKNOWN}  {origin}"
