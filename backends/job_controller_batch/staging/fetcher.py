@@ -43,9 +43,7 @@ class Fetcher:
     ) -> None:
         """One more try for each. It never waits. Of one that `stays`, only the receipt is read."""
         if (pause := self._settings.fixed_wait) is not None:
-            retrievals = [
-                retrieval for retrieval in retrievals if retrieval.receipt or retrieval.waited() >= pause
-            ]
+            retrievals = [each for each in retrievals if each.receipt or each.waited() >= pause]
         # A salvaged listing may have been of files that were still being written.
         self._read_receipts(mirror, [e for e in retrievals if e.receipt is None or e.receipt.salvaged])
         ready = [each for each in retrievals if each.receipt and not (each.failure or stays(each))]
@@ -67,14 +65,14 @@ class Fetcher:
     def _read_receipts(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> None:
         if not retrievals:
             return
-        layout = self._cluster.layout
+        patience = self._settings.sync_timeout + (self._settings.fixed_wait or 0)
         wanted = [self._wanted_end(retrieval) for retrieval in retrievals]
         # Salvaging reads all that the step wrote.
         seconds = 30 * self._settings.command_timeout * any(end.salvage for end in wanted)
         ends = self._cluster.call_slowly(seconds, read_ends, wanted, self._cluster.scheduler.node_complaints)
         for retrieval, (number, output, data) in zip(retrievals, ends, strict=False):
             retrieval.try_number, retrieval.scheduler_output = number, output
-            path = f"{layout.jobs(mirror.key)}/{try_folder(retrieval.job.id, retrieval.try_number)}/receipt"
+            path = f"{self._cluster.layout.jobs(mirror.key)}/{try_folder(retrieval.job.id, number)}/receipt"
             try:
                 is_first = retrieval.receipt is None
                 retrieval.take_receipt(data, self._settings.stage_out == "workdir")
@@ -82,9 +80,7 @@ class Fetcher:
                 retrieval.waiting_since = None if is_first else retrieval.waiting_since
             except IncompleteReceipt:
                 retrieval.receipt, retrieval.waiting_for = None, "its receipt"
-                if data and retrieval.waited() > self._settings.sync_timeout + (
-                    self._settings.fixed_wait or 0
-                ):
+                if data and retrieval.waited() > patience:
                     retrieval.failure = f"The receipt {path} is still incomplete after sync_timeout."
             except BadManifest as error:
                 retrieval.failure = f"The receipt {path} cannot be used: {error}."
@@ -110,9 +106,7 @@ class Fetcher:
             job_folder=layout.folder_of(retrieval.job),
             first_try=progress.first_try,
             last_try=progress.continued_try if is_stopped_between_tries else progress.last_try,
-            output_file=self._cluster.scheduler.output_file(
-                layout.submission(progress.token or ""), progress.task
-            ),
+            output_file=self._cluster.output_file(progress.token, progress.task),
             salvage=self._has_no_receipt_coming(retrieval),
         )
 
@@ -142,9 +136,7 @@ class Fetcher:
             for retrieval in retrievals:
                 retrieval.folder.remove()
                 retrieval.missing = retrieval.to_fetch
-            for retrieval in sorted(
-                retrievals, key=lambda retrieval: retrieval.job.progress.result_bytes or 0
-            ):
+            for retrieval in sorted(retrievals, key=lambda each: each.job.progress.result_bytes or 0):
                 self.advance(mirror, [retrieval])
             return
         for retrieval in retrievals:
@@ -156,11 +148,7 @@ class Fetcher:
         paths = [path for retrieval in retrievals for path in self._paths_to_fetch(retrieval)]
         if not paths:
             return ""
-        sizes = [
-            retrieval.manifest.written[path].size or 0
-            for retrieval in retrievals
-            for path in retrieval.missing
-        ]
+        sizes = [each.manifest.written[path].size or 0 for each in retrievals for path in each.missing]
         largest = max(sizes, default=0)
         has_holes = any(retrieval.receipt and retrieval.receipt.has_holes for retrieval in retrievals)
         with ExitStack() as held:
@@ -229,14 +217,12 @@ class Fetcher:
 
     def _verify(self, mirror: Mirror, retrieval: Retrieval, errors: str) -> None:
         fetched = retrieval.folder.fetched(retrieval.try_number)
+        trust_sizes = self._settings.fixed_wait is None
         with Tree(retrieval.out) as staged:
-            trust_sizes = self._settings.fixed_wait is None
-            retrieval.missing = retrieval.manifest.mismatches(
-                staged, retrieval.missing, trust_sizes=trust_sizes
-            )
+            late = retrieval.manifest.mismatches(staged, retrieval.missing, trust_sizes=trust_sizes)
+        retrieval.missing = list(late)
         log_is_late = bool(retrieval.receipt and retrieval.receipt.has_log) and not (fetched / "log").exists()
         awaits_log = log_is_late and retrieval.waited() < self._settings.sync_timeout
-        late = list(retrieval.missing)
         for part, folder in retrieval.other_spellings:
             with Tree(folder) as staged:
                 late += part.mismatches(staged, part.files, trust_sizes=trust_sizes)

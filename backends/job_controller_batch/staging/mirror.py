@@ -82,7 +82,7 @@ class Mirror:
         """Guards changes to the mirror and to the record of it. It is not held during a transfer."""
         self._held = store.mirror(context.name, workspace)
         self._cluster = cluster
-        self._uploader = Uploader(cluster, cache, workspace, self.key, store.index, store.lock)
+        self._uploader = Uploader(cluster, cache, workspace, self.key, store)
         self._context = context
         self.left = LeftResults(cluster, workspace, store, self._held, (context.name, self.key))
         self._uploading = threading.Lock()

@@ -4,10 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
+from functools import partial
 
 from job_controller.backend import TransientError
-from job_controller.staging import FILE, LINK, Entry, Index, Tree, checksum
+from job_controller.staging import FILE, LINK, Entry, Tree, WorkspaceStore, checksum
 from job_controller_agent.login.mirror import adopt_partials, date_links
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.rsync import LARGE_FILE, Progress, sparse_option
@@ -23,21 +24,13 @@ FRESH_LINK_SECONDS = 60
 
 class Uploader:
     def __init__(
-        self,
-        cluster: Cluster,
-        cache: Cache,
-        workspace: str,
-        key: str,
-        index: Index,
-        lock: AbstractContextManager[object],
+        self, cluster: Cluster, cache: Cache, workspace: str, key: str, store: WorkspaceStore
     ) -> None:
-        """`lock` guards the index."""
         self._cluster = cluster
         self._cache = cache
         self._workspace = workspace
         self._key = key
-        self._index = index
-        self._lock = lock
+        self._store = store
 
     def send(
         self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool], progress: Progress | None
@@ -45,10 +38,9 @@ class Uploader:
         """Returns those files that stayed the same all the while, and so are not torn."""
         layout, threshold = self._cluster.layout, self._cluster.settings.cache.min_input_size
         incoming = layout.incoming(self._key)
-        errors = []
-
-        with self._lock:
-            followed = self._index.followed
+        rsync_up, errors = partial(self._cluster.rsync.upload, abandoned=abandoned, progress=progress), []
+        with self._store.lock:
+            followed = self._store.index.followed
 
         def transfer(paths: Sequence[bytes]) -> None:
             if plain := [path for path in paths if path not in followed]:
@@ -63,17 +55,7 @@ class Uploader:
             if self._cluster.hands_group_down:
                 # rsync would clear the bit, and its files would count against another group's quota.
                 options.append("--chmod=Dg+s")
-            rsync = self._cluster.rsync
-            errors.append(
-                rsync.upload(
-                    self._workspace,
-                    paths,
-                    incoming,
-                    abandoned=abandoned,
-                    progress=progress,
-                    options=options,
-                )
-            )
+            errors.append(rsync_up(self._workspace, paths, incoming, options=options))
 
         _await_next_tick(files.values())
         fresh_from = time.time_ns() - FRESH_LINK_SECONDS * 10**9
@@ -123,16 +105,16 @@ class Uploader:
 
         The index keeps them all. By them a step's unchanged files, and its copies of inputs, are known.
         """
-        with self._lock:
-            sums = {path: self._index.checksum(path, version) for path, version in files.items()}
+        with self._store.lock:
+            sums = {path: self._store.index.checksum(path, version) for path, version in files.items()}
         unknown = sorted(path for path, known in sums.items() if not known)
-        with Tree(self._workspace, self._index.followed) as tree:
+        with Tree(self._workspace, self._store.index.followed) as tree:
             for path in unknown:
                 if abandoned():
                     raise TransientError("The transfer was given up.")
                 sums[path] = _checksum_of(tree, path, files[path])
-        with self._lock:
-            self._index.remember_checksums({path: (files[path], sums[path]) for path in unknown})
+        with self._store.lock:
+            self._store.index.remember_checksums({path: (files[path], sums[path]) for path in unknown})
         return sums
 
 

@@ -1,11 +1,11 @@
-"""Learns of starts and ends from the wrappers, through one long-lived listing on the login node."""
+"""Learns of starts and ends from the agents, through one long-lived listing on the login node."""
 
 import logging
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from job_controller.backend import ControllerError, TransientError
@@ -138,8 +138,7 @@ class SignalWatch:
 
     def _listen(self) -> None:
         layout = self._cluster.layout
-        session = self._cluster.sessions.open_session()
-        try:
+        with closing(self._cluster.sessions.open_session()) as session:
             session.request(watch_signals, layout.signals)
             is_first = True
             while self._is_wanted():
@@ -151,5 +150,3 @@ class SignalWatch:
                     self._on_news()
                 is_first = False
             self._session = None
-        finally:
-            session.close()

@@ -1,4 +1,4 @@
-"""Decides how a job stands, from its wrapper's signals and from the scheduler's queue. No I/O."""
+"""Decides how a job stands, from its agent's signals and from the scheduler's queue. No I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -123,7 +123,7 @@ def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Pat
 def _missing(
     facts: Facts, missing_for: float, scheduler: Scheduler, patience: Patience
 ) -> StatusDecision | None:
-    """Absence proves nothing at once: the wrapper's signal may only be late."""
+    """Absence proves nothing at once: the agent's signal may only be late."""
     history = facts.history
     if history and history.phase is Phase.ENDED:
         return StatusDecision(Event.ENDED, last_word=history)
