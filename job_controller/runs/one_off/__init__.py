@@ -1,0 +1,1 @@
+"""`exec`: single commands that have a folder as their workspace."""
