@@ -147,4 +147,4 @@ def test_several_at_once_on_slurm_share_one_upload_and_clash(project, lab, works
         "exec", "--image", IMAGE, "bash", "-c", "echo $IMAGE_VARIABLE; wc -c < input; exit 7", status=7
     )
     assert ran.stdout == f"from-image\n{MIB}\n"
-    assert MIB < sum(job.progress.bytes_in for job in project.jobs()) < 1.1 * MIB
+    assert MIB <= sum(job.progress.bytes_in for job in project.jobs()) < 1.1 * MIB

@@ -5,6 +5,7 @@ from agent.node import WORKSPACE, Node, result_in
 from batch.bench import MIB, Bench, tree_of
 from lab import machine
 from runs.projects import serial, until_exists, wait_for
+from watching.records import ended_job, record
 
 from job_controller_agent.login.calls import Refusal
 from job_controller_agent.login.peeking import list_written, read_piece
@@ -118,3 +119,22 @@ def test_an_overlay_says_what_it_holds_back(tmp_path):
     (tmp_path / "try-0/out/own/loss").write_text("1\n")
     _, (file,), (gap,) = list_written(str(tmp_path), 0, b"/work", [b"."], True)
     assert file.path == b"own/loss" and "stays on its node" in gap
+
+
+def test_following_a_snakemake_rules_log(project):
+    shell = f"echo early > {{log}}; {until_exists(project.root / 'go')}; echo late >> {{log}}; touch out"
+    project.add("Snakefile", f'rule fit:\n    output: "out"\n    log: "logs/fit"\n    shell: "{shell}"\n')
+    project.write({"type": "snakemake", "file": "Snakefile"})
+    run = project.start_run()
+    project.wait_until_running(run, "fit")
+    logs = project.start("logs", "-f", "fit")
+    assert [logs.stdout.readline() for _ in range(2)] == ["==> logs/fit <==\n", "early\n"]
+    (project.root / "go").touch()
+    assert logs.stdout.read() == "late\n"
+    project.finish(run)
+
+
+def test_htcondor_with_no_shared_disk_says_that_it_gives_nothing(project, call):
+    project.configure(local={"type": "htcondor", "transport": "local", "shared_disk": False})
+    record(project, ended_job(project, "fit", "running", generation=1))
+    assert "only when it ends" in call("peek", "fit", "loss", status=1).stderr

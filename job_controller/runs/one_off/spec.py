@@ -87,6 +87,8 @@ def command_spec(
         name=printable(with_names(os.path.basename(words[0]), secrets))[:100],
         command=" && ".join(f"cd {shlex.quote(each)}" for each in folders) + f" || exit\n{command}",
         pretty_command=text,
+        # By such a variable, Snakemake would take this job for the rule's.
+        env={name: value for name, value in like.env.items() if not name.startswith("JOB_CONTROLLER_")},
         options=merged,
         workflow_uuid=str(uuid.uuid4()),
         key="",
