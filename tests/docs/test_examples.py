@@ -110,11 +110,23 @@ def test_the_quick_start(reader, lab, text):
     init = re.sub(r"\w+@login.example.org", f"lab --ssh-config {lab.ssh_config}", init)
     no_pull = f"echo '    image_map: {json.dumps({IMAGE: str(lab.image)})}' >> {reader.config}"
     try:
-        said = reader.types("\n".join([init, rest[0], no_pull, *rest[1:]]))
+        rest.insert(next(n for n, line in enumerate(rest) if " doctor" in line) + 1, no_pull)
+        said = reader.types("\n".join([init, *rest]))
     finally:
         lab.run("rm -rf ~/.job-controller")
     assert "0 failed, 0 skipped" in said and "finished on slurm" in said
     assert Path(said.partition("Outputs:")[2].split()[0]).read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["".join(to_run("one-command.md", words) for words in ("seq 100", "--detach", "--like"))],
+    ids=[""],
+)
+def test_one_command(reader, text):
+    said = reader.types(text)
+    assert said.startswith("100\n") and said.endswith(" sorted\n")
+    assert Path("copy-1").read_text() == Path("copy-2").read_text() == Path("numbers").read_text()
 
 
 @runs(("watching.md", "job-controller status"))

@@ -68,13 +68,14 @@ class OneOff:
                 raise ControllerError(f"A controller on {host} holds {self._workspace.path}. Run this there.")
             with os_errors_as(f"Cannot lock {path}", "Set state_dir to a folder of your own."):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as lock:
-                    try:
+                with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as lock:
+                    key, address = lock.read(KEY_BYTES), os.fsdecode(lock.read())
+                    with suppress(BlockingIOError):
                         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    except BlockingIOError:
-                        key, address = lock.read(KEY_BYTES), os.fsdecode(lock.read())
-                    else:
-                        lock.truncate()
+                        with suppress(OSError):  # a holder that was killed has left these
+                            os.unlink(address)
+                            os.rmdir(os.path.dirname(address))
+                        lock.truncate(lock.seek(0))
                         return self._start_holder(lock.fileno())
             # The holder may be starting or ending.
             with suppress(OSError, EOFError, AuthenticationError):
