@@ -1,14 +1,15 @@
 """The Python API: submit steps and wait for them, from a script or a notebook."""
 
+import logging
 import math
 import os
 import re
 import shlex
 import threading
 import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache, partial
 from numbers import Real
 from pathlib import Path
 from types import UnionType
@@ -21,6 +22,7 @@ from job_controller.core import admission
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import JobSpec
+from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
@@ -28,6 +30,8 @@ from job_controller.runs.backends import with_local_backend
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reuse.session_steps import SessionSteps
 from job_controller.runs.workspaces import Workspace
+from job_controller.watching.output import Watch
+from job_controller.watching.peeking import Peek
 
 Status = Literal["queued", "running", "finished", "failed", "stopped"]
 _TAIL_BYTES = 2048
@@ -63,6 +67,31 @@ class Step:
         """Its output so far, cut to 1 MiB, and then the controller's own lines."""
         return self._controller.log_text(self.id, live=self._session._is_open)
 
+    def written(self, *paths: str | os.PathLike[str]) -> dict[str, int]:
+        """The size of each file that it has written so far, at or under paths that start at the workspace."""
+        with self._peeking(paths) as (_, peek):
+            files = peek.look()
+            if peek.listing.gaps:
+                peek.require_all()
+            return {os.fsdecode(file.path): file.size for file in files}
+
+    def peek(self, path: str | os.PathLike[str]) -> bytes:
+        """What a file that it has written holds so far."""
+        return b"".join(self._read(path, follow=False))
+
+    def follow(self, path: str | os.PathLike[str]) -> Iterator[bytes]:
+        """The pieces of such a file as it grows, until the step has ended."""
+        return self._read(path, follow=True)
+
+    def copy_to(
+        self, folder: str | os.PathLike[str], *paths: str | os.PathLike[str], follow: bool = False
+    ) -> None:
+        """Copies what it has written to a folder outside the workspace. With `follow`, until it has ended."""
+        with self._peeking(paths) as (watch, peek):
+            target = Path(_path_text(folder, "folder")).expanduser()
+            list(watch.read(partial(peek.copy_to, target), follow=follow))
+            peek.require_all()
+
     def cancel(self) -> None:
         """Returns at once. A step that has ended is left alone."""
         self._session._require_open()
@@ -71,6 +100,25 @@ class Step:
     def wait(self, *, timeout: float | None = None, check: bool = True) -> None:
         """As `Session.wait`, for this step."""
         self._session.wait([self], timeout=timeout, check=check)
+
+    def _read(self, path: str | os.PathLike[str], follow: bool) -> Iterator[bytes]:
+        with self._peeking([path]) as (watch, peek):
+            for _, data in watch.read(peek.new_bytes, follow=follow):
+                if not data:
+                    raise ControllerError(f"{os.fspath(path)!r} is a folder. `written` lists its files.")
+                yield data
+            peek.require_all()
+
+    @contextmanager
+    def _peeking(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[Watch, Peek]]:
+        self._session._require_open()
+        controller, job = self._controller, self._controller.job(self.id)
+        tell, backend = (
+            cache(logging.getLogger("job_controller").warning),
+            controller.backend(job.spec.backend),
+        )
+        with closing(Watch(controller.config, Found(controller.home, job), tell, backend)) as watch:
+            yield watch, Peek(watch, [_path_text(path, "path") for path in paths])
 
 
 class StepFailed(ControllerError):

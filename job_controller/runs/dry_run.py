@@ -65,7 +65,9 @@ def describe_command(spec: JobSpec, config: Config, warn: Warn) -> str:
             warn(warning)
         step = _step(spec.name, spec, backend)
         with closing(Index(backend.context.folder / "index.sqlite")) as index:
-            chosen = ProjectScanner(index, tuple).scan(spec.workspace, [Job(id="", spec=spec)])
+            chosen = ProjectScanner(index, tuple).scan(
+                spec.workspace, [Job(id="", spec=spec)], lambda *link: False
+            )
     lines = [f"Workspace: {spec.workspace}", ""]
     lines += _sizes({path: entry.size for path, entry in chosen.entries.items() if entry.kind == FILE})
     lines += [f"Staying at home: {show_at_home(chosen.at_home)}"] if chosen.at_home else []

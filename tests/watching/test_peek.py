@@ -7,6 +7,7 @@ from lab import machine
 from runs.projects import serial, until_exists, wait_for
 from watching.records import ended_job, record
 
+from job_controller import ControllerError, Session
 from job_controller_agent.login.calls import Refusal
 from job_controller_agent.login.peeking import list_written, read_piece
 
@@ -138,3 +139,19 @@ def test_htcondor_with_no_shared_disk_says_that_it_gives_nothing(project, call):
     project.configure(local={"type": "htcondor", "transport": "local", "shared_disk": False})
     record(project, ended_job(project, "fit", "running", generation=1))
     assert "only when it ends" in call("peek", "fit", "loss", status=1).stderr
+
+
+def test_from_python(project):
+    with Session(project.workspace, config=project.config) as session:
+        step = session.submit(
+            f"mkdir runs; echo 1 > runs/loss; {until_exists('../go')}; echo 2 >> runs/loss", image=""
+        )
+        pieces = step.follow("runs/loss")
+        assert next(pieces) == step.peek("runs/loss") == b"1\n"
+        assert step.written() == step.written("runs") == {"runs/loss": 2}
+        for path, words in {"runs": "is a folder", "absent": "no file at absent"}.items():
+            with pytest.raises(ControllerError, match=words):
+                step.peek(path)
+        (project.root / "go").touch()
+        step.copy_to(project.root / "board", follow=True)
+        assert list(pieces) == [b"2\n"] and (project.root / "board/runs/loss").read_text() == "1\n2\n"

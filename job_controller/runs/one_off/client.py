@@ -89,8 +89,8 @@ class OneOff:
         self._starts += 1
         if self._starts > _MOST_STARTS:
             raise ControllerError(
-                f"The folder's controller was ended {_MOST_STARTS} times. Its jobs go on, and `exec --resume` "
-                f"takes them up. See {self._home.folder}/controller.log."
+                f"The folder's controller was ended {_MOST_STARTS} times. Its jobs go on, and "
+                f"`exec --resume` takes them up. See {self._home.folder}/controller.log."
             )
         ours, theirs = Pipe()
         with os_errors_as("Cannot start a process", "End some of yours."):
