@@ -69,7 +69,7 @@ def test_each_example_command_has_its_options(text):
         text.replace("\\\n", ""),
         re.MULTILINE,
     ):
-        words = shlex.split(line)
+        words = shlex.split(line.partition(" -- ")[0])
         depth = 3 if " ".join(words[:3]) in known else 2
         command = known[" ".join(words[:depth])]
         flags = {
