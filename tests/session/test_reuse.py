@@ -1,9 +1,15 @@
 """`Session.submit` with `reuse` and `after`."""
 
+import json
+from contextlib import closing
+
 import pytest
 from runs.projects import IMAGE, until_exists
 
 from job_controller import ControllerError, Session
+from job_controller.core.homes import Home
+from job_controller.runs.record import Record
+from job_controller.runs.reuse.values import Recipe, digest_of
 
 
 def sweep(project):
@@ -83,3 +89,27 @@ def test_files_that_the_script_writes_between_steps_stay_its_own(project):
     assert sweep("abc") == (4, "abc")
     assert sweep("abc") == (0, "abc")
     assert sweep("xbcd")[1] == "xbcd"
+
+
+def test_a_step_of_the_first_release_runs_again_without_its_old_results(project):
+    with Session(project.workspace, config=project.config) as session:
+        session.submit("echo x >> out", image=IMAGE).wait()
+    (job,) = project.jobs()
+    step = {"identity": digest_of([Recipe.of(job.spec), "", []]), "at_submit": {}, "outputs": ["out"]}
+    with closing(Record(Home.of_run(project.state_dir, project.workspace))) as record:
+        record.database.query("INSERT INTO session_steps VALUES (?, ?)", [job.id, json.dumps(step)])
+    for _ in range(2):
+        with Session(project.workspace, config=project.config) as session:
+            session.submit("echo x >> out", image=IMAGE, reuse=True).wait()
+        assert (len(project.jobs()), project.result("out")) == (2, "x\n")
+
+
+def test_a_named_step_replaces_its_namesake_and_another_script_notices(project):
+    def script(command, name):
+        with Session(project.workspace, config=project.config) as session:
+            session.submit(command, image=IMAGE, name=name, reuse=True).wait()
+
+    for numbers in ("1 2", "1 2 3", "7"):
+        script(f"for n in {numbers}; do echo $n > part_$n; done", "split")
+        script("cat part_* > all", "join")
+        assert project.result("all").split() == numbers.split()
