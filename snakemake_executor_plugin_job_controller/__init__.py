@@ -34,7 +34,7 @@ class ExecutorSettings(ExecutorSettingsBase):
         """The only call that an executor gets before Snakemake decides what to run."""
         if problem := unfit_version():
             raise WorkflowError(problem)
-        from job_controller.engines.snakemake.restarting import prepare_for_restarts
+        from job_controller.engines.snakemake.patches import prepare_for_restarts
         from snakemake_executor_plugin_job_controller.executor import config_path
 
         self.config = config_path(self.config)

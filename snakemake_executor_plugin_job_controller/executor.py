@@ -10,18 +10,16 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TextIO
 
-from snakemake_interface_common.exceptions import WorkflowError
-
-from job_controller.config.file import Config, find_config
+from job_controller.config.file import find_config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.states import State
 from job_controller.engines.interface import Needs, WorkflowStep, secrets_for
-from job_controller.engines.snakemake.executor import StepExecutor
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob
+from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
 from job_controller.engines.snakemake.messages import Order
 from job_controller.engines.snakemake.steps import workspace_of
-from job_controller.engines.snakemake.tickets import EarlierJob
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_needs, with_local_backend
 from job_controller.runs.controller_log import logging_to
@@ -56,13 +54,10 @@ class ControllerExecutor(StepExecutor):
         self._ended: list[Job] = []
         if not len(self.dag):
             return  # Snakemake says that nothing is to be done, and calls nothing more
-        try:
+        with as_workflow_errors(), ExitStack() as on_failure:
+            on_failure.push(self._held)
             self._open()
-        except BaseException as error:
-            self._held.close()
-            if isinstance(error, ControllerError):
-                raise WorkflowError(str(error)) from None
-            raise
+            on_failure.pop_all()
 
     def check(self, needs: Needs) -> None:
         backend = self._controller.backend(backend_for(needs, self._controller.config, self._backend))
@@ -106,7 +101,10 @@ class ControllerExecutor(StepExecutor):
             self.clear_up({job.spec.key for job in jobs if job.state is State.FINISHED})
 
     def _open(self) -> None:
-        config = self._config()
+        found = find_config(self.workflow.executor_settings.config)
+        if found is None or not found.backends:
+            self.logger.info("No config lists a backend, so all rules run on this machine.")
+        config = with_local_backend(found)
         self._backend = self.workflow.executor_settings.backend or ""
         config.backend_name(self._backend)
         workspace = Workspace(workspace_of(self.workflow))
@@ -137,12 +135,6 @@ class ControllerExecutor(StepExecutor):
         self._listener = threading.Thread(target=self._listen, name="job-controller", daemon=True)
         self._listener.start()
         self._held.callback(self._stop_listening)
-
-    def _config(self) -> Config:
-        found = find_config(self.workflow.executor_settings.config)
-        if found is None or not found.backends:
-            self.logger.info("No config lists a backend, so all rules run on this machine.")
-        return with_local_backend(found)
 
     def _spec(self, step: WorkflowStep) -> JobSpec:
         name = backend_for(step.needs, self._controller.config, self._backend)

@@ -84,6 +84,13 @@ class WorkflowStep:
         )
 
 
+Parameters = Mapping[str, Any]
+Preview = tuple[Sequence[WorkflowStep], Sequence[str]]
+"""The steps that are known before any has run, and the stages that unfold later."""
+GivenFolder = Callable[[], Path] | None
+"""Makes a folder that stands in for the workspace when parameters are looked up as paths."""
+
+
 def secrets_for(needs: Iterable[Needs]) -> dict[str, str]:
     """Where the values of their secrets are looked up."""
     return {**os.environ, **{name: value for each in needs for name, value in each.secret_values.items()}}
@@ -137,9 +144,11 @@ class Engine(Protocol):
 
     def waiting_stages(self) -> Sequence[str]:
         """Those that have steps still to give."""
+        return ()
 
     def skipped(self) -> Sequence[str]:
         """Once nothing more is ready: warnings about what never ran."""
+        return ()
 
 
 class Workflow(Protocol):
@@ -157,21 +166,16 @@ class Workflow(Protocol):
     def left_out(self) -> Sequence[str]:
         """The keys of the steps that its options exclude."""
 
-    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+    def texts(self, parameters: Parameters) -> Iterable[str]:
         """What its steps' commands are made of, as far as that is known before any has run."""
 
-    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+    def check(self, parameters: Parameters, workspace: Path) -> None:
         """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
 
-    def preview(
-        self, parameters: Mapping[str, Any], workspace: Path
-    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
-        """The steps that are known before any has run, and the stages that unfold later. Writes nothing."""
+    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+        """Writes nothing."""
 
-    def start(
-        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
-    ) -> Engine:
-        """`given` makes a folder that stands in for the workspace when parameters are looked up as paths."""
+    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> Engine: ...
 
 
 class DeclaresFiles(ABC):
@@ -181,7 +185,7 @@ class DeclaresFiles(ABC):
     """The workspace's folder that the engine itself puts the outputs in. No step reads it."""
 
     @abstractmethod
-    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
+    def input_files(self, parameters: Parameters) -> Collection[Path]:
         """Absolute. They are inputs, listed or not, and `paths.input_path` gives their places."""
 
 

@@ -4,10 +4,16 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import DeclaresFiles, Engine, Workflow, WorkflowStep
+from job_controller.engines.interface import (
+    DeclaresFiles,
+    Engine,
+    GivenFolder,
+    Parameters,
+    Workflow,
+    WorkflowStep,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +50,11 @@ class SelfResumingWorkflow(Workflow, DeclaresFiles):
 
     @abstractmethod
     def start(
-        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
+        self, parameters: Parameters, workspace: Path, given: GivenFolder = None
     ) -> SelfResumingEngine: ...
 
     @abstractmethod
     def reasons_to_run(
-        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
+        self, parameters: Parameters, workspace: Path, rerun: Sequence[str]
     ) -> Mapping[str, str]:
         """By label, the steps that are out of date, and why. Writes nothing."""

@@ -1,7 +1,7 @@
 """Workflows of type `serial`: commands that run one after another."""
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
@@ -9,7 +9,15 @@ from typing import Any
 
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, suggestion
-from job_controller.engines.interface import Engine, Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.interface import (
+    Engine,
+    GivenFolder,
+    Needs,
+    Parameters,
+    Preview,
+    WorkflowSource,
+    WorkflowStep,
+)
 from job_controller.engines.limits import Allowance, check_part
 from job_controller.engines.needs import option_keys, read_needs, with_shared
 from job_controller.errors import ControllerError
@@ -56,7 +64,7 @@ class SerialWorkflow:
             for each in self._commands
         ]
 
-    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+    def check(self, parameters: Parameters, workspace: Path) -> None:
         for command in self._commands:
             for name in command.template.get_identifiers():
                 if parameters.get(name) is None:
@@ -67,7 +75,7 @@ class SerialWorkflow:
                     )
         self._check_sizes(parameters)
 
-    def _check_sizes(self, parameters: Mapping[str, Any]) -> None:
+    def _check_sizes(self, parameters: Parameters) -> None:
         allowance, sizes = Allowance(), {name: len(str(value)) for name, value in parameters.items()}
         for command in self._all:
             text = command.template.template
@@ -79,21 +87,17 @@ class SerialWorkflow:
             except ControllerError as error:
                 raise command.node.error(str(error)) from None
 
-    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+    def texts(self, parameters: Parameters) -> Iterable[str]:
         self._check_sizes(parameters)
         return (command.template.safe_substitute(parameters) for command in self._all)
 
-    def start(
-        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
-    ) -> "_Engine":
+    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> "_Engine":
         return _Engine(self._steps(parameters, workspace))
 
-    def preview(
-        self, parameters: Mapping[str, Any], workspace: Path
-    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
+    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
         return self._steps(parameters, workspace), []
 
-    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[WorkflowStep]:
+    def _steps(self, parameters: Parameters, workspace: Path) -> list[WorkflowStep]:
         steps = []
         for number, command in zip(self._chosen, self._commands, strict=True):
             text = command.template.safe_substitute(parameters)
@@ -129,9 +133,6 @@ class _Engine(Engine):
 
     def waiting_stages(self) -> Sequence[str]:
         return [step.label for step in reversed(self._remaining)]
-
-    def skipped(self) -> Sequence[str]:
-        return []
 
 
 def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -> list[_Command]:

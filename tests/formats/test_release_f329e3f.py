@@ -15,7 +15,7 @@ from batch.cache.site import Site
 
 from job_controller.core.homes import Home
 from job_controller.core.journal import Journal
-from job_controller.engines.snakemake.tickets import EarlierJob, EarlierJobs, Ticket
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob, EarlierJobs, TryId
 from job_controller.watching.invocations import last_invocation
 from job_controller.workspace.left_results.placeholders import Placeholder
 from job_controller_batch.progress import BatchProgress
@@ -57,9 +57,9 @@ def test_the_progress_of_packed_steps_and_the_roster_with_their_allocation(jobs,
 
 def test_the_ticket_in_snakemakes_mark_leads_to_the_running_job(jobs):
     (mark,) = (json.loads(entry["text"])["external_jobid"] for entry in STORED["incomplete"].values())
-    assert (Ticket.read(mark).attempt, str(Ticket.read(mark))) == (1, mark)
+    assert (TryId.read(mark).attempt, str(TryId.read(mark))) == (1, mark)
     found, live = EarlierJobs(map(EarlierJob.of, jobs)).claim("second", [mark])
-    assert (found.id, found.ticket, live) == (jobs[1].id, mark, [jobs[1].id])
+    assert (found.id, found.try_id, live) == (jobs[1].id, mark, [jobs[1].id])
 
 
 def test_the_invocation_of_a_killed_run(tmp_path):

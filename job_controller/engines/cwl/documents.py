@@ -78,7 +78,8 @@ def load_process(document: str | dict[str, Any], name: str, target: Node | None,
     for each in processes_in(process):
         if each.tool.get("class") == "Operation":
             raise Unsupported(f"{place_of(each.tool)}: An Operation cannot be run. Put a tool in its place.")
-    if user := next((p for p in processes_in(process) if _uses_javascript(p)), None):
+    users = (each for each in processes_in(process) if each.get_requirement("InlineJavascriptRequirement")[0])
+    if user := next(users, None):
         require_node(place_of(user.tool))
     return process
 
@@ -109,18 +110,12 @@ def require_node(place: str) -> None:
     """With no Node.js, cwltool would pull an image of it and start Docker."""
     for program in ("nodejs", "node"):
         with suppress(OSError, subprocess.CalledProcessError):
-            subprocess.run(
-                [program, "--eval", "0"], stdin=subprocess.DEVNULL, capture_output=True, check=True
-            )
+            subprocess.run([program, "--eval", "0"], input=b"", capture_output=True, check=True)
             return
     raise ControllerError(
         f"{place}: InlineJavascriptRequirement needs Node.js on this machine, and no `node` on PATH works. "
         "Install it, as with `apt install nodejs`. The cluster does not need it."
     )
-
-
-def _uses_javascript(process: Process) -> bool:
-    return process.get_requirement("InlineJavascriptRequirement")[0] is not None
 
 
 def _make_process(toolpath_object: Any, loadingContext: LoadingContext) -> Process:

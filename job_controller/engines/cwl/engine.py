@@ -3,16 +3,15 @@
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cwltool.command_line_tool import ExpressionJob
 from cwltool.process import Process
 from cwltool.workflow_job import WorkflowJob
 
 from job_controller.core.jobs import Job
-from job_controller.engines.cwl.context import Context
 from job_controller.engines.cwl.documents import ToolJob
-from job_controller.engines.cwl.files import STEPS_FOLDER, Places
+from job_controller.engines.cwl.files import STEPS_FOLDER, Context, RunPaths
 from job_controller.engines.cwl.messages import Messages, explained
 from job_controller.engines.cwl.names import Labels, top_label
 from job_controller.engines.cwl.needs import job_needs
@@ -25,23 +24,21 @@ from job_controller.errors import ControllerError
 _CURE = "Correct the document or its inputs."
 
 
+class Inputs(NamedTuple):
+    job_order: Any
+    files: Collection[Path]
+
+
 class CwlEngine(Engine):
     """cwltool never hears of a failed job, so the steps that wait for it never become ready."""
 
-    def __init__(
-        self,
-        process: Process,
-        job_order: Any,
-        needs: Mapping[str, Needs],
-        places: Places,
-        inputs: Collection[Path],
-    ) -> None:
+    def __init__(self, process: Process, inputs: Inputs, needs: Mapping[str, Needs], paths: RunPaths) -> None:
         """`needs` are by stage."""
-        self._needs, self._places, self._inputs = needs, places, inputs
-        self._context = Context(places, top_label(process))
+        self._needs, self._paths, self._inputs = needs, paths, inputs
+        self._context = Context(paths, top_label(process))
         self._labels = Labels(self._context.name)
         self._context.workflow_job_step_name_callback = self._labels.next_for
-        self._jobs = process.job(copy.deepcopy(job_order), self._conclude, self._context)
+        self._jobs = process.job(copy.deepcopy(inputs.job_order), self._conclude, self._context)
         self._allowance = Allowance()
         self._under_way: dict[str, ToolJob] = {}
         self._begun: set[str] = set()
@@ -50,10 +47,10 @@ class CwlEngine(Engine):
         self._result: tuple[Any, str] | None = None
 
     def fetch_with(self, bring: Callable[[Iterable[str]], None]) -> None:
-        self._places.bring = bring
+        self._paths.bring = bring
 
     def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
-        self._places.has_copies = True
+        self._paths.has_copies = True
         self._keep_going = keep_going
 
     def ready(self) -> Sequence[WorkflowStep]:
@@ -96,13 +93,10 @@ class CwlEngine(Engine):
             waiting = ", ".join(self.waiting_stages()) or "its outputs"
             raise ControllerError(f"The workflow ended without {waiting}. Check each step's `in` and `out`.")
         with explained("The workflow's outputs cannot be delivered", "Mend that, and use --resume."):
-            deliver(self._result[0] or {}, self._places, self._inputs, set_aside)
+            deliver(self._result[0] or {}, self._paths, self._inputs.files, set_aside)
 
     def waiting_stages(self) -> Sequence[str]:
         return [] if self._is_complete else [stage for stage in self._needs if stage not in self._begun]
-
-    def skipped(self) -> Sequence[str]:
-        return []
 
     @property
     def _is_complete(self) -> bool:
@@ -133,7 +127,7 @@ class CwlEngine(Engine):
         label = self._context.label_of(job.outdir)
         stage = self._labels.stage_of[label]
         with explained(f"{self._needs[stage].place}: The step {label} cannot be made", _CURE):
-            script = Script(job, self._places)
+            script = Script(job, self._paths)
             command, needs = script.text(), job_needs(self._needs[stage], job, script.output_mount)
         check_part(len(command), f"The command of {label}")
         self._allowance.add_step()
@@ -151,6 +145,6 @@ class CwlEngine(Engine):
             needs=needs,
             workdir=folder,
             reads=script.reads,
-            writes=(str(self._places.workspace / folder),),
+            writes=(str(self._paths.workspace / folder),),
             read_by_engine=(f"{folder}/{EXIT_CODE_FILE}", f"{folder}/out/cwl.output.json"),
         )

@@ -5,10 +5,13 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, cast
 
+from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
+from cwltool.mutation import MutationManager
 from cwltool.pathmapper import MapperEnt, PathMapper
 from cwltool.stdfsaccess import StdFsAccess
 from schema_salad.ref_resolver import file_uri, uri_file_path
@@ -49,7 +52,7 @@ def _cannot_bring(paths: Iterable[str]) -> None:
 
 
 @dataclass
-class Places:
+class RunPaths:
     """cwltool knows an input by its original, so a dry run works with no workspace. Steps get the copy."""
 
     folder: Path
@@ -73,21 +76,21 @@ class Places:
 class FileAccess(StdFsAccess):
     """A result that was left on a cluster counts as a file, and is fetched only if it is opened."""
 
-    def __init__(self, places: Places, basedir: str) -> None:
+    def __init__(self, paths: RunPaths, basedir: str) -> None:
         super().__init__(basedir)
-        self._places = places
+        self._paths = paths
 
     def _abs(self, p: str) -> str:
-        path, workspace = super()._abs(p), self._places.workspace
+        path, workspace = super()._abs(p), self._paths.workspace
         if not path.startswith("/"):
             return path
-        if path.startswith(self._places.job_folder("")):
+        if path.startswith(self._paths.job_folder("")):
             real = os.path.realpath(path)
             if not (Path(real).is_relative_to(workspace) or Placeholder.parse(real)):
                 # Here it would name one of this machine's files, and not the one that the tool saw.
                 raise WorkflowException(f"{path} is a link to {real}, outside the workspace. Copy that file.")
             return path
-        return self._places.readable(path)
+        return self._paths.readable(path)
 
     def local_path(self, location: str) -> str:
         return self._abs(path_of(location))
@@ -104,7 +107,7 @@ class FileAccess(StdFsAccess):
 
     def open(self, fn: str, mode: str) -> IO[Any]:
         if leads_to_placeholder(path := self._abs(fn)):
-            self._places.bring([path])
+            self._paths.bring([path])
         return open(path, mode, encoding=None if "b" in mode else "utf-8")
 
     def exists(self, fn: str) -> bool:
@@ -127,33 +130,33 @@ class Placement(NamedTuple):
     """A path, or the text itself."""
 
 
-def placements(item: Item, folder: str, places: Places, *, copy: bool = False) -> Iterator[Placement]:
+def placements(item: Item, folder: str, paths: RunPaths, *, copy: bool = False) -> Iterator[Placement]:
     target, copy = os.path.join(folder, name_of(item)), copy or bool(item.get("writable"))
     if not is_literal(item):
-        yield Placement("copy" if copy else "link", target, source_of(item, places))
+        yield Placement("copy" if copy else "link", target, source_of(item, paths))
     elif item["class"] == "File":
         yield Placement("text", target, item["contents"])
     else:
         yield Placement("folder", target)
         for child in item.get("listing", ()):
-            yield from placements(child, target, places, copy=copy)
+            yield from placements(child, target, paths, copy=copy)
     for secondary in item.get("secondaryFiles") or ():
-        yield from placements(secondary, folder, places, copy=copy)
+        yield from placements(secondary, folder, paths, copy=copy)
 
 
-def source_of(item: Item, places: Places) -> str:
+def source_of(item: Item, paths: RunPaths) -> str:
     path = path_of(item["location"])
-    if not (os.path.exists(places.readable(path)) or leads_to_placeholder(path)):
+    if not (os.path.exists(paths.readable(path)) or leads_to_placeholder(path)):
         cure = " List it under inputs in the reana.yaml." if os.path.exists(path) else ""
-        raise WorkflowException(f"The input {places.readable(path)} does not exist.{cure}")
-    return places.for_steps(path)
+        raise WorkflowException(f"The input {paths.readable(path)} does not exist.{cure}")
+    return paths.for_steps(path)
 
 
 class InputMapper(PathMapper):
     """A tool gets an input where it is. Only one that needs another name or other neighbours is linked."""
 
-    def __init__(self, places: Places, items: Any, basedir: str, stagedir: str, separate: bool = True):
-        self._places = places
+    def __init__(self, paths: RunPaths, items: Any, basedir: str, stagedir: str, separate: bool = True):
+        self._paths = paths
         self.placements: list[Placement] = []
         self.sources: list[str] = []
         super().__init__(items, basedir, stagedir, separate)
@@ -165,7 +168,7 @@ class InputMapper(PathMapper):
             folder = self._folder_as_it_is(item)
             if folder is None:
                 folder = f"{self.stagedir}/{number}"
-                self.placements += placements(item, folder, self._places)
+                self.placements += placements(item, folder, self._paths)
             self._map(item, folder)
 
     def reversemap(self, target: str) -> tuple[str, str] | None:
@@ -177,17 +180,47 @@ class InputMapper(PathMapper):
     def _folder_as_it_is(self, item: Item) -> str | None:
         if is_literal(item):
             return None
-        folder, name = os.path.split(source_of(item, self._places))
+        folder, name = os.path.split(source_of(item, self._paths))
         beside = (self._folder_as_it_is(each) == folder for each in item.get("secondaryFiles") or ())
         return folder if name == item["basename"] and all(beside) else None
 
     def _map(self, item: Item, folder: str) -> None:
         target = source = os.path.join(folder, name_of(item))
         if not is_literal(item):
-            source = source_of(item, self._places)
+            source = source_of(item, self._paths)
             self.sources.append(source)
         self._pathmap.setdefault(item["location"], MapperEnt(source, target, item["class"], False))
         for child in item.get("listing", ()):
             self._map(child, target)
         for secondary in item.get("secondaryFiles") or ():
             self._map(secondary, folder)
+
+
+class Context(RuntimeContext):
+    """Names a job's folders after the job, and makes none. The step itself does that."""
+
+    def __init__(self, paths: RunPaths, name: str) -> None:
+        super().__init__()
+        self._paths = paths
+        self.name = name
+        self.basedir = str(paths.folder)
+        self.toplevel = True
+        self.on_error = "continue"  # the run decides when to stop
+        self.use_container = False  # so that a tool's paths are the workspace's
+        self.compute_checksum = False
+        self.mutation_manager = MutationManager()
+        self.make_fs_access = cast(Any, partial(FileAccess, paths))
+        self.path_mapper = cast(Any, partial(InputMapper, paths))
+
+    def get_outdir(self) -> str:
+        return f"{self._paths.job_folder(self.name)}/out"
+
+    def get_tmpdir(self) -> str:
+        return f"{self._paths.job_folder(self.name)}/tmp"
+
+    def get_stagedir(self) -> str:
+        return f"{self._paths.job_folder(self.name)}/in"
+
+    def label_of(self, outdir: str) -> str:
+        """cwltool's jobs keep their output folder, and not the name that they were made under."""
+        return outdir.removeprefix(self._paths.job_folder("")).removesuffix("out").strip("/")

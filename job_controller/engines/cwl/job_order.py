@@ -117,9 +117,8 @@ def _add_requirements(process: Process, order: dict[str, Any], path: Path) -> No
         raise ControllerError(
             f"{path}: cwl:requirements is not part of CWL 1.0. Use cwlVersion v1.1 or v1.2."
         )
-    if not (
-        isinstance(requirements, list) and all(isinstance(r, dict) and "class" in r for r in requirements)
-    ):
+    is_list = isinstance(requirements, list)
+    if not (is_list and all(isinstance(each, dict) and "class" in each for each in requirements)):
         raise ControllerError(f"{path}: cwl:requirements must be a list. Begin each item with '- class: '.")
     if any(each["class"] == "InlineJavascriptRequirement" for each in requirements):
         require_node(str(path))
@@ -152,9 +151,8 @@ def _typed(name: str, value: Any, declared: Any, folder: Path) -> Any:
             types = {shortname(each["name"]): each["type"] for each in kind.get("fields", ())}
             return {key: _typed(name, each, types.get(key, "Any"), folder) for key, each in value.items()}
     if not isinstance(value, str):
-        return (
-            json.dumps(value) if kind == "string" and isinstance(value, int | float) else with_numbers(value)
-        )
+        is_number = isinstance(value, int | float)
+        return json.dumps(value) if kind == "string" and is_number else with_numbers(value)
     if kind in ("File", "Directory"):
         location = value if "://" in value else file_uri(os.path.normpath(folder / os.path.expanduser(value)))
         return {"class": kind, "location": location}

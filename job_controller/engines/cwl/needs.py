@@ -26,9 +26,8 @@ def declared_needs(tool: Process, shared: Mapping[str, Node], warn: Warn) -> Nee
     for hint in tool.hints:
         if "reana" in str(hint["class"]).lower():
             node = Node.of({key: value for key, value in hint.items() if key != "class"}, place_of(hint))
-            entries = with_shared(
-                known_entries(node, "the hint `reana`", option_keys(node.value), warn), entries
-            )
+            own = known_entries(node, "the hint `reana`", option_keys(node.value), warn)
+            entries = with_shared(own, entries)
     return read_needs(Node({}, place_of(tool.tool)), _image(tool, warn), with_shared(entries, shared))
 
 

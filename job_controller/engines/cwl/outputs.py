@@ -16,24 +16,26 @@ from typing import Any
 from cwltool.utils import visit_files_directories
 from schema_salad.ref_resolver import file_uri
 
-from job_controller.engines.cwl.files import FileAccess, Item, Places, is_literal, name_of, path_of
+from job_controller.engines.cwl.files import FileAccess, Item, RunPaths, is_literal, name_of, path_of
 from job_controller.engines.paths import OUTPUT_OBJECT, OWN_FOLDER
 from job_controller_agent.files.removal import remove_tree
 
 OUTPUTS_FOLDER = "outputs"
 
 
-def deliver(outputs: Any, places: Places, inputs: Collection[Path], set_aside: Callable[[str], None]) -> None:
+def deliver(
+    outputs: Any, paths: RunPaths, inputs: Collection[Path], set_aside: Callable[[str], None]
+) -> None:
     """What else `outputs/` holds is set aside, unless it is an input."""
-    draft, final = places.workspace / OWN_FOLDER / "outputs.part", places.workspace / OUTPUTS_FOLDER
+    draft, final = paths.workspace / OWN_FOLDER / "outputs.part", paths.workspace / OUTPUTS_FOLDER
     items: list[Item] = []
     visit_files_directories(outputs, items.append)
-    places.bring([places.readable(path_of(item["location"])) for item in items if not is_literal(item)])
+    paths.bring([paths.readable(path_of(item["location"])) for item in items if not is_literal(item)])
     remove_tree(draft)
     draft.mkdir()
-    copies = [Path(places.for_steps(str(each))) for each in inputs]
+    copies = [Path(paths.for_steps(str(each))) for each in inputs]
     spared = {each.relative_to(final).parts[0] for each in copies if final in each.parents}
-    described = _Copier(places, draft, final, spared).value(outputs)
+    described = _Copier(paths, draft, final, spared).value(outputs)
     if final.is_symlink() or final.is_file():
         set_aside(OUTPUTS_FOLDER)
     final.mkdir(exist_ok=True)
@@ -43,12 +45,12 @@ def deliver(outputs: Any, places: Places, inputs: Collection[Path], set_aside: C
     for name in set(os.listdir(draft)) - set(os.listdir(final)):
         (draft / name).rename(final / name)
     remove_tree(draft)
-    (places.workspace / OUTPUT_OBJECT).write_text(json.dumps(described, indent=2) + "\n")
+    (paths.workspace / OUTPUT_OBJECT).write_text(json.dumps(described, indent=2) + "\n")
 
 
 class _Copier:
-    def __init__(self, places: Places, draft: Path, final: Path, taken: Collection[str]) -> None:
-        self._access = FileAccess(places, "")
+    def __init__(self, paths: RunPaths, draft: Path, final: Path, taken: Collection[str]) -> None:
+        self._access = FileAccess(paths, "")
         self._draft, self._final = draft, final
         self._taken = set(taken)
         self._tries: Counter[str] = Counter()

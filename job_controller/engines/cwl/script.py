@@ -13,7 +13,7 @@ from typing import Any
 from cwltool.errors import WorkflowException
 
 from job_controller.engines.cwl.documents import ToolJob
-from job_controller.engines.cwl.files import InputMapper, Placement, Places, placements
+from job_controller.engines.cwl.files import InputMapper, Placement, RunPaths, placements
 
 EXIT_CODE_FILE = "exit-code"
 """Beside the output folder. It is there if the tool succeeded with a code other than 0."""
@@ -22,20 +22,22 @@ _IN_A_PATH = r"[\w.+@%-]"
 
 
 class Script:
-    def __init__(self, job: ToolJob, places: Places) -> None:
+    def __init__(self, job: ToolJob, paths: RunPaths) -> None:
         if not job.command_line:
             raise WorkflowException("The command line is empty. Give the tool a baseCommand or arguments.")
         assert isinstance(job.pathmapper, InputMapper)
         self._job = job
         self._folder = os.path.dirname(job.outdir)
-        self._workspace = str(places.workspace)
+        self._workspace = str(paths.workspace)
         self._aliases: dict[str, str] = {}
         """From each path that the tool expects in its container to the one that stands for it."""
         self._linked_afterwards: list[Placement] = []
-        self.output_mount = _output_mount(job, self._workspace)
+        docker: Any = job.get_requirement("DockerRequirement")[0] or {}
+        self._has_image = bool(docker.keys() & {"dockerPull", "dockerImageId"})
+        self.output_mount = _output_mount(docker.get("dockerOutputDirectory"), self._workspace)
         if self.output_mount:
             self._aliases[self.output_mount] = job.outdir
-        self._placements = _checked([*job.pathmapper.placements, *self._initial_files(places)])
+        self._placements = _checked([*job.pathmapper.placements, *self._initial_files(paths)])
         linked = (each.source for each in self._placements if each.kind in ("link", "copy"))
         self.reads = tuple(dict.fromkeys([*job.pathmapper.sources, *linked]))
 
@@ -52,14 +54,14 @@ class Script:
     def text(self) -> str:
         return "\n".join([*self._preparation(), *self._run(), *self._verdict()]) + "\n"
 
-    def _initial_files(self, places: Places) -> Iterator[Placement]:
+    def _initial_files(self, paths: RunPaths) -> Iterator[Placement]:
         job = self._job
         item: Any
         for item in job.generatefiles["listing"]:
             folder = self._unaliased(os.path.normpath(item.get("dirname") or job.outdir))
             if not f"{folder}/".startswith(f"{job.outdir}/"):
                 folder = self._stand_in(folder, item["basename"])
-            for each in placements(item, folder, places):
+            for each in placements(item, folder, paths):
                 yield each._replace(kind="link") if each.kind == "copy" and job.inplace_update else each
 
     def _stand_in(self, folder: str, name: str) -> str:
@@ -99,16 +101,11 @@ class Script:
                 yield f"mkdir -p {shlex.quote(os.path.dirname(each.target))}"
                 yield from self._put(each if job.inplace_update else each._replace(kind="copy"))
         yield f"mkdir -p {shlex.join(dict.fromkeys(folders))}"
-        docker: Any = job.get_requirement("DockerRequirement")[0] or {}
         for each in self._placements:
             if each.target in made:
                 continue
             # In a container cwltool mounts it, so a tool such as tar finds no link there.
-            if (
-                each.kind == "link"
-                and not job.inplace_update
-                and docker.keys() & {"dockerPull", "dockerImageId"}
-            ):
+            if each.kind == "link" and self._has_image and not job.inplace_update:
                 self._linked_afterwards.append(each)
                 each = each._replace(kind="copy")
             yield from self._put(each)
@@ -163,9 +160,8 @@ class Script:
         yield "exit $_cwl_code"
 
 
-def _output_mount(job: ToolJob, workspace: str) -> str:
-    docker: Any = job.get_requirement("DockerRequirement")[0] or {}
-    if not (asked := docker.get("dockerOutputDirectory")):
+def _output_mount(asked: str | None, workspace: str) -> str:
+    if not asked:
         return ""
     path = PurePath(os.path.normpath(asked))
     if not (path.is_absolute() and asked.isprintable()):

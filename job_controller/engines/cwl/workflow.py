@@ -1,13 +1,12 @@
 """A CWL document as a workflow of a reana.yaml."""
 
 import copy
-import hashlib
 import json
 import os
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urldefrag
 
 from cwltool.process import Process, shortname
@@ -15,18 +14,25 @@ from cwltool.utils import visit_files_directories
 from schema_salad.ref_resolver import file_uri
 
 from job_controller.config.yaml_models import filled_entries
-from job_controller.engines.cwl.context import Context
 from job_controller.engines.cwl.documents import load_process, processes_in, uri_of
-from job_controller.engines.cwl.engine import CwlEngine
-from job_controller.engines.cwl.files import Places, is_literal, path_of
+from job_controller.engines.cwl.engine import CwlEngine, Inputs
+from job_controller.engines.cwl.files import Context, RunPaths, is_literal, path_of
 from job_controller.engines.cwl.job_order import job_file, read_job_order, with_numbers
 from job_controller.engines.cwl.messages import explained
 from job_controller.engines.cwl.names import stages, top_label
 from job_controller.engines.cwl.needs import declared_needs
 from job_controller.engines.cwl.outputs import OUTPUTS_FOLDER
-from job_controller.engines.interface import DeclaresFiles, Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.interface import (
+    DeclaresFiles,
+    GivenFolder,
+    Needs,
+    Parameters,
+    Preview,
+    WorkflowSource,
+)
 from job_controller.engines.paths import input_path
 from job_controller.errors import ControllerError
+from job_controller_agent.files.hashing import checksum
 
 
 def load(source: WorkflowSource) -> tuple["CwlWorkflow", dict[str, Any]]:
@@ -49,11 +55,6 @@ def load(source: WorkflowSource) -> tuple["CwlWorkflow", dict[str, Any]]:
     return CwlWorkflow(process, folder, source), {}
 
 
-class _Inputs(NamedTuple):
-    job_order: Any
-    files: Collection[Path]
-
-
 class CwlWorkflow(DeclaresFiles):
     delivery_folder = OUTPUTS_FOLDER
     left_out: Sequence[str] = ()
@@ -61,50 +62,42 @@ class CwlWorkflow(DeclaresFiles):
     def __init__(self, process: Process, folder: Path, source: WorkflowSource) -> None:
         self._process, self._folder, self._source = process, folder, source
         self._needs: Mapping[str, Needs] = {}
-        self._inputs: dict[str, _Inputs] = {}
+        self._inputs: dict[str, Inputs] = {}
         self.used_parameters = {"input", *(shortname(each["id"]) for each in process.tool["inputs"])}
 
     @property
     def definition(self) -> Any:
-        return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in self._documents()]
+        return [checksum(os.open(path, os.O_RDONLY)) for path in self._documents()]
 
     @property
     def needs(self) -> Sequence[Needs]:
         return list(self._needs.values())
 
-    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
+    def input_files(self, parameters: Parameters) -> Collection[Path]:
         return self._read(parameters).files
 
-    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+    def texts(self, parameters: Parameters) -> Iterable[str]:
         """With the documents, so that an edit to one runs only the steps whose commands it changes."""
         paths = [*self.input_files(parameters), *map(Path, self._documents())]
         if name := job_file(self._process, parameters):
             paths.append(Path(os.path.normpath(self._folder / parameters[name])))
         return [shlex.quote(input_path(path, self._folder)) for path in paths]
 
-    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
+    def check(self, parameters: Parameters, workspace: Path) -> None:
         outside = [each for each in self.input_files(parameters) if not each.is_relative_to(self._folder)]
         if outside and workspace == self._folder:
             raise ControllerError(
                 f"The input {outside[0]} is outside {workspace}. Move it in, or choose another --workspace."
             )
 
-    def preview(
-        self, parameters: Mapping[str, Any], workspace: Path
-    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
+    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
         engine = self.start(parameters, workspace)
         return engine.ready(), engine.waiting_stages()
 
-    def start(
-        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
-    ) -> CwlEngine:
-        job_order, files = self._read(parameters)
-        places = Places(self._folder, workspace)
-        return CwlEngine(self._process, job_order, self._needs, places, files)
-
-    def _needs_by_stage(self) -> dict[str, Needs]:
-        tools = stages(self._process, top_label(self._process))
-        return {stage: declared_needs(tool, self._source.shared, self._source.warn) for stage, tool in tools}
+    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> CwlEngine:
+        return CwlEngine(
+            self._process, self._read(parameters), self._needs, RunPaths(self._folder, workspace)
+        )
 
     def _documents(self) -> list[str]:
         loaders = (each.doc_loader for each in processes_in(self._process) if each.doc_loader)
@@ -112,13 +105,14 @@ class CwlWorkflow(DeclaresFiles):
         uris = {uri.partition("#")[0] for index in indexes for uri in index if uri.startswith("file://")}
         return sorted(filter(os.path.isfile, map(path_of, uris)))
 
-    def _read(self, parameters: Mapping[str, Any]) -> _Inputs:
+    def _read(self, parameters: Parameters) -> Inputs:
         key = json.dumps(parameters, sort_keys=True)
         if key not in self._inputs:
             job_order = read_job_order(self._process, parameters, self._folder, self._source.warn)
             # Only now, since a job file can add requirements.
-            self._needs = self._needs_by_stage()
-            self._inputs[key] = _Inputs(job_order, self._files_in(job_order))
+            tools, source = stages(self._process, top_label(self._process)), self._source
+            self._needs = {stage: declared_needs(tool, source.shared, source.warn) for stage, tool in tools}
+            self._inputs[key] = Inputs(job_order, self._files_in(job_order))
         return self._inputs[key]
 
     def _files_in(self, job_order: Any) -> Collection[Path]:
@@ -139,7 +133,7 @@ class CwlWorkflow(DeclaresFiles):
 
         with explained("The workflow's inputs are not valid", "Correct the job file or the parameters."):
             visit_files_directories(job_order, add_given)
-            context = Context(Places(self._folder, self._folder), "")
+            context = Context(RunPaths(self._folder, self._folder), "")
             found = self._process._init_job(copy.deepcopy(job_order), context).job
             visit_files_directories(found, add_given)
         for each in processes_in(self._process):

@@ -1,9 +1,14 @@
-"""Passes steps from Snakemake to the run, and their ends back."""
+"""A run's Snakemake, seen from the run: its process, the steps that it gives, and their ends."""
 
+import os
+import signal
+import subprocess
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -12,13 +17,79 @@ from job_controller.core.jobs import Job
 from job_controller.engines.interface import WorkflowStep
 from job_controller.engines.self_resuming import Handover, SelfResumingEngine
 from job_controller.engines.snakemake import OWN_FOLDER
-from job_controller.engines.snakemake.messages import Ended, Order, Remark, Stop, Submit, Task, WindUp
-from job_controller.engines.snakemake.process import SnakemakeProcess
-from job_controller.engines.snakemake.tickets import EarlierJob
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob
+from job_controller.engines.snakemake.messages import (
+    Ended,
+    Order,
+    Remark,
+    SnakemakeCall,
+    Stop,
+    Submit,
+    WindUp,
+)
 from job_controller.errors import ControllerError
 
+_LONGEST_LINE = 10_000
 _SECONDS_TO_WIND_UP = 10
 _ERRORS_SHOWN = 5
+
+
+class SnakemakeProcess:
+    """It ends with all that it has started once the run is gone, however that has ended."""
+
+    def __init__(self, call: SnakemakeCall, folder: Path, on_output: Callable[[str], None]) -> None:
+        """`on_output` gets what the Snakefile's code and its local rules print, in another thread."""
+        self.requests, their_requests = Pipe()
+        their_news, self._news = Pipe(duplex=False)
+        descriptors = [their_requests.fileno(), their_news.fileno()]
+        try:
+            with their_requests, their_news:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-BPu", "-m", f"{__package__}.child", *map(str, descriptors)],
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=descriptors,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise ControllerError(f"Cannot start Snakemake: {error}. End some of your processes.") from error
+        self._copier = threading.Thread(target=self._copy_output, args=[on_output], daemon=True)
+        self._copier.start()
+        self.tell(call)
+
+    def tell(self, message: object) -> None:
+        with suppress(OSError):  # `messages` then ends too
+            self._news.send(message)
+
+    def messages(self) -> Iterator[Any]:
+        """Until it ends."""
+        with suppress(EOFError, OSError):
+            while True:
+                yield self.requests.recv()
+
+    def exit_code(self, patience: float | None = None) -> int:
+        """Waits for its end, and brings that about once the patience is used up."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience)
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        code = self._process.wait()
+        self._copier.join(1)  # a program that a hook has left behind may hold the pipe
+        return code
+
+    def close(self) -> None:
+        self.exit_code(0)
+        self._news.close()
+        self.requests.close()
+
+    def _copy_output(self, on_output: Callable[[str], None]) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            while line := output.readline(_LONGEST_LINE):
+                on_output(line.decode(errors="replace").rstrip("\n"))
 
 
 def describe_errors(errors: Sequence[str], exit_code: int) -> str:
@@ -30,8 +101,8 @@ def describe_errors(errors: Sequence[str], exit_code: int) -> str:
 
 
 class SnakemakeEngine(SelfResumingEngine):
-    def __init__(self, task: Task, workspace: Path) -> None:
-        self._task = task
+    def __init__(self, call: SnakemakeCall, workspace: Path) -> None:
+        self._call = call
         self._workspace = workspace
         self._process: SnakemakeProcess | None = None
         self._inbox: SimpleQueue[Submit | int] = SimpleQueue()
@@ -46,8 +117,8 @@ class SnakemakeEngine(SelfResumingEngine):
 
     def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
         earlier = [EarlierJob.of(job) for job in self._handover.jobs]
-        task = replace(self._task, keep_going=keep_going, rerun=self._handover.rerun, earlier=earlier)
-        self._process = SnakemakeProcess(task, self._workspace, self._handover.say)
+        call = replace(self._call, keep_going=keep_going, rerun=self._handover.rerun, earlier=earlier)
+        self._process = SnakemakeProcess(call, self._workspace, self._handover.say)
         self._listener = threading.Thread(target=self._listen, args=[self._process, wake], daemon=True)
         self._listener.start()
 
@@ -79,12 +150,6 @@ class SnakemakeEngine(SelfResumingEngine):
         self._failed.add(step.key)
         self._tell_end(step, f"The step {step.label} {job.state.status} on {job.spec.backend}: {job.reason}")
         return True
-
-    def waiting_stages(self) -> Sequence[str]:
-        return ()
-
-    def skipped(self) -> Sequence[str]:
-        return ()
 
     def close(self) -> None:
         """Where jobs may still run, Snakemake is killed, so that its marks stay for the next run to find."""

@@ -4,9 +4,9 @@ import os
 import secrets
 import threading
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,12 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.real import RealExecutor
 from snakemake_interface_executor_plugins.settings import ExecMode
 
-from job_controller.engines.interface import Needs, WorkflowStep
-from job_controller.engines.snakemake import staged_disk, tickets
+from job_controller.engines.interface import Needs
 from job_controller.engines.snakemake.benchmarks import rewrite_benchmark
+from job_controller.engines.snakemake.earlier_jobs import TRY_VARIABLE, EarlierJob, EarlierJobs, TryId
 from job_controller.engines.snakemake.messages import Order
-from job_controller.engines.snakemake.restarting import hold_locks
-from job_controller.engines.snakemake.steps import Bundle, StepMaker, label_of
-from job_controller.engines.snakemake.tickets import EarlierJob, EarlierJobs, Ticket
+from job_controller.engines.snakemake.patches import adapt_to_staging, hold_locks
+from job_controller.engines.snakemake.steps import JobSet, StepMaker, label_of
 from job_controller.errors import ControllerError
 
 
@@ -32,9 +31,18 @@ class _UnderWay:
     """One of Snakemake's jobs. It has several steps if it is a group that runs in several places."""
 
     job: Any
-    rounds: list[list[Bundle]]
-    running: dict[str, Bundle] = field(default_factory=dict)
+    rounds: list[list[JobSet]]
+    running: dict[str, JobSet] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def as_workflow_errors() -> Iterator[None]:
+    """Snakemake shows those without a traceback."""
+    try:
+        yield
+    except ControllerError as error:
+        raise WorkflowError(str(error)) from None
 
 
 class StepExecutor(RealExecutor):
@@ -67,7 +75,7 @@ class StepExecutor(RealExecutor):
         if self.workflow.workflow_settings.cache is not None:
             self.logger.warning("--cache has no effect on jobs that job-controller runs. They all run.")
         hold_locks(self.workflow.persistence, held)
-        staged_disk.adapt(self.workflow)
+        adapt_to_staging(self.workflow)
         self.maker = StepMaker(self.workflow, shared)
         self._earlier = EarlierJobs(earlier)
         self._under_way: dict[str, _UnderWay] = {}
@@ -82,18 +90,16 @@ class StepExecutor(RealExecutor):
             self.run_job_pre(job)
             try:
                 rounds = self.maker.rounds(job)
-                for bundle in chain(*rounds):
-                    self.check(self.maker.needs(bundle))
+                for job_set in chain(*rounds):
+                    self.check(self.maker.needs(job_set))
                 startable.append(_UnderWay(job, rounds))
             except ControllerError as error:
                 refusals.add(str(error))
                 self.workflow.scheduler.error_callback(job)
         for refusal in sorted(refusals):
             self.logger.error(refusal)
-        try:
+        with as_workflow_errors():
             self._start(startable)
-        except ControllerError as error:
-            raise WorkflowError(str(error)) from None
 
     def run_job(self, job: Any) -> None:
         self.run_jobs([job])
@@ -103,10 +109,10 @@ class StepExecutor(RealExecutor):
         try:
             with self._lock:
                 each = self._under_way.pop(key)
-                bundle = each.running.pop(key)
-                if failure := failure or self._take_benchmarks(bundle):
+                job_set = each.running.pop(key)
+                if failure := failure or self._take_benchmarks(job_set):
                     each.failures.append(failure)
-                if advice := self.maker.advice_on_outside_files(bundle, has_failed=bool(failure)):
+                if advice := self.maker.advice_on_outside_files(job_set, has_failed=bool(failure)):
                     self.logger.warning(advice)
                 if each.running:
                     return
@@ -134,42 +140,38 @@ class StepExecutor(RealExecutor):
 
     def _start(self, jobs: Sequence[_UnderWay]) -> None:
         with self._lock:
-            bundles = [(each, bundle) for each in jobs for bundle in each.rounds.pop(0)]
+            job_sets = [(each, job_set) for each in jobs for job_set in each.rounds.pop(0)]
             orders, doomed = [], []
-            for _, bundle in bundles:
-                order, live = self._order(bundle)
+            for _, job_set in job_sets:
+                order, live = self._order(job_set)
                 orders.append(order)
                 doomed += [job_id for job_id in live if job_id != order.earlier_job]
             if doomed:
                 self.stop_earlier(doomed)
-            for (each, bundle), order in zip(bundles, orders, strict=True):
+            for (each, job_set), order in zip(job_sets, orders, strict=True):
                 if not order.earlier_job:
-                    self.workflow.async_run(self._prepare(bundle, order.step.needs.env[tickets.VARIABLE]))
-                each.running[bundle.key] = bundle
-                self._under_way[bundle.key] = each
+                    self.workflow.async_run(self._prepare(job_set, order.step.needs.env[TRY_VARIABLE]))
+                each.running[job_set.key] = job_set
+                self._under_way[job_set.key] = each
             self.submit(orders)
 
-    def _order(self, bundle: Bundle) -> tuple[Order, list[str]]:
+    def _order(self, job_set: JobSet) -> tuple[Order, list[str]]:
         """Also gives the earlier jobs that still write its outputs."""
-        marks = set(chain(*map(self.workflow.persistence.external_jobids, bundle.members)))
-        earlier, live = self._earlier.claim(bundle.key, marks)
-        if earlier and (ticket := Ticket.read(earlier.ticket)):
-            attempt, bundle.job.attempt = bundle.job.attempt, ticket.attempt
-            if ticket.fingerprint == self.maker.fingerprint(bundle):
-                return Order(self._step(bundle, ticket), earlier.id), live
-            bundle.job.attempt = attempt
-        ticket = Ticket(bundle.job.attempt, self.maker.fingerprint(bundle), secrets.token_hex(6))
-        return Order(self._step(bundle, ticket)), live
+        marks = set(chain(*map(self.workflow.persistence.external_jobids, job_set.members)))
+        earlier, live = self._earlier.claim(job_set.key, marks)
+        if earlier and (try_id := TryId.read(earlier.try_id)):
+            attempt, job_set.job.attempt = job_set.job.attempt, try_id.attempt
+            if try_id.fingerprint == self.maker.fingerprint(job_set):
+                return Order(self.maker.step(job_set, {TRY_VARIABLE: str(try_id)}), earlier.id), live
+            job_set.job.attempt = attempt
+        try_id = TryId(job_set.job.attempt, self.maker.fingerprint(job_set), secrets.token_hex(6))
+        return Order(self.maker.step(job_set, {TRY_VARIABLE: str(try_id)})), live
 
-    def _step(self, bundle: Bundle, ticket: Ticket) -> WorkflowStep:
-        step = self.maker.step(bundle)
-        return replace(step, needs=replace(step.needs, env={**step.needs.env, tickets.VARIABLE: str(ticket)}))
-
-    async def _prepare(self, bundle: Bundle, ticket: str) -> None:
+    async def _prepare(self, job_set: JobSet, try_id: str) -> None:
         """Snakemake's own `prepare` would also make the node's temporary folder and pipes here."""
-        for job in bundle.members:
+        for job in job_set.members:
             await job.check_protected_output()
-            job.register(external_jobid=ticket)
+            job.register(external_jobid=try_id)
             if job.is_norun:
                 continue
             await job.remove_existing_output()
@@ -179,9 +181,9 @@ class StepExecutor(RealExecutor):
                     self.workflow.persistence.cleanup_backup(Path(path))
                     self.workflow.persistence.backup_output(Path(path))
 
-    def _take_benchmarks(self, bundle: Bundle) -> str:
+    def _take_benchmarks(self, job_set: JobSet) -> str:
         """Returns what went wrong."""
-        for job in bundle.members:
+        for job in job_set.members:
             try:
                 if job.benchmark:
                     rewrite_benchmark(job, extended=self.workflow.output_settings.benchmark_extended)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from job_controller.engines.interface import WorkflowStep
-from job_controller.engines.snakemake.tickets import EarlierJob
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class SnakemakeCall:
     """The first message to Snakemake."""
 
     snakefile: str
@@ -62,8 +62,8 @@ class Remark(NamedTuple):
 
 
 @dataclass
-class Plan:
-    """The answer to a task that only plans."""
+class PlannedSteps:
+    """The answer to a call that only plans."""
 
     steps: list[WorkflowStep] = field(default_factory=list)
     later: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ _UNDECIDED = str(TBDString())
 
 
 @dataclass(frozen=True)
-class Bundle:
+class JobSet:
     """The jobs that one step runs."""
 
     job: Any
@@ -92,67 +93,68 @@ class StepMaker:
         self._env = {name: text for name, text in declared.items() if self._is_path(text)}
         self._secrets = {name: text for name, text in declared.items() if name not in self._env}
 
-    def rounds(self, job: Any) -> list[list[Bundle]]:
+    def rounds(self, job: Any) -> list[list[JobSet]]:
         """A group is one step, unless its rules run in different places. A round waits for the one before."""
         if not job.is_group():
-            return [[Bundle(job, [[job]])]]
+            return [[JobSet(job, [[job]])]]
         levels = [sorted(level, key=label_of) for level in job.toposorted]
         # A command may hang on a file that an earlier rule of the group has yet to make.
         is_decided = all(_UNDECIDED not in self._command(member) for member in job)
         if is_decided and len(set(map(_surroundings, job))) == 1:
-            return [[Bundle(job, levels)]]
-        rounds = [[_bundle_of(job, joined) for joined in _joined_by_pipes(level)] for level in levels]
-        for bundle in (bundle for bundles in rounds for bundle in bundles):
-            if len(set(map(_surroundings, bundle.members))) > 1:
+            return [[JobSet(job, levels)]]
+        parts = map(_joined_by_pipes, levels)
+        rounds = [[JobSet(job if jobs[1:] else jobs[0], [jobs]) for jobs in level] for level in parts]
+        for job_set in chain(*rounds):
+            if len(set(map(_surroundings, job_set.members))) > 1:
                 raise ControllerError(
-                    f"{self.place(bundle.members[0])}: Rules that a pipe or a service joins run as one step. "
-                    "Give them the same container, envmodules and compute_backend, or use a file."
+                    f"{self.place(job_set.members[0])}: Rules that a pipe or a service joins run as one "
+                    "step. Give them the same container, envmodules and compute_backend, or use a file."
                 )
         return rounds
 
-    def step(self, bundle: Bundle) -> WorkflowStep:
-        members = bundle.members
+    def step(self, job_set: JobSet, env: Mapping[str, str] = {}) -> WorkflowStep:
+        members = job_set.members
         if reason := next(filter(None, map(self.why_snakemake, members)), ""):
-            command = self._through_snakemake(bundle, reason)
+            command = self._through_snakemake(job_set, reason)
             sources = [*map(str, self._workflow.configfiles), *filter(None, map(self._script, members))]
         else:
-            batches = [list(map(self._shell_rule, batch)) for batch in _batches(bundle)]
+            batches = [list(map(self._shell_rule, batch)) for batch in _batches(job_set)]
             command, sources = shell_script(self._folder, self._prelude, batches), []
-        name, needs = printable_name(bundle.key), self.needs(bundle)
+        name, needs = printable_name(job_set.key), self.needs(job_set)
         logs = self._absolute([path for member in members for path in member.log])
         if logs_inside := [path for path in logs if Path(path).is_relative_to(self.workspace)]:
             needs = replace(needs, options={**needs.options, LOG_FILES: logs_inside})
         return WorkflowStep(
-            key=bundle.key,
+            key=job_set.key,
             label=name,
-            stage=bundle.stage,
+            stage=job_set.stage,
             name=name,
             command=command,
             pretty_command=with_names("\n".join(map(self.shown, members)), self._secrets),
-            needs=needs,
+            needs=replace(needs, env={**needs.env, **env}),
             reads=self._absolute([*(path for member in members for path in member.input), *sources]),
             writes=self._absolute([path for member in members for path in member.products()]),
         )
 
-    def needs(self, bundle: Bundle) -> Needs:
-        first = bundle.members[0]
+    def needs(self, job_set: JobSet) -> Needs:
+        first = job_set.members[0]
         image, modules, _ = _surroundings(first)
-        resources = {name: value for name, value in bundle.job.resources.items() if value != _UNDECIDED}
+        resources = {name: value for name, value in job_set.job.resources.items() if value != _UNDECIDED}
         if modules:
             resources["setup"] = f"module purge && module load {shlex.join(' '.join(modules).split())}"
         if image and "://" not in image and not os.path.isabs(image):
             image = os.path.abspath(image)  # Snakemake takes any name without a scheme for a file
-        threads = bundle.job.threads if isinstance(bundle.job.threads, int) else 1
+        threads = job_set.job.threads if isinstance(job_set.job.threads, int) else 1
         image = image.removeprefix("docker://").removeprefix("file://")
         needs = needs_of(self.place(first), image, threads, resources, self._shared)
         names = {*self._shared.get("secrets", ()), *needs.options.get("secrets", ()), *self._secrets}
         options = {**needs.options, "secrets": sorted(names - self._env.keys())} if names else needs.options
         return replace(needs, options=options, env=self._env, secret_values=self._secrets)
 
-    def fingerprint(self, bundle: Bundle) -> str:
-        made = {path for member in bundle.members for path in member.output}
+    def fingerprint(self, job_set: JobSet) -> str:
+        made = {path for member in job_set.members for path in member.output}
         facts: list[Any] = [dict.fromkeys(sorted({*self._env, *self._secrets}))]  # a hash gives a value away
-        for member in bundle.members:
+        for member in job_set.members:
             inputs = [(self._unstaged(path), _version(path)) for path in member.input if path not in made]
             facts += [self.shown(member), _surroundings(member)[:2], inputs, member.products()]
             if not member.is_shell:
@@ -160,14 +162,14 @@ class StepMaker:
                 facts += [_version(self._script(member))]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
-    def advice_on_outside_files(self, bundle: Bundle, *, has_failed: bool) -> str:
+    def advice_on_outside_files(self, job_set: JobSet, *, has_failed: bool) -> str:
         """Such files work where the step shares this machine's disk, so they are not refused beforehand."""
-        paths = [path for job in bundle.members for path in job.output if not os.path.exists(path)]
-        paths += [path for job in bundle.members for path in job.input] if has_failed else []
+        paths = [path for job in job_set.members for path in job.output if not os.path.exists(path)]
+        paths += [path for job in job_set.members for path in job.input] if has_failed else []
         places = dict.fromkeys(map(os.path.realpath, self._absolute(paths)))
         if outside := [place for place in places if not Path(place).is_relative_to(self.workspace)]:
             return (
-                f"{self.place(bundle.members[0])}: {', '.join(outside[:3])} is outside {self.workspace}. "
+                f"{self.place(job_set.members[0])}: {', '.join(outside[:3])} is outside {self.workspace}. "
                 "Only that folder is sent to a cluster and back, and links are not followed. Move the file "
                 "into it. For a file that lies on the cluster, give its path under params:."
             )
@@ -216,9 +218,8 @@ class StepMaker:
             resources = ResourceList(fromdict={**dict(resources.items()), "tmpdir": tmpdir})
         # A module has globals of its own, and Snakemake's formatting for the screen has the main workflow's.
         names = dict(getattr(job.rule.run_func, "__globals__", {}))
-        names |= {
-            name: getattr(job, name) for name in ("input", "output", "params", "threads", "log", "jobid")
-        }
+        for name in ("input", "output", "params", "threads", "log", "jobid"):
+            names[name] = getattr(job, name)
         names |= {"wildcards": job._format_wildcards, "resources": resources, "bench_iteration": iteration}
         names |= {"rule": job.rule.name, "rulename": job.rule.name}
         try:
@@ -262,8 +263,8 @@ class StepMaker:
             secrets=self._secrets,
         )
 
-    def _through_snakemake(self, bundle: Bundle, reason: str) -> str:
-        workflow, job, members = self._workflow, bundle.job, bundle.members
+    def _through_snakemake(self, job_set: JobSet, reason: str) -> str:
+        workflow, job, members = self._workflow, job_set.job, job_set.members
         targets = [spec for member in members for spec in member.get_target_spec()]
         arguments = [
             format_cli_arg("--target-jobs", encode_target_jobs_cli_args(targets)),
@@ -286,12 +287,10 @@ class StepMaker:
     def _general_arguments(self) -> str:
         """The step is in its container already, and has its modules."""
         workflow, settings = self._workflow, self._workflow.deployment_settings
-        asked = settings.deployment_method
+        asked, traits = settings.deployment_method, workflow.executor_plugin.common_settings
         settings.deployment_method = asked & {DeploymentMethod.CONDA}
         try:
-            return str(
-                workflow.spawned_job_args_factory.general_args(workflow.executor_plugin.common_settings)
-            )
+            return str(workflow.spawned_job_args_factory.general_args(traits))
         finally:
             settings.deployment_method = asked
 
@@ -325,22 +324,18 @@ def _joined_by_pipes(level: Sequence[Any]) -> list[list[Any]]:
     return list(joined.values())
 
 
-def _bundle_of(group: Any, members: list[Any]) -> Bundle:
-    return Bundle(members[0] if len(members) == 1 else group, [members])
-
-
-def _batches(bundle: Bundle) -> Iterator[list[Any]]:
+def _batches(job_set: JobSet) -> Iterator[list[Any]]:
     """As many of a level at once as fit into what the group asks for."""
 
     def fits(jobs: list[Any]) -> bool:
-        limits = {name: bundle.job.resources.get(name) for name in ("_cores", "mem_mb", "gpu")}
+        limits = {name: job_set.job.resources.get(name) for name in ("_cores", "mem_mb", "gpu")}
         return all(
             sum(job.resources.get(name) or 0 for job in jobs) <= limit
             for name, limit in limits.items()
             if isinstance(limit, int)
         )
 
-    for level in bundle.levels:
+    for level in job_set.levels:
         batch: list[Any] = []
         for joined in _joined_by_pipes(level):
             if batch and not fits(batch + joined):

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from job_controller.engines.snakemake import OWN_FOLDER
 from job_controller.errors import ControllerError
 from job_controller.workspace.scan import scan
+from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 _COPIED_UP_TO = 64 * 1024
@@ -60,9 +61,7 @@ def _add_inputs(trial: Path, workspace: Path, source: Path, inputs: Collection[s
             target.mkdir(exist_ok=True)
         elif not (workspace / path).is_file() or not filecmp.cmp(original, workspace / path):
             is_update = os.path.lexists(target)
-            if target.is_dir() and not target.is_symlink():
-                shutil.rmtree(target)
-            target.unlink(missing_ok=True)
+            remove_tree(target)
             _lend(original, target)
             if is_update:
                 os.utime(target, follow_symlinks=False)

@@ -41,9 +41,8 @@ def changed() -> Changed:
             found.shell.extend([f"unset {name}"] if old is not None else [])
         elif old and name.endswith("PATH") and old in new:
             before, _, after = new.partition(old)
-            found.shell.extend(
-                [f'export {name}={quote(before)}"${{{name}-}}"{quote(after)}'] if new != old else []
-            )
+            if new != old:
+                found.shell.append(f'export {name}={quote(before)}"${{{name}-}}"{quote(after)}')
         elif name == "PATH":
             found.shell.append(f"export PATH={quote(new)}")
         else:

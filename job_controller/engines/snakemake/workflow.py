@@ -1,29 +1,70 @@
 """A reana.yaml with `type: snakemake`."""
 
+import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from job_controller.config.yaml_models import Warn, filled_entries
 from job_controller.config.yaml_reader import Node, Unquoted, read_yaml
-from job_controller.engines.interface import Needs, WorkflowSource, WorkflowStep
+from job_controller.engines.interface import (
+    GivenFolder,
+    Needs,
+    Parameters,
+    Preview,
+    WorkflowSource,
+    WorkflowStep,
+)
 from job_controller.engines.parameters import as_value, with_texts
 from job_controller.engines.paths import relative_path
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.engines.snakemake import OWN_FOLDER, unfit_version
-from job_controller.engines.snakemake.engine import SnakemakeEngine, describe_errors
-from job_controller.engines.snakemake.messages import Plan, Remark, Task
-from job_controller.engines.snakemake.process import SnakemakeProcess
-from job_controller.engines.snakemake.sources import read_sources
+from job_controller.engines.snakemake.engine import SnakemakeEngine, SnakemakeProcess, describe_errors
+from job_controller.engines.snakemake.messages import PlannedSteps, Remark, SnakemakeCall
 from job_controller.engines.snakemake.trial_folder import trial_folder
 
+_NAMED_FILE = re.compile(
+    r"""^[ \t]*(include|snakefile|configfile|script|notebook|conda)[ \t]*:\s*(["'])([^"'{}\n\0]+)\2""", re.M
+)
+_CONFIG_KEY = re.compile(r"""\bconfig(?:\[\s*["']|\.get\(\s*["'])([\w.-]+)["']|\{config\[([\w.-]+)\]""")
+_KEY_IN_CONFIG = re.compile(r"""["']([\w.-]+)["']\s+(?:not\s+)?in\s+config\b""")
+_TOP_KEY = re.compile(r"^([\w.-]+):", re.M)
 # While this module loads, so that a missing Snakemake is reported as a missing extra.
 _UNFIT = unfit_version()
 _FILE_PARAMETER = "input"
 _LINES_SHOWN = 20
+
+
+class Sources(NamedTuple):
+    texts: dict[str, str]
+    """The Snakefile and those that it includes."""
+    files: list[str]
+    """Those, and the config files, scripts and environments that they name."""
+    config_keys: set[str]
+
+
+def read_sources(folder: Path, snakefile: str) -> Sources:
+    """From the text, so names that its code computes are not found. Paths are relative, within `folder`."""
+    sources, waiting = Sources({}, [snakefile], set()), [snakefile]
+    while waiting:
+        path = waiting.pop()
+        text = sources.texts[path] = (folder / path).read_text("utf-8", errors="replace")
+        sources.config_keys.update(map("".join, _CONFIG_KEY.findall(text)), _KEY_IN_CONFIG.findall(text))
+        for directive, _, name in _NAMED_FILE.findall(text):
+            start = "" if directive == "configfile" else os.path.dirname(path)
+            named = os.path.normpath(os.path.join(start, name))
+            if named in sources.files or named.startswith(("/", "../")) or not os.path.isfile(folder / named):
+                continue
+            sources.files.append(named)
+            if directive in ("include", "snakefile"):
+                waiting.append(named)
+            elif directive == "configfile":
+                settings = (folder / named).read_text("utf-8-sig", "replace")
+                sources.config_keys.update(_TOP_KEY.findall(settings))
+    return sources
 
 
 def load(source: WorkflowSource) -> tuple["SnakemakeWorkflow", dict[str, Any]]:
@@ -49,6 +90,7 @@ def _warn_of_surprises(nodes: Iterable[Node], warn: Warn) -> None:
 
 class SnakemakeWorkflow(SelfResumingWorkflow):
     own_folder = OWN_FOLDER
+    left_out: Sequence[str] = ()
 
     def __init__(self, source: WorkflowSource) -> None:
         self._folder, self._file = source.folder.resolve(), source.entries["file"]
@@ -69,7 +111,7 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
             self._sources.config_keys.update(read_yaml(self._folder / path, config_file).as_mapping(path))
         options = filled_entries(source.options, "options", ("TARGET", "report"), source.warn)
         targets = options["TARGET"].as_list("TARGET") if "TARGET" in options else []
-        self._task = Task(
+        self._call = SnakemakeCall(
             snakefile=snakefile,
             config_files=config_files,
             shared={name: node.data() for name, node in source.shared.items()},
@@ -77,18 +119,14 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
             report=relative_path(options["report"], "report") if "report" in options else "",
         )
         self._inputs: Collection[str] = ()
-        self._plan, self._planned_for = Plan(), ""
+        self._plan, self._planned_for = PlannedSteps(), ""
 
-    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
-        paths = [*self._sources.files, *self._task_with(parameters).config_files]
+    def input_files(self, parameters: Parameters) -> Collection[Path]:
+        paths = [*self._sources.files, *self._call_with(parameters).config_files]
         return [self._folder / path for path in paths]
 
     def set_inputs(self, paths: Collection[str]) -> None:
         self._inputs = paths
-
-    @property
-    def definition(self) -> Any:
-        return self._sources.texts
 
     @property
     def needs(self) -> Sequence[Needs]:
@@ -96,65 +134,56 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
         return list({repr(step.needs): step.needs for step in self._plan.steps}.values())
 
     @property
+    def definition(self) -> Any:
+        return self._sources.texts
+
+    @property
     def used_parameters(self) -> Collection[str]:
         return self._sources.config_keys
 
-    @property
-    def left_out(self) -> Sequence[str]:
-        return ()
-
-    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
+    def texts(self, parameters: Parameters) -> Iterable[str]:
         return self._sources.texts.values()
 
-    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
-        self._plan_for(self._task_with(parameters), workspace)
+    def check(self, parameters: Parameters, workspace: Path) -> None:
+        self._plan_for(self._call_with(parameters), workspace)
 
-    def preview(
-        self, parameters: Mapping[str, Any], workspace: Path
-    ) -> tuple[Sequence[WorkflowStep], Sequence[str]]:
-        plan = self._plan_for(self._task_with(parameters), workspace)
+    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+        plan = self._plan_for(self._call_with(parameters), workspace)
         return plan.steps, plan.later
 
     def reasons_to_run(
-        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
+        self, parameters: Parameters, workspace: Path, rerun: Sequence[str]
     ) -> Mapping[str, str]:
-        return self._plan_for(replace(self._task_with(parameters), rerun=tuple(rerun)), workspace).reasons
+        return self._plan_for(replace(self._call_with(parameters), rerun=tuple(rerun)), workspace).reasons
 
-    def start(
-        self, parameters: Mapping[str, Any], workspace: Path, given: Callable[[], Path] | None = None
-    ) -> SnakemakeEngine:
-        return SnakemakeEngine(self._task_with(parameters), workspace)
+    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> SnakemakeEngine:
+        return SnakemakeEngine(self._call_with(parameters), workspace)
 
-    def _task_with(self, parameters: Mapping[str, Any]) -> Task:
-        values, config_files = dict(parameters), self._task.config_files
+    def _call_with(self, parameters: Parameters) -> SnakemakeCall:
+        values, config_files = dict(parameters), self._call.config_files
         if self._has_file_parameter:
             config_files = [relative_path(Node.of(values.pop(_FILE_PARAMETER), "-p input"), "input")]
         # Only Snakemake knows the default of one that just -p gives, so its type is guessed as there.
         # Its --config takes no name of one letter.
-        typed = [
-            name
-            for name in values
-            if name not in self._declared and isinstance(values[name], str) and name[1:]
-        ]
-        texts = [f"{name}={values.pop(name)}" for name in typed]
-        return replace(
-            self._task, config_files=config_files, config=with_texts(values, as_value), typed=texts
-        )
+        undeclared = [name for name in values if name not in self._declared and name[1:]]
+        typed = [f"{name}={values.pop(name)}" for name in undeclared if isinstance(values[name], str)]
+        config = with_texts(values, as_value)
+        return replace(self._call, config_files=config_files, config=config, typed=typed)
 
-    def _plan_for(self, task: Task, workspace: Path) -> Plan:
-        if self._planned_for != (asked := repr((task, workspace))):
+    def _plan_for(self, call: SnakemakeCall, workspace: Path) -> PlannedSteps:
+        if self._planned_for != (asked := repr((call, workspace))):
             with trial_folder(workspace, self._folder, self._inputs) as trial:
-                plan = self._ask_snakemake(replace(task, only_plans=True), trial)
+                plan = self._ask_snakemake(replace(call, only_plans=True), trial)
             plan.steps = [self._moved(step, str(trial), str(workspace)) for step in plan.steps]
             self._plan, self._planned_for = plan, asked
         return self._plan
 
-    def _ask_snakemake(self, task: Task, trial: Path) -> Plan:
+    def _ask_snakemake(self, call: SnakemakeCall, trial: Path) -> PlannedSteps:
         printed: list[str] = []
-        with closing(SnakemakeProcess(task, trial, printed.append)) as process:
+        with closing(SnakemakeProcess(call, trial, printed.append)) as process:
             messages = list(process.messages())
             exit_code = process.exit_code()
-        if plans := [message for message in messages if isinstance(message, Plan)]:
+        if plans := [message for message in messages if isinstance(message, PlannedSteps)]:
             return plans[0]
         errors = [message.text for message in messages if isinstance(message, Remark) and message.is_error]
         text = describe_errors(errors or list(filter(None, ["\n".join(printed[-_LINES_SHOWN:])])), exit_code)

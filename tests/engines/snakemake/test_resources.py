@@ -1,8 +1,8 @@
 import pytest
 
 from job_controller.core.states import State
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob, EarlierJobs
 from job_controller.engines.snakemake.resources import needs_of
-from job_controller.engines.snakemake.tickets import EarlierJob, EarlierJobs
 from job_controller.errors import ControllerError
 
 

@@ -1,6 +1,6 @@
 """How a job is found again after Snakemake was killed. Pure.
 
-Each try of a step has a ticket, which is a variable of the job. Before the job is submitted, the ticket is
+Each try of a step has an id, which is a variable of the job. Before the job is submitted, the id is
 also written into Snakemake's marks on unfinished outputs. Snakemake removes those once it has seen the end.
 """
 
@@ -12,12 +12,12 @@ from typing import NamedTuple
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
 
-VARIABLE = "JOB_CONTROLLER_SNAKEMAKE_TRY"
+TRY_VARIABLE = "JOB_CONTROLLER_SNAKEMAKE_TRY"
 _FORMAT = "1"
 _GIVEN_UP = (State.STOPPING, State.SALVAGING, State.STOPPED)
 
 
-class Ticket(NamedTuple):
+class TryId(NamedTuple):
     attempt: int
     fingerprint: str
     """Of all that decides the step's results."""
@@ -27,7 +27,7 @@ class Ticket(NamedTuple):
         return f"{_FORMAT}-{self.attempt}-{self.fingerprint}-{self.nonce}"
 
     @classmethod
-    def read(cls, text: str) -> "Ticket | None":
+    def read(cls, text: str) -> "TryId | None":
         found = re.fullmatch(rf"{_FORMAT}-([0-9]{{1,9}})-(\w+)-(\w+)", text)
         return cls(int(found[1]), found[2], found[3]) if found else None
 
@@ -37,40 +37,40 @@ class EarlierJob(NamedTuple):
 
     id: str
     key: str
-    ticket: str
+    try_id: str
     state: State
     unfetched: bool = False
 
     @classmethod
     def of(cls, job: Job) -> "EarlierJob":
-        ticket = job.spec.env.get(VARIABLE, "")
-        return cls(job.id, job.spec.key, ticket, job.state, bool(job.progress.unfetched))
+        try_id = job.spec.env.get(TRY_VARIABLE, "")
+        return cls(job.id, job.spec.key, try_id, job.state, bool(job.progress.unfetched))
 
 
 class EarlierJobs:
     def __init__(self, jobs: Iterable[EarlierJob]) -> None:
         """Oldest first."""
         self._by_key: defaultdict[str, list[EarlierJob]] = defaultdict(list)
-        self._by_ticket: dict[str, EarlierJob] = {}
+        self._by_try_id: dict[str, EarlierJob] = {}
         for job in jobs:
-            if job.ticket:
+            if job.try_id:
                 self._by_key[job.key].append(job)
-                self._by_ticket[job.ticket] = job
+                self._by_try_id[job.try_id] = job
 
     def claim(self, key: str, marks: Collection[str]) -> tuple[EarlierJob | None, list[str]]:
         """The job that may stand for this step, and the ids of all live ones that write its outputs.
 
-        `marks` are the tickets on its outputs. No job is given twice, so a retry is a new one.
+        `marks` are the ids of tries on its outputs. No job is given twice, so a retry is a new one.
         """
         own = self._by_key.pop(key, [])
-        marked = [self._by_ticket.pop(mark) for mark in marks if mark in self._by_ticket]
+        marked = [self._by_try_id.pop(mark) for mark in marks if mark in self._by_try_id]
         live = list(dict.fromkeys(job.id for job in (*own, *marked) if not job.state.is_final))
         return (own[-1] if own and _is_usable(own[-1], marks) else None), live
 
 
 def _is_usable(job: EarlierJob, marks: Collection[str]) -> bool:
-    if job.state in _GIVEN_UP or set(marks) - {job.ticket}:
+    if job.state in _GIVEN_UP or set(marks) - {job.try_id}:
         return False
     if job.state is State.FINISHED:
-        return job.ticket in marks
+        return job.try_id in marks
     return job.state is not State.FAILED or job.unfetched

@@ -1,23 +1,27 @@
-"""Lets a Snakemake that was killed start again with neither `--unlock` nor `--rerun-incomplete`.
-
-Both are checked before an executor exists, so this reaches into Snakemake's class for the graph of jobs.
-"""
+"""The methods of Snakemake that we replace. Check these first when a new release breaks something."""
 
 import fcntl
 import os
+import sys
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from snakemake.dag import DAG
+from snakemake.logging import logger
 from snakemake.settings.enums import RerunTrigger
+from snakemake_interface_executor_plugins.settings import DeploymentMethod, SharedFSUsage
 
-from job_controller.engines.snakemake import variables
-from job_controller.engines.snakemake.tickets import Ticket
+from job_controller.engines.snakemake import TIMESTAMP, variables
+from job_controller.engines.snakemake.earlier_jobs import TryId
 
 _OUR_LOCK = "<held through job-controller, version 1>\n"
 _incomplete_files, _update_needrun, _regroup = DAG.incomplete_files, DAG.update_needrun, DAG.update_groups
+_STAGED = frozenset({SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.SOURCES, SharedFSUsage.STORAGE_LOCAL_COPIES})
+_DEFAULT_RATE = (100, 1)
 
 
 def _update_groups(dag: Any) -> None:
@@ -36,12 +40,15 @@ def _update_groups(dag: Any) -> None:
 
 
 def prepare_for_restarts(is_forced: Callable[[Any], bool] = lambda job: False) -> None:
-    """The jobs for which `is_forced` is true run again too."""
+    """Lets a Snakemake that was killed start again with neither `--unlock` nor `--rerun-incomplete`.
+
+    Both are checked before an executor exists. The jobs for which `is_forced` is true run again too.
+    """
     judged: set[Any] = set()
 
     async def incomplete_files(dag: Any) -> list[Any]:
         _remove_stale_locks(dag.workflow.persistence.path / "locks")
-        ours = {path for job in dag.jobs if _has_ticket(job) for path in job.output}
+        ours = {path for job in dag.jobs if _has_try_id(job) for path in job.output}
         return [path for path in await _incomplete_files(dag) if path not in ours]
 
     async def update_needrun(dag: Any, *arguments: Any, **keywords: Any) -> None:
@@ -61,7 +68,7 @@ def reason_to_force(job: Any) -> str:
     """Empty unless the job must run although Snakemake would keep its outputs."""
     if not (present := [path for path in job.output if os.path.lexists(path)]):
         return ""
-    if _has_ticket(job):
+    if _has_try_id(job):
         return "Snakemake has not seen its job end"
     return "Its image has changed" if _has_new_image(job, present[0]) else ""
 
@@ -83,8 +90,8 @@ def _remove_stale_locks(folder: Path) -> None:
                 path.unlink()
 
 
-def _has_ticket(job: Any) -> bool:
-    return any(Ticket.read(mark or "") for mark in job.dag.workflow.persistence.external_jobids(job))
+def _has_try_id(job: Any) -> bool:
+    return any(TryId.read(mark or "") for mark in job.dag.workflow.persistence.external_jobids(job))
 
 
 def _has_new_image(job: Any, output: Any) -> bool:
@@ -94,3 +101,45 @@ def _has_new_image(job: Any, output: Any) -> bool:
         return False
     record = workflow.persistence.metadata(output)
     return bool(record and record.rule and record.container_img_url != job.container_img_url)
+
+
+def adapt_to_staging(workflow: Any) -> None:
+    """Tells Snakemake that jobs share its files, through staging, but not its software."""
+    dag = workflow.dag
+    # So that Snakemake checks and protects the outputs here.
+    workflow.storage_settings.shared_fs_usage = _STAGED
+    dag.check_and_touch_output = partial(_check_output, dag.check_and_touch_output)
+    dag.pull_container_imgs = dag.create_conda_envs = partial(_deploy_for_local_rules, workflow)
+    _deploy_for_local_rules(workflow)
+    rate = workflow.scheduling_settings.max_jobs_per_timespan
+    if rate and (rate.max_jobs, rate.timespan) == _DEFAULT_RATE:
+        rate.max_jobs = sys.maxsize  # it would cut a scatter into arrays of 100
+    logger.addFilter(lambda record: record.msg != "Singularity containers: ignored")  # not true here
+
+
+async def _check_output(check: Any, job: Any, **settings: Any) -> None:
+    """Snakemake would touch every output, and each would then have to be sent to the cluster again."""
+    if not job.is_local:
+        settings["no_touch"] = True
+        newest = max(map(_last_change, filter(os.path.exists, job.input)), default=0)
+        for path in filter(os.path.exists, job.products(include_logfiles=False)):
+            is_plausible = newest <= os.lstat(path).st_mtime <= time.time() and not path.is_directory
+            if not is_plausible and path.is_directory == os.path.isdir(path):
+                path.touch()
+    await check(job, **settings)
+
+
+def _last_change(path: str) -> float:
+    """The latest of the times that Snakemake may go by."""
+    stamps = filter(os.path.exists, [os.path.join(path, TIMESTAMP)])
+    return max(os.lstat(path).st_mtime, *(os.stat(each).st_mtime for each in (path, *stamps)))
+
+
+def _deploy_for_local_rules(workflow: Any) -> None:
+    """Takes the place of Snakemake's methods, which deploy for all rules after each checkpoint."""
+    uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+    for job in (job for job in workflow.dag.needrun_jobs() if job.is_local and not job.is_norun):
+        if job.container_img:
+            job.container_img.pull()
+        if uses_conda and job.conda_env and not job.conda_env.is_externally_managed:
+            job.conda_env.create()
