@@ -28,6 +28,7 @@ from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.claims import withdraw
+from job_controller_batch.steps.releaser import earlier_tries_note
 from job_controller_batch.steps.verdicts import Results, cause_of_failure, verdict
 
 
@@ -78,11 +79,13 @@ class Collector:
         lacking = [retrieval for retrieval in retrievals if not retrieval.is_whole]
         if self._settings.is_carried:
             carried_files.unpack(self._cluster, lacking)
-        self._fetcher.advance(mirror, lacking)
+        self._fetcher.advance(mirror, lacking, stays=self._continuation)
         return retrievals
 
     def _unstarted(self, jobs: Sequence[Job]) -> dict[str, Report]:
         """Reports for packed or cancelled steps that have not started, and cannot start any more."""
+        # One that is cancelled between two tries has the results of the first.
+        jobs = [job for job in jobs if BatchProgress.of(job).continued_try is None]
         never_submitted = {job.id for job in jobs if not (token_of(job) or shape_of(job))}
         unstarted = [
             job
@@ -102,27 +105,48 @@ class Collector:
             return Report(job.id, Event.RETRY, progress=change)
         return Report(job.id, Event.FAILED, self._cause(job, Receipt(salvaged=True)))
 
-    def _retry(self, retrieval: Retrieval) -> Report | None:
+    def _continuation(self, retrieval: Retrieval) -> Report | None:
+        """For a step that is to go on from its files, which stay on the cluster."""
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
-        if not (receipt and retrieval.is_whole and job.state is State.COLLECTING):
+        if not (receipt and job.spec.options.get("continue_from") and job.state is State.COLLECTING):
+            return None
+        progress = self._scheduler.progress.of(job)
+        change = retries.after_failure(self._settings, job.spec, progress, receipt)
+        if not (change and self._cause(job, receipt)):
+            return None
+        if retries.saved_by(job.spec, receipt):
+            change = change.model_copy(update={"continued_try": retrieval.try_number})
+        why = retries.cause_of_end(self._scheduler, progress, receipt).name.lower().replace("_", " ")
+        note = f"Submission {change.attempt} has ended ({why}), and the step is submitted again to continue."
+        notes = [note + _raised(change), earlier_tries_note(self._cluster, job)]
+        return Report(job.id, Event.RETRY, notes=notes, progress=change)
+
+    def _retry(self, retrieval: Retrieval) -> Report | None:
+        if not retrieval.is_whole:
+            return self._continuation(retrieval)
+        job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
+        if not (receipt and job.state is State.COLLECTING):
             return None
         if receipt.lacks_secrets:
             retrieval.folder.remove()
             note = f"{self._scheduler.name} restarted the job, so it was submitted again with its secrets."
             again = retries.next_attempt(self._scheduler.progress.of(job))
+            again = again.model_copy(update={"has_earlier_tries": True})
             return Report(job.id, Event.RETRY, notes=[note], progress=again)
         cause = self._cause(job, receipt)
         change = retries.after_failure(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
         if not (cause and change):
             return None
         log = self._context.log_path(job.id)
-        note = f"Try {change.retries} failed, and its files were dropped. {cause}"
+        note = f"Try {change.retries} failed. {cause}"
+        if retrieval.manifest.files:
+            note += (
+                f" Its files are kept in {retrieval.folder.set_aside(retrieval.try_number, change.retries)}."
+            )
         if log.exists():
             note += f" Its output is kept as {log.replace(log.with_suffix(f'.try-{change.retries}.log'))}."
-        units = {"memory": "MiB", "time": "minutes"}
-        note += "".join(f" Next {name}: {amount} {units[name]}." for name, amount in change.raised.items())
         retrieval.folder.remove()
-        return Report(job.id, Event.RETRY, notes=[note], progress=change)
+        return Report(job.id, Event.RETRY, notes=[note + _raised(change)], progress=change)
 
     def _cause(self, job: Job, receipt: Receipt) -> str:
         return cause_of_failure(receipt, self._scheduler.progress.of(job), self._scheduler)
@@ -191,3 +215,8 @@ class Collector:
             f"on {self._settings.machine}; `job-controller fetch {job.id}` tries again."
         )
         return Report(job.id, Event.FAILED, reason.strip(), progress=JobProgress(unfetched=True))
+
+
+def _raised(change: BatchProgress) -> str:
+    units = {"memory": "MiB", "time": "minutes"}
+    return "".join(f" Next {name}: {amount} {units[name]}." for name, amount in change.raised.items())

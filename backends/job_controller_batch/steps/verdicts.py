@@ -14,6 +14,7 @@ from job_controller_batch.scheduler import Cause, Scheduler
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.steps.carrying import in_bytes
+from job_controller_batch.steps.retries import why_not_again
 
 CLASHES_SHOWN = 50
 
@@ -37,6 +38,8 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     receipt, clashes, scheduler = results.receipt, results.published.clashes, settings.scheduler
     cause = cause_of_failure(receipt, scheduler.progress.of(job), scheduler)
     notes = _notes(results, scheduler.name, has_failed=bool(cause))
+    if cause and job.state is not State.SALVAGING:
+        notes += why_not_again(settings, job.spec, scheduler.progress.of(job), receipt)
     if settings.is_carried and (size := job.progress.result_bytes):
         notes.append(f"{scheduler.name} carried back {in_bytes(size)}: the step's writes and its log.")
     notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
@@ -118,6 +121,9 @@ def _first_cause(receipt: Receipt, progress: EndedProgress, scheduler: Scheduler
         return f"{limit} Raise {scheduler.time_field}. {_exit(receipt.exit_code)}".strip()
     if receipt.problem:
         return receipt.problem + (f": {show_some(receipt.late)}" if receipt.late else "")
+    if receipt.preempted or (receipt.preempted is None and cause is Cause.PREEMPTION):
+        words = f"{scheduler.name}: {scheduler.state_for(Cause.PREEMPTION)}"
+        return f"The step was preempted ({words}). {_exit(receipt.exit_code)}".strip()
     is_own_end = receipt.exit_code is not None and not receipt.interrupted
     if is_own_end and (receipt.exit_code or 0) <= 128:
         return _exit(receipt.exit_code) if receipt.exit_code else ""
@@ -144,6 +150,8 @@ def _schedulers_verdict(
             return f"{name} put the job on hold, so it was cancelled: {reason}."
         case Cause.CANCEL:
             return f"The job was cancelled from outside ({name}: {words})."
+        case Cause.SUCCESS | Cause.OWN_FAILURE if receipt.interrupted:
+            return f"The step was stopped by a signal ({name}: {words})."
         case Cause.FORGOTTEN:
             ending = "was ended by a signal" if receipt.interrupted else "left no receipt"
             last_state = f"; its last state was {reason}" if reason else ""
