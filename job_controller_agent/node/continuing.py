@@ -9,6 +9,7 @@ from job_controller_agent.files import receipts
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import matching, read_file, refresh, write_file
 from job_controller_agent.files.globs import fingerprint, matches
+from job_controller_agent.files.reads import Sight, read_sight
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.changes import salvage, shown, with_folders_above
 
@@ -22,6 +23,12 @@ class Saved(NamedTuple):
     written: Sequence[bytes]
     deleted: Sequence[bytes]
     fingerprint: str
+    sight: Sight
+
+    def with_sight(self, later: Sequence[bytes]) -> List[bytes]:
+        """A receipt's records. What the try has read has gone into the files. The last record counts."""
+        verdict, *paths = self.sight.records()
+        return [*paths, *later, verdict] if self.sight.unobserved else [verdict, *paths, *later]
 
     @property
     def note(self) -> str:
@@ -51,7 +58,9 @@ def last_saved(tries: Sequence[str], globs: Sequence[str]) -> Optional[Saved]:
         if digest and b"incomplete" not in contents.fields:
             kinds = {path: words[0] for path, words in contents.entries.items() if matches(path, globs)}
             written = sorted(path for path, kind in kinds.items() if path and kind in b"dfl")
-            return Saved(folder, written, [path for path in contents.deleted if matches(path, globs)], digest)
+            deleted = [path for path in contents.deleted if matches(path, globs)]
+            sight = read_sight(contents.fields) or Sight({}, {}, "it continued from a try that was killed")
+            return Saved(folder, written, deleted, digest, sight)
     return None
 
 

@@ -38,9 +38,7 @@ def descendants() -> Dict[int, Process]:
             kib = int(facts[21]) * os.sysconf("SC_PAGE_SIZE") >> 10
             # A process whose first thread has ended is shown as a zombie too.
             is_alive = facts[0] not in b"ZX" or int(facts[17]) > 1
-            process = Process(
-                os.fsdecode(title), int(facts[1]), int(facts[2]), kib, is_alive, int(facts[31])
-            )
+            process = Process(os.fsdecode(title), int(facts[1]), int(facts[2]), kib, is_alive, int(facts[31]))
             children.setdefault(process.parent, {})[int(name)] = process
     found: Dict[int, Process] = {}
     parents = [os.getpid()]

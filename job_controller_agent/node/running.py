@@ -304,6 +304,8 @@ class StepRun:
                 os.mkdir(self.step.out)
                 continuing.put_in_place(self._saved, folder)
                 self.changes = compare(os.fsencode(self.step.out), {}, list_tree(os.fsencode(self.step.out)))
+            if self._saved:
+                self._sight = self._saved.with_sight(self._sight)
             if self.step.spec.continue_from and not self._has_made_progress():
                 self.facts["stalled"] = "yes"
             self._write_receipt()

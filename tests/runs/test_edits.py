@@ -256,3 +256,25 @@ def test_ignore_files_filter_folders_but_not_listed_files(project):
     project.add("code/a.log", "changed")
     assert resume(project) == []
     assert project.result("listed.log") == ""
+
+
+def test_a_failed_step_continues_from_its_named_files_until_it_is_edited(project):
+    script = """mkdir -p state; echo x >> leftover; [ -e state/first ] || cp code/start state/first
+        echo x >> state/n; [ `wc -l < state/n` = 3 ]"""
+    project.add("code/train.sh", script)
+    project.add("code/start", "1")
+    project.write(serial("bash code/train.sh", continue_from=["state/*"]), inputs={"directories": ["code"]})
+    run(project, status=1)
+    assert "it failed, and continues" in run(project, "--resume", status=1)
+    assert (project.result("state/n"), project.result("leftover")) == ("x\nx\n", "x\n")
+
+    project.add("code/train.sh", f"{script} # edited")
+    assert "starts clean, since code/train.sh changed" in run(project, "--resume", status=1)
+    assert project.result("state/n") == "x\n" and "x\nx\n" in set_aside(project, "n")
+
+    project.add("code/train.sh", script)
+    run(project, "--resume", "--keep", "s1", status=1)
+    assert resume(project) == ["s1"] and resume(project) == []
+    project.add("code/start", "2")
+    assert "code/start changed" in run(project, "--resume", status=1)
+    assert project.result("state/first") == "2"

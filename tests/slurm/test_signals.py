@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from batch.bench import IMAGE, processes_with
-from runs.projects import wait_for
+from runs.projects import serial, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -111,3 +111,22 @@ def test_training_outlasts_its_time_limits_a_requeue_and_its_controller(project,
         assert project.result(name) == (tmp_path / name).read_text()
     log = project.call("logs", job.id).stdout
     assert log.count("Starting at epoch") >= 4 and log.count("Starting at epoch 0\n") == 1
+
+
+def test_a_step_that_is_cancelled_between_tries_continues_on_resuming(project, lab, tmp_path):
+    project.configure(slurm=lab.backend_config(options=["--no-requeue"], time=1, partition="long"))
+    project.workspace = lab.workspaces / tmp_path.name
+    command = "[ -e saved ] || { echo first > saved; touch leftover; sleep 600; }; ls > found"
+    project.write(serial(command, continue_from=["saved"]))
+    controller = project.start_run()
+    project.wait_until_running(controller, "s1")
+    lab.run("scontrol update PartitionName=long State=DOWN")
+    try:
+        wait_for(lambda: project.jobs()[0].details.get("attempt"), "the second submission")
+        project.call("cancel", project.jobs()[0].id)
+        controller.communicate()
+    finally:
+        lab.run("scontrol update PartitionName=long State=UP")
+    assert project.result("saved") == "first\n"
+    project.run("--resume")
+    assert project.result("found").split() == ["found", "saved"]

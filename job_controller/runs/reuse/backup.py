@@ -6,12 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.values import FOLDER, Effect, some
 from job_controller.runs.workspaces import Workspace
+from job_controller_agent.files.globs import also_from, matches
 
 
 def damage(history: History, workspace: Path, effect: Effect) -> tuple[list[str], list[str]]:
@@ -62,6 +64,7 @@ class ResultBackup:
         self._warn = warn
         self.folder = workspace.aside_folder()
         self._roots = [self.folder]
+        self._spared: set[int] = set()
 
     def holds_files(self) -> bool:
         return any(files for _, _, files in os.walk(self.folder))
@@ -76,6 +79,8 @@ class ResultBackup:
         """
         history = self._history
         effects = {each.number: each for key in keys for each in history.effects_of(key) if not each.aside}
+        effects = {number: each for number, each in effects.items() if number not in self._spared}
+        self._spared.clear()
         gone: dict[str, Effect] = {}
         with history.saving():
             for _, effect in sorted(effects.items(), reverse=True):
@@ -97,6 +102,17 @@ class ResultBackup:
                 f"{label} had overwritten or removed {some(gone)}, and the earlier version is not at hand. "
                 "If the step reads it, put it back or rerun the step that makes it."
             )
+
+    def spare_saved_files(self, step: WorkflowStep) -> None:
+        """The next `undo` leaves those of `continue_from` in place, as results of the step's next try."""
+        history, globs = self._history, also_from(step.workdir, step.needs.options["continue_from"])
+        self.put_back(step.key)
+        with history.saving():
+            for effect in [each for each in history.effects_of(step.key) if len(each.owners) == 1]:
+                saved = _with_folders([path for path in effect.wrote if matches(os.fsencode(path), globs)])
+                self._spared.add(effect.number)
+                history.put_effect(_part(effect, saved, effect.number))
+                history.put_effect(_part(effect, effect.wrote.keys() - saved, history.next_number()))
 
     def put_back(self, key: str) -> None:
         for effect in self._history.effects_of(key):
@@ -174,6 +190,12 @@ class ResultBackup:
         if not os.access(source.parent, os.W_OK):
             source.parent.chmod(source.parent.stat().st_mode | 0o700)
         source.rename(root / path)
+
+
+def _part(effect: Effect, paths: Collection[str], number: int) -> Effect:
+    wrote = {path: content for path, content in effect.wrote.items() if path in paths}
+    replaced = {path: content for path, content in effect.replaced.items() if path in paths}
+    return replace(effect, number=number, wrote=wrote, replaced=replaced)
 
 
 def _is_taken(root: Path, path: str) -> bool:

@@ -20,6 +20,7 @@ class Decision(NamedTuple):
     action: Action
     reason: str
     is_in_doubt: bool = False
+    continues: bool = False
 
     def __str__(self) -> str:
         return f"{self.action.value}: {self.reason}"
@@ -45,16 +46,17 @@ class Case:
     """Why it cannot be kept unless another step is."""
     rerun: bool = False
     keep: bool = False
+    can_continue: bool = False
 
 
 def decide(case: Case) -> Decision:
     if case.earlier is None or case.state is None:
         return Decision(Action.RUN, "it has not run before")
     if case.state in (State.FAILED, State.STOPPED) and not case.unfetched:
-        return Decision(Action.RUN, "it failed" if case.state is State.FAILED else "it was stopped")
+        return _after_failure(case, case.earlier)
     if case.rerun:
         return Decision(Action.RUN, "--rerun names it")
-    change = _change(case, case.earlier) or case.tied
+    change = _change(case, case.earlier) or _damage(case) or case.tied
     if case.earlier.void:
         return Decision(Action.RUN, change or case.earlier.void)
     if change and not case.keep:
@@ -68,13 +70,27 @@ def decide(case: Case) -> Decision:
     return Decision(action, "nothing that it uses has changed" if is_done else "its job is taken up")
 
 
+def _after_failure(case: Case, earlier: Try) -> Decision:
+    end = "it failed" if case.state is State.FAILED else "it was stopped"
+    if not case.can_continue:
+        return Decision(Action.RUN, f"{end}, so it has no whole results for --keep" if case.keep else end)
+    change = "--rerun names it" if case.rerun else earlier.void
+    if not (change or case.keep) and (edit := _change(case, earlier)):
+        change = f"{edit}. With --keep it would continue"
+    if change:
+        return Decision(Action.RUN, f"{end}, and starts clean, since {change}")
+    return Decision(Action.RUN, f"{end}, and continues from what it has saved", continues=True)
+
+
 def _change(case: Case, earlier: Try) -> str:
     for part, then, now in zip(Recipe._fields, earlier.recipe, case.recipe, strict=True):
         if then != now:
             return f"its {part} changed"
     change = case.surroundings() or case.reads() or data_change(earlier.cluster_data, case.cluster_data)
-    if change := change or (f"{some(case.newer)} ran again" if case.newer else ""):
-        return change
+    return change or (f"{some(case.newer)} ran again" if case.newer else "")
+
+
+def _damage(case: Case) -> str:
     if case.deleted:
         return f"its results are missing: {some(case.deleted)}"
     return f"its results were edited: {some(case.edited)}" if case.edited else ""

@@ -30,6 +30,7 @@ class ResumeExecutor:
         self._say = say
         self._visibility = VisibilityTracker(state.history, state.workspace)
         self._waiting: dict[str, VisibleInputs] = {}
+        self._continuing: set[str] = set()
         self._undecided = set(self._history.tries)
         self._ended: dict[str, Any] = {}
         """The steps that have finished since the last look at the workspace, and what they published."""
@@ -45,6 +46,8 @@ class ResumeExecutor:
             self._say(f"{step.label} {decision}")
             self._undecided.discard(step.key)
             self._waiting[step.key] = visible
+            if decision.continues:
+                self._continuing.add(step.key)
             jobs.append(
                 None
                 if decision.action is Action.RUN
@@ -72,6 +75,10 @@ class ResumeExecutor:
     ) -> Sequence[Job]:
         history, keys = self._history, {step.key for step in steps}
         self.look(also=[key for key in keys if key in history.tries and history.tries[key].is_open])
+        for step in steps:
+            if step.key in self._continuing:
+                self._continuing.remove(step.key)
+                self._backup.spare_saved_files(step)
         self._undo(keys | self._in_the_way(steps))
         with history.saving():
             if any(step.workdir is None for step in steps):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -65,10 +65,16 @@ class ResumePlanner:
         return [tracker.of(step, self.reads.given) for step in steps]
 
     def new_try(self, step: WorkflowStep, visible: VisibleInputs) -> None:
-        """Within `History.saving`, once the last one's results are undone."""
+        """Within `History.saving`, once the last one's results are undone, but for those to continue from."""
         history, earlier = self.history, self.history.tries.get(step.key)
         for effect in history.effects_of(step.key):
-            history.drop_effect(effect)
+            if effect.aside or "continue_from" not in step.needs.options:
+                history.drop_effect(effect)
+        if earlier and history.effects_of(step.key):
+            # What the last try has read has gone into those.
+            seen, files = self.jobs.observation_of(earlier), visible.files
+            read = files if seen.gap else {*seen.opened, *earlier.visible.named}
+            visible = replace(visible, named={path: files[path] for path in read if path in files})
         history.put_try(
             Try(
                 key=step.key,
@@ -113,6 +119,7 @@ class ResumePlanner:
                 tied=tied.get(step.key, ""),
                 rerun=is_chosen(step.label, step.stage, self.rerun_options.rerun),
                 keep=is_chosen(step.label, step.stage, self.rerun_options.keep),
+                can_continue=bool(step.needs.options.get("continue_from")),
             )
         )
 

@@ -98,6 +98,10 @@ class SessionSteps:
                 self._backup.put_back(step.key)
             else:
                 older = self._older_job(spec, after)
+                if decision.continues:
+                    self._backup.spare_saved_files(step)
+                elif job and spec.options.get("continue_from"):
+                    logger.warning("The step %s %s.", job.label, decision)
                 self._undo(step)
                 with history.saving():
                     self._attribution.copy_small_files((), lambda path: not mentions.cover(path))
