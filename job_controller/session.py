@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import threading
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -240,10 +241,10 @@ class Session:
         Raises TimeoutError after `timeout` seconds, and with `check` StepFailed unless all finished.
         """
         self._require_open()
-        steps = self._own(steps, "steps")
+        steps, began = self._own(steps, "steps"), time.time()
         if not self._controller.wait([step.id for step in steps], _seconds(timeout)):
             raise TimeoutError(f"Not all steps had ended after {timeout} s. They go on; wait again.")
-        self._reusable.note_ends(step.id for step in steps)
+        self._reusable.note_ends((step.id for step in steps), began)
         self._cluster_data.forget()
         failed = [step for step in steps if step.status != State.FINISHED.status]
         if failed and check:

@@ -60,13 +60,14 @@ def test_after_outlives_the_session_and_passes_a_failure_on(project):
     assert not (project.workspace / "never").exists()
 
 
-def test_a_rerun_does_not_find_its_old_files(project):
+@pytest.mark.parametrize(("prefix", "glob"), [("part_", "part_*"), ("", "x*")])
+def test_a_rerun_does_not_find_its_old_files(project, prefix, glob):
     def split_and_join(numbers):
         (project.workspace / "in").write_text("".join(f"{n}\n" for n in numbers))
         with Session(project.workspace, config=project.config) as session:
             before = len(session.steps())
-            split = session.submit("split -l 1 $(echo ni | rev) part_", image=IMAGE, reuse=True)
-            session.submit("cat part_* >> all", image=IMAGE, after=[split], reuse=True).wait()
+            split = session.submit(f"sleep 1; split -l 1 $(echo ni | rev) {prefix}", image=IMAGE, reuse=True)
+            session.submit(f"cat {glob} >> all", image=IMAGE, after=[split], reuse=True).wait()
             return len(session.steps()) - before, project.result("all").split()
 
     project.workspace.mkdir()

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from job_controller.core.controller import Controller
@@ -52,6 +54,8 @@ class SessionSteps:
         self._keys: dict[str, str] = {}
         """By job, those of the steps that this session has asked for."""
         self._awaited: set[str] = set()
+        self._mentions: list[Mentions] = []
+        self._made_in_wait: set[str] = set()
         with closing(Record(controller.home)) as record:
             rows = record.database.query("SELECT job, data FROM session_steps ORDER BY rowid")
         older = ((job_id, json.loads(data)) for job_id, data in rows)
@@ -70,6 +74,8 @@ class SessionSteps:
             mentions = Mentions(step.texts, spec.workspace, [spec.workdir or ""])
             # The script may just have written what the step names.
             self._attribution.settle(is_users=lambda path: not after and mentions.cover(path))
+            self._mentions.append(mentions)
+            self._prove([mentions])
             self._cluster_data.forget_named()
             given = GivenFiles(history, workspace)
             planner = ResumePlanner(
@@ -112,13 +118,28 @@ class SessionSteps:
             self._keys[job.id] = step.key
             return job
 
-    def note_ends(self, job_ids: Iterable[str] = ()) -> None:
+    def note_ends(self, job_ids: Iterable[str] = (), since: float = math.inf) -> None:
         """The script has waited for these, so its later steps may read their results."""
         with self._lock:
             self._surroundings.forget()
             self._awaited.update(self._keys[each] for each in job_ids if each in self._keys)
             if any(each.is_open for each in self._history.tries.values()):
+                history, known = self._history, set(self._history.seen)
                 self._attribution.settle()
+                new = history.seen.keys() - known
+                self._made_in_wait |= {p for p in new if history.seen[p].entry.ctime_ns / 1e9 > since}
+                self._prove(self._mentions)
+
+    def _prove(self, mentions: Sequence[Mentions]) -> None:
+        """A file is a result if it came while the script only waited, and a step asks for it."""
+        history = self._history
+        effects = {each.number: each for path in self._made_in_wait for each in history.effects_on(path)}
+        self._made_in_wait &= {path for each in effects.values() for path in each.unproven or ()}
+        doubted = self._made_in_wait
+        proven = {path for each in (mentions if doubted else ()) for path in each.among(doubted)}
+        with history.saving():
+            for effect in effects.values() if proven else ():
+                history.put_effect(replace(effect, unproven=sorted({*(effect.unproven or ())} - proven)))
 
     def close(self) -> None:
         with closing(self._record):
