@@ -130,3 +130,31 @@ def test_a_step_that_is_cancelled_between_tries_continues_on_resuming(project, l
     assert project.result("saved") == "first\n"
     project.run("--resume")
     assert project.result("found").split() == ["found", "saved"]
+
+
+def test_steps_of_an_array_requeue_only_themselves_and_keep_their_secrets(slurm, workspace, monkeypatch):
+    monkeypatch.setenv("KEY", "hush-hush")
+    bench = slurm(time=1)
+    command = 'echo ${#KEY} $SLURM_RESTART_COUNT >> long; [ -n "$SLURM_RESTART_COUNT" ] || sleep 600'
+    specs = [
+        bench.spec(each, continue_from=["long"], secrets=["KEY"]) for each in ("echo once >> short", command)
+    ]
+    short, long = (job.id for job in bench.controller.submit_all(specs))
+    log = bench.wait(long)
+    assert bench.slurm_id(long).endswith("_1") and "submitted again" not in log
+    assert "requeued" not in bench.wait(short)
+    assert (workspace / "long").read_text() + (workspace / "short").read_text() == "9\n9 1\nonce\n"
+    assert str(bench.folder(long)) in log and (bench.folder(long) / "try-0/out/long").exists()
+
+
+def test_tasks_get_a_warning_once_and_their_shells_survive_it(slurm, lab, workspace):
+    bench = slurm()
+    waiting = 'trap "echo warned >> $0; n=1" USR1; echo up; until ((n && n++ > 9)); do sleep 0.1 & wait; done'
+    jobs = [
+        started(bench, f"bash -c '{waiting}' mpi; echo after >> mpi", mpi="none"),
+        started(bench, f"srun bash -c '{waiting}' srun; echo after >> srun", image=""),
+    ]
+    for job in jobs:
+        lab.run(f"scancel --batch --signal=USR1 {bench.slurm_id(job)}")
+        bench.wait(job)
+    assert {(workspace / name).read_text() for name in ("mpi", "srun")} == {"warned\nafter\n"}
