@@ -155,3 +155,25 @@ def test_from_python(project):
         (project.root / "go").touch()
         step.copy_to(project.root / "board", follow=True)
         assert list(pieces) == [b"2\n"] and (project.root / "board/runs/loss").read_text() == "1\n2\n"
+
+
+def test_a_large_file_that_grows_is_not_read_again(project, monkeypatch):
+    file, copy, lengths = project.workspace / "events", project.root / "board/events", []
+
+    def counted(*arguments):
+        lengths.append(len(piece := read_piece(*arguments)))
+        return piece
+
+    monkeypatch.setattr("job_controller.watching.peeking.read_piece", counted)
+    with Session(project.workspace, config=project.config) as session:
+        step = session.submit(until_exists("../go"), image="")
+        wait_for(lambda: step.status == "running", "the step")
+        with step._peeking([]) as (_, peek):
+            first = os.urandom(2 * MIB)
+            for content, is_appended in (first, False), (first + b"more", True), (os.urandom(3 * MIB), False):
+                file.write_bytes(content)
+                lengths.clear()
+                list(peek.copy_to(copy.parent))
+                assert copy.read_bytes() == content and (sum(lengths) < MIB) == is_appended
+        (project.root / "go").touch()
+        step.wait()
