@@ -12,6 +12,7 @@ from sites import kinds
 # How each site is made, and the options of its SlurmLab.
 SITES = {
     "nfs": (kinds.nfs, {}),
+    "setuid": (kinds.setuid, {}),
     "slurm-22.05": (kinds.slurm_22_05, {"release": "22.05"}),
     "slurm-24.11": (kinds.slurm_24_11, {"release": "24.11"}),
     "newest": (kinds.newest, {"release": "newest"}),
@@ -19,6 +20,7 @@ SITES = {
     "overlay": (kinds.overlay, {"release": "24.11"}),
     "lmod": (kinds.lmod, {"lmod": True}),
 }
+IN_GUEST = ("nfs", "setuid")
 
 
 def pytest_generate_tests(metafunc):
@@ -27,7 +29,7 @@ def pytest_generate_tests(metafunc):
     mark = metafunc.definition.get_closest_marker("sites")
     # One worker takes all of a group, so only one guest boots.
     sites = [
-        pytest.param(name, marks=pytest.mark.xdist_group("guest" if name == "nfs" else "machine"))
+        pytest.param(name, marks=pytest.mark.xdist_group("guest" if name in IN_GUEST else "machine"))
         for name in (mark.args if mark else SITES)
     ]
     metafunc.parametrize("site", sites, indirect=True)
@@ -48,7 +50,7 @@ def nfs_lab(tmp_path_factory):
 @pytest.fixture
 def site(request, slurm_lab_with):
     make_site, options = SITES[request.param]
-    lab = request.getfixturevalue("nfs_lab") if request.param == "nfs" else slurm_lab_with(**options)
+    lab = request.getfixturevalue("nfs_lab") if request.param in IN_GUEST else slurm_lab_with(**options)
     with contextlib.ExitStack() as stack:
         stack.callback(lab.reset)
         yield stack.enter_context(make_site(lab))

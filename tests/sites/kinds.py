@@ -75,3 +75,36 @@ def lmod(lab: SlurmLab) -> Iterator[Site]:
 def nfs(lab: NfsLab) -> Iterator[Site]:
     """Its CPU is emulated, so all takes longer."""
     yield Site(lab, timeout=600)
+
+
+# conda-forge's build has no setuid starter, which Apptainer's own installation makes as a copy of the plain
+# one. It accepts that only at the path for which it was built.
+_MAKE_SETUID = """
+set -e
+umask 022
+[[ -e /root/plain ]] || cp -P /usr/local/bin/apptainer /root/plain
+prefix=$(/root/plain buildcfg | sed -n 's/^PREFIX=//p')
+if [[ ! -e /opt/setuid ]]; then
+    cp -al "$(dirname "$(readlink /root/plain)")/.." /opt/setuid
+    install -m 4755 /opt/setuid/libexec/apptainer/bin/starter{,-suid}
+    # That path is in /home, which the clients have from NFS.
+    mkdir -p "/export$prefix"
+    for client in login node1 node2; do
+        bash /lab/run-on.sh $client root "mount --bind /opt/setuid $prefix"
+    done
+fi
+ln -sf "$prefix/bin/apptainer" /usr/local/bin/
+echo 0 >/proc/sys/user/max_user_namespaces
+"""
+_UNDO_SETUID = "cp -Pf /root/plain /usr/local/bin/apptainer; echo 10000 >/proc/sys/user/max_user_namespaces"
+
+
+@contextlib.contextmanager
+def setuid(lab: NfsLab) -> Iterator[Site]:
+    """The same guest, with a setuid Apptainer and no user namespaces."""
+    try:
+        lab.administer(_MAKE_SETUID)
+        assert "SUID_INSTALL=1" in lab.run("! unshare --user true && apptainer buildcfg", on="node1").stdout
+        yield Site(lab, timeout=600)
+    finally:
+        lab.administer(_UNDO_SETUID)

@@ -4,4 +4,4 @@ import pytest
 from conformance.test_lifecycle import *  # noqa: F403
 from conformance.test_steps import *  # noqa: F403
 
-pytestmark = pytest.mark.sites("nfs", "slurm-22.05", "newest", "singularity", "overlay", "lmod")
+pytestmark = pytest.mark.sites("nfs", "setuid", "slurm-22.05", "newest", "singularity", "overlay", "lmod")
