@@ -29,6 +29,7 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
 from job_controller_batch.needs import Packing
 from job_controller_batch.progress import BatchProgress
+from job_controller_batch.scheduler import JobAddress
 from job_controller_batch.set_up.diagnosis import BatchDiagnosis
 from job_controller_batch.set_up.discovery import BatchDiscovery
 from job_controller_batch.set_up.inspector import BatchInspector
@@ -116,21 +117,23 @@ class BatchBackend(
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
         with self._mirror(jobs[0].spec.workspace) as mirror:
             yield from self._collector.collect(mirror, jobs)
+        if self.settings.is_carried:
+            self._tracker.ask_about_uncollected(jobs)
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         """The tracker cancels again whatever the queue still shows, also jobs whose id is not known here."""
-        submitted = {
-            job.id: progress for job in jobs if (progress := BatchProgress.of(job)).token or progress.shape
-        }
+        submitted = {job.id: known for job in jobs if (known := BatchProgress.of(job)).token or known.shape}
         if not submitted:
             return
         unstarted = withdraw(self._cluster, [job for job in jobs if job.id in submitted], cancel=True)
         # An allocation stops a packed step itself, and goes on with the others.
-        own = {job_id: progress for job_id, progress in submitted.items() if not progress.packed}
+        own = {job_id: each for job_id, each in submitted.items() if not each.packed}
         tasks = {
-            job_id: (progress.cluster, progress.backend_job_id)
-            for job_id, progress in own.items()
-            if progress.backend_job_id
+            job.id: JobAddress(
+                progress.cluster, progress.token or "", progress.backend_job_id, progress.batch_name
+            )
+            for job in jobs
+            if (progress := own.get(job.id)) and progress.backend_job_id
         }
         complaint = self._cluster.client.cancel(tasks.values())
         gone = set() if complaint else unstarted & tasks.keys()

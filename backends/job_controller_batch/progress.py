@@ -11,6 +11,8 @@ TRIES_AN_ATTEMPT = 1000
 class BatchProgress(JobProgress):
     token: str | None = None
     """Names the submission. It is stored before the scheduler hears of it, and dropped if that is void."""
+    batch_name: str = ""
+    """What the scheduler calls the last submission of its own."""
     tasks: int = 1
     task: int | None = None
     """In an array. A packed step's is known once an allocation has started it."""
@@ -37,8 +39,6 @@ class BatchProgress(JobProgress):
     continued_try: int | None = None
     """The try that has those files, which were not fetched."""
 
-    has_started: bool | None = None
-    """Known once the job has ended."""
     last_try: int | None = Field(None, alias="try")
     """Set if that try is known to have left a receipt."""
 

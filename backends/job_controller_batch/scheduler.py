@@ -54,7 +54,7 @@ class Answer(NamedTuple):
 
     @property
     def words(self) -> str:
-        text = " ".join((self.errors.strip() or self.output).split())[-1000:]
+        text = " ".join((self.errors.strip() or ("" if self.timed_out else self.output)).split())[-1000:]
         return text or ("no answer within command_timeout" if self.timed_out else f"exit code {self.status}")
 
 
@@ -124,6 +124,10 @@ class QueueEntry:
     """It has ended, but only a cancel takes it out of the queue."""
 
 
+History = dict[tuple[str, str], QueueEntry]
+"""By token and id."""
+
+
 @dataclass(frozen=True)
 class Listing:
     """The account's jobs."""
@@ -146,6 +150,17 @@ class Listing:
         if not self.other_lines:
             return {}
         return {token: line for token, id_ in batch_ids.items() if (line := self.unread_line(token, id_))}
+
+
+class JobAddress(NamedTuple):
+    """An id alone may be another job's: on another cluster, or once the numbers have begun again."""
+
+    cluster: str
+    token: str
+    task_id: str
+    """Or the id of the whole submission."""
+    name: str = ""
+    """The job's, which holds the token. It serves where the queue does not show the job."""
 
 
 class EveryonesJobs(NamedTuple):
@@ -231,7 +246,7 @@ class Submitted(NamedTuple):
     verdict: Verdict
     batch_id: str = ""
     cluster: str = ""
-    """Where the job went, if one login node serves several. Later commands get this name."""
+    """Where the job went, since a login may reach several. Later commands get this name."""
 
 
 def state_word(state: str) -> str:
@@ -285,6 +300,8 @@ class Scheduler(ABC):
     """If nodes complain beside the job's output file: the further ending there, and words of such a line."""
     node_job: ClassVar[type[SchedulerJob]]
     """Its module goes to the nodes with the agent."""
+    cancels_by_token: ClassVar[bool] = False
+    """If not, the queue has to show that an id is ours."""
     looks_between_checks: ClassVar[int] = 1
     """`never_starting` is asked at one of so many looks at the queue."""
 
@@ -312,7 +329,7 @@ class Scheduler(ABC):
         """The name for a scheduler that starts the container. Raises ControllerError if it is unfit."""
         return name
 
-    def resume(self, cluster: str, batch_id: str) -> Sequence[str]:
+    def resume(self, cluster: str, token: str) -> Sequence[str]:
         """A command that lets jobs try again that have not found their cargo. Empty if none is needed."""
         return ()
 
@@ -340,12 +357,15 @@ class Scheduler(ABC):
         return is_down and not failure.refuses_options
 
     @abstractmethod
-    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
-        """Whether the jobs are now sure to end. One that has ended already counts."""
+    def cancel(self, jobs: Sequence[JobAddress], *, only_waiting: bool, name: str = "") -> Command[bool]:
+        """Whether the jobs, all of one cluster, are now sure to end. One that has ended already counts.
+
+        With `name`, a job that has another is spared.
+        """
 
     @abstractmethod
-    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[dict[str, QueueEntry]]:
-        """What the accounts say of jobs that the queue does not list, by id."""
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[History]:
+        """What the accounts say of jobs that the queue does not list."""
 
     @abstractmethod
     def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:

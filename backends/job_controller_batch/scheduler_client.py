@@ -11,10 +11,13 @@ from job_controller.toolkit import RepeatLog
 from job_controller_agent.login.programs import run_command
 from job_controller_agent.login.site import account_name
 from job_controller_batch.link.sessions import Sessions
-from job_controller_batch.scheduler import Answer, Command, Listing
+from job_controller_batch.scheduler import Answer, Command, JobAddress, Listing
 from job_controller_batch.settings import BatchSettings
 
 Result = TypeVar("Result")
+
+_MOST_CANCELLED = 2000
+"""By one command, whose words are limited in length."""
 
 logger = logging.getLogger(__name__)
 
@@ -77,18 +80,40 @@ class SchedulerClient:
             "the PATH, as in `PATH=/usr/bin:$PATH`."
         )
 
-    def cancel(self, tasks: Iterable[tuple[str, str]], *, only_waiting: bool = False) -> str:
-        """Takes cluster names and task ids. Returns the scheduler's complaint, if a job may live on."""
+    def cancel(self, jobs: Iterable[JobAddress], *, only_waiting: bool = False) -> str:
+        """Returns the scheduler's complaint, if a job may live on."""
         by_cluster = defaultdict(list)
-        for cluster_name, task_id in sorted(set(tasks)):
-            by_cluster[cluster_name].append(task_id)
+        for job in sorted(set(jobs)):
+            by_cluster[job.cluster].append(job)
         complaint = ""
-        for cluster_name, task_ids in by_cluster.items():
-            command = self._scheduler.cancel(cluster_name, task_ids, only_waiting=only_waiting)
-            answer = self.run(command.argv)
-            if not command.read(answer):
-                complaint = answer.words
+        for cluster_name, own in by_cluster.items():
+            by_name: dict[str, list[JobAddress]] = {"": own}
+            if not self._scheduler.cancels_by_token:
+                try:
+                    by_name = self._by_name(own, self.queue(cluster_name, {job.token: "" for job in own}))
+                except TransientError as error:
+                    by_name = self._by_name(own, Listing())
+                    complaint = complaint if all(job.name for job in own) else str(error)
+            for name, named in by_name.items():
+                for start in range(0, len(named), _MOST_CANCELLED):
+                    some = named[start : start + _MOST_CANCELLED]
+                    command = self._scheduler.cancel(some, only_waiting=only_waiting, name=name)
+                    answer = self.run(command.argv)
+                    if not command.read(answer):
+                        complaint = answer.words
         return complaint
+
+    def _by_name(self, jobs: Sequence[JobAddress], listing: Listing) -> dict[str, list[JobAddress]]:
+        """Those that the queue shows to be ours need no name. One that hides from it needs its own."""
+        listed = {(entry.token, entry.batch_id) for entry in listing.entries}
+        listed |= {(e.token, self._scheduler.task_id(e.batch_id, e.task)) for e in listing.entries}
+        by_name = defaultdict(list)
+        for job in jobs:
+            if (job.token, job.task_id) in listed or listing.unread_line(job.token):
+                by_name[""].append(job)
+            elif job.name:
+                by_name[job.name].append(job)
+        return by_name
 
     def _failure(self, answer: Answer) -> ControllerError:
         program, host = self._scheduler.queue_program, self._settings.machine

@@ -25,6 +25,8 @@ from job_controller_batch.scheduler import (
     Cause,
     Command,
     EveryonesJobs,
+    History,
+    JobAddress,
     Listing,
     Outlook,
     Phase,
@@ -363,6 +365,21 @@ def _limit_in(reason: str) -> str:
 
 # The commands
 
+# The next login may reach another schedd, so each submission says which one has it.
+_SUBMIT = """
+schedd=$(condor_q -constraint false 2>/dev/null | sed -n 's/^-- Schedd: \\([^ ]*\\) : .*/\\1/p')
+[ -z "$schedd" ] || echo "To the schedd $schedd of $(condor_config_val COLLECTOR_HOST 2>/dev/null)"
+exec condor_submit -terse -file "$1"
+"""
+_SCHEDD = re.compile(r"^To the schedd (\S+) of (.*)\n?", re.MULTILINE)
+
+
+def _at(cluster: str, program: str) -> list[str]:
+    """`cluster` is a schedd's name and its collectors, of which -pool would take only one."""
+    schedd, _, collectors = cluster.partition(" ")
+    pool = ["env", f"_CONDOR_COLLECTOR_HOST={collectors}"] if collectors else []
+    return [*pool, program, "-name", schedd] if schedd else [program]
+
 
 @dataclass(frozen=True)
 class HTCondor(Scheduler):
@@ -387,6 +404,7 @@ class HTCondor(Scheduler):
     )
     node_complaints = (".events", "Error from ")
     node_job = node.Job
+    cancels_by_token = True
     # An analysis fetches the ad of every machine.
     looks_between_checks = 10
 
@@ -486,7 +504,7 @@ class HTCondor(Scheduler):
             queue += [f"output = {output}", f"queue {job.tasks}"]
         lines = [f"{key} = {unexpanded(value)}" for key, value in (*asked.values(), *commands.items())]
         text = os.fsencode("\n".join([*lines, *queue, ""]))
-        return Submission({wrapper: job.script, path: text}, ["condor_submit", "-terse", "-file", path])
+        return Submission({wrapper: job.script, path: text}, ["sh", "-c", _SUBMIT, "submit", path])
 
     def _container(self, image: PoolImage) -> dict[str, str]:
         if self.image_attribute:
@@ -499,17 +517,21 @@ class HTCondor(Scheduler):
         return {"universe": "container", "container_image": path, "transfer_container": "false"}
 
     def read_submission(self, answer: Answer) -> Submitted:
+        cluster = " ".join(found.groups()) if (found := _SCHEDD.search(answer.output)) else ""
         if answer.status == 0:
-            return Submitted(Verdict.ACCEPTED, *answer.rows(r"^([0-9]{1,10})\.0 - \1\.[0-9]+\s*$")[:1])
-        fitting = (verdict for verdict, words in _REFUSALS if re.search(words, answer.printed, re.I | re.M))
-        return Submitted(Verdict.BUSY if answer.timed_out else next(fitting, Verdict.UNCLEAR))
+            ids = answer.rows(r"^([0-9]{1,10})\.0 - \1\.[0-9]+\s*$")
+            return Submitted(Verdict.ACCEPTED, "".join(ids[:1]), cluster)
+        printed = _SCHEDD.sub("", answer.printed)
+        fitting = (verdict for verdict, words in _REFUSALS if re.search(words, printed, re.I | re.M))
+        return Submitted(Verdict.BUSY if answer.timed_out else next(fitting, Verdict.UNCLEAR), "", cluster)
 
     def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         # The schedd may know the account by another name than the login node does.
         own = f"Owner == {string(user)} || JobControllerToken =!= undefined"
-        return [Command(["condor_q", "-constraint", own, "-json", "-attributes", _ATTRIBUTES], _read_queue)]
+        argv = [*_at(cluster, "condor_q"), "-constraint", own, "-json", "-attributes", _ATTRIBUTES]
+        return [Command(argv, _read_queue)]
 
-    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
+    def cancel(self, jobs: Sequence[JobAddress], *, only_waiting: bool, name: str = "") -> Command[bool]:
         def read(answer: Answer) -> bool:
             if answer.status == 0:
                 return "permission denied" not in answer.printed.lower()
@@ -517,23 +539,27 @@ class HTCondor(Scheduler):
             lines = [line for line in answer.printed.splitlines() if line.strip()]
             return answer.status == 1 and bool(lines) and all(re.search(gone, line) for line in lines)
 
-        # An id is a cluster's, or one job's.
-        ids = f"{{{', '.join(map(string, task_ids))}}}"
-        named = f'member(string(ClusterId), {ids}) || member(strcat(ClusterId, ".", ProcId), {ids})'
-        waiting = ["-constraint", f"(JobStatus == {_IDLE} || JobStatus == {_HELD}) && ({named})"]
-        return Command(["condor_rm", *(waiting if only_waiting else task_ids)], read)
+        # An id is a cluster's, or one job's. With the token, only the job's number within it matters.
+        keys = dict.fromkeys("".join([job.token, *job.task_id.partition(".")[1:]]) for job in jobs)
+        ours = f"{{{','.join(map(string, keys))}}}"
+        named = (
+            f'member(JobControllerToken, {ours}) || member(strcat(JobControllerToken, ".", ProcId), {ours})'
+        )
+        waiting = f"(JobStatus == {_IDLE} || JobStatus == {_HELD}) && " if only_waiting else ""
+        return Command([*_at(jobs[0].cluster, "condor_rm"), "-constraint", f"{waiting}({named})"], read)
 
-    def resume(self, cluster: str, batch_id: str) -> Sequence[str]:
-        return ["condor_release", "-constraint", f"ClusterId == {batch_id} && HoldReasonCode == 13"]
+    def resume(self, cluster: str, token: str) -> Sequence[str]:
+        held = f"JobControllerToken == {string(token)} && HoldReasonCode == 13"
+        return [*_at(cluster, "condor_release"), "-constraint", held]
 
-    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[dict[str, QueueEntry]]:
-        def read(answer: Answer) -> dict[str, QueueEntry]:
-            entries = (_entry(ad, has_left_queue=True) for ad in _ads(answer) or ())
-            return {self.task_id(entry.batch_id, entry.task): entry for entry in entries if entry}
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[History]:
+        def read(answer: Answer) -> History:
+            entries = filter(None, (_entry(ad, has_left_queue=True) for ad in _ads(answer) or ()))
+            return {(entry.token, self.task_id(entry.batch_id, entry.task)): entry for entry in entries}
 
         # The history of a busy submit host is long, and jobs that have just ended are at its start.
-        limits = ["-match", str(len(task_ids)), "-scanlimit", "100000"]
-        return Command(["condor_history", *limits, "-json", "-attributes", _ATTRIBUTES, *task_ids], read)
+        options = ["-match", str(len(task_ids)), "-scanlimit", "100000", "-json", "-attributes", _ATTRIBUTES]
+        return Command([*_at(cluster, "condor_history"), *options, *task_ids], read)
 
     def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:
         def read(answer: Answer) -> list[QueueEntry]:
@@ -550,7 +576,9 @@ class HTCondor(Scheduler):
             ]
 
         one_of_each = {entry.batch_id: self.task_id(entry.batch_id, entry.task) for entry in entries}
-        return Command(["condor_q", "-analyze:summary", *list(one_of_each.values())[:20]], read)
+        return Command(
+            [*_at(cluster, "condor_q"), "-analyze:summary", *list(one_of_each.values())[:20]], read
+        )
 
     def everyones_jobs(self) -> Command[EveryonesJobs | None]:
         def read(answer: Answer) -> EveryonesJobs | None:

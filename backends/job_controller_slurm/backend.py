@@ -23,6 +23,8 @@ from job_controller_batch.scheduler import (
     Cause,
     Command,
     EveryonesJobs,
+    History,
+    JobAddress,
     Listing,
     Outlook,
     Phase,
@@ -99,7 +101,7 @@ Option = Annotated[
 class SlurmNeeds(Needs):
     gpu_option = r"--gpus[a-z-]*=(.*:)?0*[1-9]|--(gres?|tres-per-t[a-z]*)=.*\b(gpu|shard|mps)\b(?![:=]0\b)"
     # A memory of 0 is all that the node has, which is meant to be shared.
-    whole_job_option = r"--mem=0*[1-9]|--cpus-per-t"
+    whole_job_option = r"--mem=0*[1-9]|--cpus-per-t|--(nodes|ntasks[a-z-]*)=(?!1$)"
 
     partition: Names | None = Field(None, description="One partition, or several with commas.")
     account: Names | None = Field(None, description="For sbatch --account.")
@@ -385,23 +387,32 @@ class Slurm(Scheduler):
             Command(plain, partial(read_squeue, _PLAIN_ROW)),
         )
 
-    def cancel(self, cluster: str, task_ids: Sequence[str], *, only_waiting: bool) -> Command[bool]:
+    def cancel(self, jobs: Sequence[JobAddress], *, only_waiting: bool, name: str = "") -> Command[bool]:
         def read(answer: Answer) -> bool:
             complaints = re.findall("(?im)^.*error.*", answer.errors)
             ended = "Invalid job id|already completing or completed|already finished"
             return all(re.search(ended, line) for line in complaints) if complaints else answer.status == 0
 
-        states = ["--state=PENDING"] if only_waiting else []
-        return Command(["scancel", *_on(cluster), *states, *task_ids], read)
+        filters = ["--state=PENDING"] * only_waiting + [f"--name={name}"] * bool(name)
+        return Command(["scancel", *_on(jobs[0].cluster), *filters, *(job.task_id for job in jobs)], read)
 
-    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[dict[str, QueueEntry]]:
-        def read(answer: Answer) -> dict[str, QueueEntry]:
+    def history(self, cluster: str, task_ids: Sequence[str]) -> Command[History]:
+        def read(answer: Answer) -> History:
+            rows = answer.rows(r"^([0-9_]+)\|([^|\n]+)\|([0-9:]+)\|([^|\n]*)\|(.*)$")
             return {
-                job: QueueEntry(phase=phase(end), state=end, wait_status=_wait_status(code), time_limit=limit)
-                for job, end, code, limit in answer.rows(r"^([0-9_]+)\|([^|\n]+)\|([0-9:]+)\|([^|\n]*)$")
+                (token[1], job): QueueEntry(
+                    phase=phase(end), state=end, wait_status=_wait_status(code), time_limit=limit
+                )
+                for job, end, code, limit, name in rows
+                if (token := _TOKEN.match(name))
             }
 
-        options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,ExitCode,Timelimit"]
+        options = [
+            "--noheader",
+            "--parsable2",
+            "--allocations",
+            "--format=JobID,State,ExitCode,Timelimit,JobName",
+        ]
         return Command(["sacct", *_on(cluster), *options, f"--jobs={','.join(task_ids)}"], read)
 
     def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:

@@ -62,6 +62,10 @@ class Job(SchedulerJob):
         per_task = re.sub(r"(cpu[:=])\d+", rf"\g<1>{step_cpus}", os.environ.get("SLURM_TRES_PER_TASK", ""))
         share["SLURM_CPUS_PER_TASK"] = str(step_cpus) if step_cpus else None
         share["SLURM_TRES_PER_TASK"] = per_task if step_cpus and per_task else None
+        # Or srun would start as many tasks as fit the allocation, or take all of its CPUs for one.
+        # It reads this older name of SLURM_NTASKS too, and other programs see no difference.
+        share.update(SLURM_NPROCS="1", SLURM_EXACT="1")
+        share["SRUN_CPUS_PER_TASK"] = share["SLURM_CPUS_PER_TASK"]  # 22.05 reads only this one
         return share
 
     def variables_on_host(self, job_name: str) -> Dict[str, str]:

@@ -132,7 +132,7 @@ def job_fields(job: jobs.Job) -> dict[str, Any]:
         "job_id": job.id,
         "max_restart_count": 3,
         "restart_count": 0,
-        "status": job.state.status,
+        "status": job.status,
     }
 
 

@@ -120,7 +120,7 @@ def _shown_status(job: Job, seen: Mapping[str, RemoteStatus]) -> _ShownStatus:
     """By the backend's word if it was asked, else by the journal."""
     if (remote := seen.get(job.id)) is None:
         start = job.progress.estimated_start if job.state is State.PENDING else None
-        return _ShownStatus(job.state.status, job.reason, start)
+        return _ShownStatus(job.status, job.reason, start)
     reason = remote.reason
     if remote.status == "ended":
         reason = f"{'It succeeded.' if remote.succeeded else reason} It is not collected yet.".strip()
@@ -181,7 +181,7 @@ def _moment(seconds: float) -> str:
 def _in_full(job: Job, shown: _ShownStatus) -> str:
     spec, progress = job.spec, job.progress
     folder = progress.field_of(job, "remote_folder", str)
-    is_finer = shown.status == job.state.status != job.state
+    is_finer = shown.status == job.status != job.state
     spent = (
         f"{phase.replace('_', ' ')} {duration(seconds)}" for phase, seconds in with_earlier_tries(job).items()
     )

@@ -112,6 +112,15 @@ class Job:
         return common_progress(self.details)
 
     @property
+    def status(self) -> str:
+        """REANA's word. A job that ends in the queue is never "running", not even while it is wound up."""
+        if self.state.status == "running" and State.RUNNING not in self.times:
+            has_started = self.details.get("has_started")
+            if has_started is False or (self.state is State.STOPPING and not has_started):
+                return "queued"
+        return self.state.status
+
+    @property
     def label(self) -> str:
         """Its name wherever it is printed. Every command that takes a job knows it."""
         spec = self.spec

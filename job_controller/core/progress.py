@@ -31,6 +31,8 @@ class JobProgress(BaseModel):
     """Raise it, and extend `upgrade`, when a stored field changes its name or meaning."""
 
     backend_job_id: str | None = None
+    has_started: bool | None = None
+    """Known once the job has ended."""
     exit_code: int | None = None
     run_seconds: float | None = None
     view_seconds: float | None = None

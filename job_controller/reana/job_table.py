@@ -135,7 +135,7 @@ def _row(job: Job, backend_type: str, log: str, now: float) -> dict[str, Any]:
         "cvmfs_mounts": spec.options.get("cvmfs_mounts", ""),
         "shared_file_system": spec.options.get("shared_file_system", True),
         "deleted": False,
-        "status": job.state.status,
+        "status": job.status,
         "logs": log or None,
         "prettified_cmd": json.dumps(printable(spec.pretty_command)),
         # REANA stores these two as JSON strings that hold JSON.

@@ -81,7 +81,7 @@ class Sheet:
             ]
         self.labels = {job.id: job.label for job in column.jobs}
         self.seconds = max((cell.end for cell in self.cells.values()), default=0.0)
-        self.statuses = Counter(job.state.status for job in current.values())
+        self.statuses = Counter(job.status for job in current.values())
         self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))
 
     def _cell(self, home: Home, job: Job) -> Cell:

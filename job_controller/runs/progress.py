@@ -93,13 +93,13 @@ class Progress:
     def show(self, step: WorkflowStep, job: Job) -> None:
         jobs = self._stages.setdefault(step.stage, {})
         before, jobs[step.key] = jobs.get(step.key), job
-        is_news = before is None or before.state.status != job.state.status
+        is_news = before is None or before.status != job.status
         if job.reason and not job.state.is_final and self._is_new_reason(step.stage, job.reason):
             is_news = True
         if is_news:
             reason = f": {job.reason}" if job.reason else ""
             tell = self.say if self._live is None or job.state is State.FAILED else self._copy
-            tell(f"{step.label}: {job.state.status} on {job.spec.backend}{reason}")
+            tell(f"{step.label}: {job.status} on {job.spec.backend}{reason}")
         for note in job.notes:
             self._once(f"Note from {step.label}: ", note)
 
@@ -136,7 +136,7 @@ class Progress:
         table.add_column("", overflow="fold")
         for name, jobs in stages:
             if name not in hidden:
-                counts = Counter(job.state.status for job in jobs)
+                counts = Counter(job.status for job in jobs)
                 table.add_row(
                     Text(harmless(name)),
                     *(Text(str(counts[status] or ""), style) for status, style in _COLUMNS.items()),

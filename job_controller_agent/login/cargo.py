@@ -7,7 +7,7 @@ import shutil
 from contextlib import suppress
 from typing import List, Mapping, NamedTuple, Optional, Sequence
 
-from job_controller_agent.files import disks
+from job_controller_agent.files import disks, pieces
 from job_controller_agent.files.disks import matching, unlink, write_file
 from job_controller_agent.files.records import joined, split
 from job_controller_agent.files.removal import remove_tree
@@ -158,6 +158,7 @@ def _unpack_into_tries(job: str, output_file: str) -> str:
     try:
         try:
             output_of(*_TAR, "-xpf", results, "-C", passing, "--no-same-owner", "--delay-directory-restore")
+            pieces.join(passing)
         except OSError as error:
             for words in map(os.strerror, disks.NO_ROOM):
                 if words in str(error):

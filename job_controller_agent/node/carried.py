@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Iterable, List, Optional, Sequence
 
-from job_controller_agent.files import records
+from job_controller_agent.files import pieces, records
 from job_controller_agent.files.disks import matching, read_whole, touch, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node import job
@@ -167,10 +167,15 @@ class CarriedRun(StepRun):
 
     def _pack(self, archive: str, own_files: List[str], written: Listing) -> None:
         """ "-" is the job's standard error, which is streamed."""
-        name = os.path.basename(self.step.try_folder)
+        folder, name = os.path.split(self.step.try_folder)
         names = [f"{name}/{file}".encode() for file in own_files]
         names += [
             f"{name}/out".encode() + path[1:] for path in sorted(written) if written[path][:1] in b"dfl"
         ]
         options = ("--format=posix", "--numeric-owner", "--no-recursion", "--null", "--files-from=-")
-        _tar(self._landing, "-cSf", archive, "-C", self.step.folder, *options, names=names, stdout=2)
+        with open(2 if archive == "-" else archive, "wb", closefd=archive != "-") as file:
+            # Streamed results are packed once more.
+            if archive != "-" and self.changes.size > pieces.PIECE_BYTES:
+                names += pieces.move_into_archive(file, folder, names[len(own_files) :])
+                file.flush()
+            _tar(self._landing, "-cSf", "-", "-C", folder, *options, names=names, stdout=file.fileno())

@@ -33,9 +33,12 @@ def test_the_receipt_decides_once_slurm_has_forgotten_the_job(slurm, lab, worksp
 
 
 def test_accounting_gives_the_words_for_a_forgotten_job(slurm, lab):
-    sacct = 'echo "${*: -1}|CANCELLED by 1001|0:0|01:00:00" | cut -d= -f2'
-    with lab.shim("sbatch", "echo 4711"), lab.shim("sacct", sacct):
-        assert "CANCELLED by 1001" in slurm().run("true", "failed")
+    bench = slurm()
+    name = bench.counter()
+    sbatch = f"""printf '%s\\n' "$@" | sed -n s/^--job-name=//p > {name}; echo 4711"""
+    sacct = f'echo "4711|CANCELLED by 1001|0:0|01:00:00|$(< {name})"'
+    with lab.shim("sbatch", sbatch), lab.shim("sacct", sacct):
+        assert "CANCELLED by 1001" in bench.run("true", "failed")
 
 
 def test_failing_questions_and_a_restart_of_slurm_change_nothing(slurm, lab, caplog):

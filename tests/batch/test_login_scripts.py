@@ -113,6 +113,7 @@ def test_nothing_shows_of_how_a_step_was_batched(slurm, lab, container):
     setup = "exec 7</dev/null; trap '' PIPE; export {,APPTAINERENV_}THREADS=$SLURM_CPUS_PER_TASK"
     # What differs between any two jobs.
     own = "SLURM_(JOB_?ID|TASK_PID|SUBMIT_DIR|JOB_.*_TIME)|SSH_.*|(OLD)?PWD|REANA_WORKSPACE|.*_SECRETS"
+    own += "|SLURM_(NPROCS|EXACT)|SRUN_CPUS_PER_TASK"  # they keep a packed step's srun to its share
     look = f"""env | grep -vE '^({own})=' | sed 's/=step\\..*/=step/' | sort
         umask; ls /proc/self/fd; grep -e SigIgn -e SigBlk /proc/self/status; greet 2>/dev/null; true"""
     settings = {"container": container, "setup": setup, "cpus": 2, "memory": "100M"}

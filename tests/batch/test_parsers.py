@@ -12,7 +12,7 @@ from job_controller.workspace.manifest import BadManifest
 from job_controller.workspace.workdir import infer_workdir
 from job_controller_agent.files.receipts import HEADER, IncompleteReceipt
 from job_controller_batch.link.rsync import version_problem
-from job_controller_batch.scheduler import Answer, BatchJob, Phase, Verdict
+from job_controller_batch.scheduler import Answer, BatchJob, JobAddress, Phase, Verdict
 from job_controller_batch.staging.receipts import parse_receipt
 from job_controller_batch.steps import signals
 from job_controller_batch.steps.verdicts import cause_of_failure
@@ -126,7 +126,10 @@ def test_an_array_on_one_line_has_an_entry_for_each_task():
     ],
 )
 def test_scancels_answers(status, errors, is_sure):
-    assert Slurm().cancel("", [], only_waiting=False).read(Answer(status, "", errors)) is is_sure
+    assert (
+        Slurm().cancel([JobAddress("", "t", "7")], only_waiting=False).read(Answer(status, "", errors))
+        is is_sure
+    )
 
 
 @pytest.mark.parametrize(

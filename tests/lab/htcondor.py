@@ -1,7 +1,8 @@
 """HTCondor's daemons and settings: a submit host, and two nodes of which only one shares its disk."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lab import machine
@@ -108,6 +109,29 @@ class HTCondor:
         self.settings = dict(settings)
         self._write_config("submit", "".join(f"{key} = {value}\n" for key, value in settings.items()))
         self._command("condor_reconfig", "-schedd")
+
+    @contextlib.contextmanager
+    def second_schedd(self) -> Iterator[Path]:
+        """Yields the CONDOR_CONFIG of its submit host. Its numbers begin where the first one's are."""
+        last = self._command("condor_q", "-af", "ClusterId").split()[-1]
+        name = f"other-{last}"
+        config = self._write_config(
+            name, f"SCHEDD_NAME = {name}@lab.test\nSCHEDD_CLUSTER_INITIAL_VALUE = {last}\n"
+        )
+        there = self._sandbox.write(
+            self.folder / name / "there", f'#!/bin/sh\nCONDOR_CONFIG={config} exec "$@"\n', 0o755
+        )
+        schedd = Daemon(
+            self._sandbox,
+            str(there),
+            ["condor_schedd", "-f"],
+            lambda: self._sandbox.run([there, "condor_q"], check=False).stdout,
+        )
+        try:
+            schedd.start()
+            yield config
+        finally:
+            schedd.stop()
 
     def history(self, *attributes: str) -> list[list[str]]:
         lines = self._command("condor_history", "-forwards", "-af:t", *attributes).splitlines()

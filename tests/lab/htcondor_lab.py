@@ -55,6 +55,9 @@ class HTCondorLab(ClusterLab):
             finally:
                 credd.stop()
 
+    def second_schedd(self) -> contextlib.AbstractContextManager[Path]:
+        return self._pool.second_schedd()
+
     def history(self, *attributes: str) -> list[list[str]]:
         """Those attributes of each job that has left the queue since the last reset."""
         return self._pool.history(*attributes)

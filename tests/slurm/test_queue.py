@@ -56,7 +56,8 @@ def test_a_line_that_cannot_be_read_is_quoted_and_ends_nothing(slurm, lab, answe
 def test_a_job_that_hides_from_the_queue_waits_on_the_accounts_and_is_cancelled_when_we_fail_it(slurm, lab):
     bench = slurm(sync_timeout=0.5, poll_interval=0.2)
     job, calls = bench.submit_gated("echo partial"), bench.counter()
-    alive = f"echo >> {calls}; echo '{bench.slurm_id(job)}|RUNNING|0:0|01:00:00'"
+    name = bench.job(job).details["batch_name"]
+    alive = f"echo >> {calls}; echo '{bench.slurm_id(job)}|RUNNING|0:0|01:00:00|{name}'"
     with lab.shim("sacct", alive) as accounts, lab.shim("squeue", "true"):
         await_looks(bench, calls, 6)
         assert "by the accounts it is RUNNING" in bench.job(job).reason

@@ -149,7 +149,7 @@ def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> Non
             missing.append((each.progress.backend_job_id, each))
     history = client.ask(cluster.scheduler.history(name, sorted(dict(missing)))) if missing else {}
     for task_id, each in missing:
-        each.history = history.get(task_id)
+        each.history = history.get((each.progress.token or "", task_id))
 
 
 def _read_signals(

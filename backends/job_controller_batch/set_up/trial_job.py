@@ -15,7 +15,16 @@ from job_controller_agent.login.trial import read_trial_answer
 from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.scheduler import BatchJob, Cause, Outlook, Phase, QueueEntry, Submitted, Verdict
+from job_controller_batch.scheduler import (
+    BatchJob,
+    Cause,
+    JobAddress,
+    Outlook,
+    Phase,
+    QueueEntry,
+    Submitted,
+    Verdict,
+)
 from job_controller_batch.settings import BatchSettings
 
 _WORKSPACE = "/job-controller-doctor"
@@ -177,11 +186,20 @@ class TrialJob:
         deadline, client = time.monotonic() + _CANCEL_SECONDS, self._cluster.client
         try:
             if self._submitted.batch_id:
-                client.cancel([(self._submitted.cluster, self._submitted.batch_id)])
+                client.cancel(
+                    [
+                        JobAddress(
+                            self._submitted.cluster,
+                            self._token,
+                            self._submitted.batch_id,
+                            f"doctor.{self._token}",
+                        )
+                    ]
+                )
             while (entry := self._entry()) and entry.phase is not Phase.ENDED:
                 if time.monotonic() > deadline:
                     raise ControllerError(f"It is still {entry.state}.")
-                client.cancel([(self._submitted.cluster, entry.batch_id)])
+                client.cancel([JobAddress(self._submitted.cluster, self._token, entry.batch_id)])
                 time.sleep(0.5)
         except ControllerError as error:
             raise ControllerError(

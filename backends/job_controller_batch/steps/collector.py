@@ -75,6 +75,7 @@ class Collector:
         for job in jobs:
             if job.id not in self._retrievals:
                 self._retrievals[job.id] = self._publisher.retrieval(mirror, job)
+            self._retrievals[job.id].job = job  # the scheduler's last word may have come since
         retrievals = [self._retrievals[job.id] for job in jobs]
         lacking = [retrieval for retrieval in retrievals if not retrieval.is_whole]
         if self._settings.is_carried:

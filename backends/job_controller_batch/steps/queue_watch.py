@@ -12,7 +12,7 @@ from job_controller.toolkit import Backoff, RepeatLog
 from job_controller_agent.login.submissions import last_lines
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LinkDown, LoginRefused
-from job_controller_batch.scheduler import Listing, Outlook, Phase, QueueEntry
+from job_controller_batch.scheduler import History, Listing, Outlook, Phase, QueueEntry
 
 FIRST_QUESTION_AFTER = 2.0
 SHORTEST_PAUSE = 0.3
@@ -43,7 +43,7 @@ class Snapshot:
     """By token and task. The task None has all of a token's entries."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """The error, by token."""
-    history: dict[str, QueueEntry] = field(default_factory=dict)
+    history: History = field(default_factory=dict)
     down_nodes: dict[str, str] = field(default_factory=dict)
     last_lines: dict[str, str] = field(default_factory=dict)
     """Of those output files."""

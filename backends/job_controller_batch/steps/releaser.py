@@ -6,7 +6,7 @@ from job_controller.backend import BackendContext, Job, JobProgress, State, Tran
 from job_controller_agent.login.trash import make_room, release_jobs
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.progress import BatchProgress, token_of
-from job_controller_batch.scheduler import Phase
+from job_controller_batch.scheduler import JobAddress, Phase
 from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.publisher import publication_note
 from job_controller_batch.staging.retrieval import StagingFolder
@@ -31,7 +31,11 @@ class Releaser:
         # Allocations outlive their steps, and the pool removes them.
         spent = [progress for _, progress in staged if progress.token not in in_use and not progress.shape]
         # Version 0.1 stored packed steps with no shape. Their allocations have nothing left to do.
-        allocations = [(done.cluster, done.allocation) for done in spent if done.packed and done.allocation]
+        allocations = [
+            JobAddress(done.cluster, done.token or "", done.allocation)
+            for done in spent
+            if done.packed and done.allocation
+        ]
         self._cluster.client.cancel(allocations, only_waiting=True)
 
         layout = self._cluster.layout
@@ -68,7 +72,7 @@ class Releaser:
         for cluster_name in {progress.cluster for progress in own}:
             tasks = {(progress.token, progress.task) for progress in own}
             complaint = client.cancel(
-                (cluster_name, scheduler.task_id(entry.batch_id, entry.task))
+                JobAddress(cluster_name, entry.token, scheduler.task_id(entry.batch_id, entry.task))
                 for entry in client.queue(cluster_name, {}).entries
                 if (entry.token, entry.task) in tasks
                 and (entry.phase is not Phase.ENDED or entry.stays_listed)

@@ -151,8 +151,9 @@ class SubmitOnce:
 
     def _judge(self, asked: Asked, answer: Answer) -> Outcome:
         token, submitted = asked.token, self._scheduler.read_submission(answer)
-        if submitted.verdict is Verdict.ACCEPTED:
+        if submitted.verdict is Verdict.ACCEPTED or submitted.cluster:
             self._cluster_name = submitted.cluster
+        if submitted.verdict is Verdict.ACCEPTED:
             self._room = min(self._room * 2 if asked.tasks > 1 else self._room + 1, LARGEST_ARRAY)
             return self._queued(asked, submitted.batch_id)
         listing, batch_id = Listing(), ""
@@ -164,7 +165,7 @@ class SubmitOnce:
             batch_id = entries[0].batch_id if entries else ""
             # A job that was refused can be listed as failed. If it did run, it cannot be made void.
             if any(self._scheduler.cause(entry.state) is not Cause.OWN_FAILURE for entry in entries):
-                self._release_carried_jobs(token, batch_id)
+                self._release_carried_jobs(token)
                 return self._queued(asked, batch_id)
             if line := listing.unread_line(token):
                 return asked.outcome(Acceptance.UNKNOWN, self._cluster.client.cannot_read(line))
@@ -177,11 +178,11 @@ class SubmitOnce:
             return self._queued(asked, batch_id)
         return self._refused(asked, answer, submitted.verdict, listing, was_plain=was_plain)
 
-    def _release_carried_jobs(self, token: str, batch_id: str) -> None:
+    def _release_carried_jobs(self, token: str) -> None:
         """As the submit command would have, had it known of its success."""
         if self._settings.is_carried:
             self._cluster.call(accept_submission, self._cluster.layout.submission(token))
-            if command := self._scheduler.resume(self._cluster_name, batch_id):
+            if command := self._scheduler.resume(self._cluster_name, token):
                 self._cluster.client.run(command)
 
     def _queued(self, asked: Asked, batch_id: str) -> Outcome:

@@ -210,8 +210,11 @@ class Submitter:
 
     def _hand_over(self, steps: Sequence[Step], batch: _Batch) -> list[Report]:
         token, request, tasks = uuid.uuid4().hex[:12], steps[0].request, len(steps)
+        name = self._cluster.scheduler.job_name([step.job.spec.name for step in steps], token)
         places = (
-            BatchProgress(token=token, tasks=tasks, task=n if tasks > 1 else None, packed=False)
+            BatchProgress(
+                token=token, batch_name=name, tasks=tasks, task=n if tasks > 1 else None, packed=False
+            )
             for n in range(tasks)
         )
         self._context.record(

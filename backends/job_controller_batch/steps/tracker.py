@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.progress import BatchProgress
-from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry
+from job_controller_batch.progress import BatchProgress, token_of
+from job_controller_batch.scheduler import Cause, JobAddress, Outlook, Phase, QueueEntry
 from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
 from job_controller_batch.steps.releaser import earlier_tries_note
 from job_controller_batch.steps.signals import Signals, SignalWatch
@@ -62,6 +62,9 @@ class _Watch:
     is_urgent: bool = False
     suspect_node: str = ""
     repaired_try: int = -1
+
+    def address(self, task_id: str) -> JobAddress:
+        return JobAddress(self.progress.cluster, self.token, task_id, BatchProgress.of(self.job).batch_name)
 
 
 class _Judged(NamedTuple):
@@ -125,6 +128,20 @@ class Tracker:
         with self._lock:
             self._cancels.update(is_gone)
         self._context.wake()
+
+    def ask_about_uncollected(self, jobs: Sequence[Job]) -> None:
+        """The scheduler may have carried back a job's signals, and not its results. Only it knows why."""
+        waiting = [
+            watch
+            for job in jobs
+            if (watch := self._awaiting_last_word.get(job.id)) and self._is_collecting(watch)
+        ]
+        is_again = all(watch.is_urgent for watch in waiting)
+        if waiting and not (is_again and self.snapshot is self._hurried_after):
+            self._queue.hurry(again=is_again)
+            self._hurried_after = self.snapshot
+        for watch in waiting:
+            watch.is_urgent = True
 
     def forget(self, job_ids: Collection[str]) -> None:
         self.signals.forget(job_ids)
@@ -191,7 +208,7 @@ class Tracker:
             node_failure=self._node_failure(watch, signals.node, snapshot) if signals and entry else "",
             unreadable=unreadable,
             missing_for=now - watch.missing_since if watch.missing_since else None,
-            history=snapshot.history.get(progress.backend_job_id or ""),
+            history=snapshot.history.get((watch.token, progress.backend_job_id or "")),
             last_state=watch.last_state,
         )
 
@@ -203,9 +220,7 @@ class Tracker:
 
     def _act_on(self, judged: Sequence[_Judged]) -> list[Report]:
         doomed = [item for item in judged if item.decision.must_cancel and self._task_id(item)]
-        complaint = self._cluster.client.cancel(
-            (item.watch.progress.cluster, self._task_id(item)) for item in doomed
-        )
+        complaint = self._cluster.client.cancel(item.watch.address(self._task_id(item)) for item in doomed)
         reports = []
         for item in judged:
             self._repair_if_stale(item.watch, item.facts.signals)
@@ -265,6 +280,8 @@ class Tracker:
     def _ended(self, watch: _Watch, facts: Facts, last_word: QueueEntry | None) -> Report:
         signals = None if facts.is_withdrawn or facts.outcome == "withdrawn" else facts.signals
         has_receipt = signals is not None and signals.outcome in ("done", "interrupted", "requeued")
+        if last_word and last_word.stays_listed and self._cluster.settings.is_carried:
+            has_receipt = False  # it may have been held while its results were on their way
         latest_try = facts.first_try + (last_word.restarts if last_word else 0)
         source = signals or last_word
         progress = self._scheduler.progress(
@@ -313,9 +330,9 @@ class Tracker:
             entries = snapshot.entries.get((watch.token, watch.progress.task), [])
             if snapshot.asked_at > watch.since and all(entry.phase is Phase.ENDED for entry in entries):
                 del self._awaiting_last_word[job_id]
-                reports += self._late_memory_kills(watch, entries)
+                reports += self._late_memory_kills(watch, entries) + self._late_holds(watch, entries)
             needless += [
-                (watch.progress.cluster, self._scheduler.task_id(entry.batch_id, entry.task))
+                watch.address(self._scheduler.task_id(entry.batch_id, entry.task))
                 for entry in entries
                 if entry.stays_listed or (entry.restarts and entry.phase is Phase.WAITING)
             ]
@@ -324,6 +341,20 @@ class Tracker:
         if reports:
             self._context.record(reports)
         self._context.wake()
+
+    def _is_collecting(self, watch: _Watch) -> bool:
+        job = self._context.job(watch.job.id)
+        return job.state is State.COLLECTING and token_of(job) == watch.token
+
+    def _late_holds(self, watch: _Watch, entries: Sequence[QueueEntry]) -> list[Report]:
+        """What has not been carried back by then will never come."""
+        held = next((entry for entry in entries if entry.stays_listed), None)
+        if not (held and self._cluster.settings.is_carried and self._is_collecting(watch)):
+            return []
+        progress = self._scheduler.progress(
+            end_state=held.state, end_reason=held.reason, last_try=None, result_bytes=0
+        )
+        return [Report(watch.job.id, Event.WAITING, progress=progress)]
 
     def _late_memory_kills(self, watch: _Watch, entries: Sequence[QueueEntry]) -> list[Report]:
         states = [entry.state for entry in entries if self._scheduler.cause(entry.state) is Cause.MEMORY]

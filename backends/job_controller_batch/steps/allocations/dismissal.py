@@ -8,6 +8,7 @@ from job_controller.backend import BackendContext, ControllerError, Event, JobPr
 from job_controller_agent.login.submissions import mark_dismissed
 from job_controller_agent.login.trash import release_jobs
 from job_controller_batch.cluster import Cluster
+from job_controller_batch.scheduler import JobAddress
 from job_controller_batch.steps.allocations.demand import Load, Stage, lingers
 from job_controller_batch.steps.allocations.following import Follower
 
@@ -21,7 +22,7 @@ def dismiss(cluster: Cluster, context: BackendContext, follower: Follower, loads
         follower.roster.put(load.order, is_dismissed=True)
         _book_idle_time(context, follower, load)
     if complaint := cluster.client.cancel(
-        (order.cluster, cluster.scheduler.task_id(order.batch_id, task))
+        JobAddress(order.cluster, order.token, cluster.scheduler.task_id(order.batch_id, task))
         for order in orders
         for task in order.task_numbers
         if order.batch_id and not follower.leaves_by_itself(order, task)
