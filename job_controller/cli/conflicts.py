@@ -12,9 +12,11 @@ from job_controller.cli import _jobs
 from job_controller.cli._options import config_option
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import find_job, jobs_in
+from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError
 from job_controller.runs.progress import write_line
 from job_controller.watching.conflicts import STEP, WORKSPACE, Conflict, conflicts_of
+from job_controller.watching.requests import carry_out
 from job_controller.workspace.paths import show, show_some
 
 
@@ -43,6 +45,7 @@ def command(
     """List, compare or settle the paths on which steps clashed.
 
     JOB is an id, the start of one, a name or a step's folder. PATH is relative to its workspace.
+    A step that failed only by clashes is finished once they are all settled.
 
     \b
     Examples:
@@ -52,14 +55,18 @@ def command(
     """
     if side and (diff or name is None):
         raise click.UsageError("--take needs a JOB, and does not go with --diff.")
-    state_dir = _jobs.config_at(config_path).state_dir
+    config = _jobs.config_at(config_path)
     if name is None:
-        conflicts = [each for found in jobs_in(state_dir, workspace) for each in _open(found.job)]
+        conflicts = [each for found in jobs_in(config.state_dir, workspace) for each in _open(found.job)]
     else:
-        job = find_job(state_dir, name, lambda job: bool(_open(job)), workspace).job
+        home, job = find_job(config.state_dir, name, lambda job: bool(_open(job)), workspace)
         conflicts = _named(job, paths) if paths else _open(job)
     if side:
         _take(conflicts, side, as_json)
+        if job.state is State.FAILED and job.progress.only_clashed and not _open(job):
+            carry_out(config, home, [job], Event.SETTLE, lambda reason: None)
+            if not as_json:
+                write_line(sys.stdout, f"{job.label} is now finished.")
     elif as_json:
         listed = [
             _json(each) | each.versions() | ({"diff": each.diff()} if diff else {}) for each in conflicts

@@ -172,6 +172,10 @@ class Controller:
         """Call it before `start`."""
         self._workspaces.on_upload = listener
 
+    def leave_out(self, originals: Mapping[bytes, bytes]) -> None:
+        """Gives steps stand-ins at these paths, for files that were not copied in. Call it before `start`."""
+        self._workspaces.left_out.update(originals)
+
     def cancel(self, job_ids: Iterable[str]) -> None:
         """Returns once the wish is in the journal. A job that has ended is left alone."""
         self._store.apply([Report(job_id, Event.CANCEL, CANCELLED) for job_id in job_ids])
@@ -182,6 +186,10 @@ class Controller:
         if not (job.state.is_final and job.progress.unfetched):
             raise ControllerError(f"Job {job_id} is {job.state.status} and has nothing left to fetch.")
         self._store.apply([Report(job_id, Event.FETCH)])
+
+    def settle(self, job_ids: Iterable[str]) -> None:
+        """Finishes those that have failed only by clashes, which the user has settled."""
+        self._store.apply([Report(i, Event.SETTLE) for i in job_ids if self.job(i).progress.only_clashed])
 
     def forget(self, jobs: Sequence[Job]) -> int:
         """Removes the settled ones with their logs, and the indexes that no job needs. Returns how many."""
@@ -270,6 +278,7 @@ class Controller:
             known = {job.id for job in self.jobs()}
             asked = [(job_id, event) for _, job_id, event in requests if job_id in known]
             self.cancel(job_id for job_id, event in asked if event is Event.CANCEL)
+            self.settle(job_id for job_id, event in asked if event is Event.SETTLE)
             for job in (self.job(job_id) for job_id, event in asked if event is Event.FETCH):
                 if job.state.is_final and job.progress.unfetched:
                     self.fetch(job.id)

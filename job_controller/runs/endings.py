@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import os
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from job_controller.core.homes import Home
@@ -17,6 +18,9 @@ from job_controller.runs.driver import Outcome
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.values import some
 from job_controller.runs.runs import Run
+from job_controller.watching.conflicts import describe_side_files
+from job_controller.workspace.observation import Observation
+from job_controller.workspace.stand_ins import stand_ins_for
 
 TAIL_LINES, TAIL_BYTES = 20, 4096
 FAILURES_IN_FULL, FAILURES_BY_NAME = 3, 20
@@ -54,6 +58,24 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
     jobs = [job for _, job in outcome.steps.values() if job.spec.backend in run.controller.config.backends]
     for advice in filter(None, (advice_on_waiting(jobs, run.controller.backend), advice_on_views(jobs))):
         progress.say(advice)
+    if side_files := describe_side_files(jobs):
+        progress.say(side_files)
+    _warn_of_unseen_inputs(run, jobs, progress)
+
+
+def _warn_of_unseen_inputs(run: Run, jobs: Sequence[Job], progress: Progress) -> None:
+    """A step that works in the workspace itself has no stand-ins, so only its listings tell."""
+    in_place = [job for job in jobs if job.progress.generation is None]
+    unseen = [os.fsdecode(each.path) for each in stand_ins_for(run.left_out)] if in_place else []
+    unseen = [path for path in unseen if not os.path.lexists(run.workspace.path / path)]
+    for job in in_place if unseen else ():
+        listed = set(Observation.beside(run.controller.home.log_path(job.id)).listed)
+        if paths := [path for path in unseen if os.path.dirname(path) in listed]:
+            unseen = [path for path in unseen if path not in paths]
+            progress.warn(
+                f"{job.label} listed a folder from which {some(paths)} stayed at home. "
+                "If it needs that, add the line `!PATH` to .reanaignore."
+            )
 
 
 def _namesakes(output: str, workspace: Path, outcome: Outcome) -> str:
@@ -93,4 +115,8 @@ def describe_failed_step(home: Home, step: WorkflowStep, job: Job) -> str:
         lines.append(f"To try again to bring its files back: job-controller fetch {job.id}")
     if job.progress.conflicts:
         lines.append(f"To see how the versions differ: job-controller conflicts {job.id[:8]} --diff")
+    if job.progress.only_clashed:
+        lines.append(
+            f"To finish it with one of them: job-controller conflicts {job.id[:8]} --take step|workspace"
+        )
     return "\n".join(lines)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -142,6 +143,7 @@ class Run:
     ) -> Outcome:
         self.workspace.claim()
         self.controller.on_upload(UploadNotice(self._progress.say, self.analysis.inputs.at_home))
+        self.controller.leave_out(self.left_out)
         if not self._resume:
             self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
@@ -252,6 +254,19 @@ class Run:
         self._record.update(state.run)
         state.look_again()
         return state, backup, plan
+
+    @property
+    def left_out(self) -> dict[bytes, bytes]:
+        """What stayed at home and so is not in the workspace, with the originals. Outputs are made anew."""
+        inputs, outputs = self.analysis.inputs, [os.path.normpath(path) for path in self.analysis.outputs]
+        if self.workspace.path == inputs.folder.resolve():
+            return {}
+        paths = (os.fsdecode(path.rstrip(b"/")) for path in inputs.at_home)
+        return {
+            os.fsencode(path): bytes(inputs.folder.absolute() / path)
+            for path in paths
+            if not any(fnmatchcase(path, each) or each.startswith(f"{path}/") for each in outputs)
+        }
 
     def _backend_for(self, needs: Needs) -> str:
         return backend_for(needs, self.controller.config, self.facts.backend)

@@ -15,6 +15,7 @@ from job_controller.errors import ControllerError, os_errors_as
 from job_controller.watching.wording import size, text_lines
 from job_controller.workspace.left_results.placeholders import Placeholder
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, is_plain, kept_folder, show
+from job_controller.workspace.scan import Entry
 from job_controller.workspace.tree import Tree
 from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
@@ -48,6 +49,14 @@ class Conflict:
                 return STEP
             return WORKSPACE if tree.entry(self._mark(WORKSPACE)) else None
 
+    def is_as_taken(self) -> bool:
+        """The step's version was taken, and nobody has changed it since."""
+        with self._tree() as tree:
+            if not tree.entry(self._mark(STEP)):
+                return False
+            with open(tree.open(self._mark(STEP)), "rb") as mark:
+                return mark.read(100) == _version(tree.entry(self.path))
+
     def diff(self) -> str:
         name = show(self.path)
         with self._tree() as tree:
@@ -66,7 +75,7 @@ class Conflict:
         with self._tree() as source, self._tree() as target:
             kept = source.entry(self.kept)
             if side == WORKSPACE:
-                _touch(target, self._mark(WORKSPACE))
+                _write(target, self._mark(WORKSPACE), b"")
                 return self.kept if kept else None
             if kept:
                 _make_parents(target, self.path)
@@ -76,7 +85,7 @@ class Conflict:
                 stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}".encode()
                 aside = b"/".join((BOOKKEEPING, b"set-aside", stamp, self.path))
                 _move(source, self.path, target, aside)
-            _touch(target, self._mark(STEP))
+            _write(target, self._mark(STEP), _version(kept))
             if kept and kept.kind == FOLDER:
                 target.make_folder(self.path)  # each file in it is a conflict of its own
             elif kept:
@@ -167,7 +176,13 @@ def _move(source: Tree, path: bytes, target: Tree, new_path: bytes) -> None:
     os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
 
 
-def _touch(tree: Tree, path: bytes) -> None:
+def _version(entry: Entry | None) -> bytes:
+    return f"{entry.kind} {entry.size} {entry.mtime_ns}".encode() if entry else b"absent"
+
+
+def _write(tree: Tree, path: bytes, content: bytes) -> None:
     _make_parents(tree, path)
     folder, name = tree.locate(path)
-    os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder))
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(name, flags, 0o666, dir_fd=folder), "wb") as file:
+        file.write(content)

@@ -1,4 +1,4 @@
-"""Has jobs cancelled or fetched by whoever holds their home."""
+"""Has jobs cancelled, fetched or finished by whoever holds their home."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -35,6 +35,9 @@ def carry_out(
             if controller is None:
                 with suppress(HomeInUse):
                     controller = held.enter_context(closing(Controller(config, home)))
+                    if event is Event.SETTLE:
+                        controller.settle(wanted)  # it needs no backend
+                        return [controller.job(job_id) for job_id in ids]
                     if event is Event.CANCEL:
                         controller.cancel(wanted)  # before the start, which would submit those that wait
                     for job in jobs:

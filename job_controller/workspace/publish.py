@@ -36,7 +36,6 @@ class Published:
     """Files that are now unlike the step's own copy, so that cannot serve the mirror."""
     unsynced: frozenset[bytes] = frozenset()
     """What has to be synced besides the staged files: folders that renames touched, and changed modes."""
-    equal: Sequence[bytes] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,14 +46,6 @@ def test_steps_on_two_backends_see_each_others_results(cluster, lab):
     assert completed(lab, 6) == ["COMPLETED"] * 6
 
 
-def test_a_clash_that_was_kept_reaches_the_user_once(cluster, lab):
-    cluster.configure(slurm=lab.backend_config(on_conflict="keep-both"))
-    cluster.write(yadage(stage("a", "echo {x} > {dir}/../shared.txt", scatter="x", x=[1, 2])))
-    notes = [line for line in cluster.run().stderr.splitlines() if "shared.txt" in line]
-    assert len(notes) == 1
-    assert notes[0].startswith("Note from a_")
-
-
 def test_a_failed_step_shows_its_log_and_runs_again_on_resume(cluster, lab):
     cluster.write(serial("echo ran >> starts", "cat mended"))
     message = cluster.run(status=1).stderr

@@ -10,8 +10,8 @@ from watching.records import ended_job, record
 def clash(project):
     """Records a job that clashed on the paths, and returns the folder of its versions."""
 
-    def make(*paths):
-        job = ended_job(project, "fit", "failed", conflicts=list(paths))
+    def make(*paths, **details):
+        job = ended_job(project, "fit", "failed", conflicts=list(paths), **details)
         record(project, job)
         kept = project.workspace / ".job-controller" / job.id / "kept"
         kept.mkdir(parents=True)
@@ -48,6 +48,15 @@ def test_each_path_is_settled_by_itself_and_the_other_version_survives(project, 
     assert listed(call) == []
     call("conflicts", "fit", "b", "--take", "step")
     assert project.result("b") == "same\nstep"
+
+
+@pytest.mark.parametrize(("only_clashed", "state"), [(True, "finished"), (False, "failed")])
+def test_a_step_that_only_clashed_is_finished_once_all_is_settled(project, call, clash, only_clashed, state):
+    clash("a", "b", only_clashed=only_clashed)
+    call("conflicts", "fit", "a", "--take", "step")
+    assert project.jobs()[0].state == "failed"
+    said = call("conflicts", "fit", "--take", "workspace").stdout
+    assert (project.jobs()[0].state, "is now finished" in said) == (state, only_clashed)
 
 
 def test_taking_a_removal_sets_the_file_aside(project, call, clash):

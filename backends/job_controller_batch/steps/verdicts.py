@@ -43,8 +43,6 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     if settings.is_carried and (size := job.progress.result_bytes):
         notes.append(f"{scheduler.name} carried back {in_bytes(size)}: the step's writes and its log.")
     notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
-    if clashes and settings.on_conflict == "fail" and not cause:
-        cause = describe_clashes(clashes, results.kept)
     if not cause and (
         paths := [path for path in receipt.holding_path if not matches(path, settings.disposable)]
     ):
@@ -55,6 +53,8 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
         )
     if job.state is State.SALVAGING:
         cause = CANCELLED
+    if only_clashed := bool(clashes) and settings.on_conflict == "fail" and not cause:
+        cause = describe_clashes(clashes, results.kept)
     progress = JobProgress(
         exit_code=receipt.exit_code,
         run_seconds=receipt.run_seconds,
@@ -66,6 +66,8 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
         image=receipt.image or None,
         unfetched=False,
         conflicts=tuple(os.fsdecode(clash.path) for clash in clashes),
+        only_clashed=only_clashed,
+        side_files=tuple(map(os.fsdecode, results.published.side_files)),
     )
     if results.left_bytes and job.progress.result_bytes:
         fetched = max(0, job.progress.result_bytes - results.left_bytes)
@@ -78,11 +80,6 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
 def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[str]:
     receipt = results.receipt
     notes = [*receipt.notes, *results.notes]
-    if equal := results.published.equal:
-        notes.append(
-            f"Somebody else wrote the same content while the step ran, and it is kept once: "
-            f"{show_some(equal)}. If each step adds to such a file, name it in the `append` setting."
-        )
     if receipt.late and results.has_left_results:
         notes.append("If the site has purged a result that was left there, `run --resume` makes it again.")
     if receipt.skipped:

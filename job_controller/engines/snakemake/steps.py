@@ -170,8 +170,8 @@ class StepMaker:
         if outside := [place for place in places if not Path(place).is_relative_to(self.workspace)]:
             return (
                 f"{self.place(job_set.members[0])}: {', '.join(outside[:3])} is outside {self.workspace}. "
-                "Only that folder is sent to a cluster and back, and links are not followed. Move the file "
-                "into it. For a file that lies on the cluster, give its path under params:."
+                "Only that folder is sent to a cluster and back, with the inputs behind its links. Move "
+                "the file into it. For a file that lies on the cluster, give its path under params:."
             )
         return ""
 

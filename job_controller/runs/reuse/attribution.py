@@ -17,6 +17,7 @@ from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.names import Mentions, folders_above, is_program, naming_part, redirected_to
 from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
+from job_controller.watching.conflicts import conflicts_of
 from job_controller.workspace.quiet_scan import quiet_scanner
 from job_controller.workspace.scan import Entry, entry_at, scan
 from job_controller_agent.files.walking import FILE, LINK
@@ -44,6 +45,7 @@ class WriteAttribution:
     is_users_folder: bool = False
     has_other_writers: bool = False
     """A script and its other steps write there too, while these wait for their turn."""
+    _has_booked_choices: bool = False
     _known: dict[str, "_Mentions"] = field(default_factory=dict)
 
     def settle(
@@ -59,6 +61,8 @@ class WriteAttribution:
         It closes the tries whose jobs have ended, and `also` these, whose files will never be fetched.
         What `is_users` is nobody's unless a try names it.
         """
+        if not self._has_booked_choices:
+            self._book_choices()
         history, last_write = self.history, None if watched else self.jobs.last_write
         tries = [each for each in history.tries.values() if each.is_open]
         jobs = {each.key: self.jobs.job_of(each) for each in tries}
@@ -139,6 +143,25 @@ class WriteAttribution:
                         data = (self.workspace / path).read_bytes()
                         if entry_at(self.workspace / path) == entry:
                             self.history.put_copy(content, data)
+
+    def _book_choices(self) -> None:
+        """What `conflicts --take step` has put in place is that step's result, and no edit of another's."""
+        history, self._has_booked_choices = self.history, True
+        for each in [each for each in history.tries.values() if not each.is_open]:
+            job = self.jobs.job_of(each)
+            taken = [os.fsdecode(c.path) for c in conflicts_of(job) if c.is_as_taken()] if job else []
+            if not taken:
+                continue
+            with history.saving():
+                before = {path: history.content(path) for path in taken}
+                self.look_at(taken)
+                if wrote := {p: history.content(p) for p in taken if history.content(p) != before[p]}:
+                    replaced = {path: content for path in wrote if (content := before[path])}
+                    history.put_effect(
+                        Effect(
+                            number=history.next_number(), owners=(each.key,), wrote=wrote, replaced=replaced
+                        )
+                    )
 
     def _changes(self, *, quietly: bool) -> dict[str, Entry | None]:
         seen, workspace = self.history.seen, str(self.workspace)
