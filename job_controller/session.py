@@ -53,7 +53,7 @@ class Step:
 
     @property
     def status(self) -> Status:
-        return cast(Status, self._controller.job(self.id).state.status)
+        return cast(Status, self._controller.job(self.id).status)
 
     @property
     def reason(self) -> str:
