@@ -70,7 +70,8 @@ class WriteAttribution:
             k: job for k, job in jobs.items() if job and (not job.state.is_final or job.progress.unfetched)
         }
         ended = {*also, *(jobs.keys() - live.keys())}
-        self._known.clear()
+        # What a step has opened is known only at its end.
+        self._known = {key: each for key, each in self._known.items() if key in live and key not in ended}
         workdirs = {each.workdir: each.key for each in tries if each.workdir}
         passed = {above for workdir in workdirs for above in folders_above(workdir)}
         changes = self._changes(
@@ -120,6 +121,7 @@ class WriteAttribution:
             history.see(news)
             for key in ended:
                 attempt = history.tries[key]
+                self._known.pop(key, None)
                 named = versions_read(history, attempt, self.jobs.observation_of(attempt))
                 history.change_try(key, is_open=False, visible=replace(attempt.visible, named=named))
 
