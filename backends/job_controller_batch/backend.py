@@ -4,10 +4,9 @@ import logging
 import os
 import shlex
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import ClassVar
 
 from job_controller.backend import (
@@ -20,8 +19,6 @@ from job_controller.backend import (
     Report,
 )
 from job_controller.toolkit import Backoff, image_path, mapped_image, too_many_files
-from job_controller.workspace.left_results.placeholders import Placeholders
-from job_controller.workspace.left_results.store import RemoteResultStore
 from job_controller_agent.login.data import list_files
 from job_controller_agent.login.jobs import read_log
 from job_controller_batch import resources
@@ -36,9 +33,9 @@ from job_controller_batch.set_up.inspector import BatchInspector
 from job_controller_batch.set_up.login import BatchLogin
 from job_controller_batch.set_up.upkeep import BatchUpkeep
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging import left_results
 from job_controller_batch.staging.cache.cache import Cache
 from job_controller_batch.staging.disk_space import DiskSpace
+from job_controller_batch.staging.left_results import BatchResultStore
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.steps.allocations.pool import AllocationPool
 from job_controller_batch.steps.claims import withdraw
@@ -60,7 +57,7 @@ class BatchBackend(
     BatchLogin,
     BatchInspector,
     BatchUpkeep,
-    RemoteResultStore,
+    BatchResultStore,
 ):
     features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders", "secrets")
     settings: BatchSettings
@@ -180,22 +177,6 @@ class BatchBackend(
 
     def origin(self, workspace: str) -> str:
         return workspace_key(workspace, self.context.controller_id)
-
-    def lost_results(self, wanted: Placeholders) -> Collection[bytes]:
-        return left_results.lost_results(self._cluster, wanted)
-
-    def download_results(
-        self,
-        wanted: Placeholders,
-        folder: Path,
-        *,
-        is_retry: bool,
-        abandoned: Callable[[], bool],
-        progress: Callable[[str], None],
-    ) -> Mapping[bytes, bytes]:
-        return left_results.download_results(
-            self._cluster, wanted, folder, is_retry=is_retry, abandoned=abandoned, progress=progress
-        )
 
     def close(self) -> None:
         self._allocations.close()

@@ -123,6 +123,10 @@ class QueueEntry:
     stays_listed: bool = False
     """It has ended, but only a cancel takes it out of the queue."""
 
+    @property
+    def words(self) -> str:
+        return f"{self.state} ({self.reason})" if self.reason else self.state
+
 
 History = dict[tuple[str, str], QueueEntry]
 """By token and id."""

@@ -4,9 +4,7 @@ import os
 import re
 from typing import Mapping, Optional
 
-from job_controller_agent.files.disks import (
-    read_file,
-)
+from job_controller_agent.files.disks import read_file
 from job_controller_agent.node.scheduler import JobStatus, SchedulerJob
 
 # HTCondor sets these to the job's number of CPUs.

@@ -100,9 +100,7 @@ def sighting(evidence: Evidence, scheduler: Scheduler) -> RemoteStatus:
     if signals and signals.token not in ("", progress.token):
         entry = most_alive(evidence.by_token.get(signals.token, ()))
     has_ended = entry is not None and entry.phase is Phase.ENDED
-    words = (
-        f"{scheduler.name}: {entry.state}" + (f" ({entry.reason})" if entry.reason else "") if entry else ""
-    )
+    words = f"{scheduler.name}: {entry.words}" if entry else ""
     if signals and signals.outcome == "done":
         if evidence.receipt is None:
             return RemoteStatus("ended")

@@ -229,9 +229,7 @@ class TrialJob:
 def _explain(entry: QueueEntry | None) -> str:
     if entry and entry.wait_status >> 8 in _EXITS:
         return _EXITS[entry.wait_status >> 8]
-    how = "is not in the queue,"
-    if entry:
-        how = f"ended as {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
+    how = f"ended as {entry.words}" if entry else "is not in the queue,"
     return (
         f"The job {how} and left no answer. "
         "Check that the compute nodes share remote_root, and that `setup` works on them."

@@ -30,7 +30,7 @@ from job_controller.workspace.left_results.placeholders import (
     placeholder_at,
     placeholders_among,
 )
-from job_controller.workspace.left_results.store import chosen_to_leave
+from job_controller.workspace.left_results.store import RemoteResultStore, chosen_to_leave
 from job_controller_agent.login.left import (
     MIRRORED,
     PARKED,
@@ -234,42 +234,39 @@ def _is_dated(found: Listed | None, entry: Entry) -> bool:
     return found is not None and abs(found.mtime_ns - entry.mtime_ns) < SECOND
 
 
-def lost_results(cluster: Cluster, wanted: Placeholders) -> set[bytes]:
-    """This and `download_results` go by the placeholders alone, so they work beside any controller."""
-    lost: set[bytes] = set()
-    for folder, own in _by_folder(cluster, wanted):
-        lost |= own.keys() - _places(cluster, folder, own, trust_paths=True).keys()
-    return lost
+class BatchResultStore(RemoteResultStore):
+    """It goes by the placeholders alone, so it works beside any controller."""
 
+    _cluster: Cluster
 
-def download_results(
-    cluster: Cluster,
-    wanted: Placeholders,
-    target: Path,
-    *,
-    is_retry: bool,
-    abandoned: Callable[[], bool],
-    progress: Callable[[str], None],
-) -> dict[bytes, bytes]:
-    fetched: dict[bytes, bytes] = {}
-    for folder, own in _by_folder(cluster, wanted):
-        places, origin = _places(cluster, folder, own, trust_paths=not is_retry), os.path.basename(folder)
-        cluster.rsync.download(
-            folder,
-            sorted(set(places.values())),
-            str(target / origin),
-            abandoned=abandoned,
-            progress=progress,
-            options=["--sparse"],
-        )
-        fetched |= {path: os.fsencode(origin) + b"/" + place for path, place in places.items()}
-    return fetched
+    def lost_results(self, wanted: Placeholders) -> set[bytes]:
+        found = {path for _, places in self._by_origin(wanted, trust_paths=True) for path in places}
+        return wanted.keys() - found
 
+    def download_results(
+        self,
+        wanted: Placeholders,
+        folder: Path,
+        *,
+        is_retry: bool,
+        abandoned: Callable[[], bool],
+        progress: Callable[[str], None],
+    ) -> dict[bytes, bytes]:
+        fetched: dict[bytes, bytes] = {}
+        for origin, places in self._by_origin(wanted, trust_paths=not is_retry):
+            source, target = self._cluster.layout.workspace(origin), str(folder / origin)
+            paths = sorted(set(places.values()))
+            self._cluster.rsync.download(
+                source, paths, target, abandoned=abandoned, progress=progress, options=["--sparse"]
+            )
+            fetched |= {path: os.fsencode(origin) + b"/" + place for path, place in places.items()}
+        return fetched
 
-def _by_folder(cluster: Cluster, wanted: Placeholders) -> Iterator[tuple[str, Placeholders]]:
-    for origin in sorted({each.origin for each in wanted.values()}):
-        own = {path: each for path, each in wanted.items() if each.origin == origin}
-        yield cluster.layout.workspace(origin), own
+    def _by_origin(self, wanted: Placeholders, trust_paths: bool) -> Iterator[tuple[str, dict[bytes, bytes]]]:
+        cluster = self._cluster
+        for origin in sorted({each.origin for each in wanted.values()}):
+            own = {path: each for path, each in wanted.items() if each.origin == origin}
+            yield origin, _places(cluster, cluster.layout.workspace(origin), own, trust_paths=trust_paths)
 
 
 def _places(cluster: Cluster, folder: str, wanted: Placeholders, *, trust_paths: bool) -> dict[bytes, bytes]:

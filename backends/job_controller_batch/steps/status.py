@@ -99,7 +99,7 @@ def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Pat
     if facts.state is State.STOPPING:
         return StatusDecision(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
 
-    words = f"{scheduler.name}: {entry.state}" + (f" ({entry.reason})" if entry.reason else "")
+    words = f"{scheduler.name}: {entry.words}"
     is_requeued = facts.signals is not None and facts.first_try + entry.restarts > facts.signals.try_number
     has_started = facts.signals is not None and not is_requeued
     if has_started or entry.phase in (Phase.RUNNING, Phase.PAUSED):

@@ -6,7 +6,6 @@ either found again by its token or made void on the cluster, and only a void one
 
 import time
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
@@ -57,14 +56,6 @@ class Asked(NamedTuple):
         return Outcome(acceptance, reason, self.unclear_answers)
 
 
-@dataclass
-class _Streak:
-    """Refusals of equal requests, with no acceptance in between."""
-
-    first: float
-    last: float
-
-
 class SubmitOnce:
     """It also keeps what refusals have taught it about the site."""
 
@@ -81,7 +72,8 @@ class SubmitOnce:
         self._plain_tokens: set[str] = set()
         self._cluster_name = ""
         self._missed_at: dict[str, float] = {}
-        self._streaks: dict[Hashable, _Streak] = {}
+        self._streaks: dict[Hashable, tuple[float, float]] = {}
+        """The first and the last refusal of equal requests, with no acceptance in between."""
 
     @property
     def largest_array(self) -> int:
@@ -122,11 +114,8 @@ class SubmitOnce:
             self._plain_tokens.add(batch_job.token)
         # On the login node itself the command inherits our variables, and the scheduler would store them.
         names = sorted({name for job in self._context.live_jobs() for name in job.spec.secrets})
-        return (
-            ["env", *(f"--unset={name}" for name in names), *submission.command]
-            if names
-            else submission.command
-        )
+        without = ["env", *(f"--unset={name}" for name in names)] if names else []
+        return [*without, *submission.command]
 
     def submit(self, asked: Asked, command: Sequence[str]) -> Outcome:
         folder = self._cluster.layout.submission(asked.token)
@@ -223,12 +212,10 @@ class SubmitOnce:
     def _refused_for(self, kind: Hashable, is_explained: bool) -> float:
         now, settings = time.monotonic(), self._settings
         longest_gap = settings.refusal_timeout + settings.poll_interval + LATE_ARRIVAL + 30
-        self._streaks = {key: s for key, s in list(self._streaks.items()) if now - s.last < longest_gap}
-        if is_explained or kind not in self._streaks:
-            self._streaks[kind] = _Streak(now, now)
-        streak = self._streaks[kind]
-        streak.last = now
-        return now - streak.first
+        self._streaks = {key: s for key, s in list(self._streaks.items()) if now - s[1] < longest_gap}
+        first, _ = (now, now) if is_explained else self._streaks.get(kind, (now, now))
+        self._streaks[kind] = (first, now)
+        return now - first
 
     def _doubt(self, answer: Answer) -> str:
         name, program = self._scheduler.name, self._scheduler.submit_program

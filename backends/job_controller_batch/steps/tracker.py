@@ -33,18 +33,6 @@ class _Place(NamedTuple):
     first_try: int
     estimated_start: float | None
 
-    @classmethod
-    def of(cls, whole: BatchProgress) -> "_Place":
-        return cls(
-            cluster=whole.cluster,
-            allocation=whole.allocation,
-            backend_job_id=whole.backend_job_id,
-            task=whole.task,
-            packed=whole.packed,
-            first_try=whole.first_try,
-            estimated_start=whole.estimated_start,
-        )
-
 
 @dataclass(slots=True)
 class _Watch:
@@ -154,7 +142,7 @@ class Tracker:
         if watch and watch.job is job:
             return watch
         progress = BatchProgress.of(job)
-        place = _Place.of(progress)
+        place = _Place(*(getattr(progress, name) for name in _Place._fields))
         if not watch or watch.token != progress.token:
             return _Watch(job, place, progress.token or "")
         watch.job, watch.progress = job, place
@@ -321,7 +309,7 @@ class Tracker:
         return questions
 
     def _output_file(self, watch: _Watch) -> str:
-        return self._scheduler.output_file(self._cluster.layout.submission(watch.token), watch.progress.task)
+        return self._cluster.output_file(watch.token, watch.progress.task)
 
     def _on_snapshot(self) -> None:
         """The scheduler's last word on a job can come after its results were published."""

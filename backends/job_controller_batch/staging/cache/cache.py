@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 from job_controller.backend import BackendContext, ControllerError, Job
 from job_controller.toolkit import parse_reference
-from job_controller_agent.login.cache_images import release_images
+from job_controller_agent.login.cache_images import Image, release_images
 from job_controller_agent.login.cache_inputs import LargeFile
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.staging.cache.images import Images
 from job_controller_batch.staging.cache.inputs import Delivery
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.pruning import CacheSnapshot
-from job_controller_batch.staging.cache.pulls import Image, Pull
+from job_controller_batch.staging.cache.pulls import Pull
 from job_controller_batch.staging.cache.store import Store
 
 __all__ = ["Cache", "Image", "LargeFile"]

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from job_controller.backend import BackendContext, Job, State, TransientError
 from job_controller.toolkit import Database, Reference
-from job_controller_agent.login.cache_images import release_images
-from job_controller_batch.layout import workspace_key
+from job_controller_agent.login.cache_images import Image, release_images
 from job_controller_batch.staging.cache.locks import Locks
-from job_controller_batch.staging.cache.pulls import Image, Pull
+from job_controller_batch.staging.cache.pulls import Pull
 from job_controller_batch.staging.cache.store import Store
 
 BRIEF_WAIT = 2.0
@@ -43,8 +42,7 @@ class Images:
     def get(self, reference: Reference, jobs: Sequence[Job]) -> Image | None:
         if image := self._outcome(jobs):
             return image
-        layout, controller = self._store.cluster.layout, self._context.controller_id
-        folders = {job.id: layout.job(workspace_key(job.spec.workspace, controller), job.id) for job in jobs}
+        folders = {job.id: self._store.cluster.layout.folder_of(job) for job in jobs}
         with self._holders().transaction() as connection:
             connection.executemany("INSERT OR IGNORE INTO holders VALUES (?)", [(job.id,) for job in jobs])
         if reference not in self._wishes:

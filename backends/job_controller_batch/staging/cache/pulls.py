@@ -11,8 +11,7 @@ from collections.abc import Callable, Mapping
 from job_controller.backend import ControllerError, JobSpec, TransientError
 from job_controller.toolkit import Backoff, Reference
 from job_controller_agent.login.cache import unlock
-from job_controller_agent.login.cache_images import Image as Image
-from job_controller_agent.login.cache_images import MissingImage, find_image, forget_tag
+from job_controller_agent.login.cache_images import Image, MissingImage, find_image, forget_tag
 from job_controller_agent.login.pulls import PullJob, Task, follow, start_pull, start_tag_check
 from job_controller_agent.node.spec import SubmissionSpec, encode
 from job_controller_batch import resources
