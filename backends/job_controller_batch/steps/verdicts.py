@@ -156,7 +156,7 @@ def _schedulers_verdict(
     if not receipt.salvaged:
         return f"{name} ended the job: {words}."
     last_word = f" ({name}: {words}{_wait_status(progress.end_status or 0)})" if words else ""
-    return f"The job ended without a receipt from its wrapper{last_word}."
+    return f"The job ended without a receipt from its agent{last_word}."
 
 
 def _wait_status(status: int) -> str:
