@@ -84,6 +84,7 @@ def _facts(making: Making) -> dict[str, Any]:
         "started": job.times.get("running", job.times.get("submitting")),
         "ended": job.times.get("collecting"),
         "unobserved": making.unobserved,
+        "shared": making.is_shared,
     }
 
 
@@ -94,6 +95,7 @@ def _lines(making: Making, labels: Mapping[str, str]) -> Iterator[str]:
     more = len(making.read) - FILES_SHOWN
     files = [_line(each, labels) for each in making.read[:FILES_SHOWN]]
     files += [f"and {more} more, which --json lists"] * (more > 0)
+    files += ["(on this machine, a step that ran at the same time may be the reader)"] * facts.pop("shared")
     facts["could see" if making.unobserved else "read"] = "\n".join(files) or "no file of the workspace"
     yield f"\n{facts.pop('step')}"
     for name, value in facts.items():

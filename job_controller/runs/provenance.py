@@ -34,6 +34,8 @@ class Making:
     read: list[FileVersion]
     unobserved: str
     """Why `read` holds all that it could see."""
+    is_shared: bool
+    """`read` also holds what steps that ran at the same time have read."""
 
     @property
     def image(self) -> str:
@@ -110,7 +112,12 @@ class Provenance:
         read = [
             self._version(path, each, attempt.key) for path, each in versions if each not in (None, FOLDER)
         ]
-        return Making(self._jobs[attempt.job], read, seen.gap)
+        return Making(
+            self._jobs[attempt.job],
+            read,
+            seen.gap,
+            seen.is_shared and (bool(attempt.workdir) or not attempt.stage),
+        )
 
     def _version(self, path: str, content: str | None, reader: str = "") -> FileVersion:
         effects = [
