@@ -10,11 +10,15 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from job_controller.backend import (
     CANCELLED,
     Backend,
     BackendContext,
+    BackendSettings,
     ControllerError,
     Event,
     Job,
@@ -24,14 +28,12 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import Inspector, RemoteStatus
+from job_controller.set_up import Diagnosis, Finding, Inspector, RemoteStatus, Trial
 from job_controller.staging import quiet_scanner, remove_tree
 from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_local import folders
-from job_controller_local.diagnosis import LocalDiagnosis
-from job_controller_local.probing import Runtimes, find_bash
+from job_controller_local.probing import HOST_CURE, RUNTIMES, Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime, file_identity
-from job_controller_local.settings import LocalSettings
 from job_controller_local.step_folder import StepFolder
 
 _UNSUPPORTED_OPTIONS = ("kerberos", "voms_proxy", "rucio", "cvmfs_mounts")
@@ -40,7 +42,29 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 logger = logging.getLogger(__name__)
 
 
-class LocalBackend(Backend, LocalDiagnosis, Inspector):
+class LocalSettings(BackendSettings):
+    max_jobs: int | None = Field(
+        default_factory=lambda: max(8, os.cpu_count() or 1),
+        ge=1,
+        description="Steps that run at once; the rest wait.",
+    )
+    runtime: Literal["auto", "apptainer", "singularity", "podman", "docker", "none"] = Field(
+        "auto", description="`auto` takes the first that can run the image. `none` is the host."
+    )
+    image_map: dict[str, str] = Field(
+        {}, description="From an image's name to a .sif file, an unpacked folder or another name."
+    )
+
+    @property
+    def uses_images(self) -> bool:
+        return self.runtime != "none"
+
+    def surroundings(self, image: str) -> Mapping[str, str]:
+        mapped = mapped_image(image, self.image_map)
+        return {"image_map": mapped} if self.uses_images and mapped != image else {}
+
+
+class LocalBackend(Backend, Diagnosis, Inspector):
     settings_type = LocalSettings
     features = ("no_container", "setup", "cluster_folders", "secrets")
     settings: LocalSettings
@@ -64,6 +88,22 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
         runtime = self.settings.runtime
         if runtime not in ("auto", "none") and not shutil.which(runtime):
             raise ControllerError(f"{runtime} is not on the PATH. Install it, or change `runtime`.")
+
+    @classmethod
+    def diagnose(cls, settings: BackendSettings, trial: Trial) -> Iterator[Finding]:
+        assert isinstance(settings, LocalSettings)
+        trial.check()
+        yield Finding.of("job", lambda: _on_host(settings, trial))
+        installed = ", ".join(filter(shutil.which, RUNTIMES))
+        if settings.runtime == "none":
+            yield Finding("container", "skipped", "With `runtime: none`, steps run on the host.")
+        elif image := trial.image or next(iter(settings.image_map), None):
+            yield Finding.of("container", lambda: " ".join(trial.run_step(settings, image).notes))
+        elif installed:
+            yield Finding("container", "skipped", f"Found {installed}, but no image to try. Give --image.")
+        else:
+            lack = f"None of {', '.join(RUNTIMES)} is installed, so a step with an image fails. {HOST_CURE}"
+            yield Finding("container", "skipped", lack)
 
     def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
         try:
@@ -139,12 +179,10 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
             yield from (Report(job.id, Event.FAILED, str(error)) for job in jobs)
             return
         # First, so that no crash can leave a step on the host with a log that does not say so.
-        place = JobProgress(
-            image_unused=bool(image) and isinstance(runtime, Host), image=runtime.identity or None
-        )
-        self.context.record(
-            [Report(job.id, Event.WAITING, notes=[runtime.note], progress=place) for job in jobs]
-        )
+        is_unused = bool(image) and isinstance(runtime, Host)
+        place = JobProgress(image_unused=is_unused, image=runtime.identity or None)
+        reports = [Report(job.id, Event.WAITING, notes=[runtime.note], progress=place) for job in jobs]
+        self.context.record(reports)
         for job in filter(self._is_wanted, jobs):
             try:
                 yield self._start(job, runtime)
@@ -162,10 +200,8 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
         spec, folder, secrets = job.spec, self._folder(job), self.context.secrets_of(job)
         # bash would refuse any other name with a message that shows the value.
         variables = {name: value for name, value in secrets.env.items() if _VARIABLE_NAME.fullmatch(name)}
-        notes = [
-            f"The secret {name!r} is left out: it is no variable name."
-            for name in secrets.env.keys() - variables
-        ]
+        left_out = secrets.env.keys() - variables
+        notes = [f"The secret {name!r} is left out: it is no variable name." for name in left_out]
         files = {} if isinstance(runtime, Host) else secrets.files
         if secrets.files and not files:
             notes.append(f"On the host, the secret files are not at {SECRETS_PATH}.")
@@ -206,32 +242,29 @@ class LocalBackend(Backend, LocalDiagnosis, Inspector):
                 threading.Thread(target=wake_at_end, name=f"step {job.id}", daemon=True).start()
 
 
+def _on_host(settings: LocalSettings, trial: Trial) -> str:
+    trial.run_step(settings.model_copy(update={"runtime": "none"}), "none")
+    return "A step ran on this machine, and read and wrote its workspace."
+
+
 def _status(job: Job, folder: StepFolder) -> RemoteStatus:
     if folder.is_alive():
         return RemoteStatus("running")
     if job.state is State.SUBMITTING and not folder.was_started():
         return RemoteStatus.unsubmitted()
     outcome = _outcome(job, folder)
-    return RemoteStatus(
-        "ended", outcome.reason, succeeded=outcome.event is Event.SUCCEEDED, ended_at=folder.ended_at()
-    )
+    succeeded = outcome.event is Event.SUCCEEDED
+    return RemoteStatus("ended", outcome.reason, succeeded=succeeded, ended_at=folder.ended_at())
 
 
 def _outcome(job: Job, folder: StepFolder) -> Report:
-    step_exit = folder.step_exit()
-    cancelled = folder.was_cancelled()
-    if step_exit is None:
+    progress, cancelled = folder.measurements(), folder.was_cancelled()
+    if progress.exit_code is None:
         errors = folder.supervisor_errors()
         cause = f"It said: {errors}" if errors else "It was killed, or the machine restarted."
         lost = f"The step's supervisor ended without an exit code. {cause} Run the step again."
         return Report(job.id, Event.FAILED, CANCELLED if cancelled else lost)
-    progress = JobProgress(
-        exit_code=step_exit.exit_code,
-        run_seconds=step_exit.run_seconds,
-        cpu_seconds=folder.cpu_seconds(),
-        peak_memory=folder.peak_memory(),
-    ).without_unknowns()
-    reason = _explain(step_exit.exit_code) if step_exit.exit_code or cancelled else ""
+    reason = _explain(progress.exit_code) if progress.exit_code or cancelled else ""
     if cancelled:
         reason = f"{CANCELLED} {reason}"
     event = Event.FAILED if reason else Event.SUCCEEDED

@@ -54,8 +54,5 @@ def _entries(path: str, deep: bool) -> Iterator[tuple[str, str]]:
 
 def _stamp(path: str) -> str:
     facts = os.stat(path, follow_symlinks=os.path.exists(path))
-    return (
-        ""
-        if stat.S_ISDIR(facts.st_mode)
-        else f"{facts.st_size} {facts.st_mtime_ns // 10**9}.{facts.st_mtime_ns % 10**9:09}"
-    )
+    seconds, fraction = divmod(facts.st_mtime_ns, 10**9)
+    return "" if stat.S_ISDIR(facts.st_mode) else f"{facts.st_size} {seconds}.{fraction:09}"

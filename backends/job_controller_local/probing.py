@@ -108,9 +108,8 @@ class _Probe:
             self._run([program, "pull", "--quiet", image], PULL_SECONDS)
             workdir = self._run(inspect, QUESTION_SECONDS)
         image_id = self._run([*inspect[:4], "{{.Id}}", image], QUESTION_SECONDS).strip()
-        return self._tried(
-            Engine(program=program, image=image, image_workdir=workdir.strip(), image_id=image_id)
-        )
+        engine = Engine(program=program, image=image, image_workdir=workdir.strip(), image_id=image_id)
+        return self._tried(engine)
 
     def _apptainer(self, program: str) -> Runtime:
         path = self.image if os.path.isabs(self.image) else self._pulled(program)
@@ -156,7 +155,7 @@ class _Probe:
         try:
             step.write_input(': >"$PROOF"', {"PROOF": str(workspace / "proof")}, {})
             workspace.mkdir()
-            launch = runtime.launch(step, str(workspace), str(workspace))
+            launch = runtime.launch(step, str(workspace), str(workspace), {})
             self._run(launch.arguments, TRIAL_SECONDS, launch.environment)
             if not (workspace / "proof").exists():
                 raise _Unusable("its containers do not share this machine's files")

@@ -15,6 +15,9 @@ _HOST_VARIABLES = ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "L
 _APPTAINER_VARIABLES = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "XDG_RUNTIME_DIR")
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER_", "CONTAINERS_", "XDG_", "DBUS_", "SSH_AUTH_SOCK")
 
+Folders = Mapping[str, ClusterFolder]
+"""By the path at which the step sees each."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime(ABC):
@@ -32,18 +35,14 @@ class Runtime(ABC):
         return file_identity(self.image) or (self.image_id and f"{self.image} {self.image_id}")
 
     @abstractmethod
-    def launch(
-        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
-    ) -> Launch: ...
+    def launch(self, folder: StepFolder, workspace: str, workdir: str, data: Folders) -> Launch: ...
 
     def _step_arguments(self, input_path: str, workdir: str) -> list[str]:
         return [f"{input_path}/step.sh", input_path, self.image_workdir, workdir]
 
 
 class Host(Runtime):
-    def launch(
-        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
-    ) -> Launch:
+    def launch(self, folder: StepFolder, workspace: str, workdir: str, data: Folders) -> Launch:
         return Launch([self.program, *self._step_arguments(str(folder.input), workdir)], _kept_variables())
 
 
@@ -53,9 +52,7 @@ class Apptainer(Runtime):
 
     unsquash: bool = False
 
-    def launch(
-        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
-    ) -> Launch:
+    def launch(self, folder: StepFolder, workspace: str, workdir: str, data: Folders) -> Launch:
         arguments = [self.program, "--quiet", "exec", "--contain", "--cleanenv", "--pid", "--pwd", "/"]
         # With --contain alone, /tmp is a few megabytes of memory.
         arguments += ["--workdir", str(folder.scratch)]
@@ -64,38 +61,21 @@ class Apptainer(Runtime):
         if self.unsquash:
             arguments.append("--unsquash")
         arguments += [*_mounts(folder, workspace, data), self.image, "bash"]
-        return Launch(
-            [*arguments, *self._step_arguments(_INPUT_PATH, workdir)], _kept_variables(*_APPTAINER_VARIABLES)
-        )
+        arguments += self._step_arguments(_INPUT_PATH, workdir)
+        return Launch(arguments, _kept_variables(*_APPTAINER_VARIABLES))
 
 
 class Engine(Runtime):
     """Docker or Podman."""
 
-    def launch(
-        self, folder: StepFolder, workspace: str, workdir: str, data: Mapping[str, ClusterFolder] = {}
-    ) -> Launch:
+    def launch(self, folder: StepFolder, workspace: str, workdir: str, data: Folders) -> Launch:
         container = f"job-controller-{folder.path.name}"
         # Results must belong to the user, who is root inside a rootless Podman container.
         user = "0:0" if Path(self.program).name == "podman" else f"{os.getuid()}:{os.getgid()}"
-        arguments = [
-            self.program,
-            "run",
-            "--rm",
-            "--init",
-            "--interactive",
-            "--name",
-            container,
-            "--user",
-            user,
-        ]
-        arguments += [*_mounts(folder, workspace, data), "--entrypoint", "bash", self.image]
-        return Launch(
-            [*arguments, *self._step_arguments(_INPUT_PATH, workdir)],
-            _kept_variables(*_ENGINE_VARIABLES),
-            engine=self.program,
-            container=container,
-        )
+        arguments = [self.program, "run", "--rm", "--init", "--interactive", "--name", container]
+        arguments += ["--user", user, *_mounts(folder, workspace, data), "--entrypoint", "bash", self.image]
+        arguments += self._step_arguments(_INPUT_PATH, workdir)
+        return Launch(arguments, _kept_variables(*_ENGINE_VARIABLES), self.program, container)
 
 
 def file_identity(image: str) -> str:
@@ -104,25 +84,21 @@ def file_identity(image: str) -> str:
     return f"{os.path.realpath(image)} {os.path.getsize(image)} {os.stat(image).st_mtime_ns}"
 
 
-def _mounts(folder: StepFolder, workspace: str, data: Mapping[str, ClusterFolder]) -> list[str]:
-    mounts = [
-        _mount(real.path, path, *([] if real.is_writable else ["readonly"])) for path, real in data.items()
-    ]
-    mounts += [_mount(workspace, workspace), _mount(str(folder.input), _INPUT_PATH, "readonly")]
+def _mounts(folder: StepFolder, workspace: str, data: Folders) -> list[str]:
+    mounts = [_mount(real.path, path, real.is_writable) for path, real in data.items()]
+    mounts += [_mount(workspace, workspace, is_writable=True), _mount(str(folder.input), _INPUT_PATH)]
     if any(folder.secrets.iterdir()):
-        mounts.append(_mount(str(folder.secrets), SECRETS_PATH, "readonly"))
+        mounts.append(_mount(str(folder.secrets), SECRETS_PATH))
     return [word for mount in mounts for word in ("--mount", mount)]
 
 
-def _mount(source: str, destination: str, *options: str) -> str:
+def _mount(source: str, destination: str, is_writable: bool = False) -> str:
     """A line of CSV, which unlike --bind and --volume can hold commas and colons."""
-    fields = ("type=bind", f"source={source}", f"destination={destination}", *options)
+    access = () if is_writable else ("readonly",)
+    fields = ("type=bind", f"source={source}", f"destination={destination}", *access)
     return ",".join('"{}"'.format(text.replace('"', '""')) if {*text} & {*',"'} else text for text in fields)
 
 
 def _kept_variables(*prefixes: str) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in _HOST_VARIABLES or name.startswith(("LC_", *prefixes))
-    }
+    names = (name for name in os.environ if name in _HOST_VARIABLES or name.startswith(("LC_", *prefixes)))
+    return {name: os.environ[name] for name in names}

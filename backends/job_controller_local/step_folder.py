@@ -13,8 +13,10 @@ from itertools import islice
 from pathlib import Path
 
 import job_controller_agent
+from job_controller.backend import JobProgress
 from job_controller.staging import Observation
 from job_controller_agent.files import records
+from job_controller_agent.files.disks import read_file
 
 PACKAGE = Path(__file__).parent
 AGENT_PATH = Path(job_controller_agent.__file__).parents[1]
@@ -31,12 +33,6 @@ class Launch:
     engine: str = ""
     container: str = ""
     """With `engine`: what has to be removed once the step has ended."""
-
-
-@dataclass(frozen=True)
-class StepExit:
-    exit_code: int
-    run_seconds: float
 
 
 @dataclass(frozen=True)
@@ -98,6 +94,7 @@ class StepFolder:
         with suppress(FileExistsError):
             os.mkfifo(self.path / "control", 0o600)
         settings = [AGENT_PATH, self.path, log, GRACE_SECONDS, launch.engine, launch.container]
+        supervisor = [sys.executable, "-I", "-S", str(PACKAGE / "supervise.py"), *map(str, settings)]
         environment = {f"COMMAND_{name}": value for name, value in launch.environment.items()}
         environment |= {f"SECRET_{name}": value for name, value in secrets.items()}
         environment |= {f"MASKED_{name}": secrets[name] for name in masked}
@@ -105,14 +102,7 @@ class StepFolder:
         with (self.path / "lock").open("a+b") as lock, (self.path / "errors").open("ab") as errors:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    PACKAGE / "supervise.py",
-                    *map(str, settings),
-                    *launch.arguments,
-                ],
+                [*supervisor, *launch.arguments],
                 stdin=lock,
                 stdout=errors,
                 stderr=errors,
@@ -142,25 +132,30 @@ class StepFolder:
         """The mark is for a supervisor that does not listen yet."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.path / "cancelled").touch()
-        with suppress(FileNotFoundError):
-            # Opened for reading too, so that it cannot block or break when nobody listens.
-            pipe = os.open(self.path / "control", os.O_RDWR | os.O_NONBLOCK)
-            try:
-                os.write(pipe, b"\n")
-            finally:
-                os.close(pipe)
+        flags = os.O_RDWR | os.O_NONBLOCK  # for reading too, so it cannot block or break when nobody listens
+        with suppress(FileNotFoundError), open(os.open(self.path / "control", flags), "wb", 0) as pipe:
+            pipe.write(b"\n")
 
     def was_cancelled(self) -> bool:
         return (self.path / "cancelled").exists()
 
-    def step_exit(self) -> StepExit | None:
-        """None if the supervisor never ran the step, or did not live to see its end."""
+    def measurements(self) -> JobProgress:
+        """Empty if the supervisor never ran the step, or did not live to see its end."""
         started, ended = self.path / "started", self.path / "exit"
         try:
-            seconds = ended.stat().st_mtime - started.stat().st_mtime
-            return StepExit(int(ended.read_text()), round(max(0, seconds), 3))
+            exit_code, seconds = int(ended.read_text()), ended.stat().st_mtime - started.stat().st_mtime
         except (FileNotFoundError, ValueError):
-            return None
+            return JobProgress()
+        # The supervisor's own, then its children's. One of release 0.1 uses the locale's decimal mark.
+        used = re.findall(r"(\d+)m(\d+)\D(\d+)s", self._text("times"))[2:]
+        cpu_seconds = sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used)
+        peaks = [int(kib) << 10 for kib in self._text("peaks").split() if kib.isdecimal()]
+        return JobProgress(
+            exit_code=exit_code,
+            run_seconds=round(max(0, seconds), 3),
+            cpu_seconds=round(cpu_seconds, 3) if used else None,
+            peak_memory=max(peaks, default=None),
+        ).without_unknowns()
 
     def ended_at(self) -> float | None:
         try:
@@ -168,35 +163,18 @@ class StepFolder:
         except FileNotFoundError:
             return None
 
-    def cpu_seconds(self) -> float | None:
-        try:
-            times = (self.path / "times").read_text()
-        except FileNotFoundError:
-            return None
-        # The supervisor's own, then its children's. One of release 0.1 uses the locale's decimal mark.
-        used = re.findall(r"(\d+)m(\d+)\D(\d+)s", times)[2:]
-        return round(sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used), 3)
-
-    def peak_memory(self) -> int | None:
-        try:
-            return max(map(int, (self.path / "peaks").read_text().split())) << 10
-        except (FileNotFoundError, ValueError):
-            return None
-
     def notes(self) -> list[str]:
         """What the supervisor has to say about a step that has ended."""
-        notes = []
-        with suppress(FileNotFoundError):
-            notes.append((self.path / "left-running").read_text(errors="replace").strip())
+        notes = [note] if (note := self._text("left-running")) else []
         if (self.path / "log-cut").exists():
             notes.append("The log may lack its end. Check the room in state_dir.")
         return notes
 
     def supervisor_errors(self) -> str:
-        try:
-            return (self.path / "errors").read_text(errors="replace").strip()[-500:]
-        except FileNotFoundError:
-            return ""
+        return self._text("errors")[-500:]
+
+    def _text(self, name: str) -> str:
+        return read_file(bytes(self.path / name)).decode(errors="replace").strip()
 
     @contextmanager
     def _lock(self, flags: int) -> Iterator[None]:

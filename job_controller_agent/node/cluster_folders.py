@@ -2,9 +2,9 @@
 
 import os
 import re
+from itertools import product
 from typing import List
 
-from job_controller_agent.node.hints import log_lines
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import Problem, Step
 from job_controller_agent.node.view import Mount
@@ -40,14 +40,10 @@ def cluster_folders(step: Step) -> List[Mount]:
 
 def shown_folders(step: Step) -> List[str]:
     """Where the step's container has folders of the node."""
-    of_setup = (
-        os.environ.get(f"{each}_{name}", "")
-        for each in ("APPTAINER", "SINGULARITY")
-        for name in ("BIND", "BINDPATH")
-    )
-    binds = [*step.job.spec.binds, *filter(None, ",".join(of_setup).split(","))]
+    names = ("APPTAINER_BIND", "APPTAINER_BINDPATH", "SINGULARITY_BIND", "SINGULARITY_BINDPATH")
+    of_setup = (bind for name in names for bind in os.environ.get(name, "").split(",") if bind)
     own = [line[3:] for line in step.spec.cluster_folders] + ["/cvmfs"] * bool(step.spec.cvmfs)
-    return own + [(bind.split(":") * 2)[1] for bind in binds]
+    return own + [(bind.split(":") * 2)[1] for bind in (*step.job.spec.binds, *of_setup)]
 
 
 def is_allowed(step: Step, real: str, is_writable: bool) -> bool:
@@ -71,10 +67,8 @@ def is_allowed(step: Step, real: str, is_writable: bool) -> bool:
 def explain_missing_files(step: Step) -> None:
     """Adds a note if the log misses a path that the node has, and the step's container has not."""
     signs = ("no such file", "not exist", "n't exist", "not found")
-    failures = [
-        f"{start} {act}" for start in ("not", "can't", "unable to") for act in ("open", "find", "access")
-    ]
-    text = "\n".join(log_lines(step, (*signs, *failures))).replace("\0", " ")
+    failures = map(" ".join, product(("not", "can't", "unable to"), ("open", "find", "access")))
+    text = "\n".join(step.log_lines(*signs, *failures)).replace("\0", " ")
     if not text:
         return
     import glob
@@ -83,11 +77,8 @@ def explain_missing_files(step: Step) -> None:
     paths = re.findall(r"""['"`](/[^'"`\n]+)""", text)
     paths += [path.rstrip(".") for path in re.findall(r"""(?<![\w./-])/[^][\s'"`:,;()<>]+""", text)]
     shown = shown_folders(step)
-    wanted = {
-        path
-        for path in paths
-        if not re.match(IN_ANY_IMAGE, path) and not is_within(path, step.spec.workspace)
-    }
+    outside = {path for path in paths if not is_within(path, step.spec.workspace)}
+    wanted = {path for path in outside if not re.match(IN_ANY_IMAGE, path)}
     for path in sorted(wanted)[:_MOST_LOOKED_UP]:
         found = path if os.path.exists(path) else next(glob.iglob(path), "")
         real = os.path.realpath(found)

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import List, NoReturn, Optional, Sequence
+from typing import NoReturn, Optional, Sequence
 
 from job_controller_agent.node import linux
 from job_controller_agent.node.cluster_folders import is_within, shown_folders
@@ -24,43 +24,20 @@ from job_controller_agent.node.view import Mount, View
 def run_in_container(
     step: Step, log: Log, runtime: Runtime, view: View, folders: Sequence[Mount], template: Optional[Template]
 ) -> Ending:
-    ending = _run(step, log, runtime, view, folders, template)
-    # The folder above the workspace may lie in the container's own /tmp or home.
-    above, home = os.path.dirname(step.spec.workspace), os.path.expanduser("~")
-    mount_points = [step.spec.workspace, home, *shown_folders(step)]
-    for part, place in ("home", home), ("var_tmp", "/var/tmp"), ("tmp", "/tmp"):
-        if is_within(above, place):
-            for own in ("container", "private"):
-                with suppress(OSError):
-                    names = os.listdir(f"{step.scratch}/{own}/{part}{above[len(place) :]}")
-                    step.note_stray_writes(
-                        above,
-                        [
-                            n
-                            for n in names
-                            if not any(is_within(each, f"{above}/{n}") for each in mount_points)
-                        ],
-                    )
-            break
-    return ending
-
-
-def _run(
-    step: Step, log: Log, runtime: Runtime, view: View, folders: Sequence[Mount], template: Optional[Template]
-) -> Ending:
     """`folders` are the cluster's. The view may lie within one of them."""
     spec = step.spec
     shown = view.mounts(spec.workspace)
-    words = launch_words(spec.start_in, f"{IN_CONTAINER}/step/", lent_file(shown))
+    words = launch_words(spec.start_in, f"{IN_CONTAINER}/step/", view.lent_file(spec.workspace))
     if spec.second_path:
         shown.append(Mount(f"{step.out}/{spec.second_folder}", spec.second_path))
     of_site, notes = site_mounts(step)
     step.notes += notes
+    ending = None
     if template:
         ending = launch(step, log, template.starter(step, view, [*shown, *own_mounts(step)], words))
-        if has_begun(ending) or step.job.stop.is_set:
-            return ending
-        step.notes.append(f"The step starts a container of its own: {complaint_of(ending.errors)}")
+        if not (has_begun(ending) or step.job.stop.is_set):
+            step.notes.append(f"The step starts a container of its own: {complaint_of(ending.errors)}")
+            ending = None
 
     def attempt(image: str) -> Ending:
         def start() -> NoReturn:
@@ -72,9 +49,20 @@ def _run(
 
         return launch(step, log, start)
 
-    return runtime.start(attempt, view.enter_user_namespace if view.needs_namespaces else None)
+    ending = ending or runtime.start(attempt, view.enter_user_namespace if view.needs_namespaces else None)
+    _note_writes_beside_workspace(step)
+    return ending
 
 
-def lent_file(mounts: List[Mount]) -> str:
-    """Among a view's mounts."""
-    return mounts[-1].target if len(mounts) > 1 and not mounts[-1].is_writable else ""
+def _note_writes_beside_workspace(step: Step) -> None:
+    """The folder above the workspace may lie in the container's own /tmp or home."""
+    above, home = os.path.dirname(step.spec.workspace), os.path.expanduser("~")
+    mount_points = [step.spec.workspace, home, *shown_folders(step)]
+    for part, place in ("home", home), ("var_tmp", "/var/tmp"), ("tmp", "/tmp"):
+        if is_within(above, place):
+            for own in ("container", "private"):
+                with suppress(OSError):
+                    names = os.listdir(f"{step.scratch}/{own}/{part}{above[len(place) :]}")
+                    new = [n for n in names if not any(is_within(p, f"{above}/{n}") for p in mount_points)]
+                    step.note_stray_writes(above, new)
+            break

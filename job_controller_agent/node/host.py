@@ -6,7 +6,6 @@ from typing import List, NoReturn, Optional
 from job_controller_agent.files.disks import unlink
 from job_controller_agent.node import linux
 from job_controller_agent.node.cluster_folders import is_within
-from job_controller_agent.node.container import lent_file
 from job_controller_agent.node.launcher import Log, complaint_of, has_begun, launch, launch_words
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import Step
@@ -28,10 +27,8 @@ def run_on_host(step: Step, log: Log, view: View) -> Ending:
         if has_begun(ending) or step.job.stop.is_set or not isinstance(view, PrivateCopy):
             return ending
         obstacle = complaint_of(ending.errors)
-        step.notes += [
-            f"Nothing can be mounted at the workspace's usual path on {HOST}: {obstacle}",
-            step.spec.moved_note,
-        ]
+        step.notes.append(f"Nothing can be mounted at the workspace's usual path on {HOST}: {obstacle}")
+        step.notes.append(step.spec.moved_note)
     link_workspace(step, view)
     return run_at_other_path(step, log)
 
@@ -46,19 +43,15 @@ def link_workspace(step: Step, view: View) -> None:
 def run_at_other_path(step: Step, log: Optional[Log]) -> Ending:
     """The controller has put that path in the step's command."""
     start_in = f"{step.folder}/workspace/{step.spec.workdir}"
-    return launch(
-        step,
-        log,
-        lambda: _become_shell(step, launch_words(start_in, f"{step.folder}/step/", first=_TAKE_BACK)),
-    )
+    words = launch_words(start_in, f"{step.folder}/step/", first=_TAKE_BACK)
+    return launch(step, log, lambda: _become_shell(step, words))
 
 
 def _become_shell(step: Step, words: List[str]) -> NoReturn:
     os.chdir(step.scratch)
     shell = [step.job.boot.bash, "--norc", "-O", "extglob"] if step.job.boot.bash else ["/bin/sh"]
-    os.execve(
-        shell[0], [*shell, *words], {**os.environ, **step.job.scheduler.variables_on_host(step.spec.job_name)}
-    )
+    variables = {**os.environ, **step.job.scheduler.variables_on_host(step.spec.job_name)}
+    os.execve(shell[0], [*shell, *words], variables)
 
 
 def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
@@ -68,17 +61,15 @@ def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
     while not os.path.isdir(f"{original}/."):
         original = os.path.dirname(original)
     mounts, entries = view.mounts(workspace), None
-    words = launch_words(step.spec.start_in, f"{step.folder}/step/usual-", lent_file(mounts), _TAKE_BACK)
+    files = f"{step.folder}/step/usual-"
+    words = launch_words(step.spec.start_in, files, view.lent_file(workspace), _TAKE_BACK)
     if original != workspace:
         place = os.path.join(stand_in, os.path.relpath(workspace, original))
         try:
-            mounts = [
-                *_make_stand_in(stand_in, original, place),
-                *view.mounts(place),
-                Mount(stand_in, original),
-            ]
+            mounts = _make_stand_in(stand_in, original, place)
         except OSError as error:
             return Ending(1, f"{CANNOT_START}{error}")
+        mounts += [*view.mounts(place), Mount(stand_in, original)]
         entries = set(os.listdir(stand_in))
 
     def start() -> NoReturn:

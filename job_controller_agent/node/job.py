@@ -28,7 +28,7 @@ def main(arguments: List[str], kind: Type[StepRun] = StepRun) -> int:
     # The scheduler may requeue a job whose step has ended. The step's own folder may have gone by then.
     if os.path.exists(step.end_mark):
         return 0
-    if not step.await_spec():
+    if not step.read_spec():
         return _refuse(f"{step.folder} cannot be read on {HOST}.")
     if step.is_cancelled:
         return _refuse("The step was cancelled.")

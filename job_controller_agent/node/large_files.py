@@ -17,7 +17,6 @@ from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import read_file, refresh, unlink, write_file
 from job_controller_agent.files.walking import Found
 from job_controller_agent.node.changes import shown
-from job_controller_agent.node.hints import log_lines
 from job_controller_agent.node.observer import CHANGED_STATUS, CLOSED, CLOSED_WRITABLE, MODIFIED
 from job_controller_agent.node.step import Problem, Step
 
@@ -86,11 +85,8 @@ class LargeFiles:
         """By this step. `place` is where that shared file is now."""
         others = self._marks_of_others(path)
         # A write through a mapping, or under another name, shows in no event of this path.
-        if (
-            path not in self._marks
-            and self._differs(path, place)
-            and (path in self._could_write or not others)
-        ):
+        may_be_ours = path in self._could_write or not others
+        if path not in self._marks and may_be_ours and self._differs(path, place):
             self._mark(path, b"written")
         if b"written" in others and (path in self._marks or place != self._out + path[1:] or not saw_all):
             self._overlapped.add(path)
@@ -103,16 +99,13 @@ class LargeFiles:
                 f"A parallel step changed {shown(self._overlapped)} in place while this step used it. "
                 "Run the two one after the other, or set isolation: copy, which shares no file between them."
             )
-        if self.shared and log_lines(self._step, ("other link", "than one hard link")):
+        if self.shared and self._step.log_lines("other link", "than one hard link"):
             raise Problem(
                 f"A program refused a file that has another name. Parallel steps share {shown(self.shared)} "
                 "in that way. Name the file in the step's command, or set isolation: copy."
             )
-        refusals = (
-            log_lines(self._step, ("read-only file", "cross-device", "resource busy"))
-            if self.read_only
-            else []
-        )
+        signs = ("read-only file", "cross-device", "resource busy")
+        refusals = self._step.log_lines(*signs) if self.read_only else []
         advice = f"The setting `read_only` keeps steps from changing {shown(self.read_only)}."
         # A rename onto a mount point may be reported under its source's name.
         names = ["resource busy", *(os.fsdecode(os.path.basename(path)).lower() for path in self.read_only)]

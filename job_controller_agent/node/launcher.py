@@ -5,9 +5,7 @@ import os
 from contextlib import suppress
 from typing import Callable, List, NoReturn, Optional
 
-from job_controller_agent.files.disks import (
-    read_file,
-)
+from job_controller_agent.files.disks import read_file
 from job_controller_agent.files.masking import Masker
 from job_controller_agent.node.processes import LAUNCHER
 from job_controller_agent.node.scheduler import HOST
@@ -121,9 +119,8 @@ def launch(step: Step, log: Optional[Log], start: Callable[[], NoReturn]) -> End
     if step.job.stop.is_set:
         return Ending(1)
     secrets = read_file(f"{step.folder}/secrets/environment")
-    secrets += os.fsencode(
-        "".join(f"export {name}={quoted(value)}\n" for name, value in step.secrets.items())
-    )
+    for name, value in step.secrets.items():
+        secrets += os.fsencode(f"export {name}={quoted(value)}\n")
     reader, writer = os.pipe()
     with open(writer, "wb") as pipe:
         if len(secrets) > 4096:
@@ -138,7 +135,5 @@ def launch(step: Step, log: Optional[Log], start: Callable[[], NoReturn]) -> End
 
 def unkillable(ending: Ending) -> str:
     names = " ".join(ending.unkillable[:20])
-    return (
-        names
-        and f"Some of its processes on {HOST} cannot be killed, so its files may be unfinished: {names}."
-    )
+    problem = f"Some of its processes on {HOST} cannot be killed, so its files may be unfinished"
+    return names and f"{problem}: {names}."

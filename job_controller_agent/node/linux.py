@@ -41,11 +41,8 @@ def enter_new_user_namespace() -> None:
     """The process keeps its user and group, and may mount until it runs another program."""
     user, group = os.geteuid(), os.getegid()
     call("unshare", NEW_USER)
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
+    files = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in files.items():
         with open(f"/proc/self/{name}", "wb") as file:
             file.write(text.encode())
 

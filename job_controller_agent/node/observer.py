@@ -63,9 +63,8 @@ class Observer:
                 mask = _EVERYTHING if folder in closely else OPENED
                 self._watches.add(os.path.join(root, folder), folder, mask)
         except (OSError, AttributeError) as error:
-            self.gap = (
-                f"inotify cannot watch its folders ({getattr(error, 'strerror', 'this system has none')})"
-            )
+            cause = getattr(error, "strerror", "this system has none")
+            self.gap = f"inotify cannot watch its folders ({cause})"
             return
         self._closing = os.pipe()
         self._thread = threading.Thread(target=self._listen, daemon=True)

@@ -9,9 +9,8 @@ from job_controller_agent.node.scheduler import job_class
 
 def main(arguments: List[str]) -> int:
     scheduler, steps_at_once, step_cpus = arguments
-    for name, value in (
-        job_class(scheduler).share_of_one_step(int(steps_at_once), int(step_cpus or 0)).items()
-    ):
+    share = job_class(scheduler).share_of_one_step(int(steps_at_once), int(step_cpus or 0))
+    for name, value in share.items():
         text = f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
         os.write(1, os.fsencode(f"{text}\n"))
     return 0

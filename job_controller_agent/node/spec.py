@@ -1,6 +1,6 @@
 """What the controller tells the node: one `spec` file for a submission, and one for each of its steps."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union
+from typing import Any, List, NamedTuple, Optional, Tuple, TypeVar, Union
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file
@@ -73,12 +73,10 @@ Spec = TypeVar("Spec", SubmissionSpec, StepSpec)
 
 
 def encode(spec: Union[SubmissionSpec, StepSpec]) -> bytes:
-    fields: Dict[str, Union[str, int]] = {}
-    for name, value in spec._asdict().items():
-        fields[name] = (
-            "\n".join(value) if isinstance(value, tuple) else "yes" if value is True else value or ""
-        )
-    return records.encode_fields(fields)
+    def field(value: Any) -> Union[str, int]:
+        return "\n".join(value) if isinstance(value, tuple) else "yes" if value is True else value or ""
+
+    return records.encode_fields({name: field(value) for name, value in spec._asdict().items()})
 
 
 def read(empty: Spec, folder: str) -> Optional[Spec]:

@@ -13,7 +13,6 @@ from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file, write_file
 from job_controller_agent.node.changes import Changes, Listing, inode_of, is_folder, parent, shown
 from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within, shown_folders
-from job_controller_agent.node.hints import log_lines
 from job_controller_agent.node.launcher import IN_CONTAINER
 from job_controller_agent.node.observer import OPENED, Watches
 from job_controller_agent.node.step import Problem, Step
@@ -64,9 +63,8 @@ class StandIns:
                 self._watches = self._watches or Watches()
                 self._watches.add(place, path)
             if self._cures:  # `peek` must not set these watches off
-                write_file(
-                    f"{self._step.try_folder}/watched-on", read_file("/proc/sys/kernel/random/boot_id")
-                )
+                boot_id = read_file("/proc/sys/kernel/random/boot_id")
+                write_file(f"{self._step.try_folder}/watched-on", boot_id)
         except OSError:
             # Then the opening itself fails.
             for path, place in places.items():
@@ -82,41 +80,30 @@ class StandIns:
                 self._point(path, target, self._other_paths[0] + target[len(usual) :])
 
     def check_use(self) -> None:
-        used = (
-            [path for path, mask, name in self._watches.events() if mask & OPENED and not name]
-            if self._watches
-            else []
-        )
+        events = self._watches.events() if self._watches else ()
+        used = [path for path, mask, name in events if mask & OPENED and not name]
         # A failed opening leaves no event, so only the log can tell of one.
-        lines = (
-            log_lines(self._step, ("no such file", "permission denied")) if self._traps or self._cures else []
-        )
-        for path in (*self._traps, *self._cures) if lines else ():
+        paths = (*self._traps, *self._cures)
+        lines = self._step.log_lines("no such file", "permission denied") if paths else []
+        for path in paths if lines else ():
             name = re.escape(os.fsdecode(os.path.basename(path)))
             used += [path] * any(re.search(rf"(^|[\s/'\"]){name}[/:'\"]", line) for line in lines)
         for path in used:
             if path in self._traps:
-                raise Problem(
-                    f"The step followed the link {shown([path])}, which leads out of the workspace. "
-                    + _LINK_CURE
-                )
+                cause = f"The step followed the link {shown([path])}, which leads out of the workspace."
+                raise Problem(f"{cause} {_LINK_CURE}")
             raise Problem(f"The step would have read {shown([path])}, {self._cures[path]}")
 
     def settle(self, after: Listing) -> None:
         """Gives links among the results their real targets. No stand-in may become a result."""
+        if not (self.paths or self._other_paths):
+            return
         before, usual = self._copy.listing, os.fsencode(self._step.spec.workspace)
         by_inode = {inode_of(before[path]): path for path in self._cures}
-        for path in (
-            [path for path, version in after.items() if before.get(path) != version]
-            if self.paths or self._other_paths
-            else ()
-        ):
+        for path in [path for path, version in after.items() if before.get(path) != version]:
             original = by_inode.get(inode_of(after[path]), b"")
-            if (
-                original
-                and _is_same_file(before[original], after[path])
-                and (original != path or not is_folder(after[path]))
-            ):
+            is_folder_in_place = original == path and is_folder(after[path])
+            if original and not is_folder_in_place and _is_same_file(before[original], after[path]):
                 raise Problem(f"The step moved or changed {shown([original])}, {self._cures[original]}")
             if after[path].startswith(b"l"):
                 target = real = os.readlink(self._out + path[1:])
@@ -132,9 +119,8 @@ class StandIns:
 
         marks = [path[path.rindex(self._step.id.encode()) :] for path in self._other_paths]
         for path in changes.checksums if marks else ():
-            with suppress(ValueError), open(
-                self._out + path[1:], "rb"
-            ) as file:  # an empty file cannot be mapped
+            # An empty file cannot be mapped.
+            with suppress(ValueError), open(self._out + path[1:], "rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 if any(content.find(mark) >= 0 for mark in marks):
                     yield path
@@ -144,10 +130,8 @@ class StandIns:
         return [(path, os.readlink(self._out + path[1:])) for path in paths]
 
     def _is_out_of_reach(self, path: bytes, target: bytes, leads_somewhere: bool) -> bool:
-        step = self._step
-        place = os.path.normpath(
-            os.path.join(step.spec.workspace, os.fsdecode(parent(path)), os.fsdecode(target))
-        )
+        step, relative = self._step, os.fsdecode(os.path.join(parent(path), target))
+        place = os.path.normpath(os.path.join(step.spec.workspace, relative))
         if is_within(place, step.spec.workspace):
             return False
         if not step.job.has_container:

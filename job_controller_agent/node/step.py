@@ -7,10 +7,7 @@ from contextlib import suppress
 from typing import Collection, Dict, List, NamedTuple, Optional
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    read_file,
-    write_file,
-)
+from job_controller_agent.files.disks import read_file, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node import spec
 from job_controller_agent.node.scheduler import HOST, job_class
@@ -18,6 +15,7 @@ from job_controller_agent.node.spec import Spec, StepSpec, SubmissionSpec
 from job_controller_agent.node.stopping import JobStop
 
 RESERVE = b" " * (1 << 16)
+_MOST_LINES = 1000
 
 
 class Problem(Exception):
@@ -100,13 +98,8 @@ class Step:
         """Set if it has written beside the workspace, where nothing is kept."""
         self.secrets: Dict[str, str] = {}
 
-    def read_spec(self) -> bool:
-        found = spec.read(StepSpec(), self.folder)
-        self.spec = found or self.spec
-        return found is not None
-
-    def await_spec(self) -> bool:
-        found = self.job.await_spec(StepSpec(), self.folder)
+    def read_spec(self, waits: bool = True) -> bool:
+        found = (self.job.await_spec if waits else spec.read)(StepSpec(), self.folder)
         self.spec = found or self.spec
         return found is not None
 
@@ -139,6 +132,19 @@ class Step:
         if self.secrets:
             write_file(f"{self.folder}/secrets/own", records.encode_fields(self.secrets))
 
+    def log_lines(self, *signs: str) -> List[str]:
+        """The first with a sign, in any letter case. They may add a note or a failure, never spare one."""
+        found: List[str] = []
+        words = [sign.encode() for sign in signs]
+        with suppress(OSError), open(f"{self.try_folder}/log", "rb") as log:
+            for piece in iter(lambda: log.read(1 << 20) + log.readline(1 << 16), b""):
+                if any(map(piece.lower().__contains__, words)):
+                    lines = (line[:4096] for line in piece.split(b"\n"))
+                    found += (os.fsdecode(line) for line in lines if any(w in line.lower() for w in words))
+                if len(found) >= _MOST_LINES:
+                    break
+        return found[:_MOST_LINES]
+
     def note_stray_writes(self, folder: str, names: Collection[str]) -> None:
         """The names are new in a folder above the workspace that only this step had."""
         # Programs leave things there that nobody wants.
@@ -156,11 +162,8 @@ class Step:
         """On the node's own disk, if it has room."""
         own = f"{base}/job-controller.{self.id}.{self.try_number}.{os.urandom(4).hex()}"
         for self.scratch in (own, f"{self.try_folder}/scratch"):  # noqa: B020
-            try:
+            with suppress(OSError):
                 os.mkdir(self.scratch)
-            except OSError:
-                pass
-            else:
                 if self.scratch_has_room():
                     return
                 remove_tree(self.scratch)

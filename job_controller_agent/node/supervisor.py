@@ -138,9 +138,8 @@ def supervise(
     unkillable = tree.await_all(KILL_SECONDS, is_killing=True) if left_running else []
     tree.drain()
     exit_code = 128 + signal.SIGKILL if tree.exit_code is None else tree.exit_code
-    return Ending(
-        exit_code, os.fsdecode(bytes(errors)), peak_kib, [] if stop.is_set else left_running, unkillable
-    )
+    stragglers = [] if stop.is_set else left_running
+    return Ending(exit_code, os.fsdecode(bytes(errors)), peak_kib, stragglers, unkillable)
 
 
 class _Tree:

@@ -8,12 +8,11 @@ import os
 import sys
 from typing import List, NoReturn
 
-from job_controller_agent.files.disks import refresh, write_file
+from job_controller_agent.files.disks import readable_tree, refresh, write_file
 from job_controller_agent.files.removal import remove_tree
-from job_controller_agent.files.walking import walk, walk_folders
+from job_controller_agent.files.walking import walk_folders
 from job_controller_agent.node.changes import lent_paths
 from job_controller_agent.node.cluster_folders import cluster_folders
-from job_controller_agent.node.container import lent_file
 from job_controller_agent.node.groups import agent_command
 from job_controller_agent.node.host import link_workspace, run_at_other_path
 from job_controller_agent.node.launcher import (
@@ -37,6 +36,7 @@ from job_controller_agent.node.view_copy import PrivateCopy
 _FAILURE = "job-controller: a task fails: "
 _STOPPED = "job-controller: a task was stopped: "
 _SECRETS = "JOB_CONTROLLER_SECRET_"
+_PMI = ("PMI_", "PMIX_")
 # Each task's container is a user namespace of its own, so none may reach another's memory or descriptors.
 # These make MPI use /dev/shm in their place, and PMIx its socket alone. The image's and the step's own win.
 _MPI_DEFAULTS = {
@@ -84,7 +84,7 @@ def run_tasks(step: Step, log: Log, view: View) -> Ending:
         launch(step, None, lambda: on_other_nodes(["timeout", "120", *scheduler.node_starter()], "clean"))
         # NFS shows this node what it had cached of a file, though another node has changed it.
         out = os.fsencode(step.out)
-        for path, _ in walk(out, on_error=lambda *_: None):
+        for path, _ in readable_tree(out):
             refresh(out + b"/" + path)
     return ending
 
@@ -110,7 +110,7 @@ def _run_task(step: Step, shared: str, is_on_first_node: bool) -> int:
     for name in [name for name in os.environ if name.startswith(_SECRETS)]:
         step.secrets[name[len(_SECRETS) :]] = os.environ.pop(name)
     try:
-        if not step.await_spec():
+        if not step.read_spec():
             raise Problem(f"{step.folder} cannot be read there.")
         if not is_on_first_node:
             # An idle copy may have been on this node before.
@@ -122,19 +122,13 @@ def _run_task(step: Step, shared: str, is_on_first_node: bool) -> int:
         step.scratch = f"{shared}/task-{number}"
         os.mkdir(step.scratch)
         os.symlink("../container", f"{step.scratch}/container")
-        variables.update(
-            (name, os.environ[name]) for name in os.environ if name.startswith(("PMI_", "PMIX_"))
-        )
-        exports = [
-            f"export {name}={quoted(value)}" for name, value in variables.items() if name.isidentifier()
-        ]
+        variables.update({name: os.environ[name] for name in os.environ if name.startswith(_PMI)})
+        exports = [f"export {name}={quoted(variables[name])}" for name in variables if name.isidentifier()]
         ending = _run_in_container(step, exports) if step.job.has_container else run_at_other_path(step, None)
         if not has_begun(ending):
             raise Problem(complaint_of(ending.errors))
-        exit_code, words = (
-            ending.exit_code,
-            f"on {HOST} was the first to fail, with exit code {ending.exit_code}.",
-        )
+        exit_code = ending.exit_code
+        words = f"on {HOST} was the first to fail, with exit code {exit_code}."
     except (Problem, OSError) as problem:
         exit_code, words = 1, f"did not start on {HOST}. " + str(problem).replace("\n", " ")
     if number == 0:
@@ -153,19 +147,15 @@ def _run_in_container(step: Step, exports: List[str]) -> Ending:
     shown, (of_site, notes) = view.mounts(step.spec.workspace), site_mounts(step)
     step.notes += notes
     # /dev has /dev/shm and the network's devices.
-    mounts = [
-        Mount(path, path)
-        for path in ("/dev", os.environ.get("PMIX_SERVER_TMPDIR", ""))
-        if os.path.isdir(path)
-    ]
+    for_mpi = filter(os.path.isdir, ("/dev", os.environ.get("PMIX_SERVER_TMPDIR", "")))
+    mounts = [Mount(path, path) for path in for_mpi]
     mounts += [*cluster_folders(step), *shown, *of_site, *own_mounts(step)]
     defaults = [f'export {name}="${{{name}-{value}}}"' for name, value in _MPI_DEFAULTS.items()]
     # Not on the command line, which others can read.
     write_file(f"{step.scratch}/environment", "\n".join([*defaults, *exports, ""]))
     mounts.append(Mount(f"{step.scratch}/environment", f"{IN_CONTAINER}/task", False))
-    words = launch_words(
-        step.spec.start_in, f"{IN_CONTAINER}/step/", lent_file(shown), f". {IN_CONTAINER}/task"
-    )
+    lent = view.lent_file(step.spec.workspace)
+    words = launch_words(step.spec.start_in, f"{IN_CONTAINER}/step/", lent, f". {IN_CONTAINER}/task")
 
     def attempt(image: str) -> Ending:
         for _ in range(20):

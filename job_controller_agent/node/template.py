@@ -9,9 +9,7 @@ import re
 from typing import Callable, Dict, List, NoReturn, Sequence, Tuple
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    read_whole,
-)
+from job_controller_agent.files.disks import read_whole
 from job_controller_agent.node import linux
 from job_controller_agent.node.cluster_folders import cluster_folders
 from job_controller_agent.node.launcher import BEGIN_MARKER, IN_CONTAINER, complaint_of, has_begun

@@ -7,10 +7,7 @@ import time
 from typing import Dict, List
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    read_file,
-    write_file,
-)
+from job_controller_agent.files.disks import read_file, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.running import StepRun
 from job_controller_agent.node.runtime import runtime_of
@@ -35,7 +32,7 @@ def main(arguments: List[str]) -> int:
     answer = {"node": job.scheduler.node_name, "setup": job.boot.setup_problem}
     job.boot = job.boot._replace(setup_problem="")
     steps = [Step(job, entry) for entry in job.spec.jobs.split()]
-    steps = [step for step in steps if step.await_spec()]
+    steps = [step for step in steps if step.read_spec()]
     if job.has_container and not _find_runtime_and_image(job, steps, answer):
         steps = []
     for step in steps:
@@ -86,9 +83,8 @@ def _try(step: Step) -> str:
     os.makedirs(f"{step.folder}/step")
     os.mkdir(step.try_folder)
     write_file(f"{step.folder}/step/environment")
-    write_file(
-        f"{step.folder}/step/command", _COMMAND + "[ ! -e stray ]" * (step.spec.isolation == "readonly")
-    )
+    last_check = "[ ! -e stray ]" if step.spec.isolation == "readonly" else ""
+    write_file(f"{step.folder}/step/command", _COMMAND + last_check)
     run = _TrialRun(step)
     run.execute(step.job.scratch_base)
     if step.scratch:
@@ -103,9 +99,7 @@ def _try(step: Step) -> str:
 
 
 def _output_of(*command: str) -> str:
-    ended = subprocess.run(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
+    ended = subprocess.run(command, input=b"", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if ended.returncode:
         raise OSError(os.fsdecode(ended.stdout).strip())
     return os.fsdecode(ended.stdout).strip()

@@ -42,9 +42,8 @@ class ImageStore:
                 lock = os.open(self._entry, os.O_RDONLY)
                 fcntl.flock(lock, fcntl.LOCK_SH)
                 # It may have been evicted before the lock was granted.
-                if os.path.samestat(os.fstat(lock), os.stat(self._entry)) and os.path.isdir(
-                    f"{self._entry}/root"
-                ):
+                is_current = os.path.samestat(os.fstat(lock), os.stat(self._entry))
+                if is_current and os.path.isdir(f"{self._entry}/root"):
                     os.utime(self._entry)
                     return f"{self._entry}/root"
                 os.close(lock)

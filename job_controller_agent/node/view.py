@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Callable, ClassVar, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
-from job_controller_agent.files.disks import give_group_of, write_file
+from job_controller_agent.files.disks import give_group_of, is_plain_file, write_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.reads import Sight
 from job_controller_agent.node import linux
@@ -52,6 +52,11 @@ class View(ABC):
     def mounts(self, place: str) -> List[Mount]:
         """Those that show the view at that path, in their order."""
 
+    def lent_file(self, place: str) -> str:
+        """One that the view at that path shows read-only, if there is any."""
+        _, *others = self.mounts(place)
+        return others[-1].target if others and not others[-1].is_writable else ""
+
     def prepare_namespace(self) -> None:  # noqa: B027
         """For `enter_user_namespace`. It is a part of `prepare`."""
 
@@ -74,9 +79,8 @@ class View(ABC):
 
     def describe_sight(self, changes: Changes) -> Iterable[bytes]:
         """A receipt's records of what the step found."""
-        return Sight(
-            {}, {}, f"reads are not observed with isolation: {self.name}", knows_found=False
-        ).records()
+        why = f"reads are not observed with isolation: {self.name}"
+        return Sight({}, {}, why, knows_found=False).records()
 
     def end(self) -> None:  # noqa: B027
         """The step's processes are gone."""
@@ -125,9 +129,7 @@ class View(ABC):
         for path in self.step.spec.append:
             file = self._appended_file(path)
             if file is not None:
-                descriptor = os.open(
-                    file if os.path.isfile(file) and not os.path.islink(file) else os.devnull, os.O_RDONLY
-                )
+                descriptor = os.open(file if is_plain_file(file) else os.devnull, os.O_RDONLY)
                 yield os.fsencode(f"base={os.fstat(descriptor).st_size} {checksum(descriptor)} {path}")
 
     def _appended_file(self, path: str) -> Optional[str]:

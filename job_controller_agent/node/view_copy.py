@@ -69,10 +69,8 @@ class PrivateCopy(View):
 
     def mounts(self, place: str) -> List[Mount]:
         lent = (os.fsdecode(path[1:]) for path in sorted(self.large.read_only))
-        return [
-            Mount(self.step.out, place),
-            *(Mount(self.step.out + path, place + path, False) for path in lent),
-        ]
+        out = self.step.out
+        return [Mount(out, place), *(Mount(out + path, place + path, False) for path in lent)]
 
     def move(self, place: str) -> None:
         """For a step that can have no mounts, and finds its view at that path."""
@@ -99,9 +97,8 @@ class PrivateCopy(View):
         found = {}
         for path in used.intersection(before).difference(self._stand_ins.paths, [b"."]):
             kind, mode, size, _ = before[path].split(b" ", 3)
-            found[path[2:]] = Version(
-                kind.decode(), int(mode, 8) & 0o777, int(size), time_of(before[path], MTIME)
-            )
+            mtime_ns = time_of(before[path], MTIME)
+            found[path[2:]] = Version(kind.decode(), int(mode, 8) & 0o777, int(size), mtime_ns)
         names: Dict[bytes, Set[bytes]] = {folder: set() for folder in (observer.listed if observer else ())}
         for path in before if names else ():
             folder, _, name = path.rpartition(b"/")
@@ -173,9 +170,8 @@ class PrivateCopy(View):
             return
         folders = [path for path, version in self.copy.listing.items() if is_folder(version)]
         first_file = os.fsencode(f"{self.step.folder}/step/{form}environment")
-        self._observer = Observer(
-            os.fsencode(self.step.out), folders, first_file, self.large.shared, self.large.on_event
-        )
+        out = os.fsencode(self.step.out)
+        self._observer = Observer(out, folders, first_file, self.large.shared, self.large.on_event)
         if self._observer.gap and self.large.shared:
             self._write_down(self._copy_anew(self.large.shared))
 
@@ -185,14 +181,11 @@ class PrivateCopy(View):
         out, before = os.fsencode(self.step.out), self.copy.listing
         linked = {inode_of(before[path]): path for path in self.copy.linked}
         unchanged = set(self.copy.linked)
-        for path in (
-            [path for path, version in self.after.items() if inode_of(version) in linked] if linked else ()
-        ):
+        saw_all = bool(self._observer and not self._observer.gap)
+        for path in [path for path in self.after if inode_of(self.after[path]) in linked] if linked else ():
             original, place = linked[inode_of(self.after[path])], out + path[1:]
-            saw_all = bool(self._observer and not self._observer.gap)
-            if (
-                original in self.large.shared and self.large.was_changed(original, place, saw_all)
-            ) or path != original:
+            was_changed = original in self.large.shared and self.large.was_changed(original, place, saw_all)
+            if was_changed or path != original:
                 unchanged.discard(path)
                 if self.after[path].startswith(b"f") and os.lstat(place).st_nlink > 1:
                     copy_file(place, out + b".moving")
@@ -206,9 +199,8 @@ class PrivateCopy(View):
         with suppress(OSError):
             names = os.listdir(self._views)
         # A worker takes its own again. Steps that start together should not all try the same.
-        names.sort(
-            key=lambda name: (not name.startswith(self._worker), name.endswith(".lacking"), os.urandom(4))
-        )
+        own = self._worker
+        names.sort(key=lambda name: (not name.startswith(own), name.endswith(".lacking"), os.urandom(4)))
         taken = f"{self.step.try_folder}/taken"
         for name in names:
             try:

@@ -6,15 +6,12 @@ from contextlib import suppress
 from typing import Callable, Optional
 
 from job_controller_agent.files.copying import copy_file
-from job_controller_agent.files.disks import (
-    give_group_of,
-)
+from job_controller_agent.files.disks import give_group_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import walk
 from job_controller_agent.node import linux
 from job_controller_agent.node.changes import Changes, compare, is_folder, list_tree
 from job_controller_agent.node.groups import namespace_with_group
-from job_controller_agent.node.hints import log_lines
 from job_controller_agent.node.step import Step
 from job_controller_agent.node.view import Mount, ReadOnlyView
 
@@ -37,11 +34,8 @@ def why_no_overlay(path: str, setting: str, takes_writes: bool = False) -> str:
     except OSError:
         return f"the file system of {setting} cannot be told, so no overlay is risked"
     name = _NO_OVERLAY.get(kind) or (takes_writes and _NO_UPPER.get(kind))
-    return (
-        f"{setting} is on {name}, where an overlay fails or can crash the node, so none is tried"
-        if name
-        else ""
-    )
+    danger = "where an overlay fails or can crash the node, so none is tried"
+    return f"{setting} is on {name}, {danger}" if name else ""
 
 
 class OverlayView(ReadOnlyView):
@@ -103,9 +97,7 @@ class OverlayView(ReadOnlyView):
         deleted = [path for path, version in listing.items() if version.startswith(b"c")]
         for path in deleted:
             del listing[path]
-        deleted += [
-            path for path, version in listing.items() if is_folder(version) and _is_opaque(upper + path[1:])
-        ]
+        deleted += [path for path in listing if is_folder(listing[path]) and _is_opaque(upper + path[1:])]
         placed = []
         try:
             for path, version in listing.items():
@@ -129,9 +121,8 @@ class OverlayView(ReadOnlyView):
         )
 
     def explain(self, exit_code: int) -> None:
-        lines = " ".join(
-            log_lines(self.step, ("cross-device link", "hardlink different", "file handle"))
-        ).lower()
+        signs = ("cross-device link", "hardlink different", "file handle")
+        lines = " ".join(self.step.log_lines(*signs)).lower()
         if "stale" in lines:
             self.step.notes.append(
                 "On NFS, an overlay loses a file that is replaced while the step runs. "

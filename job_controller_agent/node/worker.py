@@ -10,13 +10,7 @@ from contextlib import suppress
 from typing import Callable, Dict, Iterable, List, Optional, Sequence
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import (
-    matching,
-    read_file,
-    refresh,
-    unlink,
-    write_file,
-)
+from job_controller_agent.files.disks import matching, read_file, refresh, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.running import StepRun, view_for
 from job_controller_agent.node.runtime import own_mounts
@@ -77,11 +71,8 @@ class Worker:
         except OSError:
             self._pool = ""
         # Where `setup` fails, every step would.
-        if (
-            self._start_all(self._spec.jobs.split())
-            and self._spec.linger_ms
-            and not self._job.boot.setup_problem
-        ):
+        may_linger = self._spec.linger_ms and not self._job.boot.setup_problem
+        if self._start_all(self._spec.jobs.split()) and may_linger:
             self._may_overrun = False
             while self._take_offers() and self._is_still_wanted():
                 # The longer nothing has happened, the less often the shared disk is asked.
@@ -102,7 +93,7 @@ class Worker:
                 self._tend(1)
             if os.path.exists(step.claim_file):
                 continue
-            is_there = step.read_spec()
+            is_there = step.read_spec(waits=False)
             if not is_there and unseen is not None:
                 unseen.append(step.id)
                 continue
@@ -122,7 +113,7 @@ class Worker:
         def work() -> int:
             # The cache and `gc` look for this token in the queue.
             write_file(f"{step.folder}/token", self._token)
-            if not (has_spec or step.await_spec()):
+            if not (has_spec or step.read_spec()):
                 return 1
             run = StepRun(step, template)
             if self._spec.linger_ms:
@@ -160,9 +151,8 @@ class Worker:
             refresh(self._spec.workspace_folder)
             self._offers_seen, self._offers_due = {}, {}
         for offer in offers:
-            fields = self._job.seconds >= self._offers_due.get(offer, 0) and records.decode_fields(
-                read_file(offer)
-            )
+            is_due = self._job.seconds >= self._offers_due.get(offer, 0)
+            fields = is_due and records.decode_fields(read_file(offer))
             if not fields:
                 continue
             refresh(f"{self._spec.workspace_folder}/jobs")
@@ -179,12 +169,9 @@ class Worker:
 
     def _is_still_wanted(self) -> bool:
         now = self._job.seconds
+        is_near_limit = now + _LEAVING_SECONDS >= self._spec.allocation_seconds
         # Of a step that has died with no word, the controller learns only when its allocation ends.
-        if (
-            self._job.stop.is_set
-            or self._has_lost_step
-            or now + _LEAVING_SECONDS >= self._spec.allocation_seconds
-        ):
+        if self._job.stop.is_set or self._has_lost_step or is_near_limit:
             return False
         if not self._running and self._idle_since is None:
             self._idle_since = now
@@ -207,9 +194,8 @@ class Worker:
         if not (self._pool and self._job.has_container) or self._job.boot.setup_problem or spec.second_path:
             return None
         folders = (spec.cluster_folders, spec.limits_folders, spec.allowed_folders, spec.cvmfs)
-        kind = repr(
-            (spec.isolation == "overlay", len(own_mounts(step)), spec.image, folders, self._versions(step))
-        )
+        is_overlay = spec.isolation == "overlay"
+        kind = repr((is_overlay, len(own_mounts(step)), spec.image, folders, self._versions(step)))
         if kind not in self._templates and len(self._templates) < MOST_TEMPLATES:
             folder, self._templates[kind] = f"{self._pool}/template-{len(self._templates)}", None
             try:
