@@ -133,15 +133,10 @@ class StepRun:
             "interrupted": "yes" * self.was_interrupted,
             "log": "yes" * bool(self.log.size),
         }
-        lists = (
-            ("note", self.step.notes),
-            ("full", self._full_disks),
-            ("late", map(os.fsdecode, self._late)),
-        )
-        pairs = [*facts.items(), *((name, value) for name, values in lists for value in values)]
-        return receipts.encode(
-            [*(records.field(*pair) for pair in pairs), *self.view.bases, *self._sight, *changes.records()]
-        )
+        lists = {"note": self.step.notes, "full": self._full_disks, "late": map(os.fsdecode, self._late)}
+        pairs = [*facts.items(), *((name, value) for name, values in lists.items() for value in values)]
+        fields = (records.field(*pair) for pair in pairs)
+        return receipts.encode([*fields, *self.view.bases, *self._sight, *changes.records()])
 
     def _run_command(self) -> None:
         step, view = self.step, self.view
@@ -314,9 +309,8 @@ class StepRun:
             self.problem, self.view.after = str(problem), {}
         except OSError as error:
             print(f"job-controller: cannot store the results in {folder}: {error}", file=sys.stderr)
-            self.problem = (
-                f"Its results cannot be stored in {folder} on the cluster: {error.strerror or error}"
-            )
+            cause = error.strerror or error
+            self.problem = f"Its results cannot be stored in {folder} on the cluster: {cause}"
             self.view.after = {}
             self._note_full_remote_root()
             # With a receipt that lists nothing, files that were never fetched would be removed to make room.
@@ -329,19 +323,15 @@ class StepRun:
 
     def _write_receipt(self) -> None:
         """Into the room that was taken for it."""
-        with open(
-            os.open(f"{self.step.try_folder}/receipt.part", os.O_WRONLY | os.O_CREAT, 0o600), "wb"
-        ) as file:
+        descriptor = os.open(f"{self.step.try_folder}/receipt.part", os.O_WRONLY | os.O_CREAT, 0o600)
+        with open(descriptor, "wb") as file:
             file.write(self.receipt(self.changes))
             file.truncate()
 
     def _note_disks(self) -> None:
         step = self.step
-        if (
-            step.scratch
-            and not step.scratch.startswith(f"{step.try_folder}/")
-            and not step.scratch_has_room()
-        ):
+        is_on_node = step.scratch and not step.scratch.startswith(f"{step.try_folder}/")
+        if is_on_node and not step.scratch_has_room():
             step.notes.append(
                 f"node_scratch ({step.job.scratch_base} on {HOST}) was full when the step ended. It holds "
                 "the step's /tmp and, with isolation: overlay, what it writes outside its workdir. "
@@ -355,9 +345,8 @@ class StepRun:
         refusal = "remote_root" not in self._full_disks and refusal_of_room(self.step.try_folder)
         if refusal:
             sizes = ((status.st_blocks // 2, path) for path, status in readable_tree(self.step.try_folder))
-            largest = [
-                f"{kib} KiB in {os.fsdecode(os.path.basename(path))}" for kib, path in sorted(sizes)[:-4:-1]
-            ]
+            top = sorted(sizes, reverse=True)[:3]
+            largest = [f"{kib} KiB in {os.fsdecode(os.path.basename(path))}" for kib, path in top]
             self.step.notes.append(
                 f"remote_root was full when the step ended: {refusal}. The step's largest files there: "
                 f"{', '.join(largest)}. To make room, they may be removed from the cluster "

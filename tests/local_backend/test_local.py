@@ -225,7 +225,7 @@ def test_a_supervisor_refuses_a_second_or_cancelled_start(tmp_path, cancel_first
         folder.cancel()
     for _ in range(2):
         folder.write_input("echo ran", {}, {})
-        folder.start(Host(program="bash").launch(folder, "/", "/"), log).wait()
+        folder.start(Host(program="bash").launch(folder, "/", "/", {}), log).wait()
     assert log.read_text() == output
 
 
