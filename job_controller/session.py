@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shlex
+import sys
 import threading
 import time
 import uuid
@@ -29,7 +30,9 @@ from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.progress import write_line
 from job_controller.runs.reuse.session_steps import SessionSteps
+from job_controller.runs.transfers import TransferLine, UploadNotice
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.output import Watch
 from job_controller.watching.peeking import Peek
@@ -160,6 +163,8 @@ class Session:
             self._reusable = held.enter_context(
                 closing(SessionSteps(self._controller, folder, self._cluster_data))
             )
+            self._controller.on_upload(UploadNotice(lambda text: write_line(sys.stderr, text)))
+            self._controller.subscribe(TransferLine())
             self._controller.start()
             self._held = held.pop_all()
         self._is_open = True
