@@ -90,6 +90,27 @@ def test_snakemakes_plugin(repository):
     assert_nothing_left_home(repository)
 
 
+@pytest.mark.slow
+def test_the_plugin_sends_inputs_behind_a_link_and_lists_side_files(repository, tmp_path):
+    (tmp_path / "store").mkdir()
+    for name in "ab":
+        (tmp_path / "store" / name).write_text(name)
+    (repository.folder / "raw").symlink_to(tmp_path / "store")
+    repository.snakefile(
+        """
+        rule all:
+            input: "a.out", "b.out"
+        rule trim:
+            input: "raw/{x}"
+            output: "{x}.out"
+            shell: "tee fastp.json < {input} > {output}"
+        """,
+        before=IN_BASH,
+    )
+    assert "2 steps each wrote fastp.json" in repository.snakemake()
+    assert repository.made("a.out") + repository.made("b.out") == "ab"
+
+
 @pytest.mark.parametrize("place", [".", "../{}-run"])
 def test_run(repository, place):
     repository.workspace = repository.folder / place.format(repository.folder.name)

@@ -86,3 +86,14 @@ def test_a_local_step_that_lists_a_folder_without_what_stayed_at_home_is_named(p
         project.add(name, text)
     project.write(serial("ls i`echo n` > all"), inputs={"directories": ["in", "other"]})
     assert "s1 listed a folder from which in/b.csv stayed at home" in project.run().stderr
+
+
+@pytest.mark.slow
+def test_an_absolute_link_stays_one_if_a_step_with_no_container_finds_its_target(cluster, lab):
+    cluster.workspace = cluster.folder
+    theirs = lab.run(["mktemp", "-d", "-p", lab.scratch]).stdout.strip()
+    (cluster.folder / "theirs").symlink_to(theirs)
+    (cluster.folder / "mine").symlink_to(cluster.add("../store/a", "a\n").parent)
+    cluster.write(serial("test -L theirs && cp mine/a theirs/a"))
+    cluster.run()
+    assert lab.run(["cat", f"{theirs}/a"]).stdout == "a\n"
