@@ -158,3 +158,27 @@ def test_tasks_get_a_warning_once_and_their_shells_survive_it(slurm, lab, worksp
         lab.run(f"scancel --batch --signal=USR1 {bench.slurm_id(job)}")
         bench.wait(job)
     assert {(workspace / name).read_text() for name in ("mpi", "srun")} == {"warned\nafter\n"}
+
+
+def test_a_limit_that_comes_early_leaves_tasks_time_to_save_and_the_step_requeues_itself(
+    slurm, lab, workspace
+):
+    with lab.slurm_settings({"KillWait": "30"}):
+        bench = slurm(time=30)
+        job = started(bench, f"[ -e saved ] || {program(8)}", mpi="none", continue_from=["saved"])
+        lab.run(f"scontrol update JobId={bench.slurm_id(job)} EndTime=now+1seconds")
+        log = bench.wait(job)
+    # At a time limit, Slurm signals the tasks of a plain srun twice too.
+    assert (workspace / "saved").read_text() in ("term\nwhole\n", "term\nterm\nwhole\n")
+    assert "requeued the job" in log and "submitted again" not in log
+
+
+def test_tasks_that_are_preempted_with_a_requeue_run_again(slurm, lab, workspace):
+    with lab.slurm_settings({"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}):
+        lab.run("scontrol update PartitionName=short GraceTime=100 PriorityTier=1")
+        lab.run("scontrol update PartitionName=long PriorityTier=2")
+        bench = slurm()
+        job = started(bench, f'[ -n "$SLURM_RESTART_COUNT" ] || srun {program()}; echo > done', image="")
+        lab.run("sbatch --partition=long --ntasks=16 --output=/dev/null --wrap=true")
+        assert "starts afresh" in bench.wait(job)
+    assert (workspace / "done").exists() and not (workspace / "saved").exists()
