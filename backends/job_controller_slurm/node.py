@@ -68,7 +68,7 @@ class Job(SchedulerJob):
         share["SRUN_CPUS_PER_TASK"] = share["SLURM_CPUS_PER_TASK"]  # 22.05 reads only this one
         return share
 
-    def variables_on_host(self, job_name: str) -> Dict[str, str]:
+    def variables_of_step(self, job_name: str) -> Dict[str, str]:
         return {"SLURM_JOB_NAME": job_name}  # an array's own name counts its steps
 
     def was_killed_for_memory(self) -> bool:

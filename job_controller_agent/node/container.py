@@ -13,6 +13,7 @@ from job_controller_agent.node.launcher import (
     has_begun,
     launch,
     launch_words,
+    quoted,
 )
 from job_controller_agent.node.runtime import Runtime, own_mounts, site_mounts
 from job_controller_agent.node.step import Step
@@ -27,7 +28,10 @@ def run_in_container(
     """`folders` are the cluster's. The view may lie within one of them."""
     spec = step.spec
     shown = view.mounts(spec.workspace)
-    words = launch_words(spec.start_in, f"{IN_CONTAINER}/step/", view.lent_file(spec.workspace))
+    # A template's variables are those of its allocation.
+    own = step.job.scheduler.variables_of_step(spec.job_name)
+    exports = "".join(f"export {name}={quoted(value)}\n" for name, value in own.items())
+    words = launch_words(spec.start_in, f"{IN_CONTAINER}/step/", view.lent_file(spec.workspace), exports)
     if spec.second_path:
         shown.append(Mount(f"{step.out}/{spec.second_folder}", spec.second_path))
     of_site, notes = site_mounts(step)

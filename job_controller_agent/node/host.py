@@ -50,7 +50,7 @@ def run_at_other_path(step: Step, log: Optional[Log]) -> Ending:
 def _become_shell(step: Step, words: List[str]) -> NoReturn:
     os.chdir(step.scratch)
     shell = [step.job.boot.bash, "--norc", "-O", "extglob"] if step.job.boot.bash else ["/bin/sh"]
-    variables = {**os.environ, **step.job.scheduler.variables_on_host(step.spec.job_name)}
+    variables = {**os.environ, **step.job.scheduler.variables_of_step(step.spec.job_name)}
     os.execve(shell[0], [*shell, *words], variables)
 
 

@@ -37,8 +37,8 @@ class SchedulerJob(ABC):
         """The variables to change or unset in an allocation that is so many times the size of a step."""
         return {}
 
-    def variables_on_host(self, job_name: str) -> Dict[str, str]:
-        """For a step with no container."""
+    def variables_of_step(self, job_name: str) -> Dict[str, str]:
+        """As they would be in a job of its own."""
         return {}
 
     def was_killed_for_memory(self) -> bool:
