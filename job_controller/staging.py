@@ -4,6 +4,7 @@ from job_controller.workspace.appending import Base
 from job_controller.workspace.clashes import describe_clashes
 from job_controller.workspace.index import Index, KnownFile, MirrorIndex, differences
 from job_controller.workspace.manifest import BadManifest, Manifest, Written
+from job_controller.workspace.mentions import ENCODED_SCRIPT, infer_workdir, with_scripts
 from job_controller.workspace.observation import Observation
 from job_controller.workspace.paths import (
     BOOKKEEPING,
@@ -22,12 +23,10 @@ from job_controller.workspace.publish import (
     Publication,
     Published,
 )
-from job_controller.workspace.quiet_scan import quiet_scanner
-from job_controller.workspace.scan import Entry, scan, staged_mode
+from job_controller.workspace.scan import Entry, quiet_scanner, scan, staged_mode
 from job_controller.workspace.spellings import split_by_spelling
 from job_controller.workspace.store import WorkspaceStore
 from job_controller.workspace.tree import Tree
-from job_controller.workspace.workdir import ENCODED_SCRIPT, infer_workdir, with_scripts
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import FILE, FOLDER, LINK, SPECIAL

@@ -20,13 +20,11 @@ from job_controller.engines.snakemake.earlier_jobs import EarlierJob
 from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
 from job_controller.engines.snakemake.messages import Order
 from job_controller.engines.snakemake.steps import workspace_of
-from job_controller.errors import ControllerError
-from job_controller.runs.backends import backend_for, check_needs, with_local_backend
+from job_controller.runs.backends import backend_for, check_backend, check_needs, with_local_backend
 from job_controller.runs.controller_log import logging_to
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
-from job_controller.runs.progress import Progress, harmless
-from job_controller.runs.transfers import UploadNotice
+from job_controller.runs.progress import Progress, UploadNotice, harmless
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.conflicts import describe_side_files
 
@@ -120,13 +118,7 @@ class ControllerExecutor(StepExecutor):
         self._checked: set[str] = set()
         self._watched: dict[str, WorkflowStep] = {}
         self._progress = _LoggedProgress(self.logger)
-        self._left_results = LeftResults(
-            controller=self._controller,
-            workspace=workspace.path,
-            patterns=(),
-            outputs=(),
-            progress=self._progress,
-        )
+        self._left_results = LeftResults(self._controller, workspace.path, self._progress)
         self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
         self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
         self._controller.subscribe(self._news.put)
@@ -138,14 +130,10 @@ class ControllerExecutor(StepExecutor):
 
     def _spec(self, step: WorkflowStep) -> JobSpec:
         name = backend_for(step.needs, self._controller.config, self._backend)
-        spec, backend = step.spec(self.maker.workspace, name, self._run_id), self._controller.backend(name)
         if name not in self._checked:
-            try:
-                backend.check()
-            except ControllerError as error:
-                raise ControllerError(f"The backend {name!r} cannot run jobs: {error}") from None
+            check_backend(self._controller.backend(name))
             self._checked.add(name)
-        return self._left_results.ask_for(step, spec)
+        return self._left_results.ask_for(step, step.spec(self.maker.workspace, name, self._run_id))
 
     def _listen(self) -> None:
         try:

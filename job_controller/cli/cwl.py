@@ -19,7 +19,7 @@ from job_controller.engines.paths import CWL_JOB_FILE, OUTPUT_OBJECT
 from job_controller.errors import ControllerError, os_errors_as
 from job_controller.runs.endings import describe_failure
 from job_controller.runs.progress import Progress
-from job_controller.runs.reana_yaml import Analysis, analysis_of, resolved
+from job_controller.runs.reana_yaml import Analysis, load_analysis, resolved
 from job_controller.runs.record import last_workspace
 from job_controller.runs.reuse.planner import RerunOptions
 from job_controller.runs.run_monitor import RunMonitor
@@ -99,7 +99,7 @@ def _analysis(
     path = resolved(Path(_path(document)))
     parameters = {CWL_JOB_FILE: str(resolved(Path(_path(job_file)))) if job_file else ""}
     described = {"workflow": {"type": "cwl", "file": path.name}, "inputs": {"parameters": parameters}}
-    return analysis_of(Node.of(described, document), path, overrides, progress.warn)
+    return load_analysis(path, overrides, progress.warn, root=Node.of(described, document))
 
 
 def _path(argument: str) -> str:

@@ -15,17 +15,14 @@ from job_controller.config.file import find_config
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import LOCAL, with_local_backend
-from job_controller.runs.background import KILLED_AT_LOGOUT, Background, is_killed_at_logout
-from job_controller.runs.dry_run import describe_run
+from job_controller.runs.dry_run import describe_resume, describe_run
 from job_controller.runs.endings import announce_outputs, describe_failure
-from job_controller.runs.progress import Progress
+from job_controller.runs.progress import Progress, show_at_home
 from job_controller.runs.reana_yaml import load_analysis, resolved
 from job_controller.runs.record import last_run, last_workspace
-from job_controller.runs.resuming import describe_resume
 from job_controller.runs.reuse.planner import RerunOptions
-from job_controller.runs.run_monitor import RunMonitor
+from job_controller.runs.run_monitor import KILLED_AT_LOGOUT, Background, RunMonitor, is_killed_at_logout
 from job_controller.runs.runs import checked_run
-from job_controller.runs.transfers import show_at_home
 from job_controller.runs.workspaces import Workspace, fresh_folder
 from job_controller.workspace.left_results.store import checked_pattern
 

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import (
     DeclaresFiles,
@@ -15,22 +15,14 @@ from job_controller.engines.interface import (
     WorkflowStep,
 )
 
-
-@dataclass(frozen=True, kw_only=True)
-class Handover:
-    jobs: Sequence[Job]
-    """The workspace's earlier jobs, oldest first."""
-    rerun: Sequence[str]
-    """The patterns of --rerun."""
-    stop: Callable[[Sequence[str]], None]
-    """Cancels the jobs with these ids, and waits for their files. Any thread may call it, and `say`."""
-    say: Callable[[str], None]
+StopJobs = Callable[[Sequence[str]], None]
+"""Cancels the jobs with these ids, and waits for their files. Any thread may call it, and `say`."""
 
 
 class SelfResumingEngine(Engine):
     @abstractmethod
-    def take_over(self, handover: Handover) -> None:
-        """Called before `drive`."""
+    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
+        """Called before `drive`, with the workspace's jobs, oldest first, and the patterns of --rerun."""
 
     @abstractmethod
     def earlier_job(self, step: WorkflowStep) -> str:

@@ -35,6 +35,13 @@ def backend_for(needs: Needs, config: Config, forced: str) -> str:
         raise ControllerError(f"{needs.place}: {error} Or run all steps on one with --backend.") from None
 
 
+def check_backend(backend: Backend) -> None:
+    try:
+        backend.check()
+    except ControllerError as error:
+        raise ControllerError(f"The backend {backend.context.name!r} cannot run jobs: {error}") from error
+
+
 def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) -> Sequence[str]:
     """Raises ControllerError if the backend would refuse such a step, and returns its warnings."""
     trial = JobSpec(

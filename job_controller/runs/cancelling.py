@@ -1,7 +1,6 @@
 """`cancel --run` and `cancel --stage`: which jobs are meant, and how they are stopped."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -69,25 +68,19 @@ def stop_run(config: Config, run: UnderWay, tell: Tell) -> list[Job]:
         _await_end(run.invocation, run.jobs, tell)
     # All that a run which was killed, a Session or `serve` has there.
     stop_jobs(config, _live(config.state_dir, run.workspace), tell)
-    jobs = (found.job for found in jobs_in(config.state_dir, run.workspace))
-    return [
-        job
-        for job in jobs
-        if job.id in named or (job.state is State.STOPPED and job.times[job.state.value] >= began)
-    ]
+    jobs = [found.job for found in jobs_in(config.state_dir, run.workspace)]
+    stopped = {job.id for job in jobs if job.state is State.STOPPED and job.times[job.state.value] >= began}
+    return [job for job in jobs if job.id in named or job.id in stopped]
 
 
 def stop_jobs(config: Config, jobs: Sequence[Found], tell: Tell) -> list[Job]:
     """One that has succeeded while nobody looked is brought home, so that a resume need not repeat it."""
     spared = {job_id for job_id, seen in remote_statuses(config, jobs).items() if seen.succeeded}
-    by_home = defaultdict(list)
-    for home, job in jobs:
-        by_home[home].append(job)
-    return [
-        job
-        for home, own in by_home.items()
-        for job in carry_out(config, home, own, Event.CANCEL, tell, spared)
-    ]
+    ended: list[Job] = []
+    for home in dict.fromkeys(found.home for found in jobs):
+        own = [found.job for found in jobs if found.home == home]
+        ended += carry_out(config, home, own, Event.CANCEL, tell, spared)
+    return ended
 
 
 def _await_end(invocation: Invocation, jobs: Sequence[Found], tell: Tell) -> None:

@@ -65,9 +65,8 @@ class ClusterData:
     def _marks(self, spec: JobSpec, folder: ClusterFolder, text: str) -> DataMarks:
         if folder.is_writable:
             return DataMarks(None, None)
-        words = {
-            os.path.normpath(folder.path + word) for word in words_in(text, folder.path) if word[0] == "/"
-        }
+        ends = (word for word in words_in(text, folder.path) if word[0] == "/")
+        words = {os.path.normpath(folder.path + end) for end in ends}
         if (spec.backend, folder.path) not in self._wholes:
             self._wholes[spec.backend, folder.path] = self._digest(spec, folder.path)
         named = {path: self._digest(spec, path) for path in words if folder.holds(path)}

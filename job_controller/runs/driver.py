@@ -76,10 +76,8 @@ class Driver:
                     self.progress.say("Cancelling the jobs. Press Ctrl-C again to leave without waiting.")
                 self._take_news()
                 self._advance()
-        if self.interrupts.exit_code:
-            self._outcome.error = (
-                self._outcome.error or "The run was interrupted, and its jobs are cancelled."
-            )
+        if self.interrupts.exit_code and not self._outcome.error:
+            self._outcome.error = "The run was interrupted, and its jobs are cancelled."
         return self._outcome
 
     @property

@@ -1,10 +1,12 @@
-"""`--dry-run`: what a run or a command would send and submit. It writes nothing and contacts no backend."""
+"""`--dry-run`: what a run, a resume or a command would send and submit. It writes nothing."""
 
 import os
 import textwrap
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from job_controller.backend import Backend
@@ -12,16 +14,28 @@ from job_controller.config.cluster_folders import asked_folders
 from job_controller.config.file import Config
 from job_controller.config.yaml_models import Warn
 from job_controller.core import admission
+from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.journal import Journal
+from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.backends import LOCAL, backend_for, check_needs
+from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.progress import Progress, show_at_home
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.reuse.values import FOLDER
-from job_controller.runs.transfers import show_at_home
+from job_controller.runs.record import copy_of_record
+from job_controller.runs.resuming import announce_parameters, run_to_resume
+from job_controller.runs.reuse.decision import Action, Decision
+from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
+from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
+from job_controller.runs.reuse.run_state import RunState
+from job_controller.runs.reuse.values import FOLDER, NOTHING, VisibleInputs, some
+from job_controller.runs.self_resuming import announce_reasons, outdated_steps
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.detached import detached_backend
-from job_controller.watching.wording import counted, size
+from job_controller.watching.wording import counted, size, total_of
 from job_controller.workspace.index import Index
+from job_controller.workspace.left_results.placeholders import placeholders_in
 from job_controller.workspace.paths import show
 from job_controller.workspace.project.scanner import ProjectScanner
 from job_controller.workspace.scan import scan
@@ -38,17 +52,15 @@ def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend:
     lines = [f"Workspace: {workspace}", "", *_files(analysis, workspace), ""]
     lines.append(f"Would submit {counted(len(steps), 'step')}{' at first' if later else ''}:")
     with ExitStack() as held:
-        backends: dict[str, Backend] = {}
+        backend = cache(lambda name: held.enter_context(detached_backend(config, name, run_id)))
         for needs in workflow.needs:
             name = backend_for(needs, config, forced_backend)
-            if name not in backends:
-                backends[name] = held.enter_context(detached_backend(config, name, run_id))
-            for warning in check_needs(needs, backends[name], workspace, run_id):
+            for warning in check_needs(needs, backend(name), workspace, run_id):
                 warn(f"{needs.place}: {warning}")
         for step in steps:
             spec = step.spec(workspace, backend_for(step.needs, config, forced_backend), run_id)
             try:
-                lines += _step(step.label, spec, backends[spec.backend])
+                lines += _step(step.label, spec, backend(spec.backend))
             except ControllerError as error:
                 raise ControllerError(f"{step.needs.place}: {error}") from error
     if any(needs.options.get("cluster_folders") for needs in workflow.needs):
@@ -65,9 +77,8 @@ def describe_command(spec: JobSpec, config: Config, warn: Warn) -> str:
             warn(warning)
         step = _step(spec.name, spec, backend)
         with closing(Index(backend.context.folder / "index.sqlite")) as index:
-            chosen = ProjectScanner(index, tuple).scan(
-                spec.workspace, [Job(id="", spec=spec)], lambda *link: False
-            )
+            scanner = ProjectScanner(index, tuple)
+            chosen = scanner.scan(spec.workspace, [Job(id="", spec=spec)], lambda *link: False)
     lines = [f"Workspace: {spec.workspace}", ""]
     lines += _sizes({path: entry.size for path, entry in chosen.entries.items() if entry.kind == FILE})
     lines += [f"Staying at home: {show_at_home(chosen.at_home)}"] if chosen.at_home else []
@@ -106,11 +117,75 @@ def _step(label: str, spec: JobSpec, backend: Backend) -> Sequence[str]:
         "setup": spec.options.get("setup", "").strip(),
         "command": spec.pretty_command.strip(),
     }
-    return [
-        f"  {label} on {spec.backend}",
-        *(
-            f"    {title:10}{textwrap.indent(text, ' ' * 14).lstrip()}"
-            for title, text in facts.items()
-            if text
-        ),
-    ]
+    texts = {title: textwrap.indent(text, " " * 14).lstrip() for title, text in facts.items() if text}
+    return [f"  {label} on {spec.backend}", *(f"    {title:10}{text}" for title, text in texts.items())]
+
+
+def _sure_to_run(state: RunState, plan: ResumePlan) -> dict[str, Decision]:
+    """By label, the steps that are known already and will run whatever the earlier ones write."""
+    sure = {}
+    for step in state.analysis.workflow.preview(state.analysis.parameters, state.workspace)[0]:
+        if step.workdir is None:
+            earlier = state.history.tries.get(step.key)
+            visible = VisibleInputs(state.given.listing, earlier.visible.upstream if earlier else NOTHING)
+            if (decision := state.planner.decide(step, visible, plan.tied)).action is Action.RUN:
+                sure[step.label] = decision
+    return sure
+
+
+def describe_resume(
+    analysis: Analysis,
+    config: Config,
+    path: Path,
+    backend: str,
+    rerun_options: RerunOptions,
+    progress: Progress,
+) -> None:
+    workspace = Workspace(path)
+    analysis.workflow.check(analysis.parameters, workspace.path)
+    home = Home.of_run(config.state_dir, workspace.path)
+    with ExitStack() as held:
+        record = held.enter_context(copy_of_record(home))
+        run = run_to_resume(record, workspace, analysis, config.state_dir)
+        if not record.is_prepared(run.id):
+            record.set_prepared(run.id)  # in the copy
+        for needs in analysis.workflow.needs:
+            with detached_backend(config, backend_for(needs, config, backend or run.backend), run.id) as each:
+                check_needs(needs, each, workspace.path, run.id)
+        with closing(Journal(home.folder)) as journal:
+            jobs = {job.id: job for job in journal.jobs()}
+        rerun_options = rerun_options.by_label(jobs.values())
+        progress.say(f"Workspace: {workspace.path}")
+        announce_parameters(run, analysis, progress.say)
+        run = replace(run, backend=backend or run.backend)
+        surroundings = Surroundings(
+            config,
+            lambda name: (
+                held.enter_context(detached_backend(config, name, run.id))
+                if config.backends[name].type == LOCAL
+                else None
+            ),
+        )
+        if isinstance(analysis.workflow, SelfResumingWorkflow):
+            outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
+            announce_reasons(analysis.workflow, analysis, workspace, rerun_options, outdated, progress)
+            progress.say(_LAST_LINE)
+            return
+        opened = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
+        data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
+        known = KnownJobs(jobs.__getitem__, config, home)
+        state = RunState(data.given_to(analysis), run, record, known, rerun_options, held, data, surroundings)
+        state.catch_up(list(jobs.values()), progress.warn)
+        plan = state.plan()
+        if doomed := state.doomed(plan):
+            progress.say(f"Would first cancel the jobs of {some((each.label for each in doomed), 50)}.")
+        for step, decision in plan.steps:
+            progress.say(f"{step.label} {decision}")
+        first = some(step.label for step, decision in plan.steps if decision.action is not Action.KEEP)
+        sure = _sure_to_run(state, plan)
+        for name in plan.later if first else ():
+            progress.say(f"{name} {sure.get(name) or f'is decided after {first}'}")
+    if left := placeholders_in(workspace.path):
+        progress.say(f"This assumes that the cluster still has what was left there: {total_of(left)}.")
+    was_asked = opened.cache_info().currsize
+    progress.say("This was a dry run: it only listed cluster_folders." if was_asked else _LAST_LINE)

@@ -1,42 +1,43 @@
-"""The last words of a run: where the outputs are, or what failed and why."""
+"""The last words of a run: where the outputs are and where its time went, or what failed and why."""
 
 import fnmatch
 import glob
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 
+from job_controller.backend import Backend
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.logs import read_part
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
 from job_controller.errors import ControllerError
-from job_controller.runs.advice import advice_on_views, advice_on_waiting
 from job_controller.runs.driver import Outcome
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.values import some
 from job_controller.runs.runs import Run
 from job_controller.watching.conflicts import describe_side_files
+from job_controller.watching.phases import seconds_spent
+from job_controller.watching.wording import duration
 from job_controller.workspace.observation import Observation
 from job_controller.workspace.stand_ins import stand_ins_for
 
 TAIL_LINES, TAIL_BYTES = 20, 4096
 FAILURES_IN_FULL, FAILURES_BY_NAME = 3, 20
+NOTABLE_WAIT = 5.0
 
 
 def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
     """Raises ControllerError for one that this run has not made, unless it left steps out."""
-    workspace = run.workspace.path
+    workspace, file = run.workspace.path, run.analysis.path.name
     found, missing = [], []
     for output in run.analysis.outputs:
         matches = [output] if os.path.exists(workspace / output) else glob.glob(output, root_dir=workspace)
         if not matches:
             hint = _namesakes(output, workspace, outcome)
-            missing.append(
-                f"The output {output} is listed in {run.analysis.path.name}, but no step made it.{hint}"
-            )
+            missing.append(f"The output {output} is listed in {file}, but no step made it.{hint}")
         for match in sorted(matches):
             left = run.leftovers(match)
             is_stale = left == [os.path.normpath(match)]
@@ -46,9 +47,8 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
             if not is_stale:
                 found.append(f"\n  {workspace / match}")
     if missing and not run.analysis.workflow.left_out:
-        raise ControllerError(
-            "\n".join([*missing, "All steps finished. Mend the step, or correct `outputs`."])
-        )
+        cure = "All steps finished. Mend the step, or correct `outputs`."
+        raise ControllerError("\n".join([*missing, cure]))
     for text in missing:
         progress.warn(text)
     count = f"{len(outcome.steps)} step{'' if len(outcome.steps) == 1 else 's'}"
@@ -56,7 +56,7 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
     progress.say(f"The workflow finished: {count}{reused}.")
     progress.say(f"Outputs:{''.join(found)}" if found else f"The results are in {workspace}")
     jobs = [job for _, job in outcome.steps.values() if job.spec.backend in run.controller.config.backends]
-    for advice in filter(None, (advice_on_waiting(jobs, run.controller.backend), advice_on_views(jobs))):
+    for advice in filter(None, (_advice_on_waiting(jobs, run.controller.backend), _advice_on_views(jobs))):
         progress.say(advice)
     if side_files := describe_side_files(jobs):
         progress.say(side_files)
@@ -120,3 +120,29 @@ def describe_failed_step(home: Home, step: WorkflowStep, job: Job) -> str:
             f"To finish it with one of them: job-controller conflicts {job.id[:8]} --take step|workspace"
         )
     return "\n".join(lines)
+
+
+def _advice_on_waiting(jobs: Sequence[Job], backend: Callable[[str], Backend]) -> str:
+    """Takes the finished jobs. One step waits once in any case."""
+    waits, cure = [], ""
+    for job in jobs:
+        spent = seconds_spent(job)
+        is_long = spent["queue"] >= max(NOTABLE_WAIT, spent["run"])
+        if is_long and (found := backend(job.spec.backend).cure_for_waiting(job.spec)):
+            waits.append(spent["queue"])
+            cure = found
+    if len(waits) < 2 or 2 * len(waits) <= len(jobs):
+        return ""
+    mean = duration(sum(waits) / len(waits))
+    return f"{len(waits)} of {len(jobs)} steps waited longer than they ran, {mean} on average. {cure}"
+
+
+def _advice_on_views(jobs: Sequence[Job]) -> str:
+    views = sum(job.progress.view_seconds or 0 for job in jobs)
+    runs = sum(job.progress.run_seconds or 0 for job in jobs)
+    if views < max(NOTABLE_WAIT, runs / 4):
+        return ""
+    return (
+        f"Copying the workspace for the steps took {duration(views)} of their {duration(runs)}. "
+        "With the backend's `isolation: readonly`, a step gets a copy of its workdir, and writes only there."
+    )

@@ -56,19 +56,13 @@ class Inputs:
         self._left_out: set[str] = set()
         for node, path in zip(listed, self._tops, strict=True):
             if leads_to_placeholder(folder / path):
-                raise node.error(
-                    f"The input {folder / path} is on a cluster. `job-controller get` brings it."
-                )
+                cure = "`job-controller get` brings it."
+                raise node.error(f"The input {folder / path} is on a cluster. {cure}")
             if not os.path.exists(folder / path):
                 cure = "Write '/' between folders." if "\\" in path else "Create it, or correct the path."
                 raise node.error(f"The input {(folder / path).absolute()} does not exist. {cure}")
-            try:
-                self.contents.update({str(above): FOLDER for above in reversed(Path(path).parents)})
-                self._add(path)
-            except OSError as error:
-                raise node.error(
-                    f"Cannot read the input {error.filename}: {error.strerror}. Check its permissions."
-                ) from error
+            self.contents.update({str(above): FOLDER for above in reversed(Path(path).parents)})
+            self._add(path, node.error)
         self._add_needed(needed)
         self.contents.pop(".", None)
         filled = {above for path in self.contents for above in folders_above(path)}
@@ -138,23 +132,24 @@ class Inputs:
             self._has_outside_inputs |= not source.is_relative_to(folder)
             if path in self.contents and not listed.isdisjoint([".", path, *folders_above(path)]):
                 continue
-            try:
-                self._add(path, filtered=False)
-            except OSError as error:
-                raise ControllerError(
-                    f"Cannot read the input {error.filename}: {error.strerror}. Check its permissions."
-                ) from error
+            self._add(path, ControllerError, filtered=False)
 
-    def _add(self, top: str, *, filtered: bool = True) -> None:
+    def _add(self, top: str, error_with: Callable[[str], ControllerError], *, filtered: bool = True) -> None:
+        try:
+            self._add_tree(top, filtered)
+        except OSError as error:
+            cause = f"Cannot read the input {error.filename}: {error.strerror}"
+            raise error_with(f"{cause}. Check its permissions.") from error
+
+    def _add_tree(self, top: str, filtered: bool) -> None:
         waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(top, frozenset())]
         while waiting:
             path, above = waiting.pop()
             source = self.source(path)
             if path != top and is_litter(path):
                 continue
-            is_left_out = self._is_left_out(
-                path, is_exempt=not filtered or (path == top and source.is_file())
-            )
+            is_exempt = not filtered or (path == top and source.is_file())
+            is_left_out = self._is_left_out(path, is_exempt=is_exempt)
             if is_left_out and not (source.is_dir() and self._rule.may_send_from(os.fsencode(path))):
                 continue
             if source.is_symlink() and not is_left_out:

@@ -14,11 +14,7 @@ from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.history import History
 from job_controller.watching.wording import total_of
 from job_controller.workspace.left_results.fetcher import RemoteResultFetcher, lost_among
-from job_controller.workspace.left_results.placeholders import (
-    is_marked,
-    placeholders_in,
-    placeholders_under,
-)
+from job_controller.workspace.left_results.placeholders import is_marked, placeholders_in, placeholders_under
 from job_controller.workspace.left_results.store import (
     EVERYTHING,
     LEAVE,
@@ -30,19 +26,18 @@ from job_controller.workspace.paths import matches, show_some
 from job_controller.workspace.scan import scan
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LeftResults:
     controller: Controller
     workspace: Path
-    patterns: Sequence[str]
-    """From --leave."""
-    outputs: Sequence[str]
     progress: Progress
+    patterns: Sequence[str] = ()
+    """From --leave."""
+    outputs: Sequence[str] = ()
 
     def check(self, backends: Iterable[str]) -> None:
-        if self.patterns and not any(
-            isinstance(self.controller.backend(name), RemoteResultStore) for name in backends
-        ):
+        stores = (name for name in backends if isinstance(self.controller.backend(name), RemoteResultStore))
+        if self.patterns and not any(stores):
             self.progress.warn("--leave has no effect: every step writes straight into the workspace.")
 
     def ask_for(self, step: WorkflowStep, spec: JobSpec) -> JobSpec:
@@ -64,10 +59,8 @@ class LeftResults:
         may_come_back = {effect.aside for effect in history.effects.values() if effect.aside}
         present = placeholders_in(self.workspace)
         try:
-            lost = lost_among(
-                present | placeholders_under(self.workspace, may_come_back),
-                self.controller.configured_backend,
-            )
+            wanted = present | placeholders_under(self.workspace, may_come_back)
+            lost = lost_among(wanted, self.controller.configured_backend)
         except ControllerError as error:
             self.progress.warn(f"It is not known whether the results on the cluster are still there. {error}")
             return
@@ -88,9 +81,8 @@ class LeftResults:
     def bring(self, paths: Iterable[str]) -> None:
         if is_marked(self.workspace) and (wanted := placeholders_under(self.workspace, paths)):
             self.progress.say(f"Fetching outputs that were left on the cluster: {show_some(wanted)}")
-            RemoteResultFetcher(workspace=self.workspace, backends=self.controller.configured_backend).bring(
-                wanted
-            )
+            backends = self.controller.configured_backend
+            RemoteResultFetcher(workspace=self.workspace, backends=backends).bring(wanted)
 
     def announce(self) -> None:
         paths = scan(str(self.workspace))[0] if self.patterns else {}

@@ -15,13 +15,13 @@ from job_controller.engines.paths import OWN_FOLDER
 from job_controller.errors import ControllerError
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.record import Record, RunFacts, workflow_digest
+from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.names import folders_above
-from job_controller.runs.reuse.values import some
+from job_controller.runs.reuse.values import digest_of, some
 from job_controller.runs.workspaces import Mark, Workspace
 from job_controller.workspace.scan import scan
 from job_controller_agent.files.walking import FOLDER
@@ -60,7 +60,7 @@ def new_run(
         reana_yaml=str(analysis.path),
         workspace=str(workspace.path),
         backend=backend,
-        workflow=workflow_digest(analysis),
+        workflow=digest_of(analysis.workflow.definition),
         parameters=analysis.parameters,
         inputs=analysis.inputs.contents,
         overrides=analysis.overrides,
@@ -89,7 +89,7 @@ def prepare(
         is_in_place=workspace.path == analysis.path.parent,
         is_users_folder=record.runs()[-1].is_among_users_files,
     )
-    backup, moved = ResultBackup(history, attribution, workspace, warn), []
+    backup, moved = ResultBackup(attribution, workspace, warn), []
     aside = backup.folder
 
     def set_aside(path: str) -> None:
@@ -135,13 +135,8 @@ def _steps_own(folders: set[str], history: History, workspace: Path) -> set[str]
     for folder in (each for each in folders if (workspace / each).is_dir()):
         entries = scan(str(workspace / folder))[0]
         files = {f"{folder}/{os.fsdecode(path)}" for path, each in entries.items() if each.kind != FOLDER}
-        made = {
-            path
-            for path in files
-            if path in results
-            or is_litter(path)
-            or (path not in history.seen and unsettled & {*folders_above(path)})
-        }
+        unseen = {path for path in files - history.seen.keys() if unsettled & {*folders_above(path)}}
+        made = {path for path in files if path in results or path in unseen or is_litter(path)}
         own |= {folder} if made == files else made
     return own
 

@@ -1,10 +1,12 @@
-"""What a run tells its user: a live table on a terminal, plain lines in a pipe."""
+"""What a run tells its user of steps and transfers: a live table on a terminal, plain lines in a pipe."""
 
+import os
 import re
 import sys
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -17,12 +19,18 @@ from job_controller.core.jobs import Job
 from job_controller.core.logs import printable
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
+from job_controller.runs.ignoring import is_litter
+from job_controller.watching.wording import counted, size
+from job_controller.workspace.paths import ancestors, show
+from job_controller.workspace.scan import Entry
 
 _COLUMNS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 _NUMBER = re.compile(r"[\d.]+(?: ?[kKMGT]?i?B)?")
 _SECONDS_BETWEEN_FIGURES = 10
 _REASONS_SHOWN = 3
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NAMED = 20
+_TRANSFERS = ("Sending the workspace: ", "Fetching the results")
 
 
 def harmless(text: str) -> str:
@@ -45,15 +53,12 @@ class Progress:
         """`plain` gives lines on a terminal too."""
         self._stream = stream
         self._plain = plain
-        self._copy: Callable[[str], None] = lambda text: None
+        self.copy: Callable[[str], None] = lambda text: None
+        """Gets every line that a pipe would, also while a terminal shows the table."""
         self._live: Live | None = None
         self._stages: dict[str, dict[str, Job]] = {}
         self._warned: set[str] = set()
         self._reasons: dict[tuple[str, str], tuple[str, float]] = {}
-
-    def copy_to(self, copy: Callable[[str], None]) -> None:
-        """It gets every line that a pipe would, also while a terminal shows the table."""
-        self._copy = copy
 
     def say(self, text: str) -> None:
         self._write(self._stream, text, "")
@@ -98,7 +103,7 @@ class Progress:
             is_news = True
         if is_news:
             reason = f": {job.reason}" if job.reason else ""
-            tell = self.say if self._live is None or job.state is State.FAILED else self._copy
+            tell = self.say if self._live is None or job.state is State.FAILED else self.copy
             tell(f"{step.label}: {job.status} on {job.spec.backend}{reason}")
         for note in job.notes:
             self._once(f"Note from {step.label}: ", note)
@@ -118,7 +123,7 @@ class Progress:
             self._write(sys.stderr, prefix + text, "yellow")
 
     def _write(self, stream: TextIO, text: str, style: str) -> None:
-        self._copy(text)
+        self.copy(text)
         if self._live and stream.isatty():
             self._live.console.print(Text(harmless(text), style), soft_wrap=True)
         else:
@@ -154,3 +159,50 @@ def _main_reasons(jobs: list[Job]) -> list[str]:
     for reason, _ in reasons.most_common():
         kinds.setdefault(_NUMBER.sub("", reason), reason)
     return list(kinds.values())[:_REASONS_SHOWN]
+
+
+def show_at_home(paths: Sequence[bytes]) -> str:
+    """Those that matter most come first."""
+    ordered = sorted(paths, key=lambda path: (is_litter(os.fsdecode(path)), path[:-1].count(b"/"), path))
+    more = f" and {len(ordered) - _NAMED} more" if len(ordered) > _NAMED else ""
+    return ", ".join(map(show, ordered[:_NAMED])) + more
+
+
+class UploadNotice:
+    """One line before the first upload, and another when something goes that was said to stay."""
+
+    def __init__(self, say: Callable[[str], None], left_out: Sequence[bytes] = ()) -> None:
+        """`left_out` is what `run` has not copied into the workspace."""
+        self._say = say
+        self._left_out = left_out
+        self._said: set[bytes] | None = None
+
+    def __call__(self, files: Mapping[bytes, Entry], at_home: Sequence[bytes]) -> None:
+        if self._said is not None and all(self._said.isdisjoint((path, *ancestors(path))) for path in files):
+            return
+        self._said = {path.rstrip(b"/") for path in at_home}
+        stays = show_at_home([*{*at_home, *self._left_out}])
+        total = size(sum(entry.size for entry in files.values()))
+        self._say(
+            f"Sending {counted(len(files), 'file')}, {total}, to the cluster. "
+            + (f"Staying at home: {stays}" if stays else "Nothing stays at home.")
+        )
+
+
+class TransferLine:
+    """Keeps a transfer's figures on one line of a terminal, for a program that shows no table of steps."""
+
+    def __init__(self) -> None:
+        self._shown: str | None = None
+        """The id of the job whose transfer it is."""
+        self._lock = threading.Lock()
+
+    def __call__(self, changed: Sequence[Job]) -> None:
+        if not (sys.stderr and sys.stderr.isatty()):
+            return
+        with self._lock:
+            moving = next((job for job in changed if job.reason.startswith(_TRANSFERS)), None)
+            if moving or any(job.id == self._shown for job in changed):
+                self._shown = moving.id if moving else None
+                line = harmless(moving.reason) if moving else ""
+                print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)

@@ -83,15 +83,12 @@ class Provenance:
 
     def outputs(self) -> list[FileVersion]:
         patterns = list(map(os.path.normpath, self.run.outputs if self.run else ()))
-        paths = (
-            path
-            for path in sorted(self._history.seen)
-            if any(
-                fnmatchcase(each, glob) or each == glob
-                for glob in patterns
-                for each in (path, *folders_above(path))
-            )
-        )
+
+        def is_output(path: str) -> bool:
+            places = (path, *folders_above(path))
+            return any(each == glob or fnmatchcase(each, glob) for glob in patterns for each in places)
+
+        paths = filter(is_output, sorted(self._history.seen))
         return [found for found in map(self.file, paths) if found and found.made_by]
 
     def makings(self, files: Iterable[FileVersion]) -> Iterator[Making]:
@@ -120,9 +117,8 @@ class Provenance:
         )
 
     def _version(self, path: str, content: str | None, reader: str = "") -> FileVersion:
-        effects = [
-            e for e in self._history.effects_on(path) if e.wrote[path] == content and reader not in e.owners
-        ]
+        writers = self._history.effects_on(path)
+        effects = [each for each in writers if each.wrote[path] == content and reader not in each.owners]
         jobs = [self._history.tries[key].job for effect in effects[-1:] for key in effect.owners]
         sha256 = re.fullmatch("[-x]([0-9a-f]{64})", content or "")
         return FileVersion(path, sha256 and sha256[1], [job for job in jobs if job in self._tries])

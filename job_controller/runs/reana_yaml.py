@@ -17,6 +17,8 @@ from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 
 _TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
+_INPUT_KEYS = ("files", "directories", "parameters", "options")
+_WORKFLOW_KEYS = ("type", "file", "specification", "resources", "parameters")
 _SHARED_KEYS = ("cvmfs", "kerberos", "voms_proxy", "rucio", "cluster_folders", "secrets")
 
 
@@ -51,27 +53,16 @@ def load_analysis(
     *,
     options: Sequence[str] = (),
     remembered: Mapping[str, str] = {},
+    root: Node | None = None,
 ) -> Analysis:
-    """`overrides` and `options` are KEY=VALUE texts. `remembered` are an earlier run's overrides."""
-    if os.path.isdir(path):
-        path = path / "reana.yaml"
-    return analysis_of(read_yaml(path), path, overrides, warn, options=options, remembered=remembered)
+    """`overrides` and `options` are KEY=VALUE texts. `remembered` are an earlier run's overrides.
 
-
-def analysis_of(
-    root: Node,
-    path: Path,
-    overrides: Sequence[str],
-    warn: Warn,
-    *,
-    options: Sequence[str] = (),
-    remembered: Mapping[str, str] = {},
-) -> Analysis:
-    """`root` is what a reana.yaml at this path would hold."""
+    `root` stands in for what the file holds.
+    """
+    path = path / "reana.yaml" if os.path.isdir(path) else path
+    root = root or read_yaml(path)
     top = known_entries(root, "a reana.yaml", _TOP_KEYS, warn)
-    inputs = filled_entries(
-        top.get("inputs"), "inputs", ("files", "directories", "parameters", "options"), warn
-    )
+    inputs = filled_entries(top.get("inputs"), "inputs", _INPUT_KEYS, warn)
     if options:
         inputs["options"] = _with_options(inputs.get("options"), options)
     outputs = filled_entries(top.get("outputs"), "outputs", ("files", "directories"), warn)
@@ -125,9 +116,7 @@ def _workflow(
     node: Node, inputs: Mapping[str, Node], folder: Path, warn: Warn
 ) -> tuple[Workflow, dict[str, Any]]:
     """The workflow, and the parameters that its engine has found."""
-    entries = filled_entries(
-        node, "workflow", ("type", "file", "specification", "resources", "parameters"), warn
-    )
+    entries = filled_entries(node, "workflow", _WORKFLOW_KEYS, warn)
     load = loader_for(required(entries, "type", node, "workflow"))
     if ("file" in entries) == ("specification" in entries):
         raise node.error("workflow needs either `file` or `specification`. Give exactly one of them.")
@@ -138,14 +127,10 @@ def _workflow(
         repositories = shared.pop("cvmfs")
         names = [item.as_text("An item of cvmfs") for item in repositories.as_list("cvmfs")]
         shared["cvmfs_mounts"] = Node.of(repr(names), repositories.source, repositories.line)
+    options, declared = inputs.get("options"), inputs.get("parameters")
     workflow, parameters = load(
         WorkflowSource(
-            entries=entries,
-            folder=folder,
-            options=inputs.get("options"),
-            shared=shared,
-            warn=warn,
-            parameters=inputs.get("parameters"),
+            entries=entries, folder=folder, options=options, shared=shared, warn=warn, parameters=declared
         )
     )
     if "parameters" in entries and not isinstance(workflow, SelfResumingWorkflow):

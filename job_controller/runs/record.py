@@ -1,6 +1,5 @@
 """What a resumed run needs to know besides its jobs. It lies beside the journal."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.values import digest_of
 from job_controller.watching.invocations import last_invocation
 
 FILE_NAME, SESSIONS_FILE_NAME = "runs.sqlite", "sessions.sqlite"
@@ -67,7 +67,7 @@ class RunFacts:
         return replace(
             self,
             reana_yaml=str(analysis.path),
-            workflow=workflow_digest(analysis),
+            workflow=digest_of(analysis.workflow.definition),
             parameters=analysis.parameters,
             inputs=analysis.inputs.contents,
             overrides=analysis.overrides,
@@ -79,17 +79,15 @@ class RunFacts:
         return self.in_users_folder or Path(self.reana_yaml).is_relative_to(self.workspace)
 
     def is_of(self, analysis: Analysis) -> bool:
-        return workflow_digest(analysis) == self.workflow and not self.changed_parameters(analysis)
+        return digest_of(analysis.workflow.definition) == self.workflow and not self.changed_parameters(
+            analysis
+        )
 
     def changed_parameters(self, analysis: Analysis) -> dict[str, tuple[str, str]]:
         """Their values then and now."""
         names = sorted({*self.parameters, *analysis.parameters})
         pairs = {name: (_shown(self.parameters, name), _shown(analysis.parameters, name)) for name in names}
         return {name: (then[:200], now[:200]) for name, (then, now) in pairs.items() if then != now}
-
-
-def workflow_digest(analysis: Analysis) -> str:
-    return hashlib.sha256(json.dumps(analysis.workflow.definition, sort_keys=True).encode()).hexdigest()
 
 
 def _shown(parameters: Mapping[str, Any], name: str) -> str:
@@ -108,9 +106,8 @@ class Record:
         return [RunFacts(**json.loads(facts)) for (facts,) in rows]
 
     def begin(self, run: RunFacts) -> None:
-        self.database.query(
-            "INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, json.dumps(asdict(run))]
-        )
+        facts = json.dumps(asdict(run))
+        self.database.query("INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, facts])
 
     def update(self, run: RunFacts) -> None:
         self.database.query("UPDATE runs SET facts = ? WHERE id = ?", [json.dumps(asdict(run)), run.id])

@@ -1,13 +1,16 @@
-"""The `run` command's own side of its invocation: it keeps the log, heeds a stop and leaves an exit code."""
+"""The `run` command's own process: it keeps the log, heeds a stop, may detach, and leaves an exit code."""
 
 import os
+import re
 import signal
+import subprocess
+import sys
 import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import NoReturn, Self
 
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
@@ -16,6 +19,15 @@ from job_controller.runs.progress import Progress, harmless
 from job_controller.watching.invocations import Invocation, begin_invocation
 
 _STOP_INTERVAL = 0.25
+_ASK_LOGIND = ("loginctl", "show-session", "--property=KillUserProcesses")
+_LOGIN_SESSION = re.compile(r"/session-\w+\.scope$", re.MULTILINE)
+_CGROUPS = Path("/proc/self/cgroup")
+
+KILLED_AT_LOGOUT = (
+    "This machine ends a login's processes at logout (systemd's KillUserProcesses), and may end this run. "
+    "Its jobs on a cluster would go on. To prevent that, run `loginctl enable-linger` once, and put "
+    "`systemd-run --user --scope` before the command."
+)
 
 
 class RunMonitor:
@@ -27,7 +39,7 @@ class RunMonitor:
         self._early: list[str] = []
         self._lock: int | None = None
         self._over = threading.Event()
-        progress.copy_to(self.write)
+        progress.copy = self.write
 
     def __enter__(self) -> Self:
         return self
@@ -73,3 +85,72 @@ class RunMonitor:
                     self.write("`job-controller cancel` stops this run.")
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
                     return
+
+
+class Background:
+    """`run --detach`: a child does all the work, and keeps the terminal only until jobs are under way."""
+
+    def __init__(self) -> None:
+        """Returns only in the child. Call it before any thread, lock or connection exists."""
+        sys.stdout.flush()
+        sys.stderr.flush()
+        try:
+            waiting, self._ready = os.pipe()
+            child = os.fork()
+        except OSError as error:
+            raise ControllerError(f"Cannot start a process: {error.strerror}. End some of yours.") from error
+        if child:
+            os.close(self._ready)
+            _stand_in_for(child, waiting)
+        os.close(waiting)
+        # At once, so that nothing which the run starts, such as an ssh proxy, hangs up with the terminal.
+        os.setsid()
+
+    def detach(self, monitor: RunMonitor) -> None:
+        """Lets the caller's command return."""
+
+        def leave(number: int, frame: object) -> None:
+            monitor.write(
+                "The run got SIGTERM, as at a shutdown or a logout, and left its jobs as they are. "
+                "`run --resume` takes them up again."
+            )
+            monitor.end(128 + number)
+            os._exit(128 + number)
+
+        signal.signal(signal.SIGTERM, leave)
+        # Not SIG_IGN, which steps would inherit.
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
+        with open(os.devnull, "r+b") as nowhere:
+            for descriptor in (0, 1, 2):
+                os.dup2(nowhere.fileno(), descriptor)
+        with suppress(OSError), monitor.invocation.errors.open("ab") as errors:
+            os.dup2(errors.fileno(), 2)
+        with suppress(BrokenPipeError):  # the terminal was closed early
+            os.write(self._ready, b"\n")
+        os.close(self._ready)
+
+
+def _stand_in_for(child: int, waiting: int) -> NoReturn:
+    """Hands Ctrl-C on until the child detaches. If it ends first, its exit code is ours."""
+
+    def hand_on(number: int, frame: object) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(child, number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, hand_on)
+    if os.read(waiting, 1):
+        os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def is_killed_at_logout() -> bool:
+    """False also where that cannot be found out."""
+    try:
+        if not _LOGIN_SESSION.search(_CGROUPS.read_text()):
+            return False
+        answer = subprocess.run(_ASK_LOGIND, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return b"KillUserProcesses=yes" in answer.stdout.split()

@@ -22,31 +22,24 @@ from job_controller.engines.interface import (
 )
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import backend_for, check_needs
+from job_controller.runs.backends import backend_for, check_backend, check_needs
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.controller_log import logging_to
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.preparation import new_run, prepare, refuse_jobs_of_another_home, writing_workspace
-from job_controller.runs.progress import Progress
+from job_controller.runs.progress import Progress, UploadNotice
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record
 from job_controller.runs.resuming import announce_parameters, run_to_resume, take_in_edits
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.executor import ResumeExecutor
-from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
 from job_controller.runs.reuse.run_state import RunState
-from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import FOLDER, some
-from job_controller.runs.self_resuming import (
-    EngineExecutor,
-    announce_reasons,
-    outdated_steps,
-    update_inputs,
-)
-from job_controller.runs.transfers import UploadNotice
+from job_controller.runs.self_resuming import EngineExecutor, announce_reasons, outdated_steps, update_inputs
 from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.watching.wording import counted
 from job_controller_agent.files.removal import remove_tree
@@ -116,21 +109,14 @@ class Run:
             self.facts = new_run(analysis, controller, record, workspace, backend)
         if leave is not None:
             self.facts = replace(self.facts, leave=leave)
-        self._left = LeftResults(
-            controller=controller,
-            workspace=workspace.path,
-            patterns=self.facts.leave,
-            outputs=analysis.outputs,
-            progress=progress,
-        )
+        self._left = LeftResults(controller, workspace.path, progress, self.facts.leave, analysis.outputs)
         self._check_backends()
         self._cluster_data = ClusterData(
             lambda name: controller.backend(controller.config.backend_name(self.facts.backend or name))
         )
         self.analysis = self._cluster_data.given_to(analysis)
-        if isinstance(analysis.workflow, ClusterGlobs) and any(
-            each.options.get("cluster_folders") for each in analysis.workflow.needs
-        ):
+        folders = (each.options.get("cluster_folders") for each in analysis.workflow.needs)
+        if isinstance(analysis.workflow, ClusterGlobs) and any(folders):
             self.analysis.workflow.preview(analysis.parameters, workspace.path)  # a glob may find nothing
 
     def execute(
@@ -202,16 +188,13 @@ class Run:
         if isinstance(self.analysis.workflow, SelfResumingWorkflow):
             return *self._self_resuming(self.analysis.workflow), None
         state, backup, plan = self._get_ready(held)
-        executor = ResumeExecutor(
-            state, backup, plan, self._progress.say if self._resume else lambda text: None
-        )
-        return state.engine(), executor, backup
+        say = self._progress.say if self._resume else lambda text: None
+        return state.engine(), ResumeExecutor(state, backup, plan, say), backup
 
     def _self_resuming(self, workflow: SelfResumingWorkflow) -> tuple[Engine, EngineExecutor]:
         run = replace(self._record.runs()[-1], backend=self.facts.backend)
-        outdated = outdated_steps(
-            self.controller.jobs(), run, self.analysis, self.controller.home, self._surroundings
-        )
+        jobs, home = self.controller.jobs(), self.controller.home
+        outdated = outdated_steps(jobs, run, self.analysis, home, self._surroundings)
         if self._resume:
             announce_parameters(self.facts, self.analysis, self._progress.say)
             announce_reasons(workflow, self.analysis, self.workspace, self._resume, outdated, self._progress)
@@ -234,7 +217,7 @@ class Run:
             self._surroundings,
             partial(self.controller.publishers, str(self.workspace.path)),
         )
-        backup = ResultBackup(state.history, state.attribution, self.workspace, self._progress.warn)
+        backup = ResultBackup(state.attribution, self.workspace, self._progress.warn)
         self._left.set_lost_aside(state.history, backup.set_aside)
         if not self._resume:
             state.attribution.settle(state.run.inputs)
@@ -278,10 +261,7 @@ class Run:
             names[name] = None
             check_needs(needs, self.controller.backend(name), self.workspace.path, self.facts.id)
         for name in names:
-            try:
-                self.controller.backend(name).check()
-            except ControllerError as error:
-                raise ControllerError(f"The backend {name!r} cannot run jobs: {error}") from error
+            check_backend(self.controller.backend(name))
         self._left.check(names)
 
     def _cancel(self, jobs: Sequence[Job], why: str) -> None:
@@ -302,9 +282,8 @@ class Run:
         self.controller.wait(ids)
 
     def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
-        specs = [
-            step.spec(self.workspace.path, self._backend_for(step.needs), self.facts.id) for step in steps
-        ]
+        path = self.workspace.path
+        specs = [step.spec(path, self._backend_for(step.needs), self.facts.id) for step in steps]
         if self.facts.in_users_folder or self.analysis.path.is_relative_to(self.workspace.path):
             self.controller.add_results(str(self.workspace.path), self._own_files())
             shared = (*self.analysis.inputs.wanted, *self.analysis.outputs)

@@ -11,15 +11,15 @@ from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
-from job_controller.engines.self_resuming import Handover, SelfResumingEngine, SelfResumingWorkflow
+from job_controller.engines.self_resuming import SelfResumingEngine, SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import RunFacts
+from job_controller.runs.reuse.jobs import Surroundings
 from job_controller.runs.reuse.names import Mentions, is_program, source_of
 from job_controller.runs.reuse.planner import RerunOptions
-from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace
 from job_controller.workspace.observation import Observation
@@ -114,8 +114,7 @@ class EngineExecutor:
 
     def hand_over(self, rerun: Sequence[str]) -> None:
         """Before the controller starts, so that the engine sees the jobs as the workspace does."""
-        jobs, say = self.controller.jobs(), self.progress.say
-        self.engine.take_over(Handover(jobs=jobs, rerun=rerun, stop=self._stop, say=say))
+        self.engine.take_over(self.controller.jobs(), rerun, self._stop, self.progress.say)
 
     def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
         jobs: list[Job | None] = []

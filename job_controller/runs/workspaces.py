@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from job_controller.config.file import Config
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 
 _LOCK = "run.lock"
 _MARK_FORMAT = 1
@@ -65,18 +65,15 @@ class Workspace:
         """Create the workspace if need be, and hold it until `release` or the end of the process."""
         if self._lock is not None:
             return
-        try:
+        with os_errors_as(f"Cannot lock {self._own / _LOCK}", "Choose another --workspace."):
             self._own.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(self._own / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise self.in_use() from None
             if not (self._own / ".gitignore").exists():
                 (self._own / ".gitignore").write_text("*\n")
-        except BlockingIOError:
-            raise self.in_use() from None
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot lock {self._own / _LOCK}: {error.strerror}. Choose another --workspace."
-            ) from error
 
     def release(self) -> None:
         if self._lock is not None:

@@ -58,9 +58,8 @@ def describe_clashes(clashes: Sequence[Clash], kept: Path) -> str:
     if at_home:
         causes.append(f"Clash: the step would change what stayed at home: {show_some(at_home)}. {_SEND_IT}")
     if links:
-        causes.append(
-            f"Clash: the step wrote through a link out of the workspace: {show_some(links)}. {_WRITE_INSIDE}"
-        )
+        names = show_some(links)
+        causes.append(f"Clash: the step wrote through a link out of the workspace: {names}. {_WRITE_INSIDE}")
     if spelled:
         pairs = "; ".join(spelled[:10])
         causes.append(f"Clash: the workspace's disk takes these for one name: {pairs}. {_RENAME_IT}")

@@ -92,19 +92,12 @@ class MirrorIndex:
         _set_note(self._database, f"epoch {self._name}", epoch)
 
     def record(self, versions: Mapping[bytes, Entry | None], checksums: Mapping[bytes, str] = {}) -> None:
+        name = self._name
+        gone = ((name, path) for path, entry in versions.items() if not entry)
+        rows = ((name, p, *_row(entry), checksums.get(p, "")) for p, entry in versions.items() if entry)
         with self._database.transaction() as connection:
-            connection.executemany(
-                "DELETE FROM mirrors WHERE name = ? AND path = ?",
-                ((self._name, path) for path, entry in versions.items() if not entry),
-            )
-            connection.executemany(
-                _SAVE_MIRRORED,
-                (
-                    (self._name, path, *_row(entry), checksums.get(path, ""))
-                    for path, entry in versions.items()
-                    if entry
-                ),
-            )
+            connection.executemany("DELETE FROM mirrors WHERE name = ? AND path = ?", gone)
+            connection.executemany(_SAVE_MIRRORED, rows)
         _update(self.entries, versions)
         for path in versions if self.checksums or checksums else ():
             self.checksums.pop(path, None)
@@ -167,13 +160,11 @@ class Index:
         seen, copy = earlier.seen | self.seen, earlier.mirror("")
         notes = dict(earlier._database.query("SELECT name, value FROM notes WHERE name != 'epoch '"))
         notes |= {f"epoch {mirror}": copy.epoch, f"absorbed {mirror}": "yes"}
+        rows = ((path, *record, *_row(seen.get(path))) for path, record in records.items())
+        mirrored = ((mirror, path, *_row(entry), "") for path, entry in copy.entries.items())
         with self._database.transaction() as connection:
-            connection.executemany(
-                _SAVE_RECORD, ((path, *record, *_row(seen.get(path))) for path, record in records.items())
-            )
-            connection.executemany(
-                _SAVE_MIRRORED, ((mirror, path, *_row(entry), "") for path, entry in copy.entries.items())
-            )
+            connection.executemany(_SAVE_RECORD, rows)
+            connection.executemany(_SAVE_MIRRORED, mirrored)
             connection.executemany(_SAVE_NOTE, notes.items())
         self._records, self.seen, self.generation = records, seen, generation
         self.mirror(mirror).entries.update(copy.entries)
@@ -220,11 +211,10 @@ class Index:
             for path in versions
             if (old := self._records.get(path))
         )
+        rows = ((path, *records[path], *_row(entry)) for path, entry in versions.items())
         with self._database.transaction() as connection:
             connection.executemany(_SAVE_FORMER, replaced)
-            connection.executemany(
-                _SAVE_RECORD, ((path, *records[path], *_row(entry)) for path, entry in versions.items())
-            )
+            connection.executemany(_SAVE_RECORD, rows)
         self.generation = generation
         self._records.update(records)
         _update(self.seen, versions)
@@ -281,25 +271,13 @@ class Index:
         """The step that published this version, or "" if somebody else wrote it."""
         return self._records[path].writer if path in self._records and now == self.seen.get(path) else ""
 
-    def was_published(self, path: bytes) -> bool:
-        """The version at the last look is a step's."""
-        return bool(self.writer(path, self.seen.get(path)))
-
     def checksum(self, path: bytes, version: Entry) -> str:
         return self._records[path].sha256 if self.seen.get(path) == version else ""
 
-    def remember_checksum(self, path: bytes, version: Entry, sha256: str) -> None:
-        self.remember_checksums({path: (version, sha256)})
-
     def remember_checksums(self, files: Mapping[bytes, tuple[Entry, str]]) -> None:
-        current = {
-            path: sha256 for path, (version, sha256) in files.items() if self.seen.get(path) == version
-        }
-        with self._database.transaction() as connection:
-            connection.executemany(
-                "UPDATE history SET sha256 = ? WHERE path = ?",
-                ((sha256, path) for path, sha256 in current.items()),
-            )
+        current = {path: sha256 for path, (entry, sha256) in files.items() if self.seen.get(path) == entry}
+        rows = [(sha256, path) for path, sha256 in current.items()]
+        self._database.write("UPDATE history SET sha256 = ? WHERE path = ?", rows)
         for path, sha256 in current.items():
             self._records[path] = self._records[path]._replace(sha256=sha256)
 

@@ -1,10 +1,14 @@
-"""Which paths a command names. This reads its text, and so misses names that are computed."""
+"""Which paths a command names, its step's folder among them. This misses names that are computed."""
 
+import base64
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
+from job_controller.core.jobs import JobSpec
 from job_controller.workspace.paths import GIT_FOLDER
 
 _WORD = re.compile(r"""[^\s'"`;&|<>(),:=\\\0]+""")
@@ -18,6 +22,9 @@ _COMMENT_LINE = re.compile(r"^[ \t]*#(?!!).*", re.MULTILINE)
 _CD = re.compile(r"""\bcd +("[^"\n]+"|'[^'\n]+'|[^\s;&|)]+)""")
 _IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _GIT = re.compile(r"(?<![\w.-])git[ \t]")
+ENCODED_SCRIPT = re.compile(r"echo ([A-Za-z0-9+/=]+) ?\| ?base64 -d ?\|")
+_END_OF_NAME = r"(?![^\s/'\"`;&|<>(),:\]}\\])"
+_SEPARATORS = r"\s'\"`;&|<>(),:="
 
 
 def words_in(text: str, workspace: str) -> set[str]:
@@ -61,3 +68,33 @@ def with_targets(paths: Iterable[str], workspace: str) -> set[bytes]:
     wholes = {os.path.normpath(os.path.join(top, path)) for path in paths if not _IN_NO_PATH.search(path)}
     wholes.update([os.path.realpath(path) for path in wholes])
     return {os.fsencode(path.removeprefix(top)) for path in wholes if path.startswith(top)}
+
+
+def infer_workdir(spec: JobSpec, is_folder: Callable[[str], bool]) -> str | None:
+    """A step's own folder, which REANA's engines do not send. Relative, or None where it is not certain.
+
+    Yadage names a job like the last part of its folder. In subworkflows several folders have that name, and
+    only the paths in the command tell them apart.
+    """
+    name = spec.name
+    if name in ("", ".", "..") or "/" in name:
+        return None
+    # The serial and Snakemake engines start so. Their steps write anywhere.
+    if spec.command.startswith((f"cd {spec.workspace} && ", f"cd {shlex.quote(spec.workspace)} && ")):
+        return None
+    text = with_scripts(spec.command)
+    pattern = f"{re.escape(spec.workspace)}/+((?:[^{_SEPARATORS}/]+/)*?{re.escape(name)}){_END_OF_NAME}"
+    paths = {os.path.normpath(path) for path in re.findall(pattern, text)}
+    named = [path for path in paths if is_folder(path)]
+    if len(named) == 1:
+        return str(named[0])
+    return name if not named and is_folder(name) else None
+
+
+def with_scripts(command: str) -> str:
+    """Yadage sends a script step as `echo <base64>|base64 -d|<interpreter>`."""
+    parts = [command]
+    for encoded in ENCODED_SCRIPT.findall(command):
+        with suppress(ValueError):
+            parts.append(base64.b64decode(encoded).decode(errors="replace"))
+    return "\n".join(parts)

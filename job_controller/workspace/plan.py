@@ -5,7 +5,8 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from job_controller.workspace.manifest import Manifest, Written
+from job_controller.workspace.appending import tail_start
+from job_controller.workspace.manifest import Written
 from job_controller.workspace.paths import ancestors, folders_above, join, outermost, parent
 from job_controller.workspace.scan import Entry, staged_mode
 from job_controller.workspace.situation import Situation
@@ -53,7 +54,7 @@ class Declared(NamedTuple):
 
 
 def make_plan(situation: Situation, umask: int, declared: Declared | None) -> PublishPlan:
-    plan = _Planner(situation.manifest, situation, umask).plan
+    plan = _Planner(situation, umask).plan
     if declared:
         _sort_out_side_files(plan, situation, declared)
     return plan
@@ -70,9 +71,8 @@ def _sort_out_side_files(plan: PublishPlan, situation: Situation, declared: Decl
         seen = situation.seen(path)
         is_new = seen is not None and seen.entry is None
         now = plan.place[path] if path in plan.place else situation.entry(path)
-        stages = (
-            index.side_file_stages(path) if now and now.kind != FOLDER and index.writer(path, now) else ()
-        )
+        is_a_steps = now and now.kind != FOLDER and index.writer(path, now)
+        stages = index.side_file_stages(path) if is_a_steps else ()
         if is_new and (stages or path in plan.place):
             plan.new_side_files.append(path)
         if now is None or not (declared.stage in stages or (is_new and stages)):
@@ -91,8 +91,8 @@ def _merged_mode(seen: Entry | None, now: Entry, written: Written, umask: int) -
 
 
 class _Planner:
-    def __init__(self, manifest: Manifest, situation: Situation, umask: int) -> None:
-        self._umask = umask
+    def __init__(self, situation: Situation, umask: int) -> None:
+        manifest, self._umask = situation.manifest, umask
         self.plan = PublishPlan()
         self._written = manifest.written
         self._situation = situation
@@ -103,9 +103,7 @@ class _Planner:
 
         # A file in the place of a folder means that the step removed the folder.
         roots = outermost({*manifest.deleted, *manifest.files})
-        absent = {
-            folder for folder in sorted(set(map(parent, roots))) if folder and not situation.entry(folder)
-        }
+        absent = {each for each in sorted(set(map(parent, roots))) if each and not situation.entry(each)}
         for root in roots:
             if parent(root) not in absent and not situation.was_never_sent(root):
                 self._clear(root)
@@ -149,10 +147,8 @@ class _Planner:
                 self.plan.clashes.append(path)
             return
         if self._situation.link_on_the_way(path) and path not in self.plan.remove:
-            if not (
-                self._situation.is_disposable(path)
-                or (path in self._folders and self._situation.index.seen.get(path))
-            ):
+            is_known_folder = path in self._folders and self._situation.index.seen.get(path)
+            if not (is_known_folder or self._situation.is_disposable(path)):
                 self.plan.clashes.append(path)
             return
         gone = path in self.plan.remove or parent(path) in self._created
@@ -161,7 +157,9 @@ class _Planner:
         if other and other not in self.plan.remove:
             self._block(path)
         elif now is not None and self._situation.stayed_at_home(path, in_part=True):
-            self._write_at_home(path, now)
+            # A step may add files to a folder that it was not sent, and replace none.
+            if self._situation.is_closed(path) or path not in self._folders or now.kind != FOLDER:
+                self._block(path)
         elif path in self._folders:
             self._write_folder(path, written, now)
         elif now is not None and now.kind == FOLDER:
@@ -188,13 +186,8 @@ class _Planner:
         situation = self._situation
         return situation.is_disposable(path) and situation.stayed_at_home(path, in_part=True)
 
-    def _write_at_home(self, path: bytes, now: Entry) -> None:
-        """A step may add files to a folder that it was not sent, and replace none."""
-        if self._situation.is_closed(path) or path not in self._folders or now.kind != FOLDER:
-            self._block(path)
-
     def _tail(self, path: bytes, now: Entry) -> Tail | None:
-        start = self._situation.tail_start(path) if now.kind == FILE else None
+        start = tail_start(self._situation.staged, self._situation.bases, path) if now.kind == FILE else None
         if start is None or (start == now.size and not self._situation.changed(path, now)):
             return None
         seen = self._situation.seen(path)
@@ -209,7 +202,7 @@ class _Planner:
     def _merge_attributes(self, path: bytes, now: Entry) -> None:
         seen, written = self._situation.seen(path), self._written[path]
         old = seen.entry if seen and seen.entry and seen.entry.kind == FILE else None
-        own = self._situation.staged_entry(path)
+        own = self._situation.staged.entry(path)
         mtime_ns = own.mtime_ns if own and old and now.mtime_ns == old.mtime_ns else now.mtime_ns
         mode = _merged_mode(old, now, written, self._umask)
         if (mode, mtime_ns) != (now.mode, now.mtime_ns):

@@ -24,10 +24,12 @@ from job_controller_agent.files.walking import FILE, FOLDER
 MOVED_WHOLE_FROM = 100
 APPEND_TRIES = 5
 
+Versions = dict[bytes, Entry | None]
+
 
 @dataclass(frozen=True)
 class Published:
-    versions: dict[bytes, Entry | None]
+    versions: Versions
     """Each path that was placed, removed or passed through, as it is now."""
     clashes: list[Clash]
     side_files: Sequence[bytes] = ()
@@ -78,7 +80,7 @@ class Publication:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
         self.index.note_publisher({*self.manifest.written, *self.manifest.deleted, *plan.remove}, self.job_id)
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
-            versions: dict[bytes, Entry | None] = {}
+            versions: Versions = {}
             clashing = list(plan.clashes)
             new_modes = self._with_other_modes(staged)
             for path in sorted(plan.modes):
@@ -141,9 +143,7 @@ class Publication:
             return set(files)
         return {p for p in files if (own := staged.entry(p)) and own.mode != self.manifest.written[p].mode}
 
-    def _append(
-        self, workspace: Tree, staged: Tree, path: bytes, tail: Tail, versions: dict[bytes, Entry | None]
-    ) -> bool:
+    def _append(self, workspace: Tree, staged: Tree, path: bytes, tail: Tail, versions: Versions) -> bool:
         """To the file as it is now, which after a restart may hold more tails than were planned with."""
         if staged.entry(path) is None:
             return self._place(workspace, staged, path, None, versions)
@@ -166,9 +166,8 @@ class Publication:
             return {}
         inside, unreadable = scan(os.path.join(self.staged, os.fsdecode(folder)))
         found = {join(folder, name): entry for name, entry in inside.items()}
-        if unreadable or not all(
-            p in (plan.modes if e.kind == FOLDER else plan.place) for p, e in found.items()
-        ):
+        is_planned = all(p in (plan.modes if e.kind == FOLDER else plan.place) for p, e in found.items())
+        if unreadable or not is_planned:
             return {}
         files = {path: entry for path, entry in found.items() if entry.kind != FOLDER}
         for path, entry in files.items():
@@ -191,7 +190,7 @@ class Publication:
         staged: Tree,
         path: bytes,
         replaced: Entry | None,
-        versions: dict[bytes, Entry | None],
+        versions: Versions,
         mode: int | None = None,
     ) -> bool:
         own = staged.entry(path)
@@ -217,7 +216,7 @@ class Publication:
             versions[path] = now
         return True
 
-    def _close_folders(self, workspace: Tree, plan: PublishPlan, versions: dict[bytes, Entry | None]) -> None:
+    def _close_folders(self, workspace: Tree, plan: PublishPlan, versions: Versions) -> None:
         passed = folders_above((*plan.place, *plan.append, *plan.create, *plan.modes))
         for path in sorted({*passed, *plan.create, *plan.modes}, reverse=True):
             if (now := workspace.entry(path)) and now.kind == FOLDER:
@@ -234,7 +233,7 @@ class Publication:
                     yield replace(clash, other_spelling=clash.other_spelling or path)
 
 
-def _adjust(workspace: Tree, path: bytes, wanted: Attributes, versions: dict[bytes, Entry | None]) -> bool:
+def _adjust(workspace: Tree, path: bytes, wanted: Attributes, versions: Versions) -> bool:
     now = workspace.entry(path)
     if now is None or (now.inode, now.size) != (wanted.of.inode, wanted.of.size):
         return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from job_controller.workspace import git_index
-from job_controller.workspace.appending import Base, tail_start
+from job_controller.workspace.appending import Base
 from job_controller.workspace.index import Index, KnownFile, PastVersion
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import ancestors, join, matches, parent
@@ -147,9 +147,6 @@ class Situation:
     def is_disposable(self, path: bytes) -> bool:
         return matches(path, self.disposable)
 
-    def staged_entry(self, path: bytes) -> Entry | None:
-        return self.staged.entry(path)
-
     def seen(self, path: bytes) -> PastVersion | None:
         """The version that the step's view had, if that is known."""
         if not (self.sight and path in self.sight.found):
@@ -163,9 +160,6 @@ class Situation:
         if not (own and seen.entry and seen.sha256 and own.kind == seen.entry.kind == FILE):
             return False
         return Base(seen.entry.size, seen.sha256).begins(self.staged, path)
-
-    def tail_start(self, path: bytes) -> int | None:
-        return tail_start(self.staged, self.bases, path)
 
     def is_refresh(self, path: bytes, now: Entry) -> bool:
         """The step's file differs from the workspace's only in what it caches."""

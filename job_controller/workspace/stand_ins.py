@@ -62,8 +62,5 @@ def place_behind(workspace: str, link: bytes) -> tuple[bytes, bool]:
 
 
 def links_out(workspace: str, entries: Iterable[tuple[bytes, Entry]]) -> list[StandIn]:
-    return [
-        StandIn(path, LINK)
-        for path, each in entries
-        if each.kind == LINK and place_behind(workspace, path)[0]
-    ]
+    links = (path for path, entry in entries if entry.kind == LINK)
+    return [StandIn(path, LINK) for path in links if place_behind(workspace, path)[0]]

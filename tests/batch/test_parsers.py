@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from job_controller.core.jobs import JobSpec
 from job_controller.workspace.manifest import BadManifest
-from job_controller.workspace.workdir import infer_workdir
+from job_controller.workspace.mentions import infer_workdir
 from job_controller_agent.files.receipts import HEADER, IncompleteReceipt
 from job_controller_batch.link.rsync import version_problem
 from job_controller_batch.scheduler import Answer, BatchJob, JobAddress, Phase, Verdict

@@ -13,9 +13,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import WorkflowStep
-from job_controller.engines.self_resuming import Handover, SelfResumingEngine
+from job_controller.engines.self_resuming import SelfResumingEngine, StopJobs
 from job_controller.engines.snakemake import OWN_FOLDER
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob
 from job_controller.engines.snakemake.messages import (
@@ -112,13 +113,13 @@ class SnakemakeEngine(SelfResumingEngine):
         self._failed: set[str] = set()
         self._has_ended = False
 
-    def take_over(self, handover: Handover) -> None:
-        self._handover = handover
+    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
+        self._call = replace(self._call, rerun=rerun, earlier=[EarlierJob.of(job) for job in jobs])
+        self._stop, self._say = stop, say
 
     def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
-        earlier = [EarlierJob.of(job) for job in self._handover.jobs]
-        call = replace(self._call, keep_going=keep_going, rerun=self._handover.rerun, earlier=earlier)
-        self._process = SnakemakeProcess(call, self._workspace, self._handover.say)
+        call = replace(self._call, keep_going=keep_going)
+        self._process = SnakemakeProcess(call, self._workspace, self._say)
         self._listener = threading.Thread(target=self._listen, args=[self._process, wake], daemon=True)
         self._listener.start()
 
@@ -170,11 +171,11 @@ class SnakemakeEngine(SelfResumingEngine):
         try:
             for message in process.messages():
                 if isinstance(message, Stop):
-                    self._handover.stop(message.job_ids)
+                    self._stop(message.job_ids)
                     with suppress(OSError):
                         process.requests.send(None)
                 elif isinstance(message, Remark):
-                    (self._errors.append if message.is_error else self._handover.say)(message.text)
+                    (self._errors.append if message.is_error else self._say)(message.text)
                 else:
                     self._inbox.put(message)
                     wake()

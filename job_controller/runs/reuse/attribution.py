@@ -18,8 +18,7 @@ from job_controller.runs.reuse.names import Mentions, folders_above, is_program,
 from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
 from job_controller.watching.conflicts import conflicts_of
-from job_controller.workspace.quiet_scan import quiet_scanner
-from job_controller.workspace.scan import Entry, entry_at, scan
+from job_controller.workspace.scan import Entry, entry_at, quiet_scanner, scan
 from job_controller_agent.files.walking import FILE, LINK
 
 HASHED_UNASKED = 16 << 20
@@ -66,17 +65,14 @@ class WriteAttribution:
         history, last_write = self.history, None if watched else self.jobs.last_write
         tries = [each for each in history.tries.values() if each.is_open]
         jobs = {each.key: self.jobs.job_of(each) for each in tries}
-        live = {
-            k: job for k, job in jobs.items() if job and (not job.state.is_final or job.progress.unfetched)
-        }
-        ended = {*also, *(jobs.keys() - live.keys())}
+        live = {k for k, job in jobs.items() if job and (not job.state.is_final or job.progress.unfetched)}
+        ended = {*also, *(jobs.keys() - live)}
         # What a step has opened is known only at its end.
         self._known = {key: each for key, each in self._known.items() if key in live and key not in ended}
         workdirs = {each.workdir: each.key for each in tries if each.workdir}
         passed = {above for workdir in workdirs for above in folders_above(workdir)}
-        changes = self._changes(
-            quietly=bool(live) and all(map(self.jobs.is_local, filter(None, jobs.values())))
-        )
+        are_local = all(map(self.jobs.is_local, filter(None, jobs.values())))
+        changes = self._changes(quietly=bool(live) and are_local)
         owners: dict[str, tuple[str, ...]] = {}
         strays = set()
         for path in list(changes):
@@ -265,11 +261,8 @@ class WriteAttribution:
         """From the step's command, and from its programs as they were when it was submitted."""
         if key not in self._known:
             attempt, workspace = self.history.tries[key], str(self.workspace)
-            job, folders, files = (
-                self.jobs.job_of(attempt),
-                ["", attempt.workdir or ""],
-                attempt.visible.files,
-            )
+            job, files = self.jobs.job_of(attempt), attempt.visible.files
+            folders = ["", attempt.workdir or ""]
             texts = [job.spec.pretty_command if job else ""]
             used = {*Mentions(texts, workspace, folders).paths, *self.jobs.observation_of(attempt).opened}
             programs = {p: self._text(p, c) for p in used if (c := files.get(p)) and is_program(p, c)}

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from job_controller.config.yaml_models import Warn
 from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.attribution import WriteAttribution
@@ -36,10 +37,8 @@ def users_files(history: History, effect: Effect, copied: Collection[str]) -> se
         first = history.effects_on(path)[0]
         if path in (first.replaced if first.unproven is None else first.unproven):
             return True
-        if path in first.replaced and history.content(path) not in (
-            None,
-            history.effects_on(path)[-1].wrote[path],
-        ):
+        last_written = history.effects_on(path)[-1].wrote[path]
+        if path in first.replaced and history.content(path) not in (None, last_written):
             return True  # it was the user's, who has edited it since
         return first.replaced.get(path, FOLDER) != FOLDER and not history.has_copy(first.replaced[path])
 
@@ -51,14 +50,8 @@ def users_files(history: History, effect: Effect, copied: Collection[str]) -> se
 
 
 class ResultBackup:
-    def __init__(
-        self,
-        history: History,
-        attribution: WriteAttribution,
-        workspace: Workspace,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._history = history
+    def __init__(self, attribution: WriteAttribution, workspace: Workspace, warn: Warn) -> None:
+        self._history = attribution.history
         self._attribution = attribution
         self._workspace = workspace.path
         self._warn = warn

@@ -48,11 +48,8 @@ class ResumeExecutor:
             self._waiting[step.key] = visible
             if decision.continues:
                 self._continuing.add(step.key)
-            jobs.append(
-                None
-                if decision.action is Action.RUN
-                else self._state.jobs.job_of(self._history.tries[step.key])
-            )
+            runs = decision.action is Action.RUN
+            jobs.append(None if runs else self._state.jobs.job_of(self._history.tries[step.key]))
             if decision.action is Action.KEEP:
                 self._backup.put_back(step.key)
                 self._visibility.add(step.key)

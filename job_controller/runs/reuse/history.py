@@ -100,14 +100,11 @@ class History:
         fields: dict[str, Any] = vars(attempt) | {"sight": sight}
         del fields["visible"]
         for listing in (visible.given, visible.upstream):
-            for layer in reversed(
-                list(takewhile(lambda each: each.id not in self._stored, listing.layers()))
-            ):
+            unstored = list(takewhile(lambda each: each.id not in self._stored, listing.layers()))
+            for layer in reversed(unstored):
                 self._stored.add(layer.id)
-                data = zlib.compress(json.dumps(layer.files).encode(), 1)
-                self._write(
-                    "REPLACE INTO listings VALUES (?, ?, ?)", layer.id, data, layer.below and layer.below.id
-                )
+                data, below = zlib.compress(json.dumps(layer.files).encode(), 1), layer.below
+                self._write("REPLACE INTO listings VALUES (?, ?, ?)", layer.id, data, below and below.id)
         self.tries[attempt.key] = attempt
         self._write("REPLACE INTO tries VALUES (?, ?)", attempt.key, json.dumps(fields))
 

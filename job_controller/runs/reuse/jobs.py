@@ -1,13 +1,16 @@
-"""What the journal and the backends know of a try's job."""
+"""What the journal and the backends know of a try's job, and of what it ran in."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from job_controller.backend import Backend
 from job_controller.config.file import Config
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
+from job_controller.core.progress import digests_of
 from job_controller.core.states import State
+from job_controller.errors import ControllerError, TransientError
 from job_controller.runs.backends import LOCAL
 from job_controller.runs.reuse.values import Try
 from job_controller.watching.remote_status import ask_backend
@@ -46,3 +49,43 @@ class KnownJobs:
         if not self.is_local(job):
             return math.inf
         return ask_backend(self.config, self.home, job.spec.backend, [job])[job.id].ended_at or math.inf
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Whether a step would now run in what its job ran in: the image itself, and the backend's settings."""
+
+    config: Config
+    backend: Callable[[str], Backend | None]
+    """None for one that must not be asked."""
+    _answers: dict[tuple[str, str, str], str] = field(default_factory=dict)
+
+    def change(self, job: Job, backend: str) -> str:
+        """Empty if there is none. `backend` is the one that the step would go to."""
+        name, progress = self.config.backend_name(backend), job.progress
+        settings = self.config.backends[name]
+        if progress.image_unused and settings.uses_images:
+            return "it ran on the host, and now runs in its image"
+        then, now = progress.surroundings, digests_of(settings.surroundings(job.spec.image))
+        if then is not None and job.spec.image and not (progress.image_unused or settings.uses_images):
+            return "it ran in its image, and now runs on the host"
+        if then is not None and (keys := [k for k in {**then, **now} if then.get(k) != now.get(k)]):
+            return f"the backend's {' and '.join(keys)} changed"
+        if not progress.image or name != job.spec.backend:
+            return ""
+        key = (name, job.spec.image, progress.image)
+        if key not in self._answers:
+            self._answers[key] = self._ask(job)
+        return self._answers[key]
+
+    def forget(self) -> None:
+        self._answers.clear()
+
+    def _ask(self, job: Job) -> str:
+        backend = self.backend(job.spec.backend)
+        try:
+            return "" if backend is None or backend.has_same_image(job) else "its image is a new one"
+        except TransientError:
+            raise
+        except ControllerError as error:
+            return f"its image cannot be checked. {error}"

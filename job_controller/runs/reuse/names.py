@@ -28,12 +28,8 @@ class Mentions:
         folders.update([path for target in targets for path in candidates(target, folders)])
         words = words_in(_CD.sub(" ", text), workspace)
         self.paths = {path for word in words for path in candidates(word, folders)}
-        self.spelled = {
-            path
-            for word in words
-            if not WILDCARD.search(word)
-            for path in candidates(_VARIABLE.sub("*", word), folders)
-        }
+        patterns = (_VARIABLE.sub("*", word) for word in words if not WILDCARD.search(word))
+        self.spelled = {path for pattern in patterns for path in candidates(pattern, folders)}
         """Globs for the files that they could create. A glob that is written out only finds files."""
 
     @cached_property

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
@@ -12,10 +11,8 @@ from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.reuse.backup import damage
 from job_controller.runs.reuse.decision import Action, Case, Decision, decide, dragged_along, ties
-from job_controller.runs.reuse.history import History
-from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.jobs import Surroundings
 from job_controller.runs.reuse.reads import Reads
-from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import DataMarks, Effect, Recipe, Try, VisibleInputs, is_chosen
 from job_controller.runs.reuse.visibility import VisibilityTracker
 
@@ -30,9 +27,8 @@ class RerunOptions:
     def by_label(self, jobs: Iterable[Job]) -> "RerunOptions":
         """A job's id, as `status` prints it or whole, and its folder stand for its step."""
         labels = {name: job.label for job in jobs for name in (job.id, job.id[:8], job.spec.workdir)}
-        return RerunOptions(
-            *([labels.get(each, each) for each in given] for given in (self.rerun, self.keep))
-        )
+        rerun, keep = ([labels.get(each, each) for each in given] for given in (self.rerun, self.keep))
+        return RerunOptions(rerun, keep)
 
 
 @dataclass
@@ -47,17 +43,17 @@ class ResumePlan:
     later: Sequence[str] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class ResumePlanner:
-    history: History
-    workspace: Path
     reads: Reads
-    jobs: KnownJobs
     cluster_data: ClusterData
     surroundings: Surroundings
     rerun_options: RerunOptions = RerunOptions()
     backend: str = ""
     """From --backend."""
+
+    def __post_init__(self) -> None:
+        self.history, self.workspace, self.jobs = self.reads.history, self.reads.workspace, self.reads.jobs
 
     def visible(self, steps: Sequence[WorkflowStep], tracker: VisibilityTracker) -> list[VisibleInputs]:
         """The items of a scatter come together, since a new file that one names concerns no other."""
@@ -166,9 +162,8 @@ class ResumePlanner:
         return plan
 
     def _can_publish(self, earlier: Try) -> bool:
-        return earlier.published is not None or not any(
-            effect.aside for effect in self.history.effects_of(earlier.key)
-        )
+        is_aside = any(effect.aside for effect in self.history.effects_of(earlier.key))
+        return earlier.published is not None or not is_aside
 
     def _kept_unseen(self, plan: ResumePlan, left_out: Sequence[str]) -> set[str]:
         """Those that --keep names, those before FROM, and if nothing runs those after TARGET."""

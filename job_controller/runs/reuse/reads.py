@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.names import Mentions, folders_above, may_name_files, source_of
 from job_controller.runs.reuse.values import FOLDER, UNKNOWN, Files, Try, VisibleInputs, some, whole
 from job_controller.runs.reuse.visibility import GivenFiles
@@ -17,9 +18,8 @@ from job_controller.workspace.observation import Observation
 def versions_read(history: History, attempt: Try, observation: Observation) -> Files:
     """For a try that has just ended, the versions that it had in the place of those at its submission."""
     at_submit, versions = attempt.visible.files, dict(attempt.visible.named)
-    own = {
-        path: effect.replaced.get(path) for effect in history.effects_of(attempt.key) for path in effect.wrote
-    }
+    effects = history.effects_of(attempt.key)
+    own = {path: effect.replaced.get(path) for effect in effects for path in effect.wrote}
     for path, found in observation.opened.items():
         makers = history.effects_on(path)
         if path in own:
@@ -57,12 +57,12 @@ class _Changes:
         self.unaccounted: set[str] | None = None
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Reads:
     history: History
     workspace: Path
     given: GivenFiles
-    observation_of: Callable[[Try], Observation]
+    jobs: KnownJobs
     all_texts: list[str] | None = None
     """Those of the whole workflow, now and as it last ran. A Session has none."""
     all_tries: Sequence[Try] = ()
@@ -93,7 +93,7 @@ class Reads:
         if pair not in self._last:
             self._last = {pair: _Changes(whole(*pair[:2]), whole(*pair[2:]))}
         changes = self._last[pair]
-        observation = self.observation_of(earlier) if has_ended else Observation()
+        observation = self.jobs.observation_of(earlier) if has_ended else Observation()
         current = then.named.keys()
         if paths := self._counting(changes, earlier, observation, now, texts):
             return f"{some(paths)} changed"
@@ -142,25 +142,19 @@ class Reads:
             everyone.spelled.clear()  # what a variable may stand for accounts for nothing
             named = everyone.among(paths)
             known = {tops[p] for p in paths if p in named or os.path.dirname(p) in self._all_listed}
-            changes.unaccounted = {
-                p
-                for p in paths
-                if tops[p] not in known and FOLDER not in (then.files.get(p), now.files.get(p))
-            }
+            files = (p for p in paths if FOLDER not in (then.files.get(p), now.files.get(p)))
+            changes.unaccounted = {path for path in files if tops[path] not in known}
         return changes.unaccounted
 
     @cached_property
     def _all_listed(self) -> set[str]:
         """Not by steps that ran side by side on this machine, where the run itself lists folders too."""
-        seen = ((each, self.observation_of(each)) for each in self.all_tries)
+        seen = ((each, self.jobs.observation_of(each)) for each in self.all_tries)
         return {f for each, one in seen if not (one.is_shared and each.workdir) for f in one.listed}
 
     def _change_for_older_release(self, earlier: Try, now: VisibleInputs) -> str:
         """Its record has the inputs and some results, without folders."""
         then: Mapping[str, str | None] = {**earlier.visible.files, **earlier.visible.named}
-        paths = [
-            path
-            for path in then.keys() | self.given.inputs.keys()
-            if then.get(path) not in (FOLDER, now.files.get(path))
-        ]
+        known = then.keys() | self.given.inputs.keys()
+        paths = [path for path in known if then.get(path) not in (FOLDER, now.files.get(path))]
         return f"{some(paths)} changed, and an older release kept no note of what it read" if paths else ""

@@ -2,26 +2,37 @@
 
 import os
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from job_controller.config.yaml_reader import suggestion
 from job_controller.core.jobs import Job
+from job_controller.core.states import State
 from job_controller.engines.interface import Engine
 from job_controller.errors import ControllerError
 from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
-from job_controller.runs.reuse.adoption import adopt
 from job_controller.runs.reuse.attribution import Publishers, WriteAttribution
 from job_controller.runs.reuse.decision import Action
-from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
+from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan, ResumePlanner
 from job_controller.runs.reuse.reads import Reads
-from job_controller.runs.reuse.surroundings import Surroundings
-from job_controller.runs.reuse.values import FOLDER, Try, is_chosen, some
+from job_controller.runs.reuse.values import (
+    FOLDER,
+    Effect,
+    Listing,
+    Recipe,
+    Try,
+    VisibleInputs,
+    is_chosen,
+    some,
+)
 from job_controller.runs.reuse.visibility import GivenFiles
 
 
@@ -68,7 +79,7 @@ class RunState:
         """Takes in all that has happened since a run last held the workspace. `jobs` are the journal's."""
         jobs = [job for job in jobs if job.spec.workflow_uuid == self.run.id]
         if jobs and not self.history.tries:
-            adopt(self.run, jobs, self._record, self.attribution, self.analysis)
+            self._adopt(jobs)
         latest = {job.spec.key: job.id for job in jobs}
         with self.history.saving():
             for each in list(self.history.tries.values()):
@@ -93,22 +104,10 @@ class RunState:
         tries = [each for key, each in self.history.tries.items() if key not in aside and not each.void]
         earlier = filter(None, map(self.jobs.job_of, tries))
         texts = self.analysis.workflow.texts(self.analysis.parameters)
+        all_texts = [*texts, *(job.spec.pretty_command for job in earlier)]
+        reads = Reads(self.history, self.workspace, self.given, self.jobs, all_texts, tries)
         self.planner = ResumePlanner(
-            history=self.history,
-            workspace=self.workspace,
-            reads=Reads(
-                history=self.history,
-                workspace=self.workspace,
-                given=self.given,
-                observation_of=self.jobs.observation_of,
-                all_texts=[*texts, *(job.spec.pretty_command for job in earlier)],
-                all_tries=tries,
-            ),
-            jobs=self.jobs,
-            cluster_data=self._cluster_data,
-            surroundings=self._surroundings,
-            rerun_options=self.rerun_options,
-            backend=self.run.backend,
+            reads, self._cluster_data, self._surroundings, self.rerun_options, self.run.backend
         )
 
     def engine(self) -> Engine:
@@ -123,10 +122,38 @@ class RunState:
 
     def doomed(self, plan: ResumePlan) -> list[Try]:
         """The tries whose jobs are under way with what may no longer hold."""
-        jobs = (
-            (each, self.jobs.job_of(each)) for key, each in self.history.tries.items() if key not in plan.kept
-        )
-        return [each for each, job in jobs if job and not job.state.is_final]
+        others = (each for key, each in self.history.tries.items() if key not in plan.kept)
+        return [each for each in others if (job := self.jobs.job_of(each)) and not job.state.is_final]
+
+    def _adopt(self, jobs: Sequence[Job]) -> None:
+        """A run of version 1, whose record holds no tries. What it does not say counts as unknown."""
+        run, history, analysis = self.run, self.history, self.analysis
+        self.attribution.settle(run.inputs)
+        published = self._record.published(run.id) if run.is_of(analysis) else {}
+        inputs = Listing.of({path: c for path, c in run.inputs.items() if not is_litter(path)})
+        # Version 1 counted serial steps from FROM.
+        steps = analysis.workflow.preview(analysis.parameters, self.workspace)[0]
+        keys = {(str(number), step.command): step.key for number, step in enumerate(steps, 1)}
+        with history.saving():
+            for job in {job.spec.key: job for job in jobs}.values():
+                spec = job.spec
+                history.put_try(
+                    Try(
+                        key=keys.get((spec.key, spec.command), spec.key),
+                        number=history.next_number(),
+                        label=spec.workdir or spec.name or f"step {spec.key}",
+                        stage="/".join(spec.key.split("/")[1::2]) or spec.name,
+                        workdir=spec.workdir,
+                        recipe=Recipe.of(spec),
+                        visible=VisibleInputs(inputs),
+                        job=job.id,
+                        is_open=not job.state.is_final or job.progress.unfetched,
+                        is_adopted=True,
+                        published={"data": published[spec.key]} if spec.key in published else None,
+                    )
+                )
+            finished = {job.id for job in jobs if job.state is State.FINISHED}
+            _guess_effects(history, run, finished)
 
     def _refuse_doubtful_inputs(self, plan: ResumePlan) -> None:
         """Keeping the step would lose the user's edit, and running it would repeat its own."""
@@ -135,9 +162,8 @@ class RunState:
             if decision.action is Action.RUN or is_chosen(step.label, step.stage, self.rerun_options.keep):
                 continue
             for effect in self.history.effects_of(step.key):
-                if paths := [
-                    path for path in effect.unproven or () if path in inputs and effect.wrote.get(path)
-                ]:
+                doubtful = (path for path in effect.unproven or () if effect.wrote.get(path))
+                if paths := [path for path in doubtful if path in inputs]:
                     name = shlex.quote(step.label)
                     raise ControllerError(
                         f"The input {some(paths)} changed while {step.label} ran, and its backend cannot "
@@ -151,10 +177,7 @@ class RunState:
     def _check_rerun_options(self, plan: ResumePlan) -> None:
         known = {(each.label, each.stage) for each in self.history.tries.values()}
         known |= {(step.label, step.stage) for step, _ in plan.steps} | {(name, name) for name in plan.later}
-        for flag, patterns in {
-            "--rerun": self.rerun_options.rerun,
-            "--keep": self.rerun_options.keep,
-        }.items():
+        for flag, patterns in (("--rerun", self.rerun_options.rerun), ("--keep", self.rerun_options.keep)):
             for pattern in patterns:
                 if not any(is_chosen(label, stage, [pattern]) for label, stage in known):
                     hint = suggestion(pattern, sorted({stage for _, stage in known}))
@@ -164,16 +187,27 @@ class RunState:
         """Empty files in the places of the given ones, so that a parameter's glob finds no result."""
         if self._outline is None:
             self._outline = Path(os.path.realpath(self._held.enter_context(TemporaryDirectory())))
-            _outline(self.given.files, self.workspace, self._outline)
+            for path, content in sorted(self.given.files.items()):
+                place = self._outline / path
+                place.parent.mkdir(parents=True, exist_ok=True)
+                if content == FOLDER:
+                    place.mkdir(exist_ok=True)
+                elif content.startswith("link "):
+                    place.symlink_to(os.path.realpath(self.workspace / path))
+                else:
+                    place.touch()
         return self._outline
 
 
-def _outline(files: Mapping[str, str], workspace: Path, folder: Path) -> None:
-    for path, content in sorted(files.items()):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        if content == FOLDER:
-            (folder / path).mkdir(exist_ok=True)
-        elif content.startswith("link "):
-            (folder / path).symlink_to(os.path.realpath(workspace / path))
-        else:
-            (folder / path).touch()
+def _guess_effects(history: History, run: RunFacts, finished: set[str]) -> None:
+    """A step's folder is its own. Any other file may be that of any finished step that has no folder."""
+    workdirs = {each.workdir: (key,) for key, each in history.tries.items() if each.workdir}
+    serial = tuple(key for key, each in history.tries.items() if not each.workdir and each.job in finished)
+    wrote: dict[tuple[str, ...], dict[str, str | None]] = {}
+    for path, seen in history.seen.items():
+        owners = next((workdirs[each] for each in (path, *folders_above(path)) if each in workdirs), serial)
+        is_own_folder = run.workspace == str(Path(run.reana_yaml).parent) and owners is serial
+        if owners and path not in run.inputs and not is_own_folder:
+            wrote.setdefault(owners, {})[path] = seen.content
+    for owners, files in wrote.items():
+        history.put_effect(Effect(number=history.next_number(), owners=owners, wrote=files))

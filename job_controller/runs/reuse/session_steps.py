@@ -19,11 +19,10 @@ from job_controller.runs.record import SESSIONS_FILE_NAME, Record
 from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.decision import Action
-from job_controller.runs.reuse.jobs import KnownJobs
+from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
 from job_controller.runs.reuse.names import Mentions
 from job_controller.runs.reuse.planner import ResumePlanner
 from job_controller.runs.reuse.reads import Reads
-from job_controller.runs.reuse.surroundings import Surroundings
 from job_controller.runs.reuse.values import FOLDER, Recipe, VisibleInputs, digest_of
 from job_controller.runs.reuse.visibility import GivenFiles, VisibilityTracker
 from job_controller.runs.workspaces import Workspace
@@ -50,7 +49,7 @@ class SessionSteps:
             is_users_folder=True,
             has_other_writers=True,
         )
-        self._backup = ResultBackup(self._history, self._attribution, workspace, logger.warning)
+        self._backup = ResultBackup(self._attribution, workspace, logger.warning)
         self._keys: dict[str, str] = {}
         """By job, those of the steps that this session has asked for."""
         self._awaited: set[str] = set()
@@ -78,19 +77,8 @@ class SessionSteps:
             self._prove([mentions])
             self._cluster_data.forget_named()
             given = GivenFiles(history, workspace)
-            planner = ResumePlanner(
-                history=history,
-                workspace=workspace,
-                reads=Reads(
-                    history=history,
-                    workspace=workspace,
-                    given=given,
-                    observation_of=self._jobs.observation_of,
-                ),
-                jobs=self._jobs,
-                cluster_data=self._cluster_data,
-                surroundings=self._surroundings,
-            )
+            reads = Reads(history, workspace, given, self._jobs)
+            planner = ResumePlanner(reads, self._cluster_data, self._surroundings)
             job = self._jobs.job_of(history.tries[step.key]) if step.key in history.tries else None
             # The ids of the jobs in `after` stand for their results.
             before = sorted(self._before(mentions, job) - {step.key, *awaited})
@@ -166,13 +154,8 @@ class SessionSteps:
         """Its earlier try, the one step that had its name, and the steps that changed their results."""
         history, asked = self._history, set(self._keys.values())
         name = (step.name, step.workdir)
-        namesakes = [
-            key
-            for key, each in history.tries.items()
-            if step.name
-            and (each.label, each.workdir) == name
-            and any(not e.aside for e in history.effects_of(key))
-        ]
+        alike = (key for key, each in history.tries.items() if (each.label, each.workdir) == name)
+        namesakes = [key for key in alike if step.name and any(not e.aside for e in history.effects_of(key))]
         is_replaced = step.key not in history.tries and len(namesakes) == 1 and namesakes[0] not in asked
         keys = {*namesakes} if is_replaced else {step.key} & history.tries.keys()
         jobs = filter(None, (self._jobs.job_of(history.tries[key]) for key in keys))
@@ -181,17 +164,9 @@ class SessionSteps:
             self._controller.wait(live)
         if unclosed := [key for key in keys if history.tries[key].is_open]:
             self._attribution.settle(also=unclosed)
-        for effect in (
-            effect for key in list(keys) for effect in history.effects_of(key) if not effect.aside
-        ):
-            later = (each for path in effect.files for each in history.effects_on(path))
-            keys.update(
-                key
-                for each in later
-                if each.number > effect.number
-                for key in each.owners
-                if key not in asked
-            )
+        for effect in [effect for key in keys for effect in history.effects_of(key) if not effect.aside]:
+            others = (each for path in effect.files for each in history.effects_on(path))
+            keys |= {key for each in others if each.number > effect.number for key in each.owners} - asked
         self._backup.undo(keys, (), asked.__contains__)
 
     def _older_job(self, spec: JobSpec, after: Sequence[str]) -> Job | None:

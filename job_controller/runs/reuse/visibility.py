@@ -39,9 +39,8 @@ class GivenFiles:
                 self.files[path] += f" {outside_stamp(end, workspace)}"
         # The run makes the folders above a step's own.
         passed = {above for each in history.tries.values() for above in folders_above(each.workdir or "")}
-        for folder in passed - {
-            above for path in self.files.keys() - passed for above in folders_above(path)
-        }:
+        filled = {above for path in self.files.keys() - passed for above in folders_above(path)}
+        for folder in passed - filled:
             self.files.pop(folder, None)
         self.listing = history.last_given = history.shared(_over(history.last_given, self.files))
 
@@ -119,9 +118,8 @@ class VisibilityTracker:
         listing = NOTHING
         for layer in layers if is_serial else sorted(layers, key=lambda layer: -len(layer.files)):
             if layer.files:
-                listing = self._history.shared(
-                    Listing(digest_of([listing.id, layer.id]), layer.files, listing)
-                )
+                name = digest_of([listing.id, layer.id])
+                listing = self._history.shared(Listing(name, layer.files, listing))
         return listing
 
 
@@ -130,9 +128,8 @@ def _over(below: Listing, files: Mapping[str, str]) -> Listing:
     before = whole(below)
     if before == files:
         return below
-    return Listing(
-        digest_of(files), {path: files.get(path) for path, _ in before.items() ^ files.items()}, below
-    )
+    difference = {path: files.get(path) for path, _ in before.items() ^ files.items()}
+    return Listing(digest_of(files), difference, below)
 
 
 def results_of(history: History, key: str) -> Files:

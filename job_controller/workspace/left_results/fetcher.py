@@ -6,12 +6,12 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from job_controller.core.disk import sync_paths
-from job_controller.errors import ControllerError, TransientError
+from job_controller.errors import ControllerError, TransientError, os_errors_as
 from job_controller.workspace.left_results.placeholders import (
     Placeholder,
     Placeholders,
@@ -20,7 +20,7 @@ from job_controller.workspace.left_results.placeholders import (
     placing,
 )
 from job_controller.workspace.left_results.store import RemoteResultStore
-from job_controller.workspace.paths import BOOKKEEPING, parent, show_some
+from job_controller.workspace.paths import BOOKKEEPING, join, parent, show_some
 from job_controller.workspace.tree import Tree
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.removal import remove_tree
@@ -44,9 +44,8 @@ def lost_message(paths: Placeholders) -> str:
 
 
 def lost_among(wanted: Placeholders, backends: Backends) -> dict[bytes, Placeholder]:
-    return {
-        path: own[path] for store, own in _by_backend(wanted, backends) for path in store.lost_results(own)
-    }
+    by_backend = _by_backend(wanted, backends)
+    return {path: own[path] for store, own in by_backend for path in store.lost_results(own)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,11 +59,7 @@ class RemoteResultFetcher:
         """All that a step on that backend would not find."""
         if found := placeholders_in(self.workspace):
             backend = self.backends(name)
-            own = (
-                (name, backend.origin(str(self.workspace)))
-                if isinstance(backend, RemoteResultStore)
-                else None
-            )
+            own = isinstance(backend, RemoteResultStore) and (name, backend.origin(str(self.workspace)))
             self.bring({path: each for path, each in found.items() if (each.backend, each.origin) != own})
 
     def bring(self, wanted: Placeholders) -> None:
@@ -72,19 +67,14 @@ class RemoteResultFetcher:
         if not wanted:
             return
         lost: dict[bytes, Placeholder] = {}
-        try:
-            with self._alone():
-                for attempt in range(TRIES):
-                    lost = {}
-                    for store, own in _by_backend(self._still_there(wanted), self.backends):
-                        lost |= self._bring_from(store, own, is_retry=attempt > 0)
-                # An interrupted transfer keeps this folder, to go on from there.
-                remove_tree(self._folder)
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot store {show_some(wanted, 3)} in {self.workspace}: {error.strerror}. "
-                "Check the permissions of its folders, and that the disk has room."
-            ) from error
+        cure = "Check the permissions of its folders, and that the disk has room."
+        with os_errors_as(f"Cannot store {show_some(wanted, 3)} in {self.workspace}", cure), self._alone():
+            for attempt in range(TRIES):
+                lost = {}
+                for store, own in _by_backend(self._still_there(wanted), self.backends):
+                    lost |= self._bring_from(store, own, is_retry=attempt > 0)
+            # An interrupted transfer keeps this folder, to go on from there.
+            remove_tree(self._folder)
         problems = [lost_message(lost)] if lost else []
         if differing := self._still_there(wanted).keys() - lost.keys():
             problems.append(
@@ -105,7 +95,10 @@ class RemoteResultFetcher:
             folder, name = workspace.locate(_GETTING + b".lock")
             descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666, dir_fd=folder)
         with open(descriptor, "rb") as lock:
-            while not _try_lock(lock.fileno()):
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
                 if self.abandoned():
                     raise TransientError("The transfer was given up.")
                 time.sleep(0.1)
@@ -114,9 +107,8 @@ class RemoteResultFetcher:
             yield
 
     def _still_there(self, wanted: Placeholders) -> dict[bytes, Placeholder]:
-        return {
-            p: each for p, each in wanted.items() if placeholder_at(self.workspace / os.fsdecode(p)) == each
-        }
+        root = bytes(self.workspace)
+        return {path: each for path, each in wanted.items() if placeholder_at(join(root, path)) == each}
 
     def _bring_from(self, store: RemoteResultStore, wanted: Placeholders, *, is_retry: bool) -> Placeholders:
         """Returns the lost ones."""
@@ -161,14 +153,6 @@ def _by_backend(wanted: Placeholders, backends: Backends) -> Iterator[tuple[Remo
                 "lacks. Use the config that the step ran with, or delete the placeholder."
             )
         yield backend, own
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextmanager

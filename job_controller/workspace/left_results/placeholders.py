@@ -58,19 +58,16 @@ Placeholders = Mapping[bytes, Placeholder]
 
 
 def placeholder_at(path: str | bytes | Path) -> Placeholder | None:
-    try:
-        target = os.readlink(os.fsdecode(path))
-    except (OSError, ValueError):
-        return None
-    return Placeholder.parse(target)
+    with suppress(OSError, ValueError):
+        return Placeholder.parse(os.readlink(os.fsdecode(path)))
+    return None
 
 
 def leads_to_placeholder(path: str | Path) -> bool:
     """It is one, or a link to one."""
-    try:
+    with suppress(OSError, ValueError):
         return Placeholder.parse(os.path.realpath(path)) is not None
-    except (OSError, ValueError):
-        return False
+    return False
 
 
 def placeholders_among(folder: str, entries: Iterable[tuple[bytes, Entry]]) -> dict[bytes, Placeholder]:

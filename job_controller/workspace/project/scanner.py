@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from job_controller_agent.files.walking import FOLDER, LINK
 
 StepsReach = Callable[[bytes, bool], bool]
 """Whether steps get by themselves to this place outside the workspace, by an absolute link or another."""
+_Spans = dict[bytes, list[tuple[float, float]]]
+"""The times in which steps that name a path may have written it in place."""
+_NewRule = Callable[[Set[bytes]], ProjectRule]
 
 
 class Selection(NamedTuple):
@@ -52,7 +56,7 @@ class ProjectScanner:
         }
         declared = {path for job in waiting for path in self._paths[job.id].declared}
         named = {path for job in waiting for path in self._paths[job.id].named}
-        spans: dict[bytes, list[tuple[float, float]]] = {}
+        spans: _Spans = {}
         for job in in_place:
             end = job.times[job.state] if job.state.is_final else math.inf
             for path in set.union(*self._paths[job.id]):
@@ -78,14 +82,7 @@ def _wrote_in_place(job: Job) -> bool:
 
 
 class _Scan:
-    def __init__(
-        self,
-        index: Index,
-        workspace: str,
-        rule: Callable[[Set[bytes]], ProjectRule],
-        spans: dict[bytes, list[tuple[float, float]]],
-    ) -> None:
-        """`spans` are the times in which steps that name a path may have written it in place."""
+    def __init__(self, index: Index, workspace: str, rule: _NewRule, spans: _Spans) -> None:
         self._index, self._workspace, self._spans = index, workspace, spans
         self._followed: set[bytes] = set()
         self._new_rule, self._rule = rule, rule(self._followed)
@@ -162,10 +159,8 @@ class _Scan:
             return True
         if found.reason.is_indivisible:
             return self._is_a_steps_folder(found)
-        is_spanned = folder in self._holding_spans or any(
-            p in self._spans for p in (folder, *ancestors(folder))
-        )
-        return folder in self._index.seen or is_spanned
+        is_spanned = any(each in self._spans for each in (folder, *ancestors(folder)))
+        return folder in self._index.seen or folder in self._holding_spans or is_spanned
 
     def _goes(self, path: bytes, entry: Entry, found: Ignored) -> bool:
         if found.reason.is_indivisible:
@@ -177,7 +172,8 @@ class _Scan:
     def _was_sent_or_made(self, path: bytes, found: Ignored) -> bool:
         """What was sent before it came to be ignored does not count."""
         was_ignored = self._index.ignored.get(found.root) == found.reason
-        return path in self._index.seen and (was_ignored or self._index.was_published(path))
+        entry = self._index.seen.get(path)
+        return bool(entry and (was_ignored or self._index.writer(path, entry)))
 
     def _was_written_in_place(self, path: bytes, entry: Entry) -> bool:
         spans = (span for each in (path, *ancestors(path)) for span in self._spans.get(each, ()))
@@ -194,8 +190,6 @@ class _Scan:
         return False
 
     def _is_empty(self, folder: bytes) -> bool:
-        try:
-            with os.scandir(os.fsencode(self._workspace) + b"/" + folder) as listing:
-                return not any(listing)
-        except OSError:
-            return False
+        with suppress(OSError), os.scandir(os.fsencode(self._workspace) + b"/" + folder) as listing:
+            return not any(listing)
+        return False
