@@ -16,7 +16,7 @@ from watching.records import ended_job, record
 from job_controller.core.homes import Home
 from job_controller.core.journal import Journal
 from job_controller.core.states import State
-from job_controller.runs import background
+from job_controller.runs import run_monitor
 from job_controller.watching.invocations import begin_invocation
 
 
@@ -198,5 +198,5 @@ def test_whether_a_logout_would_end_the_run(tmp_path, monkeypatch, cgroup, login
     (tmp_path / "loginctl").write_text(f"#!/bin/sh\n{logind}\n")
     (tmp_path / "loginctl").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(background, "_CGROUPS", tmp_path / "cgroup")
-    assert background.is_killed_at_logout() is expected
+    monkeypatch.setattr(run_monitor, "_CGROUPS", tmp_path / "cgroup")
+    assert run_monitor.is_killed_at_logout() is expected
