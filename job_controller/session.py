@@ -30,9 +30,8 @@ from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
 from job_controller.runs.cluster_data import ClusterData
-from job_controller.runs.progress import write_line
+from job_controller.runs.progress import TransferLine, UploadNotice, write_line
 from job_controller.runs.reuse.session_steps import SessionSteps
-from job_controller.runs.transfers import TransferLine, UploadNotice
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.output import Watch
 from job_controller.watching.peeking import Peek
