@@ -77,7 +77,9 @@ class BatchJob:
         return re.sub(r"^\$\{?(\w+)\}?", lambda named: os.environ.get(named[1]) or "/tmp", base)
 
     def signal(self, name: str) -> None:
-        write_file(f"{self.spec.signals}/{name}")
+        """If there is no room for it, the controller learns of an end from the scheduler."""
+        with suppress(OSError):
+            write_file(f"{self.spec.signals}/{name}")
 
 
 class Step:

@@ -119,7 +119,7 @@ class ClusterLab(ABC):
         return self._programs.shim(program, script)
 
     def refusing(self, call: str = "unshare") -> contextlib.AbstractContextManager[Path]:
-        """Batch jobs cannot get into user namespaces by that system call."""
+        """Batch jobs get no user namespace by that system call, or no inotify."""
         program = shlex.quote(Path(__file__).with_name("refusing.py").read_text())
         refuse = f'exec /usr/bin/python3 -I -S -c {program} {call} "$REAL" "$@"'
         return self.shim(

@@ -1,4 +1,4 @@
-"""Runs a command under a kernel that refuses it user namespaces: refusing.py unshare|setns COMMAND..."""
+"""Runs a command under a kernel that refuses it a system call: refusing.py CALL COMMAND..."""
 
 import ctypes
 import errno
@@ -6,17 +6,23 @@ import os
 import struct
 import sys
 
-CALLS = {"x86_64": {"unshare": 272, "setns": 308}, "aarch64": {"unshare": 97, "setns": 268}}
+NEW_USER = 0x10000000
+# Its numbers on x86-64 and on Arm, and the argument and flag that it is refused with.
+CALLS = {
+    "unshare": (272, 97, 0, NEW_USER),
+    "setns": (308, 268, 1, NEW_USER),
+    "inotify_init1": (294, 26, 0, os.O_CLOEXEC),
+}
 LOAD, IF_EQUAL, IF_SET, RETURN = 0x20, 0x15, 0x45, 0x06
-NEW_USER, ALLOW, FAIL = 0x10000000, 0x7FFF0000, 0x50000
+ALLOW, FAIL = 0x7FFF0000, 0x50000
 NO_NEW_PRIVILEGES, SET_SECCOMP, FILTER = 38, 22, 2
 
-call = sys.argv[1]
+x86_64, aarch64, argument, flag = CALLS[sys.argv[1]]
 rules = [
     (LOAD, 0, 0, 0),
-    (IF_EQUAL, 0, 3, CALLS[os.uname().machine][call]),
-    (LOAD, 0, 0, 16 if call == "unshare" else 24),
-    (IF_SET, 0, 1, NEW_USER),
+    (IF_EQUAL, 0, 3, x86_64 if os.uname().machine == "x86_64" else aarch64),
+    (LOAD, 0, 0, 16 + 8 * argument),
+    (IF_SET, 0, 1, flag),
     (RETURN, 0, 0, FAIL | errno.EPERM),
     (RETURN, 0, 0, ALLOW),
 ]

@@ -16,6 +16,7 @@ ROWS = {
     "first-staging": (files.first_staging, LIGHT),
     "workspace": (files.full_workspace, LIGHT),
     "copies": (views.copies, LIGHT),
+    "observing": (views.observing, 5),
     "large-result": (files.large_result, LIGHT),
     "small-results": (files.small_results, LIGHT),
     "append": (files.appended_input, HEAVY),

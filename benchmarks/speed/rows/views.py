@@ -1,8 +1,10 @@
-"""The row about private copies of a large workspace."""
+"""The rows about private copies of a large workspace, and about observing a step in one."""
 
 import itertools
 import os
 import re
+import time
+from functools import partial
 
 from benchmarks.speed import product, work
 from benchmarks.speed.sampling import WrongResult, alternate
@@ -53,3 +55,27 @@ def _parallel_steps(site):
     copies = len(set(seen)) / count
     title = f"copies made of {count} inputs of {LARGE_MIB} MiB, for {PARALLEL_STEPS} parallel steps"
     yield Line(title, "", [copies], at_most=1)
+
+
+def observing(site, repeats):
+    """The floor is the same step on a node with no inotify. Both pay for a filter of system calls."""
+    count, mib = site.scaled(20000), site.scaled(1024)
+    many, large = site.local_folder(), site.local_folder()
+    for number in range(count):
+        (many / str(number // FILES_PER_FOLDER)).mkdir(exist_ok=True)
+        (many / f"{number // FILES_PER_FOLDER}/{number}").write_text(str(number))
+    work.append_random(large / "large", mib)
+    with product.serve(site) as server:
+
+        def one_step(workspace, refused):
+            with site.lab.refusing(refused):
+                began = time.monotonic()
+                server.await_state([server.submit(workspace, "find . -type f | xargs cat | cksum")])
+                return time.monotonic() - began
+
+        for what, workspace in {f"{count:,} files": many, f"{mib:,} MiB": large}.items():
+            one_step(workspace, "setns")
+            times = alternate(
+                repeats, *(partial(one_step, workspace, call) for call in ("setns", "inotify_init1"))
+            )
+            yield Line(f"a step that reads {what}, observed against not", "s", *times, at_most=1.05)
