@@ -21,10 +21,10 @@ from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_
 from job_controller.engines.snakemake.messages import Order
 from job_controller.engines.snakemake.steps import workspace_of
 from job_controller.runs.backends import backend_for, check_backend, check_needs, with_local_backend
-from job_controller.runs.controller_log import logging_to
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, UploadNotice, harmless
+from job_controller.runs.run_monitor import logging_to
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.conflicts import describe_side_files
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import write_line
+from job_controller.runs.run_monitor import Interrupts
 
 reana_yaml_argument = click.argument("reana_yaml", type=click.Path(path_type=Path, readable=False))
 parameter_option = click.option(

@@ -25,12 +25,11 @@ from job_controller.core.secrets import secret_values
 from job_controller.core.states import State
 from job_controller.errors import ControllerError, os_errors_as
 from job_controller.runs.dry_run import describe_command
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.one_off.client import OneOff
 from job_controller.runs.one_off.holder import STAGE, Request
 from job_controller.runs.one_off.spec import command_spec, read_resources, read_step_options
 from job_controller.runs.progress import write_line
-from job_controller.runs.run_monitor import KILLED_AT_LOGOUT, is_killed_at_logout
+from job_controller.runs.run_monitor import KILLED_AT_LOGOUT, Interrupts, is_killed_at_logout
 from job_controller.runs.workspaces import Workspace
 
 OUR_FAILURE = 125

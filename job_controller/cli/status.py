@@ -15,8 +15,8 @@ from job_controller.cli._options import config_option
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import Found, jobs_in, matching_jobs
 from job_controller.core.states import State
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
+from job_controller.runs.run_monitor import Interrupts
 from job_controller.set_up import RemoteStatus
 from job_controller.watching.following import exit_code_of, lines_of, project_here, run_to_follow
 from job_controller.watching.phases import with_earlier_tries

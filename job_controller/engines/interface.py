@@ -84,7 +84,6 @@ class WorkflowStep:
         )
 
 
-Parameters = Mapping[str, Any]
 Preview = tuple[Sequence[WorkflowStep], Sequence[str]]
 """The steps that are known before any has run, and the stages that unfold later."""
 GivenFolder = Callable[[], Path] | None
@@ -166,16 +165,16 @@ class Workflow(Protocol):
     def left_out(self) -> Sequence[str]:
         """The keys of the steps that its options exclude."""
 
-    def texts(self, parameters: Parameters) -> Iterable[str]:
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         """What its steps' commands are made of, as far as that is known before any has run."""
 
-    def check(self, parameters: Parameters, workspace: Path) -> None:
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
 
-    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
         """Writes nothing."""
 
-    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> Engine: ...
+    def start(self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None) -> Engine: ...
 
 
 class DeclaresFiles(ABC):
@@ -185,7 +184,7 @@ class DeclaresFiles(ABC):
     """The workspace's folder that the engine itself puts the outputs in. No step reads it."""
 
     @abstractmethod
-    def input_files(self, parameters: Parameters) -> Collection[Path]:
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
         """Absolute. They are inputs, listed or not, and `paths.input_path` gives their places."""
 
 

@@ -3,17 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import (
-    DeclaresFiles,
-    Engine,
-    GivenFolder,
-    Parameters,
-    Workflow,
-    WorkflowStep,
-)
+from job_controller.engines.interface import DeclaresFiles, Engine, GivenFolder, Workflow, WorkflowStep
 
 StopJobs = Callable[[Sequence[str]], None]
 """Cancels the jobs with these ids, and waits for their files. Any thread may call it, and `say`."""
@@ -42,11 +36,11 @@ class SelfResumingWorkflow(Workflow, DeclaresFiles):
 
     @abstractmethod
     def start(
-        self, parameters: Parameters, workspace: Path, given: GivenFolder = None
+        self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None
     ) -> SelfResumingEngine: ...
 
     @abstractmethod
     def reasons_to_run(
-        self, parameters: Parameters, workspace: Path, rerun: Sequence[str]
+        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
     ) -> Mapping[str, str]:
         """By label, the steps that are out of date, and why. Writes nothing."""

@@ -9,15 +9,7 @@ from typing import Any
 
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, suggestion
-from job_controller.engines.interface import (
-    Engine,
-    GivenFolder,
-    Needs,
-    Parameters,
-    Preview,
-    WorkflowSource,
-    WorkflowStep,
-)
+from job_controller.engines.interface import Engine, GivenFolder, Needs, Preview, WorkflowSource, WorkflowStep
 from job_controller.engines.limits import Allowance, check_part
 from job_controller.engines.needs import option_keys, read_needs, with_shared
 from job_controller.errors import ControllerError
@@ -64,7 +56,7 @@ class SerialWorkflow:
             for each in self._commands
         ]
 
-    def check(self, parameters: Parameters, workspace: Path) -> None:
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         for command in self._commands:
             for name in command.template.get_identifiers():
                 if parameters.get(name) is None:
@@ -75,7 +67,7 @@ class SerialWorkflow:
                     )
         self._check_sizes(parameters)
 
-    def _check_sizes(self, parameters: Parameters) -> None:
+    def _check_sizes(self, parameters: Mapping[str, Any]) -> None:
         allowance, sizes = Allowance(), {name: len(str(value)) for name, value in parameters.items()}
         for command in self._all:
             text = command.template.template
@@ -87,17 +79,17 @@ class SerialWorkflow:
             except ControllerError as error:
                 raise command.node.error(str(error)) from None
 
-    def texts(self, parameters: Parameters) -> Iterable[str]:
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         self._check_sizes(parameters)
         return (command.template.safe_substitute(parameters) for command in self._all)
 
-    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> "_Engine":
+    def start(self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None) -> "_Engine":
         return _Engine(self._steps(parameters, workspace))
 
-    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
         return self._steps(parameters, workspace), []
 
-    def _steps(self, parameters: Parameters, workspace: Path) -> list[WorkflowStep]:
+    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[WorkflowStep]:
         steps = []
         for number, command in zip(self._chosen, self._commands, strict=True):
             text = command.template.safe_substitute(parameters)

@@ -10,10 +10,10 @@ from job_controller.core.jobs import Job
 from job_controller.core.states import State
 from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.errors import ControllerError
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.executor import ResumeExecutor
 from job_controller.runs.reuse.values import some
+from job_controller.runs.run_monitor import Interrupts
 from job_controller.runs.self_resuming import EngineExecutor
 
 

@@ -21,10 +21,10 @@ from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import LOCAL, backend_for, check_needs
 from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.preparation import announce_parameters, run_to_resume
 from job_controller.runs.progress import Progress, show_at_home
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import copy_of_record
-from job_controller.runs.resuming import announce_parameters, run_to_resume
 from job_controller.runs.reuse.decision import Action, Decision
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
@@ -134,12 +134,7 @@ def _sure_to_run(state: RunState, plan: ResumePlan) -> dict[str, Decision]:
 
 
 def describe_resume(
-    analysis: Analysis,
-    config: Config,
-    path: Path,
-    backend: str,
-    rerun_options: RerunOptions,
-    progress: Progress,
+    analysis: Analysis, config: Config, path: Path, backend: str, options: RerunOptions, progress: Progress
 ) -> None:
     workspace = Workspace(path)
     analysis.workflow.check(analysis.parameters, workspace.path)
@@ -154,27 +149,22 @@ def describe_resume(
                 check_needs(needs, each, workspace.path, run.id)
         with closing(Journal(home.folder)) as journal:
             jobs = {job.id: job for job in journal.jobs()}
-        rerun_options = rerun_options.by_label(jobs.values())
+        options = options.by_label(jobs.values())
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
         run = replace(run, backend=backend or run.backend)
-        surroundings = Surroundings(
-            config,
-            lambda name: (
-                held.enter_context(detached_backend(config, name, run.id))
-                if config.backends[name].type == LOCAL
-                else None
-            ),
-        )
+        local = {name for name, settings in config.backends.items() if settings.type == LOCAL}
+        detached = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
+        surroundings = Surroundings(config, lambda name: detached(name) if name in local else None)
         if isinstance(analysis.workflow, SelfResumingWorkflow):
             outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
-            announce_reasons(analysis.workflow, analysis, workspace, rerun_options, outdated, progress)
+            announce_reasons(analysis.workflow, analysis, workspace, options, outdated, progress)
             progress.say(_LAST_LINE)
             return
-        opened = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
+        opened = cache(detached)  # counts only those that are asked about cluster_folders
         data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
         known = KnownJobs(jobs.__getitem__, config, home)
-        state = RunState(data.given_to(analysis), run, record, known, rerun_options, held, data, surroundings)
+        state = RunState(data.given_to(analysis), run, record, known, options, held, data, surroundings)
         state.catch_up(list(jobs.values()), progress.warn)
         plan = state.plan()
         if doomed := state.doomed(plan):

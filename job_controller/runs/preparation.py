@@ -1,13 +1,14 @@
-"""Whether a run may start in a workspace, and what it does there first."""
+"""Whether a run may start or be resumed in a workspace, and what it does there before any step starts."""
 
 import os
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from job_controller.config.yaml_models import Warn
 from job_controller.core import journal
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
@@ -16,15 +17,16 @@ from job_controller.errors import ControllerError
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
-from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.names import folders_above
-from job_controller.runs.reuse.values import digest_of, some
+from job_controller.runs.reuse.planner import ResumePlan
+from job_controller.runs.reuse.run_state import RunState, attribution_for
+from job_controller.runs.reuse.values import FOLDER, digest_of, some
 from job_controller.runs.workspaces import Mark, Workspace
 from job_controller.workspace.scan import scan
-from job_controller_agent.files.walking import FOLDER
+from job_controller_agent.files import walking
 
 
 def refuse_jobs_of_another_home(workspace: Workspace, home: Home) -> None:
@@ -73,22 +75,11 @@ def _holds_files(folder: Path) -> bool:
 
 
 def prepare(
-    analysis: Analysis,
-    controller: Controller,
-    record: Record,
-    workspace: Workspace,
-    warn: Callable[[str], None],
+    analysis: Analysis, controller: Controller, record: Record, workspace: Workspace, warn: Warn
 ) -> None:
     """Marks the workspace as that of the record's last run, and copies the inputs in. Safe to repeat."""
-    history, jobs = record.history(), KnownJobs(controller.job, controller.config, controller.home)
-    attribution = WriteAttribution(
-        history=history,
-        workspace=workspace.path,
-        jobs=jobs,
-        outputs=analysis.outputs,
-        is_in_place=workspace.path == analysis.path.parent,
-        is_users_folder=record.runs()[-1].is_among_users_files,
-    )
+    history, runs = record.history(), record.runs()
+    attribution = attribution_for(analysis, runs[-1], history, KnownJobs.of(controller))
     backup, moved = ResultBackup(attribution, workspace, warn), []
     aside = backup.folder
 
@@ -96,7 +87,6 @@ def prepare(
         backup.set_aside(path)
         moved.append(path)
 
-    runs = record.runs()
     copied: defaultdict[str, set[str]] = defaultdict(set)
     for run in runs:
         for path, content in run.inputs.items():
@@ -133,8 +123,8 @@ def _steps_own(folders: set[str], history: History, workspace: Path) -> set[str]
     unsettled = {each.workdir for each in history.tries.values() if each.is_open}
     own = set()
     for folder in (each for each in folders if (workspace / each).is_dir()):
-        entries = scan(str(workspace / folder))[0]
-        files = {f"{folder}/{os.fsdecode(path)}" for path, each in entries.items() if each.kind != FOLDER}
+        entries = scan(str(workspace / folder))[0].items()
+        files = {f"{folder}/{os.fsdecode(path)}" for path, each in entries if each.kind != walking.FOLDER}
         unseen = {path for path in files - history.seen.keys() if unsettled & {*folders_above(path)}}
         made = {path for path in files if path in results or path in unseen or is_litter(path)}
         own |= {folder} if made == files else made
@@ -149,3 +139,72 @@ def writing_workspace() -> Iterator[None]:
         raise ControllerError(
             f"Cannot prepare the workspace: {error}. Check that its disk has room and nothing is in the way."
         ) from error
+
+
+def run_to_resume(record: Record, workspace: Workspace, analysis: Analysis, state_dir: Path) -> RunFacts:
+    runs = record.runs()
+    if not runs:
+        raise ControllerError(
+            f"{state_dir} knows no run in {workspace.path}, so there is nothing to resume. "
+            "Use the workspace and config that the run had, or start it without --resume."
+        )
+    run, mark = runs[-1], workspace.mark()
+    if record.is_prepared(run.id) and (mark is None or mark.run_id != run.id):
+        raise ControllerError(
+            f"The run in {workspace.path} cannot be resumed: the workspace has been removed, "
+            "or used by another run. Start afresh without --resume."
+        )
+    for name, (then, now) in run.changed_parameters(analysis).items():
+        if run.overrides is None and name in analysis.parameters and name not in analysis.overrides:
+            raise ControllerError(
+                f"The parameter {name!r} was {then} and would now be {now}. The run is from a release that "
+                f"did not remember -p, so say this once which is meant, with -p {name}=VALUE."
+            )
+    return run
+
+
+def announce_parameters(run: RunFacts, analysis: Analysis, say: Warn) -> None:
+    changed = run.changed_parameters(analysis)
+    for name, (then, now) in changed.items():
+        say(f"The parameter {name} has changed from {then} to {now}.")
+    if same := [f"{name}={text[:200]}" for name, text in analysis.overrides.items() if name not in changed]:
+        say(f"As set with -p before: {', '.join(same)}")
+
+
+def take_in_edits(
+    state: RunState, plan: ResumePlan, backup: ResultBackup, workspace: Workspace, warn: Warn
+) -> None:
+    """Undoes what could not be undone once steps are running, and brings the inputs up to date."""
+    history, listed, copied = state.history, state.analysis.inputs.contents, state.run.inputs
+    given = state.given
+    spoilers = {
+        owner
+        for effect in history.in_place()
+        if any(path in listed or path in copied for path in effect.files) or users_files(history, effect, ())
+        for owner in effect.owners
+    }
+    undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not state.planner.is_pinned(key)}
+    if any(history.tries[key].workdir is None for key in undone):
+        undone = history.tries.keys() - plan.kept  # the steps after them go first
+    backup.undo(undone, () if state.is_in_place else listed, state.planner.is_pinned)
+    if state.is_in_place:
+        return
+    removed = [path for path in copied.keys() - listed.keys() if not history.effects_on(path)]
+    outdated = {
+        path
+        for path, content in listed.items()
+        if history.content(path) != content and path not in given.edited
+        if not history.effects_on(path) or copied.get(path) != content
+    }
+    if lost := [path for path in outdated if history.content(path) not in (None, copied.get(path))]:
+        warn(f"The inputs replace other versions of {some(lost)}. Those are kept in {backup.folder}")
+    for path in sorted(removed, reverse=True):
+        place = workspace.path / path
+        if copied[path] != FOLDER and os.path.lexists(place):
+            backup.set_aside(path)
+        elif place.is_dir() and not place.is_symlink() and not any(place.iterdir()):
+            place.rmdir()
+    earlier = {path: [content] for path, content in copied.items()}
+    state.analysis.inputs.copy_to(workspace, earlier, backup.set_aside, outdated)
+    with history.saving():
+        state.attribution.look_at([*removed, *outdated])

@@ -1,5 +1,6 @@
-"""The `run` command's own process: it keeps the log, heeds a stop, may detach, and leaves an exit code."""
+"""A run's own process: it keeps the logs, heeds a stop, may detach, and leaves an exit code."""
 
+import logging
 import os
 import re
 import signal
@@ -7,17 +8,20 @@ import subprocess
 import sys
 import threading
 import traceback
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import NoReturn, Self
 
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress, harmless
 from job_controller.watching.invocations import Invocation, begin_invocation
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SHOW_CURSOR = b"\x1b[?25h"
+_LEAVING = b"\nLeaving at once. Jobs may still be running: `run --resume` takes them up again.\n"
 _STOP_INTERVAL = 0.25
 _ASK_LOGIND = ("loginctl", "show-session", "--property=KillUserProcesses")
 _LOGIN_SESSION = re.compile(r"/session-\w+\.scope$", re.MULTILINE)
@@ -28,6 +32,45 @@ KILLED_AT_LOGOUT = (
     "Its jobs on a cluster would go on. To prevent that, run `loginctl enable-linger` once, and put "
     "`systemd-run --user --scope` before the command."
 )
+
+
+class Interrupts:
+    """Ctrl-C and SIGTERM: the first asks for an orderly end, the second leaves at once.
+
+    Outside `deferred`, the first raises KeyboardInterrupt.
+    """
+
+    def __init__(self) -> None:
+        self.exit_code = 0
+        """As a shell gives it for the signal, once there was one."""
+        self._wake: Callable[[], None] | None = None
+
+    def __enter__(self) -> Self:
+        self._before = [signal.signal(number, self._handle) for number in _SIGNALS]
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in zip(_SIGNALS, self._before, strict=True):
+            signal.signal(number, handler)
+
+    @contextmanager
+    def deferred(self, wake: Callable[[], None]) -> Iterator[None]:
+        """`wake` is called from a signal handler, so it must take no lock."""
+        self._wake = wake
+        try:
+            yield
+        finally:
+            self._wake = None
+
+    def _handle(self, number: int, frame: object) -> None:
+        if self.exit_code:
+            with suppress(OSError):
+                os.write(2, (_SHOW_CURSOR if os.isatty(2) else b"") + _LEAVING)
+            os._exit(128 + number)
+        self.exit_code = 128 + number
+        if self._wake is None:
+            raise KeyboardInterrupt
+        self._wake()
 
 
 class RunMonitor:
@@ -154,3 +197,16 @@ def is_killed_at_logout() -> bool:
     except (OSError, subprocess.TimeoutExpired):
         return False
     return b"KillUserProcesses=yes" in answer.stdout.split()
+
+
+@contextmanager
+def logging_to(home: Home) -> Iterator[None]:
+    """For the controller's own log, with any traceback. Users get what matters as jobs' reasons."""
+    handler = logging.FileHandler(home.folder / "controller.log", delay=True, errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
+    logging.getLogger().addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+        handler.close()

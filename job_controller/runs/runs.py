@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 
 from job_controller.config.file import Config
@@ -24,21 +23,27 @@ from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, check_backend, check_needs
 from job_controller.runs.cluster_data import ClusterData
-from job_controller.runs.controller_log import logging_to
 from job_controller.runs.driver import Driver, Outcome
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.left_results import LeftResults
-from job_controller.runs.preparation import new_run, prepare, refuse_jobs_of_another_home, writing_workspace
+from job_controller.runs.preparation import (
+    announce_parameters,
+    new_run,
+    prepare,
+    refuse_jobs_of_another_home,
+    run_to_resume,
+    take_in_edits,
+    writing_workspace,
+)
 from job_controller.runs.progress import Progress, UploadNotice
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record
-from job_controller.runs.resuming import announce_parameters, run_to_resume, take_in_edits
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.executor import ResumeExecutor
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan
 from job_controller.runs.reuse.run_state import RunState
 from job_controller.runs.reuse.values import FOLDER, some
+from job_controller.runs.run_monitor import Interrupts, logging_to
 from job_controller.runs.self_resuming import EngineExecutor, announce_reasons, outdated_steps, update_inputs
 from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.watching.wording import counted
@@ -206,16 +211,10 @@ class Run:
         return engine, executor
 
     def _get_ready(self, held: ExitStack) -> tuple[RunState, ResultBackup, ResumePlan]:
+        run = replace(self._record.runs()[-1], backend=self.facts.backend)
+        known, options = KnownJobs.of(self.controller), self._resume or RerunOptions()
         state = self._state = RunState(
-            self.analysis,
-            replace(self._record.runs()[-1], backend=self.facts.backend),
-            self._record,
-            KnownJobs(self.controller.job, self.controller.config, self.controller.home),
-            self._resume or RerunOptions(),
-            held,
-            self._cluster_data,
-            self._surroundings,
-            partial(self.controller.publishers, str(self.workspace.path)),
+            self.analysis, run, self._record, known, options, held, self._cluster_data, self._surroundings
         )
         backup = ResultBackup(state.attribution, self.workspace, self._progress.warn)
         self._left.set_lost_aside(state.history, backup.set_aside)

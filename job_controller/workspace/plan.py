@@ -235,18 +235,11 @@ class _Planner:
 
 
 def plan_to_json(plan: PublishPlan) -> dict[str, Any]:
-    return {
-        "remove": {os.fsdecode(path): entry for path, entry in plan.remove.items()},
-        "create": [os.fsdecode(path) for path in plan.create],
-        "place": {os.fsdecode(path): entry for path, entry in plan.place.items()},
-        "modes": {os.fsdecode(path): mode for path, mode in plan.modes.items()},
-        "clashes": [os.fsdecode(path) for path in plan.clashes],
-        "append": {os.fsdecode(path): tail for path, tail in plan.append.items()},
-        "adjust": {os.fsdecode(path): attributes for path, attributes in plan.adjust.items()},
-        "new_side_files": [os.fsdecode(path) for path in plan.new_side_files],
-        "kept_side_files": [os.fsdecode(path) for path in plan.kept_side_files],
-        "replaced_side_files": {os.fsdecode(path): old for path, old in plan.replaced_side_files.items()},
-    }
+    def with_names(part: dict[bytes, Any] | list[bytes]) -> object:
+        names = map(os.fsdecode, part)
+        return dict(zip(names, part.values(), strict=True)) if isinstance(part, dict) else list(names)
+
+    return {name: with_names(part) for name, part in vars(plan).items()}
 
 
 def plan_from_json(stored: dict[str, Any]) -> PublishPlan:

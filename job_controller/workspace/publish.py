@@ -18,7 +18,7 @@ from job_controller.workspace.plan import Attributes, Declared, PublishPlan, Tai
 from job_controller.workspace.scan import Entry, scan
 from job_controller.workspace.situation import Situation
 from job_controller.workspace.tree import Tree
-from job_controller_agent.files.reads import Sight
+from job_controller_agent.files.reads import ObservedReads
 from job_controller_agent.files.walking import FILE, FOLDER
 
 MOVED_WHOLE_FROM = 100
@@ -56,7 +56,7 @@ class Publication:
     job_id: str = ""
     bases: Mapping[bytes, Base] = field(default_factory=dict)
     """What the step found in the files whose tails are added up. They need a folder beside `staged`."""
-    sight: Sight | None = None
+    reads: ObservedReads | None = None
     """What the step's view had, from its receipt."""
     outputs: Sequence[str] = ()
     """This and `stage` are as in its spec."""
@@ -69,9 +69,9 @@ class Publication:
     def plan(self, generation: int, disposable: Sequence[str]) -> PublishPlan:
         """`generation` is the index's at the step's stage-in."""
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
-            sight = self.sight if self.sight and self.sight.knows_found else None
+            reads = self.reads if self.reads and self.reads.knows_found else None
             situation = Situation(
-                workspace, staged, self.index, generation, disposable, self.bases, sight, self.manifest
+                workspace, staged, self.index, generation, disposable, self.bases, reads, self.manifest
             )
             declared = Declared(set(map(os.fsencode, self.outputs)), self.stage) if self.outputs else None
             return make_plan(situation, 0o022 if self.umask is None else self.umask, declared)

@@ -15,7 +15,7 @@ from job_controller.workspace.scan import Entry, is_same_time
 from job_controller.workspace.spellings import spelling_on_disk
 from job_controller.workspace.tree import Tree
 from job_controller_agent.files.hashing import checksum
-from job_controller_agent.files.reads import Sight, Version
+from job_controller_agent.files.reads import ObservedReads, Version
 from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 
@@ -30,7 +30,7 @@ class Situation:
     """The index's at the step's stage-in."""
     disposable: Sequence[str] = ()
     bases: Mapping[bytes, Base] = field(default_factory=dict)
-    sight: Sight | None = None
+    reads: ObservedReads | None = None
     """What the step's view had. Without it, the step counts as having seen only `generation`."""
     manifest: Manifest = field(default_factory=Manifest)
     _found: dict[bytes, tuple[bytes, Entry | None]] = field(default_factory=dict)
@@ -81,14 +81,14 @@ class Situation:
 
     def was_never_sent(self, path: bytes) -> bool:
         """Then the step cannot have removed it, unless it has removed a stand-in."""
-        if self.sight and path in self.manifest.deleted:
+        if self.reads and path in self.manifest.deleted:
             return False
         return self.stayed_at_home(path) and self.seen(path) == PastVersion(None)
 
     def changed(self, path: bytes, now: Entry | None) -> bool:
         """From the version that the step's view had."""
-        if now is None and self.sight:
-            return path in self.sight.found
+        if now is None and self.reads:
+            return path in self.reads.found
         if not self.index.changed_since(self.generation, path, now):
             return False
         known = self._candidates(path) if now == self.index.seen.get(path) else []
@@ -96,7 +96,7 @@ class Situation:
 
     def _candidates(self, path: bytes) -> list[KnownFile]:
         """The versions that fit what the view had. None of them if they may differ in their bytes."""
-        if not (found := self.sight and self.sight.found.get(path)):
+        if not (found := self.reads and self.reads.found.get(path)):
             return []
         known = [each for each in self.index.versions_since(self.generation, path) if each.fits(found)]
         contents = {each.sha256 or each.version for each in known}
@@ -104,7 +104,7 @@ class Situation:
 
     def removed_by_both(self) -> list[bytes]:
         """The files that the step has removed, and that somebody else had removed unseen by it."""
-        deleted, found = self.manifest.deleted, self.sight.found if self.sight else None
+        deleted, found = self.manifest.deleted, self.reads.found if self.reads else None
         if found is not None:
             paths = deleted & found.keys()
         else:
@@ -119,15 +119,15 @@ class Situation:
     def _may_be_removed_twice(self, path: bytes) -> bool:
         """A folder or an empty file may, unless the step may have taken it as an item of a queue."""
         version: Version | Entry
-        if self.sight:
-            version = self.sight.found[path]
+        if self.reads:
+            version = self.reads.found[path]
         elif known := self.index.versions_since(self.generation, path):
             version = known[-1].version
         else:
             return True
         if version.kind != FILE or version.size:
             return version.kind == FOLDER
-        is_chosen = not self.sight or bool(self.sight.unobserved) or parent(path) in self.sight.listed
+        is_chosen = not self.reads or bool(self.reads.unobserved) or parent(path) in self.reads.listed
         if is_chosen and self.manifest.deleted.isdisjoint(ancestors(path)):
             return False
         return not any(is_same_time(version.mtime_ns, moved) for moved in self._times_of_empty_results)
@@ -149,8 +149,8 @@ class Situation:
 
     def seen(self, path: bytes) -> PastVersion | None:
         """The version that the step's view had, if that is known."""
-        if not (self.sight and path in self.sight.found):
-            return PastVersion(None) if self.sight else self.index.version_in(self.generation, path)
+        if not (self.reads and path in self.reads.found):
+            return PastVersion(None) if self.reads else self.index.version_in(self.generation, path)
         known = self._candidates(path)
         return PastVersion(known[0].version, known[0].sha256) if known else None
 

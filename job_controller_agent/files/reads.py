@@ -10,7 +10,7 @@ class Version(NamedTuple):
     mtime_ns: int
 
 
-class Sight(NamedTuple):
+class ObservedReads(NamedTuple):
     found: Mapping[bytes, Version]
     """What was there at the start, of the paths that the step opened, changed or removed."""
     listed: Mapping[bytes, FrozenSet[bytes]]
@@ -28,7 +28,7 @@ class Sight(NamedTuple):
             yield b"listed=%s//%s" % (folder, b"/".join(names))
 
 
-def read_sight(fields: Mapping[bytes, List[bytes]]) -> Optional[Sight]:
+def decode_reads(fields: Mapping[bytes, List[bytes]]) -> Optional[ObservedReads]:
     """None if the fields tell nothing, or cannot be read."""
     try:
         knows_found, _, unobserved = fields[b"observed"][-1].partition(b" ")
@@ -40,4 +40,4 @@ def read_sight(fields: Mapping[bytes, List[bytes]]) -> Optional[Sight]:
         return None
     halves = (record.partition(b"//") for record in fields.get(b"listed", ()))
     listed = {folder: frozenset(filter(None, names.split(b"/"))) for folder, _, names in halves}
-    return Sight(found, listed, unobserved.decode(errors="replace"), knows_found == b"1")
+    return ObservedReads(found, listed, unobserved.decode(errors="replace"), knows_found == b"1")

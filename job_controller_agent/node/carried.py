@@ -52,16 +52,8 @@ def _unpack(landing: str, pattern: str, folder: str) -> None:
     """The archive goes, to make room."""
     os.makedirs(folder, exist_ok=True)
     [archive] = matching(landing, pattern)
-    _tar(
-        landing,
-        "-xpf",
-        archive,
-        "-C",
-        folder,
-        "--no-same-owner",
-        "--delay-directory-restore",
-        "--warning=no-timestamp",
-    )
+    options = ("--no-same-owner", "--delay-directory-restore", "--warning=no-timestamp")
+    _tar(landing, "-xpf", archive, "-C", folder, *options)
     os.unlink(archive)
 
 
@@ -140,19 +132,17 @@ class CarriedRun(StepRun):
     def _what_fits(self) -> Changes:
         """The smallest files first."""
         changes, room, left = self.changes, MOST_STREAMED, []
-        for path in sorted(changes.checksums, key=lambda path: size_of(changes.written[path])):
-            room -= size_of(changes.written[path])
+        sizes = {path: size_of(changes.written[path]) for path in changes.checksums}
+        for path in sorted(sizes, key=sizes.__getitem__):
+            room -= sizes[path]
             left += [path] * (room < 0)
         if not left:
             return changes
         self.facts["incomplete"] = "yes"
-        names = [
-            f"{os.fsdecode(path[2:])} ({size_of(changes.written[path]) >> 20} MiB)" for path in reversed(left)
-        ]
+        names = [f"{os.fsdecode(path[2:])} ({sizes[path] >> 20} MiB)" for path in reversed(left)]
         lost = f"A stopped job can send back only {MOST_STREAMED >> 20} MiB, so these files are lost: "
-        self.step.notes += [
-            lost + ", ".join(names[start : start + 20]) for start in range(0, min(len(names), 1000), 20)
-        ]
+        for start in range(0, min(len(names), 1000), 20):
+            self.step.notes.append(lost + ", ".join(names[start : start + 20]))
         if len(names) > 1000:
             self.step.notes.append(f"So are {len(names) - 1000} more.")
         # One of those may be a file that the step has renamed.
@@ -169,9 +159,8 @@ class CarriedRun(StepRun):
         """ "-" is the job's standard error, which is streamed."""
         folder, name = os.path.split(self.step.try_folder)
         names = [f"{name}/{file}".encode() for file in own_files]
-        names += [
-            f"{name}/out".encode() + path[1:] for path in sorted(written) if written[path][:1] in b"dfl"
-        ]
+        results = (path for path in sorted(written) if written[path][:1] in b"dfl")
+        names += [f"{name}/out".encode() + path[1:] for path in results]
         options = ("--format=posix", "--numeric-owner", "--no-recursion", "--null", "--files-from=-")
         with open(2 if archive == "-" else archive, "wb", closefd=archive != "-") as file:
             # Streamed results are packed once more.

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from shlex import quote
 from typing import NoReturn, Optional, Sequence
 
 from job_controller_agent.node import linux
@@ -13,7 +14,6 @@ from job_controller_agent.node.launcher import (
     has_begun,
     launch,
     launch_words,
-    quoted,
 )
 from job_controller_agent.node.runtime import Runtime, own_mounts, site_mounts
 from job_controller_agent.node.step import Step
@@ -30,7 +30,7 @@ def run_in_container(
     shown = view.mounts(spec.workspace)
     # A template's variables are those of its allocation.
     own = step.job.scheduler.variables_of_step(spec.job_name)
-    exports = "".join(f"export {name}={quoted(value)}\n" for name, value in own.items())
+    exports = "".join(f"export {name}={quote(value)}\n" for name, value in own.items())
     words = launch_words(spec.start_in, f"{IN_CONTAINER}/step/", view.lent_file(spec.workspace), exports)
     if spec.second_path:
         shown.append(Mount(f"{step.out}/{spec.second_folder}", spec.second_path))

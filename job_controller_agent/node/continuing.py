@@ -9,7 +9,7 @@ from job_controller_agent.files import receipts
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import matching, read_file, refresh, write_file
 from job_controller_agent.files.globs import fingerprint, matches
-from job_controller_agent.files.reads import Sight, read_sight
+from job_controller_agent.files.reads import ObservedReads, decode_reads
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.changes import salvage, shown, with_folders_above
 
@@ -23,12 +23,12 @@ class Saved(NamedTuple):
     written: Sequence[bytes]
     deleted: Sequence[bytes]
     fingerprint: str
-    sight: Sight
+    reads: ObservedReads
 
-    def with_sight(self, later: Sequence[bytes]) -> List[bytes]:
+    def with_reads(self, later: Sequence[bytes]) -> List[bytes]:
         """A receipt's records. What the try has read has gone into the files. The last record counts."""
-        verdict, *paths = self.sight.records()
-        return [*paths, *later, verdict] if self.sight.unobserved else [verdict, *paths, *later]
+        verdict, *paths = self.reads.records()
+        return [*paths, *later, verdict] if self.reads.unobserved else [verdict, *paths, *later]
 
     @property
     def note(self) -> str:
@@ -59,8 +59,10 @@ def last_saved(tries: Sequence[str], globs: Sequence[str]) -> Optional[Saved]:
             kinds = {path: words[0] for path, words in contents.entries.items() if matches(path, globs)}
             written = sorted(path for path, kind in kinds.items() if path and kind in b"dfl")
             deleted = [path for path in contents.deleted if matches(path, globs)]
-            sight = read_sight(contents.fields) or Sight({}, {}, "it continued from a try that was killed")
-            return Saved(folder, written, deleted, digest, sight)
+            reads = decode_reads(contents.fields) or ObservedReads(
+                {}, {}, "it continued from a try that was killed"
+            )
+            return Saved(folder, written, deleted, digest, reads)
     return None
 
 

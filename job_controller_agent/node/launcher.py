@@ -3,6 +3,7 @@
 import fcntl
 import os
 from contextlib import suppress
+from shlex import quote
 from typing import Callable, List, NoReturn, Optional
 
 from job_controller_agent.files.disks import read_file
@@ -76,10 +77,6 @@ def complaint_of(errors: str) -> str:
     return "\n".join(named[:3] or lines[-3:])
 
 
-def quoted(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"
-
-
 class Log:
     """It goes on taking output when the disk is full, so that the step gets no SIGPIPE."""
 
@@ -120,7 +117,7 @@ def launch(step: Step, log: Optional[Log], start: Callable[[], NoReturn]) -> End
         return Ending(1)
     secrets = read_file(f"{step.folder}/secrets/environment")
     for name, value in step.secrets.items():
-        secrets += os.fsencode(f"export {name}={quoted(value)}\n")
+        secrets += os.fsencode(f"export {name}={quote(value)}\n")
     reader, writer = os.pipe()
     with open(writer, "wb") as pipe:
         if len(secrets) > 4096:

@@ -56,7 +56,7 @@ class StepRun:
         self.changes = Changes({}, [], {})
         self.log = Log(step)
         self.was_interrupted = False
-        self._sight: List[bytes] = []
+        self._reads: List[bytes] = []
         self._earlier_tries: List[str] = []
         self._saved: Optional[continuing.Saved] = None
         self._late: List[bytes] = []
@@ -136,7 +136,7 @@ class StepRun:
         lists = {"note": self.step.notes, "full": self._full_disks, "late": map(os.fsdecode, self._late)}
         pairs = [*facts.items(), *((name, value) for name, values in lists.items() for value in values)]
         fields = (records.field(*pair) for pair in pairs)
-        return receipts.encode([*fields, *self.view.bases, *self._sight, *changes.records()])
+        return receipts.encode([*fields, *self.view.bases, *self._reads, *changes.records()])
 
     def _run_command(self) -> None:
         step, view = self.step, self.view
@@ -293,14 +293,14 @@ class StepRun:
                 self.changes, is_listed = self.view.changes(), True
                 self.changes = self.view.gather(self.changes)
                 self._explain(self.ending.exit_code)
-                self._sight = list(self.view.describe_sight(self.changes))
+                self._reads = list(self.view.describe_reads(self.changes))
             elif self._saved and remove_tree(self.step.out):
                 # Only the last try's results are fetched.
                 os.mkdir(self.step.out)
                 continuing.put_in_place(self._saved, folder)
                 self.changes = compare(os.fsencode(self.step.out), {}, list_tree(os.fsencode(self.step.out)))
             if self._saved:
-                self._sight = self._saved.with_sight(self._sight)
+                self._reads = self._saved.with_reads(self._reads)
             if self.step.spec.continue_from and not self._has_made_progress():
                 self.facts["stalled"] = "yes"
             self._write_receipt()

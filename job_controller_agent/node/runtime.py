@@ -28,11 +28,8 @@ def runtime_of(job: BatchJob) -> str:
 
 def mounts_of_setup() -> List[str]:
     """A note for each."""
-    names = (
-        f"{each}_{name}"
-        for each in _PREFIXES
-        for name in ["BIND", "BINDPATH", "MOUNT", "HOME", "OVERLAY", "OVERLAYIMAGE"]
-    )
+    kinds = ("BIND", "BINDPATH", "MOUNT", "HOME", "OVERLAY", "OVERLAYIMAGE")
+    names = (f"{prefix}_{kind}" for prefix in _PREFIXES for kind in kinds)
     shared = "so the step shares those folders with other steps."
     return [f"`setup` sets {name}={os.environ[name]}, {shared}" for name in names if os.environ.get(name)]
 
@@ -116,11 +113,9 @@ class Runtime:
             return False
         import subprocess
 
-        quiet, command = subprocess.DEVNULL, [self._program, "exec", "--help"]
-        return (
-            option.encode()
-            in subprocess.run(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet).stdout
-        )
+        command = [self._program, "exec", "--help"]
+        usage = subprocess.run(command, input=b"", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout
+        return option.encode() in usage
 
     def _call(
         self, image: str, mounts: Sequence[Mount], words: Sequence[str]
@@ -147,13 +142,8 @@ class Runtime:
         if self._may_use_underlay and os.path.isdir(image) and why_no_overlay(image, "the image"):
             # Apptainer puts its own overlay on an image folder. Not every version looks where that is.
             variables["APPTAINER_UNDERLAY"] = "1"
-        return [
-            *command,
-            *(word for mount in mounts for word in _option(mount)),
-            image,
-            "/bin/sh",
-            *words,
-        ], variables
+        command += (word for mount in mounts for word in _option(mount))
+        return [*command, image, "/bin/sh", *words], variables
 
 
 def _option(mount: Mount) -> Tuple[str, str]:

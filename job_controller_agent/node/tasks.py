@@ -6,6 +6,7 @@ container on that copy.
 
 import os
 import sys
+from shlex import quote
 from typing import List, NoReturn
 
 from job_controller_agent.files.disks import readable_tree, refresh, write_file
@@ -23,7 +24,6 @@ from job_controller_agent.node.launcher import (
     has_begun,
     launch,
     launch_words,
-    quoted,
 )
 from job_controller_agent.node.runtime import Runtime, own_mounts, site_mounts
 from job_controller_agent.node.scheduler import HOST
@@ -123,7 +123,7 @@ def _run_task(step: Step, shared: str, is_on_first_node: bool) -> int:
         os.mkdir(step.scratch)
         os.symlink("../container", f"{step.scratch}/container")
         variables.update({name: os.environ[name] for name in os.environ if name.startswith(_PMI)})
-        exports = [f"export {name}={quoted(variables[name])}" for name in variables if name.isidentifier()]
+        exports = [f"export {name}={quote(variables[name])}" for name in variables if name.isidentifier()]
         ending = _run_in_container(step, exports) if step.job.has_container else run_at_other_path(step, None)
         if not has_begun(ending):
             raise Problem(complaint_of(ending.errors))

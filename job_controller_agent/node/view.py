@@ -7,7 +7,7 @@ from typing import Callable, ClassVar, Iterable, Iterator, List, NamedTuple, Opt
 
 from job_controller_agent.files.disks import give_group_of, is_plain_file, write_file
 from job_controller_agent.files.hashing import checksum
-from job_controller_agent.files.reads import Sight
+from job_controller_agent.files.reads import ObservedReads
 from job_controller_agent.node import linux
 from job_controller_agent.node.changes import (
     CTIME,
@@ -77,10 +77,10 @@ class View(ABC):
         give_group_of(self.step.job.spec.workspace_folder, (out + path[1:] for path in changes.written))
         return changes
 
-    def describe_sight(self, changes: Changes) -> Iterable[bytes]:
+    def describe_reads(self, changes: Changes) -> Iterable[bytes]:
         """A receipt's records of what the step found."""
         why = f"reads are not observed with isolation: {self.name}"
-        return Sight({}, {}, why, knows_found=False).records()
+        return ObservedReads({}, {}, why, knows_found=False).records()
 
     def end(self) -> None:  # noqa: B027
         """The step's processes are gone."""

@@ -13,7 +13,7 @@ from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import read_file, write_file
 from job_controller_agent.files.globs import matches
 from job_controller_agent.files.hashing import checksum
-from job_controller_agent.files.reads import Sight, Version
+from job_controller_agent.files.reads import ObservedReads, Version
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import Found
@@ -91,7 +91,7 @@ class PrivateCopy(View):
         self._check_that_step_wrote(changes)
         return changes
 
-    def describe_sight(self, changes: Changes) -> Iterable[bytes]:
+    def describe_reads(self, changes: Changes) -> Iterable[bytes]:
         before, observer = self.copy.listing, self._observer
         used = {*changes.written, *changes.deleted, *(observer.opened if observer else ())}
         found = {}
@@ -105,7 +105,9 @@ class PrivateCopy(View):
             if folder in names:
                 names[folder].add(name)
         listed = {folder[2:]: frozenset(names[folder]) for folder in names}
-        yield from Sight(found, listed, self._unobserved or (observer.gap if observer else "")).records()
+        yield from ObservedReads(
+            found, listed, self._unobserved or (observer.gap if observer else "")
+        ).records()
         yield from (b"holds_path=" + path for path in self._stand_ins.holding_other_path(changes))
 
     def keep(self, changes: Changes) -> None:

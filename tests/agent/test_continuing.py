@@ -32,5 +32,5 @@ def test_the_next_try_finds_the_named_files_and_they_are_its_results(node, numbe
     assert log.startswith("up\n") and log.endswith("saved\n.:\ninput\nstate\n\nstate:\nnew\n")
     receipt = parse_receipt((folder / "try-1/receipt").read_bytes())
     assert (receipt.manifest.files, receipt.manifest.deleted) == ([b"state/new"], {b"state/old"})
-    assert receipt.sight.unobserved if number == signal.SIGKILL else b"input" in receipt.sight.found
+    assert receipt.reads.unobserved if number == signal.SIGKILL else b"input" in receipt.reads.found
     assert receipt.stalled and (folder / "try-0/out/leftover").exists()

@@ -23,8 +23,8 @@ def test_reads_are_seen_under_whatever_name(node, way):
     )
     command = """cat run{1,2}.csv calib_$((20 + 4)) link plain/f; ./tool; ls listed; test -f unread; rm gone
         mkdir t; ln linked t/x; cat t/x; rm -r t; mv moved elsewhere; echo new > new; cat new"""
-    sight = node.run(command, **way).receipt.sight
-    files = {path.decode() for path, version in sight.found.items() if version.kind == "f"}
+    reads = node.run(command, **way).receipt.reads
+    files = {path.decode() for path, version in reads.found.items() if version.kind == "f"}
     assert files == {
         "run1.csv",
         "run2.csv",
@@ -36,14 +36,14 @@ def test_reads_are_seen_under_whatever_name(node, way):
         "linked",
         "moved/f",
     }
-    assert sight.listed == {b"listed": {b"a", b"deep"}} and not sight.unobserved
+    assert reads.listed == {b"listed": {b"a", b"deep"}} and not reads.unobserved
     status = (node.mirror / "tool").stat()
-    assert sight.found[b"tool"] == ("f", 0o755, status.st_size, status.st_mtime_ns)
+    assert reads.found[b"tool"] == ("f", 0o755, status.st_size, status.st_mtime_ns)
 
 
 def test_where_reads_cannot_be_seen_the_receipt_says_why(node):
-    sight = node.run("true", isolation="overlay").receipt.sight
-    assert "isolation: overlay" in sight.unobserved and not sight.knows_found
+    reads = node.run("true", isolation="overlay").receipt.reads
+    assert "isolation: overlay" in reads.unobserved and not reads.knows_found
     observer = Observer(os.fsencode(node.mirror), [b"", b"missing"])
     observer.close()
     assert "inotify cannot watch" in observer.gap
@@ -65,7 +65,7 @@ def test_a_step_that_starts_later_sees_and_records_the_newer_version(node):
     submitted = (node.root / "changes").stat().st_size
     node.change("echo newer > new; mv new job.sh")
     result = node.run("cat job.sh", changes_to=submitted)
-    assert (result.log, result.receipt.sight.found[b"job.sh"].size) == ("newer\n", 6)
+    assert (result.log, result.receipt.reads.found[b"job.sh"].size) == ("newer\n", 6)
 
 
 @pytest.mark.parametrize(

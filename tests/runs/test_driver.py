@@ -9,9 +9,9 @@ from runs.projects import serial
 
 from job_controller.config.file import find_config
 from job_controller.engines.interface import Engine
-from job_controller.runs.interrupts import Interrupts
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import load_analysis
+from job_controller.runs.run_monitor import Interrupts
 from job_controller.runs.runs import checked_run
 
 

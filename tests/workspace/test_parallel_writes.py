@@ -26,7 +26,7 @@ from job_controller.staging import (
     scan,
 )
 from job_controller.workspace.plan import plan_from_json, plan_to_json
-from job_controller_agent.files.reads import Sight, Version
+from job_controller_agent.files.reads import ObservedReads, Version
 
 GIT = "git -c user.name=n -c user.email=n@example.org"
 
@@ -67,7 +67,7 @@ class Steps:
             staged=view,
             kept=view.with_name("kept"),
             writer="a step",
-            sight=Sight(found, dict.fromkeys(listed, frozenset())),
+            reads=ObservedReads(found, dict.fromkeys(listed, frozenset())),
             bases={n.encode(): Base(len(b), hashlib.sha256(b).hexdigest()) for n, b in bases.items()},
             **fields,
         )
@@ -113,7 +113,7 @@ def clashes(outcomes):
 def test_equal_changes_clash_with_few_exceptions(steps, before, command, clashing, is_observed):
     site = steps(before)
     three = [site.run(command) for _ in range(3)]
-    outcomes = site.publish(*(step if is_observed else replace(step, sight=None) for step in three))
+    outcomes = site.publish(*(step if is_observed else replace(step, reads=None) for step in three))
     assert clashes(outcomes) == [[], *[clashing.encode().split()] * 2]
     assert not clashing or "`append`" in describe_clashes(outcomes[1].clashes, Path())
 
@@ -147,7 +147,7 @@ def test_a_step_is_judged_by_the_version_that_its_view_had(steps):
     assert clashes(site.publish(site.run(f"{add}; mkdir d; echo x > d/new"))) == [[]]
     later = [site.run(f"{add}; rm -r d") for _ in range(2)]
     assert clashes(site.publish(*later)) == [[], [b"d/new", b"n"]]
-    assert clashes(site.publish(replace(site.run(add), sight=None))) == [[b"n"]]
+    assert clashes(site.publish(replace(site.run(add), reads=None))) == [[b"n"]]
     assert (os.listdir(site.workspace), (site.workspace / "n").read_text()) == (["n"], "2\n")
 
 

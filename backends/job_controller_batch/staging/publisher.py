@@ -86,7 +86,7 @@ class Publisher:
             kept=folder.kept,
             writer=f"the step {job.label!r} (job {job.id})",
             job_id=job.id,
-            sight=retrieval.receipt.sight if retrieval.receipt else None,
+            reads=retrieval.receipt.reads if retrieval.receipt else None,
             outputs=job.spec.outputs,
             stage=job.spec.stage,
             umask=job.spec.umask,

@@ -17,7 +17,7 @@ from job_controller.staging import (
     is_within,
 )
 from job_controller_agent.files import receipts
-from job_controller_agent.files.reads import Sight, read_sight
+from job_controller_agent.files.reads import ObservedReads, decode_reads
 
 _BASE = re.compile(rb"([0-9]{1,19}) ([0-9a-f]{64}) (.+)", re.DOTALL)
 _DISKS = ("node_scratch", "remote_root")
@@ -83,7 +83,7 @@ class Receipt:
     notes: tuple[str, ...] = ()
     bases: dict[bytes, Base] = field(default_factory=dict)
     """What the step found in the files of the `append` setting."""
-    sight: Sight | None = None
+    reads: ObservedReads | None = None
     image: str = ""
     """The path, size and mtime of the one that ran."""
     holding_path: tuple[bytes, ...] = ()
@@ -159,7 +159,7 @@ def parse_receipt(data: bytes) -> Receipt:
             for base in map(_BASE.fullmatch, fields.get(b"base", []))
             if base
         },
-        sight=read_sight(fields),
+        reads=decode_reads(fields),
         image=text(b"image"),
         holding_path=tuple(path[2:] for path in fields.get(b"holds_path", [])),
         late=tuple(path.removeprefix(b"./") or b"." for path in fields.get(b"late", [])),

@@ -31,9 +31,9 @@ def folders_only_passed(manifest: Manifest, unchanged: Set[bytes], seen: Mapping
 
 
 def _is_as_found(receipt: Receipt, path: bytes, known: Iterable[KnownFile], generation: int) -> bool:
-    if not (receipt.sight and receipt.sight.knows_found):
+    if not (receipt.reads and receipt.reads.knows_found):
         return any(_is_same(receipt, path, each, generation) for each in known)
-    found, written = receipt.sight.found.get(path), receipt.manifest.written[path]
+    found, written = receipt.reads.found.get(path), receipt.manifest.written[path]
     mtime = parse_time(receipt.statuses[path].mtime)
     if found is None or (written.mode, mtime) != (found.mode, found.mtime_ns):
         return False

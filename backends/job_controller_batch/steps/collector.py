@@ -177,11 +177,11 @@ class Collector:
     def _verdict(self, retrieval: Retrieval, published: Published) -> Report:
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
         assert receipt is not None
-        if (sight := receipt.sight) and job.spec.umask is not None:  # no client of the API resumes
-            opened = {os.fsdecode(path): (each.size, each.mtime_ns) for path, each in sight.found.items()}
+        if (reads := receipt.reads) and job.spec.umask is not None:  # no client of the API resumes
+            opened = {os.fsdecode(path): (each.size, each.mtime_ns) for path, each in reads.found.items()}
             goes_on = retrieval.try_number and job.spec.options.get("continue_from")
-            gap = "it went on from an earlier try" if goes_on else sight.unobserved
-            seen = Observation(opened, list(map(os.fsdecode, sight.listed)), gap)
+            gap = "it went on from an earlier try" if goes_on else reads.unobserved
+            seen = Observation(opened, list(map(os.fsdecode, reads.listed)), gap)
             seen.store(self._context.log_path(job.id))
         is_read_only = receipt.isolation == "readonly"
         results = Results(

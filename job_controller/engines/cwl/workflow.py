@@ -22,14 +22,7 @@ from job_controller.engines.cwl.messages import explained
 from job_controller.engines.cwl.names import stages, top_label
 from job_controller.engines.cwl.needs import declared_needs
 from job_controller.engines.cwl.outputs import OUTPUTS_FOLDER
-from job_controller.engines.interface import (
-    DeclaresFiles,
-    GivenFolder,
-    Needs,
-    Parameters,
-    Preview,
-    WorkflowSource,
-)
+from job_controller.engines.interface import DeclaresFiles, GivenFolder, Needs, Preview, WorkflowSource
 from job_controller.engines.paths import input_path
 from job_controller.errors import ControllerError
 from job_controller_agent.files.hashing import checksum
@@ -73,28 +66,28 @@ class CwlWorkflow(DeclaresFiles):
     def needs(self) -> Sequence[Needs]:
         return list(self._needs.values())
 
-    def input_files(self, parameters: Parameters) -> Collection[Path]:
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
         return self._read(parameters).files
 
-    def texts(self, parameters: Parameters) -> Iterable[str]:
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         """With the documents, so that an edit to one runs only the steps whose commands it changes."""
         paths = [*self.input_files(parameters), *map(Path, self._documents())]
         if name := job_file(self._process, parameters):
             paths.append(Path(os.path.normpath(self._folder / parameters[name])))
         return [shlex.quote(input_path(path, self._folder)) for path in paths]
 
-    def check(self, parameters: Parameters, workspace: Path) -> None:
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         outside = [each for each in self.input_files(parameters) if not each.is_relative_to(self._folder)]
         if outside and workspace == self._folder:
             raise ControllerError(
                 f"The input {outside[0]} is outside {workspace}. Move it in, or choose another --workspace."
             )
 
-    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
         engine = self.start(parameters, workspace)
         return engine.ready(), engine.waiting_stages()
 
-    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> CwlEngine:
+    def start(self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None) -> CwlEngine:
         return CwlEngine(
             self._process, self._read(parameters), self._needs, RunPaths(self._folder, workspace)
         )
@@ -105,7 +98,7 @@ class CwlWorkflow(DeclaresFiles):
         uris = {uri.partition("#")[0] for index in indexes for uri in index if uri.startswith("file://")}
         return sorted(filter(os.path.isfile, map(path_of, uris)))
 
-    def _read(self, parameters: Parameters) -> Inputs:
+    def _read(self, parameters: Mapping[str, Any]) -> Inputs:
         key = json.dumps(parameters, sort_keys=True)
         if key not in self._inputs:
             job_order = read_job_order(self._process, parameters, self._folder, self._source.warn)

@@ -10,14 +10,7 @@ from typing import Any, NamedTuple
 
 from job_controller.config.yaml_models import Warn, filled_entries
 from job_controller.config.yaml_reader import Node, Unquoted, read_yaml
-from job_controller.engines.interface import (
-    GivenFolder,
-    Needs,
-    Parameters,
-    Preview,
-    WorkflowSource,
-    WorkflowStep,
-)
+from job_controller.engines.interface import GivenFolder, Needs, Preview, WorkflowSource, WorkflowStep
 from job_controller.engines.parameters import as_value, with_texts
 from job_controller.engines.paths import relative_path
 from job_controller.engines.self_resuming import SelfResumingWorkflow
@@ -121,7 +114,7 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
         self._inputs: Collection[str] = ()
         self._plan, self._planned_for = PlannedSteps(), ""
 
-    def input_files(self, parameters: Parameters) -> Collection[Path]:
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
         paths = [*self._sources.files, *self._call_with(parameters).config_files]
         return [self._folder / path for path in paths]
 
@@ -141,25 +134,27 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
     def used_parameters(self) -> Collection[str]:
         return self._sources.config_keys
 
-    def texts(self, parameters: Parameters) -> Iterable[str]:
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         return self._sources.texts.values()
 
-    def check(self, parameters: Parameters, workspace: Path) -> None:
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         self._plan_for(self._call_with(parameters), workspace)
 
-    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
         plan = self._plan_for(self._call_with(parameters), workspace)
         return plan.steps, plan.later
 
     def reasons_to_run(
-        self, parameters: Parameters, workspace: Path, rerun: Sequence[str]
+        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
     ) -> Mapping[str, str]:
         return self._plan_for(replace(self._call_with(parameters), rerun=tuple(rerun)), workspace).reasons
 
-    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> SnakemakeEngine:
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None
+    ) -> SnakemakeEngine:
         return SnakemakeEngine(self._call_with(parameters), workspace)
 
-    def _call_with(self, parameters: Parameters) -> SnakemakeCall:
+    def _call_with(self, parameters: Mapping[str, Any]) -> SnakemakeCall:
         values, config_files = dict(parameters), self._call.config_files
         if self._has_file_parameter:
             config_files = [relative_path(Node.of(values.pop(_FILE_PARAMETER), "-p input"), "input")]

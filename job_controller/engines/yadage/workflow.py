@@ -16,14 +16,7 @@ import jsonpath_rw
 from job_controller.config.cluster_folders import asked_folders
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, read_yaml, suggestion
-from job_controller.engines.interface import (
-    ClusterGlobs,
-    GivenFolder,
-    Needs,
-    Parameters,
-    Preview,
-    WorkflowSource,
-)
+from job_controller.engines.interface import ClusterGlobs, GivenFolder, Needs, Preview, WorkflowSource
 from job_controller.engines.needs import option_keys, read_needs, with_shared
 from job_controller.engines.parameters import read_parameters, with_texts
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
@@ -76,7 +69,7 @@ class YadageWorkflow(ClusterGlobs):
         self._check_workflow(node, is_top=True)
         self._annotated = with_numbers(node.data())
 
-    def check(self, parameters: Parameters, workspace: Path) -> None:
+    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
         if found := re.search(r"[{}\[\]*?]", str(workspace)):
             raise ControllerError(
                 f"Yadage gives {found[0]!r} in a path a meaning, so {workspace} cannot be the workspace. "
@@ -95,7 +88,7 @@ class YadageWorkflow(ClusterGlobs):
                 )
         self.preview(parameters, workspace)
 
-    def preview(self, parameters: Parameters, workspace: Path) -> Preview:
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
         # Unfolding writes nothing. Globs look for inputs, which are still beside the reana.yaml.
         folder = Path(os.path.realpath(self._folder))
         try:
@@ -109,11 +102,13 @@ class YadageWorkflow(ClusterGlobs):
             steps = list(engine.ready())
         return steps, engine.waiting_stages()
 
-    def texts(self, parameters: Parameters) -> Iterable[str]:
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         values = texts_in([parameters.get(name) for name in self.used_parameters])
         return [*self._texts, *(f"'{os.path.join(self._initdir, value)}'" for value in values)]
 
-    def start(self, parameters: Parameters, workspace: Path, given: GivenFolder = None) -> YadageEngine:
+    def start(
+        self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None
+    ) -> YadageEngine:
         lookup = given() if given else workspace
         parameters = with_texts(dict(parameters), self._on_cluster)
         return YadageEngine(self._annotated, self.needs, parameters, workspace, self._initdir, lookup)

@@ -14,7 +14,7 @@ from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.driver import Outcome
 from job_controller.runs.endings import describe_failure
-from job_controller.runs.interrupts import Interrupts
+from job_controller.runs.run_monitor import Interrupts
 from job_controller.runs.runs import Run
 from job_controller.workspace import paths
 from job_controller_agent.files.walking import walk

@@ -25,8 +25,8 @@ from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.errors import ControllerError, os_errors_as
-from job_controller.runs.controller_log import logging_to
 from job_controller.runs.progress import UploadNotice
+from job_controller.runs.run_monitor import logging_to
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.output import Pieces, Watch
 

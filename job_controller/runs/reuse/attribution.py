@@ -25,9 +25,6 @@ HASHED_UNASKED = 16 << 20
 """A larger file that is neither an input nor a result is known by its size and time alone."""
 COPY_LIMIT, COPIES_AT_ONCE = 1 << 20, 16 << 20
 
-Publishers = Callable[[Iterable[bytes]], Mapping[bytes, Sequence[str]]]
-"""The ids of the jobs on staged backends that have written each path."""
-
 
 @dataclass(kw_only=True)
 class WriteAttribution:
@@ -36,7 +33,6 @@ class WriteAttribution:
     history: History
     workspace: Path
     jobs: KnownJobs
-    publishers: Publishers = lambda paths: {}
     outputs: Collection[str] = ()
     """Those that the reana.yaml lists."""
     is_in_place: bool = False
@@ -198,7 +194,8 @@ class WriteAttribution:
         jobs = ((each, self.jobs.job_of(each)) for each in tries)
         keys = {each.job: each.key for each, job in jobs if job and job.progress.generation is not None}
         found = {}
-        for path, ids in self.publishers(map(os.fsencode, paths)).items() if keys else ():
+        publishers = self.jobs.publishers(str(self.workspace), map(os.fsencode, paths)) if keys else {}
+        for path, ids in publishers.items():
             owners = tuple(keys[each] for each in dict.fromkeys(ids) if each in keys)
             if owners or len(keys) == len(tries):
                 found[os.fsdecode(path)] = owners

@@ -96,8 +96,8 @@ class History:
 
     def put_try(self, attempt: Try) -> None:
         visible = attempt.visible
-        sight = {"named": visible.named, "given": visible.given.id, "upstream": visible.upstream.id}
-        fields: dict[str, Any] = vars(attempt) | {"sight": sight}
+        stored = {"named": visible.named, "given": visible.given.id, "upstream": visible.upstream.id}
+        fields: dict[str, Any] = vars(attempt) | {"sight": stored}
         del fields["visible"]
         for listing in (visible.given, visible.upstream):
             unstored = list(takewhile(lambda each: each.id not in self._stored, listing.layers()))

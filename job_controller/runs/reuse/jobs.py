@@ -1,11 +1,12 @@
 """What the journal and the backends know of a try's job, and of what it ran in."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from job_controller.backend import Backend
 from job_controller.config.file import Config
+from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.progress import digests_of
@@ -23,6 +24,12 @@ class KnownJobs:
     """Raises KeyError for one that the journal no longer has."""
     config: Config
     home: Home
+    publishers: Callable[[str, Iterable[bytes]], Mapping[bytes, Sequence[str]]] = lambda workspace, paths: {}
+    """The ids of the jobs on staged backends that have written each path."""
+
+    @classmethod
+    def of(cls, controller: Controller) -> "KnownJobs":
+        return cls(controller.job, controller.config, controller.home, controller.publishers)
 
     def job_of(self, attempt: Try) -> Job | None:
         try:

@@ -4,6 +4,8 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +18,7 @@ from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
-from job_controller.runs.reuse.attribution import Publishers, WriteAttribution
+from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.decision import Action
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
@@ -36,39 +38,33 @@ from job_controller.runs.reuse.values import (
 from job_controller.runs.reuse.visibility import GivenFiles
 
 
+def attribution_for(analysis: Analysis, run: RunFacts, history: History, jobs: KnownJobs) -> WriteAttribution:
+    return WriteAttribution(
+        history=history,
+        workspace=Path(run.workspace),
+        jobs=jobs,
+        outputs=analysis.outputs,
+        is_in_place=Path(run.workspace) == analysis.path.parent,
+        is_users_folder=run.is_among_users_files,
+    )
+
+
+@dataclass
 class RunState:
-    def __init__(
-        self,
-        analysis: Analysis,
-        run: RunFacts,
-        record: Record,
-        jobs: KnownJobs,
-        rerun_options: RerunOptions,
-        held: ExitStack,
-        cluster_data: ClusterData,
-        surroundings: Surroundings,
-        publishers: Publishers = lambda paths: {},
-    ) -> None:
-        """`held` removes temporary files."""
-        self.analysis, self.run, self.rerun_options = analysis, run, rerun_options
-        self.workspace = Path(run.workspace)
-        self.history = record.history()
-        self.is_in_place = self.workspace == analysis.path.parent
-        self.attribution = WriteAttribution(
-            history=self.history,
-            workspace=self.workspace,
-            jobs=jobs,
-            publishers=publishers,
-            outputs=analysis.outputs,
-            is_in_place=self.is_in_place,
-            is_users_folder=run.is_among_users_files,
-        )
-        self._surroundings = surroundings
-        self._record = record
-        self.jobs = jobs
-        self._held = held
-        self._cluster_data = cluster_data
-        self._outline: Path | None = None
+    analysis: Analysis
+    run: RunFacts
+    record: Record
+    jobs: KnownJobs
+    rerun_options: RerunOptions
+    held: ExitStack
+    """Removes temporary files."""
+    cluster_data: ClusterData
+    surroundings: Surroundings
+
+    def __post_init__(self) -> None:
+        self.workspace, self.history = Path(self.run.workspace), self.record.history()
+        self.attribution = attribution_for(self.analysis, self.run, self.history, self.jobs)
+        self.is_in_place = self.attribution.is_in_place
 
     @property
     def copied(self) -> Collection[str]:
@@ -107,11 +103,11 @@ class RunState:
         all_texts = [*texts, *(job.spec.pretty_command for job in earlier)]
         reads = Reads(self.history, self.workspace, self.given, self.jobs, all_texts, tries)
         self.planner = ResumePlanner(
-            reads, self._cluster_data, self._surroundings, self.rerun_options, self.run.backend
+            reads, self.cluster_data, self.surroundings, self.rerun_options, self.run.backend
         )
 
     def engine(self) -> Engine:
-        given = self._given_outline if self.history.tries else None
+        given = (lambda: self._given_outline) if self.history.tries else None
         return self.analysis.workflow.start(self.analysis.parameters, self.workspace, given)
 
     def plan(self) -> ResumePlan:
@@ -129,7 +125,7 @@ class RunState:
         """A run of version 1, whose record holds no tries. What it does not say counts as unknown."""
         run, history, analysis = self.run, self.history, self.analysis
         self.attribution.settle(run.inputs)
-        published = self._record.published(run.id) if run.is_of(analysis) else {}
+        published = self.record.published(run.id) if run.is_of(analysis) else {}
         inputs = Listing.of({path: c for path, c in run.inputs.items() if not is_litter(path)})
         # Version 1 counted serial steps from FROM.
         steps = analysis.workflow.preview(analysis.parameters, self.workspace)[0]
@@ -183,20 +179,19 @@ class RunState:
                     hint = suggestion(pattern, sorted({stage for _, stage in known}))
                     raise ControllerError(f"{flag}: No step is named {pattern!r}. {hint}")
 
+    @cached_property
     def _given_outline(self) -> Path:
         """Empty files in the places of the given ones, so that a parameter's glob finds no result."""
-        if self._outline is None:
-            self._outline = Path(os.path.realpath(self._held.enter_context(TemporaryDirectory())))
-            for path, content in sorted(self.given.files.items()):
-                place = self._outline / path
-                place.parent.mkdir(parents=True, exist_ok=True)
-                if content == FOLDER:
-                    place.mkdir(exist_ok=True)
-                elif content.startswith("link "):
-                    place.symlink_to(os.path.realpath(self.workspace / path))
-                else:
-                    place.touch()
-        return self._outline
+        outline = Path(os.path.realpath(self.held.enter_context(TemporaryDirectory())))
+        for path, content in sorted(self.given.files.items()):
+            (outline / path).parent.mkdir(parents=True, exist_ok=True)
+            if content == FOLDER:
+                (outline / path).mkdir(exist_ok=True)
+            elif content.startswith("link "):
+                (outline / path).symlink_to(os.path.realpath(self.workspace / path))
+            else:
+                (outline / path).touch()
+        return outline
 
 
 def _guess_effects(history: History, run: RunFacts, finished: set[str]) -> None:

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job, JobSpec
@@ -38,13 +37,12 @@ class SessionSteps:
         self._lock = threading.Lock()
         self._record = Record(controller.home, SESSIONS_FILE_NAME)
         self._history = self._record.history()
-        self._jobs = KnownJobs(controller.job, controller.config, controller.home)
+        self._jobs = KnownJobs.of(controller)
         self._surroundings = Surroundings(controller.config, controller.backend)
         self._attribution = WriteAttribution(
             history=self._history,
             workspace=workspace.path,
             jobs=self._jobs,
-            publishers=partial(controller.publishers, str(workspace.path)),
             is_in_place=True,
             is_users_folder=True,
             has_other_writers=True,
