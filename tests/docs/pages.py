@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGE_NAMED = {page.name: page for page in PAGES}
 
 
@@ -24,7 +24,7 @@ BLOCKS = [
 
 def example(page, words):
     """The one on that page that holds the words."""
-    examples = [block for block in BLOCKS if block.page == page and block.language not in ("", "console")]
+    examples = [block for block in BLOCKS if block.page == page and block.language]
     [text] = [block.text for block in examples if words in block.text]
     return text
 

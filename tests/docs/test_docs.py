@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 
 import click
 import pytest
@@ -10,9 +11,8 @@ from docs.pages import BLOCKS, PAGE_NAMED, PAGES, ROOT
 
 from docs.reference import commands, models_in, reference
 from job_controller.config.file import load_config
-from job_controller.core.registry import backend_class
 from job_controller.core.states import diagram
-from job_controller_batch.staging.cache.settings import CacheSettings
+from job_controller_kubernetes.settings import KubernetesSettings
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -32,23 +32,15 @@ def test_the_state_diagram_is_the_transition_table():
     assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/internals/architecture.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("model", "page"),
-    [
-        (backend_class("kubernetes").settings_type, "kubernetes-backend.md"),
-        (backend_class("local").settings_type, "backends.md"),
-        (CacheSettings, "cache.md"),
-    ],
-)
-def test_each_key_is_on_its_page(model, page):
+def test_each_key_of_kubernetes_is_on_its_page():
     def keys(model):
         for name, field in model.model_fields.items():
             yield name
             for inner in models_in(field.annotation):
                 yield from keys(inner)
 
-    text = PAGE_NAMED[page].read_text()
-    assert [key for key in keys(model) if not re.search(rf"\b{key}\b", text)] == []
+    text = PAGE_NAMED["kubernetes.md"].read_text()
+    assert [key for key in keys(KubernetesSettings) if not re.search(rf"\b{key}\b", text)] == []
 
 
 @pytest.mark.parametrize(
@@ -59,13 +51,11 @@ def test_each_config_example_loads(text, tmp_path):
     assert load_config(tmp_path / "config.yaml").backends
 
 
-@pytest.mark.parametrize(
-    "text", [b for b in blocks("sh") + blocks("console") if "job-controller " in b.values[0]]
-)
+@pytest.mark.parametrize("text", [b for b in blocks("sh") if "job-controller " in b.values[0]])
 def test_each_example_command_has_its_options(text):
     known = {context.info_name: command for command, context in commands()}
     for line in re.findall(
-        r"^(?:\.venv/bin/|\$ )?(job-controller [a-z].*?)(?: [&|>#].*)?$",
+        r"^(job-controller [a-z].*?)(?: [&|>#].*)?$",
         text.replace("\\\n", ""),
         re.MULTILINE,
     ):
@@ -90,6 +80,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
+def test_the_source_names_only_pages_that_exist():
+    found = subprocess.check_output(["git", "grep", "-ohE", r"docs/[-a-z/]+\.md"], cwd=ROOT, text=True)
+    assert [name for name in set(found.split()) if not (ROOT / name).exists()] == []
+
+
 def test_the_readme_lists_each_page_and_no_two_share_a_name():
     readme = PAGE_NAMED["README.md"].read_text()
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
@@ -97,7 +92,7 @@ def test_the_readme_lists_each_page_and_no_two_share_a_name():
 
 
 def test_the_map_of_the_code_names_real_paths():
-    named = re.findall(r"`([\w/]+(?:/|\.py))`", PAGE_NAMED["code-map.md"].read_text())
+    named = re.findall(r"`([\w/]+(?:/|\.py))`", PAGE_NAMED["architecture.md"].read_text())
     packages = [ROOT / "job_controller", *(ROOT / "backends").iterdir()]
     folders = [ROOT, *packages, *(folder for package in packages for folder in package.glob("*/"))]
     assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []

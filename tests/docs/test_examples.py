@@ -24,12 +24,8 @@ from job_controller import Session
 IMAGE = "docker.io/library/bash:5"
 RUNNABLE = ("sh", "yaml", "python", "ssh-config")
 NOT_RUN = {
-    ("README.md", "make demo"): "it runs this suite",
-    ("cwl-support.md", "make test-cwl"): "it needs a suite that is not part of the project",
-    ("kubernetes.md", "kubectl apply"): "every Kubernetes test applies that file through the API",
-    ("kubernetes-lab.md", ""): "parts of tests, and commands that start other labs",
-    ("performance.md", ""): "benchmarks",
-    ("reana.md", ""): "they need Docker, Helm or a REANA",
+    ("performance.md", ""): "benchmarks, which test_benchmarks.py and the chaos test run at a small scale",
+    ("reana.md", "docker build"): "it needs Docker, Helm and a REANA",
     ("serve.md", "def follow"): "watching/test_serve.py runs it",
 }
 RUN = set()
@@ -101,21 +97,50 @@ def test_each_example_is_run_or_is_known_not_to_be():
     assert {key for keys in excuses for key in keys} == set(NOT_RUN)
 
 
-@runs(("README.md", "job-controller init"), ("getting-started.md", "job-controller init"))
-def test_the_quick_start(reader, lab, text):
-    """All but its first line: workflow/test_on_slurm.py installs the package."""
-    install, init, *rest = text.splitlines()
-    assert install.endswith("pip install '.[yadage]'")
-    reader.config.unlink()
-    init = re.sub(r"\w+@login.example.org", f"lab --ssh-config {lab.ssh_config}", init)
-    no_pull = f"echo '    image_map: {json.dumps({IMAGE: str(lab.image)})}' >> {reader.config}"
-    try:
-        rest.insert(next(n for n, line in enumerate(rest) if " doctor" in line) + 1, no_pull)
-        said = reader.types("\n".join([init, *rest]))
-    finally:
-        lab.run("rm -rf ~/.job-controller")
-    assert "0 failed, 0 skipped" in said and "finished on slurm" in said
-    assert Path(said.partition("Outputs:")[2].split()[0]).read_text()
+@pytest.fixture
+def newcomer(reader, lab):
+    """Types an example that begins with `pip install` and `init`. runs/test_on_slurm.py tries the first."""
+
+    def connect(text):
+        install, _, script = text.partition("\n")
+        assert "pip install" in install
+        reader.config.unlink()
+        lab_host = f"lab --ssh-config {lab.ssh_config}"
+        return reader.types(re.sub(r"\w+@login.example.org", lab_host, script))
+
+    yield connect
+    lab.run("rm -rf ~/.job-controller")
+
+
+@runs(("README.md", "job-controller init"))
+def test_the_quick_start(newcomer, lab, text):
+    assert newcomer(text).endswith(lab.run("hostname").stdout)
+
+
+TUTORIAL = [
+    to_run("tutorial.md", words)
+    for words in ("init", "default_backend", "workflow:", "printf", "--resume", "job-controller why")
+]
+
+
+def test_the_tutorial(reader, newcomer, lab):
+    connect, config, workflow, run, resume, look_back = TUTORIAL
+    assert "0 failed, 0 skipped" in newcomer(connect)
+    written, shown = (
+        yaml.safe_load(text)["backends"]["slurm"] for text in (reader.config.read_text(), config)
+    )
+    assert written.items() >= (shown | {"host": "lab"}).items()
+    with reader.config.open("a") as file:
+        file.write(f"    image_map: {json.dumps({IMAGE: str(lab.image)})}\n")
+    Path("reana.yaml").write_text(workflow)
+    assert reader.types(run).endswith(" 3 muon\n")
+    assert example("tutorial.md", "count kept") in reader.types(resume)
+    assert "words.txt" in reader.types(look_back) and "rank" in Path("report.html").read_text()
+
+
+@runs(("workflows.md", "--dry-run"))
+def test_a_reana_yaml(reader, text):
+    assert reader.types(text).endswith("\n91\n")
 
 
 @pytest.mark.parametrize(
@@ -129,16 +154,14 @@ def test_one_command(reader, text):
     assert Path("copy-1").read_text() == Path("copy-2").read_text() == Path("numbers").read_text()
 
 
-@runs(("watching.md", "job-controller status"))
+@runs(("watching.md", "job-controller conflicts"))
 def test_watching(reader, text):
     assert "8 finished" in reader.types(text)
     assert "8 finished" in Path("squares.html").read_text()
 
 
-AWAY = [
-    to_run("walking-away.md", words)
-    for words in ("--detach", "--follow --workspace squares", "--run --workspace squares", " gc ")
-]
+AWAY = [to_run("watching.md", words) for words in ("--detach", "--follow", "--run")]
+AWAY.append(to_run("big-data.md", "gc --workspace squares"))
 
 
 @pytest.mark.slow
@@ -160,33 +183,21 @@ def test_walking_away_and_a_logout_that_ends_the_run(reader, lab):
 
 
 CWL = [to_run("cwl.md", words) for words in ("logs square_3", "count=7", "--outdir", "cwlVersion")]
-CWL.append(to_run("README.md", "[cwl]"))
 
 
 @pytest.mark.slow
 def test_running_cwl(reader):
-    first, resumed, runner, tool, readme = CWL
+    first, resumed, runner, tool = CWL
     assert "\n91\n" in reader.types(first)
     assert re.findall(r"(\w+) runs: ", reader.types(resumed)) == ["numbers", "square_6", "sum"]
     assert Path(json.loads(reader.types(runner))["total"]["path"]).read_text() == "91\n"
     Path("tool.cwl").write_text(tool)
     reader.types("job-controller cwl tool.cwl")
     assert Path("cpus.txt").read_text() == "4\n"
-    assert "The workflow finished" in reader.types(readme.partition("\n")[2])
-    assert Path("total.txt").read_text() == "91\n"
 
 
-DAY = [
-    to_run("developing.md", words)
-    for words in (
-        "cp -R",
-        "s/cta/cat/",
-        "-p unit=muons",
-        ".swp",
-        "job-controller status",
-        "job-controller get",
-    )
-]
+DAY = [to_run("resuming.md", words) for words in ("cp -R", "s/cta/cat/", "-p unit=muons")]
+DAY += [to_run("big-data.md", words) for words in ("job-controller status", "job-controller get")]
 EVENTS_BYTES = 200_000_000
 
 
@@ -194,15 +205,16 @@ EVENTS_BYTES = 200_000_000
 def test_a_day_of_development(reader, lab):
     jobs, crossed, said = [], [], []
     lab.relay.reset_counts()
-    shown = [block.text for block in BLOCKS if block.page == "developing.md" and block.language == "text"]
+    pages = ("resuming.md", "big-data.md")
+    shown = [each.text for page in pages for each in BLOCKS if (each.page, each.language) == (page, "text")]
     for script, expected in zip(DAY, ["It failed, as expected.", *shown], strict=True):
         said.append(reader.types(script))
         assert expected in said[-1]
         wait_until(lambda: not lab.run("squeue --noheader").stdout, "an empty queue")
         jobs.append(len(lab.completed_jobs()) - sum(jobs))
         crossed.append(lab.relay.bytes_up + lab.relay.bytes_down)
-    assert jobs == [3, 1, 1, 0, 0, 0]
-    assert re.search(r"\n\d{7} muons passed\n$", said[3])
+    assert jobs == [3, 1, 1, 0, 0]
+    assert re.fullmatch(r"\d{7} muons passed\n", Path("day/report.txt").read_text())
     print("Bytes over the link, up to the end of each example:", crossed)
     assert crossed[-2] < EVENTS_BYTES / 100 and crossed[-1] > EVENTS_BYTES
     events = Path("day/data/events.bin").read_bytes()
@@ -221,7 +233,7 @@ def test_a_sweep(reader, text):
     assert Path("sweep/all").read_text() == "1\n2\n"
 
 
-@runs(("compare.md", "--report"))
+@runs(("workflows.md", "--report"))
 def test_comparing(reader, text):
     assert "The runs agree" in reader.types(text)
     assert "The backends agree" in Path("compare.html").read_text()
@@ -318,7 +330,7 @@ def test_rules_and_binds(reader, lab, text):
     assert [(job["partition"], job["time_limit"]) for job in lab.completed_jobs()] == [("long", "240")]
 
 
-@runs(("slurm.md", "workflow:"))
+@runs(("slurm.md", "slurm_cpus"))
 def test_a_steps_own_resources(reader, text):
     Path("reana.yaml").write_text(text)
     assert "--mem=2048M" in reader.types("job-controller run reana.yaml --dry-run")
@@ -330,9 +342,9 @@ def test_a_steps_own_resources(reader, text):
 @pytest.mark.parametrize(
     ("text", "result"),
     [
-        (to_run("cluster-data.md", "type: serial"), "w/lines.txt"),
-        (to_run("cluster-data.md", "type: yadage"), "w/count_0/lines.txt"),
-        (to_run("cluster-data.md", "session.glob"), "counts/lines-0.txt"),
+        (to_run("big-data.md", "type: serial"), "w/lines.txt"),
+        (to_run("big-data.md", "type: yadage"), "w/count_0/lines.txt"),
+        (to_run("big-data.md", "session.glob"), "counts/lines-0.txt"),
     ],
     ids=["serial", "yadage", "python"],
 )
@@ -344,7 +356,7 @@ def test_data_on_the_cluster(reader, lab, text, result):
 
 
 @pytest.mark.slow
-@runs(("mpi.md", "workflow:"))
+@runs(("slurm.md", "mpi:"))
 def test_mpi(reader, lab, text):
     reader.configure(json.dumps({"image_map": {"ghcr.io/example/solver:1": str(mpi_image())}}))
     Path("reana.yaml").write_text(text.replace('"solver"', "ring-openmpi"))
@@ -352,7 +364,16 @@ def test_mpi(reader, lab, text):
     assert {path.name: path.read_text() for path in Path("w").glob("rank-*")} == rank_files([lab.node] * 4)
 
 
-@runs(("long-steps.md", "workflow:"))
+@runs(("steps.md", "secrets:"))
+def test_a_step_with_a_setup_and_a_secret(reader, lab, text, monkeypatch):
+    (lab.home / ".bashrc").write_text(MODULE.format(folder="/absent"))
+    monkeypatch.setenv("API_KEY", "made-up-key")
+    Path("reana.yaml").write_text(text)
+    reader.types("job-controller run reana.yaml --workspace w")
+    assert Path("w/state.txt").read_text() == "ready\n"
+
+
+@runs(("steps.md", "continue_from"))
 def test_a_step_that_continues(reader, text):
     """tests/slurm has it run for its full time."""
     shutil.copytree(ROOT / "workflows/training/code", "code")
@@ -393,7 +414,7 @@ def test_retries(reader, lab, text):
     assert "earlier tries" in reader.types(f"job-controller status {step.id}")
 
 
-@runs(("cache.md", "registries:"))
+@runs(("big-data.md", "registries:"))
 def test_a_private_registry(reader, text, tmp_path):
     (tmp_path / "token").write_text("secret\n")
     with Registry(auth=("reader", "secret")) as registry:
@@ -406,7 +427,7 @@ def test_a_private_registry(reader, text, tmp_path):
         assert reader.step("cat /marker", image=f"{registry.address}/tools/bash:5") == "private"
 
 
-@runs(("backends.md", "type: local"))
+@runs(("local.md", "type: local"))
 def test_the_local_backend(reader, lab, text, monkeypatch):
     monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
     reader.config.write_text(with_names(text, {"/images/ubuntu.sif": lab.sif}))
@@ -430,18 +451,11 @@ def test_kubernetes(text, kubernetes_lab, monkeypatch, tmp_path):
         assert (site.workspace / "where").read_text() == "pod\n"
 
 
-@pytest.mark.parametrize(
-    ("text", "printed"),
-    [
-        (to_run("slurm-lab.md", "import SlurmLab"), "short*"),
-        (to_run("slurm-lab.md", "import Registry"), "@sha256:"),
-    ],
-    ids=["lab", "registry"],
-)
 @pytest.mark.lab
-def test_the_labs(text, printed, capsys):
+@runs(("testing.md", "import SlurmLab"))
+def test_the_lab(text, capsys):
     exec(text, {})
-    assert printed in capsys.readouterr().out
+    assert "short*" in capsys.readouterr().out
 
 
 @pytest.fixture
@@ -450,13 +464,6 @@ def snakemake_reader(reader, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(reader.config.parent / "cache"))
     (reader.folder / "Snakefile").write_text((ROOT / "workflows/multistep-snakemake/Snakefile").read_text())
     return reader
-
-
-@pytest.mark.slow
-@runs(("README.md", "snakemake --executor"))
-def test_snakemake_in_three_lines(snakemake_reader, text):
-    assert "The workflow finished: 8 steps." in snakemake_reader.types(text.partition("\n")[2])
-    assert Path("sum/total.txt").read_text() == "91\n"
 
 
 @pytest.mark.slow
@@ -513,7 +520,7 @@ def test_running_on_htcondor(htcondor_lab, monkeypatch):
         json.dumps({"inputs": {"directories": ["code", "data"]}, "workflow": workflow})
     )
     for name, text in {
-        "code/fit.py": "cat data/* > fitted; :",
+        "code/fit.py": "cat data/*.root > fitted",
         "data/a.root": "a",
         "data/b.txt": "b",
     }.items():
