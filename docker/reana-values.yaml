@@ -1,4 +1,4 @@
-# For REANA's Helm chart, after the site's own values. docs/reference/reana-deployment.md explains each variable.
+# For REANA's Helm chart, after the site's own values. docs/reana.md explains each variable.
 #   helm upgrade reana reanahub/reana --version CURRENT --values site.yaml --values docker/reana-values.yaml
 components:
   reana_job_controller:
@@ -11,7 +11,7 @@ components:
       SLURM_HOME_PATH: /scratch/$USER
       SLURM_SSH_KNOWN_HOSTS: |
         login.example.org ssh-ed25519 THE-KEY-THAT-SSH-KEYSCAN-PRINTS
-      # Only for htcondorcern and for compute4punch: see docs/reference/reana-htcondor.md.
+      # Only for htcondorcern and for compute4punch: see docs/reana.md.
       HTCONDOR_HOSTNAME: submit.example.org
       C4P_SSH_KNOWN_HOSTS: |
         c4p-login.gridka.de ssh-ed25519 THE-KEY-THAT-SSH-KEYSCAN-PRINTS

@@ -1,4 +1,4 @@
-"""For backends that work on a copy of the workspace. See docs/reference/backend-interface.md."""
+"""For backends that work on a copy of the workspace. See docs/guides/writing-a-backend.md."""
 
 from job_controller.workspace.appending import Base
 from job_controller.workspace.clashes import describe_clashes

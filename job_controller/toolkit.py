@@ -1,4 +1,4 @@
-"""Helpers that backends share with the controller. See docs/reference/backend-interface.md."""
+"""Helpers that backends share with the controller. See docs/guides/writing-a-backend.md."""
 
 from job_controller.config.cluster_folders import ClusterFolder, asked_folders, objection, too_many_files
 from job_controller.config.file import default_state_dir

@@ -1,4 +1,4 @@
-"""Runs each step as a Kubernetes Job that mounts the workspace. docs/guides/kubernetes.md is the manual."""
+"""Runs each step as a Kubernetes Job that mounts the workspace. docs/backends/kubernetes.md is the manual."""
 
 from job_controller_kubernetes.backend import KubernetesBackend
 

@@ -1,4 +1,4 @@
-"""The backend's entry in the config. docs/reference/kubernetes-backend.md explains each key."""
+"""The backend's entry in the config. docs/backends/kubernetes.md explains each key."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The cache's folder, its locks and its entries. docs/internals/cache-internals.md has the protocol.
+"""The cache's folder, its locks and its entries. docs/internals/protocols.md has the protocol.
 
 job_controller_batch/staging/cache/store.py lists the names.
 A lock's state is "HOLDER BEAT", or empty if it is free.

@@ -1,6 +1,6 @@
 """Left results. Each is at its path in the mirror, or waits in left/ under its checksum.
 
-`folder` is the workspace's folder. docs/internals/left-results.md has the whole story.
+`folder` is the workspace's folder. docs/internals/protocols.md has the whole story.
 """
 
 import os

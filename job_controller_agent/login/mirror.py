@@ -1,4 +1,4 @@
-"""The mirror of a workspace. docs/internals/staging.md explains the stamp, the epoch and the list of changes.
+"""The mirror of a workspace. docs/internals/protocols.md explains the stamp and the epoch.
 
 `folder` is the workspace's folder on the cluster, and other paths are relative to the mirror.
 """

@@ -1,4 +1,4 @@
-"""A job on a node that does not see remote_root. docs/internals/carrying.md follows it there and back.
+"""A job on a node that does not see remote_root. docs/internals/protocols.md follows it there and back.
 
 It lays out a remote_root of one job, in the folder to which the scheduler has carried its inputs.
 """

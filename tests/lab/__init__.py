@@ -1,4 +1,4 @@
-"""Throwaway clusters for the tests and the demo. docs/testing/slurm-lab.md is the manual."""
+"""Throwaway clusters for the tests and the demo. docs/internals/testing.md is the manual."""
 
 from lab.htcondor_lab import HTCondorLab
 from lab.images import write_image_archive

@@ -1,4 +1,4 @@
-"""An HTCondor pool behind sshd. docs/testing/htcondor-lab.md is the manual."""
+"""An HTCondor pool behind sshd. docs/internals/testing.md is the manual."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-# A large intermediate and a tiny output. docs/guides/developing.md walks through a day of work on it.
+# A large intermediate and a tiny output. docs/guides/resuming.md walks through a day of work on it.
 inputs:
   directories:
     - code

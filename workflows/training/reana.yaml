@@ -1,4 +1,4 @@
-# Two minutes of training in a queue of one minute. docs/guides/long-steps.md explains it.
+# Two minutes of training in a queue of one minute. docs/guides/steps.md explains it.
 inputs:
   directories:
     - code

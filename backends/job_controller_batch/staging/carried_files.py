@@ -1,6 +1,6 @@
 """Staging for nodes that do not see remote_root: packs what goes there, and unpacks what comes back.
 
-The mirror stays on the login node. docs/internals/carrying.md follows a step there and back.
+The mirror stays on the login node. docs/internals/protocols.md follows a step there and back.
 """
 
 import hashlib

@@ -1,1 +1,1 @@
-"""Keeps the steps that an edit does not touch. docs/resuming.md gives the rules."""
+"""Keeps the steps that an edit does not touch. docs/guides/resuming.md gives the rules."""

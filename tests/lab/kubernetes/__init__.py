@@ -1,4 +1,4 @@
-"""Kubernetes clusters for the tests. docs/testing/kubernetes-lab.md is the manual."""
+"""Kubernetes clusters for the tests. docs/internals/testing.md is the manual."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Boots the guest, and runs commands on its machines. docs/testing/nfs-lab.md is the manual."""
+"""Boots the guest, and runs commands on its machines. docs/internals/testing.md is the manual."""
 
 import contextlib
 import shlex

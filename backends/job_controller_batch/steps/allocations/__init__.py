@@ -1,1 +1,1 @@
-"""Runs packed steps in allocations. docs/internals/allocations.md explains how."""
+"""Runs packed steps in allocations. docs/internals/protocols.md explains how."""
