@@ -76,8 +76,8 @@ class PastVersion(NamedTuple):
 class MirrorIndex:
     """What one backend's copy holds. That backend guards it with a lock of its own."""
 
-    def __init__(self, database: Database, name: str) -> None:
-        self._database = database
+    def __init__(self, index: "Index", name: str) -> None:
+        self._index = index
         self._name = name
         self.entries: dict[bytes, Entry] = {}
         self.checksums: dict[bytes, str] = {}
@@ -86,16 +86,16 @@ class MirrorIndex:
     @property
     def epoch(self) -> str:
         """The backend's name for the state of the copy that `entries` describes. Empty if it is in doubt."""
-        return _note(self._database, f"epoch {self._name}")
+        return self._index.note(f"epoch {self._name}")
 
     def set_epoch(self, epoch: str) -> None:
-        _set_note(self._database, f"epoch {self._name}", epoch)
+        self._index.set_note(f"epoch {self._name}", epoch)
 
     def record(self, versions: Mapping[bytes, Entry | None], checksums: Mapping[bytes, str] = {}) -> None:
         name = self._name
         gone = ((name, path) for path, entry in versions.items() if not entry)
         rows = ((name, p, *_row(entry), checksums.get(p, "")) for p, entry in versions.items() if entry)
-        with self._database.transaction() as connection:
+        with self._index._database.transaction() as connection:
             connection.executemany("DELETE FROM mirrors WHERE name = ? AND path = ?", gone)
             connection.executemany(_SAVE_MIRRORED, rows)
         _update(self.entries, versions)
@@ -148,7 +148,7 @@ class Index:
 
     def mirror(self, name: str) -> MirrorIndex:
         if name not in self._mirrors:
-            self._mirrors[name] = MirrorIndex(self._database, name)
+            self._mirrors[name] = MirrorIndex(self, name)
         return self._mirrors[name]
 
     def absorb(self, earlier: "Index", mirror: str) -> None:
@@ -294,11 +294,15 @@ class Index:
         self._database.query("DELETE FROM former WHERE until <= ?", [generation])
 
     def note(self, name: str) -> str:
-        return _note(self._database, name)
+        rows = self._database.query("SELECT value FROM notes WHERE name = ?", [name])
+        return str(rows[0][0]) if rows else ""
 
     def set_note(self, name: str, value: str) -> None:
         """An empty value removes the note."""
-        _set_note(self._database, name, value)
+        if value:
+            self._database.query(_SAVE_NOTE, [name, value])
+        else:
+            self._database.query("DELETE FROM notes WHERE name = ?", [name])
 
     def sync(self) -> None:
         """Until then a power cut can undo the latest changes. Raises OSError."""
@@ -313,18 +317,6 @@ def differences(new: dict[bytes, Entry], old: dict[bytes, Entry]) -> dict[bytes,
     found: dict[bytes, Entry | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
     found.update(dict.fromkeys(old.keys() - new.keys()))
     return found
-
-
-def _note(database: Database, name: str) -> str:
-    rows = database.query("SELECT value FROM notes WHERE name = ?", [name])
-    return str(rows[0][0]) if rows else ""
-
-
-def _set_note(database: Database, name: str, value: str) -> None:
-    if value:
-        database.query(_SAVE_NOTE, [name, value])
-    else:
-        database.query("DELETE FROM notes WHERE name = ?", [name])
 
 
 def _update(entries: dict[bytes, Entry], versions: Mapping[bytes, Entry | None]) -> None:

@@ -31,18 +31,9 @@ logger = logging.getLogger(__name__)
 
 
 class WorkspaceStore:
-    def __init__(
-        self,
-        index: Index,
-        jobs: Jobs,
-        live_jobs: Jobs,
-        on_upload: UploadListener,
-        left_out: Mapping[bytes, bytes],
-    ) -> None:
-        self.index = index
-        self._left_out = left_out
-        self._jobs, self._live_jobs, self._on_upload = jobs, live_jobs, on_upload
-        self._project = ProjectScanner(index, jobs)
+    def __init__(self, index: Index, stores: "WorkspaceStores") -> None:
+        self.index, self._stores = index, stores
+        self._project = ProjectScanner(index, stores.jobs)
         self._at_home: Sequence[bytes] = ()
         self.lock = threading.RLock()
         """Guards the index, scans and publishing. All backends need it: make no remote call under it."""
@@ -64,11 +55,11 @@ class WorkspaceStore:
 
         Needs the lock.
         """
-        live = [job for job in self._live_jobs() if job.spec.workspace == workspace]
+        live = [job for job in self._stores.live_jobs() if job.spec.workspace == workspace]
         ignored: dict[bytes, str] = {}
         followed: set[bytes] = set()
         # The steps may just have been cancelled, which must not make the whole folder go.
-        if any(job.spec.declared is not None for job in live or self._jobs()):
+        if any(job.spec.declared is not None for job in live or self._stores.jobs()):
             waiting = [job for job in live if job.state is State.SUBMITTING and job.spec.backend == backend]
             selection = self._project.scan(workspace, waiting, steps_reach)
             entries, unreadable, ignored, self._at_home, followed = selection
@@ -84,7 +75,9 @@ class WorkspaceStore:
     def stand_ins(self, workspace: str, skipped: Iterable[bytes], disposable: Sequence[str]) -> list[StandIn]:
         """As of the last scan. `skipped` is what the backend could not send. Needs the lock."""
         paths = (*skipped, *(path.rstrip(b"/") for path in self._at_home))
-        originals = {path: place for path, place in self._left_out.items() if path not in self.index.seen}
+        originals = {
+            path: place for path, place in self._stores.left_out.items() if path not in self.index.seen
+        }
         originals |= {path: os.fsencode(workspace) + b"/" + path for path in paths}
         return stand_ins_for(originals, disposable) + links_out(workspace, self.index.seen.items())
 
@@ -98,7 +91,7 @@ class WorkspaceStore:
             self.index.record({p: now._replace(ctime_ns=0) for p, now in found.items() if now}, "the run")
 
     def announce_upload(self, files: Mapping[bytes, Entry]) -> None:
-        self._on_upload(files, self._at_home)
+        self._stores.on_upload(files, self._at_home)
 
     def attached(self, key: Hashable, make: Callable[[], Attached]) -> Attached:
         """A backend's own object for this workspace. It is made once, and dropped when the store closes."""
@@ -125,8 +118,8 @@ class WorkspaceStores:
         self.left_out: dict[bytes, bytes] = {}
         """What a run has not copied into its workspace, each with the place of its original."""
         self._home = home
-        self._jobs = jobs
-        self._live_jobs = live_jobs
+        self.jobs = jobs
+        self.live_jobs = live_jobs
         self._slots: dict[str, _Slot] = {}
         """By real path, the one that was used last at the end."""
         self._lock = threading.Lock()
@@ -147,12 +140,12 @@ class WorkspaceStores:
 
     def remove_unneeded(self) -> None:
         """Deletes the indexes of workspaces that the journal has no job for."""
-        known = {job.spec.workspace for job in self._jobs()}
+        known = {job.spec.workspace for job in self.jobs()}
         needed = {os.path.realpath(workspace) for workspace in known}
         with self._lock:
             if self._is_closed:
                 return
-            known = {job.spec.workspace for job in self._jobs()}  # with those that have just come
+            known = {job.spec.workspace for job in self.jobs()}  # with those that have just come
             for real_path, slot in list(self._slots.items()):
                 if slot.users or real_path in needed or slot.spellings & known:
                     needed.add(real_path)
@@ -178,7 +171,7 @@ class WorkspaceStores:
                 raise TransientError("The controller is closing.")
             if slot.store is None:
                 index = self._open_index(self._home.index_path(real_path))
-                slot.store = WorkspaceStore(index, self._jobs, self._live_jobs, self.on_upload, self.left_out)
+                slot.store = WorkspaceStore(index, self)
             if workspace not in slot.spellings:
                 with slot.store.lock:
                     self._adopt_version_1(slot.store.index, workspace)
@@ -186,7 +179,7 @@ class WorkspaceStores:
             return slot.store
 
     def _open_index(self, path: Path) -> Index:
-        handed_out = max((job.progress.generation or 0 for job in self._jobs()), default=0)
+        handed_out = max((job.progress.generation or 0 for job in self.jobs()), default=0)
         try:
             path.parent.mkdir(exist_ok=True)
         except OSError as error:
@@ -211,7 +204,7 @@ class WorkspaceStores:
     def _close_idle(self) -> None:
         if len(self._slots) <= IDLE_STORES:
             return
-        busy = {job.spec.workspace for job in self._live_jobs()}
+        busy = {job.spec.workspace for job in self.live_jobs()}
         idle = [path for path, slot in self._slots.items() if not (slot.users or slot.spellings & busy)]
         for path in idle[:-IDLE_STORES]:
             if store := self._slots.pop(path).store:

@@ -4,12 +4,13 @@ cwltool's own way moves them out of the steps' folders, where --resume needs the
 replace another of the same name.
 """
 
+import filecmp
 import hashlib
 import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, MutableSequence
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,9 @@ class _Copier:
             target.write_bytes(item["contents"].encode())
         elif not target.exists():
             shutil.copy2(self._access.local_path(item["location"]), target)
-        described |= {"size": target.stat().st_size, "checksum": f"sha1${_sha1(target)}"}
+        with target.open("rb") as file:
+            sha1 = hashlib.file_digest(file, "sha1").hexdigest()
+        described |= {"size": target.stat().st_size, "checksum": f"sha1${sha1}"}
         return described | ({"format": item["format"]} if "format" in item else {})
 
     def _copy_child(self, child: Item, folder: str) -> dict[str, Any]:
@@ -103,22 +106,14 @@ class _Copier:
             described["secondaryFiles"] = [self._copy_child(each, folder) for each in child["secondaryFiles"]]
         return described
 
-    def _children(self, folder: Item) -> list[Item]:
+    def _children(self, folder: Item) -> Iterable[Item]:
         if is_literal(folder):
             return list(folder.get("listing", ()))
-        return [
-            {
-                "class": "Directory" if self._access.isdir(location) else "File",
-                "location": location,
-                "basename": os.path.basename(path_of(location)),
-            }
-            for location in self._access.listdir(file_uri(path_of(folder["location"])))
-        ]
+        return map(self._item_at, self._access.listdir(file_uri(path_of(folder["location"]))))
 
-
-def _sha1(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha1").hexdigest()
+    def _item_at(self, location: str) -> Item:
+        kind = "Directory" if self._access.isdir(location) else "File"
+        return {"class": kind, "location": location, "basename": os.path.basename(path_of(location))}
 
 
 def _is_same(old: Path, new: Path) -> bool:
@@ -129,4 +124,4 @@ def _is_same(old: Path, new: Path) -> bool:
         return names == set(os.listdir(new)) and all(_is_same(old / name, new / name) for name in names)
     if not (old.is_file() and new.is_file()):
         return False
-    return old.stat().st_mode == new.stat().st_mode and _sha1(old) == _sha1(new)
+    return old.stat().st_mode == new.stat().st_mode and filecmp.cmp(old, new, shallow=False)

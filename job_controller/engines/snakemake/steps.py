@@ -34,6 +34,7 @@ from job_controller.engines.snakemake.resources import needs_of
 from job_controller.errors import ControllerError
 
 _NAME_LENGTH = 200
+_OUTPUT_FLAGS = ("pipe", "touch", "update")
 _UNDECIDED = str(TBDString())
 
 
@@ -254,10 +255,7 @@ class StepMaker:
             inputs=list(map(self._unstaged, job.input)),
             outputs=list(map(str, job.output)),
             logs=list(map(str, job.log)),
-            flagged={
-                flag: [str(path) for path in job.output if is_flagged(path, flag)]
-                for flag in ("pipe", "touch", "update")
-            },
+            flagged={flag: [str(p) for p in job.output if is_flagged(p, flag)] for flag in _OUTPUT_FLAGS},
             benchmark=str(job.benchmark or ""),
             shadow=job.rule.shadow_depth or "",
             secrets=self._secrets,
@@ -327,13 +325,11 @@ def _joined_by_pipes(level: Sequence[Any]) -> list[list[Any]]:
 def _batches(job_set: JobSet) -> Iterator[list[Any]]:
     """As many of a level at once as fit into what the group asks for."""
 
+    asked = {name: job_set.job.resources.get(name) for name in ("_cores", "mem_mb", "gpu")}
+    limits = {name: limit for name, limit in asked.items() if isinstance(limit, int)}
+
     def fits(jobs: list[Any]) -> bool:
-        limits = {name: job_set.job.resources.get(name) for name in ("_cores", "mem_mb", "gpu")}
-        return all(
-            sum(job.resources.get(name) or 0 for job in jobs) <= limit
-            for name, limit in limits.items()
-            if isinstance(limit, int)
-        )
+        return all(sum(job.resources.get(name) or 0 for job in jobs) <= limits[name] for name in limits)
 
     for level in job_set.levels:
         batch: list[Any] = []

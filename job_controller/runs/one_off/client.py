@@ -104,10 +104,8 @@ class OneOff:
             # Whoever reads the command's pipes must see their end.
             os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), 0)
             os.dup2(nowhere, 1)
-            os.dup2(
-                os.open(self._home.folder / "controller.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600),
-                2,
-            )
+            log = self._home.folder / "controller.log"
+            os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
             for descriptor in set(map(int, os.listdir("/dev/fd"))) - {0, 1, 2, lock, theirs.fileno()}:
                 with suppress(OSError):
                     os.close(descriptor)

@@ -71,19 +71,18 @@ class ResumePlanner:
             seen, files = self.jobs.observation_of(earlier), visible.files
             read = files if seen.gap else {*seen.opened, *earlier.visible.named}
             visible = replace(visible, named={path: files[path] for path in read if path in files})
-        history.put_try(
-            Try(
-                key=step.key,
-                number=history.next_number(),
-                label=step.label,
-                stage=step.stage,
-                workdir=step.workdir,
-                recipe=self.recipe(step),
-                visible=visible,
-                cluster_data=self.marks(step),
-                previous_job=(earlier.job or earlier.previous_job) if earlier else "",
-            )
+        attempt = Try(
+            key=step.key,
+            number=history.next_number(),
+            label=step.label,
+            stage=step.stage,
+            workdir=step.workdir,
+            recipe=self.recipe(step),
+            visible=visible,
+            cluster_data=self.marks(step),
+            previous_job=(earlier.job or earlier.previous_job) if earlier else "",
         )
+        history.put_try(attempt)
 
     def recipe(self, step: WorkflowStep) -> Recipe:
         return Recipe.of(step.spec(self.workspace, "", ""))
@@ -100,24 +99,23 @@ class ResumePlanner:
         effects = self.history.effects_of(step.key) if not earlier.is_open else []
         damages = [damage(self.history, self.workspace, effect) for effect in effects]
         before = [tries[key] for key in step.after if key in tries] if earlier.is_adopted else []
-        return decide(
-            Case(
-                recipe=self.recipe(step),
-                cluster_data=self.marks(step),
-                earlier=earlier,
-                state=job.state,
-                unfetched=job.state is State.FAILED and job.progress.unfetched,
-                surroundings=partial(self.surroundings.change, job, self.backend or step.needs.backend),
-                reads=partial(self.reads.change, earlier, visible, step.texts),
-                deleted=[path for deleted, _ in damages for path in deleted],
-                edited=[path for _, edited in damages for path in edited],
-                newer=[each.label for each in before if not each.is_adopted],
-                tied=tied.get(step.key, ""),
-                rerun=is_chosen(step.label, step.stage, self.rerun_options.rerun),
-                keep=is_chosen(step.label, step.stage, self.rerun_options.keep),
-                can_continue=bool(step.needs.options.get("continue_from")),
-            )
+        case = Case(
+            recipe=self.recipe(step),
+            cluster_data=self.marks(step),
+            earlier=earlier,
+            state=job.state,
+            unfetched=job.state is State.FAILED and job.progress.unfetched,
+            surroundings=partial(self.surroundings.change, job, self.backend or step.needs.backend),
+            reads=partial(self.reads.change, earlier, visible, step.texts),
+            deleted=[path for deleted, _ in damages for path in deleted],
+            edited=[path for _, edited in damages for path in edited],
+            newer=[each.label for each in before if not each.is_adopted],
+            tied=tied.get(step.key, ""),
+            rerun=is_chosen(step.label, step.stage, self.rerun_options.rerun),
+            keep=is_chosen(step.label, step.stage, self.rerun_options.keep),
+            can_continue=bool(step.needs.options.get("continue_from")),
         )
+        return decide(case)
 
     def plan(self, start: Callable[[], Engine], left_out: Sequence[str]) -> ResumePlan:
         """`left_out` are the keys of steps that the options exclude."""

@@ -15,14 +15,13 @@ from job_controller.core.states import State
 from job_controller.engines.interface import Engine
 from job_controller.errors import ControllerError
 from job_controller.runs.cluster_data import ClusterData
-from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.decision import Action
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
-from job_controller.runs.reuse.names import folders_above
+from job_controller.runs.reuse.names import folders_above, is_litter
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan, ResumePlanner
 from job_controller.runs.reuse.reads import Reads
 from job_controller.runs.reuse.values import (
@@ -133,21 +132,20 @@ class RunState:
         with history.saving():
             for job in {job.spec.key: job for job in jobs}.values():
                 spec = job.spec
-                history.put_try(
-                    Try(
-                        key=keys.get((spec.key, spec.command), spec.key),
-                        number=history.next_number(),
-                        label=spec.workdir or spec.name or f"step {spec.key}",
-                        stage="/".join(spec.key.split("/")[1::2]) or spec.name,
-                        workdir=spec.workdir,
-                        recipe=Recipe.of(spec),
-                        visible=VisibleInputs(inputs),
-                        job=job.id,
-                        is_open=not job.state.is_final or job.progress.unfetched,
-                        is_adopted=True,
-                        published={"data": published[spec.key]} if spec.key in published else None,
-                    )
+                attempt = Try(
+                    key=keys.get((spec.key, spec.command), spec.key),
+                    number=history.next_number(),
+                    label=spec.workdir or spec.name or f"step {spec.key}",
+                    stage="/".join(spec.key.split("/")[1::2]) or spec.name,
+                    workdir=spec.workdir,
+                    recipe=Recipe.of(spec),
+                    visible=VisibleInputs(inputs),
+                    job=job.id,
+                    is_open=not job.state.is_final or job.progress.unfetched,
+                    is_adopted=True,
+                    published={"data": published[spec.key]} if spec.key in published else None,
                 )
+                history.put_try(attempt)
             finished = {job.id for job in jobs if job.state is State.FINISHED}
             _guess_effects(history, run, finished)
 
