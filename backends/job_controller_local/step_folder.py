@@ -6,8 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -117,16 +117,15 @@ class StepFolder:
 
     def is_alive(self) -> bool:
         try:
-            with self._lock(fcntl.LOCK_NB):
-                return False
+            self.wait(fcntl.LOCK_NB)
         except BlockingIOError:
             return True
-        except FileNotFoundError:
-            return False
+        return False
 
-    def wait(self) -> None:
-        with suppress(FileNotFoundError), self._lock(0):
-            pass
+    def wait(self, flags: int = 0) -> None:
+        """Until its supervisor has let go of the lock."""
+        with suppress(FileNotFoundError), (self.path / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | flags)
 
     def cancel(self) -> None:
         """The mark is for a supervisor that does not listen yet."""
@@ -158,10 +157,9 @@ class StepFolder:
         ).without_unknowns()
 
     def ended_at(self) -> float | None:
-        try:
+        with suppress(FileNotFoundError):
             return (self.path / "exit").stat().st_mtime_ns / 1e9
-        except FileNotFoundError:
-            return None
+        return None
 
     def notes(self) -> list[str]:
         """What the supervisor has to say about a step that has ended."""
@@ -175,12 +173,6 @@ class StepFolder:
 
     def _text(self, name: str) -> str:
         return read_file(bytes(self.path / name)).decode(errors="replace").strip()
-
-    @contextmanager
-    def _lock(self, flags: int) -> Iterator[None]:
-        with (self.path / "lock").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | flags)
-            yield
 
 
 def _write_private(path: Path, content: bytes) -> None:

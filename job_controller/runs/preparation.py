@@ -14,15 +14,16 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.engines.paths import OWN_FOLDER
 from job_controller.errors import ControllerError
+from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.record import Record, RunFacts
+from job_controller.runs.record import Record, RunFacts, facts_of
 from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs
-from job_controller.runs.reuse.names import folders_above, is_litter
+from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.planner import ResumePlan
 from job_controller.runs.reuse.run_state import RunState, attribution_for
-from job_controller.runs.reuse.values import FOLDER, digest_of, some
+from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Mark, Workspace
 from job_controller.workspace.scan import scan
 from job_controller_agent.files import walking
@@ -55,22 +56,15 @@ def new_run(
             "may still be running. Continue it with --resume, which also takes edits in, "
             "stop it with `job-controller cancel --run`, or choose another --workspace."
         )
+    holds_files = workspace.path.is_dir() and bool(set(os.listdir(workspace.path)) - {OWN_FOLDER})
     return RunFacts(
         id=str(uuid.uuid4()),
         started=time.time(),
-        reana_yaml=str(analysis.path),
         workspace=str(workspace.path),
         backend=backend,
-        workflow=digest_of(analysis.workflow.definition),
-        parameters=analysis.parameters,
-        inputs=analysis.inputs.contents,
-        overrides=analysis.overrides,
-        in_users_folder=runs[-1].in_users_folder if is_resumable else _holds_files(workspace.path),
+        in_users_folder=runs[-1].in_users_folder if is_resumable else holds_files,
+        **facts_of(analysis),
     )
-
-
-def _holds_files(folder: Path) -> bool:
-    return folder.is_dir() and any(name != OWN_FOLDER for name in os.listdir(folder))
 
 
 def prepare(

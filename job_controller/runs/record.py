@@ -64,15 +64,7 @@ class RunFacts:
     """The workspace held files before any run used it."""
 
     def brought_up_to(self, analysis: Analysis) -> "RunFacts":
-        return replace(
-            self,
-            reana_yaml=str(analysis.path),
-            workflow=digest_of(analysis.workflow.definition),
-            parameters=analysis.parameters,
-            inputs=analysis.inputs.contents,
-            overrides=analysis.overrides,
-            outputs=analysis.outputs,
-        )
+        return replace(self, **facts_of(analysis))
 
     @property
     def is_among_users_files(self) -> bool:
@@ -88,6 +80,18 @@ class RunFacts:
         names = sorted({*self.parameters, *analysis.parameters})
         pairs = {name: (_shown(self.parameters, name), _shown(analysis.parameters, name)) for name in names}
         return {name: (then[:200], now[:200]) for name, (then, now) in pairs.items() if then != now}
+
+
+def facts_of(analysis: Analysis) -> dict[str, Any]:
+    """Those of a run's facts that follow edits."""
+    return {
+        "reana_yaml": str(analysis.path),
+        "workflow": digest_of(analysis.workflow.definition),
+        "parameters": analysis.parameters,
+        "inputs": analysis.inputs.contents,
+        "overrides": analysis.overrides,
+        "outputs": analysis.outputs,
+    }
 
 
 def _shown(parameters: Mapping[str, Any], name: str) -> str:

@@ -38,10 +38,9 @@ def entry_of(status: os.stat_result) -> Entry:
 
 
 def entry_at(path: Path | bytes) -> Entry | None:
-    try:
+    with suppress(OSError, ValueError):
         return entry_of(os.lstat(path))
-    except (OSError, ValueError):
-        return None
+    return None
 
 
 def staged_mode(kind: str, mode: int) -> int:

@@ -44,7 +44,8 @@ class CwlEngine(Engine):
         self._begun: set[str] = set()
         self._errors: list[str] = []
         self._keep_going = False
-        self._result: tuple[Any, str] | None = None
+        self._outputs: Any = None
+        self._is_complete = False
 
     def fetch_with(self, bring: Callable[[Iterable[str]], None]) -> None:
         self._paths.bring = bring
@@ -89,21 +90,17 @@ class CwlEngine(Engine):
         return False
 
     def deliver(self, set_aside: Callable[[str], None]) -> None:
-        if self._result is None or not self._is_complete:
+        if not self._is_complete:
             waiting = ", ".join(self.waiting_stages()) or "its outputs"
             raise ControllerError(f"The workflow ended without {waiting}. Check each step's `in` and `out`.")
         with explained("The workflow's outputs cannot be delivered", "Mend that, and use --resume."):
-            deliver(self._result[0] or {}, self._paths, self._inputs.files, set_aside)
+            deliver(self._outputs or {}, self._paths, self._inputs.files, set_aside)
 
     def waiting_stages(self) -> Sequence[str]:
         return [] if self._is_complete else [stage for stage in self._needs if stage not in self._begun]
 
-    @property
-    def _is_complete(self) -> bool:
-        return self._result is not None and self._result[1] == "success"
-
     def _conclude(self, outputs: Any, status: str) -> None:
-        self._result = (outputs, status)
+        self._outputs, self._is_complete = outputs, status == "success"
 
     def _note(self, messages: Messages) -> None:
         if messages.errors:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from shlex import join, quote
+from typing import Any
+
+from snakemake.io import is_flagged
 
 from job_controller.core.secrets import with_names
 
@@ -19,22 +22,16 @@ _TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMPDIR", "TEMP")
 
 @dataclass(frozen=True, kw_only=True)
 class ShellRule:
-    """A job of a rule with `shell:`. Paths are as the rule gives them."""
+    """A job of a rule with `shell:`, and what had to be worked out for it. Paths are as the rule has them."""
 
+    job: Any
     label: str
     commands: Sequence[str]
     """With the shell's prefix and suffix. A benchmark that repeats has several."""
-    shell: str = "bash"
-    threads: int = 1
-    tmpdir: str = ""
-    inputs: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    logs: Sequence[str] = ()
-    flagged: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The outputs that are `pipe`, `touch` or `update`."""
-    benchmark: str = ""
-    shadow: str = ""
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    shell: str
+    tmpdir: str
+    inputs: Sequence[str]
+    secrets: Mapping[str, str] = field(repr=False)
     """Values that the Snakefile may have copied into the commands, as through `params:`."""
 
 
@@ -44,15 +41,15 @@ def shell_script(
     """The rules of a batch run side by side, and the batches one after another."""
     rules = [rule for batch in batches for rule in batch]
     lines = [_enter(folder), *prelude]
-    if any(rule.benchmark for rule in rules):
+    if any(rule.job.benchmark for rule in rules):
         lines.append(_functions("benchmarked.sh"))
-    if any(rule.shadow for rule in rules):
+    if any(rule.job.rule.shadow_depth for rule in rules):
         lines.append(_functions("shadowed.sh"))
     if len(rules) == 1:
         return "\n".join([*lines, *_rule(rules[0])])
     # One failure ends the group at once, since the other end of a pipe would wait for ever.
     lines += ["group_shell=$BASHPID", "trap 'exit 1' USR1"]
-    if pipes := join(path for rule in rules for path in rule.flagged.get("pipe", ())):
+    if pipes := join(path for rule in rules for path in _outputs(rule.job, "pipe")):
         lines += [f"trap {quote(f'rm -f -- {pipes}')} EXIT", f"rm -f -- {pipes}; mkfifo -- {pipes} || exit"]
     for batch in batches:
         for rule in batch:
@@ -77,26 +74,31 @@ def _enter(folder: Sequence[str]) -> str:
 
 
 def _rule(rule: ShellRule) -> list[str]:
+    job, shadow = rule.job, rule.job.rule.shadow_depth
     # A try that was lost with its node or pod may have left some.
-    stale = [path for path in rule.outputs if not any(path in paths for paths in rule.flagged.values())]
+    stale = [p for p in job.output if not any(is_flagged(p, flag) for flag in ("pipe", "touch", "update"))]
     lines = [f"[[ ! -f {quote(path)} ]] || rm -f -- {quote(path)}" for path in stale]
-    lines.append(_export(_THREAD_VARIABLES, str(rule.threads)))
+    lines.append(_export(_THREAD_VARIABLES, str(job.threads)))
     if rule.tmpdir:
         lines += [f"mkdir -p -- {quote(rule.tmpdir)} || exit", _export(_TMPDIR_VARIABLES, rule.tmpdir)]
-    if rule.benchmark:
-        lines.append(f": >{quote(rule.benchmark)} || exit")
-    shadowed = ""
-    if rule.shadow:
-        shadowed = f"shadowed {quote(rule.shadow)} "
-        for name, paths in {"inputs": rule.inputs, "outputs": rule.outputs, "logs": rule.logs}.items():
+    wrappers = ""
+    if job.benchmark:
+        wrappers += f"benchmarked {quote(job.benchmark)} "
+        lines.append(f": >{quote(job.benchmark)} || exit")
+    if shadow:
+        wrappers += f"shadowed {quote(shadow)} "
+        for name, paths in {"inputs": rule.inputs, "outputs": job.output, "logs": job.log}.items():
             lines.append(f"shadow_{name}=({join(p for p in dict.fromkeys(paths) if p[:1] != '/')})")
-    benchmarked = f"benchmarked {quote(rule.benchmark)} " if rule.benchmark else ""
     for command in rule.commands:
         word = with_names(command, rule.secrets, quote)
         # Unlike `bash -c`, eval takes a command of any length.
         run = f"eval {word}" if rule.shell == "bash" else f"{quote(rule.shell)} -c {word}"
-        lines += [f"run_rule() ( {run} )", f"{benchmarked}{shadowed}run_rule", _or_show(rule.logs)]
-    return lines + [f"[[ -e {quote(path)} ]] || : >{quote(path)}" for path in rule.flagged.get("touch", ())]
+        lines += [f"run_rule() ( {run} )", f"{wrappers}run_rule", _or_show(job.log)]
+    return lines + [f"[[ -e {quote(path)} ]] || : >{quote(path)}" for path in _outputs(job, "touch")]
+
+
+def _outputs(job: Any, flag: str) -> list[str]:
+    return [path for path in job.output if is_flagged(path, flag)]
 
 
 def _or_show(logs: Sequence[str]) -> str:

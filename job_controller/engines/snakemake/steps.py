@@ -14,7 +14,6 @@ from typing import Any
 
 from snakemake.common.tbdstring import TBDString
 from snakemake.exceptions import RuleException
-from snakemake.io import is_flagged
 from snakemake.iocontainers import ResourceList
 from snakemake.shell import shell
 from snakemake.utils import format as format_command
@@ -34,7 +33,6 @@ from job_controller.engines.snakemake.resources import needs_of
 from job_controller.errors import ControllerError
 
 _NAME_LENGTH = 200
-_OUTPUT_FLAGS = ("pipe", "touch", "update")
 _UNDECIDED = str(TBDString())
 
 
@@ -247,17 +245,12 @@ class StepMaker:
         prefix, suffix = shell._get_process_prefix(executable), shell._process_suffix
         iterations = range(job.benchmark_repeats) if job.benchmark else [None]
         return ShellRule(
+            job=job,
             label=label_of(job),
             commands=[f"{prefix} {self._command(job, each)} {suffix}".strip() for each in iterations],
             shell=os.path.basename(executable),
-            threads=job.threads,
             tmpdir=self._tmpdir(job),
             inputs=list(map(self._unstaged, job.input)),
-            outputs=list(map(str, job.output)),
-            logs=list(map(str, job.log)),
-            flagged={flag: [str(p) for p in job.output if is_flagged(p, flag)] for flag in _OUTPUT_FLAGS},
-            benchmark=str(job.benchmark or ""),
-            shadow=job.rule.shadow_depth or "",
             secrets=self._secrets,
         )
 

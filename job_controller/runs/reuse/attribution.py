@@ -10,17 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.contents import content_of, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
 from job_controller.runs.reuse.jobs import KnownJobs
-from job_controller.runs.reuse.names import (
-    Mentions,
-    folders_above,
-    is_litter,
-    is_program,
-    naming_part,
-    redirected_to,
-)
+from job_controller.runs.reuse.names import Mentions, folders_above, is_program, naming_part, redirected_to
 from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
 from job_controller.watching.conflicts import conflicts_of
@@ -157,9 +151,10 @@ class WriteAttribution:
                 self.look_at(taken)
                 if wrote := {p: history.content(p) for p in taken if history.content(p) != before[p]}:
                     replaced = {path: content for path in wrote if (content := before[path])}
-                    number = history.next_number()
                     history.put_effect(
-                        Effect(number=number, owners=(each.key,), wrote=wrote, replaced=replaced)
+                        Effect(
+                            number=history.next_number(), owners=(each.key,), wrote=wrote, replaced=replaced
+                        )
                     )
 
     def _changes(self, *, quietly: bool) -> dict[str, Entry | None]:

@@ -1,4 +1,4 @@
-"""What kind of file a name shows, and which files a text names. The latter may only add a rerun."""
+"""Which files a command or a script names. It may add a rerun to those that observation calls for."""
 
 import fnmatch
 import os
@@ -17,10 +17,6 @@ _CD = re.compile(r"\bcd +([\w./-]+)(?=[\s;&|)]|$)")
 _PROGRAMS = (".py", ".C", ".c", ".cc", ".cpp", ".cxx", ".h", ".R", ".jl")
 _SCRIPTS = (".sh", ".bash", ".pl", ".mk", ".ipynb", "Makefile", "makefile")
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".conf", ".ini")
-_LITTER = re.compile(
-    r"(?:^|/)(?:__pycache__|\.ipynb_checkpoints|\.DS_Store|\.nfs[0-9a-f]{16,}"
-    r"|\.[^/]+\.(?:sw[a-px]|kate-swp)|[^/]+~|\.#[^/]+|#[^/]+#)(?:/|$)"
-)
 
 
 class Mentions:
@@ -82,8 +78,3 @@ def source_of(path: str) -> str:
     """Python opens a module's bytecode, and only looks at the size and time of its source."""
     folder, found, name = path.rpartition("__pycache__/")
     return os.path.join(folder, name.partition(".")[0] + ".py") if found else path
-
-
-def is_litter(path: str) -> bool:
-    """What editors, Python and file systems leave beside people's files."""
-    return bool(_LITTER.search(path))

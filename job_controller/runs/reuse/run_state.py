@@ -15,13 +15,14 @@ from job_controller.core.states import State
 from job_controller.engines.interface import Engine
 from job_controller.errors import ControllerError
 from job_controller.runs.cluster_data import ClusterData
+from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.decision import Action
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
-from job_controller.runs.reuse.names import folders_above, is_litter
+from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan, ResumePlanner
 from job_controller.runs.reuse.reads import Reads
 from job_controller.runs.reuse.values import (
