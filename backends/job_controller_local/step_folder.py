@@ -117,13 +117,15 @@ class StepFolder:
 
     def is_alive(self) -> bool:
         try:
-            self.wait(fcntl.LOCK_NB)
+            self._await_lock(fcntl.LOCK_NB)
         except BlockingIOError:
             return True
         return False
 
-    def wait(self, flags: int = 0) -> None:
-        """Until its supervisor has let go of the lock."""
+    def wait(self) -> None:
+        self._await_lock(0)
+
+    def _await_lock(self, flags: int) -> None:
         with suppress(FileNotFoundError), (self.path / "lock").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | flags)
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 from job_controller.backend import Backend
 from job_controller.config.cluster_folders import ClusterFolder, asked_folders
@@ -24,7 +25,8 @@ class ClusterData:
     def __init__(self, backend: Callable[[str], Backend]) -> None:
         """`backend` takes a step's `compute_backend`, which may be empty."""
         self._backend = backend
-        self._globs: dict[tuple[str, str], list[str]] = {}
+        self._same_glob = cache(self.glob)
+        """Every pass through a workflow has to unfold it alike."""
         self._digests: dict[tuple[str, str], str | None] = {}
         self._wholes: dict[tuple[str, str], str | None] = {}
         self._unreachable: set[str] = set()
@@ -55,12 +57,6 @@ class ClusterData:
         """Keeps what costs most and decides least: the digests of folders in which a step names files."""
         self._digests.clear()
         self._unreachable.clear()
-
-    def _same_glob(self, backend: str, pattern: str) -> list[str]:
-        """Every pass through a workflow has to unfold it alike."""
-        if (backend, pattern) not in self._globs:
-            self._globs[backend, pattern] = self.glob(backend, pattern)
-        return self._globs[backend, pattern]
 
     def _marks(self, spec: JobSpec, folder: ClusterFolder, text: str) -> DataMarks:
         if folder.is_writable:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -36,7 +36,7 @@ from job_controller.runs.preparation import (
 )
 from job_controller.runs.progress import Progress, UploadNotice
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.record import Record
+from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.executor import ResumeExecutor
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
@@ -81,40 +81,34 @@ def checked_run(
         held.callback(controller.close)
         record = held.enter_context(closing(Record(home)))
         try:
-            yield Run(analysis, controller, record, workspace, backend, progress, resume, leave)
+            refuse_jobs_of_another_home(workspace, home)
+            if resume:
+                earlier = run_to_resume(record, workspace, analysis, config.state_dir)
+                facts = replace(earlier, backend=backend or earlier.backend)
+                resume = resume.by_label(controller.jobs())
+            else:
+                facts = new_run(analysis, controller, record, workspace, backend)
+            facts = facts if leave is None else replace(facts, leave=leave)
+            yield Run(analysis, controller, workspace, facts, record, progress, resume)
         finally:
             if not record.runs() and not controller.jobs():
                 unused.callback(remove_tree, home.folder)
 
 
+@dataclass
 class Run:
-    def __init__(
-        self,
-        analysis: Analysis,
-        controller: Controller,
-        record: Record,
-        workspace: Workspace,
-        backend: str,
-        progress: Progress,
-        resume: RerunOptions | None,
-        leave: Sequence[str] | None,
-    ) -> None:
-        self.analysis = analysis
-        self.controller = controller
-        self.workspace = workspace
-        self._record = record
-        self._progress = progress
+    analysis: Analysis
+    controller: Controller
+    workspace: Workspace
+    facts: RunFacts
+    _record: Record
+    _progress: Progress
+    _resume: RerunOptions | None
+
+    def __post_init__(self) -> None:
+        analysis, controller, path = self.analysis, self.controller, self.workspace.path
         self._surroundings = Surroundings(controller.config, controller.backend)
-        self._resume = resume and resume.by_label(controller.jobs())
-        refuse_jobs_of_another_home(workspace, controller.home)
-        if resume:
-            earlier = run_to_resume(record, workspace, analysis, controller.config.state_dir)
-            self.facts = replace(earlier, backend=backend or earlier.backend)
-        else:
-            self.facts = new_run(analysis, controller, record, workspace, backend)
-        if leave is not None:
-            self.facts = replace(self.facts, leave=leave)
-        self._left = LeftResults(controller, workspace.path, progress, self.facts.leave, analysis.outputs)
+        self._left = LeftResults(controller, path, self._progress, self.facts.leave, analysis.outputs)
         self._check_backends()
         self._cluster_data = ClusterData(
             lambda name: controller.backend(controller.config.backend_name(self.facts.backend or name))
@@ -122,7 +116,7 @@ class Run:
         self.analysis = self._cluster_data.given_to(analysis)
         folders = (each.options.get("cluster_folders") for each in analysis.workflow.needs)
         if isinstance(analysis.workflow, ClusterGlobs) and any(folders):
-            self.analysis.workflow.preview(analysis.parameters, workspace.path)  # a glob may find nothing
+            self.analysis.workflow.preview(analysis.parameters, path)  # a glob may find nothing
 
     def execute(
         self,

@@ -151,11 +151,8 @@ class WriteAttribution:
                 self.look_at(taken)
                 if wrote := {p: history.content(p) for p in taken if history.content(p) != before[p]}:
                     replaced = {path: content for path in wrote if (content := before[path])}
-                    history.put_effect(
-                        Effect(
-                            number=history.next_number(), owners=(each.key,), wrote=wrote, replaced=replaced
-                        )
-                    )
+                    number, owners = history.next_number(), (each.key,)
+                    history.put_effect(Effect(number=number, owners=owners, wrote=wrote, replaced=replaced))
 
     def _changes(self, *, quietly: bool) -> dict[str, Entry | None]:
         seen, workspace = self.history.seen, str(self.workspace)

@@ -1,7 +1,7 @@
 """The one rule for what stays at home, which `run`, Session and Snakemake's plugin share."""
 
 import os
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
 from enum import StrEnum
 from functools import cache
@@ -57,8 +57,8 @@ class ProjectRule:
         self._git = GitIgnored(folder)
         self._reanaignore = PatternFiles(folder, b".reanaignore")
         self._of_folder = cache(lambda path: self._judge(path, True, False) if path else None)
-        self._holds_only_ignored = cache(self._find_only_ignored)
-        self._holds_only_links = cache(self._find_only_links)
+        self._holds_only_ignored = cache(lambda folder: self._holds_only(folder, self._is_ignored))
+        self._holds_only_links = cache(lambda folder: self._holds_only(folder, lambda _, e: e.is_symlink()))
 
     def ignored(self, path: bytes, *, is_folder: bool, is_link: bool = False) -> Ignored | None:
         return self._of_folder(path) if is_folder else self._judge(path, False, is_link)
@@ -109,11 +109,6 @@ class ProjectRule:
             return True
         return parent(link) in self._named and self._holds_only_links(parent(link))
 
-    def _find_only_links(self, folder: bytes) -> bool:
-        with suppress(OSError), os.scandir(self._folder + b"/" + folder) as listing:
-            return all(item.is_symlink() or item.name.lower().startswith(_FOLDER_KEEPERS) for item in listing)
-        return False
-
     def _is_wanted(self, path: bytes) -> bool:
         if path in self._named or path in self._holding_declared:
             return True
@@ -122,12 +117,12 @@ class ProjectRule:
             folder in self._named and self._holds_only_ignored(folder) for folder in ancestors(path)
         )
 
-    def _find_only_ignored(self, folder: bytes) -> bool:
+    def _holds_only(self, folder: bytes, fits: Callable[[bytes, os.DirEntry[bytes]], bool]) -> bool:
         with suppress(OSError), os.scandir(self._folder + b"/" + folder) as listing:
-            return all(
-                item.name.lower().startswith(_FOLDER_KEEPERS)
-                or self._git.ignores(join(folder, item.name), item.is_dir(follow_symlinks=False))
-                or (item.is_dir(follow_symlinks=False) and self._holds_only_ignored(join(folder, item.name)))
-                for item in listing
-            )
+            others = (item for item in listing if not item.name.lower().startswith(_FOLDER_KEEPERS))
+            return all(fits(join(folder, item.name), item) for item in others)
         return False
+
+    def _is_ignored(self, path: bytes, item: os.DirEntry[bytes]) -> bool:
+        is_folder = item.is_dir(follow_symlinks=False)
+        return self._git.ignores(path, is_folder) or (is_folder and self._holds_only_ignored(path))
