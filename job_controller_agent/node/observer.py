@@ -9,8 +9,8 @@ from typing import Callable, Collection, Dict, Iterable, Iterator, Optional, Set
 
 from job_controller_agent.node import linux
 
-MODIFIED, CHANGED_STATUS, CLOSED_WRITABLE, CLOSED, OPENED = 2, 4, 8, 16, 32
-_LOST, _OF_FOLDER, _NO_FOLLOW, _ONCE = 1 << 14, 1 << 30, 1 << 25, 1 << 31
+READ, MODIFIED, CHANGED_STATUS, CLOSED_WRITABLE, CLOSED, OPENED = 1, 2, 4, 8, 16, 32
+LOST, _OF_FOLDER, _NO_FOLLOW, ONCE = 1 << 14, 1 << 30, 1 << 25, 1 << 31
 _EVERYTHING = MODIFIED | CHANGED_STATUS | CLOSED_WRITABLE | CLOSED | OPENED
 _HEAD = struct.Struct("iIII")
 # Events are taken in batches, which costs the step less. The kernel's queue holds 16,384.
@@ -22,7 +22,7 @@ class Watches:
         self.descriptor = linux.call("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
         self._names: Dict[int, bytes] = {}
 
-    def add(self, path: bytes, name: bytes, mask: int = OPENED | _ONCE) -> None:
+    def add(self, path: bytes, name: bytes, mask: int = OPENED | ONCE) -> None:
         self._names[linux.call("inotify_add_watch", self.descriptor, path, mask | _NO_FOLLOW)] = name
 
     def events(self) -> Iterator[Tuple[bytes, int, bytes]]:
@@ -89,7 +89,7 @@ class Observer:
 
     def _take(self) -> None:
         for folder, mask, name in self._watches.events():
-            if mask & _LOST:
+            if mask & LOST:
                 self.gap = "it opened files faster than that could be recorded"
             elif folder == b"\0" or not self._has_begun:
                 self._has_begun |= folder == b"\0"

@@ -1,7 +1,7 @@
 """Keeps a step from passing over, in silence, what it would have found on a shared disk.
 
-A file or folder that was not sent gets an empty stand-in. A link to something that the step cannot reach is
-pointed at an empty folder of ours. A step that opens one of these fails.
+A file or folder that was not sent gets a blank stand-in. A link to something that the step cannot reach is
+pointed at an empty folder of ours. A step that opens one of these fails, unless it only overwrites a file.
 """
 
 import os
@@ -11,16 +11,19 @@ from typing import Dict, Iterable, List, Optional, Tuple
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file, write_file
-from job_controller_agent.node.changes import Changes, Listing, inode_of, is_folder, parent, shown
+from job_controller_agent.node.changes import Changes, Listing, inode_of, is_folder, parent, shown, size_of
 from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within, shown_folders
 from job_controller_agent.node.launcher import IN_CONTAINER
-from job_controller_agent.node.observer import OPENED, Watches
+from job_controller_agent.node.observer import CLOSED, LOST, MODIFIED, ONCE, OPENED, READ, Watches
 from job_controller_agent.node.step import Problem, Step
 from job_controller_agent.node.tree_copy import TreeCopy
 
 _LINK_CURE = (
     "Put what it leads to in the workspace. If that is on the cluster, ask for it with cluster_folders."
 )
+_SEEK_HOLE = 4  # some builds of Python 3.6 lack the name
+_MARK = b"\xf5"
+"""A stand-in's first and last byte, with a hole between them. No UTF-8 text has it."""
 
 
 class StandIns:
@@ -61,7 +64,8 @@ class StandIns:
                 raise OSError
             for path, place in places.items():
                 self._watches = self._watches or Watches()
-                self._watches.add(place, path)
+                more = READ | MODIFIED | CLOSED if os.path.isfile(place) else ONCE
+                self._watches.add(place, path, OPENED | more)
             if self._cures:  # `peek` must not set these watches off
                 boot_id = read_file("/proc/sys/kernel/random/boot_id")
                 write_file(f"{self._step.try_folder}/watched-on", boot_id)
@@ -79,9 +83,13 @@ class StandIns:
             if (target + b"/").startswith(usual + b"/"):
                 self._point(path, target, self._other_paths[0] + target[len(usual) :])
 
-    def check_use(self) -> None:
-        events = self._watches.events() if self._watches else ()
-        used = [path for path, mask, name in events if mask & OPENED and not name]
+    def check_use(self, listed: Iterable[bytes]) -> None:
+        """`listed` has the folders that were opened. Our own watch ends when a file in one is."""
+        masks = {path: OPENED for path in listed if path in self._cures}
+        for path, mask, entry in self._watches.events() if self._watches else ():
+            masks[path] = masks.get(path, 0) | (0 if entry else mask)
+        saw_all = not masks.get(b"", 0) & LOST
+        used = [p for p in masks if masks[p] & OPENED and not (saw_all and self._is_overwritten(p, masks[p]))]
         # A failed opening leaves no event, so only the log can tell of one.
         paths = (*self._traps, *self._cures)
         lines = self._step.log_lines("no such file", "permission denied") if paths else []
@@ -125,6 +133,20 @@ class StandIns:
                 if any(content.find(mark) >= 0 for mark in marks):
                     yield path
 
+    def _is_overwritten(self, path: bytes, mask: int) -> bool:
+        """Nobody has read the stand-in, and none of it is left. An event does not tell `>` from `>>`."""
+        if mask & (READ | MODIFIED | CLOSED) != MODIFIED:
+            return False
+        before = self._copy.listing[path]
+        with suppress(OSError), open(
+            os.open(self._out + path[1:], os.O_RDONLY | os.O_NONBLOCK), "rb"
+        ) as file:
+            status, size, descriptor = os.fstat(file.fileno()), size_of(before), file.fileno()
+            ends = os.pread(descriptor, 1, 0) + os.pread(descriptor, 1, max(size - 1, 0))
+            has_hole = status.st_size and os.lseek(descriptor, 0, _SEEK_HOLE) < min(size, status.st_size)
+            return status.st_ino == int(inode_of(before)) and _MARK not in ends and not has_hole
+        return False
+
     def _links(self) -> List[Tuple[bytes, bytes]]:
         paths = [path for path, version in self._copy.listing.items() if version.startswith(b"l")]
         return [(path, os.readlink(self._out + path[1:])) for path in paths]
@@ -149,8 +171,9 @@ class StandIns:
             if size is None:
                 os.mkdir(place)
             else:
-                write_file(place)
-                os.truncate(place, size)
+                with open(place, "xb", 0) as file:
+                    for offset in {0, size - 1} if size else ():
+                        os.pwrite(file.fileno(), _MARK, offset)
             os.chmod(place, 0o755 if size is None else 0o644)
             os.utime(place, ns=(mtime_ns, mtime_ns))
         self.paths.append(path)

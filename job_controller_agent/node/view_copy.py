@@ -86,7 +86,7 @@ class PrivateCopy(View):
             self._observer.close()
 
     def changes(self) -> Changes:
-        self._stand_ins.check_use()
+        self._stand_ins.check_use(self._observer.listed if self._observer else ())
         changes = super().changes()
         self._check_that_step_wrote(changes)
         return changes

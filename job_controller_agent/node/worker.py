@@ -41,6 +41,7 @@ def fork(job: BatchJob, work: Callable[[], int]) -> int:
         exit_code = work()
     except Exception:
         sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()  # Python 3.6 buffers it
     finally:
         os._exit(exit_code)
 
