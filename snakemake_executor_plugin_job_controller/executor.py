@@ -150,7 +150,7 @@ class ControllerExecutor(StepExecutor):
             self._ended.append(job)
             is_whole = job.state is State.FINISHED
             failure = "" if is_whole else describe_failed_step(self._controller.home, step, job)
-            self.step_ended(step.key, harmless(failure))
+            self.step_ended(step.key, harmless(failure), job.progress.only_clashed)
 
     def _stop_listening(self) -> None:
         self._news.put(None)

@@ -145,11 +145,12 @@ class SnakemakeEngine(SelfResumingEngine):
 
     def finished(self, step: WorkflowStep, published: Any = None) -> None:
         self._failed.discard(step.key)
-        self._tell_end(step, "")
+        self._tell_end(Ended(step.key, ""))
 
     def failed(self, step: WorkflowStep, job: Job) -> bool:
         self._failed.add(step.key)
-        self._tell_end(step, f"The step {step.label} {job.state.status} on {job.spec.backend}: {job.reason}")
+        failure = f"The step {step.label} {job.state.status} on {job.spec.backend}: {job.reason}"
+        self._tell_end(Ended(step.key, failure, job.progress.only_clashed))
         return True
 
     def close(self) -> None:
@@ -162,10 +163,10 @@ class SnakemakeEngine(SelfResumingEngine):
         self._listener.join(_SECONDS_TO_WIND_UP)
         self._process.close()
 
-    def _tell_end(self, step: WorkflowStep, failure: str) -> None:
+    def _tell_end(self, ended: Ended) -> None:
         assert self._process
-        del self._given[step.key]
-        self._process.tell(Ended(step.key, failure))
+        del self._given[ended.key]
+        self._process.tell(ended)
 
     def _listen(self, process: SnakemakeProcess, wake: Callable[[], None]) -> None:
         try:

@@ -21,7 +21,7 @@ from job_controller.engines.interface import Needs
 from job_controller.engines.snakemake.benchmarks import rewrite_benchmark
 from job_controller.engines.snakemake.earlier_jobs import TRY_VARIABLE, EarlierJob, EarlierJobs, TryId
 from job_controller.engines.snakemake.messages import Order
-from job_controller.engines.snakemake.patches import adapt_to_staging, hold_locks
+from job_controller.engines.snakemake.patches import adapt_to_staging, hold_locks, leave_unfinished
 from job_controller.engines.snakemake.steps import JobSet, StepMaker, label_of
 from job_controller.errors import ControllerError
 
@@ -34,6 +34,7 @@ class _UnderWay:
     rounds: list[list[JobSet]]
     running: dict[str, JobSet] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    only_clashed: bool = True
 
 
 @contextmanager
@@ -104,7 +105,7 @@ class StepExecutor(RealExecutor):
     def run_job(self, job: Any) -> None:
         self.run_jobs([job])
 
-    def step_ended(self, key: str, failure: str) -> None:
+    def step_ended(self, key: str, failure: str, only_clashed: bool = False) -> None:
         """`failure` is empty if it has finished."""
         try:
             with self._lock:
@@ -112,6 +113,7 @@ class StepExecutor(RealExecutor):
                 job_set = each.running.pop(key)
                 if failure := failure or self._take_benchmarks(job_set):
                     each.failures.append(failure)
+                    each.only_clashed &= only_clashed
                 if advice := self.maker.advice_on_outside_files(job_set, has_failed=bool(failure)):
                     self.logger.warning(advice)
                 if each.running:
@@ -122,6 +124,8 @@ class StepExecutor(RealExecutor):
                     self._start([each])
                     return
             if each.failures:
+                if each.only_clashed:
+                    leave_unfinished(each.job)
                 self.report_failure(each.job, "\n".join(each.failures))
             else:
                 self.report_job_success(SubmittedJobInfo(each.job))

@@ -34,6 +34,7 @@ class Ended(NamedTuple):
 
     key: str
     failure: str
+    only_clashed: bool = False
 
 
 class WindUp(NamedTuple):

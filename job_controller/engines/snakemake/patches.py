@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.dag import DAG
+from snakemake.io import is_flagged
 from snakemake.logging import logger
 from snakemake.settings.enums import RerunTrigger
 from snakemake_interface_executor_plugins.settings import DeploymentMethod, SharedFSUsage
@@ -71,6 +72,17 @@ def reason_to_force(job: Any) -> str:
     if _has_try_id(job):
         return "Snakemake has not seen its job end"
     return "Its image has changed" if _has_new_image(job, present[0]) else ""
+
+
+def leave_unfinished(job: Any) -> None:
+    """For a failed job whose outputs and marks are to stay, so that the next call can take it up."""
+
+    async def skip(**_: Any) -> None:
+        del job.postprocess
+
+    # A file that the job updates must be restored, or another try would update it twice.
+    if not any(is_flagged(path, "update") for path in job.products()):
+        job.postprocess = skip
 
 
 def hold_locks(persistence: Any, held: ExitStack) -> None:
