@@ -42,8 +42,8 @@ def command(path: str, workspace: Path | None, as_json: bool, config_path: Path 
     provenance = Provenance.knowing(home, path)
     if (found := provenance.file(path)) is None:
         raise ControllerError(
-            f"There is no record of a file {path} in {folder}. Name a result of `run`, or of a Session's "
-            "step with reuse=True. Snakemake keeps its own: see `snakemake --detailed-summary`."
+            f"There is no record of a file {path} in {folder}. Name a result of `run`, an output of a "
+            "Snakemake rule that was not local, or a result of a Session's step with reuse=True."
         )
     makings, is_changed = list(provenance.makings([found])), provenance.has_changed(found, folder)
     if as_json:
