@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import threading
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,9 +18,10 @@ from job_controller.backend import (
     JobSpec,
     LogPart,
     Report,
+    State,
 )
 from job_controller.toolkit import Backoff, image_path, mapped_image, too_many_files
-from job_controller_agent.login.data import list_files
+from job_controller_agent.login.data import image_facts, list_files
 from job_controller_agent.login.jobs import read_log
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
@@ -153,10 +155,9 @@ class BatchBackend(
             return "/entries/" not in path or f"/{entry}/" in self._cache.current_image(name).path
         if wanted.startswith(f"{job.spec.workspace}/"):
             return True  # it counts as a file that the step names
-        stamp = self.list_files(wanted, deep=False, limit=1).get(wanted)
-        return not stamp or stamp.startswith(
-            f"{size} " + f"{mtime_ns[:-9]}." * (not self.settings.is_carried)
-        )
+        size_now, mtime_now, age = self._cluster.call(image_facts, wanted, self.settings.command_timeout / 2)
+        has_its_time = self.settings.is_carried or mtime_now // 10**9 == int(mtime_ns) // 10**9
+        return size_now == int(size) and has_its_time and age > time.time() - job.times[State.ACCEPTED]
 
     def read_log(self, job: Job, offset: int, length: int) -> LogPart:
         if self.context.log_path(job.id).exists() or not job.progress.backend_job_id:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 from collections import defaultdict
@@ -31,6 +32,7 @@ from job_controller.backend import (
 from job_controller.set_up import Diagnosis, Finding, Inspector, RemoteStatus, Trial
 from job_controller.staging import quiet_scanner, remove_tree
 from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
+from job_controller_agent.files.walking import change_times
 from job_controller_local import folders
 from job_controller_local.probing import HOST_CURE, RUNTIMES, Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime, file_identity
@@ -113,8 +115,9 @@ class LocalBackend(Backend, Diagnosis, Inspector):
 
     def has_same_image(self, job: Job) -> bool:
         image, ran = self._image(job.spec), job.progress.image or ""
-        if os.path.isabs(ran):
-            return ran == file_identity(image if os.path.isabs(image) else ran.rsplit(" ", 2)[0])
+        if os.path.isabs(image):
+            is_edited = os.path.isdir(image) and max(change_times(image)) > job.times[State.ACCEPTED]
+            return ran == file_identity(image) and not is_edited
         return ran == self._runtimes.for_image(image, self.context.closing.is_set).identity
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
@@ -180,7 +183,7 @@ class LocalBackend(Backend, Diagnosis, Inspector):
             return
         # First, so that no crash can leave a step on the host with a log that does not say so.
         is_unused = bool(image) and isinstance(runtime, Host)
-        place = JobProgress(image_unused=is_unused, image=runtime.identity or None)
+        place = JobProgress(image_unused=is_unused, image=runtime.identity or None, node=socket.gethostname())
         reports = [Report(job.id, Event.WAITING, notes=[runtime.note], progress=place) for job in jobs]
         self.context.record(reports)
         for job in filter(self._is_wanted, jobs):

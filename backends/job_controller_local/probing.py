@@ -18,6 +18,8 @@ from pathlib import Path
 from job_controller.backend import ControllerError, TransientError
 from job_controller.staging import remove_tree
 from job_controller.toolkit import folder_name
+from job_controller_agent.files import sif
+from job_controller_agent.files.disks import first_line
 from job_controller_local.runtimes import Apptainer, Engine, Host, Runtime
 from job_controller_local.step_folder import StepFolder
 
@@ -129,13 +131,22 @@ class _Probe:
 
     def _pulled(self, program: str) -> str:
         path = self.folder / "images" / f"{folder_name(self.image)}.sif"
-        if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            draft = path.with_suffix(".part")
-            source = self.image if "://" in self.image else f"docker://{self.image}"
+        path.parent.mkdir(exist_ok=True)
+        draft, pulled = path.with_suffix(".part"), path.with_suffix(".digest")
+        source = self.image if "://" in self.image else f"docker://{self.image}"
+        digest = self._digest(program, draft, source) if source.startswith("docker://") else ""
+        if not path.exists() or digest not in ("", first_line(str(pulled))):
             self._run([program, "--quiet", "pull", "--force", str(draft), source], PULL_SECONDS)
             draft.rename(path)
+            pulled.write_text(f"{digest}\n")
         return str(path)
+
+    def _digest(self, program: str, draft: Path, source: str) -> str:
+        """Empty if the registry cannot be asked. Then every run uses the image that is here."""
+        command, environment = sif.digest_question(program, source, str(draft))
+        with suppress(_Unusable):
+            return sif.digest_in(self._run(command, QUESTION_SECONDS, environment, wants_errors=True))
+        return ""
 
     def _sif_workdir(self, program: str, path: str) -> str:
         """Apptainer ignores WORKDIR, but keeps the source image's config as an object in the file."""
@@ -164,7 +175,12 @@ class _Probe:
         return runtime
 
     def _run(
-        self, arguments: Sequence[str], seconds: float, environment: Mapping[str, str] | None = None
+        self,
+        arguments: Sequence[str],
+        seconds: float,
+        environment: Mapping[str, str] | None = None,
+        *,
+        wants_errors: bool = False,
     ) -> str:
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
@@ -182,6 +198,8 @@ class _Probe:
             output.seek(0)
             errors.seek(0)
             answer, complaint = (file.read().decode(errors="replace") for file in (output, errors))
+        if wants_errors:
+            return complaint
         if process.returncode:
             words = re.sub(r"\x1b\[[0-9;]*m", "", complaint.strip() or answer).split()
             raise _Unusable(" ".join(words)[-400:].rstrip(".") or f"it exited with code {process.returncode}")

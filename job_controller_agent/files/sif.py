@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from typing import Sequence
+from typing import Dict, List, Sequence, Tuple
 
 
 def set_for_runtime(**values: str) -> None:
@@ -23,3 +23,15 @@ def pull(runtime: str, source: str, file: str, options: Sequence[str]) -> bytes:
         if found and not text.startswith(b'{"data"'):
             workdir = found.group(1)
     return workdir
+
+
+def digest_question(runtime: str, source: str, draft: str) -> Tuple[List[str], Dict[str, str]]:
+    """A command and its variables. With no place to unpack in, a pull stops before the first layer."""
+    nowhere = dict(os.environ, APPTAINER_TMPDIR=os.devnull, SINGULARITY_TMPDIR=os.devnull)
+    return [runtime, "--debug", "pull", "--disable-cache", "--force", draft, source], nowhere
+
+
+def digest_in(errors: str) -> str:
+    """Apptainer tells a tag's digest only in its debug output."""
+    found = re.search(r"source image digest for \S+ is ([0-9a-f]{64})", errors)
+    return found.group(1) if found else ""

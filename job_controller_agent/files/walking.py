@@ -65,6 +65,13 @@ def walk_folders(root: bytes) -> Iterator[Found]:
                         folders.append((os.path.join(path, item.name), item.stat(follow_symlinks=False)))
 
 
+def change_times(folder: str) -> Iterator[float]:
+    """Of an unpacked image and all in it. CVMFS is slow to walk, and there a new image is a new folder."""
+    yield os.stat(folder).st_ctime
+    if not os.path.realpath(folder).startswith("/cvmfs/"):
+        yield from (status.st_ctime for _, status in walk(os.fsencode(folder), on_error=lambda *_: None))
+
+
 def list_folder(path: bytes) -> List[Found]:
     found = []
     with os.scandir(path) as listing:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Dict, FrozenSet, List, Tuple
 
 from job_controller_agent.files import records
-from job_controller_agent.files.walking import ABSENT
+from job_controller_agent.files.walking import ABSENT, change_times
 from job_controller_agent.login.calls import Refusal, operation
 
 # A step's shell decides what a pattern means, so bash does here too.
@@ -49,6 +49,19 @@ def list_files(pattern: str, own_root: str, seconds: float, *, deep: bool, limit
             if error.errno not in (*ABSENT, errno.EACCES):
                 raise Refusal(f"{path}: {error.strerror}. Check that, or narrow {pattern}.") from error
     return found
+
+
+@operation("look at an image")
+def image_facts(path: str, seconds: float) -> Tuple[int, int, float]:
+    """Its size and mtime, and for a folder the seconds since anything in it changed."""
+    if not os.path.exists(path):
+        raise Refusal(f"The login node has no {path}. If it is as it was, use --keep.")
+    status, newest, deadline = os.stat(path), 0.0, time.monotonic() + seconds
+    for changed in change_times(path) if os.path.isdir(path) else ():
+        newest = max(newest, changed)
+        if time.monotonic() > deadline:
+            raise Refusal(f"Listing {path} takes longer than command_timeout. Raise that, or use a SIF file.")
+    return status.st_size, status.st_mtime_ns, time.time() - newest
 
 
 @operation("look for files")

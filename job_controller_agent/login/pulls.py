@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import select
 import shutil
 import signal
@@ -201,16 +200,13 @@ class _Puller:
         os.rename(draft, tag)
 
     def _digest(self, source: str, patience: float) -> str:
-        # Apptainer has no command for this. Its debug output has the digest, and with no place to unpack in
-        # it stops before the first layer.
-        nowhere = dict(os.environ, APPTAINER_TMPDIR=os.devnull, SINGULARITY_TMPDIR=os.devnull)
-        command = [self._runtime, "--debug", "pull", "--disable-cache", self._data, f"docker://{source}"]
+        command, nowhere = sif.digest_question(self._runtime, f"docker://{source}", self._data)
         limit = ["timeout", "--foreground", str(patience)]
         done = subprocess.run(limit + command, env=nowhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        digest = re.search(rb"source image digest for \S+ is ([0-9a-f]{64})", done.stdout)
+        digest = sif.digest_in(as_text(done.stdout))
         if not digest and done.returncode == 124:
             raise OSError(f"the registry did not answer within {patience:g} s")
-        return digest.group(1).decode() if digest else ""
+        return digest
 
     def _download(self, source: str, *options: str) -> None:
         if self._task.job and not self._runtime:

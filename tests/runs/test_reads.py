@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import shutil
+import socket
 import sys
 from contextlib import closing
 
 import pytest
 from lab import Registry
 from lab.images import cached_images
-from runs.projects import IMAGE, LOCAL, serial, stage, until_exists, yadage
+from runs.projects import IMAGE, LOCAL, serial, stage, step, until_exists, wait_for, yadage
 from runs.test_edits import resume, run
 
 from job_controller.core.homes import Home
@@ -105,13 +107,24 @@ def test_a_new_run_starts_without_the_last_ones_results(project):
 def test_an_edit_of_a_script_that_a_shell_rule_calls_reruns_that_rule(project):
     project.add("Snakefile", 'rule b:\n  input: "a"\n  output: "b"\n  shell: "bash code/b.sh > b"\n'
         'rule a:\n  output: "a"\n  shell: "bash code/a.sh > a"\n')  # fmt: skip
-    for name, text in {"a.sh": "echo a", "b.sh": ". code/inner.sh", "inner.sh": "echo old"}.items():
+    for name, text in {"a.sh": "echo a", "b.sh": "wc a >&2; . code/inner.sh", "inner.sh": "echo old"}.items():
         project.add(f"code/{name}", text)
     project.write({"type": "snakemake", "file": "Snakefile"}, inputs={"directories": ["code"]})
     project.run()
     project.add("code/inner.sh", "echo new")
     project.run("--resume")
     assert ([job.label for job in project.jobs()], project.result("b")) == (["a", "b", "b"], "new\n")
+    a, _, b = project.jobs()
+    why = json.loads(project.call("why", "b", "--json").stdout)
+    assert (why["sha256"], why["made_by"]) == (hashlib.sha256(b"new\n").hexdigest(), [b.id])
+    assert [(each["job"], each["node"]) for each in why["steps"]] == [
+        (job.id, socket.gethostname()) for job in (b, a)
+    ]
+    read = {each["path"]: (each["sha256"], each["made_by"]) for each in why["steps"][0]["read"]}
+    assert read["code/inner.sh"] == (hashlib.sha256(b"echo new").hexdigest(), []) and read["a"][1] == [a.id]
+    (project.workspace / "a").write_text("edited")
+    assert "a  sha256:\N{EN DASH}  made by a" in project.call("why", "b").stdout
+    assert "changed or removed since" in project.call("why", "a").stdout
 
 
 def test_why_and_the_report_lead_back_to_the_inputs(project):
@@ -177,3 +190,72 @@ def test_a_step_that_waited_is_recorded_with_the_version_that_it_found(tmp_path,
     attempt = Try(**names, number=history.next_number(), recipe=Recipe("", "", ""), visible=visible)
     history.see({"job.sh": Seen(Entry("f", 0o644, 1, 2), "new")})
     assert versions_read(history, attempt, Observation({"job.sh": found})) == read
+
+
+def test_an_edit_behind_a_link_that_is_no_input_counts(project):
+    project.workspace = project.folder
+    near, far = project.add("../store/a", "1\n"), project.add("../far/b", "2\n")
+    (project.folder / "data").symlink_to("../store")
+    (near.parent / "more").symlink_to(far.parent)
+    (far.parent / "back").symlink_to(near.parent)
+    project.write(serial("cat $(echo atad | rev)/a $(echo atad | rev)/more/b > all"))
+    run(project)
+    assert resume(project) == []
+    near.write_text("3\n")
+    assert (resume(project), project.result("all")) == (["s1"], "3\n2\n")
+    far.write_text("4\n")
+    assert (resume(project), project.result("all")) == (["s1"], "3\n4\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_local", [True, False])
+def test_an_edit_deep_in_an_image_folder_counts(project, lab, workspace, apptainer, is_local):
+    image = shutil.copytree(cached_images()[0], lab.scratch / f"image-{workspace.name}", symlinks=True)
+    (image / "etc/marker").write_text("old")
+    settings = {"image_map": {IMAGE: str(image)}}
+    local = {"type": "local", "runtime": "apptainer", **settings}
+    project.configure(only=local if is_local else lab.backend_config(**settings))
+    project.workspace = workspace / "run"
+    project.write(serial("cat /etc/marker > a"))
+    run(project)
+    (image / "etc/marker").write_text("new")
+    assert (resume(project), project.result("a")) == (["s1"], "new")
+    assert resume(project) == []
+
+
+@pytest.mark.slow
+def test_a_moved_tag_counts_with_apptainer_on_this_machine(project, apptainer, monkeypatch):
+    project.configure(local={"type": "local", "runtime": "apptainer"})
+    monkeypatch.setenv("APPTAINER_CACHEDIR", str(project.root / "cache"))
+    monkeypatch.setenv("APPTAINER_NOHTTPS", "true")
+    with Registry() as registry:
+        project.write(serial("cat /marker > a", environment=f"{registry.address}/tool:1"))
+        registry.push("tool:1", "first")
+        run(project)
+        assert resume(project) == []
+        registry.push("tool:1", "second")
+        assert (resume(project), project.result("a")) == (["s1"], "second")
+    assert resume(project) == []
+
+
+@pytest.mark.slow
+def test_a_step_that_read_a_newer_script_after_the_queue_is_not_the_old_ones_result(project, lab, workspace):
+    project.configure(slurm=lab.backend_config(container="none"), local=LOCAL)
+    project.workspace = project.folder = workspace
+    project.reana_yaml, gate = workspace / "reana.yaml", project.root / "go"
+    project.add("job.sh", "echo old")
+    hold = stage("hold", step(until_exists(gate), resources=[{"compute_backend": "local"}]))
+    late = stage("late", "sh {dir}/../job.sh > {dir}/out")
+    project.write(yadage(late, hold, stage("sender", "true", ["hold"])), inputs={"files": ["job.sh"]})
+    with lab.shim("sbatch", 'exec "$REAL" --begin=now+1hour "$@"'):
+        process = project.start_run()
+        wait_for(lambda: ("late", "pending") in project.states(), "the queue")
+    project.add("job.sh", "echo new")
+    gate.touch()
+    wait_for(lambda: ("sender", "finished") in project.states(), "the next upload")
+    (queued,) = [job.progress.backend_job_id for job in project.jobs() if job.label == "late"]
+    lab.run(f"scontrol update JobId={queued} StartTime=now")
+    project.finish(process)
+    assert project.result("late/out") == "new\n"
+    project.add("job.sh", "echo old")
+    assert "late" in resume(project) and project.result("late/out") == "old\n"

@@ -1,7 +1,9 @@
 """`run` gives what one shared disk would, or fails with the cure."""
 
+import os
+
 import pytest
-from runs.projects import serial, stage, until_exists, yadage
+from runs.projects import LOCAL, serial, stage, step, until_exists, wait_for, yadage
 
 
 @pytest.fixture
@@ -97,3 +99,76 @@ def test_an_absolute_link_stays_one_if_a_step_with_no_container_finds_its_target
     cluster.write(serial("test -L theirs && cp mine/a theirs/a"))
     cluster.run()
     assert lab.run(["cat", f"{theirs}/a"]).stdout == "a\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_place", [True, False])
+def test_overwriting_what_stayed_at_home_is_a_write(cluster, in_place):
+    cluster.workspace = cluster.folder if in_place else cluster.workspace
+    cluster.add(".gitignore", "*.out\n")
+    old = cluster.add("in/a.out", "old\n")
+    cluster.add("in/sent", "")
+    cluster.write(serial("echo new > i$(echo n/a).out"), inputs={"directories": ["in"]})
+    said = cluster.run(status=int(in_place)).stderr
+    assert ("would change what stayed at home: in/a.out" in said) == in_place
+    assert (old.read_text(), cluster.result("in/a.out")) == ("old\n", "old\n" if in_place else "new\n")
+
+
+@pytest.mark.slow
+def test_a_snakemake_job_whose_clash_is_settled_does_not_run_again(cluster, together):
+    command = f"{together('{wildcards.x}')}; echo {{wildcards.x}} | tee {{output}} >> tally"
+    count = f'rule count:\n output: "{{x}}.out"\n shell: "{command}"\n'
+    gather = 'rule all:\n input: "a.out", "b.out"\n output: "all"\n shell: "cat {input} tally > all"\n'
+    cluster.add("Snakefile", gather + count)
+    cluster.add("tally", "")
+    cluster.write({"type": "snakemake", "file": "Snakefile"}, inputs={"files": ["tally"]})
+    assert "--take" in cluster.run(status=1).stderr
+    (loser,) = [job for job in cluster.jobs() if job.state == "failed"]
+    cluster.call("conflicts", loser.id, "--take", "step")
+    cluster.run("--resume")
+    assert [job.state for job in cluster.jobs()] == ["finished"] * 3
+    assert cluster.result("all") == f"a\nb\n{loser.label[-2]}\n"
+    assert f"made by {loser.label}" in cluster.call("why", "all").stdout
+
+
+@pytest.mark.slow
+def test_a_clash_is_settled_while_its_run_goes_on(cluster, lab, together):
+    cluster.configure(slurm=lab.backend_config(container="none"), local=LOCAL)
+    both = stage("write", f"{together('{x}')}; echo {{x}} > {{dir}}/../shared", scatter="x", x=["a", "b"])
+    gate = cluster.root / "go"
+    hold = stage("hold", step(until_exists(gate), resources=[{"compute_backend": "local"}]))
+    cluster.write(yadage(both, hold))
+    process = cluster.start_run()
+    wait_for(lambda: "failed" in dict(cluster.states()).values() or process.poll() is not None, "the clash")
+    (loser,) = [job for job in cluster.jobs() if job.state == "failed"]
+    assert "is now finished" in cluster.call("conflicts", loser.id, "--take", "step").stdout
+    assert process.poll() is None and dict(cluster.states())[loser.spec.name] == "finished"
+    taken = cluster.result("shared")
+    gate.touch()
+    cluster.finish(process, status=1)
+    cluster.run("--resume")
+    assert [job.state for job in cluster.jobs()] == ["finished"] * 3 and cluster.result("shared") == taken
+
+
+@pytest.mark.slow
+def test_under_serve_no_link_is_followed_and_an_unreadable_file_is_a_stand_in(slurm, tmp_path, monkeypatch):
+    bench, closed = slurm(), [b"/never"]
+    (tmp_path / "store").mkdir()
+    (bench.workspace / "data").symlink_to(os.path.relpath(tmp_path / "store", bench.workspace))
+    for name in ("never", "later"):
+        (bench.workspace / name).write_text("old\n")
+    access = os.access  # root may read anything
+    monkeypatch.setattr(
+        os,
+        "access",
+        lambda path, *a, **k: not os.fsencode(path).endswith((*closed,)) and access(path, *a, **k),
+    )
+    follower, reader, other = bench.submit_all(["ls data/* | wc -l", "cat nev*; true", "cat later"])
+    assert "followed the link data" in bench.wait(follower, "failed")
+    assert "would have read never" in bench.wait(reader, "failed")
+    assert "old" in bench.wait(other)
+    closed.append(b"/later")
+    (bench.workspace / "later").write_text("new\n")
+    assert "would have read later" in bench.run("cat later", "failed")
+    closed.pop()
+    assert "new" in bench.run("cat later")

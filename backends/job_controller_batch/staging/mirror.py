@@ -263,6 +263,8 @@ class Mirror:
 
         unreadable += self.store.scan(self._context.name, self.workspace, is_withheld, self._steps_reach)
         self._unreadable = unreadable
+        # A step must get a stand-in, and not the version that was sent before.
+        self.store.index.record({path: None for path in unreadable if path in self.store.index.seen})
         notes = notes_on_inputs(self.store.index.seen)
         if unreadable:
             notes.append(f"Not staged, since the controller cannot read them: {show_some(unreadable)}")

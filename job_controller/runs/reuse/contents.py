@@ -2,7 +2,6 @@
 
 import os
 import stat
-from itertools import islice
 from pathlib import Path
 
 from job_controller.runs.reuse.values import FOLDER, digest_of
@@ -12,7 +11,6 @@ from job_controller_agent.files import walking
 from job_controller_agent.files.hashing import checksum
 
 TEXT_LIMIT = 1 << 20
-MOST_BEHIND_A_LINK = 10_000
 
 
 def file_digest(path: Path) -> str:
@@ -44,11 +42,18 @@ def unread(entry: Entry) -> str:
 
 
 def outside_stamp(path: Path, workspace: Path) -> str:
-    """Of the sizes and times at and under a path that a link leads to."""
-    if workspace.is_relative_to(path) or not (entry := entry_at(path)):
-        return ""
-    inside = islice(walking.walk(os.fsencode(path), on_error=lambda *_: None), MOST_BEHIND_A_LINK)
-    return digest_of([entry[:4], sorted((os.fsdecode(name), *entry_of(each)[:4]) for name, each in inside)])
+    """Of the sizes and times at and under a path that a link leads to, and behind the links there."""
+    stamps, places = [], [path]
+    for place in places:
+        if workspace.is_relative_to(place) or not (entry := entry_at(place)):
+            continue
+        inside = walking.walk(os.fsencode(place), on_error=lambda *_: None)
+        rows = sorted((os.fsdecode(name), *entry_of(each)[:4]) for name, each in inside)
+        stamps.append(digest_of([entry[:4], rows]))
+        ends = {Path(os.path.realpath(place / name)) for name, kind, *_ in rows if kind == walking.LINK}
+        known = {workspace, *places}
+        places += sorted(end for end in ends if known.isdisjoint((end, *end.parents)))
+    return " ".join(stamps) if len(stamps) < 2 else digest_of(stamps)
 
 
 def text_of_file(path: Path) -> str:

@@ -65,7 +65,7 @@ class Surroundings:
     config: Config
     backend: Callable[[str], Backend | None]
     """None for one that must not be asked."""
-    _answers: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    _answers: dict[tuple[str, str, str], tuple[str, float]] = field(default_factory=dict)
 
     def change(self, job: Job, backend: str) -> str:
         """Empty if there is none. `backend` is the one that the step would go to."""
@@ -81,9 +81,11 @@ class Surroundings:
         if not progress.image or name != job.spec.backend:
             return ""
         key = (name, job.spec.image, progress.image)
-        if key not in self._answers:
-            self._answers[key] = self._ask(job)
-        return self._answers[key]
+        # An image folder that is as a later job found it may differ from what this one did.
+        change, same_since = self._answers.get(key, ("", math.inf))
+        if not change and job.times[State.ACCEPTED] < same_since:
+            change, _ = self._answers[key] = self._ask(job), job.times[State.ACCEPTED]
+        return change
 
     def forget(self) -> None:
         self._answers.clear()

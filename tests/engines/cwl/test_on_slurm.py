@@ -69,3 +69,13 @@ def test_a_scatter_of_1000_goes_in_a_few_arrays(cluster, lab):
         cluster.kill(process)
     assert 1 <= len(calls.read_text().split()) <= 5
     assert len(json.loads(cluster.here("status", "--json").stdout)["jobs"]) == 1000
+
+
+@pytest.mark.slow
+def test_jobs_may_each_leave_a_side_file(cluster):
+    write = tool('echo $1 | tee fastp.json "$REANA_WORKSPACE/fastp.json"', x="int")
+    cluster.describe(workflow({"xs": "int[]"}, "write/out", write=step(write, "x", x="xs")), xs=[1, 2])
+    assert "2 steps each wrote fastp.json" in cluster.says()
+    assert sorted(cluster.outputs().values()) == ["1\n", "2\n"]
+    kept = cluster.workspace.glob(".job-controller/*/kept/fastp.json")
+    assert sorted(path.read_text() for path in [*kept, cluster.workspace / "fastp.json"]) == ["1\n", "2\n"]
