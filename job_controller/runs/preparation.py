@@ -170,12 +170,9 @@ def take_in_edits(
     """Undoes what could not be undone once steps are running, and brings the inputs up to date."""
     history, listed, copied = state.history, state.analysis.inputs.contents, state.run.inputs
     given = state.given
-    spoilers = {
-        owner
-        for effect in history.in_place()
-        if any(path in listed or path in copied for path in effect.files) or users_files(history, effect, ())
-        for owner in effect.owners
-    }
+    inputs = {*listed, *copied}
+    risky = (e for e in history.in_place() if inputs.intersection(e.files) or users_files(history, e, ()))
+    spoilers = {owner for effect in risky for owner in effect.owners}
     undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not state.planner.is_pinned(key)}
     if any(history.tries[key].workdir is None for key in undone):
         undone = history.tries.keys() - plan.kept  # the steps after them go first
@@ -183,12 +180,8 @@ def take_in_edits(
     if state.is_in_place:
         return
     removed = [path for path in copied.keys() - listed.keys() if not history.effects_on(path)]
-    outdated = {
-        path
-        for path, content in listed.items()
-        if history.content(path) != content and path not in given.edited
-        if not history.effects_on(path) or copied.get(path) != content
-    }
+    differing = {path for path, content in listed.items() if history.content(path) != content} - given.edited
+    outdated = {p for p in differing if not history.effects_on(p) or copied.get(p) != listed[p]}
     if lost := [path for path in outdated if history.content(path) not in (None, copied.get(path))]:
         warn(f"The inputs replace other versions of {some(lost)}. Those are kept in {backup.folder}")
     for path in sorted(removed, reverse=True):

@@ -110,11 +110,8 @@ class Situation:
         else:
             changed = self.index.paths_changed_since(self.generation) if deleted else ()
             paths = {*deleted, *(path for path in changed if not deleted.isdisjoint(ancestors(path)))}
-        return [
-            path
-            for path in sorted(paths - self.manifest.written.keys())
-            if not (self.entry(path) or self.is_disposable(path) or self._may_be_removed_twice(path))
-        ]
+        gone = (path for path in sorted(paths - self.manifest.written.keys()) if not self.entry(path))
+        return [path for path in gone if not (self.is_disposable(path) or self._may_be_removed_twice(path))]
 
     def _may_be_removed_twice(self, path: bytes) -> bool:
         """A folder or an empty file may, unless the step may have taken it as an item of a queue."""

@@ -22,11 +22,8 @@ def damage(history: History, workspace: Path, effect: Effect) -> tuple[list[str]
     if effect.aside:
         missing = [path for path in effect.files if not os.path.lexists(workspace / effect.aside / path)]
         return missing, [path for path in effect.files if path in history.seen]
-    wrong = [
-        path
-        for path, content in effect.wrote.items()
-        if history.content(path) != content and history.effects_on(path)[-1] is effect
-    ]
+    differing = (path for path, content in effect.wrote.items() if history.content(path) != content)
+    wrong = [path for path in differing if history.effects_on(path)[-1] is effect]
     return [path for path in wrong if path not in history.seen], [p for p in wrong if p in history.seen]
 
 

@@ -70,11 +70,8 @@ class GivenFiles:
                 else:
                     self.files[path] = content
             self.files.update({folder: FOLDER for path in listed for folder in folders_above(path)})
-        self.inputs = {
-            path: content
-            for path, content in self.files.items()
-            if content != FOLDER and (path in listed or analysis.inputs.would_hold(path))
-        }
+        files = (path for path, content in self.files.items() if content != FOLDER)
+        self.inputs = {p: self.files[p] for p in files if p in listed or analysis.inputs.would_hold(p)}
 
 
 class VisibilityTracker:
