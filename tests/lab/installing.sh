@@ -140,6 +140,9 @@ unpack_debian() {
     # The packages' scripts would have made these links.
     ln -sf mawk "$root/usr/bin/awk"
     for name in "$root"/usr/sbin/*-wlm; do [[ ! -e $name ]] || ln -sf "${name##*/}" "${name%-wlm}"; done
+    # And this bytecode, without which each start of Python takes several times as long.
+    [[ ! -L $root/usr/bin/python3 ]] ||
+        unshare --map-root-user --root="$root" python3 -m compileall -q -x '/test/' "/usr/lib/$(readlink "$root/usr/bin/python3")"
     rm -rf "$apt"
     echo "$*" >"$root/installed"
 }

@@ -79,7 +79,7 @@ pack_initramfs() {
 install_guest() {
     local recipe
     [[ -e $cache/mpi/ring.c ]] || die "The image with MPI is missing. Run tests/lab/install.sh --mpi first."
-    recipe=$(cat "$0" "$cache/mpi/ring.c" | sha256sum)
+    recipe=$(cat "$0" "$(dirname "$0")/../installing.sh" "$cache/mpi/ring.c" | sha256sum)
     [[ -e $guest/installed && $(<"$guest/installed") == "$recipe" ]] && return
     rm -rf "$guest" "$root"
     mkdir "$guest"
