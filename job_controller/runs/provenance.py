@@ -115,12 +115,8 @@ class Provenance:
         read = [
             self._version(path, each, attempt.key) for path, each in versions if each not in (None, FOLDER)
         ]
-        return Making(
-            self._jobs[attempt.job],
-            read,
-            seen.gap,
-            seen.is_shared and (bool(attempt.workdir) or not attempt.stage),
-        )
+        is_shared = seen.is_shared and (bool(attempt.workdir) or not attempt.stage)
+        return Making(self._jobs[attempt.job], read, seen.gap, is_shared)
 
     def _version(self, path: str, content: str | None, reader: str = "") -> FileVersion:
         writers = self._history.effects_on(path)

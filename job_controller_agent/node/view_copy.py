@@ -105,9 +105,8 @@ class PrivateCopy(View):
             if folder in names:
                 names[folder].add(name)
         listed = {folder[2:]: frozenset(names[folder]) for folder in names}
-        yield from ObservedReads(
-            found, listed, self._unobserved or (observer.gap if observer else "")
-        ).records()
+        gap = self._unobserved or (observer.gap if observer else "")
+        yield from ObservedReads(found, listed, gap).records()
         yield from (b"holds_path=" + path for path in self._stand_ins.holding_other_path(changes))
 
     def keep(self, changes: Changes) -> None:

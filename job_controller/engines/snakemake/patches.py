@@ -1,14 +1,16 @@
-"""The methods of Snakemake that we replace. Check these first when a new release breaks something."""
+"""Where we reach into Snakemake and its process. Check these first when a new release breaks something."""
 
 import fcntl
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from shlex import quote
+from typing import Any, NamedTuple
 
 from snakemake.dag import DAG
 from snakemake.io import is_flagged
@@ -16,13 +18,15 @@ from snakemake.logging import logger
 from snakemake.settings.enums import RerunTrigger
 from snakemake_interface_executor_plugins.settings import DeploymentMethod, SharedFSUsage
 
-from job_controller.engines.snakemake import TIMESTAMP, variables
+from job_controller.engines.snakemake import TIMESTAMP
 from job_controller.engines.snakemake.earlier_jobs import TryId
 
 _OUR_LOCK = "<held through job-controller, version 1>\n"
 _incomplete_files, _update_needrun, _regroup = DAG.incomplete_files, DAG.update_needrun, DAG.update_groups
 _STAGED = frozenset({SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.SOURCES, SharedFSUsage.STORAGE_LOCAL_COPIES})
 _DEFAULT_RATE = (100, 1)
+_at_start: dict[str, str] = {}
+_set_by_snakefile: set[str] = set()
 
 
 def _update_groups(dag: Any) -> None:
@@ -62,7 +66,7 @@ def prepare_for_restarts(is_forced: Callable[[Any], bool] = lambda job: False) -
 
     DAG.incomplete_files, DAG.update_needrun = incomplete_files, update_needrun
     DAG.update_groups = _update_groups
-    variables.note_from_now()
+    _note_variables()
 
 
 def reason_to_force(job: Any) -> str:
@@ -155,3 +159,46 @@ def _deploy_for_local_rules(workflow: Any) -> None:
             job.container_img.pull()
         if uses_conda and job.conda_env and not job.conda_env.is_externally_managed:
             job.conda_env.create()
+
+
+class ChangedVariables(NamedTuple):
+    values: dict[str, str]
+    shell: list[str]
+    """Lines for what was unset, and for additions to a list such as PATH, which the job has its own of."""
+
+
+def _note_variables() -> None:
+    """Those that a Snakefile's own code sets from now on, since its jobs would inherit them.
+
+    A comparison alone would miss one that is set to the value which it has on this machine.
+    """
+
+    def note(event: str, arguments: tuple[bytes, ...]) -> None:
+        if event == "os.putenv":
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+            caller = next(file for file in files if not file.startswith("<") and file != os.__file__)
+            # A library may put the whole environment back as it was.
+            if not caller.endswith(".py"):
+                _set_by_snakefile.add(os.fsdecode(arguments[0]))
+
+    if not _at_start:
+        _at_start.update(os.environ)
+        sys.addaudithook(note)
+
+
+def changed_variables() -> ChangedVariables:
+    found = ChangedVariables({}, [])
+    names = {name for name, _ in _at_start.items() ^ os.environ.items()} | _set_by_snakefile
+    for name in sorted(name for name in names if name.isascii() and name.isidentifier()):
+        old, new = _at_start.get(name), os.environ.get(name)
+        if new is None:
+            found.shell.extend([f"unset {name}"] if old is not None else [])
+        elif old and name.endswith("PATH") and old in new:
+            before, _, after = new.partition(old)
+            if new != old:
+                found.shell.append(f'export {name}={quote(before)}"${{{name}-}}"{quote(after)}')
+        elif name == "PATH":
+            found.shell.append(f"export PATH={quote(new)}")
+        else:
+            found.values[name] = new
+    return found

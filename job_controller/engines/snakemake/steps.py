@@ -27,8 +27,9 @@ from snakemake_interface_executor_plugins.utils import (
 from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
-from job_controller.engines.snakemake import TIMESTAMP, variables
+from job_controller.engines.snakemake import TIMESTAMP
 from job_controller.engines.snakemake.bash import ShellRule, shell_script, snakemake_script
+from job_controller.engines.snakemake.patches import changed_variables
 from job_controller.engines.snakemake.resources import needs_of
 from job_controller.errors import ControllerError
 
@@ -85,7 +86,7 @@ class StepMaker:
         self._shared = shared
         self.workspace = workspace_of(workflow)
         self._folder = [str(self.workspace), f"./{Path.cwd().relative_to(self.workspace)}"]
-        changed = variables.changed()
+        changed = changed_variables()
         self._prelude = changed.shell
         declared = {**workflow.spawned_job_args_factory.envvars(), **changed.values}
         # A path is no secret, and staging has to see it.
