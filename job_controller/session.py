@@ -29,6 +29,7 @@ from job_controller.core.states import State
 from job_controller.core.umask import current_umask
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import with_local_backend
+from job_controller.runs.checkpoints import set_aside_outdated
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.progress import TransferLine, UploadNotice, write_line
 from job_controller.runs.reuse.session_steps import SessionSteps
@@ -224,6 +225,7 @@ class Session:
         )
         submit = partial(self._controller.submit, spec, after=awaited)
         if not reuse:
+            set_aside_outdated(self._controller, admission.checked(spec), partial(write_line, sys.stderr))
             return Step(self, submit().id)
         return Step(self, self._reusable.reuse_or_submit(admission.checked(spec), awaited, submit).id)
 

@@ -35,10 +35,10 @@ class ExecutorSettings(ExecutorSettingsBase):
         if problem := unfit_version():
             raise WorkflowError(problem)
         from job_controller.engines.snakemake.patches import prepare_for_restarts
-        from snakemake_executor_plugin_job_controller.executor import config_path
+        from snakemake_executor_plugin_job_controller.executor import config_path, runs_elsewhere_now
 
         self.config = config_path(self.config)
-        prepare_for_restarts()
+        prepare_for_restarts(runs_elsewhere_now(self))
 
 
 class Executor(AbstractExecutor):

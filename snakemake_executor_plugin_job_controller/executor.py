@@ -1,29 +1,37 @@
 """Holds a controller inside Snakemake's process, so that no server is needed."""
 
 import os
+import shlex
 import sys
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TextIO
+
+from snakemake.logging import logger
+from snakemake.settings.enums import RerunTrigger
 
 from job_controller.config.file import find_config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.lookup import jobs_of
 from job_controller.core.states import State
 from job_controller.engines.interface import Needs, WorkflowStep, secrets_for
-from job_controller.engines.snakemake.earlier_jobs import EarlierJob
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
 from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
 from job_controller.engines.snakemake.messages import Order
-from job_controller.engines.snakemake.steps import workspace_of
+from job_controller.engines.snakemake.steps import label_of, workspace_of
 from job_controller.runs.backends import backend_for, check_backend, check_needs, with_local_backend
+from job_controller.runs.checkpoints import set_aside_outdated
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, UploadNotice, harmless
+from job_controller.runs.reuse.jobs import Surroundings
 from job_controller.runs.run_monitor import logging_to
 from job_controller.runs.workspaces import Workspace
 from job_controller.watching.conflicts import describe_side_files
@@ -33,6 +41,33 @@ def config_path(named: Path | None) -> Path | None:
     """Absolute, since `--directory` or `workdir:` may lead elsewhere."""
     path = named or os.environ.get("JOB_CONTROLLER_CONFIG")
     return Path(path).expanduser().absolute() if path else None
+
+
+def runs_elsewhere_now(settings: Any) -> Callable[[Any], bool]:
+    """For one of Snakemake's jobs: whether its outputs were made in other surroundings, such as the host."""
+
+    @cache
+    def changes(workspace: Path) -> dict[str, str]:
+        config = with_local_backend(find_config(settings.config))
+        surroundings, found = Surroundings(config, lambda name: None), dict[str, str]()
+        for job in jobs_of(Home.of_run(config.state_dir, workspace)):
+            backend = settings.backend or (job.spec.backend if job.spec.backend in config.backends else "")
+            outputs = (str(workspace / path) for path in job.spec.outputs)
+            found |= dict.fromkeys(outputs, surroundings.change(job, backend))
+        return found
+
+    def is_forced(job: Any) -> bool:
+        workflow = job.dag.workflow
+        if job.is_local or RerunTrigger.SOFTWARE_ENV not in workflow.dag_settings.rerun_triggers:
+            return False
+        with as_workflow_errors():
+            known = changes(workspace_of(workflow))
+        reasons = (known.get(os.path.abspath(path)) for path in job.output if os.path.lexists(path))
+        if reason := next(filter(None, reasons), ""):
+            logger.info(f"{label_of(job)} is not up to date: {reason}")
+        return bool(reason)
+
+    return is_forced
 
 
 class _LoggedProgress(Progress):
@@ -64,7 +99,10 @@ class ControllerExecutor(StepExecutor):
     def submit(self, orders: Sequence[Order]) -> None:
         new = [order.step for order in orders if not order.earlier_job]
         secrets = secrets_for(step.needs for step in new)
-        jobs = self._controller.submit_all([self._spec(step) for step in new], environment=secrets)
+        specs = [self._spec(step) for step in new]
+        for spec in specs:
+            set_aside_outdated(self._controller, spec, self._progress.say, comparable)
+        jobs = self._controller.submit_all(specs, environment=secrets)
         watched = {job.id: step for job, step in zip(jobs, new, strict=True)}
         for step, job_id in (order for order in orders if order.earlier_job):
             self.logger.info(f"Taking up {step.label}, which an earlier Snakemake submitted.")
@@ -94,7 +132,14 @@ class ControllerExecutor(StepExecutor):
             if doomed:
                 self.logger.info("Cancelling the jobs. Press Ctrl-C again to leave without waiting.")
             self._controller.cancel(doomed)
-            self._controller.wait(doomed)
+            try:
+                self._controller.wait(doomed)
+            except KeyboardInterrupt:
+                self.logger.warning(
+                    "The jobs may still be running. To stop them, once the cluster can be reached: "
+                    f"job-controller cancel --run --workspace {shlex.quote(str(self.maker.workspace))}"
+                )
+                return
             jobs = map(self._controller.job, self._watched)
             self.clear_up({job.spec.key for job in jobs if job.state is State.FINISHED})
 

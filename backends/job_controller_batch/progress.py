@@ -34,6 +34,8 @@ class BatchProgress(JobProgress):
     """The needs that a retry has made larger."""
     broken_allocations: int = 0
     has_earlier_tries: bool = False
+    fetched_tries: int = 0
+    """The tries below this number have been brought home."""
     saved: str = ""
     """The fingerprint of the files of `continue_from`, as an earlier attempt left them."""
     continued_try: int | None = None

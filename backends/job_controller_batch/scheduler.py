@@ -181,6 +181,8 @@ class Load(NamedTuple):
     """Where Cargo.RESULTS goes."""
     log: str
     """Where its standard output goes while it runs, if the scheduler can do that."""
+    secrets: str
+    """The input that holds its secrets, if it has any. The task's end overwrites it with Cargo.START."""
 
 
 class PoolImage(NamedTuple):

@@ -493,10 +493,10 @@ class HTCondor(Scheduler):
             queue += [
                 *([] if plain else ["stream_output = true", "stream_error = true", "output = $(step_log)"]),
                 "transfer_input_files = $(step_inputs)",
-                f'transfer_output_remaps = "{Cargo.RESULTS} = $(step_results)"',
+                f'transfer_output_remaps = "{Cargo.RESULTS}=$(step_results);{Cargo.START}=$(step_secrets)"',
                 # The last variable takes the rest of the row, commas and all.
-                "queue step_results, step_log, step_inputs from (",
-                *(f"{load.results} {load.log} {','.join(load.inputs)}" for load in job.cargo.loads),
+                "queue step_results, step_log, step_secrets, step_inputs from (",
+                *(f"{x.results} {x.log} {x.secrets} {','.join(x.inputs)}" for x in job.cargo.loads),
                 ")",
             ]
         else:
@@ -632,7 +632,7 @@ def _carrying(cargo: Cargo, asked_disk: str) -> dict[str, str]:
         "initialdir": cargo.signals,
         "should_transfer_files": "YES",
         "when_to_transfer_output": "ON_EXIT",
-        "transfer_output_files": f"{Cargo.RESULTS}, {Cargo.SIGNALS}/",
+        "transfer_output_files": f"{Cargo.RESULTS}, {Cargo.START}, {Cargo.SIGNALS}/",
         # Or condor_submit would make the outputs, and look for inputs that appear only after it.
         "skip_filechecks": "true",
     }

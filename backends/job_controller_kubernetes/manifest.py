@@ -101,11 +101,13 @@ def job_manifest(
     is_label = _LABEL_VALUE.fullmatch(spec.workflow_uuid)
     workflow = {"reana-run-job-workflow-uuid": spec.workflow_uuid} if is_label else {}
     template = {"metadata": {"labels": settings.pod_labels | workflow | labels}, "spec": pod}
+    # Its Secret goes with it. So do its exit code and log, for which a controller must have time to return.
+    expiry = {"ttlSecondsAfterFinished": 7 * 24 * 3600} if spec.secrets else {}
     body = {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": name, "labels": labels | queue, "annotations": {_STEP_ANNOTATION: spec.name}},
-        "spec": {"backoffLimit": 0, "template": template},
+        "spec": {"backoffLimit": 0, "template": template, **expiry},
     }
     return Manifest(body, uid, [each.warning for each in wanted if each.warning])
 

@@ -155,6 +155,11 @@ class Controller:
         with self._workspaces.use(workspace) as store, store.lock:
             return {path: store.index.publishers.get(path, ()) for path in paths}
 
+    def writers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, str]:
+        """Unlike `publishers`, it also knows of earlier processes."""
+        with self._workspaces.use(workspace) as store:
+            return {path: store.writer(workspace, path) for path in paths}
+
     def add_results(self, workspace: str, paths: Iterable[str]) -> None:
         with self._workspaces.use(workspace) as store:
             store.add_results(workspace, [*map(os.fsencode, paths)])

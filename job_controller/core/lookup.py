@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
-from job_controller.core.journal import Journal
+from job_controller.core.journal import FILE_NAME, Journal
 from job_controller.errors import ControllerError
 
 _LISTED = 10
@@ -26,14 +26,15 @@ class Found(NamedTuple):
 
 
 def all_jobs(state_dir: Path) -> list[Found]:
-    """But for those whose controller is at work on another machine."""
-    found = []
-    for home in Home.all_in(state_dir):
-        if home.holder_elsewhere():
-            continue
-        with closing(Journal(home.folder)) as journal:
-            found += [Found(home, job) for job in journal.jobs()]
-    return found
+    return [Found(home, job) for home in Home.all_in(state_dir) for job in jobs_of(home)]
+
+
+def jobs_of(home: Home) -> list[Job]:
+    """None while their controller is at work on another machine."""
+    if not (home.folder / FILE_NAME).exists() or home.holder_elsewhere():
+        return []
+    with closing(Journal(home.folder)) as journal:
+        return journal.jobs()
 
 
 def jobs_in(state_dir: Path, workspace: Path | None) -> list[Found]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from job_controller.config.yaml_models import Warn
-from job_controller.core.jobs import Job
+from job_controller.core.jobs import Job, JobSpec
 from job_controller.engines.interface import DeclaresFiles, Engine, GivenFolder, Workflow, WorkflowStep
 
 StopJobs = Callable[[Sequence[str]], None]
@@ -21,6 +21,10 @@ class SelfResumingEngine(Engine):
     @abstractmethod
     def earlier_job(self, step: WorkflowStep) -> str:
         """The id of the job that stands for a step which `ready` has just given. Empty if it is to run."""
+
+    @abstractmethod
+    def comparable(self, spec: JobSpec) -> JobSpec:
+        """Its command and variables are equal for the tries of a step that would give the same results."""
 
 
 class SelfResumingWorkflow(Workflow, DeclaresFiles):

@@ -200,8 +200,9 @@ class Run:
             update_inputs(self.analysis.inputs, run.inputs, self.workspace, self._progress)
             self._record.update(self.facts.brought_up_to(self.analysis))
         engine = workflow.start(self.analysis.parameters, self.workspace.path)
-        executor = EngineExecutor(self.controller, engine, self._progress)
-        executor.hand_over([*(self._resume or RerunOptions()).rerun, *outdated])
+        rerun = self._resume.rerun if self._resume else ()
+        executor = EngineExecutor(self.controller, engine, self._progress, run, rerun)
+        executor.hand_over(outdated)
         return engine, executor
 
     def _get_ready(self, held: ExitStack) -> tuple[RunState, ResultBackup, ResumePlan]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
 from job_controller.engines.self_resuming import SelfResumingEngine, SelfResumingWorkflow
 from job_controller.errors import ControllerError
+from job_controller.runs.backends import backend_for
+from job_controller.runs.checkpoints import set_aside_outdated
 from job_controller.runs.inputs import Inputs
 from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
@@ -111,10 +114,13 @@ class EngineExecutor:
     controller: Controller
     engine: SelfResumingEngine
     progress: Progress
+    run: RunFacts
+    rerun: Sequence[str]
+    """The names that the user has given."""
 
-    def hand_over(self, rerun: Sequence[str]) -> None:
+    def hand_over(self, outdated: Iterable[str]) -> None:
         """Before the controller starts, so that the engine sees the jobs as the workspace does."""
-        self.engine.take_over(self.controller.jobs(), rerun, self._stop, self.progress.say)
+        self.engine.take_over(self.controller.jobs(), [*self.rerun, *outdated], self._stop, self.progress.say)
 
     def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
         jobs: list[Job | None] = []
@@ -127,6 +133,15 @@ class EngineExecutor:
     def submit(
         self, steps: Sequence[WorkflowStep], submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
     ) -> Sequence[Job]:
+        for step in (step for step in steps if step.needs.options.get("continue_from")):
+            backend = backend_for(step.needs, self.controller.config, self.run.backend)
+            spec = step.spec(Path(self.run.workspace), backend, self.run.id)
+            is_named = any(
+                fnmatchcase(name, each) for name in (step.label, step.stage) for each in self.rerun
+            )
+            set_aside_outdated(
+                self.controller, spec, self.progress.say, self.engine.comparable, rerun=is_named
+            )
         return submit(steps)
 
     def is_outdated(self, step: WorkflowStep) -> bool:

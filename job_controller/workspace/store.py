@@ -81,6 +81,11 @@ class WorkspaceStore:
         originals |= {path: os.fsencode(workspace) + b"/" + path for path in paths}
         return stand_ins_for(originals, disposable) + links_out(workspace, self.index.seen.items())
 
+    def writer(self, workspace: str, path: bytes) -> str:
+        """The step that has published what is there now, in words that hold its job's id."""
+        with self.lock:
+            return self.index.writer(path, entry_at(os.fsencode(workspace) + b"/" + path))
+
     def add_results(self, workspace: str, paths: Collection[bytes]) -> None:
         """Counts files that no backend has published as steps' own, so that none of them stays at home."""
         with self.lock:

@@ -19,10 +19,11 @@ from job_controller_agent.node import continuing, spec
 from job_controller_agent.node.changes import with_folders_above
 
 RESULTS_MARKER = "job-controller: the results follow"
+SECRETS_ARCHIVE = "secrets/step.tar"
 # Only this format keeps the fractions of a second in an mtime.
 _TAR = ["env", "-u", "TAR_OPTIONS", "tar", "--format=posix", "--pax-option=delete=atime,delete=ctime"]
 _TAR += ["--numeric-owner", "--force-local"]
-_NOT_PACKED = ("try-", "results", "unpacking", "secrets/step.tar")
+_NOT_PACKED = ("try-", "results", "unpacking", SECRETS_ARCHIVE)
 _LISTED = ("--no-recursion", "--null", "--verbatim-files-from", "--files-from=-")
 
 
@@ -60,12 +61,16 @@ def pack_steps(submission: str, workspace_folder: str, first_tries: Mapping[str,
     for job_id, first_try in first_tries.items():
         os.makedirs(f"{workspace_folder}/jobs/{job_id}/try-{first_try}", exist_ok=True)
         without = [f"--exclude=jobs/{job_id}/{start}*" for start in _NOT_PACKED]
-        file, secrets = f"{submission}/step-{job_id}.tar", f"{workspace_folder}/jobs/{job_id}/secrets"
-        if os.path.isdir(secrets):
+        file, job = f"{submission}/step-{job_id}.tar", f"{workspace_folder}/jobs/{job_id}"
+        secrets = [path for path in matching(job, "secrets/*") if path != f"{job}/{SECRETS_ARCHIVE}"]
+        os.makedirs(f"{job}/secrets", exist_ok=True)
+        if secrets:
             # It goes when they do. The submission's folder may stay for its other jobs.
-            os.symlink(f"{secrets}/step.tar", file)
+            os.symlink(f"{job}/{SECRETS_ARCHIVE}", file)
         output_of(*_TAR, "-cf", file, "-C", workspace_folder, "--anchored", *without, f"jobs/{job_id}")
-        names = _to_continue_from(f"{workspace_folder}/jobs/{job_id}", first_try)
+        for path in secrets:
+            remove_tree(path)
+        names = _to_continue_from(job, first_try)
         if names:
             output_of(*_TAR, "-rSf", file, "-C", workspace_folder, *_LISTED, stdin=joined(names))
     return [f"step-{job_id}.tar" for job_id in first_tries]

@@ -10,6 +10,7 @@ from job_controller_agent.files.disks import matching, read_file, refusal_of_roo
 from job_controller_agent.login.calls import as_text, operation
 from job_controller_agent.login.programs import output_of
 from job_controller_agent.node.changes import salvage
+from job_controller_agent.node.continuing import earlier_tries
 
 _HEARTBEAT = 5.0
 
@@ -83,6 +84,14 @@ def read_ends(wanted: Sequence[WantedEnd], complaints: Optional[Tuple[str, str]]
             output += b"".join([line[1:1000] for line in events if complaints[1].encode() in line][-1:])
         ends.append(End(number, as_text(output).strip(), _receipt(end, number)))
     return ends
+
+
+@operation("list the earlier tries")
+def read_earlier_tries(job_folder: str, first: int, end: int) -> List[End]:
+    """Those from `first` up to `end`. One that was killed gets a receipt made from its folder."""
+    numbers = (int(folder.rpartition("-")[2]) for folder in earlier_tries(job_folder, end))
+    wanted = WantedEnd(job_folder, first, None, "", salvage=True)
+    return [End(number, "", _receipt(wanted, number)) for number in numbers if number >= first]
 
 
 @operation("read the log")

@@ -165,6 +165,24 @@ def test_when_a_step_is_tried_again(settings, ended, raised):
         )
 
 
+def test_a_retry_with_factor_1_asks_for_the_same_and_one_that_is_prevented_says_why():
+    def decided(factor, options={}, **progress):  # noqa: B006
+        policy = {"after": ["memory"], "factor": factor, "tries": 3}
+        keys = {"memory": "1G", "caps": {"memory": "1G"}, "retries": policy}
+        settings = SlurmSettings(type="slurm", host="unused", **keys)
+        spec = JobSpec(name="s", workspace="/w", image="i", command="", options=options)
+        facts = (settings, spec, Slurm.progress(**{"end_state": "OUT_OF_MEMORY", **progress}), Receipt())
+        return retries.after_failure(*facts), " ".join(retries.why_not_again(*facts))
+
+    change, said = decided(1)
+    assert (change.raised, change.retries, said) == ({}, 1, "")
+    assert decided(2) == (None, "It is not tried again, since caps.memory allows no more.")
+    assert decided(1, retries=2) == (None, "It is not tried again, since retries.tries is 3.")
+    continuing = {"options": {"continue_from": ["saved"]}, "end_state": "PREEMPTED"}
+    assert decided(1, **continuing, attempt=98)[0].attempt == 99
+    assert decided(1, **continuing, attempt=99) == (None, "It does not continue, since it has had 100 tries.")
+
+
 @pytest.mark.parametrize(
     ("state", "broken", "again"),
     [("TIMEOUT", 2, True), ("NODE_FAIL", 1, True), ("NODE_FAIL", 2, False), ("CANCELLED by 5", 0, False)],

@@ -103,6 +103,23 @@ def test_suspension_and_requeue_are_no_end_and_the_rerun_starts_clean(slurm, lab
     log = bench.wait(job)
     assert log.count("said") == 1 and "requeued" in log
     assert (workspace / "own/tries").read_text() == (workspace / "tries").read_text() == "try\n"
+    earlier = workspace / f".job-controller/{job}/earlier-tries"
+    assert str(earlier) in log and "said\n" in (earlier / "try-0/log").read_text()
+    assert (
+        (earlier / "try-0/out/own/tries").read_text() == (earlier / "try-0/out/tries").read_text() == "try\n"
+    )
+
+
+def test_a_try_that_was_continued_comes_home_without_its_checkpoint(slurm, lab, workspace):
+    bench = slurm()
+    job = bench.submit_gated("echo try >> saved; echo try >> other; echo said", continue_from=["saved"])
+    lab.run(["scontrol", "requeue", bench.slurm_id(job)])
+    bench.until(lambda: bench.job(job).state == "pending")
+    bench.open_gate(job)
+    bench.wait(job)
+    assert [(workspace / name).read_text() for name in ("saved", "other")] == ["try\ntry\n", "try\n"]
+    earlier = workspace / f".job-controller/{job}/earlier-tries/try-0"
+    assert sorted(path.name for path in earlier.rglob("*")) == ["log", "other", "out"]
 
 
 def test_a_job_requeued_as_it_ends_does_not_hold_a_node(slurm, lab, workspace):

@@ -20,3 +20,17 @@ def test_values_leave_with_their_job_while_the_rest_of_its_submission_goes_on(co
     assert copies() == []
     pool.controller.cancel([lasting])
     pool.wait(lasting, "stopped")
+
+
+def test_values_leave_with_their_job_while_no_controller_runs(condor, lab, workspace, monkeypatch):
+    monkeypatch.setenv("KEY", MARKER)
+    pool = condor()
+    job = pool.submit_gated(after="echo ${#KEY} > size", secrets=["KEY"])
+    assert [path.name for path in files_with("hush-", pool.folder(job))] == ["step.tar"]
+    pool.controller.close()
+    pool.open_gate(job)
+    pool.until(lambda: not lab.run("condor_q -af ClusterId").stdout, "the job's end")
+    assert files_with("hush-", pool.remote_root, lab.root / "htcondor") == []
+    pool.open()
+    pool.wait(job)
+    assert (workspace / "size").read_text() == f"{len(MARKER)}\n"

@@ -78,6 +78,10 @@ def manifest(keys, options, secrets):
     return job_manifest(job, settings(**keys), owner="owner", account=Account(501, 20), secrets=secrets).body
 
 
+def test_a_job_with_secrets_of_its_own_expires_with_no_controller():
+    assert manifest({}, {"secrets": ["KEY"]}, Secrets({"KEY": "x"}))["spec"]["ttlSecondsAfterFinished"] > 0
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_job_equals_its_golden_file(case):
     body = manifest(*CASES[case])

@@ -36,7 +36,7 @@ VOID = replace(EARLIER, void="it is void")
         ({"earlier": None}, "runs: it has not run before"),
         ({"state": None}, "runs: it has not run before"),
         ({"state": State.FAILED}, "runs: it failed"),
-        ({"state": State.FAILED, "keep": True}, "runs: it failed"),
+        ({"state": State.FAILED, "keep": True}, "runs: it failed, so it has no whole results for --keep"),
         ({"state": State.STOPPED}, "runs: it was stopped"),
         ({"state": State.FAILED, "unfetched": True}, "goes on"),
         ({"state": State.FAILED, "unfetched": True, "reads": edited}, "runs: own changed"),

@@ -144,7 +144,16 @@ def test_steps_of_an_array_requeue_only_themselves_and_keep_their_secrets(slurm,
     assert bench.slurm_id(long).endswith("_1") and "submitted again" not in log
     assert "requeued" not in bench.wait(short)
     assert (workspace / "long").read_text() + (workspace / "short").read_text() == "9\n9 1\nonce\n"
-    assert str(bench.folder(long)) in log and (bench.folder(long) / "try-0/out/long").exists()
+    assert f"{long}/earlier-tries" in log and (bench.folder(long) / "try-0/out/long").exists()
+
+
+def test_a_sigterm_that_only_warns_leaves_the_step_its_time(slurm, lab, workspace):
+    bench = slurm(options=["--signal=TERM@120"], time=10)
+    # The lab's KillWait is shorter than this.
+    job = started(bench, f"exec {program(10)}")
+    lab.run(f"scontrol update JobId={bench.slurm_id(job)} EndTime=now+125seconds")
+    bench.wait(job, "failed")
+    assert (workspace / "saved").read_text() == "term\nwhole\n"
 
 
 def test_tasks_get_a_warning_once_and_their_shells_survive_it(slurm, lab, workspace):

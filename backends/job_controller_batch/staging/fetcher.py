@@ -9,20 +9,22 @@ from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, State, TransientError
 from job_controller.staging import LINK, BadManifest, Tree, parent, show_some
+from job_controller_agent.files.globs import matches
 from job_controller_agent.files.receipts import IncompleteReceipt
-from job_controller_agent.login.jobs import WantedEnd, read_ends
+from job_controller_agent.login.jobs import WantedEnd, read_earlier_tries, read_ends
 from job_controller_agent.login.left import StepsFile
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import try_folder
 from job_controller_batch.link.rsync import IN_PLACE, sparse_option
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress
+from job_controller_batch.resources import continued_files
 from job_controller_batch.scheduler import Cause
 from job_controller_batch.staging.arriving import ArrivingFiles
 from job_controller_batch.staging.local_copies import copy_known_content, lay_basis
 from job_controller_batch.staging.lost_attributes import notes_on_results
 from job_controller_batch.staging.mirror import Mirror
-from job_controller_batch.staging.receipts import parse_time
+from job_controller_batch.staging.receipts import parse_receipt, parse_time
 from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
 from job_controller_batch.staging.unchanged import folders_only_passed, unchanged_files
 
@@ -55,6 +57,35 @@ class Fetcher:
             except OSError as error:
                 retrieval.failure = f"Cannot write in {retrieval.folder.bookkeeping}: {error.strerror}."
         self._fetch(mirror, [retrieval for retrieval in ready if not retrieval.failure])
+
+    def fetch_earlier_tries(self, mirror: Mirror, retrieval: Retrieval) -> list[str]:
+        """Their logs and files, but for those that a later try has continued from. Returns notes."""
+        job, last, first = retrieval.job, retrieval.receipt, BatchProgress.of(retrieval.job).fetched_tries
+        if not (last and retrieval.is_whole and retrieval.try_number > first):
+            return []
+        remote, place = self._cluster.layout.folder_of(job), retrieval.folder.earlier_tries
+        was_continued = last.exit_code is not None or last.manifest.files
+        handed_on = continued_files(job.spec) if was_continued else ()
+        seconds, paths = 30 * self._settings.command_timeout, []
+        try:
+            tries = self._cluster.call_slowly(
+                seconds, read_earlier_tries, remote, first, retrieval.try_number
+            )
+            for number, _, data in tries:
+                receipt = parse_receipt(data)
+                left = mirror.left.choose(receipt.manifest, job.spec)
+                files = (p for p in receipt.manifest.files if not (p in left or matches(p, handed_on)))
+                names = [b"log"] * receipt.has_log + [b"out/" + path for path in files]
+                paths += [b"try-%d/%s" % (number, name) for name in names]
+            self._cluster.rsync.download(remote, paths, str(place), abandoned=self._context.closing.is_set)
+            if missing := [path for path in paths if not os.path.lexists(place / os.fsdecode(path))]:
+                raise ControllerError(f"{show_some(missing)} did not arrive.")
+        except (TransientError, LoginRefused):
+            raise
+        except (ControllerError, BadManifest, IncompleteReceipt) as error:
+            where = f"{remote} on {self._settings.machine}"
+            return [f"Earlier tries cannot be fetched, and stay in {where} for `keep_failed`: {error}"]
+        return [f"The files and logs of earlier tries are kept in {place}."] if paths else []
 
     def end_sharing(self, retrieval: Retrieval) -> None:
         """Before publishing. An edit in the workspace must not reach a file that steps may come to see."""

@@ -130,6 +130,10 @@ class StagingFolder:
     def kept(self) -> Path:
         return Path(self.workspace, os.fsdecode(kept_folder(self.job_id)))
 
+    @property
+    def earlier_tries(self) -> Path:
+        return self.bookkeeping / self.job_id / "earlier-tries"
+
     def fetched(self, try_number: int) -> Path:
         """Holds out/ and log, as the try's folder on the cluster does."""
         return self.bookkeeping / try_folder(self.job_id, try_number)

@@ -9,7 +9,7 @@ from pydantic import ByteSize
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, TransientError
 from job_controller_agent.files.records import decode_fields, encode_fields
-from job_controller_agent.login.cargo import RESULTS_MARKER, Parcel, pack_steps
+from job_controller_agent.login.cargo import RESULTS_MARKER, SECRETS_ARCHIVE, Parcel, pack_steps
 from job_controller_agent.login.jobs import write_files
 from job_controller_agent.login.submissions import AGENT_LINK, void_submission
 from job_controller_agent.login.tools import pack_tools
@@ -111,7 +111,8 @@ class Carrying:
                 names.remove(image.name)
             folder = layout.folder_of(step.job)
             log = f"{folder}/try-{first_tries[step.job.id]}/log"
-            loads.append(Load([*map(gated, names)], relative(f"{folder}/{Cargo.RESULTS}"), relative(log)))
+            places = (f"{folder}/{Cargo.RESULTS}", log, f"{folder}/{SECRETS_ARCHIVE}")
+            loads.append(Load([*map(gated, names)], *map(relative, places)))
             sizes.append(sum(parcel.size for parcel in carried.values()))
             reports.append(Report(step.job.id, Event.WAITING, notes=[self._cost(step, carried), *notes]))
         self._context.record(reports)

@@ -28,7 +28,6 @@ from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.claims import withdraw
-from job_controller_batch.steps.releaser import earlier_tries_note
 from job_controller_batch.steps.verdicts import Results, cause_of_failure, verdict
 
 
@@ -47,9 +46,10 @@ class Collector:
             unstarted = self._unstarted(jobs)
             yield from unstarted.values()
             retrievals = self._fetch(mirror, [job for job in jobs if job.id not in unstarted])
+            earlier = {r.job.id: self._fetcher.fetch_earlier_tries(mirror, r) for r in retrievals}
         except LoginRefused as error:
             raise TransientError(str(error)) from error
-        log_notes = {retrieval.job.id: self._keep_log(retrieval) for retrieval in retrievals}
+        log_notes = {r.job.id: earlier[r.job.id] + self._keep_log(r) for r in retrievals}
         with mirror.store.lock:
             retried = {r.job.id: report for r in retrievals if (report := self._retry(r))}
         whole = [r for r in retrievals if r.is_whole and r.job.id not in retried]
@@ -119,8 +119,7 @@ class Collector:
             change = change.model_copy(update={"continued_try": retrieval.try_number})
         why = retries.cause_of_end(self._scheduler, progress, receipt).name.lower().replace("_", " ")
         note = f"Submission {change.attempt} has ended ({why}), and the step is submitted again to continue."
-        notes = [note + _raised(change), earlier_tries_note(self._cluster, job)]
-        return Report(job.id, Event.RETRY, notes=notes, progress=change)
+        return Report(job.id, Event.RETRY, notes=[note + _raised(change)], progress=change)
 
     def _retry(self, retrieval: Retrieval) -> Report | None:
         if not retrieval.is_whole:
@@ -128,17 +127,18 @@ class Collector:
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
         if not (receipt and job.state is State.COLLECTING):
             return None
+        fetched = {"has_earlier_tries": True, "fetched_tries": retrieval.try_number + 1}
         if receipt.lacks_secrets:
             retrieval.folder.remove()
             note = f"{self._scheduler.name} restarted the job, so it was submitted again with its secrets."
             again = retries.next_attempt(self._scheduler.progress.of(job))
-            again = again.model_copy(update={"has_earlier_tries": True})
+            again = again.model_copy(update=fetched)
             return Report(job.id, Event.RETRY, notes=[note], progress=again)
         cause = self._cause(job, receipt)
         change = retries.after_failure(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
         if not (cause and change):
             return None
-        log = self._context.log_path(job.id)
+        change, log = change.model_copy(update=fetched), self._context.log_path(job.id)
         note = f"Try {change.retries} failed. {cause}"
         if retrieval.manifest.files:
             note += (

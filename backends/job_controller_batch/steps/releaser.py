@@ -81,11 +81,6 @@ class Releaser:
                 raise TransientError(f"A job that has failed cannot be cancelled yet: {complaint}")
 
 
-def earlier_tries_note(cluster: Cluster, job: Job) -> str:
-    place = f"{cluster.layout.folder_of(job)} on {cluster.settings.machine}"
-    return f"Each earlier try's files and log are in {place}, until `keep_failed` is over."
-
-
 def fate(state: State, progress: BatchProgress) -> str:
     """Of the job's folder on the cluster. A failed job's is there for people to look at, until it expires."""
     if progress.unfetched:

@@ -13,7 +13,6 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.progress import BatchProgress, token_of
 from job_controller_batch.scheduler import Cause, JobAddress, Outlook, Phase, QueueEntry
 from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
-from job_controller_batch.steps.releaser import earlier_tries_note
 from job_controller_batch.steps.signals import Signals, SignalWatch
 from job_controller_batch.steps.status import Facts, Patience, StatusDecision, decide_status, most_alive
 
@@ -253,10 +252,7 @@ class Tracker:
         notes = []
         if facts.entry and facts.entry.restarts:
             how = "continues" if job.spec.options.get("continue_from") else "starts afresh"
-            notes = [
-                f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} {how}.",
-                earlier_tries_note(self._cluster, job),
-            ]
+            notes = [f"{self._scheduler.name} requeued the job; try {facts.entry.restarts + 1} {how}."]
         is_same = (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id)
         if is_same and is_same_start and set(notes) <= set(job.notes):
             return None

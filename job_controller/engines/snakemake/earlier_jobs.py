@@ -7,9 +7,10 @@ also written into Snakemake's marks on unfinished outputs. Snakemake removes tho
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
-from job_controller.core.jobs import Job
+from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.states import State
 
 TRY_VARIABLE = "JOB_CONTROLLER_SNAKEMAKE_TRY"
@@ -30,6 +31,12 @@ class TryId(NamedTuple):
     def read(cls, text: str) -> "TryId | None":
         found = re.fullmatch(rf"{_FORMAT}-([0-9]{{1,9}})-(\w+)-(\w+)", text)
         return cls(int(found[1]), found[2], found[3]) if found else None
+
+
+def comparable(spec: JobSpec) -> JobSpec:
+    """Without what differs from try to try."""
+    try_id = TryId.read(spec.env.get(TRY_VARIABLE, ""))
+    return replace(spec, command=try_id.fingerprint, env={**spec.env, TRY_VARIABLE: ""}) if try_id else spec
 
 
 class EarlierJob(NamedTuple):

@@ -14,11 +14,11 @@ from queue import SimpleQueue
 from typing import Any
 
 from job_controller.config.yaml_models import Warn
-from job_controller.core.jobs import Job
+from job_controller.core.jobs import Job, JobSpec
 from job_controller.engines.interface import WorkflowStep
 from job_controller.engines.self_resuming import SelfResumingEngine, StopJobs
 from job_controller.engines.snakemake import OWN_FOLDER
-from job_controller.engines.snakemake.earlier_jobs import EarlierJob
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
 from job_controller.engines.snakemake.messages import (
     Ended,
     Order,
@@ -139,6 +139,9 @@ class SnakemakeEngine(SelfResumingEngine):
 
     def earlier_job(self, step: WorkflowStep) -> str:
         return self._given[step.key].earlier_job
+
+    def comparable(self, spec: JobSpec) -> JobSpec:
+        return comparable(spec)
 
     def is_busy(self) -> bool:
         return not self._has_ended

@@ -10,7 +10,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, Listener
@@ -25,6 +25,7 @@ from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.errors import ControllerError, os_errors_as
+from job_controller.runs.checkpoints import set_aside_outdated
 from job_controller.runs.progress import UploadNotice
 from job_controller.runs.run_monitor import logging_to
 from job_controller.runs.workspaces import Workspace
@@ -136,7 +137,8 @@ class _Holder:
         command.close()
 
     def _see_through(self, command: Connection, request: Request) -> Job:
-        controller, job, notices = self._controller, self._job_for(request), self._notices[command]
+        controller, notices = self._controller, self._notices[command]
+        job = self._job_for(request, notices.append)
         command.send(job)
 
         def pause(seconds: float) -> None:
@@ -156,6 +158,7 @@ class _Holder:
                 notices += filter(None, [job.reason])
                 pause(1)
                 job = controller.job(job.id)
+            pause(0)
             return job
 
         def output() -> Pieces:
@@ -173,7 +176,7 @@ class _Holder:
                 command.send(notice)
             return watch.job
 
-    def _job_for(self, request: Request) -> Job:
+    def _job_for(self, request: Request, say: Callable[[str], None]) -> Job:
         controller, spec = self._controller, request.spec
         with self._submitting:
             for job in controller.jobs():
@@ -185,6 +188,7 @@ class _Holder:
                     f"{spec.backend!r}. Wait for them. Or stop their controller with `kill {os.getpid()}`: "
                     "their jobs go on, and the next `exec` takes them up."
                 )
+            set_aside_outdated(controller, spec, say)
             return controller.submit_all([spec], environment=request.secrets)[0]
 
     def _tell_all(self, text: str) -> None:

@@ -12,6 +12,8 @@ from engines.snakemake.user import IN_BASH, OURS, results_in
 from runs.projects import EXAMPLES, LOCAL, until_exists, wait_for
 from runs.wheel import install_wheel
 
+from job_controller import Session
+
 RULE_KINDS = Path(__file__).with_name("rule_kinds")
 GATED = """
     rule all:
@@ -197,6 +199,32 @@ def test_ctrl_c_cancels_and_leaves_no_half_written_output(cluster, lab):
     assert {state for _, state in cluster.states()} == {"stopped"}
     assert not list(cluster.folder.glob("out/*"))
     wait_for(lambda: not lab.run("squeue --noheader").stdout, "an empty queue")
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_while_the_link_is_down_says_how_to_stop_the_jobs(cluster, lab):
+    cluster.snakefile(GATED.format(wait="sleep 200", word="whole"))
+    process = cluster.start_snakemake()
+    cluster.wait_until_running(process, "slow (name=a)", "slow (name=b)")
+    with lab.relay.refusing():
+        os.killpg(process.pid, signal.SIGINT)
+        wait_for(lambda: {state for _, state in cluster.states()} == {"stopping"}, "the cancel")
+        os.killpg(process.pid, signal.SIGINT)
+        said = cluster.finish_snakemake(process, 1)
+    cluster.call(*said.partition("reached: job-controller ")[2].splitlines()[0].split())
+    assert {state for _, state in cluster.states()} == {"stopped"}
+
+
+@pytest.mark.slow
+def test_steps_get_the_umask_of_snakemake_and_of_a_session(cluster, request):
+    usual = os.umask(0o077)
+    request.addfinalizer(lambda: os.umask(usual))
+    cluster.snakefile('rule a:\n    output: "made/out"\n    shell: "touch made/out"\n', IN_BASH)
+    cluster.snakemake()
+    with Session(cluster.folder, config=cluster.config) as session:
+        session.submit("mkdir more; touch more/out", image="").wait()
+    paths = (cluster.folder / name for name in ("made", "made/out", "more", "more/out"))
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o700, 0o600] * 2
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The command line on a pool."""
 
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from htcondor_backend.pool import MODES, settings_of
 from kubernetes_backend.sites import Site
 from lab import Registry, releases
 from lab.waiting import wait_until
+from runs.projects import Project
 from set_up.user import User
 
 WORKFLOWS = Path(__file__).parents[3] / "workflows"
@@ -57,6 +59,24 @@ def test_status_and_logs_while_no_controller_runs(user, condor):
     pool.open_gate(job)
     assert "end\n" in user.run("logs", "--follow", job, code=1)
     assert "It succeeded" in user.run("status", "--json", job)
+
+
+@pytest.mark.parametrize("mode", ["shared", "carried"])
+def test_exec_and_peek(condor, lab, workspace, tmp_path, mode):
+    pool = condor(mode)
+    with closing(Project(tmp_path)) as project:
+        project.root, project.config = workspace, pool.write_config()
+        (workspace / "input").write_text("in\n")
+        ran = project.call("exec", "bash", "-c", "cat input; echo made > out; exit 3", status=3)
+        assert (ran.stdout, (workspace / "out").read_text()) == ("in\n", "made\n")
+        job = pool.submit_gated("echo 1 > loss")
+        pool.until(lambda: pool.job(job).state == "running")
+        if mode == "shared":
+            assert project.call("peek", job, "loss").stdout == "1\n"
+        else:
+            assert "only when it ends" in project.call("peek", job, "loss", status=1).stderr
+        pool.open_gate(job)
+        pool.wait(job)
 
 
 def test_a_pulled_image_is_cached_and_carried(user, condor, lab):
