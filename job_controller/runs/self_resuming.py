@@ -25,6 +25,7 @@ from job_controller.runs.reuse.names import Mentions, is_program, source_of
 from job_controller.runs.reuse.planner import RerunOptions
 from job_controller.runs.reuse.values import FOLDER, some
 from job_controller.runs.workspaces import Workspace
+from job_controller.workspace.mentions import paths_named
 from job_controller.workspace.observation import Observation
 from job_controller.workspace.scan import entry_at
 
@@ -36,15 +37,24 @@ def outdated_steps(
     programs = {path: c for path, c in analysis.inputs.contents.items() if is_program(path, c)}
     is_in_place = Path(run.workspace) == analysis.path.parent
 
+    def real(path: str) -> Path:
+        return Path(os.path.realpath(Path(run.workspace, path)))
+
     def edited(job: Job) -> list[str]:
         seen = Observation.beside(home.log_path(job.id))
         used = programs.keys() & map(source_of, seen.opened)
         if seen.gap:
             used |= Mentions([job.spec.command, job.spec.pretty_command], run.workspace).among(programs)
+        if is_in_place:
+            # There a script need be no input, and on this machine nothing behind a link is observed.
+            named = map(os.fsdecode, paths_named([job.spec.pretty_command], run.workspace))
+            linked = (path for path in named if not real(path).is_relative_to(run.workspace))
+            others = {*linked, *map(source_of, seen.opened)}.difference(job.spec.outputs)
+            used |= {path for path in others if is_program(path, "") and real(path).is_file()}
         return [
             path
             for path in used
-            if not (entry := entry_at(Path(run.workspace, path)))
+            if not (entry := entry_at(real(path)))
             or (not is_in_place and run.inputs.get(path) != programs[path])
             or (entry.ctime_ns / 1e9 > job.times["accepted"] and list(entry[2:4]) != seen.opened.get(path))
         ]

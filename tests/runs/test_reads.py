@@ -259,3 +259,20 @@ def test_a_step_that_read_a_newer_script_after_the_queue_is_not_the_old_ones_res
     assert project.result("late/out") == "new\n"
     project.add("job.sh", "echo old")
     assert "late" in resume(project) and project.result("late/out") == "old\n"
+
+
+@pytest.mark.slow
+def test_snakemake_in_place_notices_scripts_that_are_no_inputs(project):
+    project.workspace = project.folder
+    project.add("Snakefile", 'rule all:\n  input: "a", "b"\n'
+        'rule a:\n  output: "a"\n  shell: "bash code/a.sh > a"\n'
+        'rule b:\n  output: "b"\n  shell: "bash $(echo b).sh > b"\n')  # fmt: skip
+    scripts = [project.add(name, "echo old") for name in ("../store/a.sh", "b.sh")]
+    (project.folder / "code").symlink_to("../store")
+    project.write({"type": "snakemake", "file": "Snakefile"})
+    project.configure(local=LOCAL | {"max_jobs": 1})
+    project.run()
+    for script in scripts:
+        script.write_text("echo new")
+    project.run("--resume")
+    assert (project.result("a"), project.result("b")) == ("new\n", "new\n")
