@@ -92,7 +92,7 @@ class Login(ABC):
 
 
 @dataclass(frozen=True)
-class RemoteStatus:
+class Sighting:
     """How a job stands on its compute system. What cannot be found out is `unknown`, never `ended`."""
 
     status: Literal["queued", "running", "ended", "unknown"]
@@ -106,7 +106,7 @@ class RemoteStatus:
     """Unix time, for a step on the controller's own machine."""
 
     @classmethod
-    def unsubmitted(cls) -> "RemoteStatus":
+    def unsubmitted(cls) -> "Sighting":
         return cls("queued", "It was not submitted yet.")
 
 
@@ -114,7 +114,7 @@ class Inspector(ABC):
     """Lets `status` and `logs -f` ask about jobs whose controller is gone."""
 
     @abstractmethod
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
         """By id. Changes nothing. `folder` is the `context.folder` of the jobs' controller."""
 
     def has_ended(self, job: Job, folder: Path) -> bool:

@@ -18,7 +18,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import Inspector, RemoteStatus
+from job_controller.set_up import Inspector, Sighting
 from job_controller.toolkit import PREFIX, read_part
 from job_controller_kubernetes.api import JOBS, PODS, Api, NotFound, QuotaExceeded
 from job_controller_kubernetes.batches import for_each
@@ -83,7 +83,7 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
     def has_ended(self, job: Job, folder: Path) -> bool:
         return any(report.event is Event.ENDED for report in self._observer.reports([job]))
 
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
         return inspect(self._api, self._selector, jobs)
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:

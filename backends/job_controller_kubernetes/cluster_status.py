@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from job_controller.backend import Job
-from job_controller.set_up import RemoteStatus
+from job_controller.set_up import Sighting
 from job_controller_kubernetes.api import EVENTS, JOBS, PODS, Api, MissingRight, Object
 from job_controller_kubernetes.pods import Obstacle, Pod, of_warning, read_pod
 
@@ -64,7 +64,7 @@ def _time(event: Object) -> str:
     return event.get("lastTimestamp") or event.get("eventTime") or ""
 
 
-def inspect(api: Api, selector: str, jobs: Sequence[Job]) -> dict[str, RemoteStatus]:
+def inspect(api: Api, selector: str, jobs: Sequence[Job]) -> dict[str, Sighting]:
     """One look at jobs that have no controller, for `status`."""
     pods = {pod.job_id: pod for pod in map(read_pod, api.items(PODS, labelSelector=selector))}
     is_plain = all(job.id in pods and pods[job.id].step_started for job in jobs)
@@ -72,22 +72,22 @@ def inspect(api: Api, selector: str, jobs: Sequence[Job]) -> dict[str, RemoteSta
     return {job.id: _status(job, pods.get(job.id), cluster) for job in jobs}
 
 
-def _status(job: Job, pod: Pod | None, cluster: ClusterStatus) -> RemoteStatus:
+def _status(job: Job, pod: Pod | None, cluster: ClusterStatus) -> Sighting:
     if pod and pod.ending:
-        return RemoteStatus("ended", pod.ending.failure, succeeded=not pod.ending.failure)
+        return Sighting("ended", pod.ending.failure, succeeded=not pod.ending.failure)
     if pod and pod.step_started:
-        return RemoteStatus("running")
+        return Sighting("running")
     if pod:
-        return RemoteStatus("queued", str(pod.obstacle or cluster.obstacles.get(pod.name) or ""))
+        return Sighting("queued", str(pod.obstacle or cluster.obstacles.get(pod.name) or ""))
     if not (name := job.progress.backend_job_id):
-        return RemoteStatus.unsubmitted()
+        return Sighting.unsubmitted()
     match cluster.jobs.get(name):
         case JobState.SUCCEEDED:
-            return RemoteStatus("ended", succeeded=True)
+            return Sighting("ended", succeeded=True)
         case JobState.FAILED:
-            return RemoteStatus("ended", "Its Job has failed, and its pod is gone.")
+            return Sighting("ended", "Its Job has failed, and its pod is gone.")
         case JobState.SUSPENDED:
-            return RemoteStatus("queued", SUSPENDED)
+            return Sighting("queued", SUSPENDED)
         case JobState.OPEN:
-            return RemoteStatus("queued", str(cluster.obstacles.get(name) or "Its Job has no pod."))
-    return RemoteStatus("unknown", f"The cluster has no Job named {name}.")
+            return Sighting("queued", str(cluster.obstacles.get(name) or "Its Job has no pod."))
+    return Sighting("unknown", f"The cluster has no Job named {name}.")

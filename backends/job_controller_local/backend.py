@@ -29,7 +29,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
-from job_controller.set_up import Diagnosis, Finding, Inspector, RemoteStatus, Trial
+from job_controller.set_up import Diagnosis, Finding, Inspector, Sighting, Trial
 from job_controller.staging import quiet_scanner, remove_tree
 from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_agent.files.walking import change_times
@@ -140,7 +140,7 @@ class LocalBackend(Backend, Diagnosis, Inspector):
     def has_ended(self, job: Job, folder: Path) -> bool:
         return not StepFolder.of(job.id, folder).is_alive()
 
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
         return {job.id: _status(job, StepFolder.of(job.id, folder)) for job in jobs}
 
     def collect(self, jobs: Sequence[Job]) -> Iterable[Report]:
@@ -250,14 +250,14 @@ def _on_host(settings: LocalSettings, trial: Trial) -> str:
     return "A step ran on this machine, and read and wrote its workspace."
 
 
-def _status(job: Job, folder: StepFolder) -> RemoteStatus:
+def _status(job: Job, folder: StepFolder) -> Sighting:
     if folder.is_alive():
-        return RemoteStatus("running")
+        return Sighting("running")
     if job.state is State.SUBMITTING and not folder.was_started():
-        return RemoteStatus.unsubmitted()
+        return Sighting.unsubmitted()
     outcome = _outcome(job, folder)
     succeeded = outcome.event is Event.SUCCEEDED
-    return RemoteStatus("ended", outcome.reason, succeeded=succeeded, ended_at=folder.ended_at())
+    return Sighting("ended", outcome.reason, succeeded=succeeded, ended_at=folder.ended_at())
 
 
 def _outcome(job: Job, folder: StepFolder) -> Report:

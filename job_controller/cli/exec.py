@@ -96,7 +96,7 @@ def command(
     dry_run: bool,
     config_path: Path | None,
 ) -> None:
-    """Run one command on the cluster, with this folder as its workspace.
+    """Run one command on the cluster, with the files of this folder.
 
     It prints the output, brings back what was written, and exits with the command's code. 125 is a failure
     that is not the command's. Ctrl-C cancels.

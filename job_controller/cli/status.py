@@ -17,7 +17,7 @@ from job_controller.core.lookup import Found, jobs_in, matching_jobs
 from job_controller.core.states import State
 from job_controller.runs.progress import Progress
 from job_controller.runs.run_monitor import Interrupts
-from job_controller.set_up import RemoteStatus
+from job_controller.set_up import Sighting
 from job_controller.watching.following import exit_code_of, lines_of, project_here, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.remote_status import remote_statuses
@@ -116,7 +116,7 @@ class _ShownStatus(NamedTuple):
     estimated_start: float | None
 
 
-def _shown_status(job: Job, seen: Mapping[str, RemoteStatus]) -> _ShownStatus:
+def _shown_status(job: Job, seen: Mapping[str, Sighting]) -> _ShownStatus:
     """By the backend's word if it was asked, else by the journal."""
     if (remote := seen.get(job.id)) is None:
         start = job.progress.estimated_start if job.state is State.PENDING else None
@@ -127,7 +127,7 @@ def _shown_status(job: Job, seen: Mapping[str, RemoteStatus]) -> _ShownStatus:
     return _ShownStatus(remote.status, reason, remote.estimated_start)
 
 
-def _print_runs(jobs: Sequence[Found], seen: Mapping[str, RemoteStatus], progress: Progress) -> None:
+def _print_runs(jobs: Sequence[Found], seen: Mapping[str, Sighting], progress: Progress) -> None:
     runs = defaultdict(list)
     for found in jobs:
         runs[found.run].append(found.job)

@@ -86,7 +86,9 @@ class Journal:
         try:
             fields = json.loads(progress)
             fields.update(state=State(fields["state"]), notes=tuple(fields["notes"]))
-            return Job(id=job_id, spec=JobSpec(**json.loads(spec)), **fields)
+            asked = json.loads(spec)
+            asked["outputs"] = tuple(asked.get("outputs", ()))
+            return Job(id=job_id, spec=JobSpec(**asked), **fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ControllerError(
                 f"{self._database.path} is damaged: the record of job {job_id} cannot be read ({error}). "

@@ -30,7 +30,11 @@ def run_on_host(step: Step, log: Log, view: View) -> Ending:
         step.notes.append(f"Nothing can be mounted at the workspace's usual path on {HOST}: {obstacle}")
         step.notes.append(step.spec.moved_note)
     link_workspace(step, view)
-    return run_at_other_path(step, log)
+    # That folder is its `..`.
+    entries = {"log", *os.listdir(step.try_folder)}
+    ending = run_at_other_path(step, log)
+    step.note_stray_writes(step.try_folder, set(os.listdir(step.try_folder)) - entries)
+    return ending
 
 
 def link_workspace(step: Step, view: View) -> None:
@@ -77,7 +81,9 @@ def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
         linux.enter_new_mount_namespace()
         view.mount_layers(str)
         for mount in mounts:
-            linux.bind(*mount)
+            # An entry of the folder above may have gone meanwhile.
+            if os.path.dirname(mount.source) != original or os.path.exists(mount.source):
+                linux.bind(*mount)
         if original == "/":
             # A process stays under what is mounted on its root. Going up leads onto it.
             os.chroot("/..")

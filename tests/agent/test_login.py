@@ -159,7 +159,8 @@ def test_a_view_of_some_inputs_and_results_that_come_in_the_output(cluster, tmp_
     cluster.call(cargo.pack_view, f"{tmp_path}/submissions/one", "view.tar", f"{tmp_path}/mirror", ["a/i*"])
     with tarfile.open(tmp_path / "submissions/one/view.tar") as view:
         assert view.getmember("./a/in").isfile()
-        assert "/not-among-the-inputs/" in view.getmember("./a/other").linkname
+        assert "./a/other" not in view.getnames()
+        assert view.extractfile("./.job-controller").read().endswith(b" ./a/other\0")
     results = subprocess.check_output(["tar", "-cC", tmp_path / "job", "--remove-files", "try-0"])
     (tmp_path / "output").write_bytes(f"log\n{cargo.RESULTS_MARKER}\n".encode() + results)
     assert cluster.call(cargo.unpack_results, {f"{tmp_path}/job": f"{tmp_path}/output"}) == [""]

@@ -156,6 +156,7 @@ def test_a_step_that_would_have_read_what_was_not_sent_fails(node, way):
 def test_at_another_path_links_are_rewritten_and_other_results_that_hold_it_are_named(node):
     node.change(f"echo given > a; ln -s {WORKSPACE}/a old")
     result = node.run("cat old; ln -s $PWD/a b; ln -s $(realpath a) c; realpath a > list", mounts_view=False)
+    assert "outside the workspace" in node.run("mkdir ../results", mounts_view=False).receipt.problem
     assert result.log == "given\n" and result.receipt.holding_path == (b"list",)
     assert [result.written[name] for name in "bc"] == [f"{WORKSPACE}/a".encode()] * 2 and len(
         result.written

@@ -105,7 +105,7 @@ def test_a_large_result_is_moved_and_an_input_is_copied_once(cluster, lab):
 
 @pytest.mark.each_slurm
 def test_a_controller_inside_a_job_passes_nothing_of_that_job_on(cluster, lab):
-    cluster.configure(container="none")
+    cluster.configure(container="none", disposable=["environment"])  # it holds $PWD
     lab.run(["mkdir", cluster.workspace])
     words = ["-c", PARALLEL, str(cluster.config), str(cluster.workspace), "env > environment"]
     script = f"export CUDA_VISIBLE_DEVICES=3 JOB_CONTROLLER_TOKEN=secret; {lab.python} {shlex.join(words)}"

@@ -7,6 +7,8 @@ from contextlib import closing
 
 from batch.bench import MIB, MODES, in_every_mode
 
+from job_controller_batch.agent_file import agent_file
+
 A, B = (random.Random(seed).randbytes(2 * MIB) for seed in "ab")
 CACHED = {"cache": {"min_input_size": "1MiB"}}
 
@@ -30,7 +32,7 @@ def test_a_cached_input_has_the_workspaces_mtime_and_is_a_file_of_its_own(slurm,
         log = bench.run(f"{make}; touch -d @{dates['input'] + 1} out", workdir=workdir)
         assert log.splitlines()[:2] == [f"1 {date}" for date in dates.values()]
         assert (own / "out").read_bytes() == content[:8]
-    assert lab.relay.bytes_up < 1.1 * len(A + B)
+    assert lab.relay.bytes_up - len(agent_file().content) < 1.1 * len(A + B)
 
 
 def test_shared_links_of_version_1_are_mended_with_no_upload(slurm, lab, workspace):

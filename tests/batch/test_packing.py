@@ -106,7 +106,8 @@ def test_the_runtime_starts_once_and_steps_see_what_they_would_alone(slurm, lab,
     binds = [f"{lab.scratch}:/tmp/site data/deep:ro", f"{lab.scratch}:/site"]
     bench = slurm(packing=ONE_AT_A_TIME, binds=binds)
     bench.secrets = Secrets(env={"TOKEN": "secret"}, files={"key": b"in a file\n"})
-    look = """cat input /etc/reana/secrets/key; env | sort; id -un; id -G; umask; ls /proc/self/fd
+    look = """cat input /etc/reana/secrets/key; env | grep -v ^SLURM_JOB | sort
+        id -un; id -G; umask; ls /proc/self/fd
         grep -e NoNewPrivs -e CapEff -e SigIgn /proc/self/status
         ls -A /tmp /dev/shm ~; ls -d /site/runtime-starts /tmp/site*/deep/runtime-starts
         for place in / /etc/reana/secrets /tmp/site*/deep /tmp /var/tmp /dev/shm ~; do

@@ -45,6 +45,8 @@ class Model:
                 phase, succeeded = "over", not cancelled
             case Event.RETRY if phase in ("pending", "collecting") and not cancelled:
                 phase = "submitting"
+            case Event.SETTLE if phase == "over" and not cancelled:
+                succeeded = True
             case Event.FETCH if phase == "over" and not succeeded:
                 phase = "collecting"
         return Model(phase, cancelled, succeeded)

@@ -161,8 +161,9 @@ def test_missing_programs_are_all_named(user, lab):
     user.configure(slurm=lab.backend_config(image_map={}))
     with lab.hidden("sbatch", "rsync", "apptainer", "singularity"):
         found = user.doctor(code=1)
-    for check in ("Slurm", "rsync", "runtime"):
+    for check in ("Slurm", "rsync"):
         assert found[check].startswith("failed") and "`setup`" in found[check]
+    assert "a job will pull each image" in found["runtime"]
 
 
 def test_a_disk_with_no_room(user, lab):

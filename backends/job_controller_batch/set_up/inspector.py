@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Job
-from job_controller.set_up import Inspector, Peeker, RemoteStatus, WrittenFile, WrittenFiles
+from job_controller.set_up import Inspector, Peeker, Sighting, WrittenFile, WrittenFiles
 from job_controller.staging import BadManifest
 from job_controller_agent.files.receipts import IncompleteReceipt
 from job_controller_agent.login.jobs import WantedEnd, list_signals, read_ends
@@ -75,7 +75,7 @@ class BatchInspector(Inspector, Peeker):
     def read_written(self, root: bytes, file: WrittenFile, offset: int, length: int) -> bytes:
         return base64.b64decode(self._cluster.call(read_written, root, file, offset, length))
 
-    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, RemoteStatus]:
+    def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
         cluster = self._cluster
         layout = cluster.locate().layout
         evidence = {job.id: Evidence(BatchProgress.of(job)) for job in jobs}
@@ -90,10 +90,10 @@ class BatchInspector(Inspector, Peeker):
         return {job_id: sighting(each, cluster.scheduler) for job_id, each in evidence.items()}
 
 
-def sighting(evidence: Evidence, scheduler: Scheduler) -> RemoteStatus:
+def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
     progress, signals = evidence.progress, evidence.signals
     if not (progress.token or signals):
-        return RemoteStatus.unsubmitted()
+        return Sighting.unsubmitted()
     task = signals.task if signals and progress.packed else progress.task
     listed = evidence.by_token.get(progress.token or "", ())
     entry = most_alive([each for each in listed if task in (None, each.task)]) or evidence.history
@@ -103,26 +103,26 @@ def sighting(evidence: Evidence, scheduler: Scheduler) -> RemoteStatus:
     words = f"{scheduler.name}: {entry.words}" if entry else ""
     if signals and signals.outcome == "done":
         if evidence.receipt is None:
-            return RemoteStatus("ended")
+            return Sighting("ended")
         state = entry.state if entry and has_ended and not progress.packed else None
         cause = cause_of_failure(evidence.receipt, scheduler.progress(end_state=state), scheduler)
-        return RemoteStatus("ended", cause, succeeded=not cause)
+        return Sighting("ended", cause, succeeded=not cause)
     if signals and signals.outcome == "withdrawn":
-        return RemoteStatus("ended", "It was cancelled before it started.")
+        return Sighting("ended", "It was cancelled before it started.")
     if entry is None:
         if signals and signals.outcome and not evidence.queue_problem:
-            return RemoteStatus("ended", "It was ended by a signal.")
+            return Sighting("ended", "It was ended by a signal.")
         unlisted = f"{scheduler.queue_program} does not list the job, and it has left no word of its end."
-        return RemoteStatus("unknown", evidence.queue_problem or unlisted)
+        return Sighting("unknown", evidence.queue_problem or unlisted)
     if has_ended:
-        return RemoteStatus("ended", f"{words}.")
+        return Sighting("ended", f"{words}.")
     if entry.phase is Phase.UNKNOWN:
-        return RemoteStatus("unknown", words)
+        return Sighting("unknown", words)
     if entry.phase is Phase.WAITING:
-        return RemoteStatus("queued", words, estimated_start=entry.estimated_start)
+        return Sighting("queued", words, estimated_start=entry.estimated_start)
     if progress.packed and signals is None:
-        return RemoteStatus("queued", WAITING_IN_ALLOCATION)
-    return RemoteStatus("running", "" if entry.phase is Phase.RUNNING else words)
+        return Sighting("queued", WAITING_IN_ALLOCATION)
+    return Sighting("running", "" if entry.phase is Phase.RUNNING else words)
 
 
 def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> None:
