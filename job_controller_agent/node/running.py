@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Dict, List, Optional, Union
 
 from job_controller_agent.files import receipts, records
-from job_controller_agent.files.disks import readable_tree, refusal_of_room, write_file
+from job_controller_agent.files.disks import NO_ROOM, readable_tree, refusal_of_room, write_file
 from job_controller_agent.files.globs import fingerprint
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node import continuing
@@ -312,7 +312,7 @@ class StepRun:
             cause = error.strerror or error
             self.problem = f"Its results cannot be stored in {folder} on the cluster: {cause}"
             self.view.after = {}
-            self._note_full_remote_root()
+            self._note_full_remote_root(str(error.strerror) if error.errno in NO_ROOM else "")
             # With a receipt that lists nothing, files that were never fetched would be removed to make room.
             if self._full_disks and not is_listed:
                 return False
@@ -341,8 +341,10 @@ class StepRun:
         if not self.ending or self.ending.exit_code or self.log.complaint:
             self._note_full_remote_root()
 
-    def _note_full_remote_root(self) -> None:
-        refusal = "remote_root" not in self._full_disks and refusal_of_room(self.step.try_folder)
+    def _note_full_remote_root(self, refusal: str = "") -> None:
+        if "remote_root" in self._full_disks:
+            return
+        refusal = refusal or refusal_of_room(self.step.try_folder)
         if refusal:
             sizes = ((status.st_blocks // 2, path) for path, status in readable_tree(self.step.try_folder))
             top = sorted(sizes, reverse=True)[:3]

@@ -82,7 +82,7 @@ def test_each_mistake_is_named(slurm, lab, site, workspace):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["packed", "copy"])
+@pytest.mark.parametrize("mode", ["packed-copy", "copy"])
 def test_steps_that_start_together_get_only_their_own_folders(slurm, site, workspace, mode):
     bench = slurm(**MODES[mode][0])
     look = f"cat {site}/data/a.txt {site}/private/key >seen-{{}}; true"

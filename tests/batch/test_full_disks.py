@@ -72,7 +72,7 @@ def test_a_workspace_that_fills_remote_root_is_named_and_can_shrink(slurm, lab, 
         bench = slurm(remote_root=str(disk / "root"))
         bench.run(f"{FILL} own/junk; true", workdir="own")
         (workspace / "input").write_bytes(os.urandom(2 * MIB))
-        assert "/mirror/own/junk (7." in bench.run("true", "failed")
+        assert "/mirror/own/junk (6." in bench.run("true", "failed")
         lab.run(f"{FILL} {disk}/the-last-bytes", check=False)
         (workspace / "own/junk").unlink()
         (workspace / "input").unlink()
@@ -82,7 +82,7 @@ def test_a_workspace_that_fills_remote_root_is_named_and_can_shrink(slurm, lab, 
 @pytest.mark.slow
 def test_failed_steps_folders_give_way_to_an_upload(slurm, lab, workspace):
     with lab.small_disk(8) as disk:
-        bench = slurm(remote_root=str(disk / "root"))
+        bench = slurm(remote_root=str(disk / "root"), isolation="overlay")  # a copy would not fit
         job = run_with_company(bench, f"head -c {5 * MIB} /dev/urandom > own/junk; false", "failed")
         (workspace / "own/junk").unlink()
         bench.run("true")

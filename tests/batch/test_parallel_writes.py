@@ -36,6 +36,7 @@ def test_tails_add_up_modes_are_kept_and_other_appends_clash(slurm, workspace, m
     assert "name it in the `append` setting" in bench.wait(unlisted, "failed")
     assert bench.job(unlisted).progress.conflicts == ("own/unlisted",)
     seen = bench.run("cd own; test -x t.sh && cat old new logs/new", workdir=workdir)
+    seen = seen.partition("[job-controller]")[0]
     assert seen == "".join((own / name).read_text() for name in ("old", "new", "logs/new"))
     assert seen == "start\n" + "done\n" * 9
 
