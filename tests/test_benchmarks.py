@@ -22,7 +22,7 @@ def test_a_row_of_the_speed_table_is_measured(tmp_path):
     )
     assert ended.returncode == 0, ended.stderr
     assert "| steps | 2 trivial steps" in ended.stdout
-    loop, copying, array, commands, logins = json.loads(report.read_text())["rows"]["steps"]["lines"]
-    assert len(loop["floor"]) == len(copying["measured"]) == len(array["floor"]) == 1
+    loop, array, commands, logins = json.loads(report.read_text())["rows"]["steps"]["lines"]
+    assert len(loop["floor"]) == len(loop["measured"]) == len(array["floor"]) == 1
     assert commands["measured"][0] >= 1
     assert logins["measured"][0] >= 1
