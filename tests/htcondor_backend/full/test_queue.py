@@ -60,7 +60,7 @@ def test_a_job_that_starts_again_after_its_results_were_carried_gives_those_of_o
     """An eviction at the very end does that. Here the second try's results arrive before we unpack any."""
     pool = condor(poll_interval=600, sync_timeout=5)
     twice = """exec "$REAL" "$@" -append 'on_exit_remove = NumShadowStarts > 1' """
-    late = """while [[ $* == *-xpf*results.tar* && $(condor_q -af ClusterId) ]]; do sleep 0.2; done
+    late = """while [[ $* == *-x[pO]f*results.tar* && $(condor_q -af ClusterId) ]]; do sleep 0.2; done
         exec "$REAL" "$@" """
     with lab.shim("condor_submit", twice), lab.shim("tar", late):
         assert pool.run("echo once >> runs; echo said").count("said\n") == 1
