@@ -42,7 +42,8 @@ def test_a_program_is_warned_and_has_kill_wait_to_save_after_one_sigterm(slurm, 
 
 @pytest.mark.parametrize("fault", ["kill", "node"])
 def test_what_a_step_wrote_comes_back_when_the_agent_is_killed(slurm, lab, workspace, fault):
-    bench = slurm()
+    # Slurm would start the job of a failed node again.
+    bench = slurm(options=["--no-requeue"])
     job = started(bench, "echo half > partial; echo up; sleep 600")
     agents = processes_with(str(bench.remote_root))
     for number in (signal.SIGSTOP, signal.SIGKILL):
@@ -135,7 +136,7 @@ def test_a_step_that_is_cancelled_between_tries_continues_on_resuming(project, l
 def test_steps_of_an_array_requeue_only_themselves_and_keep_their_secrets(slurm, workspace, monkeypatch):
     monkeypatch.setenv("KEY", "hush-hush")
     bench = slurm(time=1)
-    command = 'echo ${#KEY} $SLURM_RESTART_COUNT >> long; [ -n "$SLURM_RESTART_COUNT" ] || sleep 600'
+    command = 'echo ${#KEY} $SLURM_RESTART_COUNT | tee -a long; [ -n "$SLURM_RESTART_COUNT" ] || sleep 600'
     specs = [
         bench.spec(each, continue_from=["long"], secrets=["KEY"]) for each in ("echo once >> short", command)
     ]
@@ -144,7 +145,8 @@ def test_steps_of_an_array_requeue_only_themselves_and_keep_their_secrets(slurm,
     assert bench.slurm_id(long).endswith("_1") and "submitted again" not in log
     assert "requeued" not in bench.wait(short)
     assert (workspace / "long").read_text() + (workspace / "short").read_text() == "9\n9 1\nonce\n"
-    assert f"{long}/earlier-tries" in log and (bench.folder(long) / "try-0/out/long").exists()
+    earlier = workspace / f".job-controller/{long}/earlier-tries"
+    assert str(earlier) in log and (earlier / "try-0/log").read_text().startswith("9\n")
 
 
 def test_a_sigterm_that_only_warns_leaves_the_step_its_time(slurm, lab, workspace):
