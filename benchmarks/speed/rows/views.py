@@ -70,7 +70,7 @@ def observing(site, repeats):
         def one_step(workspace, refused):
             with site.lab.refusing(refused):
                 began = time.monotonic()
-                server.await_state([server.submit(workspace, "find . -type f | xargs cat | cksum")])
+                server.await_state([server.submit(workspace, "find . -type f | xargs cat | wc -c")])
                 return time.monotonic() - began
 
         for what, workspace in {f"{count:,} files": many, f"{mib:,} MiB": large}.items():
