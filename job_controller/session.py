@@ -207,7 +207,7 @@ class Session:
             _require(mapping, Mapping | None, what, "a mapping")
         image = _path_text(image, "image", "a name or a path")
         workdir = None if workdir is None else _path_text(workdir, "workdir")
-        checked = read_options(Node.of(dict(options or {}), "options"), "a step's options")
+        checked = read_options(Node.of(dict(options or {}), "options"), "a step's options", self.workspace)
         folder = shlex.quote(str(self.workspace / (workdir or "")))
         spec = JobSpec(
             name=name,

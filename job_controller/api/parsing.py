@@ -30,6 +30,8 @@ def parse_job(body: bytes, config: Config, review: Review) -> tuple[JobSpec, lis
     data = parse_json(body, "The request")
     if not isinstance(data, dict):
         raise ControllerError("The request must be a JSON object with the job's fields.")
+    if data.get("conda"):
+        raise Forbidden("`conda` is not for clients of the API, since a build runs code on the login node.")
     try:
         spec = JobRequest.model_validate(data).as_spec()
     except ValidationError as error:

@@ -62,6 +62,7 @@ class _Exec(click.Command):
 @click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--image", metavar="IMAGE", help="Run it in this image. Default: on the node itself.")
+@click.option("--conda", multiple=True, metavar="FILE", help="Run it in this conda environment.")
 @click.option("--cpus", type=click.IntRange(1, 10**6), metavar="N", help="How many CPUs.")
 @click.option("--memory", default="", metavar="SIZE", help="Such as 500M or 4G.")
 @click.option("--gpus", default="", metavar="[TYPE:]N", help="How many GPUs.")
@@ -82,6 +83,7 @@ class _Exec(click.Command):
 def command(
     words: tuple[str, ...],
     image: str | None,
+    conda: tuple[str, ...],
     cpus: int | None,
     memory: str,
     gpus: str,
@@ -108,7 +110,7 @@ def command(
       job-controller exec --like fit_3 -- ls -l
     """
     resources = read_resources(cpus, memory, gpus, limit)
-    step_options = read_step_options(options, secrets=secrets, continue_from=continue_from)
+    step_options = read_step_options(options, secrets=secrets, continue_from=continue_from, conda=conda)
     if resume and any((words, image, resources, step_options, backend, like, dry_run)):
         raise click.UsageError("--resume takes no command, and none of a command's options.")
     if not (resume or words):

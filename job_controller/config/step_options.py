@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from job_controller.config.cluster_folders import MOST_FOLDERS, FolderText
-from job_controller.config.yaml_models import build
+from job_controller.config.conda import read_conda
+from job_controller.config.yaml_models import build, known_entries
 from job_controller.config.yaml_reader import Node
 from job_controller.core.registry import installed_types
 from job_controller.spellings.fields import OUR_TYPES, BackendFields, Line
@@ -99,11 +100,12 @@ class StepOptions(BackendFields):
 
 
 class OwnStepOptions(StepOptions):
-    """For the user's own steps. With these, a client of the API could read the server's variables."""
+    """For the user's own steps. With these, an API client could read the server's variables and files."""
 
     secrets: Annotated[list[str], Field(max_length=1000), AfterValidator(_variable_names)] = Field(
         [], description="Variables that the step gets from the user's environment."
     )
+    conda: str = Field("", description="A conda environment's YAML file, or its name or path on the cluster.")
 
     def as_options(self) -> dict[str, Any]:
         return super().as_options() | ({"secrets": self.secrets} if self.secrets else {})
@@ -115,10 +117,15 @@ def third_party_options(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.startswith(prefixes) and name not in OwnStepOptions.model_fields]
 
 
-def read_options(node: Node, what: str) -> dict[str, Any]:
+def read_options(node: Node, what: str, folder: Path | None = None) -> dict[str, Any]:
+    """A relative path starts at `folder`, or else beside the file that names it."""
     entries = dict(node.as_mapping(what))
     others = {name: entries.pop(name) for name in third_party_options(entries)}
-    options = build(OwnStepOptions, replace(node, value=entries), what, Path()).as_options()
+    own = build(OwnStepOptions, replace(node, value=entries), what, Path())
+    options = own.as_options()
+    if own.conda:
+        conda = known_entries(replace(node, value=entries), what, OwnStepOptions.model_fields)["conda"]
+        options["conda"] = read_conda(conda, folder or Path(conda.source).parent)
     for name, entry in others.items():
         try:
             options[name] = json.loads(json.dumps(entry.data()))

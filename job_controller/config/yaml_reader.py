@@ -127,12 +127,16 @@ def read_yaml(path: Path, named_by: Node | None = None) -> Node:
 
 def read_text(path: Path) -> str:
     """A small file that another program parses, in the encodings that YAML has."""
-    if len(content := _content(path, None)) > SIZE_LIMIT:
-        raise ControllerError(f"{path} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it.")
+    return decoded(_content(path, None), str(path))
+
+
+def decoded(content: bytes, source: str) -> str:
+    if len(content) > SIZE_LIMIT:
+        raise ControllerError(f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it.")
     try:
         return str(Reader(content).prefix(len(content))).strip("\ufeff\0")
     except ReaderError as error:
-        raise _unreadable(error, content, str(path)) from None
+        raise _unreadable(error, content, source) from None
 
 
 def _content(path: Path, named_by: Node | None) -> bytes:

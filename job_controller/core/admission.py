@@ -12,8 +12,9 @@ from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING
 
 NAME_LIMIT = 1024
-_FEATURE_OPTIONS = ("setup", "cluster_folders", "mpi", "secrets")
+_FEATURE_OPTIONS = ("setup", "cluster_folders", "mpi", "secrets", "conda")
 _CURES = {
+    "conda": "Use an image that has the packages, or a cluster whose nodes share a disk.",
     "cluster_folders": "Use one that can, or list the data among the inputs.",
     "mpi": "Use one that can, or leave it out and start the ranks in the command, with mpiexec.",
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 from job_controller.core.progress import JobProgress, common_progress
 from job_controller.core.resources import RESOURCES, Resources
@@ -15,6 +15,15 @@ SECOND_MOUNT = "second_mount"
 """A key of `JobSpec.options` that only `run` sets, for CWL's dockerOutputDirectory."""
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.PENDING, Event.RETRY), (State.RUNNING, Event.QUEUED))
 _REPEATED = ((State.PENDING, Event.QUEUED), (State.RUNNING, Event.STARTED))
+
+
+class CondaEnvironment(TypedDict):
+    """The option `conda`. config/conda.py makes it."""
+
+    label: str
+    """For people. With no `files`, the name or prefix of an environment that exists where the step runs."""
+    files: dict[str, str]
+    """The texts that it is built from, by name."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +63,10 @@ class JobSpec:
         """The names of variables whose values `BackendContext.secrets_of` has."""
         names: Sequence[str] = self.options.get("secrets", ())
         return names
+
+    @property
+    def conda(self) -> CondaEnvironment | None:
+        return self.options.get("conda")
 
     @property
     def resources(self) -> Resources:

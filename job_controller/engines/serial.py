@@ -154,13 +154,14 @@ def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -
 
 
 def _image(step: Node, entries: Mapping[str, Node], what: str) -> str:
-    """Only a step with a `setup` may have none, so that a slip does not run a step outside its container."""
+    """None takes `setup` or `conda`, so that a slip does not run a step outside its container."""
     given = entries.get("environment")
     if given and given.value not in (None, ""):
         return given.as_text("environment")
-    if "setup" not in entries:
+    if "setup" not in entries and not ("conda" in entries and entries["conda"].value):
         raise (given or step).error(
-            f"There is no value for 'environment' in {what}. Add one, or a `setup` to run with no container."
+            f"There is no value for 'environment' in {what}. "
+            "Add one, or a `setup` or `conda` to run with no container."
         )
     return ""
 

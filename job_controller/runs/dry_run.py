@@ -110,6 +110,7 @@ def _step(label: str, spec: JobSpec, backend: Backend) -> Sequence[str]:
     backend.validate(spec)  # the config's rules may go by the step's name
     facts = {
         "image": spec.image or "none",
+        "conda": spec.conda["label"] if spec.conda else "",
         "asks for": backend.describe(spec),
         "folders": ", ".join(map(str, asked_folders(spec.options))),
         "mpi": spec.options.get("mpi", ""),

@@ -50,6 +50,8 @@ class Recipe(NamedTuple):
         options = [spec.options.get(name) or None for name in _ENVIRONMENT_OPTIONS]
         later = (*_LATER_OPTIONS, *(_RANK_OPTIONS if spec.options.get("mpi") else ()))
         options += [[name, spec.options[name]] for name in later if spec.options.get(name)]
+        if spec.conda:
+            options.append(["conda", spec.conda["files"] or spec.conda["label"]])
         return cls(
             digest_of([spec.command, spec.workdir]), digest_of(image), digest_of([dict(spec.env), options])
         )
