@@ -44,6 +44,8 @@ class PublishPlan:
     """Side files for which the workspace has another step's version. They fail no step."""
     replaced_side_files: dict[bytes, Entry] = field(default_factory=dict)
     """An earlier step's versions, which are kept before those in `place` come."""
+    disposable: list[str] = field(default_factory=list)
+    """What somebody does to these paths after the planning counts as done after the publishing."""
 
 
 class Declared(NamedTuple):
@@ -93,7 +95,7 @@ def _merged_mode(seen: Entry | None, now: Entry, written: Written, umask: int) -
 class _Planner:
     def __init__(self, situation: Situation, umask: int) -> None:
         manifest, self._umask = situation.manifest, umask
-        self.plan = PublishPlan()
+        self.plan = PublishPlan(disposable=list(situation.disposable))
         self._written = manifest.written
         self._situation = situation
         self._folders = folders_above(manifest.written)
@@ -255,6 +257,7 @@ def plan_from_json(stored: dict[str, Any]) -> PublishPlan:
             os.fsencode(path): Attributes(Entry(*of), *wanted)
             for path, (of, *wanted) in stored.get("adjust", {}).items()
         },
+        disposable=stored.get("disposable", []),
         new_side_files=[os.fsencode(path) for path in stored.get("new_side_files", ())],
         kept_side_files=[os.fsencode(path) for path in stored.get("kept_side_files", ())],
         replaced_side_files={

@@ -13,7 +13,7 @@ from job_controller.workspace.appending import Base, put_together, tail_start
 from job_controller.workspace.clashes import Clash, keep, move_to_free_place
 from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest
-from job_controller.workspace.paths import folders_above, join, outermost, parent
+from job_controller.workspace.paths import folders_above, join, matches, outermost, parent
 from job_controller.workspace.plan import Attributes, Declared, PublishPlan, Tail, make_plan
 from job_controller.workspace.scan import Entry, scan
 from job_controller.workspace.situation import Situation
@@ -81,14 +81,17 @@ class Publication:
         self.index.note_publisher({*self.manifest.written, *self.manifest.deleted, *plan.remove}, self.job_id)
         with Tree(self.workspace) as workspace, Tree(self.staged) as staged:
             versions: Versions = {}
-            clashing = list(plan.clashes)
+            overtaken: list[bytes] = []
             new_modes = self._with_other_modes(staged)
             for path in sorted(plan.modes):
                 if (now := workspace.entry(path)) and now.kind == FOLDER:
-                    workspace.set_mode(path, now.mode | 0o700)
+                    with suppress(FileNotFoundError):
+                        workspace.set_mode(path, now.mode | 0o700)
             for path in sorted(plan.remove, reverse=True):
-                if _remove(workspace, path, plan.remove[path]):
-                    versions[path] = None
+                with suppress(FileNotFoundError):
+                    if not _remove(workspace, path, plan.remove[path]):
+                        continue
+                versions[path] = None
             if len(plan.place) >= MOVED_WHOLE_FROM:
                 for folder in outermost(plan.create):
                     versions |= self._place_whole(workspace, staged, folder, plan)
@@ -109,14 +112,15 @@ class Publication:
                 if (start := tail_start(staged, self.bases, path)) is not None:
                     tails[path] = Tail(start, self.manifest.written[path].mode)
                 else:
-                    clashing.append(path)
+                    overtaken.append(path)
             for path, tail in tails.items():
                 if not self._append(workspace, staged, path, tail, versions):
-                    clashing.append(path)
+                    overtaken.append(path)
             for path, attributes in plan.adjust.items():
                 if not _adjust(workspace, path, attributes, versions):
-                    clashing.append(path)
+                    overtaken.append(path)
             self._close_folders(workspace, plan, versions)
+            clashing = [*plan.clashes, *(path for path in overtaken if not matches(path, plan.disposable))]
             situation, written = Situation(workspace, staged, self.index), self.manifest.written
             clashes = [keep(situation, p, written.get(p), self.kept) for p in sorted(clashing)]
             for path in plan.kept_side_files:
@@ -220,9 +224,10 @@ class Publication:
         passed = folders_above((*plan.place, *plan.append, *plan.create, *plan.modes))
         for path in sorted({*passed, *plan.create, *plan.modes}, reverse=True):
             if (now := workspace.entry(path)) and now.kind == FOLDER:
-                if path in plan.modes:
-                    workspace.set_mode(path, plan.modes[path])
-                versions[path] = Entry(FOLDER, plan.modes.get(path, now.mode))
+                with suppress(FileNotFoundError):
+                    if path in plan.modes:
+                        workspace.set_mode(path, plan.modes[path])
+                    versions[path] = Entry(FOLDER, plan.modes.get(path, now.mode))
 
     def _keep_other_spellings(self, workspace: Tree) -> Iterator[Clash]:
         for manifest, folder in self.other_spellings:

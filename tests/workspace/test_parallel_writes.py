@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 import time
 from collections import Counter
 from dataclasses import replace
@@ -72,8 +73,8 @@ class Steps:
             **fields,
         )
 
-    def plan(self, step):
-        return plan_from_json(json.loads(json.dumps(plan_to_json(step.plan(self.generation, ())))))
+    def plan(self, step, disposable=()):
+        return plan_from_json(json.loads(json.dumps(plan_to_json(step.plan(self.generation, disposable)))))
 
     def publish(self, *steps):
         return [step.carry_out(self.plan(step)) for step in steps]
@@ -223,6 +224,28 @@ def test_each_tail_is_added_once_wherever_publishing_is_cut_off(steps, before, v
         assert not any(clashes(outcomes)), moment
         text = (site.workspace / "f").read_text()
         assert text.startswith(before) and sorted(text[len(before) :].split()) == ["other", "same", "same"]
+
+
+def test_a_disposable_folder_may_be_removed_at_any_moment_of_publishing(steps):
+    """REANA's CWL engine removes the jobs' common TMPDIR whenever one of them ends."""
+
+    def engine(frame, event, function):
+        is_on_disk = event == "c_call" and function.__module__ == "posix"
+        if is_on_disk and function.__name__ not in ("fspath", "close", "dup") and next(calls) == moment:
+            shutil.rmtree(site.workspace / "tmp", ignore_errors=True)
+
+    for moment in itertools.count():
+        site, calls = steps("mkdir -p tmp/d; echo 0 | tee tmp/d/f tmp/d/old"), itertools.count()
+        step = site.run("mkdir tmp/e; rm tmp/d/old; chmod 700 tmp/d; echo 1 | tee tmp/d/f tmp/e/f result")
+        sys.setprofile(engine)
+        try:
+            published = step.carry_out(site.plan(step, ["tmp"]))
+        finally:
+            sys.setprofile(None)
+        assert not published.clashes and (site.workspace / "result").read_text() == "1\n", moment
+        if next(calls) <= moment:
+            break
+    assert moment > 20 and (site.workspace / "tmp/d/f").read_text() == "1\n"
 
 
 @pytest.mark.parametrize(("options", "version"), [("", 2), ("", 4), ("--object-format=sha256", 2)])
