@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Iterator, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from job_controller_agent.files import receipts, records
-from job_controller_agent.files.disks import matching, read_file, refusal_of_room, write_file
+from job_controller_agent.files.disks import read_file, refresh, refusal_of_room, write_file
 from job_controller_agent.login.calls import as_text, operation
 from job_controller_agent.login.programs import output_of
 from job_controller_agent.node.changes import salvage
-from job_controller_agent.node.continuing import earlier_tries
+from job_controller_agent.node.continuing import try_numbers
 
 _HEARTBEAT = 5.0
 
@@ -32,8 +32,8 @@ class End(NamedTuple):
 
 
 @operation("write the job's files")
-def write_files(folders: Sequence[str], contents: Mapping[str, bytes]) -> None:
-    for folder in folders:
+def write_files(contents: Mapping[str, bytes], *, makes_folders: bool = True) -> None:
+    for folder in set(map(os.path.dirname, contents)) if makes_folders else ():
         os.makedirs(folder, exist_ok=True)
     for path, content in contents.items():
         write_file(path, content)
@@ -82,16 +82,16 @@ def read_ends(wanted: Sequence[WantedEnd], complaints: Optional[Tuple[str, str]]
         if complaints:
             events = read_file(end.output_file + complaints[0]).splitlines()
             output += b"".join([line[1:1000] for line in events if complaints[1].encode() in line][-1:])
-        ends.append(End(number, as_text(output).strip(), _receipt(end, number)))
+        ends.append(End(number, as_text(output).strip(), _receipt(job, number, may_salvage=end.salvage)))
     return ends
 
 
 @operation("list the earlier tries")
 def read_earlier_tries(job_folder: str, first: int, end: int) -> List[End]:
     """Those from `first` up to `end`. One that was killed gets a receipt made from its folder."""
-    numbers = (int(folder.rpartition("-")[2]) for folder in earlier_tries(job_folder, end))
-    wanted = WantedEnd(job_folder, first, None, "", salvage=True)
-    return [End(number, "", _receipt(wanted, number)) for number in numbers if number >= first]
+    refresh(job_folder)
+    numbers = (number for number in try_numbers(job_folder) if first <= number < end)
+    return [End(number, "", _receipt(job_folder, number, may_salvage=True)) for number in numbers]
 
 
 @operation("read the log")
@@ -113,16 +113,15 @@ def read_tail(path: str) -> bytes:
 
 
 def latest_try(job: str, first: int) -> int:
-    numbers = (path.rpartition("-")[2] for path in matching(job, "try-*"))
-    return max([first, *(int(number) for number in numbers if number.isdecimal())])
+    return max([first, *try_numbers(job)])
 
 
 def _has_receipt(job: str, number: int) -> bool:
     return os.path.isfile(f"{job}/try-{number}/receipt")
 
 
-def _receipt(end: WantedEnd, number: int) -> bytes:
-    job, name = end.job_folder, f"try-{number}/receipt"
+def _receipt(job: str, number: int, *, may_salvage: bool) -> bytes:
+    name = f"try-{number}/receipt"
     if _has_receipt(job, number):
         return read_file(f"{job}/{name}")
     if _size(f"{job}/results.tar"):
@@ -130,7 +129,7 @@ def _receipt(end: WantedEnd, number: int) -> bytes:
         with suppress(OSError):
             return output_of("tar", "-xOf", "results.tar", "--occurrence", name, folder=job)
         return b""
-    return receipts.encode(_salvaged(job, f"{job}/try-{number}")) if end.salvage else b""
+    return receipts.encode(_salvaged(job, f"{job}/try-{number}")) if may_salvage else b""
 
 
 def _salvaged(job: str, try_folder: str) -> Iterator[bytes]:

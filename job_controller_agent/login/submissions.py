@@ -37,7 +37,9 @@ def submit(folder: str, command: Sequence[str], seconds: float, agent: str) -> O
     """Runs the command at most once for this folder, and keeps its answer there."""
     store_agent(agent)
     os.symlink(agent, f"{folder}/{AGENT_LINK}")
-    touch(f"{folder}/../../used")
+    controller = os.path.dirname(os.path.dirname(folder))
+    os.makedirs(f"{controller}/signals", exist_ok=True)  # `gc` or a site's purge may have taken it
+    touch(f"{controller}/used")
     write_file(f"{folder}/attempt", f"{os.uname().nodename} {os.getpid()}\n", "xb")
     try:
         if os.path.lexists(f"{folder}/fate"):

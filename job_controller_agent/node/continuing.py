@@ -2,8 +2,7 @@
 
 import os
 import stat
-from contextlib import suppress
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import List, NamedTuple, Optional, Sequence
 
 from job_controller_agent.files import receipts
 from job_controller_agent.files.copying import copy_file
@@ -35,14 +34,16 @@ class Saved(NamedTuple):
         return f"This try continues from {shown([b'./' + path for path in self.written])}."
 
 
+def try_numbers(job_folder: str) -> List[int]:
+    """The latest first."""
+    endings = (folder.rpartition("-")[2] for folder in matching(job_folder, "try-*"))
+    return sorted(map(int, filter(str.isdecimal, endings)), reverse=True)
+
+
 def earlier_tries(job_folder: str, number: int) -> List[str]:
     """Their folders, the latest first."""
     refresh(job_folder)
-    found: Dict[int, str] = {}
-    for folder in matching(job_folder, "try-*"):
-        with suppress(ValueError):
-            found[int(folder.rpartition("-")[2])] = folder
-    return [found[each] for each in sorted(found, reverse=True) if each < number]
+    return [f"{job_folder}/try-{each}" for each in try_numbers(job_folder) if each < number]
 
 
 def last_saved(tries: Sequence[str], globs: Sequence[str]) -> Optional[Saved]:

@@ -45,7 +45,7 @@ def cluster(connect):
 
 def submit(cluster, token, *command):
     folder = cluster.layout.submission(token)
-    cluster.call(jobs.write_files, [folder], {})
+    cluster.call(jobs.write_files, {f"{folder}/spec": b""})
     return cluster.call(submissions.submit, folder, command, 60, cluster.agent_path)
 
 
@@ -91,7 +91,7 @@ def test_a_mirror_takes_any_name_and_notices_a_stranger(cluster):
     folder, incoming = cluster.layout.workspace("w"), cluster.layout.incoming("w")
     assert cluster.call(mirror.list_mirror, folder, "one", "/wörk", has_left=False) == (0, {})
     path = b"d/" + NAME
-    cluster.call(jobs.write_files, [f"{incoming}/d"], {f"{incoming}/{os.fsdecode(path)}": NAME})
+    cluster.call(jobs.write_files, {f"{incoming}/{os.fsdecode(path)}": NAME})
     filling = mirror.Filling([b"d"], [mirror.Files(incoming, [path], True)], False)
     orders = mirror.Orders([b""], {}, [], [filling], [], {b"": 0o755, b"d": 0o750}, b"change\0")
     with pytest.raises(TransientError, match="listed anew"):

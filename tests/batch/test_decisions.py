@@ -1,16 +1,16 @@
 """How a job stands, and whether to retry, wait or fail: the pure functions, as tables."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from job_controller.backend import Event, JobSpec, State
 from job_controller_batch.progress import BatchProgress
-from job_controller_batch.scheduler import Listing, Outlook, Phase, QueueEntry, Verdict
+from job_controller_batch.scheduler import Answer, Listing, Outlook, Phase, QueueEntry, Verdict
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.queue_watch import with_settled_outlook
-from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
 from job_controller_batch.steps.releaser import fate
 from job_controller_batch.steps.signals import Signals
 from job_controller_batch.steps.status import (
@@ -20,6 +20,7 @@ from job_controller_batch.steps.status import (
     decide_status,
     most_alive,
 )
+from job_controller_batch.steps.submit_once import Acceptance, Asked, SubmitOnce
 from job_controller_batch.steps.verdicts import cause_of_failure
 from job_controller_slurm import backend as slurm
 from job_controller_slurm.backend import Slurm, SlurmSettings
@@ -114,25 +115,35 @@ def test_a_limit_for_each_user_is_doubtful_only_while_none_of_the_users_jobs_run
 
 
 @pytest.mark.parametrize(
-    ("refusal", "expected"),
+    ("verdict", "facts", "changes"),
     [
-        (Refusal(Verdict.REFUSED), Remedy.FAIL),
-        (Refusal(Verdict.OPTIONS_REFUSED), Remedy.PLAINER),
-        (Refusal(Verdict.OPTIONS_REFUSED, was_plain=True), Remedy.FAIL),
-        (Refusal(Verdict.ARRAY_REFUSED, tasks=8), Remedy.SMALLER_ARRAYS),
-        (Refusal(Verdict.ARRAY_REFUSED), Remedy.FAIL),
-        (Refusal(Verdict.LIMIT_REACHED, tasks=8, is_overdue=True), Remedy.FEWER_AT_ONCE),
-        (Refusal(Verdict.LIMIT_REACHED), Remedy.PAUSE),
-        (Refusal(Verdict.LIMIT_REACHED, is_overdue=True), Remedy.FAIL),
-        (Refusal(Verdict.BUSY), Remedy.AGAIN),
-        (Refusal(Verdict.BUSY, is_overdue=True), Remedy.FAIL),
-        (Refusal(Verdict.UNCLEAR, unclear_answers=1), Remedy.AGAIN),
-        (Refusal(Verdict.UNCLEAR, unclear_answers=2), Remedy.PLAINER),
-        (Refusal(Verdict.UNCLEAR, unclear_answers=3), Remedy.FAIL),
+        (Verdict.REFUSED, {}, {"fails": True}),
+        (Verdict.OPTIONS_REFUSED, {}, {"plain": True}),
+        (Verdict.OPTIONS_REFUSED, {"was_plain": True}, {"fails": True}),
+        (Verdict.ARRAY_REFUSED, {"tasks": 8}, {"array": 4}),
+        (Verdict.ARRAY_REFUSED, {}, {"fails": True}),
+        (Verdict.LIMIT_REACHED, {"tasks": 8, "refused_for": 300}, {"array": 4}),
+        (Verdict.LIMIT_REACHED, {}, {"array": 1, "pauses": True}),
+        (Verdict.LIMIT_REACHED, {"refused_for": 300}, {"fails": True}),
+        (Verdict.BUSY, {}, {}),
+        (Verdict.BUSY, {"refused_for": 300}, {"fails": True}),
+        (Verdict.UNCLEAR, {}, {}),
+        (Verdict.UNCLEAR, {"unclear_before": 1}, {"plain": True}),
+        (Verdict.UNCLEAR, {"unclear_before": 2}, {"fails": True}),
     ],
 )
-def test_what_follows_a_refusal(refusal, expected):
-    assert remedy(refusal) is expected
+def test_what_follows_a_refusal(verdict, facts, changes):
+    settings = SlurmSettings(type="slurm", host="unused", poll_interval=3600)
+    once = SubmitOnce(SimpleNamespace(settings=settings, scheduler=Slurm()), None)
+    once._refused_for = lambda *_: facts.get("refused_for", 0)
+    asked = Asked("token", facts.get("tasks", 1), None, facts.get("unclear_before", 0))
+    outcome = once._refused(asked, Answer(1, "", "no"), verdict, Listing(), was_plain="was_plain" in facts)
+    assert {
+        "fails": outcome.acceptance is Acceptance.FAILED,
+        "plain": once._is_plain,
+        "array": once.largest_array,
+        "pauses": bool(once.pause),
+    } == {"fails": False, "plain": False, "array": 1000, "pauses": False} | changes
 
 
 @pytest.mark.parametrize(

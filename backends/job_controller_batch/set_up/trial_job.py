@@ -1,6 +1,5 @@
 """The tiny job of `doctor`, and what its answer means. The agent's node/trial.py is the other end."""
 
-import posixpath
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -131,7 +130,7 @@ class TrialJob:
         notes = self._cluster.upload_mytoken()
         for plain in (False, True):
             submission = self._scheduler.submission(job, plain=plain)
-            self._write({**files, **submission.files})
+            self._cluster.call(write_files, {**files, **submission.files})
             answer = self._cluster.client.run(submission.command)
             self._submitted = self._scheduler.read_submission(answer)
             if answer.status == 0:
@@ -142,9 +141,6 @@ class TrialJob:
         if answer.refuses_options:
             cure += f" {self._cluster.client.real_program_cure(self._scheduler.submit_program)}"
         raise ControllerError(f"{self._scheduler.name} did not take the job: {answer.words}. {cure}")
-
-    def _write(self, files: dict[str, bytes]) -> None:
-        self._cluster.call(write_files, sorted(set(map(posixpath.dirname, files))), files)
 
     def _await_answer(self) -> dict[str, str]:
         """The job stays until it has been seen in the queue, or until its patience ends."""
@@ -214,7 +210,7 @@ class TrialJob:
             self._queue_problem = client.cannot_read(line)
         if entry and not self._seen_as:
             self._seen_as = entry.state
-            self._write({f"{self._folder}/was-listed": b""})
+            self._cluster.call(write_files, {f"{self._folder}/was-listed": b""})
         return entry
 
     def _queue_finding(self) -> Finding:

@@ -1,55 +1,63 @@
-"""Turns a submission for a shared disk into one whose files the scheduler carries."""
+"""For nodes that do not see remote_root: packs what the scheduler carries there, and unpacks what comes back.
 
+The mirror stays on the login node. docs/internals/protocols.md follows a step there and back.
+"""
+
+import hashlib
+import os
 import posixpath
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from pydantic import ByteSize
 
 from job_controller.backend import BackendContext, ControllerError, Event, Report, TransientError
-from job_controller_agent.files.records import decode_fields, encode_fields
-from job_controller_agent.login.cargo import RESULTS_MARKER, SECRETS_ARCHIVE, Parcel, pack_steps
+from job_controller_agent.login.cargo import (
+    SECRETS_ARCHIVE,
+    Parcel,
+    pack_image,
+    pack_steps,
+    pack_view,
+    unpack_results,
+)
 from job_controller_agent.login.jobs import write_files
 from job_controller_agent.login.submissions import AGENT_LINK, void_submission
 from job_controller_agent.login.tools import pack_tools
 from job_controller_batch import shell_files
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.layout import Layout
 from job_controller_batch.progress import BatchProgress
 from job_controller_batch.scheduler import BatchJob, Cargo, Load, PoolImage
-from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging.carried_files import Packer
 from job_controller_batch.staging.mirror import Mirror, StagedIn
-from job_controller_batch.steps.job_files import Files, Step
+from job_controller_batch.staging.retrieval import Retrieval
+from job_controller_batch.steps.job_files import Step
 
-# Nobody knows beforehand where a job will start, so it links this path, with its id added, to its folder.
-_JOB_LINKS = "/tmp/job-controller-job."
 _SECRET_FILES = (
     "In the pool's container, secret files are in $JOB_CONTROLLER_SECRETS, not /etc/reana/secrets."
 )
 
-MakeFiles = Callable[[BatchSettings, Layout, Sequence[Step]], Files]
-
-
-class _NodeLayout(Layout):
-    def job(self, key: str, job_id: str) -> str:
-        return _JOB_LINKS + job_id
-
 
 class Carrying:
-    def __init__(self, cluster: Cluster, context: BackendContext) -> None:
-        self._cluster = cluster
-        self._settings = cluster.settings
-        self._context = context
+    """One submission. Steps with equal needs share a parcel."""
 
-    def load(
-        self, job: BatchJob, steps: Sequence[Step], mirror: Mirror, staged: StagedIn, make_files: MakeFiles
-    ) -> BatchJob:
+    def __init__(
+        self, cluster: Cluster, context: BackendContext, job: BatchJob, mirror: Mirror, staged: StagedIn
+    ) -> None:
+        self._cluster, self._settings, self._context = cluster, cluster.settings, context
+        self._job, self._mirror, self._staged = job, mirror, staged
+        self._view, self._image = cache(self._pack_view), cache(self._pack_image)
+
+    def load(self, steps: Sequence[Step], files: Mapping[str, bytes]) -> BatchJob:
         """Writes and packs all but the scheduler's own files. If that fails, the steps lose their token."""
+        job, node_job = self._job, self._cluster.scheduler.node_job
+        values = " ".join(f'"${{{name}-}}"' for name in node_job.VARIABLES)
+        head = f"_scheduler={node_job.__module__}; set -- {values}\n"
+        start = head.encode() + shell_files.joined("arrival.sh")
         try:
-            self._write(job, steps, mirror.key, make_files)
-            cargo = self._pack(job, steps, mirror, staged)
+            self._cluster.call(write_files, {**files, f"{job.folder}/{Cargo.START}": start})
+            cargo = self._pack(steps)
         except TransientError:
             raise  # the next round finds the submission untried, and makes it void
         except ControllerError:
@@ -60,31 +68,8 @@ class Carrying:
             raise
         return replace(job, script=self._cluster.batch_script("node.carried"), cargo=cargo)
 
-    def _write(self, job: BatchJob, steps: Sequence[Step], key: str, make_files: MakeFiles) -> None:
-        layout, changes = self._cluster.layout, {"isolation": "copy"}
-        if self._settings.pool_starts_container:
-            # The agent is in the image already, where the site's modules are not.
-            changes["setup"] = ""
-            steps = [_without_container(step) for step in steps]
-        on_node = _NodeLayout(layout.root, layout.account, layout.controller_id)
-        files = make_files(self._settings.model_copy(update=changes), on_node, steps)
-
-        def on_login_node(path: str) -> str:
-            return layout.job(key, path.removeprefix(_JOB_LINKS)) if path.startswith(_JOB_LINKS) else path
-
-        contents = {on_login_node(path): content for path, content in files.contents.items()}
-        fields = decode_fields(contents[f"{job.folder}/spec"]) or {}
-        own = {"job_links": _JOB_LINKS, "results_marker": RESULTS_MARKER}
-        contents[f"{job.folder}/spec"] = encode_fields(fields | own)
-        node_job = self._cluster.scheduler.node_job
-        values = " ".join(f'"${{{name}-}}"' for name in node_job.VARIABLES)
-        head = f"_scheduler={node_job.__module__}; set -- {values}\n"
-        contents[f"{job.folder}/{Cargo.START}"] = head.encode() + shell_files.joined("arrival.sh")
-        self._cluster.call(write_files, [*map(on_login_node, files.folders)], contents)
-
-    def _pack(self, job: BatchJob, steps: Sequence[Step], mirror: Mirror, staged: StagedIn) -> Cargo:
-        layout = self._cluster.layout
-        packer = Packer(self._cluster, mirror, staged, job.folder)
+    def _pack(self, steps: Sequence[Step]) -> Cargo:
+        layout, job, mirror = self._cluster.layout, self._job, self._mirror
         first_tries = {step.job.id: BatchProgress.of(step.job).first_try for step in steps}
         own_files = self._cluster.call(pack_steps, job.folder, layout.workspace(mirror.key), first_tries)
         name = steps[0].image.path if steps[0].request.pool_image else ""
@@ -100,8 +85,8 @@ class Carrying:
         notes = [_SECRET_FILES] if name and self._cluster.for_steps(self._context.secrets()).files else []
         loads, sizes, reports, image_file = [], [], [], ""
         for step, own_file in zip(steps, own_files, strict=True):
-            view = packer.view(step.request.inputs, step.workdir)
-            image = packer.image(step.image.path if not name or self._settings.carries_image(name) else "")
+            view = self._view(_patterns(step))
+            image = self._image(step.image.path if not name or self._settings.carries_image(name) else "")
             parcels = {"the workspace": view, "the image": image, "the agent's Python": tools}
             carried = {what: parcel for what, parcel in parcels.items() if parcel}
             names = [Cargo.START, "wrapper", "spec", AGENT_LINK, own_file]
@@ -119,6 +104,21 @@ class Carrying:
         pool_image = PoolImage(name, image_file) if name else None
         return Cargo(signals=layout.signals, loads=loads, largest_load=max(sizes), image=pool_image)
 
+    def _pack_view(self, patterns: tuple[str, ...]) -> Parcel:
+        mirror, staged = self._mirror, self._staged
+        version = (mirror.key, staged.epoch, staged.generation, staged.changes.stop)
+        name, folder = f"view-{_digest(version, patterns)}.tar", self._cluster.layout.mirror(mirror.key)
+        with mirror.lock:  # or the view could hold half of a sibling's results
+            return self._cluster.call(pack_view, self._job.folder, name, folder, patterns)
+
+    def _pack_image(self, path: str) -> Parcel | None:
+        """None if there is none to carry."""
+        if path.startswith(f"{self._mirror.workspace}/"):
+            path = self._cluster.layout.mirror(self._mirror.key) + path.removeprefix(self._mirror.workspace)
+        return (
+            self._cluster.call(pack_image, self._job.folder, f"image-{_digest(path)}", path) if path else None
+        )
+
     def _cost(self, step: Step, carried: dict[str, Parcel]) -> str:
         scheduler = self._cluster.scheduler
         parts = ", ".join(f"{in_bytes(parcel.size)} of {what}" for what, parcel in carried.items())
@@ -131,6 +131,25 @@ def in_bytes(size: int) -> str:
     return ByteSize(size).human_readable(separator=" ")
 
 
-def _without_container(step: Step) -> Step:
-    job = replace(step.job, spec=replace(step.job.spec, image=""))
-    return replace(step, job=job, request=replace(step.request, has_container=False))
+def unpack(cluster: Cluster, retrievals: Sequence[Retrieval]) -> None:
+    """Afterwards a job's folder is as the agent leaves it on a shared disk."""
+    layout, output_files = cluster.layout, {}
+    for retrieval in retrievals:
+        progress = BatchProgress.of(retrieval.job)
+        output_files[layout.folder_of(retrieval.job)] = cluster.output_file(progress.token, progress.task)
+    problems = cluster.call(unpack_results, output_files) if retrievals else []
+    for retrieval, problem in zip(retrievals, problems, strict=True):
+        if problem:
+            retrieval.failure = f"The results cannot be unpacked in remote_root: {problem}."
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(os.fsencode(repr(facts))).hexdigest()[:24]
+
+
+def _patterns(step: Step) -> tuple[str, ...]:
+    """Empty for the whole workspace."""
+    inputs, workdir = step.request.inputs, step.workdir
+    if not inputs or "." in inputs:
+        return ()
+    return (*inputs, re.sub(r"[][*?\\]", r"\\\g<0>", workdir)) if workdir else inputs

@@ -20,13 +20,12 @@ from job_controller.workspace.left_results.placeholders import is_marked
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
-from job_controller_batch.staging import carried_files
 from job_controller_batch.staging.fetcher import Fetcher
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.publisher import Publisher, publication_note
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
-from job_controller_batch.steps import retries
+from job_controller_batch.steps import carrying, retries
 from job_controller_batch.steps.claims import withdraw
 from job_controller_batch.steps.verdicts import Results, cause_of_failure, verdict
 
@@ -79,7 +78,7 @@ class Collector:
         retrievals = [self._retrievals[job.id] for job in jobs]
         lacking = [retrieval for retrieval in retrievals if not retrieval.is_whole]
         if self._settings.is_carried:
-            carried_files.unpack(self._cluster, lacking)
+            carrying.unpack(self._cluster, lacking)
         self._fetcher.advance(mirror, lacking, stays=self._continuation)
         return retrievals
 

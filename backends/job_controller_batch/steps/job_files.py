@@ -6,12 +6,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from job_controller.backend import Job, JobSpec, Secrets
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
 from job_controller.toolkit import ClusterFolder, asked_folders
 from job_controller_agent.files.records import encode_fields, joined
+from job_controller_agent.login.cargo import RESULTS_MARKER
 from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
 from job_controller_batch import resources
 from job_controller_batch.layout import Layout
@@ -20,6 +21,9 @@ from job_controller_batch.progress import first_try_of
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Image
 from job_controller_batch.staging.mirror import StagedIn
+
+# Nobody knows beforehand where a carried job starts, so it links this path, with its id added, to its folder.
+_JOB_LINKS = "/tmp/job-controller-job."
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,6 @@ class Step:
     secrets: Secrets
 
 
-@dataclass
-class Files:
-    folders: list[str] = field(default_factory=list)
-    contents: dict[str, bytes] = field(default_factory=dict)
-
-
 def step_files(
     settings: BatchSettings,
     layout: Layout,
@@ -46,37 +44,38 @@ def step_files(
     staged: StagedIn,
     *,
     has_siblings: bool,
-) -> Files:
-    files = Files([layout.signals])
+) -> dict[str, bytes]:
+    """By path."""
+    files = {}
     absent = joined(
         b"%s %d %d ./%s" % (kind.encode(), size, mtime, path) for path, kind, size, mtime in staged.absent
     )
-    for step in steps:
+    for step in map(_without_container, steps) if settings.pool_starts_container else steps:
         folder = layout.job(key, step.job.id)
-        files.folders.append(f"{folder}/step")
+        on_node = _JOB_LINKS + step.job.id if settings.is_carried else folder
         if absent:
-            files.contents[f"{folder}/absent"] = absent
-        files.contents[f"{folder}/token"] = token.encode()
+            files[f"{folder}/absent"] = absent
+        files[f"{folder}/token"] = token.encode()
         command, variables = step.job.spec.script, step.job.spec.environment
         if step.job.spec.options.get("mpi"):
             # The scheduler warns all processes of a task, and the shell is not to die of that.
             command = f"trap : USR1 USR2; {command}"
         umask = b"" if step.job.spec.umask is None else b"umask %03o\n" % step.job.spec.umask
         if not step.request.has_container:
-            variables["JOB_CONTROLLER_SECRETS"] = secret_files = f"{folder}/secrets/files"
+            variables["JOB_CONTROLLER_SECRETS"] = secret_files = f"{on_node}/secrets/files"
             if _mounts_view(settings, step):
                 # Only the node can tell which of the two forms it is able to run.
-                files.contents[f"{folder}/step/usual-command"] = command.encode()
-                files.contents[f"{folder}/step/usual-environment"] = umask + _exports(variables)
-            moved = (step.job.spec.workspace, f"{folder}/workspace")
+                files[f"{folder}/step/usual-command"] = command.encode()
+                files[f"{folder}/step/usual-environment"] = umask + _exports(variables)
+            moved = (step.job.spec.workspace, f"{on_node}/workspace")
             command = _with_workspace_moved(command, *moved)
             variables = {name: _with_workspace_moved(value, *moved) for name, value in variables.items()}
             variables["JOB_CONTROLLER_SECRETS"] = secret_files
-        files.contents[f"{folder}/step/command"] = command.encode()
-        files.contents[f"{folder}/step/environment"] = umask + _exports(variables) + _read_only_checks(step)
+        files[f"{folder}/step/command"] = command.encode()
+        files[f"{folder}/step/environment"] = umask + _exports(variables) + _read_only_checks(step)
         _add_secrets(files, f"{folder}/secrets", step)
         spec = _job_spec(settings, step, staged, layout.mirror(key), token, has_siblings)
-        files.contents[f"{folder}/spec"] = spec
+        files[f"{folder}/spec"] = spec
     return files
 
 
@@ -90,18 +89,21 @@ def submission_spec(
     shape: str = "",
 ) -> bytes:
     """The last two are for an allocation."""
+    is_in_pools_container = settings.pool_starts_container
     spec = SubmissionSpec(
         workspace_folder=layout.workspace(key),
         signals=layout.signals,
         jobs=" ".join(f"{job.id}:{first_try_of(job)}" for job in jobs),
-        container=settings.container if request.has_container else "none",
+        container=settings.container if request.has_container and not is_in_pools_container else "none",
         binds=settings.binds,
-        setup=settings.setup,
+        setup="" if is_in_pools_container else settings.setup,  # the site's modules are not in there
         steps_want_modules=any(wants_modules(job.spec) for job in jobs),
         node_scratch=settings.node_scratch,
         nodes=layout.nodes,
         remote_root=layout.root,
     )
+    if settings.is_carried:
+        spec = spec._replace(job_links=_JOB_LINKS, results_marker=RESULTS_MARKER)
     if steps_at_once and (packing := settings.packing):
         time_limit = min(seconds(packing.time), 2**31)
         spec = spec._replace(
@@ -113,6 +115,12 @@ def submission_spec(
             linger_ms=round(packing.linger * 1000),
         )
     return encode(spec)
+
+
+def _without_container(step: Step) -> Step:
+    """The agent is in the pool's already."""
+    job = replace(step.job, spec=replace(step.job.spec, image=""))
+    return replace(step, job=job, request=replace(step.request, has_container=False))
 
 
 def _with_workspace_moved(text: str, usual: str, actual: str) -> str:
@@ -162,7 +170,7 @@ def _job_spec(
         image=image,
         gpu_flag=f"--{settings.gpu_driver}" if step.request.needs.gpu_count else "",
         isolation=_isolation(settings, step),
-        shares_files=has_siblings and settings.isolation == "auto",
+        shares_files=has_siblings and settings.isolation == "auto" and not settings.is_carried,
         read_only=settings.read_only,
         absent_cure=staged.absent_cure,
         mounts_view=_mounts_view(settings, step),
@@ -201,20 +209,16 @@ def _read_only_checks(step: Step) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def _add_secrets(files: Files, folder: str, step: Step) -> None:
+def _add_secrets(files: dict[str, bytes], folder: str, step: Step) -> None:
     secrets, spec = step.secrets, step.job.spec
     own = {name: value for name, value in secrets.env.items() if name in spec.secrets}
     others = {name: value for name, value in secrets.env.items() if name not in {*own, *spec.environment}}
     if own:
-        files.contents[f"{folder}/own"] = encode_fields(own)
+        files[f"{folder}/own"] = encode_fields(own)
     if others:
-        files.contents[f"{folder}/environment"] = _exports(others)
-    if own or others:
-        files.folders.append(folder)
-    if secrets.files:
-        files.folders.append(f"{folder}/files")
+        files[f"{folder}/environment"] = _exports(others)
     for name, content in secrets.files.items():
-        files.contents[f"{folder}/files/{os.path.basename(name)}"] = content
+        files[f"{folder}/files/{os.path.basename(name)}"] = content
 
 
 def _exports(variables: Mapping[str, str]) -> bytes:

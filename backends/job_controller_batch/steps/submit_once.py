@@ -5,9 +5,9 @@ either found again by its token or made void on the cluster, and only a void one
 """
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 from job_controller.backend import BackendContext, Event, Job, Report
 from job_controller_agent.login.jobs import write_files
@@ -22,10 +22,9 @@ from job_controller_agent.login.submissions import (
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.needs import Needs
 from job_controller_batch.scheduler import Answer, BatchJob, Cause, Listing, Phase, Verdict
-from job_controller_batch.steps.job_files import Files
-from job_controller_batch.steps.refusals import Refusal, Remedy, remedy
 
 LARGEST_ARRAY = 1000
+UNCLEAR_TRIES = 3
 # A busy scheduler may take a job some time after its command has stopped waiting for it.
 LATE_ARRIVAL = 3.0
 
@@ -103,13 +102,13 @@ class SubmitOnce:
             requeues_itself=continues,
         )
 
-    def prepare(self, batch_job: BatchJob, files: Files, jobs: Sequence[Job]) -> Sequence[str]:
+    def prepare(self, batch_job: BatchJob, files: Mapping[str, bytes], jobs: Sequence[Job]) -> Sequence[str]:
         """Writes the files, and returns the command. If this fails, nothing has been submitted."""
         is_plain = self._is_plain
         submission = self._scheduler.submission(batch_job, plain=is_plain)
         if notes := self._cluster.upload_mytoken():
             self._context.record([Report(job.id, Event.WAITING, notes=notes) for job in jobs])
-        self._cluster.call(write_files, files.folders, {**files.contents, **submission.files})
+        self._cluster.call(write_files, {**files, **submission.files})
         if is_plain:
             self._plain_tokens.add(batch_job.token)
         # On the login node itself the command inherits our variables, and the scheduler would store them.
@@ -189,24 +188,27 @@ class SubmitOnce:
         is_overdue = self._refused_for(asked.kind, is_explained) >= self._settings.refusal_timeout
         full = f"{name} takes no more jobs just now: {answer.words}"
         acceptance, reason = Acceptance.VOID, ""
-        match chosen := remedy(Refusal(verdict, asked.tasks, was_plain, unclear_answers, is_overdue)):
-            case Remedy.AGAIN:
-                reason = self._doubt(answer)
-            case Remedy.PLAINER:
+        match verdict:
+            case Verdict.OPTIONS_REFUSED if not was_plain:
                 self._is_plain = True
-            case Remedy.SMALLER_ARRAYS:
+            case Verdict.ARRAY_REFUSED if asked.tasks > 1:
                 self._site_array_limit = asked.tasks // 2
-            case Remedy.FEWER_AT_ONCE:
+            case Verdict.LIMIT_REACHED if asked.tasks > 1:
                 self._room, reason = asked.tasks // 2, full
-            case Remedy.PAUSE:
+            case Verdict.LIMIT_REACHED if not is_overdue:
                 self._room, reason = 1, full
                 self._paused_until, self._pause_reason = time.monotonic() + self._settings.poll_interval, full
-            case Remedy.FAIL:
+            case Verdict.BUSY if not is_overdue:
+                reason = self._doubt(answer)
+            case Verdict.UNCLEAR if unclear_answers < UNCLEAR_TRIES - 1:
+                reason = self._doubt(answer)
+            case Verdict.UNCLEAR if unclear_answers < UNCLEAR_TRIES:
+                # The last try is plain, in case the site's script dislikes our options in words of its own.
+                self._is_plain = True
+            case _:
                 acceptance, reason = Acceptance.FAILED, self._failure(answer, verdict)
                 if verdict in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
                     self._is_plain = False  # the way of asking was not to blame
-            case _:
-                assert_never(chosen)
         return Outcome(acceptance, reason, unclear_answers)
 
     def _refused_for(self, kind: Hashable, is_explained: bool) -> float:

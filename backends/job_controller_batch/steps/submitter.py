@@ -24,16 +24,14 @@ from job_controller.toolkit import image_path, mapped_image
 from job_controller_agent.login.jobs import write_files
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.layout import Layout
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
-from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Cache, Image
 from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.steps.allocations.pool import AllocationPool
 from job_controller_batch.steps.carrying import Carrying
-from job_controller_batch.steps.job_files import Files, Step, step_files, submission_spec
+from job_controller_batch.steps.job_files import Step, step_files, submission_spec
 from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
 
 Item = TypeVar("Item")
@@ -47,11 +45,6 @@ class _Batch(NamedTuple):
     staged: StagedIn
     bytes_each: int
     has_siblings: bool
-
-    def files(self, settings: BatchSettings, layout: Layout, token: str, steps: Sequence[Step]) -> Files:
-        return step_files(
-            settings, layout, self.mirror.key, token, steps, self.staged, has_siblings=self.has_siblings
-        )
 
 
 class Submitter:
@@ -71,7 +64,6 @@ class Submitter:
         self._submit_once = submit_once
         self._allocations = allocations
         self._disk_space = disk_space
-        self._carrying = Carrying(cluster, context)
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
         """It records only what must be on disk before its next action, or be seen during a long upload."""
@@ -204,8 +196,7 @@ class Submitter:
 
     def _pack(self, shape: str, steps: Sequence[Step], batch: _Batch) -> None:
         self._context.record([self._staged_report(step, batch, BatchProgress()) for step in steps])
-        files = batch.files(self._settings, self._cluster.layout, shape, steps)
-        self._cluster.call(write_files, files.folders, files.contents)
+        self._cluster.call(write_files, self._files(shape, steps, batch))
         self._allocations.add(shape, [step.job for step in steps])
 
     def _hand_over(self, steps: Sequence[Step], batch: _Batch) -> list[Report]:
@@ -221,18 +212,12 @@ class Submitter:
             [self._staged_report(step, batch, place) for step, place in zip(steps, places, strict=True)]
         )
         jobs = [self._context.job(step.job.id) for step in steps]
-
-        def make_files(settings: BatchSettings, layout: Layout, steps: Sequence[Step]) -> Files:
-            files, own = batch.files(settings, layout, token, steps), layout.submission(token)
-            spec = submission_spec(settings, layout, batch.mirror.key, jobs, steps[0].request)
-            return Files([own, *files.folders], {**files.contents, f"{own}/spec": spec})
-
         batch_job = self._submit_once.batch_job(token, jobs, tasks, request.needs, is_packed=False)
+        spec = submission_spec(self._settings, self._cluster.layout, batch.mirror.key, jobs, request)
+        files = {**self._files(token, steps, batch), f"{batch_job.folder}/spec": spec}
         if self._settings.is_carried:
-            batch_job = self._carrying.load(batch_job, steps, batch.mirror, batch.staged, make_files)
-            files = Files([batch_job.folder])
-        else:
-            files = make_files(self._settings, self._cluster.layout, steps)
+            carrying = Carrying(self._cluster, self._context, batch_job, batch.mirror, batch.staged)
+            batch_job, files = carrying.load(steps, files), {}
         try:
             command = self._submit_once.prepare(batch_job, files, jobs)
         except ControllerError:
@@ -242,6 +227,10 @@ class Submitter:
             raise
         outcome = self._submit_once.submit(self._asked(jobs[0]), command)
         return [self._outcome_report(job, outcome) for job in jobs]
+
+    def _files(self, token: str, steps: Sequence[Step], batch: _Batch) -> dict[str, bytes]:
+        settings, layout, key = self._settings, self._cluster.layout, batch.mirror.key
+        return step_files(settings, layout, key, token, steps, batch.staged, has_siblings=batch.has_siblings)
 
     def _staged_report(self, step: Step, batch: _Batch, place: BatchProgress) -> Report:
         """`place` says where the step is to run."""

@@ -30,7 +30,7 @@ from job_controller_batch.steps.allocations.dismissal import dismiss
 from job_controller_batch.steps.allocations.following import Follower, Survey
 from job_controller_batch.steps.allocations.roster import Order
 from job_controller_batch.steps.claims import WITHDRAWN, claim_owners, withdraw
-from job_controller_batch.steps.job_files import Files, submission_spec, wants_modules
+from job_controller_batch.steps.job_files import submission_spec, wants_modules
 from job_controller_batch.steps.status import WAITING_IN_ALLOCATION
 from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
 from job_controller_batch.steps.tracker import Tracker
@@ -238,7 +238,7 @@ class AllocationPool:
             folder = layout.offers(workspace_key(unoffered[0].spec.workspace, layout.controller_id))
             offer = encode_fields({"jobs": " ".join(f"{job.id}:{first_try_of(job)}" for job in unoffered)})
             # The time only puts offers in order. No other machine's clock is compared with it.
-            self._cluster.call(write_files, [folder], {f"{folder}/{shape}.{time.time_ns()}": offer})
+            self._cluster.call(write_files, {f"{folder}/{shape}.{time.time_ns()}": offer})
         group.is_offered |= {job.id: True for job in unoffered}
         try:
             self._order_what_lacks(survey, has_new_steps=has_new_steps)
@@ -281,7 +281,7 @@ class AllocationPool:
         key, folder = workspace_key(jobs[0].spec.workspace, layout.controller_id), batch_job.folder
         spec = submission_spec(self._settings, layout, key, jobs, request, order.slots, order.shape)
         try:
-            command = self._submit_once.prepare(batch_job, Files([folder], {f"{folder}/spec": spec}), jobs)
+            command = self._submit_once.prepare(batch_job, {f"{folder}/spec": spec}, jobs)
         except ControllerError as error:
             self._roster.drop(order.token)
             if isinstance(error, TransientError | LoginRefused):
@@ -319,4 +319,4 @@ class AllocationPool:
         # The cache and `gc` go by these. An allocation writes its own as it claims a step.
         tokens = {f"{layout.folder_of(job)}/token": token.encode() for job in jobs}
         with suppress(ControllerError):
-            self._cluster.call(write_files, [layout.submission(token)], tokens)
+            self._cluster.call(write_files, tokens, makes_folders=False)  # a step may have been released
