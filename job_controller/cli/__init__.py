@@ -1,6 +1,5 @@
 """The `job-controller` command. Each subcommand has a module of its name, imported when it is needed."""
 
-import difflib
 import importlib
 import pkgutil
 from typing import Any
@@ -13,23 +12,11 @@ from job_controller.process import tune_interpreter
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
-
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in self.commands:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        known = self.list_commands(ctx)
-        if args[0] not in known and not ctx.resilient_parsing:
-            for nearest in difflib.get_close_matches(args[0], known, n=1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
-        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -38,7 +25,10 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from error
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+_PLACEHOLDERS = [click.Command(each.name) for each in pkgutil.iter_modules(__path__) if each.name[0] != "_"]
+
+
+@click.group(cls=_Commands, commands=_PLACEHOLDERS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="job-controller")
 def main() -> None:
     """Run serial, Yadage, Snakemake and CWL workflows on Slurm, HTCondor,

@@ -1,11 +1,10 @@
 """`job-controller cache`."""
 
-from pathlib import Path
-
 import click
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from job_controller.cli import _upkeep
+from job_controller.cli._shared import Call, subcommand
 
 
 def _size(context: click.Context, parameter: click.Parameter, text: str) -> int:
@@ -15,7 +14,41 @@ def _size(context: click.Context, parameter: click.Parameter, text: str) -> int:
         raise click.BadParameter(f"{text!r} is not a size. Write it like 500MB or 20GiB.") from None
 
 
-@click.group("cache")
+@subcommand("ls", json=True)
+@_upkeep.backend_option
+def list_entries(call: Call, backend: str | None) -> None:
+    """List the entries, least recently used first.
+
+    \b
+    Example:
+      job-controller cache ls --backend slurm --json
+    """
+    name, upkeep, settings = _upkeep.find_backend(call, backend)
+    entries = upkeep.list_cache(settings)
+    summary = f"The cache holds {_upkeep.total(entries)}." if entries else "The cache is empty."
+    _upkeep.print_stored(call, {"backend": name}, summary, entries=entries)
+
+
+@subcommand("prune", json=True)
+@click.option(
+    "--max-size", metavar="SIZE", default="0", callback=_size, help="Stop at this size, like 20GiB."
+)
+@_upkeep.dry_run_option
+@_upkeep.backend_option
+def prune(call: Call, backend: str | None, max_size: int, dry_run: bool) -> None:
+    """Remove the entries that are not in use, least recently used first.
+
+    \b
+    Example:
+      job-controller cache prune --max-size 20GiB --dry-run
+    """
+    name, upkeep, settings = _upkeep.find_backend(call, backend)
+    removed = upkeep.prune_cache(settings, max_size, dry_run)
+    summary = _upkeep.removal(removed, dry_run)
+    _upkeep.print_stored(call, {"backend": name, "dry_run": dry_run}, summary, removed=removed)
+
+
+@click.group("cache", commands=[list_entries, prune])
 def command() -> None:
     """Show or free a cluster's cache of images and large inputs.
 
@@ -24,42 +57,3 @@ def command() -> None:
       job-controller cache ls
       job-controller cache prune --max-size 20GiB
     """
-
-
-@command.command("ls")
-@_upkeep.upkeep_options
-def list_entries(config_path: Path | None, backend: str | None, as_json: bool) -> None:
-    """List the entries, least recently used first.
-
-    \b
-    Example:
-      job-controller cache ls --backend slurm --json
-    """
-    storing = _upkeep.find_backend(config_path, backend)
-    entries = storing.upkeep.list_cache(storing.settings)
-    if as_json:
-        _upkeep.print_json(storing, entries=entries)
-    else:
-        _upkeep.print_table(entries)
-        click.echo(f"The cache holds {_upkeep.total(entries)}." if entries else "The cache is empty.")
-
-
-@command.command()
-@click.option(
-    "--max-size", metavar="SIZE", default="0", callback=_size, help="Stop at this size, like 20GiB."
-)
-@_upkeep.dry_run_option
-@_upkeep.upkeep_options
-def prune(config_path: Path | None, backend: str | None, as_json: bool, max_size: int, dry_run: bool) -> None:
-    """Remove the entries that are not in use, least recently used first.
-
-    \b
-    Example:
-      job-controller cache prune --max-size 20GiB --dry-run
-    """
-    storing = _upkeep.find_backend(config_path, backend)
-    removed = storing.upkeep.prune_cache(storing.settings, max_size, dry_run)
-    if as_json:
-        _upkeep.print_json(storing, dry_run, removed=removed)
-    else:
-        _upkeep.print_removal(removed, dry_run)

@@ -1,42 +1,28 @@
 """`job-controller cancel`"""
 
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option
-from job_controller.cli._workflows import interruptible
-from job_controller.config.file import Config
+from job_controller.cli._shared import Call, complete_job, job_json, print_json, subcommand
 from job_controller.core.jobs import CANCELLED, Job
-from job_controller.core.lookup import Found, find_job
+from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.errors import ControllerError
-from job_controller.runs.cancelling import Tell, jobs_of_stages, stop_jobs, stop_run, under_way
+from job_controller.runs.cancelling import jobs_of_stages, stop_jobs, stop_run, under_way
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.values import some
+from job_controller.watching.requests import Tell
 from job_controller.watching.wording import counted
 
 _NAMED = 50
 
 
-@click.command("cancel")
-@click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=_jobs.complete_job)
+@subcommand("cancel", workspace=True, json=True)
+@click.argument("names", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
 @click.option("--run", "whole_run", is_flag=True, help="Stop the run that is under way, and all its jobs.")
 @click.option("--stage", "stages", multiple=True, metavar="NAME", help="Stop the jobs of this stage. A glob.")
-@_jobs.workspace_option
-@_jobs.json_option
-@config_option
-def command(
-    names: tuple[str, ...],
-    whole_run: bool,
-    stages: tuple[str, ...],
-    workspace: Path | None,
-    as_json: bool,
-    config_path: Path | None,
-) -> None:
+def command(call: Call, names: tuple[str, ...], whole_run: bool, stages: tuple[str, ...]) -> None:
     """Stop jobs, a stage or a run, and fetch what they wrote.
 
     JOB is an id, the start of one, a name or a step's folder. A job that has ended is left alone.
@@ -49,55 +35,45 @@ def command(
     """
     if sum(map(bool, (names, whole_run, stages))) != 1:
         raise click.UsageError("Say what to cancel with exactly one of: JOB, --stage NAME, --run.")
-    progress = Progress(sys.stderr if as_json else sys.stdout)
 
     def tell(reason: str) -> None:
         if reason != CANCELLED:
-            progress.warn(reason)
+            call.progress.warn(reason)
 
-    with interruptible():
-        config = _jobs.config_at(config_path)
-        if names:
-            jobs = _cancel_named(config, names, workspace, tell)
-        else:
-            jobs = _cancel_in_run(config, stages, workspace, progress, tell)
-    if as_json:
-        _jobs.print_json({"jobs": [_jobs.job_json(job) for job in jobs]})
+    jobs = _cancel_named(call, names, tell) if names else _cancel_in_run(call, stages, tell)
+    if call.as_json:
+        print_json({"jobs": [job_json(job) for job in jobs]})
         return
     for job in jobs:
         ending = "is stopped" if job.state is State.STOPPED else f"had {job.state.status} already"
-        progress.say(f"{job.label} ({job.id[:8]}) {ending}.")
+        call.progress.say(f"{job.label} ({job.id[:8]}) {ending}.")
 
 
-def _cancel_named(config: Config, names: Sequence[str], workspace: Path | None, tell: Tell) -> list[Job]:
-    chosen = [
-        find_job(config.state_dir, name, lambda job: not job.state.is_final, workspace) for name in names
-    ]
+def _cancel_named(call: Call, names: Sequence[str], tell: Tell) -> list[Job]:
+    chosen = [call.job(name, lambda job: not job.state.is_final) for name in names]
     distinct = {found.job.id: found for found in chosen}
     live = [found for found in distinct.values() if not found.job.state.is_final]
-    stopped = {job.id: job for job in stop_jobs(config, live, tell)}
+    stopped = {job.id: job for job in stop_jobs(call.config, live, tell)}
     return [stopped.get(job_id, found.job) for job_id, found in distinct.items()]
 
 
-def _cancel_in_run(
-    config: Config, stages: Sequence[str], workspace: Path | None, progress: Progress, tell: Tell
-) -> list[Job]:
+def _cancel_in_run(call: Call, stages: Sequence[str], tell: Tell) -> list[Job]:
     """Without stages, the whole run."""
-    run = under_way(config.state_dir, workspace)
+    run, progress = under_way(call.state_dir, call.workspace), call.progress
     if run is None:
-        progress.say(f"Nothing is under way in {workspace or config.state_dir}.")
+        progress.say(f"Nothing is under way in {call.workspace or call.state_dir}.")
         return []
     if not stages:
         host = run.invocation and run.invocation.home.holder_elsewhere()
         jobs = f"all the jobs that it has from {host}" if host else _named(run.jobs)
         _announce(f"This stops the run in {run.workspace}, with {jobs}.", progress)
-        return stop_run(config, run, tell)
-    chosen = jobs_of_stages(config.state_dir, run, stages)
+        return stop_run(call.config, run, tell)
+    chosen = jobs_of_stages(call.state_dir, run, stages)
     if not chosen:
         progress.say(f"All jobs of {some(stages)} have ended already.")
         return []
     _announce(f"In {run.workspace}, this stops {_named(chosen)}.", progress)
-    return stop_jobs(config, chosen, tell)
+    return stop_jobs(call.config, chosen, tell)
 
 
 def _named(jobs: Sequence[Found]) -> str:

@@ -9,9 +9,14 @@ from pathlib import Path
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option, file_option, folder_option
-from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
+from job_controller.cli._shared import (
+    Call,
+    file_option,
+    folder_option,
+    parameter_option,
+    reana_yaml_argument,
+    subcommand,
+)
 from job_controller.config.file import Config
 from job_controller.core.homes import folder_name
 from job_controller.errors import ControllerError
@@ -26,7 +31,7 @@ from job_controller.runs.runs import checked_run
 from job_controller.runs.workspaces import fresh_folder
 
 
-@click.command("compare")
+@subcommand("compare")
 @reana_yaml_argument
 @click.option(
     "--backends", required=True, metavar="A,B", help="Two or more. Each is compared with the first."
@@ -38,16 +43,14 @@ from job_controller.runs.workspaces import fresh_folder
 @parameter_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @file_option("--report", help="Also write an HTML page with the backends side by side.")
-@config_option
 def command(
+    call: Call,
     reana_yaml: Path,
     backends: str,
     ignore: tuple[str, ...],
     parent: Path | None,
     parameters: tuple[str, ...],
-    as_json: bool,
     report: Path | None,
-    config_path: Path | None,
 ) -> None:
     """Run a workflow on several backends, and compare its files.
 
@@ -56,9 +59,8 @@ def command(
       job-controller compare reana.yaml --backends kubernetes,slurm --ignore '*.log'
       job-controller compare reana.yaml --backends local,slurm --report compare.html
     """
-    progress = Progress(sys.stderr)
-    with interruptible() as interrupts, ExitStack() as held:
-        config = _jobs.quiet_config(config_path)
+    config, interrupts, progress = call.config, call.interrupts, Progress(sys.stderr)
+    with ExitStack() as held:
         if report:
             check_destination(report)
         named = _named_backends(backends, config)
@@ -81,7 +83,7 @@ def command(
             if interrupts.exit_code:
                 raise KeyboardInterrupt
         verdict = judge(trials)
-        write_line(sys.stdout, json.dumps(asdict(verdict), indent=2) if as_json else describe(verdict))
+        write_line(sys.stdout, json.dumps(asdict(verdict), indent=2) if call.as_json else describe(verdict))
         if report:
             jobs = {trial.name: [job for _, job in trial.outcome.steps.values()] for trial in trials}
             columns = [Column(name, run.controller.home, jobs[name]) for name, run in runs.items()]

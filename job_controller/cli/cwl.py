@@ -10,9 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option, folder_option
-from job_controller.cli._workflows import interruptible, parameter_option
+from job_controller.cli._shared import Call, folder_option, parameter_option, print_json, subcommand
 from job_controller.config.yaml_reader import Node
 from job_controller.engines.interface import Unsupported
 from job_controller.engines.paths import CWL_JOB_FILE, OUTPUT_OBJECT
@@ -31,7 +29,7 @@ UNSUPPORTED = 33
 """The exit code by which a CWL runner says that it lacks a feature."""
 
 
-@click.command("cwl")
+@subcommand("cwl")
 @click.argument("document")
 @click.argument("job_file", required=False)
 @folder_option("--outdir", default=".", help="Default: this folder.")
@@ -41,8 +39,8 @@ UNSUPPORTED = 33
 @click.option("--resume", is_flag=True, help="Continue a run, and redo what edits touch. Default: the last.")
 @click.option("--keep-going", is_flag=True, help="After a failure, go on with the steps that do not need it.")
 @click.option("--quiet", is_flag=True, help="Show only warnings and errors.")
-@config_option
 def command(
+    call: Call,
     document: str,
     job_file: str | None,
     outdir: Path,
@@ -52,7 +50,6 @@ def command(
     resume: bool,
     keep_going: bool,
     quiet: bool,
-    config_path: Path | None,
 ) -> None:
     """Run a CWL document as cwl-runner does, and print its outputs.
 
@@ -63,8 +60,8 @@ def command(
     """
     with open(os.devnull, "w") as nowhere:
         progress = Progress(nowhere if quiet else sys.stderr)
-        with RunMonitor(progress) as monitor, interruptible(monitor.write) as interrupts:
-            config = _jobs.quiet_config(config_path)
+        with RunMonitor(progress, call.interrupts) as monitor:
+            config = call.config
             backend = backend and config.backend_name(backend)
             try:
                 analysis = _analysis(document, job_file, parameters, progress)
@@ -79,16 +76,16 @@ def command(
             rerun_options = RerunOptions() if resume else None
             with checked_run(analysis, config, workspace, backend, progress, resume=rerun_options) as run:
                 progress.say(f"Workspace: {run.workspace.path}")
-                monitor.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
-                outcome = run.execute(interrupts, keep_going=keep_going)
+                monitor.begin(run.controller.home, run.workspace.path, analysis.path)
+                outcome = run.execute(call.interrupts, keep_going=keep_going)
                 if not outcome.succeeded:
                     progress.complain(f"Error: {describe_failure(run, outcome)}")
                     progress.complain("To continue, mend the cause and give the same command with --resume.")
-                    sys.exit(interrupts.exit_code or 1)
+                    sys.exit(call.interrupts.exit_code or 1)
                 outputs = _hand_over(run.workspace.path, Path(os.path.abspath(outdir)))
             if is_temporary:
                 remove_tree(run.workspace.path)
-    _jobs.print_json(outputs)
+    print_json(outputs)
 
 
 def _analysis(

@@ -1,11 +1,9 @@
 """`job-controller exec`"""
 
 import os
-import re
 import signal
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +11,7 @@ from typing import Any
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option
-from job_controller.cli._workflows import interruptible
+from job_controller.cli._shared import Call, complete_backend, complete_job, subcommand
 from job_controller.cli.logs import job_meant, print_pieces
 from job_controller.config.file import Config
 from job_controller.core.jobs import Job, JobSpec
@@ -28,12 +24,11 @@ from job_controller.runs.dry_run import describe_command
 from job_controller.runs.one_off.client import OneOff
 from job_controller.runs.one_off.holder import STAGE, Request
 from job_controller.runs.one_off.spec import command_spec, read_resources, read_step_options
-from job_controller.runs.progress import write_line
+from job_controller.runs.progress import News, write_line
 from job_controller.runs.run_monitor import KILLED_AT_LOGOUT, Interrupts, is_killed_at_logout
 from job_controller.runs.workspaces import Workspace
 
 OUR_FAILURE = 125
-_SECONDS_BETWEEN_FIGURES = 10
 
 
 @contextmanager
@@ -41,11 +36,11 @@ def _with_our_exit_code() -> Iterator[None]:
     """1 and 2 would pass for the command's."""
     try:
         yield
-    except (ControllerError, click.ClickException) as error:
-        shown = (
-            error if isinstance(error, click.ClickException) else click.ClickException(printable(str(error)))
-        )
-        shown.show()
+    except ControllerError as error:
+        click.ClickException(printable(str(error))).show()
+        sys.exit(OUR_FAILURE)
+    except click.ClickException as error:
+        error.show()
         sys.exit(OUR_FAILURE)
 
 
@@ -59,7 +54,7 @@ class _Exec(click.Command):
             return super().invoke(ctx)
 
 
-@click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
+@subcommand("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--image", metavar="IMAGE", help="Run it in this image. Default: on the node itself.")
 @click.option("--conda", multiple=True, metavar="FILE", help="Run it in this conda environment.")
@@ -71,16 +66,14 @@ class _Exec(click.Command):
 )
 @click.option("--secret", "secrets", multiple=True, metavar="NAME", help="Pass this variable on, unstored.")
 @click.option("--continue-from", multiple=True, metavar="GLOB", help="The next try finds these files.")
-@click.option(
-    "--backend", default="", metavar="NAME", shell_complete=_jobs.complete_backend, help="Run it here."
-)
+@click.option("--backend", default="", metavar="NAME", shell_complete=complete_backend, help="Run it here.")
 @click.option("-o", "--option", "options", multiple=True, metavar="KEY=VALUE", help="Set a step option.")
-@click.option("--like", metavar="JOB", shell_complete=_jobs.complete_job, help="Run it where and as JOB ran.")
+@click.option("--like", metavar="JOB", shell_complete=complete_job, help="Run it where and as JOB ran.")
 @click.option("--detach", is_flag=True, help="Print the job's id once it is submitted, and return.")
 @click.option("--resume", is_flag=True, help="With no command: take up this folder's, and follow the newest.")
 @click.option("--dry-run", is_flag=True, help="Check it, show what would be sent and submitted, and stop.")
-@config_option
 def command(
+    call: Call,
     words: tuple[str, ...],
     image: str | None,
     conda: tuple[str, ...],
@@ -96,7 +89,6 @@ def command(
     detach: bool,
     resume: bool,
     dry_run: bool,
-    config_path: Path | None,
 ) -> None:
     """Run one command on the cluster, with the files of this folder.
 
@@ -115,27 +107,31 @@ def command(
         raise click.UsageError("--resume takes no command, and none of a command's options.")
     if not (resume or words):
         raise click.UsageError("Give a command, as in: job-controller exec -- hostname")
-    with interruptible() as interrupts:
-        config, tell = _jobs.quiet_config(config_path), _Notices()
-        if resume:
-            spec = _newest_command(config)
-        else:
-            base = _here() if like is None else job_meant(config, like, None).job.spec
-            base = replace(
-                base,
-                image=base.image if image is None else image,
-                backend=config.backend_name(backend or base.backend),
-            )
-            spec = command_spec(words, base, resources, step_options)
-        workspace = Workspace(Path(spec.workspace))
-        if like:
-            tell(f"It runs in {Path(spec.workspace, spec.workdir or '')}.")
-        if dry_run:
-            write_line(sys.stdout, describe_command(spec, config, tell))
-            return
-        values = {} if resume else secret_values(spec.secrets)
-        request = Request(spec, config.backends.get(spec.backend), values, detach)
-        job = _follow(OneOff(config, workspace, request), interrupts, tell)
+    config, interrupts, news = call.config, call.interrupts, News()
+
+    def tell(text: str) -> None:
+        if news.is_new(text):
+            write_line(sys.stderr, PREFIX + text)
+
+    if resume:
+        spec = _newest_command(config)
+    else:
+        base = _here() if like is None else job_meant(call, like).job.spec
+        base = replace(
+            base,
+            image=base.image if image is None else image,
+            backend=config.backend_name(backend or base.backend),
+        )
+        spec = command_spec(words, base, resources, step_options)
+    workspace = Workspace(Path(spec.workspace))
+    if like:
+        tell(f"It runs in {Path(spec.workspace, spec.workdir or '')}.")
+    if dry_run:
+        call.progress.say(describe_command(spec, config, tell))
+        return
+    values = {} if resume else secret_values(spec.secrets)
+    request = Request(spec, config.backends.get(spec.backend), values, detach)
+    job = _follow(OneOff(config, workspace, request), interrupts, tell)
     if job.state.is_final:
         sys.exit(_exit_code(job, interrupts.exit_code))
     if interrupts.exit_code:
@@ -162,7 +158,7 @@ def _newest_command(config: Config) -> JobSpec:
     return ([job for job in jobs if not job.state.is_final] or jobs)[-1].spec
 
 
-def _follow(one_off: OneOff, interrupts: Interrupts, tell: "_Notices") -> Job:
+def _follow(one_off: OneOff, interrupts: Interrupts, tell: Callable[[str], None]) -> Job:
     with interrupts.deferred(one_off.cancel):
         pieces = one_off.output(tell)
         try:
@@ -185,17 +181,3 @@ def _exit_code(job: Job, interrupted: int) -> int:
     if is_ours:
         raise ControllerError(f"The job {job.id[:8]} {job.state.status}: {job.reason}")
     return interrupted or code
-
-
-class _Notices:
-    """Each is said once. One that differs only in its figures, as a transfer's does, is said now and then."""
-
-    def __init__(self) -> None:
-        self._said: dict[str, tuple[str, float]] = {}
-
-    def __call__(self, text: str) -> None:
-        kind, now = re.sub(r"[\d.]+ ?\w*", "", text), time.monotonic()
-        last, when = self._said.get(kind, ("", now - 2 * _SECONDS_BETWEEN_FIGURES))
-        if text != last and now - when > _SECONDS_BETWEEN_FIGURES:
-            self._said[kind] = text, now
-            write_line(sys.stderr, PREFIX + text)

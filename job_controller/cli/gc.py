@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from job_controller.cli import _upkeep
-from job_controller.cli._options import folder_option
+from job_controller.cli._shared import Call, folder_option, subcommand
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.upkeep import LEFT_RESULTS
@@ -25,7 +25,7 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
     return float(match[1]) * _SECONDS[match[2]]
 
 
-@click.command("gc")
+@subcommand("gc", json=True)
 @click.option(
     "--older-than",
     metavar="AGE",
@@ -36,11 +36,10 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
 @folder_option("--workspace", help="Only what this workspace left.")
 @click.option("--left-too", is_flag=True, help="Also results that were left there, and have no other copy.")
 @_upkeep.dry_run_option
-@_upkeep.upkeep_options
+@_upkeep.backend_option
 def command(
-    config_path: Path | None,
+    call: Call,
     backend: str | None,
-    as_json: bool,
     older_than: float | None,
     workspace: Path | None,
     left_too: bool,
@@ -56,23 +55,21 @@ def command(
       job-controller gc --older-than 30d --dry-run
       job-controller gc --workspace fit-run
     """
-    storing = _upkeep.find_backend(config_path, backend)
+    name, upkeep, settings = _upkeep.find_backend(call, backend)
     path = os.path.realpath(os.path.expanduser(workspace)) if workspace else None
-    if path and not dry_run and Home.of_run(storing.state_dir, Path(path)).is_claimed():
+    if path and not dry_run and Home.of_run(call.config.state_dir, Path(path)).is_claimed():
         raise ControllerError(
             f"A run is using the workspace {path}. Wait for it, or stop it with `cancel --run`."
         )
     age = older_than if older_than is not None else 0 if path else _USUAL_AGE
-    idle = storing.upkeep.collect_garbage(storing.settings, age, dry_run, workspace=path, left_too=left_too)
+    idle = upkeep.collect_garbage(settings, age, dry_run, workspace=path, left_too=left_too)
     removed, kept = [item for item in idle if not item.in_use], [item for item in idle if item.in_use]
-    if as_json:
-        _upkeep.print_json(storing, dry_run, removed=removed, kept=kept)
-        return
-    _upkeep.print_removal(removed, dry_run, kept)
+    summary = _upkeep.removal(removed, dry_run)
     if busy := [item for item in kept if item.kind != LEFT_RESULTS]:
-        click.echo(f"Kept {_upkeep.total(busy)}, for jobs that are live or wait for `job-controller fetch`.")
+        summary += f"\nKept {_upkeep.total(busy)}, for jobs that are live or wait for `job-controller fetch`."
     if left := [item for item in kept if item.kind == LEFT_RESULTS]:
-        click.echo(
-            f"Kept {_upkeep.total(left)}, for results that were left on the cluster. "
+        summary += (
+            f"\nKept {_upkeep.total(left)}, for results that were left on the cluster. "
             "`job-controller get` brings those, and --left-too removes them."
         )
+    _upkeep.print_stored(call, {"backend": name, "dry_run": dry_run}, summary, removed=removed, kept=kept)

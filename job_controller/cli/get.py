@@ -10,11 +10,8 @@ from pathlib import Path
 import click
 
 from job_controller.backend import Backend
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option, folder_option
-from job_controller.cli._workflows import interruptible
+from job_controller.cli._shared import Call, folder_option, subcommand
 from job_controller.errors import ControllerError
-from job_controller.runs.progress import Progress
 from job_controller.watching.detached import detached_backend
 from job_controller.watching.wording import total_of
 from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
@@ -22,13 +19,12 @@ from job_controller.workspace.left_results.placeholders import is_marked, placeh
 from job_controller.workspace.paths import show_some
 
 
-@click.command("get")
+@subcommand("get")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False))
 @folder_option(
     "--workspace", help="The workspace that they belong to. Default: the one that holds the first PATH."
 )
-@config_option
-def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | None) -> None:
+def command(call: Call, paths: tuple[str, ...], workspace: Path | None) -> None:
     """Bring results that were left on the cluster, and verify them.
 
     PATH is a file, a folder or a glob, from the workspace down or from the current folder. This works beside
@@ -40,8 +36,8 @@ def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | 
       job-controller get 'fit_*/*.root' --workspace fit-run
       job-controller get fit-run/data
     """
-    progress = Progress(sys.stdout)
-    with interruptible(), ExitStack() as held:
+    progress = call.progress
+    with ExitStack() as held:
         root = Path(os.path.realpath(os.path.expanduser(workspace))) if workspace else _holding(paths[0])
         if not os.path.isdir(root):
             raise ControllerError(f"There is no workspace at {root}. Check --workspace.")
@@ -49,7 +45,7 @@ def command(paths: tuple[str, ...], workspace: Path | None, config_path: Path | 
         if not wanted:
             progress.say("There is nothing to get: all of that is in the workspace already.")
             return
-        config = _jobs.quiet_config(config_path)
+        config = call.config
 
         @cache
         def backend(name: str) -> Backend | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import yaml
 
-from job_controller.cli._options import config_option
+from job_controller.cli._shared import Call, subcommand
 from job_controller.config.file import default_config_path
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError, os_errors_as
@@ -18,7 +18,7 @@ from job_controller.set_up import Discovery, NotThere, Suggestion
 _TYPES = ("slurm", "htcondor")
 
 
-@click.command("init")
+@subcommand("init")
 @click.argument("host", default="")
 @click.option(
     "--ssh-config",
@@ -32,8 +32,7 @@ _TYPES = ("slurm", "htcondor")
     type=click.Choice(_TYPES, case_sensitive=False),
     help="Default: the first of these that the host has.",
 )
-@config_option
-def command(host: str, ssh_config: Path | None, wanted_type: str | None, config_path: Path | None) -> None:
+def command(call: Call, host: str, ssh_config: Path | None, wanted_type: str | None) -> None:
     """Write a config for a Slurm cluster or an HTCondor pool.
 
     HOST is a name, user@name:port, or an alias in ssh_config. On the cluster itself, leave it out.
@@ -45,7 +44,7 @@ def command(host: str, ssh_config: Path | None, wanted_type: str | None, config_
       job-controller init me@login.example.org
       job-controller init cluster --ssh-config ~/work/ssh_config --config cluster.yaml
     """
-    path = Path(os.path.expanduser(config_path or default_config_path()))
+    path = Path(os.path.expanduser(call.config_path or default_config_path()))
     may_ask, exists = sys.stdin.isatty(), os.path.lexists(path)
     if exists and not (may_ask and click.confirm(f"{path} exists. Replace it?")):
         raise ControllerError(f"{path} exists, and is left as it is. Name another file with --config.")
@@ -55,7 +54,7 @@ def command(host: str, ssh_config: Path | None, wanted_type: str | None, config_
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w" if exists else "x", encoding="utf-8") as file:
             file.write(text)
-    option = f" --config {shlex.quote(str(path))}" if config_path else ""
+    option = f" --config {shlex.quote(str(path))}" if call.config_path else ""
     click.echo(f"Wrote {path}:\n\n{text}\nNext: job-controller doctor{option}")
 
 

@@ -6,30 +6,24 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option
-from job_controller.cli._workflows import interruptible
-from job_controller.config.file import Config
+from job_controller.cli._shared import Call, job_argument, job_json, subcommand
 from job_controller.core.logs import LOG_FILES, with_notes
-from job_controller.core.lookup import Found, matching_jobs, of_newest_run, only_one
+from job_controller.core.lookup import Found, of_newest_run, only_one
 from job_controller.errors import ControllerError
-from job_controller.runs.progress import Progress, harmless, write_line
+from job_controller.runs.progress import harmless, write_line
 from job_controller.watching.output import Pieces, Reader, Watch
 from job_controller.watching.peeking import Peek
 from job_controller.workspace.paths import show
 
 
-@click.command("logs")
-@click.argument("name", metavar="JOB", shell_complete=_jobs.complete_job)
+@subcommand("logs", workspace=True)
+@job_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended, with a rule's log files.")
-@_jobs.workspace_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, an object on each line.")
-@config_option
-def command(name: str, follow: bool, workspace: Path | None, as_json: bool, config_path: Path | None) -> None:
+def command(call: Call, name: str, follow: bool) -> None:
     """Print a job's output, live from where it runs.
 
     JOB is an id, the start of one, a name or a step's folder. A name means the job that is under way, else
@@ -40,20 +34,18 @@ def command(name: str, follow: bool, workspace: Path | None, as_json: bool, conf
       job-controller logs -f fit_3
       job-controller logs 3f2a > fit.log
     """
-    with interruptible():
-        config = _jobs.config_at(config_path)
-        with closing(Watch(config, job_meant(config, name, workspace), Progress(sys.stderr).warn)) as watch:
-            files = watch.job.spec.options.get(LOG_FILES) if follow and not as_json else None
-            readers = [watch.output, *([_log_files(Peek(watch, files), watch)] if files else [])]
-            pieces = with_headings(watch.read(*readers, follow=follow))
-            if as_json:
-                for text in _decoded(pieces):
-                    click.echo(json.dumps({"text": text}))
-                click.echo(json.dumps({"job": _jobs.job_json(watch.job)}))
-                return
-            print_pieces(pieces)
-            if notes := with_notes("", watch.job):
-                write_line(sys.stderr, notes.removesuffix("\n"))
+    with closing(Watch(call.config, job_meant(call, name), call.progress.warn)) as watch:
+        files = watch.job.spec.options.get(LOG_FILES) if follow and not call.as_json else None
+        readers = [watch.output, *([_log_files(Peek(watch, files), watch)] if files else [])]
+        pieces = with_headings(watch.read(*readers, follow=follow))
+        if call.as_json:
+            for text in _decoded(pieces):
+                click.echo(json.dumps({"text": text}))
+            click.echo(json.dumps({"job": job_json(watch.job)}))
+            return
+        print_pieces(pieces)
+        if notes := with_notes("", watch.job):
+            write_line(sys.stderr, notes.removesuffix("\n"))
 
 
 def _log_files(peek: Peek, watch: Watch) -> Reader:
@@ -68,8 +60,8 @@ def _log_files(peek: Peek, watch: Watch) -> Reader:
     return read
 
 
-def job_meant(config: Config, name: str, workspace: Path | None) -> Found:
-    fitting = matching_jobs(config.state_dir, name, workspace)
+def job_meant(call: Call, name: str) -> Found:
+    fitting = call.jobs(name)
     if all(name in (*found.job.names, found.job.spec.stage) for found in fitting):
         fitting = _meant_by_name(fitting, name)
     return only_one(fitting, name)

@@ -8,13 +8,17 @@ from pathlib import Path
 
 import click
 
-from job_controller.cli._jobs import complete_backend
-from job_controller.cli._options import config_option, folder_option
-from job_controller.cli._workflows import interruptible, parameter_option, reana_yaml_argument
-from job_controller.config.file import find_config
+from job_controller.cli._shared import (
+    Call,
+    complete_backend,
+    folder_option,
+    parameter_option,
+    reana_yaml_argument,
+    subcommand,
+)
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import LOCAL, with_local_backend
+from job_controller.runs.backends import LOCAL
 from job_controller.runs.dry_run import describe_resume, describe_run
 from job_controller.runs.endings import announce_outputs, describe_failure
 from job_controller.runs.progress import Progress, show_at_home
@@ -34,7 +38,7 @@ def _patterns(context: click.Context, parameter: click.Parameter, texts: tuple[s
         raise click.BadParameter(f"{error}.") from None
 
 
-@click.command("run")
+@subcommand("run")
 @reana_yaml_argument
 @click.option(
     "--backend",
@@ -63,8 +67,8 @@ def _patterns(context: click.Context, parameter: click.Parameter, texts: tuple[s
 @click.option("--keep-going", is_flag=True, help="After a failure, go on with the steps that do not need it.")
 @click.option("--detach", is_flag=True, help="Go on in the background, once the first jobs are accepted.")
 @click.option("--dry-run", is_flag=True, help="Check it, show what would be sent and submitted, and stop.")
-@config_option
 def command(
+    call: Call,
     reana_yaml: Path,
     backend: str,
     workspace: Path | None,
@@ -77,7 +81,6 @@ def command(
     keep_going: bool,
     detach: bool,
     dry_run: bool,
-    config_path: Path | None,
 ) -> None:
     """Run a serial, Yadage, Snakemake or CWL workflow.
 
@@ -93,9 +96,8 @@ def command(
     rerun_options = RerunOptions(rerun, keep) if resume else None
     background = Background() if detach and not dry_run else None
     progress = Progress(sys.stdout, plain=detach)
-    with RunMonitor(progress) as monitor, interruptible(monitor.write) as interrupts:
-        found = find_config(config_path)
-        config = with_local_backend(found)
+    with RunMonitor(progress, call.interrupts) as monitor:
+        found, config = call.users_config, call.config
         if found is None or not found.backends:
             lack = "There is no config file" if found is None else "The config lists no backend"
             if backend and backend.lower() != LOCAL:
@@ -123,15 +125,15 @@ def command(
             analysis, config, workspace, backend, progress, resume=rerun_options, leave=leave
         ) as run:
             progress.say(f"Workspace: {run.workspace.path}")
-            monitor.begin(run.controller.home, run.workspace.path, analysis.path, interrupts)
-            walk_away = partial(_walk_away, background, monitor, config_path)
-            outcome = run.execute(interrupts, keep_going=keep_going, on_under_way=walk_away)
+            monitor.begin(run.controller.home, run.workspace.path, analysis.path)
+            walk_away = partial(_walk_away, background, monitor, call.config_path)
+            outcome = run.execute(call.interrupts, keep_going=keep_going, on_under_way=walk_away)
             if outcome.succeeded:
                 announce_outputs(run, outcome, progress)
                 return
             progress.complain(f"Error: {describe_failure(run, outcome)}")
             progress.complain("To continue, mend the cause and give the same command with --resume.")
-        sys.exit(interrupts.exit_code or 1)
+        sys.exit(call.interrupts.exit_code or 1)
 
 
 def _walk_away(background: Background | None, monitor: RunMonitor, config_path: Path | None) -> None:

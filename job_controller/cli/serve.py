@@ -13,8 +13,8 @@ import click
 from job_controller.api import AccessPolicy, create_app, server
 from job_controller.api.access import TOKEN_VARIABLE, can_tell_owners, checked_token
 from job_controller.api.pruning import keep_pruning
-from job_controller.cli._options import config_option, file_option
-from job_controller.config.file import Config, default_config_path, find_config
+from job_controller.cli._shared import Call, file_option, subcommand
+from job_controller.config.file import default_config_path
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError, os_errors_as
@@ -23,8 +23,7 @@ from job_controller.process import JsonFormatter
 logger = logging.getLogger(__name__)
 
 
-@click.command("serve")
-@config_option
+@subcommand("serve")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=5000, show_default=True, help="0 takes a free one."
@@ -36,7 +35,7 @@ logger = logging.getLogger(__name__)
 @click.option("--no-token", is_flag=True, help="Let anyone who can reach --host run commands as you.")
 @click.option("--json-logs", is_flag=True, help="Write the server's own log as a JSON object on each line.")
 def command(
-    config_path: Path | None, host: str, port: int, token_file: Path | None, no_token: bool, json_logs: bool
+    call: Call, host: str, port: int, token_file: Path | None, no_token: bool, json_logs: bool
 ) -> None:
     """Serve REANA's job controller API.
 
@@ -48,7 +47,11 @@ def command(
       job-controller serve --config cluster.yaml
       job-controller serve --host 0.0.0.0 --token-file ~/.config/job-controller/token
     """
-    config = _config(config_path)
+    if not (config := call.required_config()).backends:
+        raise ControllerError(
+            f"{call.config_path or default_config_path()} lists no backends. Add one, such as "
+            "`backends: {local: {type: local}}`."
+        )
     address = server.resolve(host)
     policy = _policy(address, _token(token_file), no_token)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
@@ -73,20 +76,6 @@ def command(
             logger.warning("There is no token: anyone who can reach this address can run commands.")
         http.run()
         logger.info("Stopping. Jobs left for the next start: %d", len(controller.live_jobs()))
-
-
-def _config(path: Path | None) -> Config:
-    config = find_config(path)
-    if config is None:
-        raise ControllerError(
-            f"serve needs a config. Name one with --config, or write {default_config_path()}."
-        )
-    if not config.backends:
-        raise ControllerError(
-            f"{path or default_config_path()} lists no backends. Add one, such as "
-            "`backends: {local: {type: local}}`."
-        )
-    return config
 
 
 def _token(file: Path | None) -> str | None:

@@ -5,48 +5,35 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option
+from job_controller.cli._shared import Call, job_json, optional_job, print_json, print_table, subcommand
 from job_controller.core.jobs import Job
-from job_controller.core.lookup import Found, jobs_in, matching_jobs
+from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.runs.progress import Progress
-from job_controller.runs.run_monitor import Interrupts
 from job_controller.set_up import Sighting
 from job_controller.watching.following import exit_code_of, lines_of, project_here, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
 from job_controller.watching.remote_status import remote_statuses
-from job_controller.watching.wording import counted, duration, size, total_of
+from job_controller.watching.wording import counted, duration, moment, size, total_of
 from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
 from job_controller.workspace.paths import show
 
 LEFT_RESULTS_SHOWN = 20
 
 
-@click.command("status")
-@_jobs.optional_job
+@subcommand("status", workspace=True, json=True)
+@optional_job
 @click.option(
     "--all", "everything", is_flag=True, help="Also earlier runs, other projects and all left results."
 )
 @click.option(
     "-f", "--follow", is_flag=True, help="Print what a run says until it ends, and exit with its code."
 )
-@_jobs.workspace_option
-@_jobs.json_option
-@config_option
-def command(
-    name: str | None,
-    everything: bool,
-    follow: bool,
-    workspace: Path | None,
-    as_json: bool,
-    config_path: Path | None,
-) -> None:
+def command(call: Call, name: str | None, everything: bool, follow: bool) -> None:
     """Show the jobs of the newest run, and of all that are under way.
 
     In a project's folder, only that project's. JOB is an id, the start of one, a name or a step's folder.
@@ -59,16 +46,14 @@ def command(
       job-controller status fit_3 --json
       job-controller status --follow
     """
-    progress = Progress(sys.stdout)
+    progress, workspace = call.progress, call.workspace
     if follow:
-        if name or everything or as_json:
+        if name or everything or call.as_json:
             raise click.UsageError(
                 "--follow is about a whole run, and takes no JOB, --all or --json. For a job, use `logs -f`."
             )
-        sys.exit(_follow(config_path, workspace, progress))
-    config = _jobs.config_at(config_path)
-    state_dir = config.state_dir
-    jobs = jobs_in(state_dir, workspace) if name is None else matching_jobs(state_dir, name, workspace)
+        sys.exit(_follow(call))
+    state_dir, jobs = call.state_dir, call.jobs(name)
     if not (everything or workspace) and (
         project := project_here(state_dir, {f.job.spec.workspace for f in jobs})
     ):
@@ -77,12 +62,12 @@ def command(
     if not everything:
         current = {found.run for found in jobs if not found.job.state.is_final or found is jobs[-1]}
         jobs = [found for found in jobs if found.run in current]
-    seen = remote_statuses(config, jobs)
+    seen = remote_statuses(call.config, jobs)
     workspaces = dict.fromkeys(job.spec.workspace for _, job in jobs)
     left = {path: found for path in workspaces if name is None and (found := placeholders_in(path))}
-    if as_json:
-        listed = {"jobs": [_jobs.job_json(job) | _shown_status(job, seen)._asdict() for _, job in jobs]}
-        _jobs.print_json(listed | ({"left_on_cluster": _left_as_json(left)} if left else {}))
+    if call.as_json:
+        listed = {"jobs": [job_json(job) | _shown_status(job, seen)._asdict() for _, job in jobs]}
+        print_json(listed | ({"left_on_cluster": _left_as_json(left)} if left else {}))
     elif not jobs:
         progress.say(f"There are no jobs in {workspace or state_dir}.")
     elif name and len(jobs) == 1:
@@ -98,15 +83,14 @@ def command(
         )
 
 
-def _follow(config_path: Path | None, workspace: Path | None, progress: Progress) -> int:
-    invocation = run_to_follow(_jobs.quiet_config(config_path).state_dir, workspace)
-    with Interrupts() as interrupts:
-        try:
-            for line in lines_of(invocation):
-                progress.say(line)
-        except KeyboardInterrupt:
-            progress.complain("The run is left alone. `job-controller cancel --run` stops it.")
-            return interrupts.exit_code
+def _follow(call: Call) -> int:
+    invocation = run_to_follow(call.config.state_dir, call.workspace)
+    try:
+        for line in lines_of(invocation):
+            call.progress.say(line)
+    except KeyboardInterrupt:
+        call.progress.complain("The run is left alone. `job-controller cancel --run` stops it.")
+        return call.interrupts.exit_code
     return exit_code_of(invocation)
 
 
@@ -138,14 +122,14 @@ def _print_runs(jobs: Sequence[Found], seen: Mapping[str, Sighting], progress: P
             progress.say("")
         progress.say(f"{run[0].spec.workspace}: {summary}")
         rows = (_row(job, _shown_status(job, seen)) for job in run)
-        _jobs.print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), rows)
+        print_table(("ID", "NAME", "BACKEND", "STATUS", "TIME", "REASON"), rows)
 
 
 def _print_left(workspace: str, results: Placeholders, limit: int | None, progress: Progress) -> None:
     progress.say(f"\n{workspace}: left on the cluster: {total_of(results)}")
     largest = sorted(results.items(), key=lambda item: (-item[1].size, item[0]))[:limit]
     rows = ((size(each.size), each.backend, show(path)) for path, each in largest)
-    _jobs.print_table(("SIZE", "BACKEND", "PATH"), rows)
+    print_table(("SIZE", "BACKEND", "PATH"), rows)
     if len(largest) < len(results):
         progress.say(f"--all lists the other {len(results) - len(largest)}.")
 
@@ -169,13 +153,9 @@ def _row(job: Job, shown: _ShownStatus) -> tuple[str, ...]:
     clashes = len(job.progress.conflicts)
     reason = shown.reason or (f"Clashed on {counted(clashes, 'path')}." if clashes else "")
     if shown.estimated_start:
-        reason = f"{reason.rstrip('.')}. Estimated start: {_moment(shown.estimated_start)}".lstrip(". ")
+        reason = f"{reason.rstrip('.')}. Estimated start: {moment(shown.estimated_start)}".lstrip(". ")
     age = duration(max(0, end - job.times["accepted"]))
     return job.id[:8], job.label, job.spec.backend, shown.status, age, reason
-
-
-def _moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def _in_full(job: Job, shown: _ShownStatus) -> str:
@@ -191,7 +171,7 @@ def _in_full(job: Job, shown: _ShownStatus) -> str:
         ("name", job.label),
         ("status", shown.status + (f" ({job.state})" if is_finer else "")),
         ("reason", shown.reason),
-        ("may start", shown.estimated_start and _moment(shown.estimated_start)),
+        ("may start", shown.estimated_start and moment(shown.estimated_start)),
         ("backend", spec.backend),
         ("id there", progress.backend_job_id),
         ("node", progress.node),
@@ -203,7 +183,7 @@ def _in_full(job: Job, shown: _ShownStatus) -> str:
         ("workspace", spec.workspace),
         ("image", spec.image),
         ("command", spec.pretty_command or spec.command),
-        ("accepted", _moment(job.times["accepted"])),
+        ("accepted", moment(job.times["accepted"])),
         ("time", ", ".join(spent)),
         ("exit code", progress.exit_code),
         ("CPU time", duration(progress.cpu_seconds) if progress.cpu_seconds is not None else None),

@@ -1,7 +1,6 @@
 """`job-controller why`"""
 
 import os
-import sys
 import textwrap
 import time
 from collections.abc import Iterator, Mapping
@@ -11,24 +10,18 @@ from typing import Any
 
 import click
 
-from job_controller.cli import _jobs
-from job_controller.cli._options import config_option
+from job_controller.cli._shared import Call, print_json, subcommand
 from job_controller.core.homes import Home
-from job_controller.core.lookup import jobs_in
 from job_controller.errors import ControllerError
-from job_controller.runs.progress import harmless, write_line
 from job_controller.runs.provenance import FileVersion, Making, Provenance
 from job_controller.watching.wording import UNKNOWN
 
 FILES_SHOWN = 50
 
 
-@click.command("why")
+@subcommand("why", workspace=True, json=True)
 @click.argument("path", type=click.Path())
-@_jobs.workspace_option
-@_jobs.json_option
-@config_option
-def command(path: str, workspace: Path | None, as_json: bool, config_path: Path | None) -> None:
+def command(call: Call, path: str) -> None:
     """Say how a file was made, and from what, back to the inputs.
 
     PATH leads to a file in a workspace, or is one within the newest.
@@ -38,7 +31,7 @@ def command(path: str, workspace: Path | None, as_json: bool, config_path: Path 
       job-controller why fit-run/results/plot.png
       job-controller why results/plot.png --workspace fit-run --json
     """
-    home, folder, path = _locate(path, _jobs.config_at(config_path).state_dir, workspace)
+    home, folder, path = _locate(call, path)
     provenance = Provenance.knowing(home, path)
     if (found := provenance.file(path)) is None:
         raise ControllerError(
@@ -46,23 +39,19 @@ def command(path: str, workspace: Path | None, as_json: bool, config_path: Path 
             "Snakemake rule that was not local, or a result of a Session's step with reuse=True."
         )
     makings, is_changed = list(provenance.makings([found])), provenance.has_changed(found, folder)
-    if as_json:
+    if call.as_json:
         steps = [_facts(each) | {"read": list(map(asdict, each.read))} for each in makings]
-        _jobs.print_json({"workspace": folder, **asdict(found), "changed_since": is_changed, "steps": steps})
+        print_json({"workspace": folder, **asdict(found), "changed_since": is_changed, "steps": steps})
         return
     labels = {each.job.id: each.job.label for each in makings}
     lines = [_line(found, labels), *["It has been changed or removed since."] * is_changed]
     lines += (line for each in makings for line in _lines(each, labels))
-    write_line(sys.stdout, harmless("\n".join(lines)))
+    call.progress.say("\n".join(lines))
 
 
-def _locate(text: str, state_dir: Path, workspace: Path | None) -> tuple[Home, str, str]:
+def _locate(call: Call, text: str) -> tuple[Home, str, str]:
     """The home, the workspace, and the path in it."""
-    homes = {each.job.spec.workspace: each.home for each in reversed(jobs_in(state_dir, workspace))}
-    if not homes:
-        raise ControllerError(
-            f"There are no jobs in {workspace or state_dir}. Run a workflow, or use the run's own config."
-        )
+    homes = {each.job.spec.workspace: each.home for each in reversed(call.jobs(required=True))}
     whole = Path(os.path.realpath(os.path.dirname(text)), os.path.basename(text))
     for folder in map(str, whole.parents):
         if folder in homes and (os.path.isabs(text) or os.path.lexists(whole)):

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +25,6 @@ class Found(NamedTuple):
         return self.home, self.job.spec.workspace, self.job.spec.workflow_uuid
 
 
-def all_jobs(state_dir: Path) -> list[Found]:
-    return [Found(home, job) for home in Home.all_in(state_dir) for job in jobs_of(home)]
-
-
 def jobs_of(home: Home) -> list[Job]:
     """None while their controller is at work on another machine."""
     if not (home.folder / FILE_NAME).exists() or home.holder_elsewhere():
@@ -39,7 +35,8 @@ def jobs_of(home: Home) -> list[Job]:
 
 def jobs_in(state_dir: Path, workspace: Path | None) -> list[Found]:
     """Oldest first. Without a workspace, those of all."""
-    jobs = sorted(all_jobs(state_dir), key=lambda found: found.job.times["accepted"])
+    jobs = [Found(home, job) for home in Home.all_in(state_dir) for job in jobs_of(home)]
+    jobs.sort(key=lambda found: found.job.times["accepted"])
     if workspace is None:
         return jobs
     wanted = os.path.realpath(os.path.expanduser(workspace))
@@ -65,17 +62,6 @@ def matching_jobs(state_dir: Path, text: str, workspace: Path | None = None) -> 
             "Check it with `job-controller status --all`, and use the job's own config."
         )
     return fitting
-
-
-def find_job(
-    state_dir: Path,
-    text: str,
-    prefer: Callable[[Job], bool] = lambda job: True,
-    workspace: Path | None = None,
-) -> Found:
-    """Among several that match, `prefer` may single one out."""
-    fitting = matching_jobs(state_dir, text, workspace)
-    return only_one([found for found in fitting if prefer(found.job)] or fitting, text)
 
 
 def only_one(fitting: Sequence[Found], text: str) -> Found:

@@ -1,7 +1,7 @@
 """`cancel --run` and `cancel --stage`: which jobs are meant, and how they are stopped."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,7 @@ from job_controller.runs.record import stages_of_steps
 from job_controller.runs.reuse.values import is_chosen, some
 from job_controller.watching.invocations import Invocation, last_invocations
 from job_controller.watching.remote_status import remote_statuses
-from job_controller.watching.requests import WATCH_INTERVAL, carry_out, tell_reasons
-
-Tell = Callable[[str], None]
+from job_controller.watching.requests import WATCH_INTERVAL, Tell, carry_out, tell_reasons
 
 
 @dataclass(frozen=True)
@@ -76,11 +74,7 @@ def stop_run(config: Config, run: UnderWay, tell: Tell) -> list[Job]:
 def stop_jobs(config: Config, jobs: Sequence[Found], tell: Tell) -> list[Job]:
     """One that has succeeded while nobody looked is brought home, so that a resume need not repeat it."""
     spared = {job_id for job_id, seen in remote_statuses(config, jobs).items() if seen.succeeded}
-    ended: list[Job] = []
-    for home in dict.fromkeys(found.home for found in jobs):
-        own = [found.job for found in jobs if found.home == home]
-        ended += carry_out(config, home, own, Event.CANCEL, tell, spared)
-    return ended
+    return carry_out(config, jobs, Event.CANCEL, tell, spared)
 
 
 def _await_end(invocation: Invocation, jobs: Sequence[Found], tell: Tell) -> None:

@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
@@ -24,7 +24,7 @@ from job_controller.watching.wording import counted, size
 from job_controller.workspace.paths import ancestors, show
 from job_controller.workspace.scan import Entry
 
-_COLUMNS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
+COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 _NUMBER = re.compile(r"[\d.]+(?: ?[kKMGT]?i?B)?")
 _SECONDS_BETWEEN_FIGURES = 10
 _REASONS_SHOWN = 3
@@ -46,6 +46,21 @@ def write_line(stream: TextIO, text: str) -> None:
         stream.flush()
 
 
+class News:
+    """A text is news once. One that differs only in its figures, as a transfer's does, is now and then."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, tuple[str, float]] = {}
+
+    def is_new(self, text: str) -> bool:
+        kind, now = _NUMBER.sub("", text), time.monotonic()
+        last = self._said.get(kind)
+        if last and (text == last[0] or now - last[1] < _SECONDS_BETWEEN_FIGURES):
+            return False
+        self._said[kind] = text, now
+        return True
+
+
 class Progress:
     """Warnings and steps' notes go to standard error, each once."""
 
@@ -58,7 +73,7 @@ class Progress:
         self._live: Live | None = None
         self._stages: dict[str, dict[str, Job]] = {}
         self._warned: set[str] = set()
-        self._reasons: dict[tuple[str, str], tuple[str, float]] = {}
+        self._reasons: dict[str, News] = defaultdict(News)
 
     def say(self, text: str) -> None:
         self._write(self._stream, text, "")
@@ -99,7 +114,7 @@ class Progress:
         jobs = self._stages.setdefault(step.stage, {})
         before, jobs[step.key] = jobs.get(step.key), job
         is_news = before is None or before.status != job.status
-        if job.reason and not job.state.is_final and self._is_new_reason(step.stage, job.reason):
+        if job.reason and not job.state.is_final and self._reasons[step.stage].is_new(job.reason):
             is_news = True
         if is_news:
             reason = f": {job.reason}" if job.reason else ""
@@ -107,15 +122,6 @@ class Progress:
             tell(f"{step.label}: {job.status} on {job.spec.backend}{reason}")
         for note in job.notes:
             self._once(f"Note from {step.label}: ", note)
-
-    def _is_new_reason(self, stage: str, reason: str) -> bool:
-        """One that differs only in its figures, as a transfer's does, is news only now and then."""
-        key, now = (stage, _NUMBER.sub("", reason)), time.monotonic()
-        last = self._reasons.get(key)
-        if last and (reason == last[0] or now - last[1] < _SECONDS_BETWEEN_FIGURES):
-            return False
-        self._reasons[key] = (reason, now)
-        return True
 
     def _once(self, prefix: str, text: str) -> None:
         if text not in self._warned:
@@ -136,7 +142,7 @@ class Progress:
         hidden = set(done[: max(0, len(stages) - height)])
         table = Table(box=None, pad_edge=False, caption_justify="left")
         table.add_column("stage", overflow="fold")
-        for status in _COLUMNS:
+        for status in COLOURS:
             table.add_column(status, justify="right", min_width=len(status))
         table.add_column("", overflow="fold")
         for name, jobs in stages:
@@ -144,7 +150,7 @@ class Progress:
                 counts = Counter(job.status for job in jobs)
                 table.add_row(
                     Text(harmless(name)),
-                    *(Text(str(counts[status] or ""), style) for status, style in _COLUMNS.items()),
+                    *(Text(str(counts[status] or ""), style) for status, style in COLOURS.items()),
                     Text(harmless("\n".join(_main_reasons(jobs))), "dim"),
                 )
         if hidden:

@@ -78,7 +78,8 @@ class RunMonitor:
 
     invocation: Invocation
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, interrupts: Interrupts) -> None:
+        self._interrupts = interrupts
         self._early: list[str] = []
         self._lock: int | None = None
         self._over = threading.Event()
@@ -88,20 +89,23 @@ class RunMonitor:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        code = 1 if error else 0
         if isinstance(error, SystemExit):
-            self.end(error.code if isinstance(error.code, int) else 1)
-            return
-        if isinstance(error, ControllerError):
+            code = error.code if isinstance(error.code, int) else 1
+        elif isinstance(error, KeyboardInterrupt):
+            self.write("Interrupted.")
+            code = self._interrupts.exit_code
+        elif isinstance(error, ControllerError):
             self.write(f"Error: {error}")
         elif error:
             self.write("".join(traceback.format_exception(error)))
-        self.end(1 if error else 0)
+        self.end(code)
 
-    def begin(self, home: Home, workspace: Path, reana_yaml: Path, interrupts: Interrupts) -> None:
+    def begin(self, home: Home, workspace: Path, reana_yaml: Path) -> None:
         self.invocation, self._lock = begin_invocation(home, workspace, reana_yaml)
         for text in self._early:
             self.write(text)
-        threading.Thread(target=self._heed_stop, args=(interrupts,), name="stop", daemon=True).start()
+        threading.Thread(target=self._heed_stop, name="stop", daemon=True).start()
 
     def write(self, text: str) -> None:
         """A full disk is no reason to abandon running jobs. Closing the file shows the line to NFS."""
@@ -120,9 +124,9 @@ class RunMonitor:
             with suppress(OSError):
                 os.close(lock)
 
-    def _heed_stop(self, interrupts: Interrupts) -> None:
+    def _heed_stop(self) -> None:
         """A request to stop does what Ctrl-C does. After one Ctrl-C, a second would abandon the jobs."""
-        while not self._over.wait(_STOP_INTERVAL) and not interrupts.exit_code:
+        while not self._over.wait(_STOP_INTERVAL) and not self._interrupts.exit_code:
             with suppress(OSError):
                 if self.invocation.stop_file.read_bytes():
                     self.write("`job-controller cancel` stops this run.")

@@ -9,23 +9,25 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
 from job_controller.core.journal import Journal
+from job_controller.core.lookup import Found
 from job_controller.core.states import Event
 
 WATCH_INTERVAL = 0.1
+Tell = Callable[[str], None]
 
 
 def carry_out(
-    config: Config,
-    home: Home,
-    jobs: Sequence[Job],
-    event: Event,
-    tell: Callable[[str], None],
-    spared: Collection[str] = (),
+    config: Config, jobs: Sequence[Found], event: Event, tell: Tell, spared: Collection[str] = ()
 ) -> list[Job]:
-    """The jobs once they have ended. If nobody holds the home, or its holder leaves, this process does.
+    """The jobs once they have ended. Those whose ids are in `spared` are only waited for."""
+    homes = {home: [job for each, job in jobs if each == home] for home in dict(jobs)}
+    return [job for home, own in homes.items() for job in _in_home(config, home, own, event, tell, spared)]
 
-    The jobs whose ids are in `spared` are only waited for.
-    """
+
+def _in_home(
+    config: Config, home: Home, jobs: Sequence[Job], event: Event, tell: Tell, spared: Collection[str]
+) -> list[Job]:
+    """If nobody holds the home, or its holder leaves, this process does."""
     ids = [job.id for job in jobs]
     wanted = {job_id for job_id in ids if job_id not in spared}
     with closing(Journal(home.folder)) as journal, ExitStack() as held:
@@ -52,7 +54,7 @@ def carry_out(
             time.sleep(WATCH_INTERVAL)
 
 
-def tell_reasons(jobs: Sequence[Job], tell: Callable[[str], None]) -> None:
+def tell_reasons(jobs: Sequence[Job], tell: Tell) -> None:
     for job in jobs:
         if job.reason and not job.state.is_final:
             tell(job.reason)

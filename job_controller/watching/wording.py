@@ -1,5 +1,7 @@
 """Jobs, sizes and times as people read them."""
 
+import time
+
 from job_controller.workspace.left_results.placeholders import Placeholders
 
 UNKNOWN = "\N{EN DASH}"
@@ -21,6 +23,10 @@ def duration(seconds: float | None) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def total_of(results: Placeholders) -> str:

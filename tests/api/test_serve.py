@@ -212,7 +212,7 @@ def test_unsafe_settings_are_refused_before_listening(config, monkeypatch, argum
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [(None, "needs a config"), ("backends: {}", "lists no backends"), ("a: [", "bad.yaml")]
+    ("text", "words"), [(None, "is no config"), ("backends: {}", "lists no backends"), ("a: [", "bad.yaml")]
 )
 def test_a_missing_or_bad_config_is_explained(tmp_path, text, words):
     (tmp_path / "bad.yaml").write_text(text or "")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runs.forking import COMMAND, run_command
 
-from job_controller.core.lookup import all_jobs
+from job_controller.core.lookup import jobs_in
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 EXAMPLES = CHECKOUT / "workflows"
@@ -129,7 +129,7 @@ class Project:
         return self.call("run", self.reana_yaml, "--workspace", self.workspace, *arguments, status=status)
 
     def jobs(self):
-        return [found.job for found in all_jobs(self.state_dir)]
+        return [found.job for found in jobs_in(self.state_dir, None)]
 
     def states(self):
         return [(job.spec.name, job.state.value) for job in self.jobs()]

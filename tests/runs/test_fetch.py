@@ -1,10 +1,9 @@
 """`fetch`, with a backend whose way back fails while a file named `full` exists."""
 
+import re
+
 import pytest
 from runs.projects import serial, stage, until_exists, yadage
-
-from job_controller.core.lookup import find_job
-from job_controller.errors import ControllerError
 
 BACKEND = """
 from dataclasses import replace
@@ -81,12 +80,9 @@ def test_resume_fetches_rather_than_repeats(project, full):
     assert project.result("starts") == "ran\n"
 
 
-def test_a_name_that_fits_several_jobs_or_none_is_refused(project):
+def test_a_name_that_fits_several_jobs_or_none_is_refused(project, call):
     project.write(serial("true", "true", name="same"))
     project.run()
     first, second = project.jobs()
-    with pytest.raises(ControllerError, match=f"(?s)fits 2 jobs.*{second.id}.*{first.id}"):
-        find_job(project.state_dir, "same")
-    assert find_job(project.state_dir, "same", prefer=lambda job: job.spec.key == "1").job == first
-    with pytest.raises(ControllerError, match="No job"):
-        find_job(project.state_dir, "other")
+    assert re.search(f"(?s)fits 2 jobs.*{second.id}.*{first.id}", call("fetch", "same", status=1).stderr)
+    assert "No job" in call("fetch", "other", status=1).stderr
