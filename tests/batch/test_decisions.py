@@ -16,7 +16,6 @@ from job_controller_batch.steps.signals import Signals
 from job_controller_batch.steps.status import (
     WAITING_IN_ALLOCATION,
     Facts,
-    Patience,
     decide_status,
     most_alive,
 )
@@ -74,7 +73,8 @@ def entry(state, reason="", **fields):
     ],
 )
 def test_how_a_job_stands(facts, event, words, must_cancel):
-    found = decide_status(Facts(**{"state": State.PENDING, **facts}), Slurm(), Patience(120, 300))
+    settings = SlurmSettings(type="slurm", host="unused", sync_timeout=120, refusal_timeout=300)
+    found = decide_status(Facts(**{"state": State.PENDING, **facts}), settings)
     text = found.last_word.state if found.last_word else found.reason
     assert (found.event, found.must_cancel) == (event, must_cancel)
     assert words in text and bool(words) == bool(text)

@@ -6,7 +6,7 @@ from job_controller.backend import Event, JobSpec, State
 from job_controller_batch.resources import request_for, warnings
 from job_controller_batch.scheduler import Answer
 from job_controller_batch.steps.signals import Signals
-from job_controller_batch.steps.status import Facts, Patience, decide_status
+from job_controller_batch.steps.status import Facts, decide_status
 from job_controller_slurm.backend import Slurm, SlurmSettings
 
 
@@ -54,4 +54,4 @@ def test_a_job_that_another_cluster_of_the_federation_runs_is_alive():
     (entry,) = Slurm().queue("", "me")[0].read(Answer(0, line, "")).entries
     for signals, event in ((None, Event.QUEUED), (Signals(0, "node"), Event.STARTED)):
         facts = Facts(state=State.PENDING, entry=entry, signals=signals)
-        assert decide_status(facts, Slurm(), Patience(0, 0)).event is event
+        assert decide_status(facts, step({})[0]).event is event

@@ -3,10 +3,8 @@
 import base64
 import os
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from job_controller.backend import BackendContext, ControllerError, Job
@@ -16,25 +14,13 @@ from job_controller_agent.files.receipts import IncompleteReceipt
 from job_controller_agent.login.jobs import WantedEnd, list_signals, read_ends
 from job_controller_agent.login.peeking import list_written, read_written
 from job_controller_batch.cluster import Cluster
-from job_controller_batch.layout import Layout
 from job_controller_batch.progress import BatchProgress
-from job_controller_batch.scheduler import Phase, QueueEntry, Scheduler
+from job_controller_batch.scheduler import Phase, Scheduler
 from job_controller_batch.staging.receipts import Receipt, parse_receipt
-from job_controller_batch.steps.signals import Signals, SignalWatch, take_in
-from job_controller_batch.steps.status import WAITING_IN_ALLOCATION, most_alive
+from job_controller_batch.steps.queue_watch import Snapshot
+from job_controller_batch.steps.signals import Signals, SignalWatch, since_try, take_in
+from job_controller_batch.steps.status import WAITING_IN_ALLOCATION
 from job_controller_batch.steps.verdicts import cause_of_failure
-
-
-@dataclass
-class Evidence:
-    progress: BatchProgress
-    by_token: Mapping[str, Sequence[QueueEntry]] = field(default_factory=dict)
-    """The entries of all submissions, since another allocation than the expected one may have the step."""
-    queue_problem: str = ""
-    """Why the queue says nothing certain of it."""
-    history: QueueEntry | None = None
-    signals: Signals | None = None
-    receipt: Receipt | None = None
 
 
 class BatchInspector(Inspector, Peeker):
@@ -46,15 +32,16 @@ class BatchInspector(Inspector, Peeker):
     def has_ended(self, job: Job, folder: Path) -> bool:
         cluster = self._cluster
         self._signals = self._signals or SignalWatch(cluster, lambda: None, self.context.closing)
-        progress, signals = BatchProgress.of(job), self._signals.current().get(job.id)
-        if signals and signals.outcome == "done" and signals.try_number >= progress.first_try:
+        progress = BatchProgress.of(job)
+        signals = since_try(progress.first_try, self._signals.current().get(job.id))
+        if signals and signals.outcome == "done":
             return True
         # A job that the scheduler killed may have said nothing.
         if time.monotonic() < self._next_question:
             return False
         self._next_question = time.monotonic() + cluster.settings.poll_interval
         submission = (progress.token or "", progress.allocation or "")
-        if signals and signals.token and signals.try_number >= progress.first_try:
+        if signals and signals.token:
             submission = (signals.token, "")
         listing = cluster.client.queue(progress.cluster, dict([submission]))
         task = None if progress.packed else progress.task
@@ -78,42 +65,58 @@ class BatchInspector(Inspector, Peeker):
     def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
         cluster = self._cluster
         layout = cluster.locate().layout
-        evidence = {job.id: Evidence(BatchProgress.of(job)) for job in jobs}
-        by_cluster = defaultdict(list)
-        for each in evidence.values():
-            if each.progress.token:
-                by_cluster[each.progress.cluster].append(each)
+        progress = {job.id: BatchProgress.of(job) for job in jobs}
+        queue, heard = Snapshot(), dict[str, Signals]()
         # The queue first: a job that leaves it meanwhile has then left its signal.
-        for name, own in by_cluster.items():
-            _ask_scheduler(cluster, name, own)
-        _read_signals(cluster, layout, jobs, evidence)
-        return {job_id: sighting(each, cluster.scheduler) for job_id, each in evidence.items()}
+        for name in {each.cluster for each in progress.values() if each.token}:
+            own = [each for each in progress.values() if each.token and each.cluster == name]
+            _ask_scheduler(cluster, name, own, queue)
+        for name in cluster.call(list_signals, layout.signals):
+            take_in(heard, name)
+        signals = {key: since_try(each.first_try, heard.get(key)) for key, each in progress.items()}
+        done = {
+            job.id: WantedEnd(layout.folder_of(job), progress[job.id].first_try, said.try_number, "", False)
+            for job in jobs
+            if (said := signals[job.id]) and said.outcome == "done"
+        }
+        receipts = {}
+        for key, end in zip(done, cluster.call(read_ends, list(done.values())) if done else [], strict=False):
+            with suppress(IncompleteReceipt, BadManifest):  # then its outcome is not known
+                receipts[key] = parse_receipt(end.receipt)
+        return {
+            key: _sighting(each, queue, signals[key], receipts.get(key), cluster.scheduler)
+            for key, each in progress.items()
+        }
 
 
-def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
-    progress, signals = evidence.progress, evidence.signals
+def _sighting(
+    progress: BatchProgress,
+    queue: Snapshot,
+    signals: Signals | None,
+    receipt: Receipt | None,
+    scheduler: Scheduler,
+) -> Sighting:
     if not (progress.token or signals):
         return Sighting.unsubmitted()
-    task = signals.task if signals and progress.packed else progress.task
-    listed = evidence.by_token.get(progress.token or "", ())
-    entry = most_alive([each for each in listed if task in (None, each.task)]) or evidence.history
-    if signals and signals.token not in ("", progress.token):
-        entry = most_alive(evidence.by_token.get(signals.token, ()))
+    token, task = progress.token or "", signals.task if signals and progress.packed else progress.task
+    entry = queue.entry(token, task) or queue.history.get((token, progress.backend_job_id or ""))
+    if signals and signals.token not in ("", token):  # another allocation than the expected one has the step
+        entry = queue.entry(signals.token, None)
     has_ended = entry is not None and entry.phase is Phase.ENDED
     words = f"{scheduler.name}: {entry.words}" if entry else ""
     if signals and signals.outcome == "done":
-        if evidence.receipt is None:
+        if receipt is None:
             return Sighting("ended")
         state = entry.state if entry and has_ended and not progress.packed else None
-        cause = cause_of_failure(evidence.receipt, scheduler.progress(end_state=state), scheduler)
+        cause = cause_of_failure(receipt, scheduler.progress(end_state=state), scheduler)
         return Sighting("ended", cause, succeeded=not cause)
     if signals and signals.outcome == "withdrawn":
         return Sighting("ended", "It was cancelled before it started.")
     if entry is None:
-        if signals and signals.outcome and not evidence.queue_problem:
+        if signals and signals.outcome and token not in queue.unreadable:
             return Sighting("ended", "It was ended by a signal.")
         unlisted = f"{scheduler.queue_program} does not list the job, and it has left no word of its end."
-        return Sighting("unknown", evidence.queue_problem or unlisted)
+        return Sighting("unknown", queue.unreadable.get(token, unlisted))
     if has_ended:
         return Sighting("ended", f"{words}.")
     if entry.phase is Phase.UNKNOWN:
@@ -125,45 +128,20 @@ def sighting(evidence: Evidence, scheduler: Scheduler) -> Sighting:
     return Sighting("running", "" if entry.phase is Phase.RUNNING else words)
 
 
-def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[Evidence]) -> None:
+def _ask_scheduler(cluster: Cluster, name: str, jobs: Sequence[BatchProgress], queue: Snapshot) -> None:
     client = cluster.client
-    submissions = {each.progress.token or "": each.progress.allocation or "" for each in jobs}
+    submissions = {each.token or "": each.allocation or "" for each in jobs}
     try:
         listing = client.queue(name, submissions)
     except ControllerError as error:  # the agents may still have told of their ends
-        for each in jobs:
-            each.queue_problem = str(error)
+        queue.unreadable |= dict.fromkeys(submissions, str(error))
         return
-    by_token, unread = defaultdict(list), listing.unread_lines(submissions)
     for entry in listing.entries:
-        by_token[entry.token].append(entry)
-    missing = []
-    for each in jobs:
-        token, task = each.progress.token or "", each.progress.task
-        each.by_token = by_token
-        if token in unread:
-            each.queue_problem = client.cannot_read(unread[token])
-        elif each.progress.backend_job_id and not any(task in (None, e.task) for e in by_token[token]):
-            missing.append((each.progress.backend_job_id, each))
-    history = client.ask(cluster.scheduler.history(name, sorted(dict(missing)))) if missing else {}
-    for task_id, each in missing:
-        each.history = history.get((each.progress.token or "", task_id))
-
-
-def _read_signals(
-    cluster: Cluster, layout: Layout, jobs: Sequence[Job], evidence: Mapping[str, Evidence]
-) -> None:
-    known: dict[str, Signals] = {}
-    for name in cluster.call(list_signals, layout.signals):
-        take_in(known, name)
-    done = {}
-    for job in jobs:
-        first_try = evidence[job.id].progress.first_try
-        if (signals := known.get(job.id)) and signals.try_number >= first_try:
-            evidence[job.id].signals = signals
-            if signals.outcome == "done":
-                done[job.id] = WantedEnd(layout.folder_of(job), first_try, signals.try_number, "", False)
-    ends = cluster.call(read_ends, list(done.values())) if done else []
-    for job_id, end in zip(done, ends, strict=False):
-        with suppress(IncompleteReceipt, BadManifest):  # then its outcome is not known
-            evidence[job_id].receipt = parse_receipt(end.receipt)
+        queue.add(entry)
+    for token, line in listing.unread_lines(submissions).items():
+        queue.unreadable[token] = client.cannot_read(line)
+    unlisted = (each for each in jobs if not queue.entry(each.token or "", each.task))
+    if missing := {
+        x.backend_job_id for x in unlisted if x.backend_job_id and x.token not in queue.unreadable
+    }:
+        queue.history |= client.ask(cluster.scheduler.history(name, sorted(missing)))

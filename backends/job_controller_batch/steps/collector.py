@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from job_controller.backend import (
@@ -27,7 +28,7 @@ from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps import carrying, retries
 from job_controller_batch.steps.claims import withdraw
-from job_controller_batch.steps.verdicts import Results, cause_of_failure, verdict
+from job_controller_batch.steps.verdicts import cause_of_failure, verdict
 
 
 class Collector:
@@ -182,26 +183,18 @@ class Collector:
             gap = "it went on from an earlier try" if goes_on else reads.unobserved
             seen = Observation(opened, list(map(os.fsdecode, reads.listed)), gap)
             seen.store(self._context.log_path(job.id))
-        is_read_only = receipt.isolation == "readonly"
-        results = Results(
-            receipt=receipt,
-            published=published,
-            kept=retrieval.folder.kept,
-            withheld=retrieval.withheld,
-            left_bytes=sum(each.size for each in retrieval.left.values()),
-            has_left_results=is_marked(job.spec.workspace),
-            notes=retrieval.notes,
-            scheduler_output=retrieval.scheduler_output,
-            met_read_only_disk=is_read_only and self._log_mentions(job, b"Read-only file system"),
+        has_left, is_refused = is_marked(job.spec.workspace), False
+        if receipt.isolation == "readonly":
+            with suppress(FileNotFoundError), self._context.log_path(job.id).open("rb") as log:
+                is_refused = b"Read-only file system" in log.read(1 << 20)
+        return verdict(
+            job,
+            retrieval,
+            published,
+            self._settings,
+            has_left_results=has_left,
+            met_read_only_disk=is_refused,
         )
-        return verdict(job, results, self._settings)
-
-    def _log_mentions(self, job: Job, text: bytes) -> bool:
-        path = self._context.log_path(job.id)
-        if not path.exists():
-            return False
-        with path.open("rb") as log:
-            return text in log.read(1 << 20)
 
     def _unfetched(self, mirror: Mirror, retrieval: Retrieval) -> Report:
         job = retrieval.job

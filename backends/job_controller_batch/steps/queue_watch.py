@@ -13,6 +13,7 @@ from job_controller_agent.login.submissions import last_lines
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LinkDown, LoginRefused
 from job_controller_batch.scheduler import History, Listing, Outlook, Phase, QueueEntry
+from job_controller_batch.steps.status import most_alive
 
 FIRST_QUESTION_AFTER = 2.0
 SHORTEST_PAUSE = 0.3
@@ -47,6 +48,13 @@ class Snapshot:
     down_nodes: dict[str, str] = field(default_factory=dict)
     last_lines: dict[str, str] = field(default_factory=dict)
     """Of those output files."""
+
+    def add(self, entry: QueueEntry) -> None:
+        for task in {entry.task, None}:
+            self.entries[entry.token, task].append(entry)
+
+    def entry(self, token: str, task: int | None) -> QueueEntry | None:
+        return most_alive(self.entries.get((token, task), ()))
 
 
 class QueueWatch:
@@ -139,9 +147,7 @@ class QueueWatch:
         blocked = self._blocked(cluster_name, entries)
         for entry in entries:
             found = blocked.get((entry.batch_id, entry.task)) if entry.outlook is Outlook.UNCHECKED else None
-            settled = with_settled_outlook(found or entry, listing, is_hopeless=found is not None)
-            for task in {entry.task, None}:
-                snapshot.entries[entry.token, task].append(settled)
+            snapshot.add(with_settled_outlook(found or entry, listing, is_hopeless=found is not None))
         for token, line in listing.unread_lines(asked.submissions).items():
             snapshot.unreadable[token] = client.cannot_read(line)
 

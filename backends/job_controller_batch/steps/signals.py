@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -49,6 +49,11 @@ def allocation_key(token: str, task: int | None) -> str:
     return f"{token}.{task or 0}"
 
 
+def since_try(first_try: int, signals: Signals | None) -> Signals | None:
+    """What an earlier attempt has said does not count."""
+    return signals if signals and signals.try_number >= first_try else None
+
+
 def take_in(known: dict[str, Signals], name: str) -> None:
     match = _NAME.fullmatch(name)
     if match is None:
@@ -77,7 +82,8 @@ class SignalWatch:
         self._cluster = cluster
         self._on_news = on_news
         self._closing = closing
-        self._known: dict[str, Signals] = {}
+        self.known: dict[str, Signals] = {}
+        """What has been heard so far. That of allocations is under `allocation_key`."""
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._session: Session | None = None
@@ -90,12 +96,7 @@ class SignalWatch:
         self._keep_listening()
         if failure := self._failure:
             raise TransientError(str(failure))
-        return self._known
-
-    @property
-    def known(self) -> Mapping[str, Signals]:
-        """What has been heard so far. That of allocations is under `allocation_key`."""
-        return self._known
+        return self.known
 
     def expect_news(self) -> None:
         """Have the listing go back to its fastest pace."""
@@ -106,7 +107,7 @@ class SignalWatch:
 
     def forget(self, job_ids: Iterable[str]) -> None:
         for job_id in job_ids:
-            self._known.pop(job_id, None)
+            self.known.pop(job_id, None)
 
     def _keep_listening(self) -> None:
         with self._lock:
@@ -145,7 +146,7 @@ class SignalWatch:
                 names = session.next_answer(watch_signals, self._cluster.settings.link_timeout + _HEARTBEAT)
                 self._session, self._failure = session, None
                 for name in names:
-                    take_in(self._known, name)
+                    take_in(self.known, name)
                 if names or is_first:
                     self._on_news()
                 is_first = False

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from job_controller.backend import Event, State
-from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry, Scheduler
+from job_controller_batch.scheduler import Cause, Outlook, Phase, QueueEntry
+from job_controller_batch.settings import BatchSettings
 from job_controller_batch.steps.signals import Signals
 
 WAITING_IN_ALLOCATION = "Waiting for a place in its allocation."
@@ -52,12 +53,6 @@ class StatusDecision:
     suspects_node: bool = False
 
 
-@dataclass(frozen=True)
-class Patience:
-    for_missing_job: float
-    for_doubtful_reason: float
-
-
 def most_alive(entries: Sequence[QueueEntry]) -> QueueEntry | None:
     """A job has several entries if it is packed, or if the site has submitted it twice."""
 
@@ -71,7 +66,7 @@ def most_alive(entries: Sequence[QueueEntry]) -> QueueEntry | None:
     return min(entries, key=rank, default=None)
 
 
-def decide_status(facts: Facts, scheduler: Scheduler, patience: Patience) -> StatusDecision:
+def decide_status(facts: Facts, settings: BatchSettings) -> StatusDecision:
     entry = facts.entry
     if facts.outcome == "done":
         # What the scheduler says of an allocation is not about a step that ran to its end in it.
@@ -83,8 +78,8 @@ def decide_status(facts: Facts, scheduler: Scheduler, patience: Patience) -> Sta
     if facts.is_withdrawn or (facts.outcome == "withdrawn" and facts.is_packed):
         return StatusDecision(Event.ENDED)
     if entry:
-        return _listed(facts, entry, scheduler, patience)
-    if facts.missing_for is not None and (verdict := _missing(facts, facts.missing_for, scheduler, patience)):
+        return _listed(facts, entry, settings)
+    if facts.missing_for is not None and (verdict := _missing(facts, facts.missing_for, settings)):
         return verdict
     if facts.signals and facts.state is State.PENDING and not facts.outcome:
         return StatusDecision(Event.STARTED, facts.unreadable)
@@ -93,12 +88,13 @@ def decide_status(facts: Facts, scheduler: Scheduler, patience: Patience) -> Sta
     return StatusDecision()
 
 
-def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Patience) -> StatusDecision:
+def _listed(facts: Facts, entry: QueueEntry, settings: BatchSettings) -> StatusDecision:
     if entry.phase is Phase.ENDED or (entry.phase is Phase.UNKNOWN and facts.outcome):
         return StatusDecision(Event.ENDED, last_word=entry, must_cancel=entry.stays_listed)
     if facts.state is State.STOPPING:
         return StatusDecision(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
 
+    scheduler = settings.scheduler
     words = f"{scheduler.name}: {entry.words}"
     is_requeued = facts.signals is not None and facts.first_try + entry.restarts > facts.signals.try_number
     has_started = facts.signals is not None and not is_requeued
@@ -107,7 +103,7 @@ def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Pat
             return StatusDecision(Event.QUEUED, WAITING_IN_ALLOCATION)
         return StatusDecision(Event.STARTED, words if entry.phase in (Phase.PAUSED, Phase.UNKNOWN) else "")
 
-    is_overdue = entry.outlook is Outlook.DOUBTFUL and facts.doubted_for >= patience.for_doubtful_reason
+    is_overdue = entry.outlook is Outlook.DOUBTFUL and facts.doubted_for >= settings.refusal_timeout
     if entry.phase is Phase.WAITING and (entry.outlook is Outlook.LASTING or is_overdue):
         last_word = replace(entry, state=scheduler.state_for(Cause.NEVER_STARTS))
         return StatusDecision(Event.ENDED, last_word=last_word, must_cancel=True)
@@ -120,11 +116,9 @@ def _listed(facts: Facts, entry: QueueEntry, scheduler: Scheduler, patience: Pat
     return StatusDecision(Event.QUEUED, words, suspects_node=is_suspect)
 
 
-def _missing(
-    facts: Facts, missing_for: float, scheduler: Scheduler, patience: Patience
-) -> StatusDecision | None:
+def _missing(facts: Facts, missing_for: float, settings: BatchSettings) -> StatusDecision | None:
     """Absence proves nothing at once: the agent's signal may only be late."""
-    history = facts.history
+    history, scheduler = facts.history, settings.scheduler
     if history and history.phase is Phase.ENDED:
         return StatusDecision(Event.ENDED, last_word=history)
     if history and facts.state is not State.STOPPING:
@@ -134,7 +128,7 @@ def _missing(
         has_begun = facts.signals is not None and facts.state is State.PENDING
         return StatusDecision(Event.STARTED if has_begun else Event.WAITING, reason)
     # With a receipt or a cancel, there is nothing more to wait for.
-    if missing_for >= patience.for_missing_job or (facts.awaits_scheduler and missing_for > 0):
+    if missing_for >= settings.sync_timeout or (facts.awaits_scheduler and missing_for > 0):
         state = scheduler.state_for(Cause.FORGOTTEN)
         last_word = QueueEntry(phase=Phase.ENDED, state=state, reason=facts.last_state)
         # In case it only hides from the queue.

@@ -13,8 +13,8 @@ from job_controller_batch.cluster import Cluster
 from job_controller_batch.progress import BatchProgress, token_of
 from job_controller_batch.scheduler import Cause, JobAddress, Outlook, Phase, QueueEntry
 from job_controller_batch.steps.queue_watch import Questions, QueueWatch, Snapshot
-from job_controller_batch.steps.signals import Signals, SignalWatch
-from job_controller_batch.steps.status import Facts, Patience, StatusDecision, decide_status, most_alive
+from job_controller_batch.steps.signals import Signals, SignalWatch, since_try
+from job_controller_batch.steps.status import Facts, StatusDecision, decide_status
 
 _STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
 # An estimated start drifts with every look. Less than this many seconds is not worth a write to the journal.
@@ -69,9 +69,8 @@ class Tracker:
         self._scheduler = cluster.scheduler
         self._context = context
         self._repair = repair
-        self._patience = Patience(cluster.settings.sync_timeout, cluster.settings.refusal_timeout)
         self.signals = SignalWatch(cluster, context.wake, context.closing)
-        self._queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
+        self.queue = QueueWatch(cluster, self._questions, self._on_snapshot, context.closing)
         self._watches: dict[str, _Watch] = {}
         self._awaiting_last_word: dict[str, _Watch] = {}
         self._cancels: dict[str, bool] = {}
@@ -80,15 +79,6 @@ class Tracker:
         self._began: float | None = time.time()
         self.also_watched: Callable[[], Mapping[str, tuple[str, str]]] = dict
         """Submissions that matter whether or not they have a job: the cluster's name and the id, by token."""
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self._queue.snapshot
-
-    def keep_watching(self) -> None:
-        """While no job is observed."""
-        self._queue.keep_asking()
-        self.signals.current()
 
     def observe(self, jobs: Sequence[Job]) -> list[Report]:
         watches = {job.id: self._watch_of(job) for job in jobs}
@@ -106,8 +96,8 @@ class Tracker:
         began, self._began = self._began, None
         if began and any(job.times[State.SUBMITTING] < began for job in jobs):
             # What the scheduler has said while no controller was there may change a verdict.
-            self._queue.ask_now()
-        self._queue.keep_asking()
+            self.queue.ask_now()
+        self.queue.keep_asking()
         return self._act_on(self._judge_news())
 
     def take_in_cancels(self, is_gone: Mapping[str, bool]) -> None:
@@ -124,9 +114,9 @@ class Tracker:
             if (watch := self._awaiting_last_word.get(job.id)) and self._is_collecting(watch)
         ]
         is_again = all(watch.is_urgent for watch in waiting)
-        if waiting and not (is_again and self.snapshot is self._hurried_after):
-            self._queue.hurry(again=is_again)
-            self._hurried_after = self.snapshot
+        if waiting and not (is_again and self.queue.snapshot is self._hurried_after):
+            self.queue.hurry(again=is_again)
+            self._hurried_after = self.queue.snapshot
         for watch in waiting:
             watch.is_urgent = True
 
@@ -149,17 +139,15 @@ class Tracker:
 
     def _judge_news(self) -> list[_Judged]:
         """Only the jobs of which something new is known."""
-        all_signals, snapshot = self.signals.current(), self._queue.snapshot
+        all_signals, snapshot = self.signals.current(), self.queue.snapshot
         judged, is_newly_urgent = [], False
         for job_id, watch in self._watches.items():
-            signals = all_signals.get(job_id)
-            if signals and signals.try_number < watch.progress.first_try:
-                signals = None
+            signals = since_try(watch.progress.first_try, all_signals.get(job_id))
             known = (watch.job.state, watch.job.reason, signals, snapshot.asked_at, self._cancels.get(job_id))
             if known == watch.judged:
                 continue
             facts = self._facts(watch, signals, snapshot)
-            verdict = decide_status(facts, self._scheduler, self._patience)
+            verdict = decide_status(facts, self._cluster.settings)
             judged.append(_Judged(watch, facts, verdict, known))
             is_urgent = facts.awaits_scheduler or verdict.suspects_node
             is_newly_urgent |= is_urgent and not watch.is_urgent
@@ -169,7 +157,7 @@ class Tracker:
             watch.is_urgent for watch in self._watches.values()
         )
         if is_newly_urgent or is_still_urgent:
-            self._queue.hurry(again=not is_newly_urgent)
+            self.queue.hurry(again=not is_newly_urgent)
             self._hurried_after = snapshot
         return judged
 
@@ -177,7 +165,7 @@ class Tracker:
         job, progress, now = watch.job, watch.progress, snapshot.asked_at
         entry, unreadable = None, ""
         if now > watch.since:
-            entry = most_alive(snapshot.entries.get((watch.token, _task(progress, signals)), ()))
+            entry = snapshot.entry(watch.token, _task(progress, signals))
             unreadable = "" if entry else snapshot.unreadable.get(watch.token, "")
             is_doubted = entry is not None and entry.outlook is Outlook.DOUBTFUL
             watch.missing_since = None if entry or unreadable else watch.missing_since or now
@@ -267,14 +255,13 @@ class Tracker:
         if last_word and last_word.stays_listed and self._cluster.settings.is_carried:
             has_receipt = False  # it may have been held while its results were on their way
         latest_try = facts.first_try + (last_word.restarts if last_word else 0)
+        is_last = signals and has_receipt and signals.try_number >= latest_try
         source = signals or last_word
         progress = self._scheduler.progress(
             has_started=signals is not None,
             task=source.task if source and facts.is_packed else None,
             result_bytes=signals.result_bytes if signals and has_receipt else None,
-            last_try=signals.try_number
-            if signals and has_receipt and signals.try_number >= latest_try
-            else None,
+            last_try=signals.try_number if signals and is_last else None,
             end_state=last_word.state if last_word else None,
             end_reason=last_word.reason if last_word else None,
             end_status=last_word.wait_status if last_word else None,
@@ -309,7 +296,7 @@ class Tracker:
 
     def _on_snapshot(self) -> None:
         """The scheduler's last word on a job can come after its results were published."""
-        snapshot, reports, needless = self._queue.snapshot, [], []
+        snapshot, reports, needless = self.queue.snapshot, [], []
         for job_id, watch in self._awaiting_last_word.copy().items():
             entries = snapshot.entries.get((watch.token, watch.progress.task), [])
             if snapshot.asked_at > watch.since and all(entry.phase is Phase.ENDED for entry in entries):

@@ -2,10 +2,8 @@
 
 import os
 import signal
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from pathlib import Path
 
 from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, State
 from job_controller.staging import Published, describe_clashes, matches, show_some
@@ -13,31 +11,36 @@ from job_controller_batch.progress import EndedProgress
 from job_controller_batch.scheduler import Cause, Scheduler
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
+from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps.carrying import in_bytes
 from job_controller_batch.steps.retries import why_not_again
 
 CLASHES_SHOWN = 50
 
 
-@dataclass(frozen=True, kw_only=True)
-class Results:
-    receipt: Receipt
-    published: Published
-    kept: Path
-    """Where the step's side of each clash is."""
-    withheld: Sequence[bytes] = ()
-    left_bytes: int = 0
-    notes: Sequence[str] = ()
-    scheduler_output: str = ""
-    met_read_only_disk: bool = False
-    has_left_results: bool = False
-    """Of its workspace."""
-
-
-def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
-    receipt, clashes, scheduler = results.receipt, results.published.clashes, settings.scheduler
+def verdict(
+    job: Job,
+    retrieval: Retrieval,
+    published: Published,
+    settings: BatchSettings,
+    *,
+    has_left_results: bool,
+    met_read_only_disk: bool,
+) -> Report:
+    """`has_left_results` is about its workspace."""
+    receipt, clashes, scheduler = retrieval.receipt, published.clashes, settings.scheduler
+    assert receipt is not None
     cause = cause_of_failure(receipt, scheduler.progress.of(job), scheduler)
-    notes = _notes(results, scheduler.name, has_failed=bool(cause))
+    notes = [*receipt.notes, *retrieval.notes, *_unpublished(receipt, retrieval.withheld)]
+    if receipt.late and has_left_results:
+        notes.append("If the site has purged a result that was left there, `run --resume` makes it again.")
+    if receipt.isolation == "readonly" and (cause or met_read_only_disk):
+        notes.append(
+            "With isolation: readonly, the step could write only in its workdir. "
+            "If it has to write elsewhere in the workspace, set isolation: auto."
+        )
+    if cause:
+        notes += (f"{scheduler.name}'s output: {x}" for x in retrieval.scheduler_output.splitlines()[-10:])
     if cause and job.state is not State.SALVAGING:
         notes += why_not_again(settings, job.spec, scheduler.progress.of(job), receipt)
     if settings.is_carried and (size := job.progress.result_bytes):
@@ -54,7 +57,7 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
     if job.state is State.SALVAGING:
         cause = CANCELLED
     if only_clashed := bool(clashes) and settings.on_conflict == "fail" and not cause:
-        cause = describe_clashes(clashes, results.kept)
+        cause = describe_clashes(clashes, retrieval.folder.kept)
     progress = JobProgress(
         exit_code=receipt.exit_code,
         run_seconds=receipt.run_seconds,
@@ -67,36 +70,21 @@ def verdict(job: Job, results: Results, settings: BatchSettings) -> Report:
         unfetched=False,
         conflicts=tuple(os.fsdecode(clash.path) for clash in clashes),
         only_clashed=only_clashed,
-        side_files=tuple(map(os.fsdecode, results.published.side_files)),
+        side_files=tuple(map(os.fsdecode, published.side_files)),
     )
-    if results.left_bytes and job.progress.result_bytes:
-        fetched = max(0, job.progress.result_bytes - results.left_bytes)
+    if (left_bytes := sum(each.size for each in retrieval.left.values())) and job.progress.result_bytes:
+        fetched = max(0, job.progress.result_bytes - left_bytes)
         progress = progress.model_copy(update={"result_bytes": fetched})
     if receipt.idle_before is not None:
         progress = progress.model_copy(update={"idle_before": receipt.idle_before})
     return Report(job.id, Event.FAILED if cause else Event.SUCCEEDED, cause, notes=notes, progress=progress)
 
 
-def _notes(results: Results, scheduler_name: str, *, has_failed: bool) -> list[str]:
-    receipt = results.receipt
-    notes = [*receipt.notes, *results.notes]
-    if receipt.late and results.has_left_results:
-        notes.append("If the site has purged a result that was left there, `run --resume` makes it again.")
+def _unpublished(receipt: Receipt, withheld: Sequence[bytes]) -> Iterator[str]:
     if receipt.skipped:
-        notes.append(f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}")
-    if results.withheld:
-        outside = show_some(results.withheld, 100)
-        notes.append(f"Not published, being outside the workdir (stage_out: workdir): {outside}")
-    if receipt.isolation == "readonly" and (has_failed or results.met_read_only_disk):
-        notes.append(
-            "With isolation: readonly, the step could write only in its workdir. "
-            "If it has to write elsewhere in the workspace, set isolation: auto."
-        )
-    if has_failed:
-        notes += (
-            f"{scheduler_name}'s output: {line}" for line in results.scheduler_output.splitlines()[-10:]
-        )
-    return notes
+        yield f"Not published, being sockets, FIFOs or our own folder: {show_some(receipt.skipped)}"
+    if withheld:
+        yield f"Not published, being outside the workdir (stage_out: workdir): {show_some(withheld, 100)}"
 
 
 def cause_of_failure(receipt: Receipt, progress: EndedProgress, scheduler: Scheduler) -> str:

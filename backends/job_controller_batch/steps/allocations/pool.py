@@ -26,7 +26,6 @@ from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.steps import retries
 from job_controller_batch.steps.allocations import demand
 from job_controller_batch.steps.allocations.demand import Load, Stage
-from job_controller_batch.steps.allocations.dismissal import dismiss
 from job_controller_batch.steps.allocations.following import Follower, Survey
 from job_controller_batch.steps.allocations.roster import Order
 from job_controller_batch.steps.claims import WITHDRAWN, claim_owners, withdraw
@@ -147,7 +146,9 @@ class AllocationPool:
                     self._thread = None
                     return
             try:
-                self._tracker.keep_watching()
+                # The tracker does so itself only while it observes a job.
+                self._tracker.queue.keep_asking()
+                self._tracker.signals.current()
                 self._tend_all(is_leaving=False)
                 failures = 0
                 problems.worked()
@@ -188,7 +189,7 @@ class AllocationPool:
             self._supply(survey, has_new_steps=False)
         keeps_idle = demand.lingers(shape) and not is_leaving
         if going := demand.needless(survey.loads, steps_wait=survey.has_unstarted, keeps_idle=keeps_idle):
-            dismiss(self._cluster, self._context, self._follower, going)
+            self._follower.dismiss(going)
             self._disk_space.sweep_soon()
         if not self._groups[shape].is_offered:
             del self._groups[shape]
@@ -273,10 +274,8 @@ class AllocationPool:
         group.reason = self._submit_once.pause or group.reason
 
     def _submit(self, order: Order, jobs: Sequence[Job], request: resources.Request) -> Outcome:
-        layout, needs = (
-            self._cluster.layout,
-            resources.of_allocation(request.needs, self._packing, order.slots),
-        )
+        layout = self._cluster.layout
+        needs = resources.of_allocation(request.needs, self._packing, order.slots)
         batch_job = self._submit_once.batch_job(order.token, jobs, order.tasks, needs, is_packed=True)
         key, folder = workspace_key(jobs[0].spec.workspace, layout.controller_id), batch_job.folder
         spec = submission_spec(self._settings, layout, key, jobs, request, order.slots, order.shape)
