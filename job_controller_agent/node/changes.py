@@ -3,9 +3,8 @@
 import os
 import stat
 from itertools import chain
-from typing import Collection, Dict, Iterable, Iterator, List, NamedTuple, Sequence
+from typing import Collection, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
-from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
@@ -40,6 +39,11 @@ class Changes(NamedTuple):
 
 def is_folder(version: bytes) -> bool:
     return version.startswith(b"d")
+
+
+def of_kind(listing: Listing, kind: bytes) -> List[bytes]:
+    letter = kind[0]
+    return [path for path, version in listing.items() if version[0] == letter]
 
 
 def size_of(version: bytes) -> int:
@@ -88,12 +92,38 @@ def list_tree(root: bytes, top: bytes = b".") -> Listing:
     return listing
 
 
+def relist(root: bytes, before: Listing, touched: Collection[bytes]) -> Optional[Listing]:
+    """What `list_tree` would give, if only those paths were used. None at any sign that it might not."""
+    after, has_new_names = dict(before), {parent(path) for path in touched if path not in before}
+    for path in chain(of_kind(before, b"d"), touched):
+        try:
+            status = os.lstat(root + path[1:])
+        except OSError:
+            return None
+        version, known = version_of(status), before.get(path)
+        if version == known:
+            continue
+        if is_folder(version):
+            is_explained = known and (path in has_new_names or path in touched)
+            if not is_explained or status.st_mode & 0o500 != 0o500:
+                return None
+        elif status.st_nlink > 1 or not status.st_mode & 0o400:
+            return None
+        after[path] = version
+    return after
+
+
 def encode_listing(listing: Listing) -> bytes:
-    return records.joined(b"%s %s" % (version, path) for path, version in listing.items())
+    """Paths and versions take turns."""
+    return b"\0".join([*chain.from_iterable(listing.items()), b""])
 
 
 def decode_listing(data: bytes) -> Listing:
-    halves = (record.partition(b" .") for record in records.split(data))
+    words = iter(data.split(b"\0")[:-1])
+    if data.startswith(b"."):
+        return dict(zip(words, words))
+    # Version 1 has records "VERSION PATH".
+    halves = (record.partition(b" .") for record in words)
     return {b"." + path: version for version, _, path in halves}
 
 

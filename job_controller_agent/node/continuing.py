@@ -60,7 +60,7 @@ def last_saved(tries: Sequence[str], globs: Sequence[str]) -> Optional[Saved]:
             kinds = {path: words[0] for path, words in contents.entries.items() if matches(path, globs)}
             written = sorted(path for path, kind in kinds.items() if path and kind in b"dfl")
             deleted = [path for path in contents.deleted if matches(path, globs)]
-            unknown = ObservedReads({}, {}, "it continued from a try that was killed")
+            unknown = ObservedReads(unobserved="it continued from a try that was killed")
             return Saved(folder, written, deleted, digest, decode_reads(contents.fields) or unknown)
     return None
 

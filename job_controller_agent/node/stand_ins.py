@@ -11,7 +11,16 @@ from typing import Dict, Iterable, List, Optional, Tuple
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file, write_file
-from job_controller_agent.node.changes import Changes, Listing, inode_of, is_folder, parent, shown, size_of
+from job_controller_agent.node.changes import (
+    Changes,
+    Listing,
+    inode_of,
+    is_folder,
+    of_kind,
+    parent,
+    shown,
+    size_of,
+)
 from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within, shown_folders
 from job_controller_agent.node.launcher import IN_CONTAINER
 from job_controller_agent.node.observer import CLOSED, LOST, MODIFIED, ONCE, OPENED, READ, Watches
@@ -148,8 +157,7 @@ class StandIns:
         return False
 
     def _links(self) -> List[Tuple[bytes, bytes]]:
-        paths = [path for path, version in self._copy.listing.items() if version.startswith(b"l")]
-        return [(path, os.readlink(self._out + path[1:])) for path in paths]
+        return [(path, os.readlink(self._out + path[1:])) for path in of_kind(self._copy.listing, b"l")]
 
     def _is_out_of_reach(self, path: bytes, target: bytes, leads_somewhere: bool) -> bool:
         step, relative = self._step, os.fsdecode(os.path.join(parent(path), target))

@@ -72,7 +72,7 @@ class View(ABC):
         if not self.top:
             return Changes({}, [], {})
         out = os.fsencode(self.step.out)
-        self.after = list_tree(out, self.copy.top)
+        self.after = self._list_after()
         changes = compare(out, self.copy.listing, self.after, self._settle())
         give_group_of(self.step.job.spec.workspace_folder, (out + path[1:] for path in changes.written))
         return changes
@@ -80,7 +80,7 @@ class View(ABC):
     def describe_reads(self, changes: Changes) -> Iterable[bytes]:
         """A receipt's records of what the step found."""
         why = f"reads are not observed with isolation: {self.name}"
-        return ObservedReads({}, {}, why, knows_found=False).records()
+        return ObservedReads(unobserved=why, knows_found=False).records()
 
     def end(self) -> None:  # noqa: B027
         """The step's processes are gone."""
@@ -94,6 +94,9 @@ class View(ABC):
 
     def explain(self, exit_code: int) -> None:  # noqa: B027
         """Adds a note, or raises a Problem, if the view has refused what a shared disk allows."""
+
+    def _list_after(self) -> Listing:
+        return list_tree(os.fsencode(self.step.out), self.copy.top)
 
     def _settle(self) -> Iterable[bytes]:
         """May mend `after`. Gives the hard links in which a change is not the step's doing."""

@@ -6,25 +6,28 @@ user at a time, and one whose step crashed goes with that job's folder.
 
 import os
 from contextlib import suppress
-from typing import Collection, Dict, Iterable, List, Mapping, Optional, Sequence, Set
+from itertools import accumulate
+from typing import Collection, Iterable, List, Mapping, Optional, Sequence, Set
 
 from job_controller_agent.files import records
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import read_file, write_file
 from job_controller_agent.files.globs import matches
 from job_controller_agent.files.hashing import checksum
-from job_controller_agent.files.reads import ObservedReads, Version
+from job_controller_agent.files.reads import FoundVersions, ObservedReads
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import Found
 from job_controller_agent.node.changes import (
     CTIME,
-    MTIME,
     Changes,
+    Listing,
     decode_listing,
     encode_listing,
     inode_of,
     is_folder,
+    of_kind,
+    relist,
     size_of,
     time_of,
     with_folders_above,
@@ -54,6 +57,8 @@ class PrivateCopy(View):
         self._stand_ins = StandIns(step, self.copy)
         self._observer: Optional[Observer] = None
         self._unobserved = ""
+        self._is_mounted = True
+        """Then no hard link can lead out of it, and no other node can reach it by the step's path."""
         self._absent = {f"{step.folder}/absent": step.spec.absent_cure}
 
     def prepare(self) -> None:
@@ -74,6 +79,7 @@ class PrivateCopy(View):
 
     def move(self, place: str) -> None:
         """For a step that can have no mounts, and finds its view at that path."""
+        self._is_mounted = False
         placed = self._copy_anew(self.large.read_only)
         self._stand_ins.follow_workspace_to([place, os.path.realpath(self.step.out), self.step.out])
         self._write_down(placed)
@@ -92,19 +98,10 @@ class PrivateCopy(View):
         return changes
 
     def describe_reads(self, changes: Changes) -> Iterable[bytes]:
-        before, observer = self.copy.listing, self._observer
+        observer = self._observer
         used = {*changes.written, *changes.deleted, *(observer.opened if observer else ())}
-        found = {}
-        for path in used.intersection(before).difference(self._stand_ins.paths, [b"."]):
-            kind, mode, size, _ = before[path].split(b" ", 3)
-            mtime_ns = time_of(before[path], MTIME)
-            found[path[2:]] = Version(kind.decode(), int(mode, 8) & 0o777, int(size), mtime_ns)
-        names: Dict[bytes, Set[bytes]] = {folder: set() for folder in (observer.listed if observer else ())}
-        for path in before if names else ():
-            folder, _, name = path.rpartition(b"/")
-            if folder in names:
-                names[folder].add(name)
-        listed = {folder[2:]: frozenset(names[folder]) for folder in names}
+        found = FoundVersions.of(self.copy.listing, used.difference(self._stand_ins.paths, [b"."]))
+        listed = {folder[2:] for folder in observer.listed} if observer else set()
         gap = self._unobserved or (observer.gap if observer else "")
         yield from ObservedReads(found, listed, gap).records()
         yield from (b"holds_path=" + path for path in self._stand_ins.holding_other_path(changes))
@@ -113,8 +110,8 @@ class PrivateCopy(View):
         """Afterwards TRY/out holds only the results."""
         dropped = {*changes.written, *self.copy.linked, *self._stand_ins.paths}
         unchanged = (version for path, version in self.after.items() if path not in dropped)
-        worth = sum(1 + (size_of(version) >> 16) for version in unchanged)
-        if worth <= len(changes.written) + 8:
+        worth = accumulate(1 + (size_of(version) >> 16) for version in unchanged)
+        if not any(total > len(changes.written) + 8 for total in worth):
             return  # a new copy costs less than taking this one apart
         folder, out = self.step.try_folder, os.fsencode(self.step.out)
         results, kept = os.fsencode(f"{folder}/results"), f"{folder}/kept"
@@ -169,12 +166,17 @@ class PrivateCopy(View):
         """From the launcher's first act on: a runtime opens the folders that it binds."""
         if self._unobserved:
             return
-        folders = [path for path, version in self.copy.listing.items() if is_folder(version)]
+        folders = of_kind(self.copy.listing, b"d")
         first_file = os.fsencode(f"{self.step.folder}/step/{form}environment")
         out = os.fsencode(self.step.out)
         self._observer = Observer(out, folders, first_file, self.large.shared, self.large.on_event)
         if self._observer.gap and self.large.shared:
             self._write_down(self._copy_anew(self.large.shared))
+
+    def _list_after(self) -> Listing:
+        touched = self._observer.touched if self._observer and self._is_mounted else None
+        listing = None if touched is None else relist(os.fsencode(self.step.out), self.copy.listing, touched)
+        return listing or super()._list_after()
 
     def _settle(self) -> Iterable[bytes]:
         """A result must be a file of its own."""
@@ -223,7 +225,7 @@ class PrivateCopy(View):
             return None
         self.copy.listing, tree = decode_listing(listing), os.fsencode(f"{taken}/tree")
         # A purge shows in a folder's mtime. Opening it also makes NFS forget what it knew of this copy.
-        for path in [path for path, known in self.copy.listing.items() if is_folder(known)]:
+        for path in of_kind(self.copy.listing, b"d"):
             descriptor = os.open(tree + path[1:], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             found = version_of(os.fstat(descriptor))
             os.close(descriptor)
@@ -254,7 +256,7 @@ class PrivateCopy(View):
         os.rename(kept, f"{self._views}/{name}")
 
     def _check_that_step_wrote(self, changes: Changes) -> None:
-        """An idle copy's files are not looked at when it is taken. One that changed meanwhile shows now."""
+        """An idle copy's files are not looked at when it is taken. A changed one that was used shows now."""
         if self.step.spec.mpi or not os.path.exists(f"{self.step.try_folder}/scope"):
             return  # other nodes have other clocks
         began = os.stat(f"{self.step.try_folder}/scope").st_ctime_ns

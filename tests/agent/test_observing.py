@@ -1,12 +1,18 @@
 """What a step is seen to read, and what happens when it meets something that it cannot have."""
 
+import mmap
 import os
+import random
+import shutil
+import time
+from contextlib import suppress
 
 import pytest
 from agent.node import WORKSPACE, result_in
 from batch.bench import MIB, tree_of
 from lab.waiting import wait_until
 
+from job_controller_agent.node.changes import decode_listing, encode_listing, list_tree, relist
 from job_controller_agent.node.observer import Observer
 
 each_way = pytest.mark.parametrize(
@@ -36,7 +42,7 @@ def test_reads_are_seen_under_whatever_name(node, way):
         "linked",
         "moved/f",
     }
-    assert reads.listed == {b"listed": {b"a", b"deep"}} and not reads.unobserved
+    assert reads.listed == {b"listed"} and not reads.unobserved
     status = (node.mirror / "tool").stat()
     assert reads.found[b"tool"] == ("f", 0o755, status.st_size, status.st_mtime_ns)
 
@@ -57,6 +63,62 @@ def test_lost_events_are_a_gap(tmp_path, monkeypatch):
             os.close(os.open(tmp_path / str(number % 2), os.O_CREAT))
     observer.close()
     assert observer.opened == {b"0", b"1"} and "faster" in observer.gap
+
+
+def _write_through_mapping(path):
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[0] = 0
+
+
+ACTS = [
+    lambda a, b: a.read_bytes(),
+    lambda a, b: a.write_text("new"),
+    lambda a, b: os.truncate(a, 1),
+    lambda a, b: os.utime(a, (1, 1), follow_symlinks=False),
+    lambda a, b: a.parent.chmod(0o750),
+    lambda a, b: a.chmod(0o600),
+    lambda a, b: _write_through_mapping(a),
+    lambda a, b: os.symlink(a, b),
+    lambda a, b: os.link(a, b),
+    lambda a, b: (os.link(a, b), b.write_text("through a link"), b.unlink()),
+    lambda a, b: (b.mkdir(), os.link(a, b / "x"), (b / "x").write_text("hidden"), (b / "x").unlink()),
+    lambda a, b: a.rename(b),
+    lambda a, b: shutil.rmtree(a.parent / "e"),
+]
+
+
+def test_events_find_what_a_scan_finds(tmp_path):
+    def is_found_by_events(seed):
+        root, choose = tmp_path / str(seed), random.Random(seed)
+        (root / "d/e").mkdir(parents=True)
+        names = [root / folder / name for folder in ("", "d", "d/e") for name in "abc"]
+        for path in names[::2]:
+            path.write_text("old")
+        time.sleep(0.005)  # for the disk's clock to tick
+        before = list_tree(bytes(root))
+        assert decode_listing(encode_listing(before)) == before
+        observer = Observer(bytes(root), [b".", b"./d", b"./d/e"])
+        for act in choose.choices(ACTS, k=3):
+            with suppress(OSError):
+                act(choose.choice(names[::2]), choose.choice(names))
+        observer.close()
+        os.close(observer._watches.descriptor)
+        listing = observer.touched is not None and relist(bytes(root), before, observer.touched)
+        assert not listing or listing == list_tree(bytes(root)), seed
+        return bool(listing)
+
+    assert 60 < sum(map(is_found_by_events, range(240))) < 200
+
+
+def test_a_step_that_writes_much_is_scanned_and_its_reads_are_still_seen(node):
+    node.change("touch input")
+    result = node.run("exec 3>a 4>b; for n in {1..20000}; do echo >&3; echo >&4; done; cat input; echo > c")
+    assert {path: len(content) for path, content in result.written.items()} == {
+        "a": 20000,
+        "b": 20000,
+        "c": 1,
+    }
+    assert b"input" in result.receipt.reads.found
 
 
 def test_a_step_that_starts_later_sees_and_records_the_newer_version(node):

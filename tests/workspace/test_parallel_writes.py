@@ -27,7 +27,8 @@ from job_controller.staging import (
     scan,
 )
 from job_controller.workspace.plan import plan_from_json, plan_to_json
-from job_controller_agent.files.reads import ObservedReads, Version
+from job_controller_agent.files.reads import FoundVersions, ObservedReads
+from job_controller_agent.node.changes import list_tree
 
 GIT = "git -c user.name=n -c user.email=n@example.org"
 
@@ -53,14 +54,14 @@ class Steps:
         view = self.root / f"step-{next(self._numbers)}/out"
         shutil.copytree(self.workspace, view, symlinks=True)
         bases = {name: (view / name).read_bytes() if (view / name).exists() else b"" for name in append}
-        before = scan(str(view))[0]
+        before, listing = scan(str(view))[0], list_tree(os.fsencode(view))
         time.sleep(0.01)  # for the disk's clock to tick
         self._shell(command, view)
         after = scan(str(view))[0]
         changed = {path: entry for path, entry in after.items() if entry != before.get(path)}
         sums = {path: sha256 for path, (_, sha256) in _checksums(view, changed).items()}
         written = {path: Written(*entry[:2], None, sums.get(path)) for path, entry in changed.items()}
-        found = {path: Version(*entry[:4]) for path, entry in before.items()}
+        found = FoundVersions.of(listing, listing.keys() - {b"."})
         return Publication(
             workspace=str(self.workspace),
             index=self.index,
@@ -68,7 +69,7 @@ class Steps:
             staged=view,
             kept=view.with_name("kept"),
             writer="a step",
-            reads=ObservedReads(found, dict.fromkeys(listed, frozenset())),
+            reads=ObservedReads(found, frozenset(listed)),
             bases={n.encode(): Base(len(b), hashlib.sha256(b).hexdigest()) for n, b in bases.items()},
             **fields,
         )
