@@ -1,9 +1,9 @@
 """The loop of a run: gives ready steps to the controller, and ended jobs to the engine."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
@@ -124,7 +124,12 @@ class Driver:
         self.progress.show(step, job)
 
     def _take_news(self) -> None:
-        changed = dict.fromkeys(job.id for job in self._news.get())
+        first = None
+        # A signal that comes just before a wait, or to another thread, is handled only when the wait ends.
+        while first is None:
+            with suppress(Empty):
+                first = self._news.get(timeout=1)
+        changed = dict.fromkeys(job.id for job in first)
         while not self._news.empty():
             changed.update(dict.fromkeys(job.id for job in self._news.get()))
         for job in map(self.controller.job, filter(self._watched.__contains__, changed)):

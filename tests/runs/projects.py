@@ -91,6 +91,10 @@ class Project:
     def configure(self, **backends):
         self.config.write_text(json.dumps({"state_dir": str(self.state_dir), "backends": backends}))
 
+    def run_one_at_a_time(self):
+        """Local steps that overlap are credited with each other's reads, and so may run again together."""
+        self.configure(local=LOCAL | {"max_jobs": 1})
+
     def write(self, workflow, **sections):
         self.reana_yaml.write_text(json.dumps({"workflow": workflow, **sections}, indent=1))
 

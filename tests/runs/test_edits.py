@@ -146,6 +146,7 @@ def test_an_output_that_this_run_did_not_write_is_not_listed(project):
 
 
 def test_a_scatter_grows_and_shrinks(project):
+    project.run_one_at_a_time()
     project.reana_yaml = EXAMPLES / "multistep/reana.yaml"
     run(project, "-p", "count=2")
     assert resume(project, "-p", "count=3") == ["numbers", "square_2", "sum"]
@@ -156,6 +157,7 @@ def test_a_scatter_grows_and_shrinks(project):
 
 
 def test_a_step_that_globs_over_a_shorter_scatter_runs_again(project):
+    project.run_one_at_a_time()
     items = stage("a", "echo {x} > {dir}/out", scatter="x", x={"step": "init", "output": "x"})
     merge = stage("b", "cat {dir}/../a_*/out > {dir}/out", ["a"])
     project.write(yadage(items, merge), inputs={"parameters": {"x": [1, 2]}})
@@ -165,6 +167,7 @@ def test_a_step_that_globs_over_a_shorter_scatter_runs_again(project):
 
 
 def test_a_scatter_of_subworkflows_grows(project):
+    project.run_one_at_a_time()
     project.reana_yaml = EXAMPLES / "nested/reana.yaml"
     run(project, "-p", "rows=[1]")
     assert resume(project, "-p", "rows=[1, 2]") == ["row_1/cell_0", "row_1/cell_1", "row_1/sum", "sum"]
@@ -172,6 +175,7 @@ def test_a_scatter_of_subworkflows_grows(project):
 
 
 def test_a_glob_in_a_parameter_finds_new_inputs_and_no_results(project):
+    project.run_one_at_a_time()
     project.add("data/a.txt", "A")
     files, word = ({"step": "init", "output": name} for name in ("files", "word"))
     copy = stage("copy", "(cat {file}; echo {word}) > {dir}/out.txt", scatter="file", file=files, word=word)
@@ -186,6 +190,7 @@ def test_a_glob_in_a_parameter_finds_new_inputs_and_no_results(project):
 
 
 def test_a_result_that_a_step_reads_without_naming_it_counts(project):
+    project.run_one_at_a_time()
     read = "cd {dir}/..; cat $(echo a)/* > b/out"
     x = {"step": "init", "output": "x"}
     stages = [stage("a", "echo {x} > {dir}/out", x=x), stage("b", read, ["a"]), stage("c", "true", ["b"])]

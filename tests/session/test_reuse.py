@@ -27,6 +27,7 @@ def sweep(project):
 
 
 def test_a_sweep_runs_only_what_changed(project):
+    project.run_one_at_a_time()
     project.workspace.mkdir()
     (project.workspace / "part.sh").write_text("echo $1")
     assert sweep(project) == ["n1", "n2", "all"]

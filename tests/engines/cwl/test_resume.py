@@ -7,6 +7,7 @@ from runs.projects import EXAMPLES, until_exists
 
 
 def test_only_what_an_edit_touches_runs_again(project):
+    project.run_one_at_a_time()
     shutil.copytree(EXAMPLES / "multistep-cwl", project.folder, dirs_exist_ok=True)
     project.reana_yaml.write_text(
         project.reana_yaml.read_text().replace("inputs:", "inputs:\n  directories: [.]")
@@ -24,6 +25,7 @@ def test_only_what_an_edit_touches_runs_again(project):
 
 
 def test_an_edited_input_outside_the_folder_counts_through_a_link(project):
+    project.run_one_at_a_time()
     outside = project.root / "outside.txt"
     outside.write_text("1\n")
     link = {"requirements": {"InitialWorkDirRequirement": {"listing": ["$(inputs.data)"]}}}
