@@ -10,7 +10,7 @@ VERSION = 1
 class Layout:
     def __init__(self, root: str, account: str, controller_id: str) -> None:
         """`account` is the user name on the cluster. All but the cache is private to it."""
-        self.root, self.account, self.controller_id = root, account, controller_id
+        self.root, self.controller_id = root, controller_id
         self.private = private = f"{root}/account-{account}"
         self.workspaces = f"{private}/workspaces"
         self.controller = f"{private}/controllers/{controller_id}"

@@ -260,16 +260,6 @@ def state_word(state: str) -> str:
     return state.partition(" ")[0].rstrip("+")
 
 
-def progress_with_prefix(prefix: str) -> type[EndedProgress]:
-    """The journal has a scheduler's last word under keys that start with its name."""
-    kinds = {"state": str, "reason": str, "status": int}
-    fields: Any = {
-        f"end_{key}": (kind | None, Field(None, alias=prefix + key)) for key, kind in kinds.items()
-    }
-    model: type[EndedProgress] = create_model("EndedProgress", __base__=EndedProgress, **fields)
-    return model
-
-
 class Variables(NamedTuple):
     """Which variables its commands must not get. All but `job_id` are POSIX expressions for whole names."""
 
@@ -284,6 +274,9 @@ class Variables(NamedTuple):
 
 
 class Scheduler(ABC):
+    field_prefix: ClassVar[str]
+    progress: ClassVar[type[EndedProgress]]
+
     name: ClassVar[str]
     submit_program: ClassVar[str]
     queue_program: ClassVar[str]
@@ -292,10 +285,7 @@ class Scheduler(ABC):
     """By the scheduler's word for a final state."""
     out_of_reach: ClassVar[str]
     """A pattern for what its commands print while it is down or busy."""
-    progress: ClassVar[type[EndedProgress]]
     needs: ClassVar[type[Needs]]
-    field_prefix: ClassVar[str]
-    """A step gives its own needs in fields that start with this."""
     time_field: ClassVar[str]
     queue_word: ClassVar[str]
     """What it calls a queue."""
@@ -310,6 +300,15 @@ class Scheduler(ABC):
     """If not, the queue has to show that an id is ours."""
     looks_between_checks: ClassVar[int] = 1
     """`never_starting` is asked at one of so many looks at the queue."""
+    node_failure_words: ClassVar[str] = "(?!)"
+    """A pattern for the last line in the output file of a job whose node has failed."""
+
+    def __init_subclass__(cls) -> None:
+        """A step's own fields, and the journal's keys for the scheduler's last word, start with its name."""
+        cls.field_prefix = prefix = f"{cls.name.lower()}_"
+        kinds = {"state": str, "reason": str, "status": int}
+        fields: Any = {f"end_{x}": (kind | None, Field(None, alias=prefix + x)) for x, kind in kinds.items()}
+        cls.progress = create_model("EndedProgress", __base__=EndedProgress, **fields)
 
     def own_needs(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a step's own fields ask for, by the names in `needs`."""
@@ -384,9 +383,6 @@ class Scheduler(ABC):
         """Those that are down, each with the reason. Needed if a job may run on there once it is requeued."""
         return Command(["true"], lambda _: {})
 
-    def tells_of_node_failure(self, last_line_of_output: str) -> bool:
-        return False
-
     @abstractmethod
     def everyones_jobs(self) -> Command[EveryonesJobs | None]: ...
 
@@ -406,12 +402,8 @@ class Scheduler(ABC):
         """Each with its limits, for people."""
 
     @abstractmethod
-    def survey(self, user: str) -> Mapping[str, Sequence[str]]:
-        """Commands for `init`, each under a key."""
-
-    @abstractmethod
-    def suggestions(self, survey: Mapping[str, str]) -> Sequence[Suggestion]:
-        """For `init`, from what those commands have printed."""
+    def suggestions(self, user: str, output_of: Callable[..., str]) -> Sequence[Suggestion]:
+        """For `init`. `output_of` takes the words of a command."""
 
     def job_name(self, step_names: Sequence[str], token: str) -> str:
         readable = re.sub(r"[^A-Za-z0-9_-]+", "_", step_names[0]).strip("_-")[:40] or "step"

@@ -37,7 +37,6 @@ from job_controller_batch.scheduler import (
     Submitted,
     Variables,
     Verdict,
-    progress_with_prefix,
 )
 from job_controller_batch.settings import CarryingSettings
 from job_controller_htcondor import node
@@ -389,12 +388,10 @@ class HTCondor(Scheduler):
 
     name = "HTCondor"
     submit_program, queue_program, cancel_program = "condor_submit", "condor_q", "condor_rm"
-    field_prefix = "htcondor_"
     time_field = "htcondor_max_runtime"
     queue_word = "pool"
     causes = _CAUSES
     out_of_reach = _OUT_OF_REACH
-    progress = progress_with_prefix(field_prefix)
     needs = HTCondorNeeds
     variables = Variables(
         # They would mix debugging output into what the commands print.
@@ -602,15 +599,10 @@ class HTCondor(Scheduler):
     def queue_names(self) -> Command[list[str]]:
         return Command(["condor_config_val", "COLLECTOR_HOST"], lambda answer: answer.output.split())
 
-    def survey(self, user: str) -> Mapping[str, Sequence[str]]:
-        return {
-            "domain": ["condor_config_val", "FILESYSTEM_DOMAIN"],
-            "machine_domains": ["condor_status", "-limit", "1000", "-af", "FileSystemDomain"],
-        }
-
-    def suggestions(self, survey: Mapping[str, str]) -> Sequence[Suggestion]:
+    def suggestions(self, user: str, output_of: Callable[..., str]) -> Sequence[Suggestion]:
         """Machines that have the submit host's FileSystemDomain claim to share its disks."""
-        own, machines = (set(survey[key].split()) for key in ("domain", "machine_domains"))
+        own = set(output_of("condor_config_val", "FILESYSTEM_DOMAIN").split())
+        machines = set(output_of("condor_status", "-limit", "1000", "-af", "FileSystemDomain").split())
         text = "Not all machines share this host's disks, so HTCondor will carry each step's files."
         if not machines:
             text = "condor_status shows no machine. HTCondor will carry each step's files."

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Annotated, Literal
@@ -34,7 +34,6 @@ from job_controller_batch.scheduler import (
     Submitted,
     Variables,
     Verdict,
-    progress_with_prefix,
     state_word,
 )
 from job_controller_batch.settings import BatchSettings
@@ -280,12 +279,10 @@ class Slurm(Scheduler):
     name = "Slurm"
     submit_program, queue_program, cancel_program = "sbatch", "squeue", "scancel"
     task_program = "srun"
-    field_prefix = "slurm_"
     time_field = "slurm_time"
     queue_word = "partition"
     causes = _CAUSES
     out_of_reach = _BUSY
-    progress = progress_with_prefix(field_prefix)
     needs = SlurmNeeds
     variables = Variables(
         # They would hide jobs, make an array of one, or change what the commands print.
@@ -300,6 +297,7 @@ class Slurm(Scheduler):
         "|[A-Z]+_(ACCOUNT|PARTITION|QOS|RESERVATION|WCKEY)",
     )
     node_job = node.Job
+    node_failure_words = "(?i)NODE FAILURE"
 
     @property
     def _flags(self) -> dict[str, str]:
@@ -439,9 +437,6 @@ class Slurm(Scheduler):
         row = r"^([\w.-]+)\|down[^|\n]*\|(.*)$"
         return Command(["sinfo", *_on(cluster), *options], lambda answer: dict(answer.rows(row)))
 
-    def tells_of_node_failure(self, last_line_of_output: str) -> bool:
-        return "NODE FAILURE" in last_line_of_output.upper()
-
     def everyones_jobs(self) -> Command[EveryonesJobs | None]:
         def read(answer: Answer) -> EveryonesJobs | None:
             lines = [line for line in answer.output.splitlines() if line.strip()]
@@ -471,29 +466,19 @@ class Slurm(Scheduler):
         argv = ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]
         return Command(argv, lambda answer: answer.output.splitlines())
 
-    def survey(self, user: str) -> Mapping[str, Sequence[str]]:
-        return {
-            "partitions": ["sinfo", "--noheader", "--format=%P|%a|%l|"],
-            "accounts": ["sacctmgr", "-np", "show", "associations", f"user={user}", "format=account"],
-            "default_account": ["sacctmgr", "-np", "show", "user", user, "format=defaultaccount"],
-        }
+    def suggestions(self, user: str, output_of: Callable[..., str]) -> Sequence[Suggestion]:
+        def accounts(*question: str) -> list[str]:
+            return re.findall(r"(?am)^(\w[\w.+@-]*)\|$", output_of("sacctmgr", "-np", "show", *question))
 
-    def suggestions(self, survey: Mapping[str, str]) -> Sequence[Suggestion]:
-        def rows(key: str, pattern: str) -> list[str]:
-            return re.findall(f"(?am)^{pattern}$", survey[key])
-
-        partitions = rows("partitions", rf"({_NAME})(\*?)\|up\|([\w:/-]+)\|")
+        printed = output_of("sinfo", "--noheader", "--format=%P|%a|%l|")
+        rows = re.findall(rf"(?am)^({_NAME})(\*?)\|up\|([\w:/-]+)\|$", printed)
         found = [Suggestion("partition", None, "sinfo shows no partition that is up, so Slurm will choose.")]
-        if partitions := sorted(partitions, key=lambda row: not row[1]):
-            listed = _listed([f"{row[0]} ({row[2]})" for row in partitions])
-            found = [
-                Suggestion("partition", partitions[0][0], f"Partitions, with their time limits: {listed}.")
-            ]
-        accounts, defaults = (rows(key, r"(\w[\w.+@-]*)\|") for key in ("accounts", "default_account"))
-        if accounts:
-            found += [
-                Suggestion("account", (defaults or accounts)[0], f"Your accounts: {_listed(accounts)}.")
-            ]
+        if rows := sorted(rows, key=lambda row: not row[1]):
+            listed = _listed([f"{name} ({limit})" for name, _, limit in rows])
+            found = [Suggestion("partition", rows[0][0], f"Partitions, with their time limits: {listed}.")]
+        if own := accounts("associations", f"user={user}", "format=account"):
+            default = (accounts("user", user, "format=defaultaccount") or own)[0]
+            found.append(Suggestion("account", default, f"Your accounts: {_listed(own)}."))
         return found
 
     def task_id(self, batch_id: str, task: int | None) -> str:

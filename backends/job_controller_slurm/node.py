@@ -4,9 +4,7 @@ import os
 import re
 from typing import Dict, List, Mapping, Optional, Tuple
 
-from job_controller_agent.files.disks import (
-    read_file,
-)
+from job_controller_agent.files.disks import read_file
 from job_controller_agent.node.scheduler import HOST, JobStatus, SchedulerJob
 
 _SRUN = ["srun", "--export=ALL", "--chdir=/"]

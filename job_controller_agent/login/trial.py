@@ -61,8 +61,7 @@ def remove_trial_folder(folder: str, nearest: str) -> None:
 @operation("read the answer")
 def read_trial_answer(folder: str) -> Dict[str, str]:
     """Empty until the job has left one."""
-    pairs = (os.fsdecode(record).partition("=") for record in records.split(read_file(f"{folder}/answer")))
-    return {key: value for key, _, value in pairs}
+    return records.decode_fields(read_file(f"{folder}/answer")) or {}
 
 
 @operation("look around")

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -56,16 +57,12 @@ class BatchDiscovery(Discovery):
                     f"There is no {scheduler.submit_program} on {host}, and no module that brings it. "
                     "Name the cluster's login node."
                 )
-            survey = {
-                key: cluster.call(run_command, command, _SURVEY_SECONDS).output
-                for key, command in scheduler.survey(cluster.client.user).items()
-            }
             why = "" if host else f"This machine has {scheduler.submit_program}, so no SSH is needed."
             return [
                 *(Suggestion(key, value, why) for key, value in way.items()),
                 _programs(programs, setup),
                 _remote_root(cluster.call(scratch_folders), is_shared=not settings.is_carried),
-                *scheduler.suggestions(survey),
+                *scheduler.suggestions(cluster.client.user, partial(_output_of, cluster)),
             ]
 
     @classmethod
@@ -80,6 +77,10 @@ class BatchDiscovery(Discovery):
             raise ControllerError(f"{way['host']!r} is no host. {cure}") from None
         assert isinstance(settings, BatchSettings)
         return settings
+
+
+def _output_of(cluster: Cluster, *command: str) -> str:
+    return cluster.call(run_command, command, _SURVEY_SECONDS).output
 
 
 def _find_setup(settings: BatchSettings) -> str:

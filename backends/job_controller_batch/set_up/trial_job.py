@@ -180,22 +180,14 @@ class TrialJob:
     def _cancel(self) -> None:
         """Waits for its end. The queue is asked too, since the job's id may have been lost."""
         deadline, client = time.monotonic() + _CANCEL_SECONDS, self._cluster.client
+        _, batch_id, cluster_name = self._submitted
         try:
-            if self._submitted.batch_id:
-                client.cancel(
-                    [
-                        JobAddress(
-                            self._submitted.cluster,
-                            self._token,
-                            self._submitted.batch_id,
-                            f"doctor.{self._token}",
-                        )
-                    ]
-                )
+            if batch_id:
+                client.cancel([JobAddress(cluster_name, self._token, batch_id, f"doctor.{self._token}")])
             while (entry := self._entry()) and entry.phase is not Phase.ENDED:
                 if time.monotonic() > deadline:
                     raise ControllerError(f"It is still {entry.state}.")
-                client.cancel([JobAddress(self._submitted.cluster, self._token, entry.batch_id)])
+                client.cancel([JobAddress(cluster_name, self._token, entry.batch_id)])
                 time.sleep(0.5)
         except ControllerError as error:
             raise ControllerError(

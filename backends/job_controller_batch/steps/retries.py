@@ -81,10 +81,8 @@ def _retry(
     settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
 ) -> EndedProgress | str:
     """Or else why not, if `retries` covers the cause."""
-    name, retries = (
-        _NAMES_IN_CONFIG.get(cause_of_end(settings.scheduler, progress, receipt)),
-        settings.retries,
-    )
+    name = _NAMES_IN_CONFIG.get(cause_of_end(settings.scheduler, progress, receipt))
+    retries = settings.retries
     if not retries or name not in retries.after:
         return ""
     if progress.retries + 1 >= retries.tries:

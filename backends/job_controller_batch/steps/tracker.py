@@ -1,5 +1,6 @@
 """Gathers the facts about each job, has status.py judge them, and acts on the verdict."""
 
+import re
 import threading
 import time
 from collections import defaultdict
@@ -189,7 +190,7 @@ class Tracker:
 
     def _node_failure(self, watch: _Watch, node: str, snapshot: Snapshot) -> str:
         last_line = snapshot.last_lines.get(self._output_file(watch), "") if snapshot.last_lines else ""
-        if node in snapshot.down_nodes or self._scheduler.tells_of_node_failure(last_line):
+        if node in snapshot.down_nodes or re.search(self._scheduler.node_failure_words, last_line):
             return f"{node} went down. {snapshot.down_nodes.get(node, '')}".rstrip(". ")
         return ""
 
