@@ -1,8 +1,10 @@
-"""The Backend interface: puts the parts together, and sees jobs through their ends."""
+"""The Backend interface: puts the parts together, creates Jobs, and sees them through their ends."""
 
+import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from job_controller.backend import (
@@ -15,23 +17,40 @@ from job_controller.backend import (
     JobSpec,
     LogPart,
     Report,
+    Secrets,
     State,
     TransientError,
 )
 from job_controller.set_up import Inspector, Sighting
-from job_controller.toolkit import PREFIX, read_part
-from job_controller_kubernetes.api import JOBS, PODS, Api, NotFound, QuotaExceeded
+from job_controller.toolkit import PREFIX, amount, read_part
+from job_controller_kubernetes.api import (
+    JOBS,
+    PODS,
+    SECRETS,
+    AlreadyExists,
+    Api,
+    NotFound,
+    Object,
+    QuotaExceeded,
+)
 from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.cluster_status import inspect
 from job_controller_kubernetes.diagnosis import KubernetesDiagnosis, offer_job, require_rights
 from job_controller_kubernetes.log_copies import LogCopies
-from job_controller_kubernetes.manifest import OWNER_LABEL, owner_label
+from job_controller_kubernetes.manifest import (
+    OWNER_LABEL,
+    Account,
+    default_account,
+    job_manifest,
+    job_name,
+    owner_label,
+)
 from job_controller_kubernetes.observer import Observer
 from job_controller_kubernetes.options import step_options, unused_options
 from job_controller_kubernetes.pods import PodProgress
 from job_controller_kubernetes.settings import KubernetesSettings
 from job_controller_kubernetes.start_ticket import StartTicket
-from job_controller_kubernetes.submitter import Submitter
+from job_controller_kubernetes.step_secrets import secret_manifest, with_user_secret
 from job_controller_kubernetes.watch import PodWatch
 
 LOG_PATIENCE_SECONDS = 60
@@ -48,12 +67,11 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
 
     def __init__(self, settings: KubernetesSettings, context: BackendContext) -> None:
         super().__init__(settings, context)
-        owner = owner_label(context.controller_id, context.name)
+        self._owner = owner = owner_label(context.controller_id, context.name)
         self._selector = selector = f"{OWNER_LABEL}={owner}"
         self._api = Api(settings)
         self._watch = PodWatch(self._api, selector, self._is_live, context.wake)
         self._copies = LogCopies(self._api, context.log_path, context.folder, self._secret_values)
-        self._submitter = Submitter(self._api, owner, settings, context)
         self._observer = Observer(self._api, self._watch, selector, settings)
         self._failing_since: dict[str, float] = {}
 
@@ -71,7 +89,14 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         self._watch.require()  # start nothing whose end could not be seen
-        return self._submitter.submit(jobs)
+        secrets, account = self.context.secrets(), _account_for(jobs[0].spec.workspace)
+        if name := self.settings.user_secret:
+            with suppress(NotFound):  # a user who has stored no secret has no Secret
+                secrets = with_user_secret(secrets, self._api.get(f"{SECRETS}/{name}"))
+        # On disk first, so that there is no Job which `cancel` and `release` do not know of.
+        named = ((job, PodProgress(backend_job_id=job_name(job, self.settings))) for job in jobs)
+        self.context.record([Report(job.id, Event.WAITING, job.reason, progress=p) for job, p in named])
+        return for_each(partial(self._submit_one, account, secrets), jobs, self.context.closing)
 
     def observe(self, jobs: Sequence[Job]) -> Iterable[Report]:
         for job in jobs:
@@ -116,6 +141,42 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
 
     def _secret_values(self, job_id: str) -> Collection[str]:
         return self.context.own_secrets(self.context.job(job_id)).values()
+
+    def _submit_one(self, account: Account, shared: Secrets, job: Job) -> Report:
+        """Safe to repeat after any failure."""
+        if self.context.job(job.id).state is not State.SUBMITTING:
+            return Report(job.id, Event.QUEUED)  # cancelled since the batch began: this moves nothing
+        ticket = StartTicket(job)
+        if ticket.is_used():
+            return Report(job.id, Event.QUEUED)
+        may_exist = bool(job.progress.backend_job_id)
+        try:
+            secrets = Secrets({**shared.env, **self.context.own_secrets(job)}, shared.files)
+            manifest = job_manifest(job, self.settings, owner=self._owner, account=account, secrets=secrets)
+            ticket.issue(manifest.uid)
+            created = self._create(manifest.body)
+            may_exist = True
+            if secrets.env or secrets.files:
+                # After the Job, which must exist to own it. The kubelet waits for it.
+                with suppress(AlreadyExists):
+                    self._api.create(SECRETS, secret_manifest(secrets, created))
+        except TransientError:
+            raise
+        except ControllerError as error:
+            progress = None if may_exist else PodProgress(backend_job_id=None)
+            return Report(job.id, Event.FAILED, str(error), progress=progress)
+        progress = _amounts_asked(manifest.resources)
+        return Report(job.id, Event.QUEUED, progress=progress, notes=manifest.warnings)
+
+    def _create(self, body: Object) -> Object:
+        try:
+            return self._api.create(JOBS, body)
+        except (AlreadyExists, QuotaExceeded) as error:
+            # The quota is checked before the name, and an earlier try's Job may be what fills it.
+            try:
+                return self._api.get(f"{JOBS}/{body['metadata']['name']}")
+            except NotFound:
+                raise error from None
 
     def _collect_one(self, job: Job) -> Report:
         """Completes the log and gives the verdict. The results are in the workspace already."""
@@ -176,3 +237,23 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
     def _delete(self, job: Job) -> None:
         if name := job.progress.backend_job_id:
             self._api.delete(f"{JOBS}/{name}")
+
+
+def _account_for(workspace: str) -> Account:
+    try:
+        status = os.stat(workspace)
+    except OSError as error:
+        raise ControllerError(
+            f"Cannot use the workspace {workspace}: {error.strerror}. Restore it."
+        ) from error
+    return default_account(Account(status.st_uid, status.st_gid), os.geteuid())
+
+
+def _amounts_asked(chosen: Mapping[str, str]) -> PodProgress:
+    """For the report. As on Slurm, CPUs are the reservation and memory is the ceiling."""
+    cpus = chosen.get("cpu_request") or chosen.get("cpu_limit")
+    memory = chosen.get("memory_limit") or chosen.get("memory_request")
+    return PodProgress(
+        cpus_asked=float(amount("cpu", cpus)) if cpus else None,
+        memory_asked=int(amount("memory", memory)) if memory else None,
+    ).without_unknowns()

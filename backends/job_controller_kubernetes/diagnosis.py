@@ -27,12 +27,9 @@ class KubernetesDiagnosis(Diagnosis):
     def diagnose(cls, settings: BackendSettings, trial: Trial) -> Iterator[Finding]:
         assert isinstance(settings, KubernetesSettings)
         with closing(Api(settings)) as api:
-            for check, attempt in (
-                ("login", lambda: _login(api)),
-                ("rights", lambda: _rights(api, settings)),
-                ("admission", lambda: _admission(api, settings)),
-            ):
-                yield (finding := Finding.of(check, attempt))
+            findings = _access(api, settings)
+            for check in ("login", "rights", "admission"):
+                yield (finding := Finding.of(check, findings.__next__))
                 if finding.status == "failed":
                     yield Finding("the rest", "skipped", "Mend that first.")
                     return
@@ -43,14 +40,16 @@ class KubernetesDiagnosis(Diagnosis):
             yield Finding("job", "skipped", f"{lack} Name one: --image docker.io/library/bash:5")
 
 
-def _login(api: Api) -> str:
+def _access(api: Api, settings: KubernetesSettings) -> Iterator[str]:
     api.get("/api")  # unlike /version, it is closed to strangers
-    return f"Kubernetes {api.get('/version').get('gitVersion', '')} accepts the credentials."
-
-
-def _rights(api: Api, settings: KubernetesSettings) -> str:
+    yield f"Kubernetes {api.get('/version').get('gitVersion', '')} accepts the credentials."
     require_rights(api, sends_secrets=False, user_secret=settings.user_secret)
-    return f"The account has those it needs in the namespace {api.namespace}."
+    yield f"The account has those it needs in the namespace {api.namespace}."
+    try:
+        offer_job(api, settings)
+    except QuotaExceeded as error:
+        raise ControllerError(f"Steps would be held up. {error} Delete old Jobs, or ask for more.") from error
+    yield "The API server accepts a Job with these settings."
 
 
 def offer_job(api: Api, settings: KubernetesSettings) -> None:
@@ -59,14 +58,6 @@ def offer_job(api: Api, settings: KubernetesSettings) -> None:
     job, account = Job(id=str(uuid.uuid4()), spec=spec), Account(os.geteuid(), os.getegid())
     manifest = job_manifest(job, settings, owner="check", account=account, secrets=Secrets())
     api.create(JOBS, manifest.body, dryRun="All")
-
-
-def _admission(api: Api, settings: KubernetesSettings) -> str:
-    try:
-        offer_job(api, settings)
-    except QuotaExceeded as error:
-        raise ControllerError(f"Steps would be held up. {error} Delete old Jobs, or ask for more.") from error
-    return "The API server accepts a Job with these settings."
 
 
 def _job(settings: KubernetesSettings, trial: Trial, image: str) -> str:

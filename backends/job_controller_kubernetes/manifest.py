@@ -34,6 +34,7 @@ class Account:
 class Manifest:
     body: Object
     uid: int
+    resources: Mapping[str, str]
     warnings: Sequence[str]
 
 
@@ -109,7 +110,7 @@ def job_manifest(
         "metadata": {"name": name, "labels": labels | queue, "annotations": {_STEP_ANNOTATION: spec.name}},
         "spec": {"backoffLimit": 0, "template": template, **expiry},
     }
-    return Manifest(body, uid, [each.warning for each in wanted if each.warning])
+    return Manifest(body, uid, options.resources, [each.warning for each in wanted if each.warning])
 
 
 def _step_arguments(job: Job, search_path: str) -> list[str]:

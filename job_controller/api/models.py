@@ -3,7 +3,7 @@
 import base64
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasPath, BaseModel, Field, field_validator
+from pydantic import AliasPath, BaseModel, Field, field_serializer, field_validator
 
 from job_controller.config.step_options import StepOptions
 from job_controller.core import jobs
@@ -61,31 +61,33 @@ class Accepted(BaseModel):
     job_id: str
 
 
-class Job(BaseModel):
+def _at(*attributes: str, **settings: Any) -> Any:
+    """A field that is filled from the core's job."""
+    return Field(validation_alias=AliasPath(*attributes), **settings)
+
+
+class Job(BaseModel, from_attributes=True, json_schema_serialization_defaults_required=True):
     """Exactly these seven keys: REANA's client refuses any other."""
 
-    cmd: str = Field(description="Decoded.")
-    cvmfs_mounts: str = Field(description="As submitted.")
-    docker_img: str
-    job_id: str
-    max_restart_count: Literal[3]
-    restart_count: Literal[0]
+    cmd: str = _at("spec", "command", description="Decoded.")
+    cvmfs_mounts: str = _at("spec", "options", "cvmfs_mounts", default="", description="As submitted.")
+    docker_img: str = _at("spec", "image")
+    job_id: str = _at("id")
+    max_restart_count: Literal[3] = 3
+    restart_count: Literal[0] = 0
     status: Literal["queued", "running", "finished", "failed", "stopped"]
 
 
 class ListedJob(Job):
     """As in REANA, the list shows an empty `cvmfs_mounts` as `[]`."""
 
-    cvmfs_mounts: str | tuple[()]  # type: ignore[assignment]
+    @field_serializer("cvmfs_mounts")
+    def _listed(self, text: str) -> str | tuple[()]:
+        return text or ()
 
 
 class JobList(BaseModel):
     jobs: list[dict[str, ListedJob]] = Field(description="One object for each job, with its id as the key.")
-
-
-def _at(*attributes: str, description: str | None = None) -> Any:
-    """A field that is filled from the core's job."""
-    return Field(validation_alias=AliasPath(*attributes), description=description)
 
 
 class JobDetails(BaseModel, from_attributes=True):
@@ -122,20 +124,3 @@ class Health(BaseModel):
 
 class Message(BaseModel):
     message: str
-
-
-def job_fields(job: jobs.Job) -> dict[str, Any]:
-    return {
-        "cmd": job.spec.command,
-        "cvmfs_mounts": job.spec.options.get("cvmfs_mounts", ""),
-        "docker_img": job.spec.image,
-        "job_id": job.id,
-        "max_restart_count": 3,
-        "restart_count": 0,
-        "status": job.status,
-    }
-
-
-def listed_job(job: jobs.Job) -> ListedJob:
-    fields = job_fields(job)
-    return ListedJob.model_validate(fields | {"cvmfs_mounts": fields["cvmfs_mounts"] or ()})

@@ -50,10 +50,11 @@ class Handlers:
                 self._gate.notify_all()
 
     def get_jobs(self) -> models.JobList:
-        return models.JobList(jobs=[{job.id: models.listed_job(job)} for job in self._controller.jobs()])
+        listed = models.ListedJob.model_validate
+        return models.JobList(jobs=[{job.id: listed(job)} for job in self._controller.jobs()])
 
     def get_job(self, job_id: str) -> models.Job:
-        return models.Job(**models.job_fields(self._job(job_id)))
+        return models.Job.model_validate(self._job(job_id))
 
     def get_details(self, job_id: str) -> models.JobDetails:
         return models.JobDetails.model_validate(self._job(job_id))

@@ -15,9 +15,9 @@ from job_controller.core.lookup import Found
 from job_controller.core.states import State
 from job_controller.runs.progress import Progress
 from job_controller.set_up import Sighting
-from job_controller.watching.following import exit_code_of, lines_of, project_here, run_to_follow
+from job_controller.watching.detached import remote_statuses
+from job_controller.watching.following import lines_of, project_here, run_to_follow
 from job_controller.watching.phases import with_earlier_tries
-from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.wording import counted, duration, moment, size, total_of
 from job_controller.workspace.left_results.placeholders import Placeholders, placeholders_in
 from job_controller.workspace.paths import show
@@ -91,7 +91,7 @@ def _follow(call: Call) -> int:
     except KeyboardInterrupt:
         call.progress.complain("The run is left alone. `job-controller cancel --run` stops it.")
         return call.interrupts.exit_code
-    return exit_code_of(invocation)
+    return invocation.exit_code()
 
 
 class _ShownStatus(NamedTuple):

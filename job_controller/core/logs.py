@@ -30,6 +30,12 @@ def read_part(path: Path, offset: int, length: int) -> LogPart:
         return LogPart(b"", 0)
 
 
+def last_lines(path: Path) -> str:
+    """For the report of a failure. Raises OSError."""
+    data = read_part(path, max(0, read_part(path, 0, 0).size - 4096), 4096).data
+    return "\n".join(data.decode(errors="replace").splitlines()[-20:])
+
+
 def move_log(source: Path, target: Path) -> None:
     """Into `state_dir`, cut if room is short there. Raises OSError, and then leaves no part of it."""
     if free_bytes(target.parent) >= RESERVE:

@@ -70,9 +70,3 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     (State.FAILED, Event.SETTLE): State.FINISHED,
     (State.STOPPED, Event.FETCH): State.SALVAGING,
 }
-
-
-def diagram() -> str:
-    """The table as a Mermaid diagram, as the docs show it."""
-    arrows = (f"    {source} --> {target}: {event}" for (source, event), target in TRANSITIONS.items())
-    return "\n".join(["stateDiagram-v2", f"    [*] --> {State.ACCEPTED}", *arrows])

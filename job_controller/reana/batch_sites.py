@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 from job_controller.reana.variables import Variables
 
 _SYSTEMS_KNOWN_HOSTS = Path("/etc/ssh/ssh_known_hosts")
@@ -100,13 +100,9 @@ class SiteLogin:
 
     def _key(self, name: str) -> bytes:
         path, variable = self.secret_files / name, f"{self.prefix}_SSH_KEY"
-        try:
+        cure = f"Store the key with `reana-client secrets-add --file`, and set {variable} to its name."
+        with os_errors_as(f"Cannot read {path}, which {variable} names", cure):
             return path.read_bytes()
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot read {path}, which {variable} names: {error.strerror}. "
-                f"Store the key with `reana-client secrets-add --file`, and set {variable} to its name."
-            ) from None
 
     def _write(self, name: str, content: bytes) -> Path:
         path = self.private / f"{self.prefix.lower()}_{name}"

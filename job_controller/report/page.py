@@ -11,7 +11,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from job_controller.core.logs import printable
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 from job_controller.report.rows import FILES_SHOWN, Column, Sheet
 from job_controller.runs.comparison.verdict import Verdict
 from job_controller.runs.provenance import image_that_ran
@@ -34,10 +34,8 @@ def check_destination(path: Path) -> None:
 
 
 def write_report(path: Path, title: str, columns: Sequence[Column], verdict: Verdict | None = None) -> None:
-    try:
+    with os_errors_as(f"Cannot write {path}", "Name another file."):
         path.write_text(printable(_page(title, columns, verdict)), encoding="utf-8")
-    except OSError as error:
-        raise ControllerError(f"Cannot write {path}: {error.strerror}. Name another file.") from error
 
 
 def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str:

@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
-from job_controller.core.logs import read_part
-from job_controller.core.progress import JobProgress
+from job_controller.core.logs import last_lines
 from job_controller.core.states import State
 from job_controller.runs.provenance import FileVersion, Making, Provenance
 from job_controller.watching.phases import with_earlier_tries
 
-TAIL_BYTES, TAIL_LINES = 4096, 20
 FILES_SHOWN = 50
 
 
@@ -26,38 +23,23 @@ class Column(NamedTuple):
     jobs: Sequence[Job]
 
 
-@dataclass(frozen=True)
 class Cell:
     """One job."""
 
-    job: Job
-    name: str
-    start: float
-    """Seconds after the run's first job was accepted."""
-    phases: dict[str, float]
-    log_tail: str
-
-    @property
-    def end(self) -> float:
-        return self.start + sum(self.phases.values())
-
-    @property
-    def has_failed(self) -> bool:
-        return self.job.state in (State.FAILED, State.STOPPED)
-
-    @property
-    def cpus_used(self) -> float | None:
-        """On average."""
+    def __init__(self, home: Home, job: Job, run_began: float) -> None:
+        self.job, self.name, self.progress = job, job.label, job.progress
+        self.phases = with_earlier_tries(job)
+        self.start = job.times["accepted"] - run_began
+        self.end = self.start + sum(self.phases.values())
         used, run = self.progress.cpu_seconds, self.progress.run_seconds
-        return used / run if used is not None and run else None
-
-    @property
-    def lacks_usage(self) -> bool:
-        return self.cpus_used is None or self.progress.peak_memory is None
-
-    @cached_property
-    def progress(self) -> JobProgress:
-        return self.job.progress
+        self.cpus_used = used / run if used is not None and run else None
+        """On average."""
+        self.lacks_usage = self.cpus_used is None or self.progress.peak_memory is None
+        self.has_failed = job.state in (State.FAILED, State.STOPPED)
+        try:
+            self.log_tail = last_lines(home.log_path(job.id)) if self.has_failed else ""
+        except OSError as error:
+            self.log_tail = f"The log cannot be read: {error.strerror}."
 
 
 class Sheet:
@@ -67,9 +49,11 @@ class Sheet:
         self.name = column.name
         self.began = min((job.times["accepted"] for job in column.jobs), default=0.0)
         current = {job.spec.key or job.id: job for job in column.jobs}
-        self.cells = {step: self._cell(column.home, job) for step, job in current.items()}
+        self.cells = {step: Cell(column.home, job, self.began) for step, job in current.items()}
         self.superseded = [
-            self._cell(column.home, job) for job in column.jobs if current[job.spec.key or job.id] is not job
+            Cell(column.home, job, self.began)
+            for job in column.jobs
+            if current[job.spec.key or job.id] is not job
         ]
         self.outputs: list[FileVersion] = []
         self.makings: list[Making] = []
@@ -82,21 +66,12 @@ class Sheet:
         self.labels = {job.id: job.label for job in column.jobs}
         self.seconds = max((cell.end for cell in self.cells.values()), default=0.0)
         self.statuses = Counter(job.status for job in current.values())
+        self.idle_seconds = self.total("idle_before", "idle_after")
         self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))
 
-    def _cell(self, home: Home, job: Job) -> Cell:
-        tail = _log_tail(home, job) if job.state in (State.FAILED, State.STOPPED) else ""
-        return Cell(job, job.label, job.times["accepted"] - self.began, with_earlier_tries(job), tail)
-
-    def total(self, key: str) -> float | None:
-        known = [
-            figure for cell in self.cells.values() if (figure := getattr(cell.progress, key)) is not None
-        ]
-        return sum(known) if known else None
-
-    @property
-    def idle_seconds(self) -> float | None:
-        known = [total for key in ("idle_before", "idle_after") if (total := self.total(key)) is not None]
+    def total(self, *keys: str) -> float | None:
+        figures = (getattr(cell.progress, key) for cell in self.cells.values() for key in keys)
+        known = [figure for figure in figures if figure is not None]
         return sum(known) if known else None
 
     def failures(self) -> dict[str, list[Cell]]:
@@ -106,12 +81,3 @@ class Sheet:
             if cell.has_failed:
                 causes.setdefault(cell.job.reason, []).append(cell)
         return causes
-
-
-def _log_tail(home: Home, job: Job) -> str:
-    path = home.log_path(job.id)
-    try:
-        data = read_part(path, max(0, read_part(path, 0, 0).size - TAIL_BYTES), TAIL_BYTES).data
-    except OSError as error:
-        return f"The log cannot be read: {error.strerror}."
-    return "\n".join(data.decode(errors="replace").splitlines()[-TAIL_LINES:])

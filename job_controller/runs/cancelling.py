@@ -14,8 +14,8 @@ from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError
 from job_controller.runs.record import stages_of_steps
 from job_controller.runs.reuse.values import is_chosen, some
+from job_controller.watching.detached import remote_statuses
 from job_controller.watching.invocations import Invocation, last_invocations
-from job_controller.watching.remote_status import remote_statuses
 from job_controller.watching.requests import WATCH_INTERVAL, Tell, carry_out, tell_reasons
 
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from job_controller.backend import Backend
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
-from job_controller.core.logs import read_part
+from job_controller.core.logs import last_lines
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
 from job_controller.errors import ControllerError
@@ -20,11 +20,10 @@ from job_controller.runs.reuse.values import some
 from job_controller.runs.runs import Run
 from job_controller.watching.conflicts import describe_side_files
 from job_controller.watching.phases import seconds_spent
-from job_controller.watching.wording import duration
+from job_controller.watching.wording import counted, duration
 from job_controller.workspace.observation import Observation
 from job_controller.workspace.stand_ins import stand_ins_for
 
-TAIL_LINES, TAIL_BYTES = 20, 4096
 FAILURES_IN_FULL, FAILURES_BY_NAME = 3, 20
 NOTABLE_WAIT = 5.0
 
@@ -51,9 +50,8 @@ def announce_outputs(run: Run, outcome: Outcome, progress: Progress) -> None:
         raise ControllerError("\n".join([*missing, cure]))
     for text in missing:
         progress.warn(text)
-    count = f"{len(outcome.steps)} step{'' if len(outcome.steps) == 1 else 's'}"
     reused = f", {outcome.reused} of them before it was resumed" if outcome.reused else ""
-    progress.say(f"The workflow finished: {count}{reused}.")
+    progress.say(f"The workflow finished: {counted(len(outcome.steps), 'step')}{reused}.")
     progress.say(f"Outputs:{''.join(found)}" if found else f"The results are in {workspace}")
     jobs = [job for _, job in outcome.steps.values() if job.spec.backend in run.controller.config.backends]
     for advice in filter(None, (_advice_on_waiting(jobs, run.controller.backend), _advice_on_views(jobs))):
@@ -104,10 +102,9 @@ def describe_failed_step(home: Home, step: WorkflowStep, job: Job) -> str:
     verb = "failed" if job.state is State.FAILED else "was stopped"
     lines = [f"The step {step.label} {verb} on {job.spec.backend}: {job.reason}"]
     path = home.log_path(job.id)
-    if size := read_part(path, 0, 0).size:
-        tail = read_part(path, max(0, size - TAIL_BYTES), TAIL_BYTES).data.decode(errors="replace")
+    if tail := last_lines(path):
         lines.append("The end of its log:")
-        lines.append(textwrap.indent("\n".join(tail.splitlines()[-TAIL_LINES:]), "  | ", lambda line: True))
+        lines.append(textwrap.indent(tail, "  | ", lambda line: True))
         lines.append(f"The whole log: {path}")
     else:
         lines.append(f"Its log is empty: {path}" if path.exists() else "It left no log.")

@@ -15,7 +15,7 @@ from types import TracebackType
 from typing import NoReturn, Self
 
 from job_controller.core.homes import Home
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 from job_controller.runs.progress import Progress, harmless
 from job_controller.watching.invocations import Invocation, begin_invocation
 
@@ -141,11 +141,9 @@ class Background:
         """Returns only in the child. Call it before any thread, lock or connection exists."""
         sys.stdout.flush()
         sys.stderr.flush()
-        try:
+        with os_errors_as("Cannot start a process", "End some of yours."):
             waiting, self._ready = os.pipe()
             child = os.fork()
-        except OSError as error:
-            raise ControllerError(f"Cannot start a process: {error.strerror}. End some of yours.") from error
         if child:
             os.close(self._ready)
             _stand_in_for(child, waiting)

@@ -66,14 +66,3 @@ def lines_of(invocation: Invocation) -> Iterator[str]:
             return
         empty_reads = 0 if data else empty_reads + 1
         time.sleep(_POLLING.pause(empty_reads))
-
-
-def exit_code_of(invocation: Invocation) -> int:
-    if (code := invocation.exit_code()) is None:
-        facts = invocation.facts
-        raise ControllerError(
-            f"The run (process {facts.pid} on {facts.host}) is gone and left no exit code: it was killed, "
-            "or its machine restarted. `job-controller status` asks how its jobs stand, "
-            "and `run --resume` continues it."
-        )
-    return code

@@ -26,53 +26,37 @@ class InvocationFacts:
     pid: int
 
 
-@dataclass(frozen=True)
 class Invocation:
     """Its files exist from the start, since NFS remembers a missing name. Each look opens them anew."""
 
-    folder: Path
-    facts: InvocationFacts
-
-    @property
-    def home(self) -> Home:
-        return Home(self.folder.parent.parent)
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "log"
-
-    @property
-    def errors(self) -> Path:
+    def __init__(self, folder: Path, facts: InvocationFacts) -> None:
+        self.folder, self.facts, self.home = folder, facts, Home(folder.parent.parent)
+        self.log = folder / "log"
+        self.errors = folder / "errors"
         """The standard error of a detached run."""
-        return self.folder / "errors"
-
-    @property
-    def exit_file(self) -> Path:
+        self.exit_file = folder / "exit"
         """Locked while the command runs. It then holds the exit code, unless the command was killed."""
-        return self.folder / "exit"
-
-    @property
-    def stop_file(self) -> Path:
+        self.stop_file = folder / "stop"
         """Any content asks the command to stop."""
-        return self.folder / "stop"
 
     def is_alive(self) -> bool:
         return is_locked(self.exit_file)
 
-    def exit_code(self) -> int | None:
+    def exit_code(self) -> int:
+        """Of one that is no longer alive."""
         try:
             return int(self.exit_file.read_text())
         except (OSError, ValueError):
-            return None
+            raise ControllerError(
+                f"The run (process {self.facts.pid} on {self.facts.host}) is gone and left no exit code: it "
+                "was killed, or its machine restarted. `job-controller status` asks how its jobs stand, "
+                "and `run --resume` continues it."
+            ) from None
 
     def ask_to_stop(self) -> None:
-        try:
+        cure = f"Make room there, or stop the run with `kill -INT {self.facts.pid}` on {self.facts.host}."
+        with os_errors_as(f"Cannot write {self.stop_file}", cure):
             self.stop_file.write_text("stop\n")
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot write {self.stop_file}: {error.strerror}. Make room there, or stop the run with "
-                f"`kill -INT {self.facts.pid}` on {self.facts.host}."
-            ) from error
 
 
 def begin_invocation(home: Home, workspace: Path, reana_yaml: Path) -> tuple[Invocation, int]:

@@ -11,7 +11,7 @@ from docs.pages import BLOCKS, PAGE_NAMED, PAGES, ROOT
 
 from docs.reference import commands, models_in, reference
 from job_controller.config.file import load_config
-from job_controller.core.states import diagram
+from job_controller.core.states import TRANSITIONS
 from job_controller_kubernetes.settings import KubernetesSettings
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -29,7 +29,10 @@ def test_the_reference_is_current():
 
 
 def test_the_state_diagram_is_the_transition_table():
-    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/internals/architecture.md").read_text()
+    arrows = "".join(
+        f"    {source} --> {target}: {event}\n" for (source, event), target in TRANSITIONS.items()
+    )
+    assert f"[*] --> accepted\n{arrows}```" in (ROOT / "docs/internals/architecture.md").read_text()
 
 
 def test_each_key_of_kubernetes_is_on_its_page():

@@ -16,6 +16,7 @@ from batch.cache.site import Site
 from job_controller.core.homes import Home
 from job_controller.core.journal import Journal
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob, EarlierJobs, TryId
+from job_controller.errors import ControllerError
 from job_controller.watching.invocations import last_invocation
 from job_controller.workspace.left_results.placeholders import Placeholder
 from job_controller_batch.progress import BatchProgress
@@ -67,7 +68,9 @@ def test_the_invocation_of_a_killed_run(tmp_path):
     invocation = last_invocation(Home(tmp_path))
     assert invocation.facts.workspace == "/lab/workspaces/run"
     assert invocation.facts.reana_yaml == "/project/analysis/reana.yaml"
-    assert (invocation.is_alive(), invocation.exit_code()) == (False, None)
+    assert not invocation.is_alive()
+    with pytest.raises(ControllerError, match="left no exit code"):
+        invocation.exit_code()
     assert "first: finished on slurm\n" in invocation.log.read_text()
 
 

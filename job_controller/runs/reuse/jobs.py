@@ -14,7 +14,7 @@ from job_controller.core.states import State
 from job_controller.errors import ControllerError, TransientError
 from job_controller.runs.backends import LOCAL
 from job_controller.runs.reuse.values import Try
-from job_controller.watching.remote_status import ask_backend
+from job_controller.watching.detached import ask_backend
 from job_controller.workspace.observation import Observation
 
 
