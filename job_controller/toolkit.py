@@ -15,6 +15,7 @@ from job_controller.core.backoff import Backoff
 from job_controller.core.database import Database
 from job_controller.core.disk import sync_paths
 from job_controller.core.homes import folder_name
+from job_controller.core.jobs import ENTRYPOINT_VARIABLE
 from job_controller.core.logs import PREFIX, move_log, read_part
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.resources import RESOURCES
@@ -23,6 +24,7 @@ from job_controller.spellings.fields import amount, for_kubernetes, reana_resour
 from job_controller_agent.files.log_writer import LogWriter
 
 __all__ = [
+    "ENTRYPOINT_VARIABLE",
     "PREFIX",
     "REGISTRY",
     "RESOURCES",

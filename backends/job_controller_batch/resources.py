@@ -170,6 +170,8 @@ def warnings(settings: BatchSettings, spec: JobSpec) -> list[str]:
         found.append(f"The step asks for several tasks in the pool's container, so it {MOVED}")
     elif not spec.image and not mounts_view(settings, spec, needs):
         found.append(f"The step has no container and may start tasks, so it {MOVED}")
+    if spec.confinement and request.pool_image:
+        found.append("In the pool's own container, a CWL tool keeps the network and can write its inputs.")
     has_read_only = not all(folder.is_writable for folder in asked_folders(spec.options))
     if has_read_only and (settings.container == "none" or not spec.image):
         found.append("With no container, nothing keeps the step from writing in its cluster_folders.")

@@ -44,7 +44,8 @@ def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
 
 
 def unused_options(spec: JobSpec) -> list[str]:
-    return [
+    unconfined = "On Kubernetes, a CWL tool keeps the network, can write its inputs, and has no ENTRYPOINT."
+    return [unconfined] * bool(spec.confinement) + [
         f"{name} has no effect on Kubernetes."
         for name, value in spec.options.items()
         if value and (name == "unpacked_img" or (name.startswith("kubernetes_") and name not in _UNDERSTOOD))

@@ -10,6 +10,7 @@ import subprocess
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -31,7 +32,7 @@ from job_controller.backend import (
 )
 from job_controller.set_up import Diagnosis, Finding, Inspector, Sighting, Trial
 from job_controller.staging import quiet_scanner, remove_tree
-from job_controller.toolkit import ClusterFolder, RepeatLog, image_path, mapped_image
+from job_controller.toolkit import ENTRYPOINT_VARIABLE, ClusterFolder, RepeatLog, image_path, mapped_image
 from job_controller_agent.files.walking import change_times
 from job_controller_local import folders
 from job_controller_local.probing import HOST_CURE, RUNTIMES, Runtimes, find_bash
@@ -214,11 +215,18 @@ class LocalBackend(Backend, Diagnosis, Inspector):
         if second := spec.second_mount:
             mounted = {**mounted, second[1]: ClusterFolder(f"{spec.workspace}/{second[0]}", is_writable=True)}
         workdir = os.path.join(spec.workspace, spec.workdir) if spec.workdir else spec.workspace
+        environment = spec.environment
+        if confinement := spec.confinement:
+            runtime = replace(runtime, is_offline=confinement["is_offline"])
+            environment[ENTRYPOINT_VARIABLE] = runtime.entrypoint
+            if confinement["writes_only_workdir"]:
+                mounted[spec.workspace] = ClusterFolder(spec.workspace, is_writable=False)
+                mounted[workdir] = ClusterFolder(workdir, is_writable=True)
         with self._lock:
             if not folder.was_started():
                 os.stat(spec.workspace)  # a workspace that has gone must not be made anew
                 os.makedirs(workdir, exist_ok=True)
-                folder.write_input(spec.script, spec.environment, files, spec.umask)
+                folder.write_input(spec.script, environment, files, spec.umask)
                 launch = runtime.launch(folder, spec.workspace, workdir, mounted)
                 if spec.umask is not None:  # no client of the API resumes
                     folder.ask_to_observe(spec.workspace, quiet_scanner(spec.workspace).folders())

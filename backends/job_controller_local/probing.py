@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -43,6 +44,13 @@ def find_bash() -> str:
     raise ControllerError("The local backend needs bash, which is not on the PATH. Install it.")
 
 
+def _entrypoint(config: str) -> str:
+    with suppress(ValueError):
+        first, default = (shlex.join(json.loads(config).get(key) or ()) for key in ("Entrypoint", "Cmd"))
+        return f'[ $# -gt 0 ] || set -- {default}; set -- {first} "$@"'
+    return ""
+
+
 class Runtimes:
     """Remembers the runtime of each image. One that found none is tried again for the next step."""
 
@@ -66,7 +74,7 @@ class Runtimes:
             return Host(program=find_bash(), note="This step has no image, so it runs with no container.")
         if self._wanted == "none":
             note = f"This step runs on the host, not in the image {probe.image}: `runtime: none` is set."
-            return Host(program=find_bash(), note=note)
+            return Host(program=find_bash(), note=note, entrypoint=":")
         problems = []
         for name in filter(shutil.which, RUNTIMES) if self._wanted == "auto" else [self._wanted]:
             try:
@@ -111,7 +119,8 @@ class _Probe:
             workdir = self._run(inspect, QUESTION_SECONDS)
         image_id = self._run([*inspect[:4], "{{.Id}}", image], QUESTION_SECONDS).strip()
         engine = Engine(program=program, image=image, image_workdir=workdir.strip(), image_id=image_id)
-        return self._tried(engine)
+        config = self._run([*inspect[:4], "{{json .Config}}", image], QUESTION_SECONDS)
+        return self._tried(replace(engine, entrypoint=_entrypoint(config)))
 
     def _apptainer(self, program: str) -> Runtime:
         path = self.image if os.path.isabs(self.image) else self._pulled(program)

@@ -28,6 +28,9 @@ class Runtime(ABC):
     note: str = ""
     """For the step's log."""
     image_id: str = ""
+    entrypoint: str = ""
+    """For `ENTRYPOINT_VARIABLE`."""
+    is_offline: bool = False
 
     @property
     def identity(self) -> str:
@@ -58,6 +61,7 @@ class Apptainer(Runtime):
         arguments += ["--workdir", str(folder.scratch)]
         if os.geteuid() == 0:
             arguments.append("--no-privs")
+        arguments += ["--net", "--network", "none"] * self.is_offline
         if self.unsquash:
             arguments.append("--unsquash")
         arguments += [*_mounts(folder, workspace, data), self.image, "bash"]
@@ -73,6 +77,7 @@ class Engine(Runtime):
         # Results must belong to the user, who is root inside a rootless Podman container.
         user = "0:0" if Path(self.program).name == "podman" else f"{os.getuid()}:{os.getgid()}"
         arguments = [self.program, "run", "--rm", "--init", "--interactive", "--name", container]
+        arguments += ["--network", "none"] * self.is_offline
         arguments += ["--user", user, *_mounts(folder, workspace, data), "--entrypoint", "bash", self.image]
         arguments += self._step_arguments(_INPUT_PATH, workdir)
         return Launch(arguments, _kept_variables(*_ENGINE_VARIABLES), self.program, container)
@@ -85,8 +90,10 @@ def file_identity(image: str) -> str:
 
 
 def _mounts(folder: StepFolder, workspace: str, data: Folders) -> list[str]:
-    mounts = [_mount(real.path, path, real.is_writable) for path, real in data.items()]
-    mounts += [_mount(workspace, workspace, is_writable=True), _mount(str(folder.input), _INPUT_PATH)]
+    """`data` may have the workspace itself, and folders in it."""
+    folders = {workspace: ClusterFolder(workspace, is_writable=True), **data}
+    mounts = [_mount(real.path, path, real.is_writable) for path, real in sorted(folders.items())]
+    mounts.append(_mount(str(folder.input), _INPUT_PATH))
     if any(folder.secrets.iterdir()):
         mounts.append(_mount(str(folder.secrets), SECRETS_PATH))
     return [word for mount in mounts for word in ("--mount", mount)]

@@ -13,6 +13,10 @@ from job_controller.spellings.fields import reana_resources
 CANCELLED = "Cancelled on request."
 SECOND_MOUNT = "second_mount"
 """A key of `JobSpec.options` that only `run` sets, for CWL's dockerOutputDirectory."""
+CONFINEMENT = "confinement"
+"""Another such key, which holds a `Confinement`."""
+ENTRYPOINT_VARIABLE = "JOB_CONTROLLER_ENTRYPOINT"
+"""A backend may give it to a confined step: sh that puts the image's ENTRYPOINT before the arguments."""
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.PENDING, Event.RETRY), (State.RUNNING, Event.QUEUED))
 _REPEATED = ((State.PENDING, Event.QUEUED), (State.RUNNING, Event.STARTED))
 
@@ -24,6 +28,13 @@ class CondaEnvironment(TypedDict):
     """For people. With no `files`, the name or prefix of an environment that exists where the step runs."""
     files: dict[str, str]
     """The texts that it is built from, by name."""
+
+
+class Confinement(TypedDict):
+    """What CWL keeps from a tool in a container. A backend that cannot do so says so in `validate`."""
+
+    is_offline: bool
+    writes_only_workdir: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,6 +96,10 @@ class JobSpec:
         if not (self.image and self.workdir and (asked := self.options.get(SECOND_MOUNT))):
             return None
         return f"{self.workdir}/{asked['folder']}", asked["path"]
+
+    @property
+    def confinement(self) -> Confinement | None:
+        return self.options.get(CONFINEMENT)
 
     @property
     def environment(self) -> dict[str, str]:

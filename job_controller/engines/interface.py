@@ -49,6 +49,8 @@ class WorkflowStep:
     """Relative to the workspace. Steps that have none, and no `writes`, run one at a time."""
     after: tuple[str, ...] = ()
     """The keys of the steps whose results it may read."""
+    is_reusable: bool = True
+    """False if --resume is to run it again although it has finished."""
     reads: tuple[str, ...] = ()
     """Absolute paths that it is known to read, whether its command names them or not."""
     writes: tuple[str, ...] = ()

@@ -32,6 +32,10 @@ def run_in_container(
     own = step.job.scheduler.variables_of_step(spec.job_name)
     exports = "".join(f"export {name}={quote(value)}\n" for name, value in own.items())
     words = launch_words(spec.start_in, f"{IN_CONTAINER}/step/", view.lent_file(spec.workspace), exports)
+    if spec.writes_only_workdir:
+        workdir = Mount(f"{step.out}/{spec.workdir}", f"{spec.workspace}/{spec.workdir}")
+        others = (mount for mount in shown[1:] if mount.target != workdir.target)
+        shown = [shown[0]._replace(is_writable=False), workdir, *others]
     if spec.second_path:
         shown.append(Mount(f"{step.out}/{spec.second_folder}", spec.second_path))
     of_site, notes = site_mounts(step)

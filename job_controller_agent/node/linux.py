@@ -5,9 +5,10 @@ import os
 from contextlib import suppress
 from typing import Union
 
-NEW_MOUNTS, NEW_USER = 0x20000, 0x10000000
+NEW_MOUNTS, NEW_USER, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 READ_ONLY, NO_SUID, NO_DEVICES, REMOUNT, BIND, RECURSIVE, SLAVE = 1, 2, 4, 32, 4096, 16384, 1 << 19
 DROP_CAPABILITY, BECOME_SUBREAPER, NO_NEW_PRIVILEGES = 24, 36, 38
+_INTERNET, _DATAGRAMS, _SET_INTERFACE_FLAGS, _UP = 2, 2, 0x8914, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -51,6 +52,15 @@ def enter_new_mount_namespace() -> None:
     call("unshare", NEW_MOUNTS)
     # As a slave, it gets what the automounter mounts later.
     mount("", "/", SLAVE | RECURSIVE)
+
+
+def enter_new_network_namespace() -> None:
+    """It has only loopback."""
+    call("unshare", NEW_NETWORK)
+    socket = call("socket", _INTERNET, _DATAGRAMS, 0)
+    request = b"lo".ljust(16, b"\0") + bytes(ctypes.c_short(_UP)).ljust(24, b"\0")
+    call("ioctl", socket, _SET_INTERFACE_FLAGS, request)
+    os.close(socket)
 
 
 def give_up_privileges() -> None:

@@ -141,7 +141,7 @@ class StepRun:
     def _run_command(self) -> None:
         step, view = self.step, self.view
         folders = cluster_folders(step)
-        runtime = Runtime(step, step.scratch) if step.job.has_container else None
+        runtime = Runtime(step, step.scratch, step.spec.is_offline) if step.job.has_container else None
         if runtime:
             step.notes += mounts_of_setup()
             self.facts["image"] = runtime.image_identity

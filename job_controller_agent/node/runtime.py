@@ -3,7 +3,7 @@
 import os
 from typing import Callable, Dict, List, NoReturn, Optional, Sequence, Tuple
 
-from job_controller_agent.node.launcher import IN_CONTAINER, has_begun
+from job_controller_agent.node.launcher import IN_CONTAINER, complaint_of, has_begun
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import BatchJob, Problem, Step
 from job_controller_agent.node.supervisor import CANNOT_START, Ending
@@ -58,9 +58,9 @@ def own_mounts(step: Step) -> List[Mount]:
 
 
 class Runtime:
-    def __init__(self, step: Step, scratch: str) -> None:
+    def __init__(self, step: Step, scratch: str, is_offline: bool = False) -> None:
         """The container's /tmp and home are in SCRATCH/container."""
-        self._step, self._scratch = step, scratch
+        self._step, self._scratch, self._is_offline = step, scratch, is_offline
         self._program = runtime_of(step.job)
         self._image = os.path.expanduser(step.spec.image)
         if not os.path.exists(self._image):
@@ -83,6 +83,13 @@ class Runtime:
         unpacked = store.hold()
         for image in filter(None, (unpacked, self._image)):
             ending = attempt(image)
+            if self._is_offline and not has_begun(ending) and "network" in ending.errors.lower():
+                # Many sites allow no network namespaces.
+                self._step.notes.append(
+                    f"The step keeps the network of {HOST}: {complaint_of(ending.errors)}"
+                )
+                self._is_offline = False
+                ending = attempt(image)
             if has_begun(ending) or CANNOT_START in ending.errors or self._step.job.stop.is_set:
                 return ending
         if unpacked or not os.path.isfile(self._image) or self._starts_alone(enter):
@@ -126,6 +133,7 @@ class Runtime:
         # The default binds of $HOME and /tmp would show the step other steps' files.
         command = [self._program, "--quiet", "exec", "--contain", "--cleanenv"]
         command += ["--workdir", f"{self._scratch}/container", "--pwd", "/", *filter(None, [spec.gpu_flag])]
+        command += ["--net", "--network", "none"] * self._is_offline
         # A runtime that cannot mount a file would unpack it for this step alone. With no place, it fails.
         # SingularityCE 4 needs that place for its mount too, and has an option instead.
         temporary = self._scratch if os.path.isdir(image) else os.devnull

@@ -56,6 +56,8 @@ class StepSpec(NamedTuple):
     allowed_folders: Tuple[str, ...] = ()
     second_folder: str = ""
     second_path: str = ""
+    is_offline: bool = False
+    writes_only_workdir: bool = False
     mpi: str = ""
     append: Tuple[str, ...] = ()
     continue_from: Tuple[str, ...] = ()

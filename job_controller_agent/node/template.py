@@ -66,6 +66,8 @@ class Template:
         def start() -> NoReturn:
             TreeCopy(f"{self._folder}/container", f"{step.scratch}/private").update([])
             self._enter()
+            if step.spec.is_offline:
+                linux.enter_new_network_namespace()
             for part, target, within in self._temporary:
                 own = self._reach(f"{step.scratch}/private/{part}")
                 # The step's own /tmp or home would hide what the site has bound below them.

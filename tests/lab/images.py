@@ -21,7 +21,7 @@ TEMPORARY_FOLDERS = ("tmp", "var/tmp")
 
 
 def write_image_archive(
-    path: Path, *, workdir: str = "/", env: Mapping[str, str] | None = None, marker: str = ""
+    path: Path, *, workdir: str = "/", env: Mapping[str, str] | None = None, marker: str = "", **more: object
 ) -> Path:
     """Writes the image as `docker save` would, with `marker` in /marker. Equal arguments give equal bytes."""
     layer = _layer(workdir, marker)
@@ -33,6 +33,7 @@ def write_image_archive(
             "Cmd": ["/bin/bash"],
             "Env": [f"{name}={value}" for name, value in variables.items()],
             "WorkingDir": workdir,
+            **more,
         },
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
@@ -58,10 +59,16 @@ def cached_images() -> tuple[Path, Path]:
     return folder / "rootfs", folder / "image.sif"
 
 
-def _build(folder: Path) -> None:
+def image_with_entrypoint(folder: Path, *words: str) -> Path:
+    folder.mkdir()
+    _build(folder, Entrypoint=words)
+    return folder / "rootfs"
+
+
+def _build(folder: Path, **config: object) -> None:
     apptainer = machine.apptainer_folder() / "apptainer"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        source = f"docker-archive:{write_image_archive(Path(scratch, 'image.tar'))}"
+        source = f"docker-archive:{write_image_archive(Path(scratch, 'image.tar'), **config)}"
         environment = {"PATH": machine.SYSTEM_PATH, "HOME": scratch, "TMPDIR": scratch}
         for target in (["--sandbox", folder / "rootfs"], [folder / "image.sif"]):
             build = [apptainer, "build", "--disable-cache", *target, source]

@@ -21,6 +21,7 @@ from schema_salad.ref_resolver import file_uri, uri_file_path
 
 from job_controller.config.yaml_models import Warn, choice
 from job_controller.config.yaml_reader import Node, read_text
+from job_controller.engines.cwl.files import Context, InputMapper
 from job_controller.engines.cwl.messages import explained
 from job_controller.engines.interface import Unsupported
 from job_controller.errors import ControllerError
@@ -49,12 +50,18 @@ class ToolJob(CommandLineJob):
     """Never run by cwltool. It only carries what the step is made of."""
 
     def prepare_environment(self, runtimeContext: RuntimeContext, envVarReq: Mapping[str, str]) -> None:
-        self.environment = {"HOME": self.outdir, "TMPDIR": self.tmpdir, **envVarReq}
+        self.environment = {**envVarReq, "HOME": self.outdir, "TMPDIR": self.tmpdir}
 
 
 class Tool(CommandLineTool):
     def make_job_runner(self, runtimeContext: RuntimeContext) -> type[JobBase]:
         return ToolJob
+
+    def make_path_mapper(
+        self, reffiles: Any, stagedir: str, runtimeContext: RuntimeContext, separateDirs: bool
+    ) -> InputMapper:
+        assert isinstance(runtimeContext, Context)
+        return InputMapper(runtimeContext.paths, reffiles, runtimeContext.basedir, stagedir, separateDirs)
 
 
 def load_process(document: str | dict[str, Any], name: str, target: Node | None, warn: Warn) -> Process:

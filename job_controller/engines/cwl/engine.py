@@ -1,6 +1,8 @@
 """One pass through a CWL workflow: takes jobs from cwltool, and gives it their outputs."""
 
 import copy
+import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from cwltool.process import Process
 from cwltool.workflow_job import WorkflowJob
 
 from job_controller.core.jobs import Job
-from job_controller.engines.cwl.documents import ToolJob
+from job_controller.engines.cwl.documents import ToolJob, processes_in
 from job_controller.engines.cwl.files import STEPS_FOLDER, Context, RunPaths
 from job_controller.engines.cwl.messages import Messages, explained
 from job_controller.engines.cwl.names import Labels, top_label
@@ -29,6 +31,11 @@ class Inputs(NamedTuple):
     files: Collection[Path]
 
 
+def _asks_for_checksums(process: Process) -> bool:
+    """In an expression, and not as a mere word."""
+    return bool(re.search(r"""\.checksum\b|\[\W*checksum\W*\]""", json.dumps(process.tool, default=str)))
+
+
 class CwlEngine(Engine):
     """cwltool never hears of a failed job, so the steps that wait for it never become ready."""
 
@@ -36,6 +43,8 @@ class CwlEngine(Engine):
         """`needs` are by stage."""
         self._needs, self._paths, self._inputs = needs, paths, inputs
         self._context = Context(paths, top_label(process))
+        # Only on demand, since it fetches and reads every result.
+        self._context.compute_checksum = any(map(_asks_for_checksums, processes_in(process)))
         self._labels = Labels(self._context.name)
         self._context.workflow_job_step_name_callback = self._labels.next_for
         self._jobs = process.job(copy.deepcopy(inputs.job_order), self._conclude, self._context)
@@ -124,8 +133,10 @@ class CwlEngine(Engine):
         label = self._context.label_of(job.outdir)
         stage = self._labels.stage_of[label]
         with explained(f"{self._needs[stage].place}: The step {label} cannot be made", _CURE):
-            script = Script(job, self._paths)
-            command, needs = script.text(), job_needs(self._needs[stage], job, script.output_mount)
+            script = Script(job, self._paths, has_image=bool(self._needs[stage].image))
+            command, needs = script.text(), job_needs(self._needs[stage], job, script)
+            reuse: Any = job.get_requirement("WorkReuse")[0] or {}
+            is_reusable = bool(job.builder.do_eval(reuse.get("enableReuse", True)))
         check_part(len(command), f"The command of {label}")
         self._allowance.add_step()
         self._allowance.spend(len(command))
@@ -141,6 +152,7 @@ class CwlEngine(Engine):
             pretty_command=script.tool_command(),
             needs=needs,
             workdir=folder,
+            is_reusable=is_reusable,
             reads=script.reads,
             writes=(str(self._paths.workspace / folder),),
             read_by_engine=(f"{folder}/{EXIT_CODE_FILE}", f"{folder}/out/cwl.output.json"),

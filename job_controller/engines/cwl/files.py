@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
+from urllib.parse import quote
 
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
 from cwltool.mutation import MutationManager
-from cwltool.pathmapper import MapperEnt, PathMapper
-from cwltool.stdfsaccess import StdFsAccess
+from cwltool.pathmapper import PathMapper
+from cwltool.stdfsaccess import StdFsAccess, abspath
+from cwltool.utils import visit_class
 from schema_salad.ref_resolver import file_uri, uri_file_path
 
 from job_controller.engines.paths import input_path
@@ -23,6 +25,10 @@ STEPS_FOLDER = "cwl-steps"
 
 Item = Mapping[str, Any]
 """A File or a Directory."""
+
+
+def visit_items(value: Any, visit: Callable[[Any], Any]) -> None:
+    visit_class(value, ("File", "Directory"), visit)
 
 
 def is_literal(item: Item) -> bool:
@@ -80,8 +86,8 @@ class FileAccess(StdFsAccess):
         super().__init__(basedir)
         self._paths = paths
 
-    def _abs(self, p: str) -> str:
-        path, workspace = super()._abs(p), self._paths.workspace
+    def _resolved(self, p: str) -> str:
+        path, workspace = abspath(p, self.basedir), self._paths.workspace
         if not path.startswith("/"):
             return path
         if path.startswith(self._paths.job_folder("")):
@@ -93,38 +99,41 @@ class FileAccess(StdFsAccess):
         return self._paths.readable(path)
 
     def local_path(self, location: str) -> str:
-        return self._abs(path_of(location))
+        return self._resolved(path_of(location))
 
     def glob(self, pattern: str) -> list[str]:
         """The job's own folder is no pattern, whatever its path holds."""
         base = self.basedir
         if pattern == base or pattern.startswith(f"{base}/"):
             pattern = glob.escape(base) + pattern.removeprefix(base)
-        return [file_uri(self._abs(path)) for path in glob.glob(pattern)]
+        return [file_uri(self._resolved(path)) for path in glob.glob(pattern)]
 
     def listdir(self, fn: str) -> list[str]:
-        return sorted(super().listdir(fn))
+        return sorted(abspath(quote(name), fn) for name in os.listdir(self._resolved(fn)))
 
     def open(self, fn: str, mode: str) -> IO[Any]:
-        if leads_to_placeholder(path := self._abs(fn)):
+        if leads_to_placeholder(path := self._resolved(fn)):
             self._paths.bring([path])
         return open(path, mode, encoding=None if "b" in mode else "utf-8")
 
     def exists(self, fn: str) -> bool:
-        return super().exists(fn) or leads_to_placeholder(self._abs(fn))
+        return os.path.exists(path := self._resolved(fn)) or leads_to_placeholder(path)
 
     def isfile(self, fn: str) -> bool:
-        return super().isfile(fn) or leads_to_placeholder(self._abs(fn))
+        return os.path.isfile(path := self._resolved(fn)) or leads_to_placeholder(path)
+
+    def isdir(self, fn: str) -> bool:
+        return os.path.isdir(self._resolved(fn))
 
     def size(self, fn: str) -> int:
-        left = Placeholder.parse(os.path.realpath(self._abs(fn)))
-        return left.size if left else super().size(fn)
+        left = Placeholder.parse(os.path.realpath(path := self._resolved(fn)))
+        return left.size if left else os.path.getsize(path)
 
 
 class Placement(NamedTuple):
     """Something that a step puts in place before its tool starts."""
 
-    kind: Literal["link", "copy", "text", "folder"]
+    kind: Literal["link", "copy", "text", "writable text", "folder"]
     target: str
     source: str = ""
     """A path, or the text itself."""
@@ -135,7 +144,7 @@ def placements(item: Item, folder: str, paths: RunPaths, *, copy: bool = False) 
     if not is_literal(item):
         yield Placement("copy" if copy else "link", target, source_of(item, paths))
     elif item["class"] == "File":
-        yield Placement("text", target, item["contents"])
+        yield Placement("writable text" if copy else "text", target, item["contents"])
     else:
         yield Placement("folder", target)
         for child in item.get("listing", ()):
@@ -149,7 +158,18 @@ def source_of(item: Item, paths: RunPaths) -> str:
     if not (os.path.exists(paths.readable(path)) or leads_to_placeholder(path)):
         cure = " List it under inputs in the reana.yaml." if os.path.exists(path) else ""
         raise WorkflowException(f"The input {paths.readable(path)} does not exist.{cure}")
-    return paths.for_steps(path)
+    return _behind_links(paths.for_steps(path), paths.workspace)
+
+
+def _behind_links(path: str, workspace: Path) -> str:
+    """A tool that hands on a staged file leaves a link, which the next one must not find."""
+    if not os.path.islink(path):
+        return path
+    if leads_to_placeholder(path):
+        target = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+    else:
+        target = os.path.realpath(path)
+    return target if Path(target).is_relative_to(workspace) else path
 
 
 class InputMapper(PathMapper):
@@ -163,7 +183,7 @@ class InputMapper(PathMapper):
 
     def setup(self, referenced_files: MutableSequence[Any], basedir: str) -> None:
         for number, item in enumerate(referenced_files):
-            if item["location"] in self._pathmap:
+            if item["location"] in self:
                 continue
             folder = self._folder_as_it_is(item)
             if folder is None:
@@ -189,7 +209,8 @@ class InputMapper(PathMapper):
         if not is_literal(item):
             source = source_of(item, self._paths)
             self.sources.append(source)
-        self._pathmap.setdefault(item["location"], MapperEnt(source, target, item["class"], False))
+        if item["location"] not in self:
+            self.update(item["location"], source, target, item["class"], False)
         for child in item.get("listing", ()):
             self._map(child, target)
         for secondary in item.get("secondaryFiles") or ():
@@ -201,26 +222,24 @@ class Context(RuntimeContext):
 
     def __init__(self, paths: RunPaths, name: str) -> None:
         super().__init__()
-        self._paths = paths
+        self.paths = paths
         self.name = name
         self.basedir = str(paths.folder)
         self.toplevel = True
         self.on_error = "continue"  # the run decides when to stop
         self.use_container = False  # so that a tool's paths are the workspace's
-        self.compute_checksum = False
         self.mutation_manager = MutationManager()
         self.make_fs_access = cast(Any, partial(FileAccess, paths))
-        self.path_mapper = cast(Any, partial(InputMapper, paths))
 
     def get_outdir(self) -> str:
-        return f"{self._paths.job_folder(self.name)}/out"
+        return f"{self.paths.job_folder(self.name)}/out"
 
     def get_tmpdir(self) -> str:
-        return f"{self._paths.job_folder(self.name)}/tmp"
+        return f"{self.paths.job_folder(self.name)}/tmp"
 
     def get_stagedir(self) -> str:
-        return f"{self._paths.job_folder(self.name)}/in"
+        return f"{self.paths.job_folder(self.name)}/in"
 
     def label_of(self, outdir: str) -> str:
         """cwltool's jobs keep their output folder, and not the name that they were made under."""
-        return outdir.removeprefix(self._paths.job_folder("")).removesuffix("out").strip("/")
+        return outdir.removeprefix(self.paths.job_folder("")).removesuffix("out").strip("/")

@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from cwltool.load_tool import jobloader_id_name, jobloaderctx
 from cwltool.process import Process, shortname
 from cwltool.update import ORIGINAL_CWLVERSION
-from cwltool.utils import aslist, normalizeFilesDirs, path_to_loc, visit_files, visit_files_directories
+from cwltool.utils import aslist, normalizeFilesDirs
 from ruamel.yaml.error import YAMLError
 from schema_salad.ref_resolver import Loader, file_uri, uri_file_path
 from schema_salad.utils import yaml_no_ts
@@ -20,6 +20,7 @@ from schema_salad.utils import yaml_no_ts
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Unquoted, parse_yaml, suggestion
 from job_controller.engines.cwl.documents import LocalFetcher, place_of, processes_in, require_node
+from job_controller.engines.cwl.files import visit_items
 from job_controller.engines.cwl.messages import explained
 from job_controller.engines.interface import Unsupported
 from job_controller.engines.parameters import with_texts
@@ -69,9 +70,8 @@ def read_job_order(process: Process, parameters: Mapping[str, Any], folder: Path
         namespaces: Any = process.metadata.get("$namespaces", {})
         prefixes = Loader({**order.get("$namespaces", {}), **namespaces})
         order = {name: order[name] for name in declared if name in order}
-        visit_files_directories(order, path_to_loc)
-        visit_files_directories(order, lambda item: _resolve(item, folder))
-        visit_files(order, lambda file: _expand_format(file, prefixes))
+        visit_items(order, lambda item: _resolve(item, folder))
+        visit_items(order, lambda item: _expand_format(item, prefixes))
         normalizeFilesDirs(order)
     return order
 
@@ -87,7 +87,7 @@ def _read(path: Path, folder: Path | None) -> dict[str, Any]:
     if not isinstance(document, MutableMapping):
         raise ControllerError(f"The job file {path} must be a mapping. Write `name: value` lines.")
     if folder:
-        visit_files_directories(document, lambda item: _prefer(item, folder))
+        visit_items(document, lambda item: _prefer(item, folder))
     order: Any = loader.resolve_all(document, uri, checklinks=False)[0]
     return {name: value for name, value in order.items() if name != jobloader_id_name}
 
@@ -100,6 +100,8 @@ def _prefer(item: Any, folder: Path) -> None:
 
 
 def _resolve(item: Any, folder: Path) -> None:
+    if "location" not in item and "path" in item:
+        item["location"] = item.pop("path")
     if "location" in item and not item["location"].startswith("_:"):
         item["location"] = urljoin(f"{file_uri(str(folder))}/", item["location"])
 

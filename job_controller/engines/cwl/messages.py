@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cwltool.errors import UnsupportedRequirement, WorkflowException
-from cwltool.loghandler import _logger as cwltool_logger
 from ruamel.yaml.error import YAMLError
 from schema_salad.exceptions import SchemaSaladException
 
 from job_controller.engines.interface import Unsupported
 from job_controller.errors import ControllerError
 
-_LOGGERS = (cwltool_logger, logging.getLogger("salad"), logging.getLogger("rdflib"))
+_LOGGERS = [logging.getLogger(name) for name in ("cwltool", "salad", "rdflib")]
 _LONGEST = 4000
 _WRAPPED = re.compile(r"\n {12,}")
 """cwltool wraps its words in a column to the right of the file's name, however narrow that is."""

@@ -14,10 +14,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequ
 from pathlib import Path
 from typing import Any
 
-from cwltool.utils import visit_files_directories
 from schema_salad.ref_resolver import file_uri
 
-from job_controller.engines.cwl.files import FileAccess, Item, RunPaths, is_literal, name_of, path_of
+from job_controller.engines.cwl.files import (
+    FileAccess,
+    Item,
+    RunPaths,
+    is_literal,
+    name_of,
+    path_of,
+    visit_items,
+)
 from job_controller.engines.paths import OUTPUT_OBJECT, OWN_FOLDER
 from job_controller_agent.files.removal import remove_tree
 
@@ -30,7 +37,7 @@ def deliver(
     """What else `outputs/` holds is set aside, unless it is an input."""
     draft, final = paths.workspace / OWN_FOLDER / "outputs.part", paths.workspace / OUTPUTS_FOLDER
     items: list[Item] = []
-    visit_files_directories(outputs, items.append)
+    visit_items(outputs, items.append)
     paths.bring([paths.readable(path_of(item["location"])) for item in items if not is_literal(item)])
     remove_tree(draft)
     draft.mkdir()

@@ -1,6 +1,5 @@
 """A CWL document as a workflow of a reana.yaml."""
 
-import copy
 import json
 import os
 import shlex
@@ -10,17 +9,17 @@ from typing import Any
 from urllib.parse import urldefrag
 
 from cwltool.process import Process, shortname
-from cwltool.utils import visit_files_directories
 from schema_salad.ref_resolver import file_uri
 
 from job_controller.config.yaml_models import filled_entries
 from job_controller.engines.cwl.documents import load_process, processes_in, uri_of
 from job_controller.engines.cwl.engine import CwlEngine, Inputs
-from job_controller.engines.cwl.files import Context, RunPaths, is_literal, path_of
+from job_controller.engines.cwl.files import Context, RunPaths, is_literal, path_of, visit_items
+from job_controller.engines.cwl.internals import completed_inputs
 from job_controller.engines.cwl.job_order import job_file, read_job_order, with_numbers
 from job_controller.engines.cwl.messages import explained
 from job_controller.engines.cwl.names import stages, top_label
-from job_controller.engines.cwl.needs import declared_needs
+from job_controller.engines.cwl.needs import declared_needs, ignored_hints
 from job_controller.engines.cwl.outputs import OUTPUTS_FOLDER
 from job_controller.engines.interface import DeclaresFiles, GivenFolder, Needs, Preview, WorkflowSource
 from job_controller.engines.paths import input_path
@@ -105,6 +104,8 @@ class CwlWorkflow(DeclaresFiles):
             # Only now, since a job file can add requirements.
             tools, source = stages(self._process, top_label(self._process)), self._source
             self._needs = {stage: declared_needs(tool, source.shared, source.warn) for stage, tool in tools}
+            for text in ignored_hints(self._process):
+                source.warn(text)
             self._inputs[key] = Inputs(job_order, self._files_in(job_order))
         return self._inputs[key]
 
@@ -125,11 +126,11 @@ class CwlWorkflow(DeclaresFiles):
                 files.add(Path(path_of(location)))
 
         with explained("The workflow's inputs are not valid", "Correct the job file or the parameters."):
-            visit_files_directories(job_order, add_given)
+            visit_items(job_order, add_given)
             context = Context(RunPaths(self._folder, self._folder), "")
-            found = self._process._init_job(copy.deepcopy(job_order), context).job
-            visit_files_directories(found, add_given)
+            found = completed_inputs(self._process, job_order, context)
+            visit_items(found, add_given)
         for each in processes_in(self._process):
             inputs = [] if each is self._process else each.tool["inputs"]
-            visit_files_directories([inputs, each.requirements, each.hints], add_default)
+            visit_items([inputs, each.requirements, each.hints], add_default)
         return files

@@ -47,6 +47,7 @@ class Case:
     rerun: bool = False
     keep: bool = False
     can_continue: bool = False
+    is_reusable: bool = True
 
 
 def decide(case: Case) -> Decision:
@@ -57,6 +58,8 @@ def decide(case: Case) -> Decision:
     if case.rerun:
         return Decision(Action.RUN, "--rerun names it")
     change = _change(case, case.earlier) or _damage(case) or case.tied
+    if case.state is State.FINISHED and not case.is_reusable:
+        change = change or "the workflow forbids its reuse"
     if case.earlier.void:
         return Decision(Action.RUN, change or case.earlier.void)
     if change and not case.keep:

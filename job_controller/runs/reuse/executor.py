@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from job_controller.config.cluster_folders import asked_folders
@@ -59,7 +60,7 @@ class ResumeExecutor:
         """For a job that was taken up and has finished. Only now is it known what it has read."""
         if self._history.tries[step.key].is_open:
             self.look()
-        decision = self._planner.decide(step, self._waiting[step.key], {})
+        decision = self._planner.decide(replace(step, is_reusable=True), self._waiting[step.key], {})
         if decision.action is Action.RUN:
             self._say(f"{step.label} {decision}")
         return decision.action is Action.RUN

@@ -113,6 +113,7 @@ class ResumePlanner:
             tied=tied.get(step.key, ""),
             rerun=is_chosen(step.label, step.stage, self.rerun_options.rerun),
             keep=is_chosen(step.label, step.stage, self.rerun_options.keep),
+            is_reusable=step.is_reusable,
             can_continue=bool(step.needs.options.get("continue_from")),
         )
         return decide(case)

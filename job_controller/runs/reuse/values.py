@@ -21,7 +21,7 @@ UNKNOWN = "unknown"
 """A version that equals no other."""
 _ENVIRONMENT_OPTIONS = ("cvmfs_mounts", "unpacked_img", "kubernetes_uid")
 """The other options say where and how long a step may run, and not what it computes."""
-_LATER_OPTIONS = ("setup", "mpi", "secrets")
+_LATER_OPTIONS = ("setup", "mpi", "secrets", "confinement")
 """These count only when set, so that the digests in older records still fit."""
 _RANK_OPTIONS = ("slurm_tasks", "slurm_nodes")
 """With `mpi`, these say how often the command runs."""

@@ -23,13 +23,16 @@ from pathlib import Path
 
 from cwltool.process import get_schema
 from lab import SlurmLab, machine
+from lab.images import image_with_entrypoint
 from ruamel.yaml import YAML
 
 import job_controller.cli.cwl
 import job_controller.engines.cwl.workflow
 import job_controller_slurm  # noqa: F401
 
-IMAGES = ("alpine:latest", "bash:4.4", "debian:stable-slim", "python:3-slim")
+IMAGES = ("alpine:latest", "debian:stable-slim", "python:3-slim")
+# As with the image bash:4.4, options with no command are for bash.
+BASH_ENTRYPOINT = ("sh", "-c", 'case $1 in -*) exec bash "$@" ;; esac; exec "$@"', "entrypoint")
 CALLER = """
 import json, os, socket, sys
 server = socket.socket(socket.AF_UNIX)
@@ -67,6 +70,8 @@ def write_config(lab):
     config["backends"]["slurm"]["image_map"] = dict.fromkeys(
         IMAGES, str(machine.cache_folder() / "cwl-image")
     )
+    bash = image_with_entrypoint(lab.scratch / "bash-image", *BASH_ENTRYPOINT)
+    config["backends"]["slurm"]["image_map"]["bash:4.4"] = str(bash)
     # Tools that name no image run on the node, and some expect Python there.
     programs = lab.scratch / "programs"
     install = f"mkdir {programs} && cd {programs} && tee python > python3 && chmod +x python python3"

@@ -150,3 +150,16 @@ def test_in_a_container_a_staged_folder_is_no_link_while_the_tool_runs(project):
     project.says()
     assert project.outputs() == {"out.stdout": "data/\ndata/a.txt\n"}
     assert len(list(project.workspace.rglob("a.txt"))) == 1
+
+
+@pytest.mark.parametrize("script", ["echo more >> data/a.txt", "touch data/new"])
+def test_a_change_to_what_is_staged_read_only_fails_the_tool(project, script):
+    project.add("data/a.txt", "a\n")
+    project.describe(tool(script, None, listing("$(inputs.data)"), data="Directory"), data="data")
+    assert "Stage it with writable: true." in project.says(status=1)
+    assert [path.read_text() for path in (project.workspace / "data").iterdir()] == ["a\n"]
+
+
+def test_a_tool_with_no_command_and_no_entrypoint_fails(project):
+    project.describe(tool("", None, {"baseCommand": []}))
+    assert "The command line is empty." in project.says(status=1)

@@ -50,7 +50,29 @@ def test_requirements_and_hints_become_the_steps_needs(project):
     big, small = (each.needs for each in first_steps(project))
     assert (big.image, big.backend, small.image, small.options) == (IMAGE, "slurmcern", "", {})
     resources = {"cpus": 3, "memory_mib": 1501, "seconds": 660, "gpus": 2}
-    assert big.options == {"resources": resources, "slurm_partition": "long", "kerberos": True}
+    own = {"slurm_partition": "long", "kerberos": True}
+    confinement = {"is_offline": False, "writes_only_workdir": True}  # a ticket is for the network
+    assert big.options == {"resources": resources, "confinement": confinement, **own}
+
+
+def test_no_hint_is_ignored_in_silence(project):
+    software = {"SoftwareRequirement": {"packages": [{"package": "bwa"}]}}
+    built = {"DockerRequirement": {"dockerImageId": IMAGE, "dockerFile": "FROM x"}}
+    hints = {"a": software, "b": software | built | {"x:Queue": {}}, "c": {"x:Queue": {}}}
+    steps = {name: step(tool("true", None, {"hints": each})) for name, each in hints.items()}
+    project.describe(workflow({}, "a/out", **steps) | {"$namespaces": {"x": "urn:x#"}})
+    said = project.says("--dry-run")
+    for words in ("SoftwareRequirement installs nothing", "Queue is ignored", "No image is built or loaded"):
+        assert said.count(words) == 1, said
+
+
+def test_a_cwltool_that_lacks_something_is_refused_before_any_job(project):
+    project.describe(tool("true"))
+    edit = "import cwltool.workflow, cwltool.process as p; del p.Process._init_job, cwltool.utils.visit_class"
+    project.environment["PYTHONPATH"] = str(project.add("later/sitecustomize.py", edit).parent)
+    said = project.run(status=1).stderr
+    assert "lacks cwltool.process.Process._init_job, cwltool.utils.visit_class," in said
+    assert "pip install cwltool==" in said and not project.workspace.exists()
 
 
 def test_parameters_take_the_declared_types_and_win_over_the_job_file(project):

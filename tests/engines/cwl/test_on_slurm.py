@@ -73,9 +73,19 @@ def test_a_scatter_of_1000_goes_in_a_few_arrays(cluster, lab):
 
 @pytest.mark.slow
 def test_jobs_may_each_leave_a_side_file(cluster):
-    write = tool('echo $1 | tee fastp.json "$REANA_WORKSPACE/fastp.json"', x="int")
+    write = tool('echo $1 | tee fastp.json "$REANA_WORKSPACE/fastp.json"', None, {"hints": {}}, x="int")
     cluster.describe(workflow({"xs": "int[]"}, "write/out", write=step(write, "x", x="xs")), xs=[1, 2])
     assert "2 steps each wrote fastp.json" in cluster.says()
     assert sorted(cluster.outputs().values()) == ["1\n", "2\n"]
     kept = cluster.workspace.glob(".job-controller/*/kept/fastp.json")
     assert sorted(path.read_text() for path in [*kept, cluster.workspace / "fastp.json"]) == ["1\n", "2\n"]
+
+
+@pytest.mark.slow
+def test_a_node_that_cannot_take_the_network_away_says_so(cluster, lab):
+    refusal = 'echo "ERROR  : Failed to create network namespace: No space left on device" >&2; exit 1'
+    cluster.describe(tool("echo ran"))
+    with lab.shim("apptainer", f'case "$*" in *" --net "*) {refusal} ;; esac; exec "$REAL" "$@"'):
+        cluster.says()
+    assert cluster.outputs() == {"out.stdout": "ran\n"}
+    assert "The step keeps the network of" in cluster.here("logs", "main").output

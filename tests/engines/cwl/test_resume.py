@@ -62,3 +62,12 @@ def test_a_killed_run_takes_its_jobs_up_and_can_go_on_detached(project):
     assert "The workflow finished" in project.call("status", "--follow").stdout
     assert project.outputs() == {"out.stdout": "1\n", "out.stdout_2": "2\n"}
     assert sorted(starts.read_text().split()) == ["1", "2"]
+
+
+def test_work_that_may_not_be_reused_runs_again(project):
+    more = {"requirements": {"WorkReuse": {"enableReuse": "$(inputs.reuse)"}}}
+    each = step(tool("true", None, more, reuse="boolean"), "reuse", reuse="flags")
+    project.describe(workflow({"flags": "boolean[]"}, "each/out", each=each), flags=[True, False])
+    project.says()
+    assert project.ran() == ["each_1"]
+    assert project.ran("--keep", "each_1") == []
