@@ -26,5 +26,6 @@ def agent_file(*others: Path) -> AgentFile:
             name = ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
             if path != loader:
                 sources[name] = path.read_text("utf-8")
-    content = loader.read_bytes() + f"\n\nrun({sources!a})\n".encode()
+    # On a line of their own, or a traceback would quote them.
+    content = loader.read_bytes() + f"\n\nSOURCES = {sources!a}\nrun(SOURCES)\n".encode()
     return AgentFile(f"{hashlib.sha256(content).hexdigest()[:24]}.py", content)
