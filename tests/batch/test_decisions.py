@@ -164,7 +164,7 @@ def test_when_a_step_is_tried_again(settings, ended, raised):
     policy = {"after": ["node_failure", "memory", "time"]}
     settings = SlurmSettings(type="slurm", host="unused", retries=policy, **settings)
     spec = JobSpec(name="s", workspace="/w", image="i", command="")
-    change = retries.after_failure(settings, spec, Slurm.progress(token="t", **ended), Receipt())
+    change = retries.FailedTry(settings, spec, Slurm.progress(token="t", **ended), Receipt()).next_try()
     assert (change and change.raised) == raised
     if change:
         stored = change.applied_to({"token": "t", "slurm_state": "x", "task": 3})
@@ -182,8 +182,9 @@ def test_a_retry_with_factor_1_asks_for_the_same_and_one_that_is_prevented_says_
         keys = {"memory": "1G", "caps": {"memory": "1G"}, "retries": policy}
         settings = SlurmSettings(type="slurm", host="unused", **keys)
         spec = JobSpec(name="s", workspace="/w", image="i", command="", options=options)
-        facts = (settings, spec, Slurm.progress(**{"end_state": "OUT_OF_MEMORY", **progress}), Receipt())
-        return retries.after_failure(*facts), " ".join(retries.why_not_again(*facts))
+        progress = Slurm.progress(**{"end_state": "OUT_OF_MEMORY", **progress})
+        failed = retries.FailedTry(settings, spec, progress, Receipt())
+        return failed.next_try(), " ".join(failed.why_not_again())
 
     change, said = decided(1)
     assert (change.raised, change.retries, said) == ({}, 1, "")

@@ -111,13 +111,12 @@ class Collector:
         job, receipt = self._context.job(retrieval.job.id), retrieval.receipt
         if not (receipt and job.spec.options.get("continue_from") and job.state is State.COLLECTING):
             return None
-        progress = self._scheduler.progress.of(job)
-        change = retries.after_failure(self._settings, job.spec, progress, receipt)
-        if not (change and self._cause(job, receipt)):
+        failed = retries.FailedTry(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
+        if not (self._cause(job, receipt) and (change := failed.next_try())):
             return None
-        if retries.saved_by(job.spec, receipt):
+        if failed.saved:
             change = change.model_copy(update={"continued_try": retrieval.try_number})
-        why = retries.cause_of_end(self._scheduler, progress, receipt).name.lower().replace("_", " ")
+        why = failed.cause.name.lower().replace("_", " ")
         note = f"Submission {change.attempt} has ended ({why}), and the step is submitted again to continue."
         return Report(job.id, Event.RETRY, notes=[note + _raised(change)], progress=change)
 
@@ -134,9 +133,8 @@ class Collector:
             again = retries.next_attempt(self._scheduler.progress.of(job))
             again = again.model_copy(update=fetched)
             return Report(job.id, Event.RETRY, notes=[note], progress=again)
-        cause = self._cause(job, receipt)
-        change = retries.after_failure(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
-        if not (cause and change):
+        failed = retries.FailedTry(self._settings, job.spec, self._scheduler.progress.of(job), receipt)
+        if not ((cause := self._cause(job, receipt)) and (change := failed.next_try())):
             return None
         change, log = change.model_copy(update=fetched), self._context.log_path(job.id)
         note = f"Try {change.retries} failed. {cause}"
@@ -183,18 +181,14 @@ class Collector:
             gap = "it went on from an earlier try" if goes_on else reads.unobserved
             seen = Observation(opened, list(map(os.fsdecode, reads.listed)), gap)
             seen.store(self._context.log_path(job.id))
-        has_left, is_refused = is_marked(job.spec.workspace), False
+        if receipt.late and is_marked(job.spec.workspace):
+            cure = "If the site has purged a result that was left there, `run --resume` makes it again."
+            retrieval = replace(retrieval, notes=[*retrieval.notes, cure])
+        is_refused = False
         if receipt.isolation == "readonly":
             with suppress(FileNotFoundError), self._context.log_path(job.id).open("rb") as log:
                 is_refused = b"Read-only file system" in log.read(1 << 20)
-        return verdict(
-            job,
-            retrieval,
-            published,
-            self._settings,
-            has_left_results=has_left,
-            met_read_only_disk=is_refused,
-        )
+        return verdict(job, retrieval, published, self._settings, met_read_only_disk=is_refused)
 
     def _unfetched(self, mirror: Mirror, retrieval: Retrieval) -> Report:
         job = retrieval.job

@@ -8,7 +8,7 @@ from job_controller_agent.node.continuing import MOST_TRIES
 from job_controller_batch import resources
 from job_controller_batch.needs import seconds
 from job_controller_batch.progress import EndedProgress
-from job_controller_batch.scheduler import Cause, Scheduler
+from job_controller_batch.scheduler import Cause
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 
@@ -23,84 +23,77 @@ _NAMES_IN_CONFIG = {
 }
 
 
-def cause_of_end(scheduler: Scheduler, progress: EndedProgress, receipt: Receipt) -> Cause:
-    """A job whose command ends in good time is no time-out or preemption to the scheduler."""
-    if receipt.out_of_memory:
-        return Cause.MEMORY
-    cause = scheduler.cause(progress.end_state or "")
-    if cause is Cause.CANCEL and not progress.packed:
-        return cause
-    return Cause.TIME if receipt.out_of_time else Cause.PREEMPTION if receipt.preempted else cause
+class FailedTry:
+    def __init__(
+        self, settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
+    ) -> None:
+        self._settings, self._spec, self._progress, self._receipt = settings, spec, progress, receipt
 
+    @property
+    def cause(self) -> Cause:
+        """A job whose command ends in good time is no time-out or preemption to the scheduler."""
+        receipt, cause = self._receipt, self._settings.scheduler.cause(self._progress.end_state or "")
+        if receipt.out_of_memory:
+            return Cause.MEMORY
+        if cause is Cause.CANCEL and not self._progress.packed:
+            return cause
+        return Cause.TIME if receipt.out_of_time else Cause.PREEMPTION if receipt.preempted else cause
 
-def after_failure(
-    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
-) -> EndedProgress | None:
-    """The change that starts another try, or None if there is to be none."""
-    if spec.options.get("continue_from") and not _why_not_continued(settings, spec, progress, receipt):
-        change: EndedProgress | str = next_attempt(progress)
-    else:
-        change = _retry(settings, spec, progress, receipt)
-    if isinstance(change, str):
-        return None
-    saved = saved_by(spec, receipt) or progress.saved
-    return change.model_copy(update={"has_earlier_tries": True, "saved": saved})
+    @property
+    def saved(self) -> str:
+        """The fingerprint of its files of `continue_from`."""
+        files = {path: each.sha256 for path, each in self._receipt.manifest.written.items() if each.sha256}
+        return fingerprint(files, resources.continued_files(self._spec))
 
+    def next_try(self) -> EndedProgress | None:
+        """The change that starts it, or None if there is to be none."""
+        change = self._retry() if self._why_not_continued() else next_attempt(self._progress)
+        if isinstance(change, str):
+            return None
+        saved = self.saved or self._progress.saved
+        return change.model_copy(update={"has_earlier_tries": True, "saved": saved})
 
-def why_not_again(
-    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
-) -> list[str]:
-    """Notes for a failed step whose user may have expected another try."""
-    notes = [_retry(settings, spec, progress, receipt)]
-    if cause_of_end(settings.scheduler, progress, receipt) in _CONTINUED:
-        notes.append(_why_not_continued(settings, spec, progress, receipt))
-    return [note for note in notes if note and isinstance(note, str)]
+    def why_not_again(self) -> list[str]:
+        """Notes for a user who may have expected another try."""
+        notes = [self._retry(), self._why_not_continued() if self.cause in _CONTINUED else ""]
+        return [note for note in notes if note and isinstance(note, str)]
 
-
-def _why_not_continued(
-    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
-) -> str:
-    cause = cause_of_end(settings.scheduler, progress, receipt)
-    if not spec.options.get("continue_from"):
-        return "If the step saves its state, name those files in `continue_from`, and it goes on from them."
-    if cause not in _CONTINUED or receipt.problem:
-        return "It does not continue after such a failure."
-    if max(progress.attempt, receipt.earlier_tries) + 1 >= MOST_TRIES:
-        return f"It does not continue, since it has had {MOST_TRIES} tries."
-    if cause is Cause.TIME and (receipt.stalled or saved_by(spec, receipt) in ("", progress.saved)):
-        return "It does not continue, since this try has changed no file that `continue_from` names."
-    return ""
-
-
-def saved_by(spec: JobSpec, receipt: Receipt) -> str:
-    files = {path: each.sha256 for path, each in receipt.manifest.written.items() if each.sha256}
-    return fingerprint(files, resources.continued_files(spec))
-
-
-def _retry(
-    settings: BatchSettings, spec: JobSpec, progress: EndedProgress, receipt: Receipt
-) -> EndedProgress | str:
-    """Or else why not, if `retries` covers the cause."""
-    name = _NAMES_IN_CONFIG.get(cause_of_end(settings.scheduler, progress, receipt))
-    retries = settings.retries
-    if not retries or name not in retries.after:
+    def _why_not_continued(self) -> str:
+        progress, receipt = self._progress, self._receipt
+        if not self._spec.options.get("continue_from"):
+            return (
+                "If the step saves its state, name those files in `continue_from`, and it goes on from them."
+            )
+        if self.cause not in _CONTINUED or receipt.problem:
+            return "It does not continue after such a failure."
+        if max(progress.attempt, receipt.earlier_tries) + 1 >= MOST_TRIES:
+            return f"It does not continue, since it has had {MOST_TRIES} tries."
+        if self.cause is Cause.TIME and (receipt.stalled or self.saved in ("", progress.saved)):
+            return "It does not continue, since this try has changed no file that `continue_from` names."
         return ""
-    if progress.retries + 1 >= retries.tries:
-        return f"It is not tried again, since retries.tries is {retries.tries}."
-    raised = progress.raised
-    if name in ("memory", "time") and retries.factor > 1:
-        if name == "memory":
-            amount = resources.mebibytes_asked(settings, resources.request_for(settings, spec, raised).needs)
-        elif receipt.out_of_time:
-            amount = math.ceil(receipt.out_of_time / 60)
-        else:
-            amount = _minutes(progress.time_limit or "")
-        if not amount:
-            return f"It is not tried again, since it asks for no amount of {name} that could grow."
-        if not (larger := resources.grown(settings, name, amount, retries.factor)):
-            return f"It is not tried again, since caps.{name} allows no more."
-        raised = {**raised, name: larger}
-    return next_attempt(progress).model_copy(update={"retries": progress.retries + 1, "raised": raised})
+
+    def _retry(self) -> EndedProgress | str:
+        """Or else why not, if `retries` covers the cause."""
+        settings, progress, raised = self._settings, self._progress, self._progress.raised
+        name, retries = _NAMES_IN_CONFIG.get(self.cause), settings.retries
+        if not retries or name not in retries.after:
+            return ""
+        if progress.retries + 1 >= retries.tries:
+            return f"It is not tried again, since retries.tries is {retries.tries}."
+        if name in ("memory", "time") and retries.factor > 1:
+            if name == "memory":
+                needs = resources.request_for(settings, self._spec, raised).needs
+                amount = resources.mebibytes_asked(settings, needs)
+            elif self._receipt.out_of_time:
+                amount = math.ceil(self._receipt.out_of_time / 60)
+            else:
+                amount = _minutes(progress.time_limit or "")
+            if not amount:
+                return f"It is not tried again, since it asks for no amount of {name} that could grow."
+            if not (larger := resources.grown(settings, name, amount, retries.factor)):
+                return f"It is not tried again, since caps.{name} allows no more."
+            raised = {**raised, name: larger}
+        return next_attempt(progress).model_copy(update={"retries": progress.retries + 1, "raised": raised})
 
 
 def after_no_start(settings: BatchSettings, progress: EndedProgress) -> EndedProgress | None:

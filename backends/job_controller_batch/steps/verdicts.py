@@ -13,27 +13,18 @@ from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
 from job_controller_batch.steps.carrying import in_bytes
-from job_controller_batch.steps.retries import why_not_again
+from job_controller_batch.steps.retries import FailedTry
 
 CLASHES_SHOWN = 50
 
 
 def verdict(
-    job: Job,
-    retrieval: Retrieval,
-    published: Published,
-    settings: BatchSettings,
-    *,
-    has_left_results: bool,
-    met_read_only_disk: bool,
+    job: Job, retrieval: Retrieval, published: Published, settings: BatchSettings, *, met_read_only_disk: bool
 ) -> Report:
-    """`has_left_results` is about its workspace."""
     receipt, clashes, scheduler = retrieval.receipt, published.clashes, settings.scheduler
     assert receipt is not None
     cause = cause_of_failure(receipt, scheduler.progress.of(job), scheduler)
     notes = [*receipt.notes, *retrieval.notes, *_unpublished(receipt, retrieval.withheld)]
-    if receipt.late and has_left_results:
-        notes.append("If the site has purged a result that was left there, `run --resume` makes it again.")
     if receipt.isolation == "readonly" and (cause or met_read_only_disk):
         notes.append(
             "With isolation: readonly, the step could write only in its workdir. "
@@ -42,7 +33,7 @@ def verdict(
     if cause:
         notes += (f"{scheduler.name}'s output: {x}" for x in retrieval.scheduler_output.splitlines()[-10:])
     if cause and job.state is not State.SALVAGING:
-        notes += why_not_again(settings, job.spec, scheduler.progress.of(job), receipt)
+        notes += FailedTry(settings, job.spec, scheduler.progress.of(job), receipt).why_not_again()
     if settings.is_carried and (size := job.progress.result_bytes):
         notes.append(f"{scheduler.name} carried back {in_bytes(size)}: the step's writes and its log.")
     notes += [clash.describe() for clash in clashes[:CLASHES_SHOWN]]
