@@ -1,7 +1,9 @@
 import contextlib
 import functools
+import gc
 import os
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from batch.bench import Bench
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from lab import HTCondorLab, SlurmLab, machine, releases
 from runs.projects import Project
 
@@ -33,6 +36,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# It would parse all our source for values to try, so that the examples would depend on what is imported.
+providers._get_local_constants = lambda: providers._local_constants
+# Rewriting the tests' assertions takes each worker seconds, unless the result may be kept.
+sys.dont_write_bytecode = False
 # A shell has its background commands ignore SIGINT, and the labs and their steps would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -74,11 +81,26 @@ def _needs_kubernetes(item):
     return "kubernetes_lab" in item.fixturenames or item.get_closest_marker("kubernetes")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected stays, so searching it for garbage is in vain."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if LAB_FIXTURES.intersection(item.fixturenames) or _needs_kubernetes(item):
             item.add_marker("lab")
+        if (quick := item.get_closest_marker("slow_except")) and not any(
+            part in item.callspec.id for part in quick.args
+        ):
+            item.add_marker("slow")
     # Side by side, they go to few workers, each of which must start a control plane.
     items.sort(key=lambda item: not _needs_kubernetes(item))
 

@@ -94,6 +94,7 @@ def test_a_silenced_link_delivers_afterwards(lab):
         assert session.communicate()[0] == b"late\n"
 
 
+@pytest.mark.slow
 def test_the_relay_limits_the_rate(lab):
     lab.relay.rate = MEBIBYTE
     started = time.monotonic()
@@ -110,6 +111,7 @@ def test_programs_can_be_wrapped_and_hidden(lab):
     assert ssh(lab, "sbatch --version >/dev/null && sinfo -h -o %P").stdout == b"short*\nlong\n"
 
 
+@pytest.mark.slow
 def test_the_login_shell_changes_and_reads_its_login_script(lab):
     (lab.home / ".tcshrc").write_text("echo hello\n")
     with lab.login_shell("/usr/bin/tcsh"):
@@ -118,6 +120,7 @@ def test_the_login_shell_changes_and_reads_its_login_script(lab):
     assert ssh(lab, "echo $0").stdout == b"bash\n"
 
 
+@pytest.mark.slow
 def test_reset_empties_the_queue_and_resumes_the_node(lab):
     lab.run(["sbatch", "--output=/dev/null", "--wrap=sleep 600"])
     lab.run(["scontrol", "update", f"NodeName={lab.node}", "State=DOWN", "Reason=test"])
@@ -125,6 +128,7 @@ def test_reset_empties_the_queue_and_resumes_the_node(lab):
     assert lab.run("squeue -h; sinfo -h -o %T").stdout == "idle\n"
 
 
+@pytest.mark.slow
 def test_the_cluster_pulls_from_a_private_registry(lab):
     folder = lab.run(["mktemp", "-d", "-p", lab.scratch]).stdout.strip()
     credentials = "APPTAINER_DOCKER_USERNAME=reader APPTAINER_DOCKER_PASSWORD=secret"
@@ -139,6 +143,7 @@ def test_the_cluster_pulls_from_a_private_registry(lab):
     assert lab.run(f"apptainer exec --unsquash --contain {folder}/image.sif cat /marker").stdout == "pushed"
 
 
+@pytest.mark.slow
 @pytest.mark.lab
 def test_nothing_outlives_a_killed_owner():
     owner_script = (

@@ -5,7 +5,7 @@ from agent.node import Node
 from lab import machine
 
 
-@pytest.fixture(params=["3.6", "newest"])
+@pytest.fixture(params=["3.6", pytest.param("newest", marks=pytest.mark.slow)])
 def agent_python(request):
     return machine.cache_folder() / f"python-{request.param}/bin/python"
 

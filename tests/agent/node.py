@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from batch.bench import tree_of
 from lab import machine
 from lab.images import cached_images
@@ -22,6 +23,8 @@ from job_controller_batch.staging.receipts import Receipt, parse_receipt
 WORKSPACE = "/home/of-nobody/workspace"
 ACCOUNT = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 VIEWS = ("copy", "overlay", "readonly")
+on_each_python = pytest.mark.parametrize("agent_python", ["3.6", "newest"], indirect=True)
+"""For the others, the newest is a slow test."""
 
 
 class Result(NamedTuple):

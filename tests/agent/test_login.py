@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from agent.node import on_each_python
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,6 +81,7 @@ def test_the_agent_is_sent_until_it_is_stored_whole(connect, monkeypatch):
             stored.write_text("raise SystemExit")
 
 
+@on_each_python
 def test_the_users_python_settings_pass_through_and_do_no_harm(connect, tmp_path):
     (tmp_path / "json.py").write_text("raise SystemExit")
     names = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
@@ -87,6 +89,7 @@ def test_the_users_python_settings_pass_through_and_do_no_harm(connect, tmp_path
         assert cluster.client.run(["printenv", *names]).output.split() == [str(tmp_path)] * 3
 
 
+@on_each_python
 def test_a_mirror_takes_any_name_and_notices_a_stranger(cluster):
     folder, incoming = cluster.layout.workspace("w"), cluster.layout.incoming("w")
     assert cluster.call(mirror.list_mirror, folder, "one", "/wörk", has_left=False) == (0, {})
@@ -106,6 +109,7 @@ def test_a_mirror_takes_any_name_and_notices_a_stranger(cluster):
     assert cluster.call(cache.list_entries, cache.Place(f"{folder}/cache")) == []
 
 
+@on_each_python
 def test_a_submission_runs_once_and_is_recalled(cluster):
     folder = cluster.layout.submission("a")
     assert cluster.call(submissions.recall_submission, folder, 60) == submissions.UNTRIED

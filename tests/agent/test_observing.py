@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 import pytest
-from agent.node import WORKSPACE, result_in
+from agent.node import WORKSPACE, on_each_python, result_in
 from batch.bench import MIB, tree_of
 from lab.waiting import wait_until
 
@@ -21,6 +21,7 @@ each_way = pytest.mark.parametrize(
 LARGE = f"head -c {16 * MIB} /dev/zero"
 
 
+@on_each_python
 @each_way
 def test_reads_are_seen_under_whatever_name(node, way):
     node.change(

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from agent.node import result_in
+from agent.node import on_each_python, result_in
 from batch.bench import processes_with
 from conformance.stragglers import REOPENING, REOPENING_LOG, stragglers
 from lab.waiting import wait_until
@@ -29,6 +29,7 @@ def test_a_step_keeps_its_log_and_leaves_no_process(node, at_once):
     assert "left processes running" in result.receipt.notes[0]
 
 
+@on_each_python
 @packed_or_not
 def test_a_stopped_step_gets_one_signal_and_its_files_are_listed(node, at_once):
     command = "trap 'echo term >> saved' TERM; echo up; sleep 600 & wait; sleep 1.5 & wait"

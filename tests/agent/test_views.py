@@ -6,7 +6,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from agent.node import VIEWS, WORKSPACE, result_in
+from agent.node import VIEWS, WORKSPACE, on_each_python, result_in
 from batch.bench import tree_of
 from lab import machine
 from lab.waiting import wait_until
@@ -77,6 +77,7 @@ def random_edits(chance, count):
     return "".join(f"{{ {edit}; }} 2>/dev/null || :\n" for edit in edits)
 
 
+@on_each_python
 @packed_or_not
 def test_an_idle_copy_becomes_the_mirror_whatever_both_have_been_through(node, at_once):
     chance = random.Random(at_once)

@@ -15,6 +15,7 @@ from http.client import HTTPConnection, HTTPResponse
 import pytest
 from click.testing import CliRunner
 from lab.waiting import wait_until
+from runs.forking import run_command, start_command
 
 from job_controller.api.access import peer_uid
 from job_controller.cli import main
@@ -25,8 +26,8 @@ TOKEN = "0123456789abcdef"
 
 class Server:
     def __init__(self, config, *arguments):
-        self.process = subprocess.Popen(
-            [*COMMAND, "--config", config, "--port", "0", *arguments], stderr=subprocess.PIPE, text=True
+        self.process = start_command(
+            ["serve", "--config", config, "--port", "0", *arguments], ".", os.environ
         )
         greeting = self.process.stderr.readline()
         self.port = int(re.search(r"Listening on http://\S+:(\d+)|$", greeting)[1])
@@ -64,7 +65,7 @@ def serve(config):
 
 
 def refusal(*arguments):
-    result = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=60)
+    result = run_command(["serve", *arguments], ".", os.environ)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
     return result.stderr
 

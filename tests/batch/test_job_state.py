@@ -110,6 +110,7 @@ def test_suspension_and_requeue_are_no_end_and_the_rerun_starts_clean(slurm, lab
     )
 
 
+@pytest.mark.slow
 def test_a_try_that_was_continued_comes_home_without_its_checkpoint(slurm, lab, workspace):
     bench = slurm()
     job = bench.submit_gated("echo try >> saved; echo try >> other; echo said", continue_from=["saved"])
@@ -122,6 +123,7 @@ def test_a_try_that_was_continued_comes_home_without_its_checkpoint(slurm, lab, 
     assert sorted(path.name for path in earlier.rglob("*")) == ["log", "other", "out"]
 
 
+@pytest.mark.slow
 def test_a_job_requeued_as_it_ends_does_not_hold_a_node(slurm, lab, workspace):
     bench = slurm(poll_interval=600, sync_timeout=600)
     quick, slow = bench.submit_all(["echo ran >> quick", "sleep 500"])

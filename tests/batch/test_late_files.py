@@ -44,6 +44,7 @@ def test_late_results_are_waited_for(slurm, workspace, fault):
     assert (workspace / "d/result").read_text() == "whole\n"
 
 
+@pytest.mark.slow_except("large")
 @pytest.mark.parametrize(
     "command",
     ["head -c 9000000 /dev/urandom > 5", "for n in $(seq 600); do echo result $n > $n; done"],
@@ -81,6 +82,7 @@ def test_a_large_file_counts_as_verified_only_if_it_is_the_one_that_was_read(tmp
     assert arriving.verified == (set() if is_replaced else {b"large"})
 
 
+@pytest.mark.slow_except("out/result")
 @pytest.mark.parametrize("name", ["out/result", "receipt"])
 def test_results_that_never_come_fail_the_step_and_can_be_fetched_later(slurm, workspace, tmp_path, name):
     bench = slurm(sync_timeout=1, keep_failed=0)
@@ -144,6 +146,7 @@ def test_the_wrapper_waits_for_its_inputs(slurm, lab, workspace, stale, arrives)
         assert bench.run("cat input") == "new"
 
 
+@pytest.mark.slow
 def test_in_a_long_list_of_changes_the_last_of_each_path_counts(slurm, lab, workspace):
     odd = "z odd\n. name"
     for name in (*(f"input-{number:0100}" for number in range(1200)), "z-replaced", "z-removed", odd):

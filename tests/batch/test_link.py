@@ -50,6 +50,7 @@ def test_login_scripts_that_become_noisy(slurm, lab, workspace):
     assert (workspace / "output").read_text() == "given"
 
 
+@pytest.mark.slow_except("paramiko")
 def test_tcsh_and_one_session_a_login(linked, lab):
     (lab.home / ".tcshrc").write_text("echo -n 'Welcome 1'\n")
     with lab.login_shell("/usr/bin/tcsh"), lab.sshd_settings({"MaxSessions": "1"}):
@@ -72,6 +73,7 @@ def test_programs_that_need_a_module(slurm, lab):
     assert "apptainer" in log and "`setup`" in log
 
 
+@pytest.mark.slow_except("paramiko-up", "openssh-down")
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_a_cut_transfer_resumes(linked, lab, workspace, direction):
     size = 24 * MIB
@@ -101,6 +103,7 @@ def test_an_upload_resumes_while_the_rsync_of_a_silent_link_still_waits(slurm, l
     assert lab.relay.bytes_up < 1.3 * size
 
 
+@pytest.mark.slow_except("paramiko-refusing", "openssh-silenced")
 @pytest.mark.parametrize("fault", ["refusing", "silenced"])
 def test_jobs_wait_out_an_outage_and_say_why(linked, lab, workspace, caplog, fault):
     bench = linked(link_timeout=3, poll_interval=0.2)

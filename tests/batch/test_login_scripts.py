@@ -105,6 +105,7 @@ def test_a_setup_that_exits_is_named(slurm):
     assert "`setup` failed on node1" in slurm(setup='[ -z "$SLURM_JOB_ID" ] || exit').run("true", "failed")
 
 
+@pytest.mark.slow_except("apptainer")
 @pytest.mark.parametrize("container", ["none", "apptainer"])
 def test_nothing_shows_of_how_a_step_was_batched(slurm, lab, container):
     (lab.home / ".bashrc").write_text(

@@ -161,6 +161,7 @@ def test_a_retry_after_a_node_failure_starts_clean_and_the_log_shows_each_try(sl
     assert "Try 1" not in bench.run("exit 1", "failed")
 
 
+@pytest.mark.slow_except("OUT_OF_MEMORY")
 @pytest.mark.parametrize(("state", "asked"), [("OUT_OF_MEMORY", "--mem="), ("TIMEOUT", "--time=")])
 @pytest.mark.each_slurm
 def test_retries_ask_for_more_until_the_cap(slurm, lab, state, asked):

@@ -31,6 +31,7 @@ def strays(folder):
     ]
 
 
+@pytest.mark.slow_except("{}")
 @pytest.mark.parametrize(
     "settings",
     [

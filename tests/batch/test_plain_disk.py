@@ -136,6 +136,7 @@ def compare(slurm, lab, workspace, mode, seed, steps):
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow_except("copy-3")
 @pytest.mark.parametrize(("mode", "seed"), [("overlay", 1), ("packed-copy-workdir", 2), ("copy", 3)])
 def test_random_steps_give_the_files_of_a_plain_disk(slurm, lab, workspace, mode, seed):
     compare(slurm, lab, workspace, mode, seed, steps=4)

@@ -29,6 +29,7 @@ done; ! { echo >> "$0" || chmod 777 "$0"; } 2>/dev/null || echo "can change the 
 """
 
 
+@pytest.mark.slow_except("copy-packed")
 @pytest.mark.parametrize(("way", "packed"), MATRIX)
 def test_a_step_keeps_its_log_and_leaves_no_process(slurm, lab, workspace, way, packed):
     settings = WAYS[way] | (PACKED if packed else {})

@@ -61,6 +61,7 @@ def test_values_leave_with_a_job_that_is_refused_or_cancelled_in_the_queue(slurm
     assert copies(bench) == []
 
 
+@pytest.mark.slow
 def test_a_requeued_step_is_submitted_again_with_its_values(slurm, lab, workspace):
     bench = slurm()
     job = bench.submit_gated(after=f"{MEASURE} >> size", secrets=["KEY"])

@@ -33,6 +33,7 @@ with Controller(config, Home.of_serve(config.state_dir)) as controller:
 """
 
 
+@pytest.mark.slow_except("local", "third", "slurm")
 @pytest.mark.parametrize("target", OURS)
 def test_a_log_that_would_fill_state_dir_is_cut(request, target, tmp_path, monkeypatch):
     harness = Harness(request.getfixturevalue(target), tmp_path / "small", monkeypatch)

@@ -143,6 +143,7 @@ def test_a_reana_yaml(reader, text):
     assert reader.types(text).endswith("\n91\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     ["".join(to_run("one-command.md", words) for words in ("seq 100", "--detach", "--like"))],
@@ -154,6 +155,7 @@ def test_one_command(reader, text):
     assert Path("copy-1").read_text() == Path("copy-2").read_text() == Path("numbers").read_text()
 
 
+@pytest.mark.slow
 @runs(("watching.md", "job-controller conflicts"))
 def test_watching(reader, text):
     assert "8 finished" in reader.types(text)
@@ -233,6 +235,7 @@ def test_a_sweep(reader, text):
     assert Path("sweep/all").read_text() == "1\n2\n"
 
 
+@pytest.mark.slow
 @runs(("workflows.md", "--report"))
 def test_comparing(reader, text):
     assert "The runs agree" in reader.types(text)
@@ -261,6 +264,7 @@ def test_a_jump_host(reader, lab, text, tmp_path):
     assert reader.step("echo in") == "in" and lab.relay.bytes_up
 
 
+@pytest.mark.slow
 @runs(("recipes.md", "job-controller login"))
 def test_one_login(reader, lab, text):
     try:
@@ -270,6 +274,7 @@ def test_one_login(reader, lab, text):
     assert lab.logins() == 1
 
 
+@pytest.mark.slow
 @runs(("recipes.md", "kerberos:"))
 def test_kerberos(reader, lab, text):
     with lab.kerberos() as kdc:
@@ -330,6 +335,7 @@ def test_rules_and_binds(reader, lab, text):
     assert [(job["partition"], job["time_limit"]) for job in lab.completed_jobs()] == [("long", "240")]
 
 
+@pytest.mark.slow
 @runs(("slurm.md", "slurm_cpus"))
 def test_a_steps_own_resources(reader, text):
     Path("reana.yaml").write_text(text)
@@ -373,6 +379,7 @@ def test_a_step_with_a_setup_and_a_secret(reader, lab, text, monkeypatch):
     assert Path("w/state.txt").read_text() == "ready\n"
 
 
+@pytest.mark.slow
 @runs(("steps.md", "continue_from"))
 def test_a_step_that_continues(reader, text):
     """tests/slurm has it run for its full time."""
@@ -382,6 +389,7 @@ def test_a_step_that_continues(reader, text):
     assert abs(int(Path("trained/model.txt").read_text()) - 3_000_000) < 5000
 
 
+@pytest.mark.slow
 @runs(("slurm.md", "packing: {allocations"))
 def test_packing(reader, text):
     reader.configure(text)
@@ -391,6 +399,7 @@ def test_packing(reader, text):
     assert any(job["details"]["packed"] for job in jobs)
 
 
+@pytest.mark.slow
 @runs(("slurm.md", "linger:"))
 def test_waiting_in_the_queue_once(reader, text):
     reader.configure(text)
@@ -400,6 +409,7 @@ def test_waiting_in_the_queue_once(reader, text):
     assert len({job["details"]["allocation"] for job in jobs}) <= 2 < len(jobs)
 
 
+@pytest.mark.slow
 @runs(("slurm.md", "retries:"))
 def test_retries(reader, lab, text):
     reader.configure(text)
@@ -414,6 +424,7 @@ def test_retries(reader, lab, text):
     assert "earlier tries" in reader.types(f"job-controller status {step.id}")
 
 
+@pytest.mark.slow
 @runs(("big-data.md", "registries:"))
 def test_a_private_registry(reader, text, tmp_path):
     (tmp_path / "token").write_text("secret\n")

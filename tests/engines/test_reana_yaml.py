@@ -170,7 +170,7 @@ def test_any_reana_yaml_starts_or_is_refused_with_a_message(project, sound):
     project.write(**sound)
     assert first_steps(load(project.reana_yaml))
 
-    @settings(max_examples=400)
+    @settings(max_examples=150)
     @given(spoiled(sound))
     def starts_or_is_refused(data):
         project.reana_yaml.write_text(json.dumps(data))

@@ -10,7 +10,7 @@ from lab.kubernetes import ThrowawayCluster, cluster_from_environment
 from lab.waiting import wait_until
 
 # An emulated guest boots slowly on a busy machine.
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.lab, pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")

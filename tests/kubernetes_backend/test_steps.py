@@ -185,6 +185,7 @@ def test_a_long_log_is_kept_whole_and_never_held_in_memory(harness, site):
     assert peak < 5 * 10**6
 
 
+@pytest.mark.slow
 def test_many_steps_share_one_watch_and_leave_nothing_behind(harness, site):
     count = int(os.environ.get("JOB_CONTROLLER_TEST_JOBS", 6 if site.cluster.has_real_kubelet else 30))
     before = set(threading.enumerate())

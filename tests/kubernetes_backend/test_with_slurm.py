@@ -35,6 +35,7 @@ def job_controller(*arguments):
     return ran.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "total"),
     [

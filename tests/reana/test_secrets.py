@@ -122,6 +122,7 @@ def test_a_kubernetes_step_gets_them_and_reanas_settings(start_pod, site, databa
     assert step.spec.containers[0].resources.limits == {"memory": "4Gi"}
 
 
+@pytest.mark.slow_except("secret0")
 @pytest.mark.parametrize(
     "secret", [{"REANA_KUBERNETES_JOBS_MAX_USER_MEMORY_LIMIT": "1Ti"}, {"REANA_VETTED_CONTAINER_IMAGES": ""}]
 )

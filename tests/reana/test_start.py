@@ -29,6 +29,7 @@ def ask_in_network(pod, requests):
     return json.loads(machine.run([*enter, sys.executable, "-c", ASK], input=json.dumps(requests)).stdout)
 
 
+@pytest.mark.slow_except("paramiko")
 @pytest.mark.parametrize("transport", ["paramiko", "openssh"])
 def test_an_account_with_no_home_runs_a_step_on_slurm(on_slurm, transport):
     pod = on_slurm(transport=transport)
@@ -106,6 +107,7 @@ def test_other_pods_are_refused(on_host, uwsgi):
     assert ask_in_network(pod, asked) == [200, 200, 403, 403, 403, 403, 403, 200]
 
 
+@pytest.mark.slow_except("deleted")
 @pytest.mark.parametrize("ending", ["deleted", "evicted", "removed by force"])
 def test_the_kubelet_gets_through_to_shutdown_and_other_pods_do_not(on_host, kubernetes_lab, ending):
     def shut_down_from(address):

@@ -9,6 +9,7 @@ import functools
 import gc
 import importlib
 import json
+import math
 import os
 import pkgutil
 import runpy
@@ -18,8 +19,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "job_controller"]
@@ -35,34 +36,62 @@ def _read_at_start(environment):
 _USUAL = _read_at_start(os.environ)
 
 
+class Forked(subprocess.Popen):
+    """Takes the arguments that follow `job-controller`. It is the server's child, and has a session."""
+
+    def __init__(self, arguments, cwd, env, **streams):
+        self._cwd, self._env, self._reading = cwd, env, threading.Lock()
+        super().__init__([*COMMAND, *map(str, arguments)], text=True, **streams)
+
+    def _execute_child(self, command, *others):
+        pipes = others[9:15]
+        request = json.dumps([command[len(COMMAND) :], str(self._cwd), dict(self._env), _umask()])
+        self._news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        streams = [own if each == -1 else each for own, each in enumerate((pipes[0], pipes[3], pipes[5]))]
+        with theirs:
+            socket.send_fds(_server(), [request.encode()], [theirs.fileno(), *streams])
+        self._close_pipe_fds(*pipes)
+        self.pid = int(self._news.recv(100))
+
+    def poll(self):
+        with self._reading, contextlib.suppress(BlockingIOError):
+            if self.returncode is None:
+                self.returncode = int(self._news.recv(100, socket.MSG_DONTWAIT))
+                self._news.close()
+        return self.returncode
+
+    def wait(self, timeout=None):
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            time.sleep(0.005)
+        return self.returncode
+
+
+def start_command(arguments, cwd, env, **streams):
+    """Like `subprocess.Popen` with text, in a new session. By default the output goes to pipes."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    # The server's `sys.stdout` was set up for a pipe.
+    is_plain = all(
+        each in (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT) for each in streams.values()
+    )
+    if is_plain and _read_at_start(env) == _USUAL:
+        return Forked(arguments, cwd, env, **streams)
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, env=env, text=True, start_new_session=True, **streams)
+
+
 def run_command(arguments, cwd, env, stderr=subprocess.PIPE):
     """Like `subprocess.run` with captured text. `stderr` may also be `subprocess.STDOUT`."""
-    command = [*COMMAND, *map(str, arguments)]
-    if _read_at_start(env) != _USUAL:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": stderr}
-        return subprocess.run(
-            command, cwd=cwd, env=env, text=True, timeout=PATIENCE, start_new_session=True, **streams
-        )
-    request = json.dumps([command[len(COMMAND) :], str(cwd), dict(env), _umask()])
-    readers, (news, out, err) = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
-    socket.send_fds(_server(), [request.encode()], [news, out, out if stderr == subprocess.STDOUT else err])
-    for writer in (news, out, err):
-        os.close(writer)
-    with (
-        open(readers[0]) as news,
-        open(readers[1]) as out,
-        open(readers[2]) as err,
-        ThreadPoolExecutor() as pool,
-    ):
-        pid = int(news.readline())
-        reads = [pool.submit(stream.read) for stream in (news, out, err)]
+    with start_command(arguments, cwd, env, stderr=stderr) as process:
         try:
-            status, *texts = (read.result(PATIENCE) for read in reads)
+            texts = process.communicate(timeout=PATIENCE)
         except BaseException:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGKILL)
             raise
-    return subprocess.CompletedProcess(command, int(status), *texts)
+    return subprocess.CompletedProcess(process.args, process.returncode, texts[0], texts[1] or "")
 
 
 def _umask():
@@ -92,7 +121,7 @@ def _serve():
     gc.freeze()
     requests = socket.socket(fileno=0)
     while True:
-        request, streams, *_ = socket.recv_fds(requests, 1 << 20, 3)
+        request, streams, *_ = socket.recv_fds(requests, 1 << 20, 4)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -104,20 +133,22 @@ def _serve():
             os.close(stream)
 
 
-def _fork_and_report(request, news, out, err):
-    for number, stream in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
+def _fork_and_report(request, news, *streams):
+    for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
     if (pid := os.fork()) == 0:
+        os.setsid()
+        os.write(news, b"%d" % os.getpid())  # only now is there a group of that id
         os.close(news)
         os._exit(_run(*request))
-    os.write(news, b"%d\n" % pid)
-    os.write(news, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    os.closerange(0, 3)
+    with contextlib.suppress(OSError):
+        os.write(news, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os._exit(0)
 
 
 def _run(arguments, cwd, env, umask):
-    os.setsid()
     os.chdir(cwd)
     os.umask(umask)
     os.environ.clear()
@@ -135,8 +166,9 @@ def _run(arguments, cwd, env, umask):
     # What the interpreter does at its exit, except for freeing every module.
     threading._shutdown()
     atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
     return int(status)
 
 

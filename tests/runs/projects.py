@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runs.forking import COMMAND, run_command
+from runs.forking import run_command, start_command
 
 from job_controller.core.lookup import jobs_in
 
@@ -108,14 +108,7 @@ class Project:
         return (self.workspace / name).read_text()
 
     def start(self, *arguments, **streams):
-        process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
-            cwd=self.root,
-            env=self._variables(),
-            text=True,
-            start_new_session=True,
-            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
-        )
+        process = start_command(arguments, self.root, self._variables(), **streams)
         self._processes.append(process)
         return process
 

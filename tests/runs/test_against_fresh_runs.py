@@ -121,7 +121,7 @@ def compare(project, seed, readers, rounds, *backend):
     return kept
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 12))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))])
 def test_on_this_machine(project, seed):
     compare(project, seed, READERS + ON_THE_HOST, 3)
 

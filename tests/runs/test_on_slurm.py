@@ -24,6 +24,7 @@ def completed(lab, count):
     return [job["state"] for job in lab.completed_jobs()]
 
 
+@pytest.mark.slow_except("serial")
 @pytest.mark.parametrize(
     ("example", "path", "content"),
     [
@@ -104,6 +105,7 @@ def test_after_kills_each_step_has_run_once(cluster, lab):
     assert completed(lab, 8) == ["COMPLETED"] * 8
 
 
+@pytest.mark.slow
 def test_compare_passes_equal_results_and_names_noise(cluster):
     arguments = ["compare", cluster.reana_yaml, "--backends", "local,slurm", "--workspace"]
     cluster.write(serial("seq 5 > result.txt"))

@@ -162,6 +162,7 @@ def test_a_result_from_the_host_does_not_pass_for_one_from_the_image(project):
     assert "s1 runs: it ran on the host" in project.said and "`runtime: none`" in project.said
 
 
+@pytest.mark.slow
 def test_nor_does_it_in_a_session_or_for_snakemake(project):
     def status():
         with Session(project.root / "session", config=project.config) as session:

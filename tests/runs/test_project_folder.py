@@ -69,6 +69,7 @@ def test_a_session(repository, capsys):
     assert_nothing_left_home(repository)
 
 
+@pytest.mark.slow
 def test_snakemakes_plugin(repository):
     repository.snakefile(
         """
@@ -122,6 +123,7 @@ def test_run(repository, place):
     assert_nothing_left_home(repository)
 
 
+@pytest.mark.slow
 def test_an_ignored_result_that_a_resume_puts_back_is_sent_again(repository):
     repository.workspace = repository.folder
     commands = ["echo 1 > first", "mkdir results; echo 2 > results/a", "sh code/copy.sh"]

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from click.testing import CliRunner
 from runs.projects import IMAGE, until_exists
 from runs.test_edits import resume, run
@@ -51,6 +52,7 @@ def test_cancel_knows_an_unnamed_steps_stage(project):
     project.finish(process, 1)
 
 
+@pytest.mark.slow
 def test_a_snakemake_group(project):
     rule = 'rule {0}:\n  input: {1}\n  output: "{0}"\n  group: "g"\n  container: "docker://bash"\n'
     rule += '  shell: "echo {0} | tee {0}"\n'

@@ -72,6 +72,7 @@ def test_a_user_certificate(lab, tmp_path):
         reach(with_key(lab, key))
 
 
+@pytest.mark.slow
 def test_a_host_certificate(lab, tmp_path):
     authority, known = tmp_path / "authority", tmp_path / "known_hosts"
     keygen("-t", "ed25519", "-N", "", "-f", authority)
@@ -107,6 +108,7 @@ def test_init_asks_for_the_host_key_and_a_code_and_doctor_for_nothing(user, lab,
     assert lab.logins() == 1
 
 
+@pytest.mark.slow
 def test_jobs_wait_between_two_logins_also_in_a_new_controller(user, lab, workspace, tmp_path):
     def says_why(*jobs):
         bench.until(lambda: all("job-controller login" in bench.job(job).reason for job in jobs))
@@ -175,6 +177,7 @@ def test_a_sudden_refusal_is_explained_and_a_transfer_sits_it_out(user, lab, tmp
             assert upload.result() == "" and Path(folder, "file").read_text() == "x"
 
 
+@pytest.mark.slow
 def test_controllers_give_up_idle_sessions_to_each_other(user, lab, workspace, tmp_path):
     # Each keeps one session to listen on, which leaves two for all their commands and transfers.
     with lab.sshd_settings({"MaxSessions": "5"}), ExitStack() as stack:

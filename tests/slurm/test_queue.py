@@ -12,7 +12,7 @@ from job_controller_batch.steps import signals
 from job_controller_slurm import backend
 from job_controller_slurm.backend import Slurm
 
-pytestmark = pytest.mark.each_slurm(quick=True)
+pytestmark = pytest.mark.each_slurm
 
 
 def await_looks(bench, calls, number):
@@ -24,6 +24,7 @@ def fill_the_node(lab):
     return lab.run("sbatch --parsable -p long -c 16 -o /dev/null --wrap 'sleep 600'").stdout.strip()
 
 
+@pytest.mark.each_slurm(quick=True)
 def test_a_step_outlasts_sync_timeout_with_no_plainer_question_needed(slurm, lab):
     bench = slurm(sync_timeout=0.5, poll_interval=0.2)
     calls = bench.counter()
@@ -66,6 +67,7 @@ def test_a_job_that_hides_from_the_queue_waits_on_the_accounts_and_is_cancelled_
     assert [run["state"] for run in bench.slurm_runs()] == ["CANCELLED"]
 
 
+@pytest.mark.each_slurm(quick=True)
 def test_what_would_wait_for_ever_fails_once_it_is_cancelled_and_a_second_partition_is_waited_for(slurm, lab):
     with lab.slurm_settings({"EnforcePartLimits": "NO"}):
         bench = slurm(poll_interval=0.2, refusal_timeout=0.5)
@@ -120,6 +122,7 @@ KNOWN_TO_PASS = (
 )
 
 
+@pytest.mark.each_slurm(quick=True)
 def test_the_tables_have_every_state_and_reason_that_slurm_lists(lab):
     # No command lists the reasons, but the library holds their names in one run.
     library = next(releases.usr_folder(lab.release).glob("lib/*/slurm*/libslurmfull.so")).read_bytes()

@@ -122,6 +122,7 @@ def test_an_overlay_says_what_it_holds_back(tmp_path):
     assert file.path == b"own/loss" and "stays on its node" in gap
 
 
+@pytest.mark.slow
 def test_following_a_snakemake_rules_log(project):
     shell = f"echo early > {{log}}; {until_exists(project.root / 'go')}; echo late >> {{log}}; touch out"
     project.add("Snakefile", f'rule fit:\n    output: "out"\n    log: "logs/fit"\n    shell: "{shell}"\n')

@@ -75,6 +75,7 @@ def test_figures_timeline_and_text_that_looks_like_markup(project, call, browser
     assert browser.find_elements(By.TAG_NAME, "img") == []
 
 
+@pytest.mark.slow_except("retry")
 @pytest.mark.parametrize(
     "again", [(Event.ENDED, Event.RETRY, Event.QUEUED), (Event.QUEUED,)], ids=["retry", "requeue"]
 )
@@ -94,6 +95,7 @@ def test_earlier_tries_are_not_counted_as_staging(project, call, browser, page, 
     assert f"earlier tries {earlier}.0 s" in call("status", "fit").stdout
 
 
+@pytest.mark.slow
 def test_one_step_among_a_thousand_is_easy_to_find(project, call, browser, page):
     jobs = [ended_job(project, f"fit_{n}", accepted=n, peak_memory=(n * 7) % 1000) for n in range(999)]
     record(project, *jobs, ended_job(project, "merge", "failed", "Out of memory.", accepted=1000))

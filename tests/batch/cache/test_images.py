@@ -158,6 +158,7 @@ def test_a_slow_pull_outlives_its_lease_and_a_cut_link(site, lab, registry, stal
     assert len(stalled_pulls()) == 1
 
 
+@pytest.mark.slow
 def test_a_pull_that_nobody_wants_any_more_ends_and_leaves_nothing(site, lab, registry, stalled_pulls):
     registry.push("orphan:1")
     controller = site.controller(lock_lease=1)
@@ -183,6 +184,7 @@ def test_a_pull_that_is_killed_on_the_login_node_is_taken_over(site, lab, regist
     lab.run("rm -rf /tmp/pull-*")
 
 
+@pytest.mark.slow
 def test_a_pull_has_a_time_limit(site, lab, registry, stalled_pulls):
     digest = registry.push("endless:1")
     controller = site.controller(pull_timeout=1, lock_lease=3)

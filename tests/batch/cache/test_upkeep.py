@@ -76,6 +76,7 @@ def test_a_queued_job_keeps_everything_while_its_controller_is_down(site, lab, r
     assert len(site.ask("cache", "prune")["removed"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.each_slurm
 def test_the_references_of_a_controller_that_is_gone_expire(site, lab, registry, closed_partition):
     registry.push("left:1")
@@ -93,6 +94,7 @@ def test_the_references_of_a_controller_that_is_gone_expire(site, lab, registry,
     assert site.ask("gc", "--older-than", "0")["removed"] == []
 
 
+@pytest.mark.slow
 def test_an_entry_over_the_limit_goes_when_its_job_has_ended(site, registry):
     registry.push("large:1", "large")
     assert "large" in site.run(

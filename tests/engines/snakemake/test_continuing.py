@@ -38,6 +38,7 @@ def tries(project):
     return follow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["project", pytest.param("cluster", marks=pytest.mark.lab)])
 def test_exec(request, place, tries):
     project = request.getfixturevalue(place)
@@ -76,6 +77,7 @@ def test_snakemake_under_run(project, tries):
     assert "starts clean, since --rerun names it" in attempt("b", "--rerun", "train")
 
 
+@pytest.mark.slow
 def test_the_plugin_does_not_keep_what_ran_without_its_image(project):
     project.snakefile('rule a:\n    output: "out"\n    container: "absent.sif"\n    shell: "touch out"\n')
     project.snakemake()

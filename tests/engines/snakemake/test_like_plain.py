@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from engines.snakemake.user import results_in
 
 
@@ -47,6 +48,7 @@ def test_a_rule_has_its_modules_globals_and_the_snakefiles_variables(project):
     )
 
 
+@pytest.mark.slow
 def test_a_grouped_rule_may_depend_on_the_size_of_what_its_group_makes(project):
     project.snakefile(
         """
@@ -69,6 +71,7 @@ def test_a_grouped_rule_may_depend_on_the_size_of_what_its_group_makes(project):
     assert not any("snakemake --snakefile" in job.spec.command for job in project.jobs())
 
 
+@pytest.mark.slow
 def test_joined_groups_after_a_checkpoint_run_each_job_once(project):
     project.snakefile(
         """
