@@ -17,7 +17,7 @@ SIDE_BY_SIDE := $(MAKE) --no-print-directory -j4
 LABS := install-reana install-slurm install-htcondor install-kubernetes
 
 .PHONY: $(LABS) install-packages check compiled
-.PHONY: help bench demo test test-cwl test-htcondor test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
+.PHONY: help bench demo test test-cwl test-engines test-htcondor test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
 	@echo "make demo   run the multistep example on a throwaway Slurm cluster"
@@ -26,6 +26,7 @@ help:
 	@echo "make test-slow    the tests that take long and rarely break"
 	@echo "make test-sites   the conformance suite and a workflow on each kind of cluster, one of them in QEMU"
 	@echo "make test-cwl CWL_SUITE=FOLDER   CWL's conformance tests on the Slurm lab (as root)"
+	@echo "make test-engines      the engines' tests with the oldest and the newest release of each that is allowed"
 	@echo "make test-htcondor     the conformance suite and all faults on an HTCondor pool (HTCONDOR=$(HTCONDOR))"
 	@echo "make test-image   run the Dockerfile's steps and REANA's start line in a throwaway root (as root)"
 	@echo "make test-kubernetes   the Kubernetes tests on a real kubelet in a QEMU guest (slow)"
@@ -107,6 +108,16 @@ test-kubernetes: $(VENV)
 	$(INSTALL_REANA)
 	$(ON_GUEST) tests/kubernetes_backend/test_lab.py
 	$(ON_GUEST) -m kubernetes $(PYTEST_ARGS)
+
+# $(call with_release,REQUIREMENT,TESTS) runs the tests with that release ahead of the installed one.
+with_release = rm -rf .venv/other-engine && \
+	$(BIN)/pip install --quiet --no-deps --target .venv/other-engine '$(1)' && \
+	PYTHONPATH=$(CURDIR)/.venv/other-engine $(PARALLEL) -m 'not slow' $(2) $(PYTEST_ARGS)
+
+# The ends of the ranges in pyproject.toml.
+test-engines: labs
+	$(call with_release,snakemake==9.27.0,tests/engines/snakemake)
+	$(call with_release,snakemake<9.28,tests/engines/snakemake)
 
 # The ends of the range in pyproject.toml and the major release between them, each ahead of the installed one.
 test-paramiko: $(VENV)

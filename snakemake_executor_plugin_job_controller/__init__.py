@@ -12,7 +12,7 @@ from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import AbstractExecutor
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
-from job_controller.engines.snakemake import EXECUTOR_TRAITS, unfit_version
+from job_controller.engines.snakemake import EXECUTOR_TRAITS, unfit_release
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]
 
@@ -32,9 +32,9 @@ class ExecutorSettings(ExecutorSettingsBase):
 
     def __post_init__(self) -> None:
         """The only call that an executor gets before Snakemake decides what to run."""
-        if problem := unfit_version():
+        if problem := unfit_release():
             raise WorkflowError(problem)
-        from job_controller.engines.snakemake.patches import prepare_for_restarts
+        from job_controller.engines.snakemake.internals import prepare_for_restarts
         from snakemake_executor_plugin_job_controller.executor import config_path, runs_elsewhere_now
 
         self.config = config_path(self.config)

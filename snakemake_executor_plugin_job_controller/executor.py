@@ -166,6 +166,7 @@ class ControllerExecutor(StepExecutor):
         self._left_results = LeftResults(self._controller, workspace.path, self._progress)
         self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
         self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
+        self.check_ahead()
         self._controller.subscribe(self._news.put)
         self._controller.on_upload(UploadNotice(self._progress.say))
         self._controller.start()

@@ -1,6 +1,6 @@
 """Writes the bash that runs one rule, or the rules of a group."""
 
-import sys
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,23 +11,31 @@ from typing import Any
 from snakemake.io import is_flagged
 
 from job_controller.core.secrets import with_names
+from job_controller.engines.snakemake.internals import NODE_TMPDIR
+from job_controller.engines.snakemake.programs import Program
 
 LOG_LINES = 15
 _THREAD_VARIABLES = (
     *(f"{library}_NUM_THREADS" for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
     "VECLIB_MAXIMUM_THREADS",
 )
+_KEPT = ("pipe", "touch", "update")
 _TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMPDIR", "TEMP")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShellRule:
-    """A job of a rule with `shell:`, and what had to be worked out for it. Paths are as the rule has them."""
+    """A job, and what had to be worked out for it. Paths are as the rule has them."""
 
     job: Any
     label: str
     commands: Sequence[str]
     """With the shell's prefix and suffix. A benchmark that repeats has several."""
+    programs: Sequence[Program]
+    """One for each command, unless the rule has `shell:`."""
+    python_search: str
+    sources: Sequence[str]
+    """The workspace's files that the programs were made from."""
     shell: str
     tmpdir: str
     inputs: Sequence[str]
@@ -45,27 +53,37 @@ def shell_script(
         lines.append(_functions("benchmarked.sh"))
     if any(rule.job.rule.shadow_depth for rule in rules):
         lines.append(_functions("shadowed.sh"))
+    if any(rule.python_search for rule in rules):
+        lines.append(_functions("find_python.sh"))
     if len(rules) == 1:
         return "\n".join([*lines, *_rule(rules[0])])
     # One failure ends the group at once, since the other end of a pipe would wait for ever.
     lines += ["group_shell=$BASHPID", "trap 'exit 1' USR1"]
-    if pipes := join(path for rule in rules for path in _outputs(rule.job, "pipe")):
-        lines += [f"trap {quote(f'rm -f -- {pipes}')} EXIT", f"rm -f -- {pipes}; mkfifo -- {pipes} || exit"]
+    pipes = join(path for rule in rules for path in _outputs(rule.job, "pipe"))
+    if passing := f"{pipes} {join(path for rule in rules for path in _outputs(rule.job, 'service'))}".strip():
+        clearing = f'kill -- "${{services[@]}}" 2>/dev/null; rm -rf -- {passing}'
+        lines += [f"trap {quote(clearing)} EXIT", f"rm -rf -- {passing}"]
+    if pipes:
+        lines.append(f"mkfifo -- {pipes} || exit")
     for batch in batches:
+        services = [rule for rule in batch if rule.job.is_service]
+        lines.append("services=() others=()")
+        # Job control gives a service a process group, by which all of it is ended.
+        for rule in services:
+            lines += ["set -m", *_in_background(rule), "services+=(-$!); set +m"]
+            for path in map(quote, _outputs(rule.job, "service")):
+                lines.append(f"until [[ -e {path} ]] || ! kill -0 $! 2>/dev/null; do sleep 0.1; done")
         for rule in batch:
-            complaint = f'echo {quote(f"The rule {rule.label} failed with exit code")} "$status." >&2'
-            lines += ["{ (", *_rule(rule), ")", "status=$?"]
-            lines.append(f'((status == 0)) || {{ {complaint}; kill -USR1 "$group_shell"; }}; }} &')
-        lines.append("wait")
+            lines += [] if rule.job.is_service else [*_in_background(rule), "others+=($!)"]
+        lines.append('wait "${others[@]}"')
+        lines += ['kill -- "${services[@]}" 2>/dev/null; wait 2>/dev/null; services=()'] if services else []
     return "\n".join(lines)
 
 
-def snakemake_script(
-    folder: Sequence[str], what: str, snakefile: str, arguments: str, logs: Sequence[str]
-) -> str:
-    """`arguments` are quoted already."""
-    call = f"with_snakemake {join([what, sys.executable, snakefile])} {arguments}"
-    return "\n".join([_enter(folder), _functions("with_snakemake.sh"), call, _or_show(logs)])
+def _in_background(rule: ShellRule) -> list[str]:
+    complaint = f'echo {quote(f"The rule {rule.label} failed with exit code")} "$status." >&2'
+    ending = f'((status == 0)) || {{ {complaint}; kill -USR1 "$group_shell"; }}; }} &'
+    return ["{ (", *_rule(rule), ")", "status=$?", ending]
 
 
 def _enter(folder: Sequence[str]) -> str:
@@ -76,7 +94,7 @@ def _enter(folder: Sequence[str]) -> str:
 def _rule(rule: ShellRule) -> list[str]:
     job, shadow = rule.job, rule.job.rule.shadow_depth
     # A try that was lost with its node or pod may have left some.
-    stale = [p for p in job.output if not any(is_flagged(p, flag) for flag in ("pipe", "touch", "update"))]
+    stale = [p for p in job.output if not any(is_flagged(p, flag) for flag in _KEPT)]
     lines = [f"[[ ! -f {quote(path)} ]] || rm -f -- {quote(path)}" for path in stale]
     lines.append(_export(_THREAD_VARIABLES, str(job.threads)))
     if rule.tmpdir:
@@ -89,8 +107,18 @@ def _rule(rule: ShellRule) -> list[str]:
         wrappers += f"shadowed {quote(shadow)} "
         for name, paths in {"inputs": rule.inputs, "outputs": job.output, "logs": job.log}.items():
             lines.append(f"shadow_{name}=({join(p for p in dict.fromkeys(paths) if p[:1] != '/')})")
+    names = {**rule.secrets, "{TMPDIR:-/tmp}": NODE_TMPDIR}
+    if rule.programs:
+        paths = join(program.path for program in rule.programs)
+        lines += [rule.python_search, f"trap {quote(f'rm -f -- {paths}')} EXIT"]
+        lines.append(f"mkdir -p -- {quote(os.path.dirname(rule.programs[0].path))} || exit")
+        lines += [
+            f"printf %s {with_names(p.text, names, quote)} >{quote(p.path)} || exit" for p in rule.programs
+        ]
+        # `why` and `--resume` go by what a step opens.
+        lines += [f": 2>/dev/null <{quote(path)}" for path in rule.sources]
     for command in rule.commands:
-        word = with_names(command, rule.secrets, quote)
+        word = with_names(command, names, quote)
         # Unlike `bash -c`, eval takes a command of any length.
         run = f"eval {word}" if rule.shell == "bash" else f"{quote(rule.shell)} -c {word}"
         lines += [f"run_rule() ( {run} )", f"{wrappers}run_rule", _or_show(job.log)]

@@ -20,13 +20,13 @@ from typing import Any
 from snakemake import cli
 from snakemake.exceptions import RuleException, WorkflowError
 from snakemake.io import is_flagged
-from snakemake.logging import LoggerManager
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 from snakemake_interface_executor_plugins.settings import CommonSettings
 
 from job_controller.config.yaml_reader import suggestion
 from job_controller.engines.snakemake import EXECUTOR_TRAITS, OWN_FOLDER
 from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
+from job_controller.engines.snakemake.internals import prepare_for_restarts, reason_to_force, replace_console
 from job_controller.engines.snakemake.messages import (
     Ended,
     Order,
@@ -37,7 +37,6 @@ from job_controller.engines.snakemake.messages import (
     Submit,
     WindUp,
 )
-from job_controller.engines.snakemake.patches import prepare_for_restarts, reason_to_force
 from job_controller.engines.snakemake.steps import StepMaker, label_of, printable_name
 from job_controller.errors import ControllerError
 
@@ -152,6 +151,7 @@ class RunExecutor(StepExecutor):
         self._held = ExitStack()
         self._is_winding_up = False
         self.begin(call.earlier, call.shared, self._held)
+        self.check_ahead()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def submit(self, orders: Sequence[Order]) -> None:
@@ -200,6 +200,8 @@ def _arguments(call: SnakemakeCall) -> list[str]:
         arguments += ["--configfiles", *config_files]
     if call.typed:
         arguments += ["--config", *call.typed]
+    if call.sdm:
+        arguments += ["--sdm", *call.sdm]
     if call.keep_going:
         arguments += ["--keep-going"]
     if call.report:
@@ -209,13 +211,9 @@ def _arguments(call: SnakemakeCall) -> list[str]:
 
 def main() -> None:
     run = RunExecutor.run = Run(*map(int, sys.argv[1:]))
-    LoggerManager._default_streamhandler = lambda manager: Remarks(run, manager._default_formatter())
+    replace_console(lambda formatter: Remarks(run, formatter))
     plugin = SimpleNamespace(Executor=RunExecutor, common_settings=CommonSettings(**EXECUTOR_TRAITS))
     ExecutorPluginRegistry().register_plugin(_EXECUTOR, plugin)
-    prepare_for_restarts(lambda job: is_chosen(job, run.call.rerun))
+    prepare_for_restarts(lambda job: is_chosen(job, run.call.rerun), is_movable=True)
     sys.argv[:] = ["snakemake", *_arguments(run.call)]
     cli.main()
-
-
-if __name__ == "__main__":
-    main()

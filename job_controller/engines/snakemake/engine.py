@@ -46,7 +46,7 @@ class SnakemakeProcess:
         try:
             with their_requests, their_news:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-BPu", "-m", f"{__package__}.child", *map(str, descriptors)],
+                    [sys.executable, "-BPu", "-m", str(__package__), *map(str, descriptors)],
                     cwd=folder,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,

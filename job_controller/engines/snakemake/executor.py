@@ -5,12 +5,13 @@ import secrets
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from snakemake.exceptions import InputFunctionException, RuleException
 from snakemake.io import is_flagged
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
@@ -20,8 +21,15 @@ from snakemake_interface_executor_plugins.settings import ExecMode
 from job_controller.engines.interface import Needs
 from job_controller.engines.snakemake.benchmarks import rewrite_benchmark
 from job_controller.engines.snakemake.earlier_jobs import TRY_VARIABLE, EarlierJob, EarlierJobs, TryId
+from job_controller.engines.snakemake.internals import (
+    adapt_to_staging,
+    forget_params_and_resources,
+    hold_locks,
+    leave_unfinished,
+    script_path,
+)
 from job_controller.engines.snakemake.messages import Order
-from job_controller.engines.snakemake.patches import adapt_to_staging, hold_locks, leave_unfinished
+from job_controller.engines.snakemake.software import software_of
 from job_controller.engines.snakemake.steps import JobSet, StepMaker, label_of
 from job_controller.errors import ControllerError
 
@@ -82,6 +90,25 @@ class StepExecutor(RealExecutor):
         self._under_way: dict[str, _UnderWay] = {}
         self._lock = threading.RLock()
 
+    def check_ahead(self) -> list[Needs]:
+        """Refuses what cannot run before any job starts, unless the rest is to go on. Gives their needs."""
+        seen, needs, refusals = set(), [], []
+        for job in self.dag.needrun_jobs():
+            # Its functions may read files that earlier jobs have yet to write.
+            with suppress(InputFunctionException, RuleException, WorkflowError):
+                try:
+                    if job.is_local or (kind := (job.rule, software_of(job), script_path(job))) in seen:
+                        continue
+                    seen.add(kind)
+                    self.maker.rounds(self.dag.get_job_group(job) or job)
+                    self.check(found := self.maker.needs(JobSet(job, [[job]])))
+                    needs.append(found)
+                except ControllerError as error:
+                    refusals.append(str(error))
+        if refusals and not self.workflow.execution_settings.keep_going:
+            raise WorkflowError("\n".join(sorted(set(refusals))))
+        return needs
+
     def check(self, needs: Needs) -> None:
         """May raise ControllerError, which fails only the job that asks for this."""
 
@@ -93,9 +120,12 @@ class StepExecutor(RealExecutor):
                 rounds = self.maker.rounds(job)
                 for job_set in chain(*rounds):
                     self.check(self.maker.needs(job_set))
+                for job_set in rounds[0]:
+                    self.maker.check_decided(job_set)
                 startable.append(_UnderWay(job, rounds))
             except ControllerError as error:
                 refusals.add(str(error))
+                leave_unfinished(job)  # its old outputs stay
                 self.workflow.scheduler.error_callback(job)
         for refusal in sorted(refusals):
             self.logger.error(refusal)
@@ -120,7 +150,7 @@ class StepExecutor(RealExecutor):
                     return
                 if each.rounds and not each.failures:
                     for member in chain(*(waiting.members for waiting in each.rounds[0])):
-                        member._resources = member._params = None  # their inputs are there now
+                        forget_params_and_resources(member)  # their inputs are there now
                     self._start([each])
                     return
             if each.failures:

@@ -23,6 +23,7 @@ class SnakemakeCall:
     shared: Mapping[str, Any]
     targets: Sequence[str]
     report: str
+    sdm: Sequence[str] = ()
     only_plans: bool = False
     keep_going: bool = False
     rerun: Sequence[str] = ()

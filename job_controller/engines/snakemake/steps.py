@@ -3,38 +3,48 @@
 import hashlib
 import json
 import os
-import shlex
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from snakemake.common.tbdstring import TBDString
 from snakemake.exceptions import RuleException
-from snakemake.iocontainers import ResourceList
-from snakemake.shell import shell
 from snakemake.utils import format as format_command
-from snakemake_interface_executor_plugins.settings import DeploymentMethod
-from snakemake_interface_executor_plugins.utils import (
-    encode_target_jobs_cli_args,
-    format_cli_arg,
-    join_cli_args,
-)
 
 from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.engines.snakemake import TIMESTAMP
-from job_controller.engines.snakemake.bash import ShellRule, shell_script, snakemake_script
-from job_controller.engines.snakemake.patches import changed_variables
+from job_controller.engines.snakemake.bash import ShellRule, shell_script
+from job_controller.engines.snakemake.internals import (
+    NODE_TMPDIR,
+    UNDECIDED,
+    JobWithTmpdir,
+    changed_variables,
+    has_undecided,
+    script_path,
+    shell_settings,
+    wildcards_in_commands,
+)
+from job_controller.engines.snakemake.library import sent_copy
+from job_controller.engines.snakemake.programs import Program, directive_of, is_python_block, program_of
 from job_controller.engines.snakemake.resources import needs_of
+from job_controller.engines.snakemake.software import (
+    environment_of,
+    packages_for,
+    python_environment,
+    python_search,
+    setup_of,
+    software_of,
+)
 from job_controller.errors import ControllerError
 
 _NAME_LENGTH = 200
-_UNDECIDED = str(TBDString())
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,12 @@ class StepMaker:
         self._shared = shared
         self.workspace = workspace_of(workflow)
         self._folder = [str(self.workspace), f"./{Path.cwd().relative_to(self.workspace)}"]
+        caches = (workflow.sourcecache.cache_path, workflow.sourcecache.runtime_cache_path)
+        self._in_cache = re.compile(
+            f"(?:{'|'.join(re.escape(str(each)) for each in caches)})/[^\\s'\";&|<>)]+"
+        )
+        self._copies: dict[str, str] = {}
+        """Those of remote source files, by their paths in the cache."""
         changed = changed_variables()
         self._prelude = changed.shell
         declared = {**workflow.spawned_job_args_factory.envvars(), **changed.values}
@@ -99,27 +115,29 @@ class StepMaker:
             return [[JobSet(job, [[job]])]]
         levels = [sorted(level, key=label_of) for level in job.toposorted]
         # A command may hang on a file that an earlier rule of the group has yet to make.
-        is_decided = all(_UNDECIDED not in self._command(member) for member in job)
-        if is_decided and len(set(map(_surroundings, job))) == 1:
+        if all(map(self.is_decided, job)) and len(set(map(software_of, job))) == 1:
             return [[JobSet(job, levels)]]
         parts = map(_joined_by_pipes, levels)
         rounds = [[JobSet(job if jobs[1:] else jobs[0], [jobs]) for jobs in level] for level in parts]
         for job_set in chain(*rounds):
-            if len(set(map(_surroundings, job_set.members))) > 1:
+            if len(set(map(software_of, job_set.members))) > 1:
                 raise ControllerError(
                     f"{self.place(job_set.members[0])}: Rules that a pipe or a service joins run as one "
-                    "step. Give them the same container, envmodules and compute_backend, or use a file."
+                    "step. Give them the same conda, container, envmodules and compute_backend, "
+                    "or use a file."
                 )
         return rounds
 
     def step(self, job_set: JobSet, env: Mapping[str, str] = {}) -> WorkflowStep:
         members = job_set.members
-        if reason := next(filter(None, map(self.why_snakemake, members)), ""):
-            command = self._through_snakemake(job_set, reason)
-            sources = [*map(str, self._workflow.configfiles), *filter(None, map(self._script, members))]
-        else:
-            batches = [list(map(self._shell_rule, batch)) for batch in _batches(job_set)]
-            command, sources = shell_script(self._folder, self._prelude, batches), []
+        batches = [list(map(self._shell_rule, batch)) for batch in _batches(job_set)]
+        prelude = self._prelude
+        if software_of(members[0]).conda and any(line.startswith("export PATH=") for line in prelude):
+            prelude = [*prelude, 'PATH="$CONDA_PREFIX/bin:$PATH"']  # Snakemake activates it last
+        command = shell_script(self._folder, prelude, batches)
+        sources = [path for rule in chain(*batches) for path in rule.sources]
+        sources += [path for path in self._copies.values() if path in command]
+        sources += [path for rule in chain(*batches) for each in rule.programs for path in each.reads]
         name, needs = printable_name(job_set.key), self.needs(job_set)
         logs = self._absolute([path for member in members for path in member.log])
         if logs_inside := [path for path in logs if Path(path).is_relative_to(self.workspace)]:
@@ -138,10 +156,15 @@ class StepMaker:
 
     def needs(self, job_set: JobSet) -> Needs:
         first = job_set.members[0]
-        image, modules, _ = _surroundings(first)
-        resources = {name: value for name, value in job_set.job.resources.items() if value != _UNDECIDED}
-        if modules:
-            resources["setup"] = f"module purge && module load {shlex.join(' '.join(modules).split())}"
+        software = software_of(first)
+        image = software.image
+        resources = {name: value for name, value in job_set.job.resources.items() if value != UNDECIDED}
+        if setup := setup_of(software):
+            resources["setup"] = "\n".join(
+                filter(None, [*setup, resources.get("setup", self._shared.get("setup"))])
+            )
+        if software.backend == "local":
+            resources["compute_backend"] = software.backend
         if image and "://" not in image and not os.path.isabs(image):
             image = os.path.abspath(image)  # Snakemake takes any name without a scheme for a file
         threads = job_set.job.threads if isinstance(job_set.job.threads, int) else 1
@@ -149,17 +172,37 @@ class StepMaker:
         needs = needs_of(self.place(first), image, threads, resources, self._shared)
         names = {*self._shared.get("secrets", ()), *needs.options.get("secrets", ()), *self._secrets}
         options = {**needs.options, "secrets": sorted(names - self._env.keys())} if names else needs.options
+        options = {**options, **self._environments(job_set)}
         return replace(needs, options=options, env=self._env, secret_values=self._secrets)
+
+    def _environments(self, job_set: JobSet) -> dict[str, Any]:
+        """The rules' own, and the one that stands in for Snakemake's Python."""
+        software, options = software_of(job_set.members[0]), {}
+        if software.conda and not software.is_conda_in_image:
+            with self._placed(job_set.members[0]):
+                options["conda"] = environment_of(software.conda)
+        imports = [
+            each.imports
+            for job in job_set.members
+            for each in self._programs(job)
+            if software.is_bare or is_python_block(job)
+        ]
+        packages = packages_for(set(chain(*imports)))
+        if packages or any(map(is_python_block, job_set.members)):
+            options["engine_conda"] = python_environment(packages)
+        return options
 
     def fingerprint(self, job_set: JobSet) -> str:
         made = {path for member in job_set.members for path in member.output}
         facts: list[Any] = [dict.fromkeys(sorted({*self._env, *self._secrets}))]  # a hash gives a value away
         for member in job_set.members:
             inputs = [(self._unstaged(path), _version(path)) for path in member.input if path not in made]
-            facts += [self.shown(member), _surroundings(member)[:2], inputs, member.products()]
+            software = software_of(member)
+            facts += [self.shown(member), software[:2], inputs, member.products()]
+            facts += [software.conda.content_hash] if software.conda else []
             if not member.is_shell:
                 facts += [member.rule.run_func_src, repr(list(member.params)), repr(self._workflow.config)]
-                facts += [_version(self._script(member))]
+                facts += [_version(script_path(member))]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
     def advice_on_outside_files(self, job_set: JobSet, *, has_failed: bool) -> str:
@@ -182,56 +225,72 @@ class StepMaker:
 
     def shown(self, job: Any) -> str:
         if job.is_shell:
-            return self._command(job).strip()
-        return f"{_directive(job)}: {self._script(job) or job.rule.wrapper or job.rule.name}"
+            return self._command(job).strip().replace(NODE_TMPDIR, "${TMPDIR:-/tmp}")
+        return f"{directive_of(job)}: {script_path(job) or job.rule.wrapper or job.rule.name}"
 
-    def why_snakemake(self, job: Any) -> str:
-        """Empty if bash can run the job."""
-        if job.is_norun:
-            return ""
-        if not job.is_shell:
-            return f"{_directive(job)}:"
-        if job.is_service:
-            return "service()"
-        deployment = self._workflow.deployment_settings.deployment_method
-        if job.rule.conda_env and DeploymentMethod.CONDA in deployment:
-            return "conda:"
-        command, cache = self._command(job), self._workflow.sourcecache
-        if _UNDECIDED in command:
-            return "a value that is only known on the node"
-        is_cached = any(str(path) in command for path in (cache.cache_path, cache.runtime_cache_path))
-        return "source_path() of a remote file" if is_cached else ""
+    def is_decided(self, job: Any) -> bool:
+        """False while what it runs hangs on a file that is not there."""
+        if job.is_shell or job.is_norun:
+            return UNDECIDED not in self._command(job)
+        job = self._with_tmpdir(job)
+        return not has_undecided([job.params, job.resources])
+
+    def check_decided(self, job_set: JobSet) -> None:
+        for job in job_set.members:
+            if not self.is_decided(job) and (job.is_shell or has_undecided(self._with_tmpdir(job).params)):
+                raise ControllerError(
+                    f"{self.place(job)}: Its params or resources depend on a file that is not here "
+                    "when the job is sent, such as a pipe. Compute that value in the rule's own code."
+                )
+
+    @contextmanager
+    def _placed(self, job: Any) -> Iterator[None]:
+        try:
+            yield
+        except ControllerError as error:
+            raise ControllerError(f"{self.place(job)}: {error}") from None
+
+    def _programs(self, job: Any) -> list[Program]:
+        if job.is_shell or job.is_norun:
+            return []
+        label, decided = label_of(job), self._with_tmpdir(job)
+        with self._placed(job):
+            return [program_of(decided, label, each, self._unstaged) for each in _iterations(job)]
 
     def _is_path(self, text: str) -> bool:
         return text.startswith(str(self.workspace)) or os.path.lexists(text)
 
-    def _script(self, job: Any) -> str:
-        path = job.rule.script or job.rule.notebook
-        return str(job._path_to_source_file(path).get_path_or_uri(secret_free=True)) if path else ""
-
     def _command(self, job: Any, iteration: int | None = None) -> str:
         if not job.is_shell:
             return ":"
-        resources = job.resources
-        if "tmpdir" in job.rule.shellcmd:
-            tmpdir = self._tmpdir(job) or "${TMPDIR:-/tmp}"
-            resources = ResourceList(fromdict={**dict(resources.items()), "tmpdir": tmpdir})
+        text = self._formatted(job, iteration)
+        return self._unstaged(
+            self._formatted(self._with_tmpdir(job), iteration) if UNDECIDED in text else text
+        )
+
+    def _formatted(self, job: Any, iteration: int | None) -> str:
         # A module has globals of its own, and Snakemake's formatting for the screen has the main workflow's.
         names = dict(getattr(job.rule.run_func, "__globals__", {}))
-        for name in ("input", "output", "params", "threads", "log", "jobid"):
+        for name in ("input", "output", "params", "threads", "resources", "log", "jobid"):
             names[name] = getattr(job, name)
-        names |= {"wildcards": job._format_wildcards, "resources": resources, "bench_iteration": iteration}
+        names |= {"wildcards": wildcards_in_commands(job), "bench_iteration": iteration}
         names |= {"rule": job.rule.name, "rulename": job.rule.name}
         try:
-            text = format_command(job.rule.shellcmd, **{"name": job.name, **names})
+            return str(format_command(job.rule.shellcmd, **{"name": job.name, **names}))
         except Exception as error:
             message = f"{type(error).__name__}: {error}, when formatting the following:\n{job.rule.shellcmd}"
             raise RuleException(message, rule=job.rule) from error
-        return self._unstaged(text)
 
     def _unstaged(self, text: str) -> str:
-        """`workflow.source_path` names a copy in a local cache. The original is in the workspace."""
-        return str(text).replace(f"{self._workflow.sourcecache.runtime_cache_path}/file/", "/")
+        """`workflow.source_path` names a copy in a local cache. The workspace has a local one's original."""
+        cache = self._workflow.sourcecache
+        text = str(text).replace(f"{cache.runtime_cache_path}/file/", "/")
+        return self._in_cache.sub(lambda found: self._copy_of(found[0]), text)
+
+    def _copy_of(self, path: str) -> str:
+        if path not in self._copies and os.path.isfile(path):
+            self._copies[path] = sent_copy(os.path.basename(path), Path(path).read_bytes())
+        return self._copies.get(path, path)
 
     def _absolute(self, paths: Sequence[str]) -> tuple[str, ...]:
         return tuple(os.path.abspath(self._unstaged(path)) for path in paths)
@@ -241,62 +300,31 @@ class StepMaker:
         tmpdir = job.rule.expand_resources(job.wildcards_dict, job.input, job.attempt).get("tmpdir")
         return "" if tmpdir in (None, tempfile.gettempdir()) else str(tmpdir)
 
+    def _with_tmpdir(self, job: Any) -> Any:
+        return JobWithTmpdir(job, self._tmpdir(job) or NODE_TMPDIR)
+
     def _shell_rule(self, job: Any) -> ShellRule:
-        executable = job.resources.get("shell_exec") or shell.get_executable()
-        prefix, suffix = shell._get_process_prefix(executable), shell._process_suffix
-        iterations = range(job.benchmark_repeats) if job.benchmark else [None]
+        executable, prefix, suffix = shell_settings(job)
+        programs, is_block = self._programs(job), is_python_block(job)
+        commands = [each.command for each in programs] or [self._command(job, n) for n in _iterations(job)]
+        needs_python = any(each.needs_python for each in programs)
+        sources = self._absolute([each.source for each in programs[:1] if os.path.isfile(each.source)])
         return ShellRule(
             job=job,
             label=label_of(job),
-            commands=[f"{prefix} {self._command(job, each)} {suffix}".strip() for each in iterations],
+            commands=commands if is_block else [f"{prefix} {each} {suffix}".strip() for each in commands],
+            programs=programs,
+            python_search=python_search(software_of(job), is_block=is_block) if needs_python else "",
+            sources=[path for path in sources if Path(path).is_relative_to(self.workspace)],
             shell=os.path.basename(executable),
             tmpdir=self._tmpdir(job),
             inputs=list(map(self._unstaged, job.input)),
             secrets=self._secrets,
         )
 
-    def _through_snakemake(self, job_set: JobSet, reason: str) -> str:
-        workflow, job, members = self._workflow, job_set.job, job_set.members
-        targets = [spec for member in members for spec in member.get_target_spec()]
-        arguments = [
-            format_cli_arg("--target-jobs", encode_target_jobs_cli_args(targets)),
-            format_cli_arg("--allowed-rules", sorted({member.rule.name for member in members})),
-            format_cli_arg("--local-groupid", job.jobid, skip=not job.is_group()),
-            format_cli_arg("--cores", max(job.threads, 1)),
-            format_cli_arg("--attempt", job.attempt),
-            format_cli_arg("--force-use-threads", not job.is_group()),
-            self._general_arguments(),
-            "--quiet rules progress host --mode remote",  # so that the log ends with what went wrong
-        ]
-        return snakemake_script(
-            [str(self.workspace), "."],  # where it began, since it reads `workdir:` again
-            f"The rule {label_of(members[0])}, with {reason},",
-            str(workflow.main_snakefile),
-            join_cli_args(arguments),
-            [os.path.abspath(path) for member in members for path in member.log],
-        )
 
-    def _general_arguments(self) -> str:
-        """The step is in its container already, and has its modules."""
-        workflow, settings = self._workflow, self._workflow.deployment_settings
-        asked, traits = settings.deployment_method, workflow.executor_plugin.common_settings
-        settings.deployment_method = asked & {DeploymentMethod.CONDA}
-        try:
-            return str(workflow.spawned_job_args_factory.general_args(traits))
-        finally:
-            settings.deployment_method = asked
-
-
-def _surroundings(job: Any) -> tuple[str, tuple[str, ...], str]:
-    """Its image, its modules and its backend. An image brings its own programs."""
-    image = str(job.container_img_url or "")
-    modules = tuple(job.env_modules.names) if job.env_modules and not image else ()
-    return image, modules, str(job.resources.get("compute_backend") or "")
-
-
-def _directive(job: Any) -> str:
-    kinds = ("script", "notebook", "wrapper", "cwl", "template_engine")
-    return next((kind for kind in kinds if getattr(job, f"is_{kind}")), "run")
+def _iterations(job: Any) -> Sequence[int | None]:
+    return range(job.benchmark_repeats) if job.benchmark else [None]
 
 
 def _version(path: str) -> list[int]:

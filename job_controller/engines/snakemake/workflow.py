@@ -1,5 +1,6 @@
 """A reana.yaml with `type: snakemake`."""
 
+import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,8 +21,12 @@ from job_controller.engines.snakemake.messages import PlannedSteps, Remark, Snak
 from job_controller.engines.snakemake.trial_folder import trial_folder
 
 _NAMED_FILE = re.compile(
-    r"""^[ \t]*(include|snakefile|configfile|script|notebook|conda)[ \t]*:\s*(["'])([^"'{}\n\0]+)\2""", re.M
+    r"^[ \t]*(include|snakefile|configfile|script|notebook|conda|wrapper)"
+    r"""[ \t]*:\s*(["'])([^"'{}\n\0]+)\2""",
+    re.M,
 )
+_BESIDE = {"conda": ".*", "wrapper": "/*"}
+"""An environment's pin files and post-deploy script, and the files of a wrapper."""
 _CONFIG_KEY = re.compile(r"""\bconfig(?:\[\s*["']|\.get\(\s*["'])([\w.-]+)["']|\{config\[([\w.-]+)\]""")
 _KEY_IN_CONFIG = re.compile(r"""["']([\w.-]+)["']\s+(?:not\s+)?in\s+config\b""")
 _TOP_KEY = re.compile(r"^([\w.-]+):", re.M)
@@ -29,6 +34,7 @@ _TOP_KEY = re.compile(r"^([\w.-]+):", re.M)
 _UNFIT = unfit_version()
 _FILE_PARAMETER = "input"
 _LINES_SHOWN = 20
+_METHODS = ("conda", "apptainer", "env-modules")
 
 
 class Sources(NamedTuple):
@@ -47,8 +53,12 @@ def read_sources(folder: Path, snakefile: str) -> Sources:
         text = sources.texts[path] = (folder / path).read_text("utf-8", errors="replace")
         sources.config_keys.update(map("".join, _CONFIG_KEY.findall(text)), _KEY_IN_CONFIG.findall(text))
         for directive, _, name in _NAMED_FILE.findall(text):
-            start = "" if directive == "configfile" else os.path.dirname(path)
-            named = os.path.normpath(os.path.join(start, name))
+            start = "" if directive in ("configfile", "wrapper") else os.path.dirname(path)
+            named = os.path.normpath(os.path.join(start, re.sub("^file:(//)?", "", name)))
+            if directive in _BESIDE and not named.startswith(("/", "../")):
+                pattern = glob.escape(re.sub(r"\.ya?ml$", "", named)) + _BESIDE[directive]
+                beside = set(glob.glob(pattern, root_dir=folder)).difference(sources.files)
+                sources.files.extend(each for each in sorted(beside) if os.path.isfile(folder / each))
             if named in sources.files or named.startswith(("/", "../")) or not os.path.isfile(folder / named):
                 continue
             sources.files.append(named)
@@ -66,6 +76,13 @@ def load(source: WorkflowSource) -> tuple["SnakemakeWorkflow", dict[str, Any]]:
     if _UNFIT:
         raise source.entries["type"].error(_UNFIT)
     return SnakemakeWorkflow(source), {}
+
+
+def _deployment_methods(option: Node) -> list[str]:
+    names = [name for node in option.as_list("sdm") for name in re.findall(r"[^\s,]+", node.as_text("sdm"))]
+    if unknown := [name for name in names if name.lower() not in _METHODS]:
+        raise option.error(f"sdm cannot be {unknown[0]!r}. Choose among {', '.join(_METHODS)}.")
+    return [name.lower() for name in names]
 
 
 def _warn_of_surprises(nodes: Iterable[Node], warn: Warn) -> None:
@@ -102,7 +119,7 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
         config_files = [relative_path(config_file, "The file of parameters")] if config_file else []
         for path in config_files:
             self._sources.config_keys.update(read_yaml(self._folder / path, config_file).as_mapping(path))
-        options = filled_entries(source.options, "options", ("TARGET", "report"), source.warn)
+        options = filled_entries(source.options, "options", ("TARGET", "report", "sdm"), source.warn)
         targets = options["TARGET"].as_list("TARGET") if "TARGET" in options else []
         self._call = SnakemakeCall(
             snakefile=snakefile,
@@ -110,6 +127,7 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
             shared={name: node.data() for name, node in source.shared.items()},
             targets=[node.as_text("TARGET") for node in targets],
             report=relative_path(options["report"], "report") if "report" in options else "",
+            sdm=_deployment_methods(options["sdm"]) if "sdm" in options else (),
         )
         self._inputs: Collection[str] = ()
         self._plan, self._planned_for = PlannedSteps(), ""

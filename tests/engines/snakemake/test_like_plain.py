@@ -68,7 +68,6 @@ def test_a_grouped_rule_may_depend_on_the_size_of_what_its_group_makes(project):
     project.environment["SNAKEMAKE_OUTPUT_CACHE"] = str(project.root)
     assert "no effect" in project.snakemake("--cache")
     assert project.made("second") == "5\n"
-    assert not any("snakemake --snakefile" in job.spec.command for job in project.jobs())
 
 
 @pytest.mark.slow

@@ -116,42 +116,29 @@ def test_a_profile_for_the_slurm_plugin_carries_over(cluster, lab, workspace):
 
 
 @pytest.mark.slow
-def test_rules_that_need_snakemake_run_where_a_module_has_it(cluster, lab, workspace):
-    programs = lab.scratch / f"programs-{workspace.name}"
-    programs.mkdir()
-    (programs / "python3").write_text(f'#!/bin/bash\nexport PYTHONEXECUTABLE=$0\n{lab.python} "$@"\n')
-    (programs / "python3").chmod(0o755)
-    module = f'module() {{ [[ $1 == purge ]] || export LOADED="${{*:2}}" PATH={programs}:$PATH; }}'
+def test_a_script_has_the_modules_of_its_rule(cluster, lab):
+    module = 'module() { [[ $1 == purge ]] || export LOADED="${*:2}"; }'
     (lab.home / ".bashrc").write_text(f"{module}\nexport -f module\n")
-    cluster.add("scripts/make.sh", 'echo "${snakemake_params[word]}, $LOADED" > "${snakemake_output[0]}"\n')
-    cluster.add("wrappers/copy/wrapper.py", "import shutil\nshutil.copy(*snakemake.input, *snakemake.output)")
+    cluster.add("make.sh", 'echo "${snakemake_params[word]}, ${LOADED-none}" > "${snakemake_output[0]}"\n')
     cluster.snakefile(
         """
-        rule in_python:
-            input: "wrapped"
-            output: "out/last"
-            envmodules: "python"
-            run:
-                open(output[0], "w").write(open(input[0]).read() + os.environ["SLURM_JOB_PARTITION"])
-        rule wrapped:
-            input: "scripted"
-            output: "wrapped"
-            envmodules: "python"
-            wrapper: "file:wrappers/copy"
         rule scripted:
             output: "scripted"
             params: word=config["word"]
             envmodules: "python", "tool/1.2"
-            script: "scripts/make.sh"
+            script: "make.sh"
         """
     )
     cluster.snakemake("--config", "word=two words")
-    assert cluster.made("out/last") == "two words, python tool/1.2\nshort"
+    assert cluster.made("scripted") == "two words, python tool/1.2\n"
+    cluster.snakemake("--forceall", "--config", "word=one", "--sdm", "conda")
+    assert cluster.made("scripted") == "one, none\n"
 
 
 @pytest.mark.slow
 def test_failures_say_why_and_keep_going_runs_the_rest(cluster, tmp_path):
     (tmp_path / "far").write_text("away")
+    cluster.add("never.py", "")
     cluster.snakefile(
         f"""
         rule all:
@@ -162,7 +149,7 @@ def test_failures_say_why_and_keep_going_runs_the_rest(cluster, tmp_path):
             shell: "echo half > {{output}}; echo no such sample > {{log}}; false | true"
         rule python:
             output: "python"
-            run: print("never")
+            script: "never.py"
         rule outside:
             input: "{tmp_path}/far"
             output: "outside"
@@ -183,7 +170,7 @@ def test_failures_say_why_and_keep_going_runs_the_rest(cluster, tmp_path):
     )
     said = cluster.snakemake("--keep-going", status=1)
     assert "The step broken failed on slurm" in said and "| no such sample" in said
-    assert "The rule python, with run:, needs Snakemake where it runs" in said
+    assert "The script needs Python 3.7 or later" in said
     assert f"rule outside: {tmp_path}/far is outside {cluster.folder}" in said
     assert f"{cluster.folder}/Snakefile, line 16, rule refused: " in said
     assert cluster.made("good") == "fine\n" and not (cluster.folder / "broken").exists()

@@ -25,7 +25,8 @@ class SnakemakeProject(Project):
 
     def start_snakemake(self, *arguments, executor=OURS, folder=None):
         # Snakemake finds no plugin that is installed with `pip install -e`.
-        found = {"PYTHONPATH": str(CHECKOUT), "JOB_CONTROLLER_CONFIG": str(self.config)}
+        search = os.pathsep.join(filter(None, [str(CHECKOUT), os.environ.get("PYTHONPATH")]))
+        found = {"PYTHONPATH": search, "JOB_CONTROLLER_CONFIG": str(self.config)}
         # A pipe would fill up while the test waits for something else.
         self._output = self.root / f"snakemake-{len(self._processes)}.out"
         with self._output.open("w") as output:
@@ -59,6 +60,6 @@ def results_in(folder):
     return {
         str(path.relative_to(folder)): (path.read_bytes(), path.stat().st_mode & 0o700)
         for path in folder.rglob("*")
-        if path.is_file()
+        if path.is_file() and "__pycache__" not in path.parts
         if path.relative_to(folder).parts[0] not in (".snakemake", ".job-controller", "benchmarks")
     }
