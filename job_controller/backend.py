@@ -11,7 +11,7 @@ from typing import ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from job_controller.config.cluster_folders import FolderText
-from job_controller.core.jobs import CANCELLED, Job, JobSpec, Report
+from job_controller.core.jobs import CANCELLED, CondaEnvironment, Job, JobSpec, Report
 from job_controller.core.logs import LogPart, read_part
 from job_controller.core.progress import JobProgress
 from job_controller.core.resources import Resources
@@ -25,6 +25,7 @@ __all__ = [
     "Backend",
     "BackendContext",
     "BackendSettings",
+    "CondaEnvironment",
     "ControllerError",
     "Event",
     "Forbidden",
@@ -108,7 +109,7 @@ class Backend(ABC):
 
     settings_type: ClassVar[type[BackendSettings]] = BackendSettings
     features: ClassVar[Collection[str]] = ()
-    """Steps that need another are refused: `no_container`, `setup`, `cluster_folders`, `mpi`, `secrets`."""
+    """Steps that need another are refused: no_container, setup, cluster_folders, mpi, secrets, conda."""
 
     def __init__(self, settings: BackendSettings, context: BackendContext) -> None:
         """Must be quick, and must work while the compute system is out of reach."""
@@ -145,6 +146,9 @@ class Backend(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise ControllerError if the set-up cannot run jobs."""
+
+    def build_environments(self, spec: JobSpec, say: Callable[[str], None]) -> None:  # noqa: B027
+        """Before a run's first job, make such a step's conda environments. `say` drops repeats."""
 
     def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
         """What an absolute path or glob finds where steps run, each with "SIZE MTIME", or "" for a folder.

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from lab import HTCondorLab, SlurmLab, machine, releases
+from lab.conda_channel import Channel, micromamba
 from runs.projects import Project
 
 from job_controller.cli import main
@@ -27,6 +28,7 @@ LAB_FIXTURES = {
     "postgres",
     "shared_registry",
     "apptainer",
+    "channel",
     "agent_python",
     "browser",
     "tmux",
@@ -56,6 +58,9 @@ def no_personal_settings(monkeypatch, tmp_path):
     """No test may find the config of whoever runs it, which names real hosts."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg-cache"))
+    # Where micromamba is fetched from, and where it looks for channels that have only a name.
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"file://{tmp_path}/no-channels")
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     # `run --detach` asks logind.
     monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
@@ -150,6 +155,17 @@ def apptainer(monkeypatch):
     """The lab's, which is put on PATH."""
     monkeypatch.setenv("PATH", str(machine.apptainer_folder()), prepend=os.pathsep)
     return machine.apptainer_folder() / "apptainer"
+
+
+@pytest.fixture
+def channel(monkeypatch, tmp_path):
+    """A conda channel that the labs see too. The lab's micromamba is put on this machine's PATH."""
+    monkeypatch.setenv("PATH", str(micromamba().parent), prepend=os.pathsep)
+    # It reads ~/.condarc, and lists each environment in ~/.conda.
+    (tmp_path / "home").mkdir(exist_ok=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with tempfile.TemporaryDirectory(prefix="channel-", dir=machine.cache_folder()) as folder:
+        yield Channel(Path(folder))
 
 
 @pytest.fixture

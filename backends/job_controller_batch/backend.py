@@ -5,7 +5,7 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import ClassVar
@@ -20,6 +20,7 @@ from job_controller.backend import (
     Report,
     State,
 )
+from job_controller.conda import environments_of
 from job_controller.toolkit import Backoff, image_path, mapped_image, too_many_files
 from job_controller_agent.login.data import image_facts, list_files
 from job_controller_agent.login.jobs import read_log
@@ -61,7 +62,7 @@ class BatchBackend(
     BatchUpkeep,
     BatchResultStore,
 ):
-    features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders", "secrets")
+    features: ClassVar[Collection[str]] = ("no_container", "setup", "cluster_folders", "secrets", "conda")
     settings: BatchSettings
 
     def __init__(self, settings: BatchSettings, context: BackendContext) -> None:
@@ -82,6 +83,10 @@ class BatchBackend(
     def validate(self, spec: JobSpec) -> Sequence[str]:
         resources.cvmfs_repositories(spec)
         resources.check_folders(self.settings, spec)
+        if spec.conda and self.settings.is_carried:
+            raise ControllerError(
+                "`conda` needs nodes that see remote_root. Set shared_disk: true if they do, or use an image."
+            )
         return resources.warnings(self.settings, spec)
 
     def describe(self, spec: JobSpec) -> str:
@@ -102,6 +107,10 @@ class BatchBackend(
     def check(self) -> None:
         _ = self._cluster.layout  # logs in, finds the programs and makes remote_root
         self._cluster.link.prepare_route()  # rsync's own login
+
+    def build_environments(self, spec: JobSpec, say: Callable[[str], None]) -> None:
+        for wanted in () if self.settings.is_carried else environments_of(spec).values():
+            self._cache.build_environment(wanted, say)
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         with self._mirror(jobs[0].spec.workspace) as mirror:

@@ -18,7 +18,7 @@ from job_controller.core.jobs import Job
 from job_controller.core.lookup import Found, jobs_in, matching_jobs, only_one
 from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import with_local_backend
+from job_controller.runs.backends import LOCAL, with_local_backend
 from job_controller.runs.progress import COLOURS, Progress, harmless, write_line
 from job_controller.runs.run_monitor import Interrupts
 from job_controller.watching.invocations import last_invocation
@@ -71,8 +71,9 @@ class Call:
         self, ability: type[Ability], wanted: str | None, has: str, lacks: str
     ) -> tuple[str, type[Ability], BackendSettings]:
         """The one that is `wanted`, else the default if it has the ability, else the only one that has."""
-        config = self.required_config()
-        classes = {name: backend_class(settings.type) for name, settings in config.backends.items()}
+        config = self.config if wanted == LOCAL else self.required_config()
+        kinds = {name: each.type for name, each in config.backends.items() if wanted or each.type != LOCAL}
+        classes = {name: backend_class(kind) for name, kind in kinds.items()}
         able = {name: each for name, each in classes.items() if issubclass(each, ability)}
         if not able:
             raise ControllerError(f"No backend in the config {has}. Name another config with --config.")

@@ -21,7 +21,8 @@ _BESIDE = ("linux-64.pin.txt", "linux-aarch64.pin.txt", "linux-ppc64le.pin.txt",
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables")
 _YAML_SUFFIX = re.compile(r"\.ya?ml$", re.IGNORECASE)
 _PIP_FILE = re.compile(r"\s*(--requirement|--constraint|-r|-c)[\s=]*(?:file:(?!//))?(.+?)(\s+#.*)?\s*")
-_RELATIVE_PATH = re.compile(r"\s*(-e|--editable|-f|--find-links)?[\s=]*(file:)?\.\.?([/\[\s].*)?")
+_RELATIVE_FOLDER = re.compile(r"\.\.?(/.*)?")
+_PIP_PATH = re.compile(r"\s*(-e|--editable|-f|--find-links)?[\s=]*(file:)?(\.|\w[\w.+-]*(/|\.whl|\.tar\.gz))")
 
 Read = Callable[[str], bytes | None]
 """Gives a file by its path from the environment file's folder, or None if there is none."""
@@ -93,7 +94,7 @@ def _definition_files(root: Node, read: Read) -> dict[str, str]:
         _add_requirements("\n".join(for_pip), "", read, files)
     channels = entries["channels"].as_list("channels") if "channels" in entries else []
     for channel in channels:
-        if _RELATIVE_PATH.fullmatch(channel.as_text("A channel")):
+        if _RELATIVE_FOLDER.fullmatch(channel.as_text("A channel")):
             raise channel.error("The cluster lacks this folder. Give a channel's absolute path there.")
     definition = {"channels": [channel.text for channel in channels], "dependencies": packages}
     files["environment.yaml"] = yaml.safe_dump({key: items for key, items in definition.items() if items})
@@ -122,7 +123,7 @@ def _add_requirements(text: str, folder: str, read: Read, files: dict[str, str])
                 raise ControllerError(f"`pip:` names {path}, which is not there. Check its path.")
             inner = _add_requirements(_text(content, path), posixpath.dirname(path), read, files)
             files[own] += f"{named[1]} {inner}\n"
-        elif _RELATIVE_PATH.fullmatch(line):
+        elif _PIP_PATH.match(line):
             raise ControllerError(
                 f"`pip:` names {line.strip()!r}, and an environment is built apart from the project. "
                 "Give a URL or an absolute path on the cluster, or set PYTHONPATH in the step."

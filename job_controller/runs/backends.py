@@ -1,20 +1,24 @@
 """Which backend a step goes to. `local` is there whether the config lists it or not."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from job_controller.backend import Backend
+from job_controller.conda import environment_key, environments_of
 from job_controller.config.file import Config, parse_config
 from job_controller.config.yaml_reader import spelled_like
 from job_controller.core import admission
+from job_controller.core.backoff import Backoff
 from job_controller.core.jobs import JobSpec
 from job_controller.core.secrets import secret_values
 from job_controller.engines.interface import Needs, secrets_for
 from job_controller.errors import ControllerError
 
 LOCAL = "local"
+_PATIENCE = Backoff(1, 15, factor=3)
 
 
 def with_local_backend(config: Config | None) -> Config:
@@ -40,6 +44,20 @@ def check_backend(backend: Backend) -> None:
         backend.check()
     except ControllerError as error:
         raise ControllerError(f"The backend {backend.context.name!r} cannot run jobs: {error}") from error
+
+
+def build_environments(needs: Iterable[Needs], backend: Backend, say: Callable[[str], None]) -> None:
+    """So that one which cannot be built stops a run before its first job."""
+    say, built = cache(say), set()
+    for each in needs:
+        spec = JobSpec(name="", workspace="", image=each.image, command="", options=each.options)
+        keys = tuple(map(environment_key, environments_of(spec).values()))
+        if keys and keys not in built:
+            built.add(keys)
+            try:
+                _PATIENCE.call(partial(backend.build_environments, spec, say), tries=5)
+            except ControllerError as error:
+                raise ControllerError(f"{each.place}: {error}") from error
 
 
 def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) -> Sequence[str]:

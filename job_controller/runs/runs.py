@@ -21,7 +21,7 @@ from job_controller.engines.interface import (
 )
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
-from job_controller.runs.backends import backend_for, check_backend, check_needs
+from job_controller.runs.backends import backend_for, build_environments, check_backend, check_needs
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.left_results import LeftResults
@@ -257,6 +257,9 @@ class Run:
         for name in names:
             check_backend(self.controller.backend(name))
         self._left.check(names)
+        for name in names:
+            its_own = (each for each in self.analysis.workflow.needs if self._backend_for(each) == name)
+            build_environments(its_own, self.controller.backend(name), self._progress.say)
 
     def _cancel(self, jobs: Sequence[Job], why: str) -> None:
         """Their results would land among the new ones."""

@@ -12,6 +12,7 @@ from typing import Dict, Iterable, List, Mapping, NamedTuple, Sequence
 from job_controller_agent.files import disks
 from job_controller_agent.files.disks import first_line, matching, read_file, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
+from job_controller_agent.files.walking import walk
 from job_controller_agent.login.calls import Refusal, operation
 from job_controller_agent.login.ownership import check_own, check_shared, id_of_group, name_of_account
 
@@ -26,7 +27,7 @@ class Place(NamedTuple):
 
 
 class Use(NamedTuple):
-    """A reference to an entry: a job's to its image, a workspace's to an input, or a pull's pin."""
+    """A reference to an entry: a job's to what it runs in, a workspace's to an input, or a pull's pin."""
 
     name: str
     mtime_ns: int
@@ -138,6 +139,27 @@ def publish(root: str, holder: str, entry: str, *parts: str) -> None:
     disks.touch(f"{root}/entries/{entry}/used")
 
 
+def refer(folder: str, part: str, job_folders: Mapping[str, str]) -> bool:
+    """Gives each job a reference, if the entry has that part and is not being evicted."""
+    with suppress(OSError):
+        if os.path.isdir(f"{folder}/refs") and os.path.exists(f"{folder}/{part}"):
+            for job_id, job_folder in job_folders.items():
+                write_file(f"{folder}/refs/{job_id}", f"{job_folder}\n")
+            disks.touch(f"{folder}/used")
+            return True
+    return False
+
+
+@operation(USING)
+def release(cache: Place, job_ids: Iterable[str]) -> None:
+    ended = set(job_ids)
+    for path in matching(
+        opened(cache), *(f"entries/{kind}-*/refs/*" for kind in ("image", "built", "conda"))
+    ):
+        if os.path.basename(path) in ended:
+            unlink(path)
+
+
 @operation(USING)
 def evict(cache: Place, holder: str, entry: str, ended_references: Mapping[str, int]) -> bool:
     """Takes each reference's mtime, and spares the entry if one has been renewed or added."""
@@ -161,9 +183,12 @@ def list_entries(cache: Place) -> List[CacheEntry]:
     root = opened(cache)
     now, entries = now_in(root), []
     for folder in matching(root, "entries/*"):
-        found = dict(disks.readable_tree(folder))
+        # An environment has too many files to count each time.
+        noted = first_line(f"{folder}/size")
+        enter = b"refs".__eq__ if noted else None
+        found = dict(walk(os.fsencode(folder), enter=enter, on_error=lambda folder, error: None))
         files = [(path, status) for path, status in found.items() if stat.S_ISREG(status.st_mode)]
-        size = sum(status.st_size for path, status in files if path.startswith(b"data"))
+        size = int(noted or 0) or sum(status.st_size for path, status in files if path.startswith(b"data"))
         references = [(os.fsdecode(path), status) for path, status in files if path.startswith(b"refs/")]
         uses = [_use(f"{folder}/{path}", status, now) for path, status in references]
         label = os.fsdecode(read_file(f"{folder}/label"))

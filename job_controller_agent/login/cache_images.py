@@ -4,10 +4,10 @@ import json
 import os
 import re
 from contextlib import suppress
-from typing import Iterable, Mapping, NamedTuple, Optional, Union
+from typing import Mapping, NamedTuple, Optional, Union
 
-from job_controller_agent.files.disks import first_line, matching, read_whole, touch, unlink, write_file
-from job_controller_agent.login.cache import USING, Place, now_in, opened
+from job_controller_agent.files.disks import first_line, read_whole, touch, unlink
+from job_controller_agent.login.cache import USING, Place, now_in, opened, refer
 from job_controller_agent.login.calls import as_text, operation
 from job_controller_agent.login.data import in_seconds
 
@@ -46,7 +46,7 @@ def find_image(
         if not is_named or (may_age and lifetime is not None and _age(root, tag) >= lifetime):
             entry = ""
     folder = f"{root}/entries/{entry}"
-    if not (entry and _refer(folder, jobs) and is_whole(folder)):
+    if not (entry and refer(folder, "workdir", jobs) and is_whole(folder)):
         return MissingImage(entry if entry.startswith("image-") else name, record)
     if lifetime is None and record:
         touch(tag)
@@ -58,14 +58,6 @@ def find_image(
 @operation(USING)
 def forget_tag(cache: Place, name: str) -> None:
     unlink(f"{opened(cache)}/tags/{name}-{MACHINE}")
-
-
-@operation(USING)
-def release_images(cache: Place, job_ids: Iterable[str]) -> None:
-    ended = set(job_ids)
-    for path in matching(opened(cache), "entries/image-*/refs/*", "entries/built-*/refs/*"):
-        if os.path.basename(path) in ended:
-            unlink(path)
 
 
 def stamp_of(folder: str) -> str:
@@ -89,13 +81,3 @@ def _workdir(as_json: bytes) -> str:
 
 def _age(root: str, path: str) -> float:
     return abs(now_in(root) - os.stat(path).st_mtime)
-
-
-def _refer(folder: str, job_folders: Mapping[str, str]) -> bool:
-    with suppress(OSError):
-        if os.path.isdir(f"{folder}/refs") and os.path.exists(f"{folder}/workdir"):
-            for job_id, job_folder in job_folders.items():
-                write_file(f"{folder}/refs/{job_id}", f"{job_folder}\n")
-            touch(f"{folder}/used")
-            return True
-    return False

@@ -1,27 +1,25 @@
-"""Looks a tag up, or pulls an image. Each is a task: a process that a break of the link spares."""
+"""Looks a tag up, or pulls an image. Each is a task."""
 
-import itertools
 import os
-import select
 import shutil
-import signal
 import stat
 import subprocess
 import time
 from contextlib import suppress
-from typing import Callable, Dict, List, NamedTuple, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from job_controller_agent.files import disks, records, sif
-from job_controller_agent.files.disks import first_line, matching, read_file, unlink, write_file
+from job_controller_agent.files.disks import first_line, matching, read_file, write_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.removal import remove_tree
-from job_controller_agent.login.cache import USING, Place, beat, lock, lock_state, opened, publish, unlock
+from job_controller_agent.login.cache import USING, Place, lock, publish, unlock
 from job_controller_agent.login.cache_images import MACHINE, is_whole, stamp_of
 from job_controller_agent.login.cache_inputs import has_sum
 from job_controller_agent.login.calls import as_text, operation
 from job_controller_agent.login.programs import output_of
 from job_controller_agent.login.site import own_file
 from job_controller_agent.login.submissions import AGENT_LINK
+from job_controller_agent.login.tasks import Task, start
 
 
 class PullJob(NamedTuple):
@@ -33,125 +31,28 @@ class PullJob(NamedTuple):
     """Ways to submit it: the files to write, and the command."""
 
 
-class Task(NamedTuple):
-    """It is killed when its lock is lost, when nobody has asked for a `lease`, and at the `timeout`."""
+class Access(NamedTuple):
+    """To a registry."""
 
-    holder: str
-    lock: str
     login: Tuple[str, str]
-    tick: float
-    lease: float
-    timeout: float
-    job: Optional[PullJob] = None
+    job: Optional[PullJob]
     """For a login node that has no runtime."""
 
 
 @operation(USING)
-def start_tag_check(cache: Place, task: Task, source: str, outdated: str, patience: float) -> None:
-    _start(cache, task, lambda puller: puller.check_tag(source, outdated, patience))
+def start_tag_check(cache: Place, task: Task, access: Access, source: str, old: str, patience: float) -> None:
+    start(cache, task, lambda *own: _Puller(cache, task, access, *own).check_tag(source, old, patience))
 
 
 @operation(USING)
-def start_pull(cache: Place, task: Task, source: str, label: str) -> None:
+def start_pull(cache: Place, task: Task, access: Access, source: str, label: str) -> None:
     """The source names a digest, so a tag that moves meanwhile changes nothing."""
-    _start(cache, task, lambda puller: puller.pull(source, label))
+    start(cache, task, lambda *own: _Puller(cache, task, access, *own).pull(source, label))
 
 
-@operation(USING)
-def follow(cache: Place, name: str, holder: str) -> Tuple[str, str]:
-    """Tells the task that it is still wanted. Returns the lock's state, and the errors of `holder`'s task."""
-    root = opened(cache)
-    state, errors = lock_state(root, name), b""
-    if state:
-        with suppress(OSError):
-            write_file(f"{root}/locks/{name}/{state.rpartition(' ')[0]}/wanted", f"{os.urandom(6).hex()}\n")
-    if not state.startswith(f"{holder} "):
-        errors = read_file(f"{root}/work/{holder}.failed")
-        unlink(f"{root}/work/{holder}.failed")
-    return state, as_text(errors)
-
-
-def _start(cache: Place, task: Task, work: Callable[["_Puller"], None]) -> None:
-    def detach() -> None:
-        os.setsid()
-        for descriptor in (0, 1):
-            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-        os.closerange(3, 1024)
-        _in_child(lambda: _supervise(cache, task, work))
-
-    opened(cache)
-    os.waitpid(_in_child(detach), 0)
-
-
-def _in_child(work: Callable[[], None]) -> int:
-    child = os.fork()
-    if child:
-        return child
-    status = 1
-    try:
-        work()
-        status = 0
-    except subprocess.CalledProcessError as error:
-        status = error.returncode if error.returncode > 0 else 128 - error.returncode
-    except Exception as error:
-        os.write(2, os.fsencode(f"{error}\n"))
-    finally:
-        os._exit(status)
-
-
-def _supervise(cache: Place, task: Task, work: Callable[["_Puller"], None]) -> None:
-    folder, own = f"{cache.folder}/work/{task.holder}", f"{cache.folder}/locks/{task.lock}/{task.holder}"
-    # Unpacking needs a local disk, so this is not in the cache.
-    disks = filter(None, map(os.environ.get, ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR")))
-    scratch = f"{next(disks, '/tmp')}/pull-{os.urandom(6).hex()}"
-
-    def run() -> None:
-        os.setpgid(0, 0)
-        os.dup2(os.open(f"{folder}/errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), 2)
-        os.mkdir(scratch, 0o700)
-        sif.set_for_runtime(TMPDIR=scratch, CACHEDIR=folder)
-        if task.login[0]:
-            sif.set_for_runtime(DOCKER_USERNAME=task.login[0], DOCKER_PASSWORD=task.login[1])
-        work(_Puller(cache, task, folder))
-
-    try:
-        os.mkdir(folder)
-        ended, alive = os.pipe()
-        child = _in_child(run)
-        os.close(alive)
-        is_wanted, complaint = _watch(cache, task, ended)
-        with suppress(OSError):
-            os.killpg(child, signal.SIGKILL)
-        status = os.waitpid(child, 0)[1]
-        if status and is_wanted and os.path.isdir(own):
-            code = status >> 8 or 128 + status % 128
-            errors = read_file(f"{folder}/errors")[-3000:]
-            write_file(f"{folder}.failed", errors + f"\n{complaint}\nexit code {code}\n".encode())
-    finally:
-        unlock(cache, task.holder, [task.lock])
-        remove_tree(folder)
-        remove_tree(scratch)
-
-
-def _watch(cache: Place, task: Task, ended: int) -> Tuple[bool, str]:
-    """Beats until the task ends, or has to. Returns whether it is still wanted, and what to tell of it."""
-    began = asked = time.monotonic()
-    seen, counts = "", itertools.count(1)
-    while not select.select([ended], [], [], task.tick)[0]:
-        wanted = first_line(f"{cache.folder}/locks/{task.lock}/{task.holder}/wanted")
-        if wanted != seen:
-            seen, asked = wanted, time.monotonic()
-        if time.monotonic() - began > task.timeout:
-            return True, f"it took longer than cache.pull_timeout, {task.timeout:g} s"
-        is_forgotten = time.monotonic() - asked > task.lease + 1
-        if is_forgotten or not beat(cache, task.holder, next(counts), [task.lock]):
-            return False, ""
-    return True, ""
-
-
-def _pull_in_job(job: PullJob, task: Task, source: str, options: Tuple[str, ...]) -> bytes:
+def _pull_in_job(job: PullJob, login: Tuple[str, str], source: str, options: Tuple[str, ...]) -> bytes:
     os.mkdir(job.folder, 0o700)
-    asked = {"source": source, "options": " ".join(options), "user": task.login[0], "password": task.login[1]}
+    asked = {"source": source, "options": " ".join(options), "user": login[0], "password": login[1]}
     umask = os.umask(0o077)
     write_file(f"{job.folder}/request", records.encode_fields({**asked, "umask": umask}))
     write_file(f"{job.folder}/{AGENT_LINK}", bytes(own_file))
@@ -167,7 +68,7 @@ def _pull_in_job(job: PullJob, task: Task, source: str, options: Tuple[str, ...]
     else:
         raise OSError(f"there is no runtime here, and a job that pulls is refused: {as_text(done.stdout)}")
     while not first_line(f"{job.folder}/ended"):
-        time.sleep(min(task.tick, 1))
+        time.sleep(0.5)
         disks.refresh(job.folder)
     if first_line(f"{job.folder}/ended") != "0":
         raise OSError(as_text(read_file(f"{job.folder}/errors")).strip() or "the job that pulls was stopped")
@@ -176,12 +77,15 @@ def _pull_in_job(job: PullJob, task: Task, source: str, options: Tuple[str, ...]
 
 
 class _Puller:
-    def __init__(self, cache: Place, task: Task, work: str) -> None:
+    def __init__(self, cache: Place, task: Task, access: Access, work: str, scratch: str) -> None:
+        sif.set_for_runtime(TMPDIR=scratch, CACHEDIR=work)
+        if access.login[0]:
+            sif.set_for_runtime(DOCKER_USERNAME=access.login[0], DOCKER_PASSWORD=access.login[1])
         self._cache, self._holder, self._lock = cache, task.holder, task.lock
         self._root, self._work, self._data = cache.folder, work, f"{work}/data"
         self._runtime = shutil.which("apptainer") or shutil.which("singularity") or ""
-        self._task, self._workdir = task, b""
-        if not (self._runtime or task.job):
+        self._access, self._workdir = access, b""
+        if not (self._runtime or access.job):
             raise OSError("neither apptainer nor singularity is on the PATH; put `module load` in `setup`")
 
     def pull(self, source: str, label: str) -> None:
@@ -209,8 +113,8 @@ class _Puller:
         return digest
 
     def _download(self, source: str, *options: str) -> None:
-        if self._task.job and not self._runtime:
-            self._workdir = _pull_in_job(self._task.job, self._task, source, options)
+        if self._access.job and not self._runtime:
+            self._workdir = _pull_in_job(self._access.job, self._access.login, source, options)
         else:
             self._workdir = sif.pull(self._runtime, source, self._data, options)
 

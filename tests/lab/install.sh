@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gets the programs of the Slurm lab: Debian's packages, and Apptainer from conda-forge.
+# Gets the programs of the Slurm lab: Debian's packages, and Apptainer and micromamba from conda-forge.
 #
 #   install.sh                     what the default lab lacks
 #   install.sh --slurm RELEASE...  that, and other releases of Slurm: 22.05, newest
@@ -42,6 +42,14 @@ install_apptainer() {
     chmod -R go+rX "$cache/apptainer"
     chmod go+rx "$cache"
     touch "$cache/apptainer/installed"
+}
+
+install_micromamba() {
+    [[ -e $cache/micromamba/installed ]] && return
+    echo "lab: installing micromamba from conda-forge into $cache"
+    install_from_conda_forge "$cache/micromamba" 'micromamba>=2'
+    chmod -R go+rX "$cache/micromamba"
+    touch "$cache/micromamba/installed"
 }
 
 install_singularity() {
@@ -109,6 +117,7 @@ lock_cache
 install_packages
 [[ ${1:-} != --packages ]] || exit 0
 install_apptainer
+install_micromamba
 for release in "${releases[@]}"; do
     install_release "$release"
 done

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from job_controller.backend import Job, JobSpec, Secrets
+from job_controller.conda import activated
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
 from job_controller.toolkit import ClusterFolder, asked_folders
 from job_controller_agent.files.records import encode_fields, joined
@@ -19,7 +20,7 @@ from job_controller_batch.layout import Layout
 from job_controller_batch.needs import seconds
 from job_controller_batch.progress import first_try_of
 from job_controller_batch.settings import BatchSettings
-from job_controller_batch.staging.cache.cache import Image
+from job_controller_batch.staging.cache.cache import Environment, Image
 from job_controller_batch.staging.mirror import StagedIn
 
 # Nobody knows beforehand where a carried job starts, so it links this path, with its id added, to its folder.
@@ -33,6 +34,8 @@ class Step:
     workdir: str | None
     request: resources.Request
     secrets: Secrets
+    environments: Mapping[str, Environment]
+    """By option."""
 
 
 def step_files(
@@ -56,7 +59,8 @@ def step_files(
         if absent:
             files[f"{folder}/absent"] = absent
         files[f"{folder}/token"] = token.encode()
-        command, variables = step.job.spec.script, step.job.spec.environment
+        ready = activated(step.job.spec, step.environments)
+        command, variables = ready.script, ready.environment
         if step.job.spec.options.get("mpi"):
             # The scheduler warns all processes of a task, and the shell is not to die of that.
             command = f"trap : USR1 USR2; {command}"
@@ -160,6 +164,7 @@ def _job_spec(
 ) -> bytes:
     spec, image = step.job.spec, step.image.path
     second_folder, second_path = spec.second_mount or ("", "")
+    prefixes = dict.fromkeys(ClusterFolder(each.prefix, False) for each in step.environments.values())
     if image.startswith(f"{spec.workspace}/"):
         image = mirror + image.removeprefix(spec.workspace)
     step_spec = StepSpec(
@@ -176,7 +181,7 @@ def _job_spec(
         mounts_view=_mounts_view(settings, step),
         moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
-        cluster_folders=_folder_lines(asked_folders(spec.options)),
+        cluster_folders=_folder_lines([*asked_folders(spec.options), *prefixes]),
         limits_folders=spec.allowed_folders is not None,
         allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
         second_folder=second_folder,

@@ -19,6 +19,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
+from job_controller.conda import environment_key, environments_of
 from job_controller.staging import Tree, infer_workdir
 from job_controller.toolkit import image_path, mapped_image
 from job_controller_agent.login.jobs import write_files
@@ -26,7 +27,7 @@ from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
-from job_controller_batch.staging.cache.cache import Cache, Image
+from job_controller_batch.staging.cache.cache import Cache, Environment, Image
 from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.mirror import Mirror, StagedIn
 from job_controller_batch.steps.allocations.pool import AllocationPool
@@ -104,7 +105,8 @@ class Submitter:
         secrets = self._secrets(jobs)
         jobs = [job for job in jobs if job.id in secrets]
         images = self._images(jobs)
-        jobs = [job for job in jobs if job.spec.image in images and self._make_workdir(job)]
+        environments = self._environments(jobs)
+        jobs = [x for x in jobs if x.spec.image in images and x.id in environments and self._make_workdir(x)]
         if not jobs:
             return
         staged = mirror.stage_in(
@@ -113,7 +115,14 @@ class Submitter:
         )
         share = staged.sent_bytes // len(jobs)
         steps = [
-            Step(job, images[job.spec.image], _workdir(job, mirror), self._request(job), secrets[job.id])
+            Step(
+                job,
+                images[job.spec.image],
+                _workdir(job, mirror),
+                self._request(job),
+                secrets[job.id],
+                environments[job.id],
+            )
             for job in self._still_fresh(jobs)
         ]
         batch = _Batch(mirror, staged, share, self._has_several_steps_in(mirror.workspace))
@@ -174,6 +183,29 @@ class Submitter:
                 self._report(
                     group, Event.WAITING, f"Pulling the image {reference} on {self._settings.machine}."
                 )
+        return ready
+
+    def _environments(self, jobs: Sequence[Job]) -> dict[str, dict[str, Environment]]:
+        """By job id and option, for the jobs that have all theirs. The others are told why not."""
+        ready: dict[str, dict[str, Environment]] = {job.id: {} for job in jobs}
+        asked = [(job, *each) for job in jobs for each in environments_of(job.spec).items()]
+        for group in _grouped(
+            () if self._settings.is_carried else asked, lambda x: environment_key(x[2])
+        ).values():
+            users = [job for job, _, _ in group]
+            try:
+                found, event = self._cache.environment(group[0][2], users), Event.WAITING
+            except (TransientError, LoginRefused):
+                raise
+            except ControllerError as error:
+                found, event = str(error), Event.FAILED
+            if isinstance(found, str):
+                self._report(users, event, found)
+            for job, option, _ in group:
+                if isinstance(found, str):
+                    ready.pop(job.id, None)
+                elif job.id in ready:
+                    ready[job.id][option] = found
         return ready
 
     def _make_workdir(self, job: Job) -> bool:
@@ -246,7 +278,7 @@ class Submitter:
         }
         if shape_of(step.job):
             facts["shape"] = None
-        notes = list(batch.staged.notes)
+        notes = [*batch.staged.notes, *(each.note for each in step.environments.values() if each.note)]
         if self._settings.isolation == "readonly" and not step.workdir:
             notes.append("The step has no known workdir, so it gets isolation: copy instead of readonly.")
         return Report(step.job.id, Event.WAITING, notes=notes, progress=place.model_copy(update=facts))

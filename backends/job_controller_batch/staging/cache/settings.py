@@ -60,7 +60,7 @@ class CacheSettings(BaseModel):
     reference_lease: float = Field(
         default=7 * 86400, ge=1, description="Seconds that a job which is in no queue keeps its image."
     )
-    pull_timeout: float = Field(default=7200, ge=1, description="Seconds that one pull may take.")
+    pull_timeout: float = Field(default=7200, ge=1, description="Seconds that one pull or build may take.")
     group: str | None = Field(
         default=None,
         pattern=r"^\w[\w.@ -]*$",

@@ -1,13 +1,14 @@
 """The cache on one cluster, and every name in it. Its folder holds:
 
     entries/NAME/data          beside it `label` and `used`, and for an image `workdir`, `sum` and `stamp`
+    entries/conda-*/data-*     an environment; beside it `paths`, `size` and `stamp`
     entries/NAME/refs/ID       one for each user of the entry, with the path of its job folder or jobs folder
     locks/NAME/HOLDER/beat     the holder's counter; beside it the parts of an entry that is about to appear
     tags/NAME                  the entry that a tag stood for when it was last looked up
-    work/                      pulls in progress, and what is being removed
+    work/                      pulls and builds in progress, and what is being removed
     clock                      touched to read the file system's time
 
-The agent adds the login node's architecture to the names of images and tags.
+The agent adds the login node's architecture to the names of images, tags and environments.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from job_controller_batch.link.sessions import Arguments, Result
 
 VERSION = 1
 PIN_PREFIX = "pull-"
-"""Starts the name of a pull's holder, and of the reference that it leaves until jobs take theirs."""
+"""Starts the name of a task's holder, and of the reference that it leaves until jobs take theirs."""
 
 
 class Store:
@@ -43,4 +44,4 @@ class Store:
 
 
 def digest_in(name: str) -> str:
-    return name.partition("-")[2][:64]
+    return name.split("-")[1]
