@@ -186,6 +186,8 @@ def _job_spec(
         allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
         second_folder=second_folder,
         second_path=second_path,
+        is_offline=bool(spec.confinement and spec.confinement["is_offline"]),
+        writes_only_workdir=bool(spec.confinement and spec.confinement["writes_only_workdir"]),
         mpi=spec.options.get("mpi", ""),
         append=settings.append,
         continue_from=resources.continued_files(spec),
