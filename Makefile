@@ -118,6 +118,8 @@ with_release = rm -rf .venv/other-engine && \
 test-engines: labs
 	$(call with_release,snakemake==9.27.0,tests/engines/snakemake)
 	$(call with_release,snakemake<9.28,tests/engines/snakemake)
+	$(call with_release,cwltool==3.2.20260411152607,tests/engines/cwl)
+	$(call with_release,cwltool<4,tests/engines/cwl)
 
 # The ends of the range in pyproject.toml and the major release between them, each ahead of the installed one.
 test-paramiko: $(VENV)
