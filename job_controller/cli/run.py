@@ -21,6 +21,7 @@ from job_controller.errors import ControllerError
 from job_controller.runs.backends import LOCAL
 from job_controller.runs.dry_run import describe_resume, describe_run
 from job_controller.runs.endings import announce_outputs, describe_failure
+from job_controller.runs.inputs import KnownInputs
 from job_controller.runs.progress import Progress, show_at_home
 from job_controller.runs.reana_yaml import load_analysis, resolved
 from job_controller.runs.record import last_run, last_workspace
@@ -110,8 +111,9 @@ def command(
         workspace = workspace or fresh_folder(config, resolved(reana_yaml), "run")
         earlier = last_run(Home.of_run(config.state_dir, Workspace(workspace).path)) if resume else None
         remembered = (earlier and earlier.overrides) or {}
+        known = earlier and KnownInputs(earlier.inputs, earlier.input_stamps)
         analysis = load_analysis(
-            reana_yaml, parameters, progress.warn, options=options, remembered=remembered
+            reana_yaml, parameters, progress.warn, options=options, remembered=remembered, known_inputs=known
         )
         if analysis.inputs.at_home:
             progress.say(f"Left out of the inputs: {show_at_home(analysis.inputs.at_home)}")

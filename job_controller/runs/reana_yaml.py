@@ -14,7 +14,7 @@ from job_controller.engines.paths import relative_path
 from job_controller.engines.registry import loader_for
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
-from job_controller.runs.inputs import Inputs
+from job_controller.runs.inputs import Inputs, KnownInputs
 
 _TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
 _INPUT_KEYS = ("files", "directories", "parameters", "options")
@@ -35,7 +35,7 @@ class Analysis:
 
     def is_delivered(self, path: str) -> bool:
         """True for what the engine itself puts in the workspace when a run has succeeded."""
-        if not isinstance(self.workflow, DeclaresFiles) or path in self.inputs.contents:
+        if path in self.inputs.contents or not isinstance(self.workflow, DeclaresFiles):
             return False
         return path.partition("/")[0] == self.workflow.delivery_folder
 
@@ -53,6 +53,7 @@ def load_analysis(
     *,
     options: Sequence[str] = (),
     remembered: Mapping[str, str] = {},
+    known_inputs: KnownInputs | None = None,
     root: Node | None = None,
 ) -> Analysis:
     """`overrides` and `options` are KEY=VALUE texts. `remembered` are an earlier run's overrides.
@@ -82,7 +83,7 @@ def load_analysis(
     typed = (override.partition("=") for override in overrides)
     parameters = with_overrides(parameters, overrides, workflow.used_parameters)
     needed = workflow.input_files(parameters) if isinstance(workflow, DeclaresFiles) else ()
-    files = Inputs(path.parent, _paths(inputs), warn, needed, workflow.texts(parameters))
+    files = Inputs(path.parent, _paths(inputs), warn, needed, workflow.texts(parameters), known_inputs)
     if isinstance(workflow, SelfResumingWorkflow):
         workflow.set_inputs(files.contents)
         files.dates_updates = True

@@ -4,7 +4,8 @@ import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ from job_controller.core.database import Database
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
 from job_controller.runs.reana_yaml import Analysis
-from job_controller.runs.reuse.history import History
+from job_controller.runs.reuse.history import History, interned
 from job_controller.runs.reuse.values import digest_of
 from job_controller.watching.invocations import last_invocation
 
@@ -55,6 +56,7 @@ class RunFacts:
     parameters: Mapping[str, Any]
     inputs: Mapping[str, str]
     """As they were last copied in."""
+    input_stamps: Mapping[str, int] = field(default_factory=dict)
     overrides: Mapping[str, str] | None = None
     """The texts of -p. Version 1 did not keep them."""
     leave: Sequence[str] = ()
@@ -89,6 +91,7 @@ def facts_of(analysis: Analysis) -> dict[str, Any]:
         "workflow": digest_of(analysis.workflow.definition),
         "parameters": analysis.parameters,
         "inputs": analysis.inputs.contents,
+        "input_stamps": analysis.inputs.stamps,
         "overrides": analysis.overrides,
         "outputs": analysis.outputs,
     }
@@ -96,6 +99,13 @@ def facts_of(analysis: Analysis) -> dict[str, Any]:
 
 def _shown(parameters: Mapping[str, Any], name: str) -> str:
     return json.dumps(parameters[name], sort_keys=True, ensure_ascii=False) if name in parameters else "unset"
+
+
+@lru_cache(1)
+def _parsed(facts: str) -> RunFacts:
+    """A run asks several times, and may have very many inputs."""
+    fields = json.loads(facts)
+    return RunFacts(**fields | {"inputs": interned(fields["inputs"])})
 
 
 class Record:
@@ -107,14 +117,17 @@ class Record:
     def runs(self) -> list[RunFacts]:
         """Oldest first."""
         rows = self.database.query("SELECT facts FROM runs ORDER BY number")
-        return [RunFacts(**json.loads(facts)) for (facts,) in rows]
+        return [_parsed(facts) for (facts,) in rows]
 
     def begin(self, run: RunFacts) -> None:
-        facts = json.dumps(asdict(run))
+        facts = json.dumps(vars(run))
         self.database.query("INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, facts])
 
     def update(self, run: RunFacts) -> None:
-        self.database.query("UPDATE runs SET facts = ? WHERE id = ?", [json.dumps(asdict(run)), run.id])
+        last = self.runs()[-1]
+        # To Python, 1 equals true.
+        if run != last or digest_of(run.parameters) != digest_of(last.parameters):
+            self.database.query("UPDATE runs SET facts = ? WHERE id = ?", [json.dumps(vars(run)), run.id])
 
     def history(self) -> History:
         return History(self.database)

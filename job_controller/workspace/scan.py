@@ -58,8 +58,15 @@ def scan(
     workspace: str, enters: Callable[[bytes], bool] | None = None
 ) -> tuple[dict[bytes, Entry], list[bytes]]:
     """Everything but our own bookkeeping, and the folders that could not be read."""
+    unreadable: list[bytes] = []
+    return dict(each_entry(workspace, unreadable, enters)), unreadable
+
+
+def each_entry(
+    workspace: str, unreadable: list[bytes], enters: Callable[[bytes], bool] | None = None
+) -> Iterator[tuple[bytes, Entry]]:
+    """As `scan`, without holding them all."""
     root = os.fsencode(workspace)
-    unreadable = []
 
     def on_error(folder: bytes, error: OSError) -> None:
         message = f"Cannot read {show(os.path.join(root, folder))}: {error.strerror}."
@@ -73,7 +80,7 @@ def scan(
     found = walk(
         root, enter=lambda folder: folder != BOOKKEEPING and (not enters or enters(folder)), on_error=on_error
     )
-    return {path: entry_of(status) for path, status in found if path != BOOKKEEPING}, unreadable
+    return ((path, entry_of(status)) for path, status in found if path != BOOKKEEPING)
 
 
 class QuietScanner:

@@ -7,9 +7,10 @@ import shutil
 
 import pytest
 from click.testing import CliRunner
-from runs.projects import EXAMPLES, files_in, serial, stage, step, until_exists, yadage
+from runs.projects import EXAMPLES, files_in, serial, stage, step, until_exists, wait_for, yadage
 
 from job_controller.cli import main
+from job_controller.runs import inputs
 
 
 def run(project, *arguments, status=0):
@@ -70,6 +71,25 @@ def test_an_edit_reruns_what_it_touches(three):
     assert "s2 is decided after s1\ns3 runs: its command changed" in three.said
     assert resume(three) == ["s1", "s2", "s3"]
     assert three.result("c") == "7\n7\n2\n"
+
+
+@pytest.mark.parametrize(("settled_ns", "read_again"), [(0, []), (10**18, ["last.sh", "make.sh", "notes"])])
+def test_only_inputs_that_may_have_changed_are_read_again(three, monkeypatch, settled_ns, read_again):
+    read, digest = [], inputs.file_digest
+    monkeypatch.setattr(inputs, "_SETTLED_NS", settled_ns)
+    for path in three.reana_yaml.with_name("code").iterdir():
+        path.touch()
+    assert resume(three) == []
+    monkeypatch.setattr(inputs, "file_digest", lambda path: read.append(path.name) or digest(path))
+    assert resume(three) == []
+    assert read == read_again
+
+    script = three.reana_yaml.with_name("code") / "last.sh"
+    before = script.stat()
+    wait_for(lambda: script.write_text("tac b") and script.stat().st_ctime_ns != before.st_ctime_ns, "a tick")
+    os.utime(script, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert script.stat().st_size == before.st_size
+    assert resume(three) == ["s3"]
 
 
 def test_unnamed_inputs_deleted_results_and_overruling(three):

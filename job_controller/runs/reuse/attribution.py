@@ -18,7 +18,7 @@ from job_controller.runs.reuse.names import Mentions, folders_above, is_program,
 from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
 from job_controller.watching.conflicts import conflicts_of
-from job_controller.workspace.scan import Entry, entry_at, quiet_scanner, scan
+from job_controller.workspace.scan import Entry, each_entry, entry_at, quiet_scanner
 from job_controller_agent.files.walking import FILE, LINK
 
 HASHED_UNASKED = 16 << 20
@@ -156,13 +156,14 @@ class WriteAttribution:
 
     def _changes(self, *, quietly: bool) -> dict[str, Entry | None]:
         seen, workspace = self.history.seen, str(self.workspace)
-        entries = quiet_scanner(workspace).entries() if quietly else scan(workspace)[0]
-        now = {os.fsdecode(path): entry for path, entry in entries.items()}
-        changes: dict[str, Entry | None] = dict.fromkeys(seen.keys() - now.keys())
-        for path, entry in now.items():
-            if (path not in seen or seen[path].entry != entry) and not is_litter(path):
+        unmet, changes = seen.copy(), {}
+        for name, entry in (
+            quiet_scanner(workspace).entries().items() if quietly else each_entry(workspace, [])
+        ):
+            then = unmet.pop(path := os.fsdecode(name), None)
+            if not (then and then.entry == entry) and not is_litter(path):
                 changes[path] = entry
-        return changes
+        return {**dict.fromkeys(unmet), **changes}
 
     def _read(self, path: str, entry: Entry, matters: bool) -> Seen:
         matters = matters or _may_be_brought(self.history.seen.get(path), entry)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
+from sys import intern
 from typing import Any, NamedTuple
 
 from job_controller.core.database import Database
@@ -28,6 +29,11 @@ class Seen(NamedTuple):
     content: str
 
 
+def interned(files: Mapping[str, Any]) -> dict[str, Any]:
+    """The record has each path and digest in several places. Memory holds them once."""
+    return {intern(path): content and intern(content) for path, content in files.items()}
+
+
 class History:
     """A change shows in memory at once, and is stored when the `saving` block around it ends."""
 
@@ -36,20 +42,26 @@ class History:
         self._writes: list[tuple[str, list[Any]]] = []
         self._listings: dict[str, Listing] = {}
         for name, data, below in database.query("SELECT id, data, below FROM listings ORDER BY rowid"):
-            self._listings[name] = Listing(name, json.loads(zlib.decompress(data)), self._listings.get(below))
+            files = interned(json.loads(zlib.decompress(data)))
+            self._listings[name] = Listing(name, files, self._listings.get(below))
         self._stored = set(self._listings)
-        self.last_given = NOTHING
         self.tries = {key: self._try(data) for key, data in database.query("SELECT step, data FROM tries")}
+        newest = max(self.tries.values(), key=lambda each: each.number, default=None)
+        self.last_given = newest.visible.given if newest else NOTHING
         self.effects: dict[int, Effect] = {}
         self._owned: dict[str, set[int]] = {}
-        self._writers: dict[str, set[int]] = {}
+        self._writers: dict[str, tuple[int, ...]] = {}
         for (data,) in database.query("SELECT data FROM effects"):
             fields = json.loads(data)
-            self._index(Effect(**fields | {"owners": tuple(fields["owners"])}))
+            fields.update(owners=tuple(fields["owners"]), wrote=interned(fields["wrote"]))
+            self._index(Effect(**fields))
         self.seen: dict[str, Seen] = {}
-        for path, data in database.query("SELECT path, data FROM files"):
-            entry, content = json.loads(data)
-            self.seen[os.fsdecode(path)] = Seen(Entry(*entry), content)
+        with database.transaction() as connection:
+            rows = connection.execute("SELECT path, data FROM files")
+            while batch := rows.fetchmany(1000):
+                paths, texts = zip(*batch, strict=True)
+                for path, (entry, content) in zip(paths, json.loads(f"[{','.join(texts)}]"), strict=True):
+                    self.seen[intern(os.fsdecode(path))] = Seen(Entry._make(entry), intern(content))
         self.changed_at: dict[str, int] = {}
         """The last number that had been given out when a path was seen to have changed."""
         self._former: dict[str, set[Seen]] = {}
@@ -89,7 +101,7 @@ class History:
 
     def effects_on(self, path: str) -> list[Effect]:
         """Those that are not set aside, oldest first."""
-        return [self.effects[number] for number in sorted(self._writers.get(path, ()))]
+        return [self.effects[number] for number in self._writers.get(path, ())]
 
     def in_place(self) -> list[Effect]:
         return [effect for _, effect in sorted(self.effects.items()) if not effect.aside]
@@ -154,7 +166,7 @@ class History:
             self._stored.remove(name)
             self._write("DELETE FROM listings WHERE id = ?", name)
         used: Iterable[str] = (each for effect in self.effects.values() for each in effect.replaced.values())
-        for content in self._copies - {*used, *(seen.content for seen in self.seen.values())}:
+        for content in self._copies.difference(used, (seen.content for seen in self.seen.values())):
             self._copies.remove(content)
             self._write("DELETE FROM copies WHERE content = ?", content)
 
@@ -165,15 +177,17 @@ class History:
         self.effects[effect.number] = effect
         for owner in effect.owners:
             self._owned.setdefault(owner, set()).add(effect.number)
+        alone = (effect.number,)
         for path in () if effect.aside else effect.wrote:
-            self._writers.setdefault(path, set()).add(effect.number)
+            others = self._writers.get(path)
+            self._writers[path] = tuple(sorted(others + alone)) if others else alone
 
     def _unindex(self, number: int) -> None:
         if effect := self.effects.pop(number, None):
             for owner in effect.owners:
                 self._owned[owner].discard(number)
             for path in () if effect.aside else effect.wrote:
-                self._writers[path].discard(number)
+                self._writers[path] = tuple(each for each in self._writers[path] if each != number)
 
     def _try(self, data: str) -> Try:
         fields = json.loads(data)

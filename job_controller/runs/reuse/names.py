@@ -74,6 +74,12 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
+def folders_holding(paths: Iterable[str]) -> set[str]:
+    """Those above any of the paths."""
+    parents = {path.rpartition("/")[0] for path in paths} - {""}
+    return parents.union(*map(folders_above, parents))
+
+
 def source_of(path: str) -> str:
     """Python opens a module's bytecode, and only looks at the size and time of its source."""
     folder, found, name = path.rpartition("__pycache__/")

@@ -1,6 +1,8 @@
 """How a run stands against its analysis. It writes in the record, and never in the workspace."""
 
+import fnmatch
 import os
+import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
@@ -13,6 +15,7 @@ from job_controller.config.yaml_reader import suggestion
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
 from job_controller.engines.interface import Engine
+from job_controller.engines.parameters import with_texts
 from job_controller.errors import ControllerError
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.ignoring import is_litter
@@ -89,7 +92,7 @@ class RunState:
                 f"The workspace's copy of {some(given.edited)} was edited. That counts as a change, and the "
                 f"run uses it in place of the one in {self.analysis.path.parent}. Delete the copy to go back."
             )
-        if altered := [p for p in given.inputs if self._was_altered(p)]:
+        if altered := self._altered_inputs():
             warn(
                 f"These inputs changed while a step ran, which is taken as the step's doing: {some(altered)}"
             )
@@ -152,13 +155,12 @@ class RunState:
 
     def _refuse_doubtful_inputs(self, plan: ResumePlan) -> None:
         """Keeping the step would lose the user's edit, and running it would repeat its own."""
-        inputs = self.given.inputs
         for step, decision in plan.steps:
             if decision.action is Action.RUN or is_chosen(step.label, step.stage, self.rerun_options.keep):
                 continue
             for effect in self.history.effects_of(step.key):
                 doubtful = (path for path in effect.unproven or () if effect.wrote.get(path))
-                if paths := [path for path in doubtful if path in inputs]:
+                if paths := [path for path in doubtful if path in self.given.inputs]:
                     name = shlex.quote(step.label)
                     raise ControllerError(
                         f"The input {some(paths)} changed while {step.label} ran, and its backend cannot "
@@ -166,8 +168,9 @@ class RunState:
                         f"If the step did, add --keep {name}."
                     )
 
-    def _was_altered(self, path: str) -> bool:
-        return any(effect.wrote[path] and path in effect.replaced for effect in self.history.effects_on(path))
+    def _altered_inputs(self) -> set[str]:
+        altered = (path for each in self.history.in_place() for path in each.replaced if each.wrote.get(path))
+        return {path for path in altered if path in self.given.inputs}
 
     def _check_rerun_options(self, plan: ResumePlan) -> None:
         known = {(each.label, each.stage) for each in self.history.tries.values()}
@@ -182,7 +185,15 @@ class RunState:
     def _given_outline(self) -> Path:
         """Empty files in the places of the given ones, so that a parameter's glob finds no result."""
         outline = Path(os.path.realpath(self.held.enter_context(TemporaryDirectory())))
+        names: set[str] = set()
+        with_texts(dict(self.analysis.parameters), lambda text: names.add(os.path.basename(text)))
+        # There may be very many, so only those whose names a parameter can fit.
+        globs = (re.sub(r"[\[{].*", "*", name) for name in names if re.search(r"[*?\[{]", name))
+        fits = re.compile("|".join(map(fnmatch.translate, globs)) or "/").match
         for path, content in sorted(self.given.files.items()):
+            name = os.path.basename(path)
+            if not (content.startswith((FOLDER, "link ")) or name in names or fits(name)):
+                continue
             (outline / path).parent.mkdir(parents=True, exist_ok=True)
             if content == FOLDER:
                 (outline / path).mkdir(exist_ok=True)

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.contents import outside_stamp, text_of_file
 from job_controller.runs.reuse.history import History
-from job_controller.runs.reuse.names import Mentions, folders_above, naming_part
+from job_controller.runs.reuse.names import Mentions, folders_above, folders_holding, naming_part
 from job_controller.runs.reuse.values import FOLDER, NOTHING, Files, Listing, VisibleInputs, digest_of, whole
 
 
@@ -23,13 +24,15 @@ class GivenFiles:
         copied: Mapping[str, str] = {},
     ) -> None:
         """`copied` are the inputs as they were last copied in. Newer ones count as if they were in."""
-        before: dict[str, str | None] = {path: seen.content for path, seen in history.seen.items()}
+        self.files = {path: seen.content for path, seen in history.seen.items()}
         for effect in reversed(history.in_place()):
-            before.update({path: effect.replaced.get(path) for path in effect.wrote})
-        self.files = {path: content for path, content in before.items() if content}
+            for path in effect.wrote:
+                if path in effect.replaced:
+                    self.files[path] = effect.replaced[path]
+                else:
+                    self.files.pop(path, None)
         self.edited: set[str] = set()
         """Inputs whose copy in the workspace was edited, and is used."""
-        self.inputs: dict[str, str] = {}
         self._workspace, self._analysis = workspace, analysis
         self._texts: dict[str, str] = {}
         if analysis:
@@ -39,7 +42,7 @@ class GivenFiles:
                 self.files[path] += f" {outside_stamp(end, workspace)}"
         # The run makes the folders above a step's own.
         passed = {above for each in history.tries.values() for above in folders_above(each.workdir or "")}
-        filled = {above for path in self.files.keys() - passed for above in folders_above(path)}
+        filled = folders_holding(path for path in self.files if path not in passed) if passed else set()
         for folder in passed - filled:
             self.files.pop(folder, None)
         self.listing = history.last_given = history.shared(_over(history.last_given, self.files))
@@ -47,6 +50,15 @@ class GivenFiles:
     def is_input(self, path: str) -> bool:
         """Or would be one, if it were there."""
         return path in self.inputs or bool(self._analysis and self._analysis.inputs.would_hold(path))
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        if not self._analysis:
+            return {}
+        files, inputs = (each for each in self.files.items() if each[1] != FOLDER), self._analysis.inputs
+        return {
+            path: content for path, content in files if path in inputs.contents or inputs.would_hold(path)
+        }
 
     def text_of(self, path: str) -> str:
         """The part that may name files."""
@@ -59,7 +71,8 @@ class GivenFiles:
 
     def _take_inputs(self, analysis: Analysis, copied: Mapping[str, str]) -> None:
         listed = analysis.inputs.contents
-        self.files = {path: c for path, c in self.files.items() if not analysis.is_delivered(path)}
+        for path in [path for path in self.files if path not in listed and analysis.is_delivered(path)]:
+            del self.files[path]
         if self._workspace != analysis.path.parent:
             for path in copied.keys() - listed.keys():
                 self.files.pop(path, None)
@@ -69,9 +82,7 @@ class GivenFiles:
                     self.edited.add(path)
                 else:
                     self.files[path] = content
-            self.files.update({folder: FOLDER for path in listed for folder in folders_above(path)})
-        files = (path for path, content in self.files.items() if content != FOLDER)
-        self.inputs = {p: self.files[p] for p in files if p in listed or analysis.inputs.would_hold(p)}
+            self.files.update(dict.fromkeys(folders_holding(listed), FOLDER))
 
 
 class VisibilityTracker:
@@ -122,8 +133,7 @@ class VisibilityTracker:
 
 def _over(below: Listing, files: Mapping[str, str]) -> Listing:
     """A Session has a new one whenever its script writes a file, so only the difference is kept."""
-    before = whole(below)
-    if before == files:
+    if (not below.below and below.files == files) or (before := whole(below)) == files:
         return below
     difference = {path: files.get(path) for path, _ in before.items() ^ files.items()}
     return Listing(digest_of(files), difference, below)
