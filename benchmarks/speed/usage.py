@@ -1,9 +1,24 @@
-"""What a process uses, from /proc."""
+"""What a process uses."""
 
 import contextlib
 import os
 import re
+import subprocess
+import time
 from pathlib import Path
+
+from benchmarks.speed.sampling import WrongResult
+
+
+def run(command):
+    """The seconds that it takes, its peak memory in bytes, and what it has printed."""
+    began, streams = time.monotonic(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, **streams) as process:
+        printed = process.stdout.read()
+        _, status, used = os.wait4(process.pid, 0)
+    if status:
+        raise WrongResult(f"{command} failed:\n{printed}")
+    return time.monotonic() - began, 1024 * used.ru_maxrss, printed
 
 
 def peak_memory(pid):

@@ -99,7 +99,7 @@ def _check_no_container(spec: JobSpec, config: Config) -> None:
 def _within_allowed_folders(spec: JobSpec, config: Config) -> JobSpec:
     """Only the machine that runs the step can follow symlinks, so the limit goes along."""
     name = config.backend_name(spec.backend)
-    allowed = list(config.backends[name].allow_cluster_folders)
+    allowed = tuple(config.backends[name].allow_cluster_folders)
     for folder in asked_folders(spec.options):
         if reason := objection(folder, allowed):
             raise Forbidden(

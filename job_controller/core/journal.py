@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 
 from job_controller.core.database import Database
@@ -57,7 +56,7 @@ class Journal:
         return self._decoded(*rows[0])
 
     def add(self, jobs: Iterable[Job]) -> None:
-        rows = [(job.id, json.dumps(asdict(job.spec)), _progress(job)) for job in jobs]
+        rows = [(job.id, _spec(job.spec), _progress(job)) for job in jobs]
         self._database.write("INSERT INTO jobs (id, spec, progress) VALUES (?, ?, ?)", rows)
 
     def update(self, jobs: Iterable[Job]) -> None:
@@ -94,6 +93,10 @@ class Journal:
                 f"{self._database.path} is damaged: the record of job {job_id} cannot be read ({error}). "
                 "Restore it, or move its folder away to start afresh."
             ) from error
+
+
+def _spec(spec: JobSpec) -> str:
+    return json.dumps({name: getattr(spec, name) for name in JobSpec.__dataclass_fields__})
 
 
 def _progress(job: Job) -> str:

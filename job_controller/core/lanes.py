@@ -18,10 +18,11 @@ logger = logging.getLogger(__name__)
 
 
 class Pace(NamedTuple):
-    """A batch starts once no job has joined it for `quiet` seconds, or after `longest`."""
+    """A batch starts once no job has joined it for `quiet` seconds, after `longest`, or once it is full."""
 
     quiet: float = 0
     longest: float = 0
+    size: int = BATCH_LIMIT
 
 
 @dataclass
@@ -86,15 +87,15 @@ class Lanes(Generic[Key]):
                 if pause > 0:
                     lane.changed.wait(pause)
                     continue
-                began = time.monotonic()
-                while not self._closed:
-                    quiet, longest = self._pace(key)
+                began, size = time.monotonic(), self._pace(key).size
+                while not self._closed and len(lane.due) < size:
+                    quiet, longest, size = self._pace(key)
                     if (pause := min(lane.last_arrival + quiet, began + longest) - time.monotonic()) <= 0:
                         break
                     lane.changed.wait(pause)
                 # Jobs that were put off together come back together.
                 horizon = time.monotonic() + 0.05
-                batch = [job_id for job_id, due in lane.due.items() if due <= horizon][:BATCH_LIMIT]
+                batch = [job_id for job_id, due in lane.due.items() if due <= horizon][:size]
                 for job_id in batch:
                     del lane.due[job_id]
                 return batch

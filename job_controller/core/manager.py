@@ -15,7 +15,7 @@ from job_controller.core.disk import sync_file_system
 from job_controller.core.job_slots import JobSlots
 from job_controller.core.job_store import JobStore
 from job_controller.core.jobs import Job, Report
-from job_controller.core.lanes import Lanes, Pace
+from job_controller.core.lanes import BATCH_LIMIT, Lanes, Pace
 from job_controller.core.progress import JobProgress
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.states import Event, State
@@ -23,6 +23,7 @@ from job_controller.errors import ControllerError, TransientError
 
 OBSERVE_INTERVAL = 1.0
 JOBS_AN_INTERVAL = 10_000
+CROWD = 5000
 LARGE_RESULT = 32 * 1024 * 1024
 RETRY = Backoff(0.1, 10.0)
 UNEXPECTED_ERROR_TRIES = 5
@@ -139,9 +140,12 @@ class Manager:
         patience = min(0.05 * len(self._watched.get(lane.backend, ())), 1.5)
         if lane.task is Task.COLLECT:
             return Pace(patience, patience)
+        # The others also go through all live jobs, so with very many they are fewer and larger.
+        scale = max(1, self._store.live_count() / CROWD)
+        size = BATCH_LIMIT if lane.task is Task.SUBMIT else round(BATCH_LIMIT * min(scale, 4))
         if lane.task is Task.RELEASE:
-            return Pace(0.2 + patience, 2 + patience)
-        return Pace(0.02, 0.3)
+            return Pace(0.2 + patience, (2 + patience) * scale, size)
+        return Pace(0.02 * scale, 0.3 * scale, size)
 
     def _work(self, lane: Lane, job_ids: list[str]) -> None:
         with self._lock:
@@ -258,7 +262,9 @@ class Manager:
                 reports = list(self._backend(name).observe(jobs))
                 if failures:
                     reports = [*(Report(job.id, Event.WAITING) for job in jobs), *reports]
-                self._store.apply(reports)
+                for start in range(0, len(reports), BATCH_LIMIT):  # requests get their turn in between
+                    self._store.apply(reports[start : start + BATCH_LIMIT])
+                del reports
             except Exception as error:
                 if self._closed.is_set():
                     return

@@ -1,5 +1,6 @@
 """Decides how a job stands, from its agent's signals and from the scheduler's queue. No I/O."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -95,7 +96,7 @@ def _listed(facts: Facts, entry: QueueEntry, settings: BatchSettings) -> StatusD
         return StatusDecision(must_cancel=entry.phase is not Phase.ENDING and _is_to_be_stopped(facts))
 
     scheduler = settings.scheduler
-    words = f"{scheduler.name}: {entry.words}"
+    words = sys.intern(f"{scheduler.name}: {entry.words}")  # very many jobs may keep it
     is_requeued = facts.signals is not None and facts.first_try + entry.restarts > facts.signals.try_number
     has_started = facts.signals is not None and not is_requeued
     if has_started or entry.phase in (Phase.RUNNING, Phase.PAUSED):

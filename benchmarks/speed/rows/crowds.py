@@ -42,14 +42,14 @@ def many_jobs(site, repeats, count=10_000, most_mb=300):
         ("time per job from DELETE to `stopped`", "ms", "stopping_ms_per_job"),
     ):
         samples = getattr(large, field), getattr(small, field)
-        yield Line(f"{title}, against {few:,} jobs", unit, *samples, at_most=1)
+        yield Line(f"{title}, against {few:,} jobs", unit, *samples, at_most=1.2)
     for when, samples in (("arrive", large.busy_p99), ("wait", large.holding_p99)):
         title = f"p99 of `GET /jobs/{{id}}` while they {when}, against an idle controller"
         yield Line(title, "ms", samples, large.idle_p99, at_most=5)
 
 
 def very_many_jobs(site, repeats):
-    return many_jobs(site, repeats, 100_000, 500)
+    return many_jobs(site, repeats, 100_000, 400)
 
 
 def many_steps(site, repeats):

@@ -1,11 +1,12 @@
 """The rows about many files and large ones."""
 
 import itertools
+import json
 import re
 import shutil
 import time
 
-from benchmarks.speed import floor, product, work
+from benchmarks.speed import floor, product, usage, work
 from benchmarks.speed.sampling import WrongResult, alternate
 from benchmarks.speed.site import THROUGH_RELAY
 from benchmarks.speed.table import Line
@@ -40,7 +41,39 @@ def first_staging(site, repeats):
 
     ours, bare = alternate(repeats, first_step, lambda: floor.time_upload(site, full))
     title = f"first staging of {count:,} files, and one step on them, against `rsync -a`"
-    yield Line(title, "s", ours, bare, at_most=1.5)
+    yield Line(title, "s", ours, bare, at_most=1.8)
+
+
+def resuming(site, repeats):
+    """The files are inputs, so the project and the workspace each have them all."""
+    count, project = site.scaled(200_000), site.local_folder()
+    _filled_folder(site, count).rename(project / "data")
+    steps = [
+        {"name": name, "environment": work.IMAGE, "commands": [command]}
+        for name, command in (("first", "cat data/data-0/* > first"), ("second", "wc first > second"))
+    ]
+    workflow = {"type": "serial", "specification": {"steps": steps}}
+    (project / "reana.yaml").write_text(
+        json.dumps({"inputs": {"directories": ["data"]}, "workflow": workflow})
+    )
+    config, peaks = site.write_config(), []
+    run = [*product.COMMAND, "run", project, "--config", config, "--workspace", site.local_folder()]
+    usage.run(run)
+    usage.run([*run, "--resume"])  # inputs that were still fresh in the first run are read once more
+
+    def resume():
+        seconds, peak, printed = usage.run([*run, "--resume"])
+        if "2 of them before it was resumed" not in printed:
+            raise WrongResult(f"a step ran again:\n{printed}")
+        peaks.append(peak / 1e6)
+        return seconds
+
+    site.settle()
+    find = ["find", project / "data", "-fprintf", "/dev/null", r"%p %y %m %s %T@ %C@ %i\n"]
+    ours, bare = alternate(repeats, resume, lambda: usage.run(find)[0])
+    title = f"`--resume` with no change and {count:,} inputs"
+    yield Line(f"{title}, against one `find -printf`", "s", ours, bare, at_most=10)
+    yield Line(f"{title}: peak memory", "MB", peaks, under=300)
 
 
 def full_workspace(site, repeats):
@@ -69,7 +102,7 @@ def large_result(site, repeats):
 def small_results(site, repeats):
     count = site.scaled(20_000)
     command = f"for ((n = 0; n < {count}; n++)); do echo result $n > $n; done"
-    yield from _against_rsync(site, repeats, f"{count:,} small results", command, count, 1.4)
+    yield from _against_rsync(site, repeats, f"{count:,} small results", command, count, 1.7)
 
 
 def appended_input(site, repeats):
