@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from job_controller.errors import ControllerError
@@ -38,7 +39,7 @@ class Manifest:
             if folder in self.written and self.written[folder].kind != FOLDER:
                 raise BadManifest(f"a path leads through a link or a file, {show(folder)}")
 
-    @property
+    @cached_property
     def files(self) -> list[bytes]:
         """And links: all that has to be fetched."""
         return sorted(path for path, written in self.written.items() if written.kind != FOLDER)

@@ -1,6 +1,7 @@
 """Decides what publishing a manifest does to the workspace, and what clashes. No I/O of its own."""
 
 import os
+from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -105,7 +106,12 @@ class _Planner:
 
         # A file in the place of a folder means that the step removed the folder.
         roots = outermost({*manifest.deleted, *manifest.files})
-        absent = {each for each in sorted(set(map(parent, roots))) if each and not situation.entry(each)}
+        counts = Counter(map(parent, roots))
+        absent = {each for each in sorted(counts) if each and not situation.entry(each)}
+        self._empty = {
+            each for each in counts.keys() - absent if counts[each] > 100 and situation.is_empty(each)
+        }
+        absent |= self._empty
         for root in roots:
             if parent(root) not in absent and not situation.was_never_sent(root):
                 self._clear(root)
@@ -153,7 +159,7 @@ class _Planner:
             if not (is_known_folder or self._situation.is_disposable(path)):
                 self.plan.clashes.append(path)
             return
-        gone = path in self.plan.remove or parent(path) in self._created
+        gone = path in self.plan.remove or parent(path) in self._created or parent(path) in self._empty
         now = None if gone else self._situation.entry(path)
         other = None if gone or now else self._situation.other_spelling(path)
         if other and other not in self.plan.remove:

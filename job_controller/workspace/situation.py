@@ -64,6 +64,10 @@ class Situation:
                 self._names[folder] = set(self.workspace.names(folder))
         return self._names[folder]
 
+    def is_empty(self, folder: bytes) -> bool:
+        entry = self.entry(folder) if folder else None
+        return bool(entry and entry.kind == FOLDER and not self.names(folder))
+
     def stayed_at_home(self, path: bytes, *, in_part: bool = False) -> bool:
         """With `in_part`, also a closed folder of which some files were sent."""
         ignored = self.index.ignored

@@ -15,8 +15,10 @@ from job_controller.workspace.tree import Tree
 
 def taken_for_others(paths: Collection[bytes], workspace: str) -> dict[bytes, bytes]:
     """Each of the paths and their folders that the disk takes for an earlier one, with that one."""
-    alike = defaultdict(list)
-    for path in {*paths, *folders_above(paths)}:
+    alike, everything = defaultdict(list), {*paths, *folders_above(paths)}
+    if len(set(map(bytes.lower, filter(bytes.isascii, everything)))) == len(everything):
+        return {}
+    for path in everything:
         alike[parent(path), _folded(os.path.basename(path))].append(path)
     groups = (sorted(group) for group in alike.values() if len(group) > 1)
     return {path: group[0] for group in groups for path in _taken(group, workspace)}

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import stat
+import time
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, Optional
 
 _CLONE = 0x40049409
 _BLOCK, _HOLE = 1 << 20, 1 << 16
@@ -17,6 +18,15 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
         os.symlink(os.readlink(source), target)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         return
+    if status.st_size < _HOLE and stat.S_ISREG(status.st_mode) and not must_clone:
+        descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            content, now = os.read(descriptor, _HOLE), os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        if len(content) == now.st_size:
+            write_new(target, content, stat.S_IMODE(now.st_mode), now.st_mtime_ns)
+            return
     with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW), "rb", 0) as original:
         status = os.fstat(original.fileno())
         with open(target, "xb") as copy:
@@ -30,6 +40,21 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
             except OSError:
                 os.unlink(target)
                 raise
+
+
+def write_new(path: bytes, content: bytes, mode: int, mtime_ns: int, folder: Optional[int] = None) -> None:
+    """With the fewest calls, since small files come in great numbers. It leaves no part."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+        os.fchmod(descriptor, mode)
+        os.utime(descriptor, ns=(int(time.time() * 1e9), mtime_ns))
+    except OSError:
+        os.unlink(path, dir_fd=folder)
+        raise
+    finally:
+        os.close(descriptor)
 
 
 def copy_content(original: BinaryIO, copy: BinaryIO, makes_holes: bool) -> None:

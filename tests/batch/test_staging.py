@@ -8,9 +8,13 @@ import shutil
 import subprocess
 import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from batch.bench import MIB, tree_of
+
+from job_controller_agent.login.small_files import store_small_files
+from job_controller_batch.staging import local_copies
 
 WRITABLE_MODES = [pytest.param("overlay", marks=pytest.mark.slow), "copy"]
 
@@ -109,6 +113,35 @@ def test_many_files_travel_both_ways_and_no_input_comes_back(
     assert lab.relay.bytes_down < 2 * MIB
     with lab.shim("rsync", "exit 1"):  # the mirror needs no upload
         bench.run("test -s own/new/1600")
+
+
+def test_many_small_files_arrive_whole_in_both_directions(slurm, workspace, monkeypatch):
+    for number in range(1100):
+        file = workspace / os.fsdecode(b"in/%d/ odd\n\xff %d" % (number % 3, number))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(random.Random(number).randbytes(number * 4))
+        file.chmod((0o444, 0o755, 0o640)[number % 3])
+        os.utime(file, ns=(0, number * 10**15 + number))
+    bench = slurm()
+    monkeypatch.setattr(local_copies, "WORTH_COPYING", 10**9)
+    bench.run("cp -a in out")
+
+    def times(folder):
+        return {file.name: file.stat().st_mtime_ns for file in folder.glob("*/*")}
+
+    assert tree_of(workspace / "in") == tree_of(bench.mirror / "in") == tree_of(workspace / "out")
+    assert times(workspace / "in") == times(bench.mirror / "in") == times(workspace / "out")
+
+
+def test_small_files_are_not_stored_behind_a_link_that_a_cut_upload_has_left(tmp_path):
+    for name in ("incoming", "outside"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "incoming/folder").symlink_to(tmp_path / "outside")
+    (tmp_path / "incoming/file").symlink_to(tmp_path / "outside/file")
+    store = partial(store_small_files, str(tmp_path / "incoming"))
+    assert not store([b"folder"], b"420 0 eA== folder/file\0")
+    assert store([], b"420 0 eA== file\0")
+    assert (tmp_path / "incoming/file").read_text() == "x" and not os.listdir(tmp_path / "outside")
 
 
 def test_sockets_and_fifos_are_skipped_with_a_note(slurm, workspace):

@@ -25,7 +25,8 @@ from job_controller_batch.staging.local_copies import copy_known_content, lay_ba
 from job_controller_batch.staging.lost_attributes import notes_on_results
 from job_controller_batch.staging.mirror import Mirror
 from job_controller_batch.staging.receipts import parse_receipt, parse_time
-from job_controller_batch.staging.retrieval import DELTA_FROM, Retrieval
+from job_controller_batch.staging.retrieval import DELTA_FROM, MANY_FILES, Retrieval
+from job_controller_batch.staging.small_files import SmallFiles
 from job_controller_batch.staging.unchanged import folders_only_passed, unchanged_files
 
 FAILED_RECEIPT_PATIENCE = 2.0
@@ -176,6 +177,9 @@ class Fetcher:
     def _download(self, mirror: Mirror, retrievals: Sequence[Retrieval]) -> str:
         for retrieval in retrievals:
             copy_known_content(retrieval, mirror.store)
+            if len(retrieval.missing) > MANY_FILES:
+                progress = partial(self._show_progress, [retrieval])
+                SmallFiles(self._cluster, self._context.closing.is_set, progress).fetch(retrieval)
         paths = [path for retrieval in retrievals for path in self._paths_to_fetch(retrieval)]
         if not paths:
             return ""

@@ -13,11 +13,12 @@ def unchanged_files(
     receipt: Receipt, generation: int, files_since: Callable[[int, bytes], Iterable[KnownFile]]
 ) -> set[bytes]:
     """Those with the bytes, mode and mtime of a version that the step can have seen."""
-    manifest = receipt.manifest
+    manifest, reads = receipt.manifest, receipt.reads
     return {
         path
         for path, written in manifest.written.items()
         if written.kind == FILE
+        and not (reads and reads.knows_found and path not in reads.found)
         and _is_as_found(receipt, path, files_since(generation, path), generation)
         # In a folder that the step removed and made again, what is left out would be deleted.
         and manifest.deleted.isdisjoint((path, *ancestors(path)))

@@ -15,6 +15,7 @@ from job_controller_batch.link.rsync import LARGE_FILE, Progress, sparse_option
 from job_controller_batch.link.sessions import remote_error
 from job_controller_batch.staging.cache.cache import Cache, LargeFile
 from job_controller_batch.staging.mirror_plan import Source
+from job_controller_batch.staging.small_files import SmallFiles
 
 # Compute nodes check every size, and the checksums of this much of each batch of changes.
 CHECKED_FILES, CHECKED_BYTES = 1000, 16 * 1024 * 1024
@@ -60,6 +61,12 @@ class Uploader:
         _await_next_tick(files.values())
         fresh_from = time.time_ns() - FRESH_LINK_SECONDS * 10**9
         checked = checked_on_nodes(files)
+        with Tree(self._workspace, followed) as tree:
+            stored = SmallFiles(self._cluster, abandoned, progress).send(tree, files, incoming)
+        with self._store.lock:
+            self._store.index.remember_checksums({path: (files[path], stored[path]) for path in stored})
+        sources = {path: Source(incoming, files[path], stored[path] * (path in checked)) for path in stored}
+        files = {path: entry for path, entry in files.items() if path not in stored}
         large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
         sums = self.checksums({path: files[path] for path in large}, abandoned)
         cached = [
@@ -83,11 +90,11 @@ class Uploader:
         if trouble := [text for text in errors if text and "vanished" not in text]:
             if len(whole) == len(files):
                 raise remote_error(self._cluster.settings.machine, "store the workspace's files", trouble[0])
-            return {}
+            return sources
         links = {path: files[path].mtime_ns for path in whole if files[path].kind == LINK}
         if fresh := {path: mtime_ns for path, mtime_ns in links.items() if mtime_ns > fresh_from}:
             self._cluster.call(date_links, incoming, fresh)
-        return {path: Source(incoming, files[path], sums[path] if path in checked else "") for path in whole}
+        return sources | {p: Source(incoming, files[p], sums[p] if p in checked else "") for p in whole}
 
     def adopt_partials(self, files: Mapping[bytes, Entry]) -> None:
         incoming = os.fsencode(self._cluster.layout.incoming(self._key))
