@@ -23,7 +23,7 @@ from job_controller.workspace.publish import (
     Publication,
     Published,
 )
-from job_controller.workspace.scan import Entry, quiet_scanner, scan, staged_mode
+from job_controller.workspace.scan import Entry, entry_of, quiet_scanner, scan, staged_mode
 from job_controller.workspace.spellings import split_by_spelling
 from job_controller.workspace.store import WorkspaceStore
 from job_controller.workspace.tree import Tree
@@ -56,6 +56,7 @@ __all__ = [
     "checksum",
     "describe_clashes",
     "differences",
+    "entry_of",
     "folders_above",
     "infer_workdir",
     "is_within",

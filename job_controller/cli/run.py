@@ -111,7 +111,7 @@ def command(
         workspace = workspace or fresh_folder(config, resolved(reana_yaml), "run")
         earlier = last_run(Home.of_run(config.state_dir, Workspace(workspace).path)) if resume else None
         remembered = (earlier and earlier.overrides) or {}
-        known = earlier and KnownInputs(earlier.inputs, earlier.input_stamps)
+        known = KnownInputs(earlier.inputs, earlier.input_stamps) if earlier else None
         analysis = load_analysis(
             reana_yaml, parameters, progress.warn, options=options, remembered=remembered, known_inputs=known
         )

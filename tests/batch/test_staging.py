@@ -14,6 +14,7 @@ import pytest
 from batch.bench import MIB, tree_of
 
 from job_controller_agent.login.small_files import store_small_files
+from job_controller_batch.link.rsync import Rsync
 from job_controller_batch.staging import local_copies
 
 WRITABLE_MODES = [pytest.param("overlay", marks=pytest.mark.slow), "copy"]
@@ -124,13 +125,17 @@ def test_many_small_files_arrive_whole_in_both_directions(slurm, workspace, monk
         os.utime(file, ns=(0, number * 10**15 + number))
     bench = slurm()
     monkeypatch.setattr(local_copies, "WORTH_COPYING", 10**9)
+    by_rsync, run = [], Rsync._run
+    monkeypatch.setattr(Rsync, "_run", lambda *given: by_rsync.extend(given[2]) or run(*given))
     bench.run("cp -a in out")
+    assert sum(b"odd" in path for path in by_rsync) == 2 * 75  # those over 4 KiB
 
-    def times(folder):
-        return {file.name: file.stat().st_mtime_ns for file in folder.glob("*/*")}
+    def times(folder, tick=1):
+        return {file.name: file.stat().st_mtime_ns // tick for file in folder.glob("*/*")}
 
     assert tree_of(workspace / "in") == tree_of(bench.mirror / "in") == tree_of(workspace / "out")
-    assert times(workspace / "in") == times(bench.mirror / "in") == times(workspace / "out")
+    assert times(workspace / "in") == times(bench.mirror / "in")
+    assert times(workspace / "in", 10**9) == times(workspace / "out", 10**9)  # the image's cp keeps seconds
 
 
 def test_small_files_are_not_stored_behind_a_link_that_a_cut_upload_has_left(tmp_path):

@@ -10,9 +10,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller.staging import FILE, Entry, Tree, folders_above
+from job_controller.staging import FILE, Entry, Tree, entry_of, folders_above
 from job_controller.toolkit import sync_paths
-from job_controller.workspace.scan import entry_of
 from job_controller_agent.files import records
 from job_controller_agent.files.copying import write_new
 from job_controller_agent.login.small_files import LARGEST, read_small_files, store_small_files
