@@ -217,7 +217,7 @@ def read_squeue(row_pattern: re.Pattern[str], answer: Answer) -> Listing | None:
     entries, other_lines, phases = [], [], set()
     # An array's tasks come in a row and are mostly alike, so they share one entry's texts.
     entry, last_fields = None, {}
-    for line in answer.output.splitlines():
+    for line in (found[0] for found in re.finditer("[^\r\n]+", answer.output)):
         if row := row_pattern.search(line):
             phases.add(phase(row["state"].strip()))
         if row and (token := _TOKEN.match(row["name"])):

@@ -47,6 +47,8 @@ class _Watch:
     doubted_since: float | None = None
     last_state: str = ""
     judged: tuple[object, ...] = ()
+    calm_entry: QueueEntry | None = None
+    """It waits, and while the queue shows it like this, time changes nothing."""
     is_urgent: bool = False
     suspect_node: str = ""
     repaired_try: int = -1
@@ -144,8 +146,13 @@ class Tracker:
         judged, is_newly_urgent = [], False
         for job_id, watch in self._watches.items():
             signals = since_try(watch.progress.first_try, all_signals.get(job_id))
-            known = (watch.job.state, watch.job.reason, signals, snapshot.asked_at, self._cancels.get(job_id))
+            known = (watch.job.state, watch.job.reason, signals, self._cancels.get(job_id), snapshot.asked_at)
             if known == watch.judged:
+                continue
+            last_entry, watch.calm_entry = watch.calm_entry, None
+            entry = snapshot.entry(watch.token, watch.progress.task) if last_entry else None
+            if entry and entry == last_entry and known[:-1] == watch.judged[:-1]:
+                watch.judged, watch.calm_entry = known, entry
                 continue
             facts = self._facts(watch, signals, snapshot)
             verdict = decide_status(facts, self._cluster.settings)
@@ -204,7 +211,9 @@ class Tracker:
                 reports.append(report)
             else:
                 # One with a report is judged again, since the journal may fail to take that.
-                item.watch.judged = item.known
+                item.watch.judged, entry = item.known, item.facts.entry
+                if item.facts.state is State.PENDING and not item.facts.signals:
+                    item.watch.calm_entry = entry if entry and entry.outlook is Outlook.PASSING else None
         return reports
 
     def _repair_if_stale(self, watch: _Watch, signals: Signals | None) -> None:
@@ -245,7 +254,8 @@ class Tracker:
         is_same = (job.state, job.reason, watch.progress.backend_job_id) == (state, reason, task_id)
         if is_same and is_same_start and set(notes) <= set(job.notes):
             return None
-        progress = BatchProgress(backend_job_id=task_id)
+        # One takes 2 kB, and the reason of all waiting jobs may change at once.
+        progress = None if task_id == watch.progress.backend_job_id else BatchProgress(backend_job_id=task_id)
         if not is_same_start:
             progress = BatchProgress(backend_job_id=task_id, estimated_start=start)
         return Report(job.id, event, reason, notes=notes, progress=progress)
