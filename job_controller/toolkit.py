@@ -16,7 +16,7 @@ from job_controller.core.database import Database
 from job_controller.core.disk import sync_paths
 from job_controller.core.homes import folder_name
 from job_controller.core.jobs import ENTRYPOINT_VARIABLE
-from job_controller.core.logs import PREFIX, move_log, read_part
+from job_controller.core.logs import PREFIX, describe_exit, move_log, read_part
 from job_controller.core.repeats import RepeatLog
 from job_controller.core.resources import RESOURCES
 from job_controller.process import private_folder
@@ -38,6 +38,7 @@ __all__ = [
     "amount",
     "asked_folders",
     "default_state_dir",
+    "describe_exit",
     "folder_name",
     "for_kubernetes",
     "image_path",

@@ -61,7 +61,7 @@ def job_manifest(
     options = step_options(spec, settings)
     uid = account.uid if options.uid is None else options.uid
     gid = account.gid if settings.gid is None else settings.gid
-    wanted = credentials(options, secrets, uid, settings)
+    wanted = credentials(spec, secrets, uid, settings)
 
     mounts = [workspace_mount(spec.workspace, settings), *site_mounts(options.cvmfs_repositories, settings)]
     mounts += second_mounts(spec, mounts[0])

@@ -1,8 +1,10 @@
-"""What a step asks of Kubernetes, checked against the caps and completed with the defaults."""
+"""What a step asks of Kubernetes, checked against the caps and completed with the defaults.
+
+The controller has checked the types of its options.
+"""
 
 import ast
 import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +12,9 @@ from typing import Any
 
 from job_controller.backend import ControllerError, Forbidden, JobSpec
 from job_controller.toolkit import RESOURCES, amount, image_path, mapped_image
-from job_controller_kubernetes.settings import LARGEST_NUMBER, KubernetesSettings, Resources
+from job_controller_kubernetes.settings import KubernetesSettings, Resources
 
 _UNDERSTOOD = {f"kubernetes_{name}" for name in (*Resources.model_fields, "uid", "job_timeout")}
-_REPOSITORY = re.compile(r"[A-Za-z0-9][-A-Za-z0-9._]*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +24,6 @@ class StepOptions:
     timeout: int | None
     uid: int | None
     cvmfs_repositories: tuple[str, ...]
-    kerberos: bool
-    voms_proxy: bool
-    rucio: bool
 
 
 def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
@@ -36,10 +34,7 @@ def step_options(spec: JobSpec, settings: KubernetesSettings) -> StepOptions:
         resources=_resources(asked, settings),
         timeout=_timeout(asked, settings),
         uid=_uid(asked, settings),
-        cvmfs_repositories=_repositories(asked.get("cvmfs_mounts", "false"), settings),
-        kerberos=_switch(asked, "kerberos"),
-        voms_proxy=_switch(asked, "voms_proxy"),
-        rucio=_switch(asked, "rucio"),
+        cvmfs_repositories=_repositories(asked.get("cvmfs_mounts", ""), settings),
     )
 
 
@@ -109,7 +104,7 @@ def _resources(asked: Mapping[str, Any], settings: KubernetesSettings) -> dict[s
 
 
 def _timeout(asked: Mapping[str, Any], settings: KubernetesSettings) -> int | None:
-    seconds = _whole_number(asked, "kubernetes_job_timeout", least=1)
+    seconds: int | None = asked.get("kubernetes_job_timeout")
     if seconds and settings.max_timeout and seconds > settings.max_timeout:
         # Not Forbidden: REANA answers 400 for this one cap.
         raise ControllerError(
@@ -120,7 +115,7 @@ def _timeout(asked: Mapping[str, Any], settings: KubernetesSettings) -> int | No
 
 
 def _uid(asked: Mapping[str, Any], settings: KubernetesSettings) -> int | None:
-    uid = _whole_number(asked, "kubernetes_uid", least=-LARGEST_NUMBER)
+    uid: int | None = asked.get("kubernetes_uid")
     if uid is not None and uid < settings.min_uid:
         raise Forbidden(
             f"kubernetes_uid is {uid}, and the lowest allowed is {settings.min_uid}. "
@@ -129,31 +124,8 @@ def _uid(asked: Mapping[str, Any], settings: KubernetesSettings) -> int | None:
     return settings.uid if uid is None else uid
 
 
-def _whole_number(asked: Mapping[str, Any], option: str, *, least: int) -> int | None:
-    if option not in asked:
-        return None
-    text = str(asked[option])
-    if not (re.fullmatch(r"-?[0-9]{1,10}", text) and least <= int(text) <= LARGEST_NUMBER):
-        raise ControllerError(
-            f"{option} is {text!r}. Give a whole number from {max(least, 0)} to {LARGEST_NUMBER}."
-        )
-    return int(text)
-
-
-def _switch(asked: Mapping[str, Any], option: str) -> bool:
-    value = asked.get(option, False)
-    if not isinstance(value, bool):
-        raise ControllerError(f"{option} is {value!r}. Give true or false.")
-    return value
-
-
-def _repositories(asked: object, settings: KubernetesSettings) -> tuple[str, ...]:
-    try:
-        names = [] if asked == "false" else ast.literal_eval(str(asked))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        names = None
-    if not (isinstance(names, list) and all(isinstance(n, str) and _REPOSITORY.fullmatch(n) for n in names)):
-        raise ControllerError(f"cvmfs_mounts is {asked!r}. Give a list such as \"['atlas.cern.ch']\".")
+def _repositories(text: str, settings: KubernetesSettings) -> tuple[str, ...]:
+    names = ast.literal_eval(text) if text.startswith("[") else []
     if names and not settings.cvmfs_claim:
         raise ControllerError(
             "The step asks for CVMFS, and the backend has no cvmfs_claim. "

@@ -1,11 +1,11 @@
 """What a pod's status means for its step: why it cannot start, or how it ended. No I/O."""
 
-import signal
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
 from job_controller.backend import JobProgress
+from job_controller.toolkit import describe_exit
 from job_controller_kubernetes.api import Object
 from job_controller_kubernetes.containers import WORKSPACE_VOLUME
 from job_controller_kubernetes.manifest import JOB_LABEL, STEP_CONTAINER
@@ -191,11 +191,7 @@ def _failure(pod: Object, step: Object, failed_helper: str | None) -> str:
         )
     if code is None:
         return "The pod ended without an exit code for the step. Check its node, and submit the step again."
-    try:
-        killer = signal.Signals(code - 128)
-    except ValueError:
-        return f"The command ended with exit code {code}."
-    return f"The command ended with exit code {code}, which stands for signal {killer.value} ({killer.name})."
+    return describe_exit(code)
 
 
 def _run_seconds(step: Object) -> float | None:

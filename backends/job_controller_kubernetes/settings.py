@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_val
 from job_controller.backend import BackendSettings
 from job_controller.toolkit import amount, mapped_image
 
-LARGEST_NUMBER = 2**31 - 1
+_LARGEST_NUMBER = 2**31 - 1
 """The API server's limit for uids, gids and deadlines."""
 
 
@@ -22,8 +22,8 @@ def _absolute(path: str) -> str:
 
 AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$", max_length=253)]
-AccountId = Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
-Seconds = Annotated[int, Field(ge=1, le=LARGEST_NUMBER)]
+AccountId = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER)]
+Seconds = Annotated[int, Field(ge=1, le=_LARGEST_NUMBER)]
 
 
 class _Section(BaseModel):

@@ -22,17 +22,10 @@ class StartTicket:
         self._name = f"{job.id}.ticket"
         self._command_name = f"{job.id}.command"
         self._is_long = len(job.spec.script.encode()) > LONGEST_INLINE_COMMAND
-
-    @property
-    def path(self) -> str:
-        return f"{self._folder}/{self._name}"
-
-    @property
-    def command(self) -> str:
+        self.path = f"{self._folder}/{self._name}"
+        file = shlex.quote(f"{self._folder}/{self._command_name}")
+        self.command = f'eval "$(<{file})"' if self._is_long else job.spec.script
         """The step's command, or for a long one a short one that runs it."""
-        if not self._is_long:
-            return self._spec.script
-        return f'eval "$(<{shlex.quote(f"{self._folder}/{self._command_name}")})"'
 
     def is_used(self) -> bool:
         try:

@@ -6,13 +6,13 @@ Helper containers make the step's Kerberos ticket, VOMS proxy and Rucio config f
 import base64
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from job_controller.backend import ControllerError, Secrets
+from job_controller.backend import ControllerError, JobSpec, Secrets
 from job_controller_kubernetes.api import Object
 from job_controller_kubernetes.containers import Mount, verbatim
-from job_controller_kubernetes.options import StepOptions
 from job_controller_kubernetes.settings import KubernetesSettings
 
 _FOLDER = "/etc/reana/secrets"
@@ -95,20 +95,13 @@ class Credential:
     warning: str = ""
 
 
-def credentials(
-    options: StepOptions, secrets: Secrets, uid: int, settings: KubernetesSettings
-) -> list[Credential]:
-    wanted = []
-    if options.kerberos:
-        wanted.append(_kerberos(secrets, uid, settings))
-    if options.voms_proxy:
-        wanted.append(_voms_proxy(secrets, settings))
-    if options.rucio:
-        wanted.append(_rucio(secrets, settings))
-    return wanted
+def credentials(spec: JobSpec, secrets: Secrets, uid: int, settings: KubernetesSettings) -> list[Credential]:
+    makers: dict[str, Callable[[Secrets, KubernetesSettings], Credential]]
+    makers = {"kerberos": partial(_kerberos, uid), "voms_proxy": _voms_proxy, "rucio": _rucio}
+    return [make(secrets, settings) for option, make in makers.items() if spec.options.get(option)]
 
 
-def _kerberos(secrets: Secrets, uid: int, settings: KubernetesSettings) -> Credential:
+def _kerberos(uid: int, secrets: Secrets, settings: KubernetesSettings) -> Credential:
     if missing := _missing(secrets, ["CERN_USER", "CERN_KEYTAB"]) or _missing_file(secrets, "CERN_KEYTAB"):
         raise ControllerError(f"The step asks for Kerberos, and lacks {missing}. Add that to your secrets.")
     mounts = [Mount("krb5-cache", {"emptyDir": {}}, "/krb5_cache")]

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import threading
@@ -32,7 +31,14 @@ from job_controller.backend import (
 )
 from job_controller.set_up import Diagnosis, Finding, Inspector, Sighting, Trial
 from job_controller.staging import quiet_scanner, remove_tree
-from job_controller.toolkit import ENTRYPOINT_VARIABLE, ClusterFolder, RepeatLog, image_path, mapped_image
+from job_controller.toolkit import (
+    ENTRYPOINT_VARIABLE,
+    ClusterFolder,
+    RepeatLog,
+    describe_exit,
+    image_path,
+    mapped_image,
+)
 from job_controller_agent.files.walking import change_times
 from job_controller_local import folders
 from job_controller_local.probing import HOST_CURE, RUNTIMES, Runtimes, find_bash
@@ -109,10 +115,7 @@ class LocalBackend(Backend, Diagnosis, Inspector):
             yield Finding("container", "skipped", lack)
 
     def list_files(self, pattern: str, *, deep: bool, limit: int) -> Mapping[str, str]:
-        try:
-            return folders.list_files(pattern, deep=deep, limit=limit)
-        except OSError as error:
-            raise ControllerError(f"Cannot list {pattern}: {error}.") from error
+        return folders.list_files(pattern, deep=deep, limit=limit)
 
     def has_same_image(self, job: Job) -> bool:
         image, ran = self._image(job.spec), job.progress.image or ""
@@ -275,17 +278,8 @@ def _outcome(job: Job, folder: StepFolder) -> Report:
         cause = f"It said: {errors}" if errors else "It was killed, or the machine restarted."
         lost = f"The step's supervisor ended without an exit code. {cause} Run the step again."
         return Report(job.id, Event.FAILED, CANCELLED if cancelled else lost)
-    reason = _explain(progress.exit_code) if progress.exit_code or cancelled else ""
+    reason = describe_exit(progress.exit_code) if progress.exit_code or cancelled else ""
     if cancelled:
         reason = f"{CANCELLED} {reason}"
     event = Event.FAILED if reason else Event.SUCCEEDED
     return Report(job.id, event, reason, notes=folder.notes(), progress=progress)
-
-
-def _explain(exit_code: int) -> str:
-    text = f"The command ended with exit code {exit_code}"
-    try:
-        killer = signal.Signals(exit_code - 128)
-    except ValueError:
-        return f"{text}."
-    return f"{text}, which stands for signal {killer.value} ({killer.name})."

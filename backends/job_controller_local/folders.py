@@ -33,8 +33,8 @@ def mounted_folders(spec: JobSpec, state: str) -> dict[str, ClusterFolder]:
 def list_files(pattern: str, *, deep: bool, limit: int) -> dict[str, str]:
     try:
         found = data.list_files(pattern, "", _LISTING_SECONDS, deep=deep, limit=limit)
-    except Refusal as refusal:
-        raise ControllerError(str(refusal)) from None
+    except (Refusal, OSError) as error:
+        raise ControllerError(f"Cannot list {pattern}: {error}") from None
     if len(found) > limit:
         raise too_many_files(pattern, limit)
     return found

@@ -35,26 +35,16 @@ class Launch:
     """With `engine`: what has to be removed once the step has ended."""
 
 
-@dataclass(frozen=True)
 class StepFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path, self.scratch = path, path / "scratch"
+        self.input = path / "input"
+        """Holds REANA's secret files, so the supervisor removes it when the step ends."""
+        self.secrets = self.input / "secrets"
 
     @classmethod
     def of(cls, job_id: str, backend_folder: Path) -> "StepFolder":
         return cls(backend_folder.absolute() / "steps" / job_id)
-
-    @property
-    def input(self) -> Path:
-        """Holds REANA's secret files, so the supervisor removes it when the step ends."""
-        return self.path / "input"
-
-    @property
-    def secrets(self) -> Path:
-        return self.input / "secrets"
-
-    @property
-    def scratch(self) -> Path:
-        return self.path / "scratch"
 
     def write_input(
         self, command: str, variables: Mapping[str, str], files: Mapping[str, bytes], umask: int | None = None

@@ -21,7 +21,7 @@ from job_controller.config.file import Config
 from job_controller.core.homes import folder_name
 from job_controller.errors import ControllerError
 from job_controller.report.page import check_destination, write_report
-from job_controller.report.rows import Column
+from job_controller.report.rows import Sheet
 from job_controller.runs.comparison.text import describe
 from job_controller.runs.comparison.trees import run_trial
 from job_controller.runs.comparison.verdict import judge
@@ -86,8 +86,8 @@ def command(
         write_line(sys.stdout, json.dumps(asdict(verdict), indent=2) if call.as_json else describe(verdict))
         if report:
             jobs = {trial.name: [job for _, job in trial.outcome.steps.values()] for trial in trials}
-            columns = [Column(name, run.controller.home, jobs[name]) for name, run in runs.items()]
-            write_report(report, analysis.path.parent.name, columns, verdict)
+            sheets = [Sheet(name, run.controller.home, jobs[name]) for name, run in runs.items()]
+            write_report(report, analysis.path.parent.name, sheets, verdict)
             progress.say(f"The report is {report}")
     sys.exit(0 if verdict.agree else 1)
 

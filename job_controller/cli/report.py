@@ -5,7 +5,7 @@ from pathlib import Path
 
 from job_controller.cli._shared import Call, file_option, optional_job, subcommand
 from job_controller.report.page import write_report
-from job_controller.report.rows import Column
+from job_controller.report.rows import Sheet
 from job_controller.watching.wording import counted
 
 
@@ -25,5 +25,5 @@ def command(call: Call, name: str | None, output: Path) -> None:
     everything = call.jobs(required=name is None)
     newest = (everything if name is None else call.jobs(name))[-1]
     jobs = [found.job for found in everything if found.run == newest.run]
-    write_report(output, os.path.basename(newest.job.spec.workspace), [Column("", newest.home, jobs)])
+    write_report(output, os.path.basename(newest.job.spec.workspace), [Sheet("", newest.home, jobs)])
     call.progress.say(f"Wrote {output}: {counted(len(jobs), 'job')} in {newest.job.spec.workspace}")

@@ -1,6 +1,7 @@
 """A step's log as users read it: its output, cut to size, and then the controller's own lines."""
 
 import os
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -72,6 +73,14 @@ def with_notes(output: str, job: Job) -> str:
     if lines and output and not output.endswith("\n"):
         output += "\n"
     return output + "".join(f"{PREFIX}{printable(line)}\n" for line in lines)
+
+
+def describe_exit(code: int) -> str:
+    try:
+        killer = signal.Signals(code - 128)
+    except ValueError:
+        return f"The command ended with exit code {code}."
+    return f"The command ended with exit code {code}, which stands for signal {killer.value} ({killer.name})."
 
 
 def printable(text: str) -> str:

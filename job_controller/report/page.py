@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 
 from job_controller.core.logs import printable
 from job_controller.errors import ControllerError, os_errors_as
-from job_controller.report.rows import FILES_SHOWN, Column, Sheet
+from job_controller.report.rows import FILES_SHOWN, Sheet
 from job_controller.runs.comparison.verdict import Verdict
 from job_controller.runs.provenance import image_that_ran
 from job_controller.watching import wording
@@ -33,18 +33,17 @@ def check_destination(path: Path) -> None:
         raise ControllerError(f"Cannot write the report as {path}. Name a file in a folder of yours.")
 
 
-def write_report(path: Path, title: str, columns: Sequence[Column], verdict: Verdict | None = None) -> None:
+def write_report(path: Path, title: str, sheets: Sequence[Sheet], verdict: Verdict | None = None) -> None:
     with os_errors_as(f"Cannot write {path}", "Name another file."):
-        path.write_text(printable(_page(title, columns, verdict)), encoding="utf-8")
+        path.write_text(printable(_page(title, sheets, verdict)), encoding="utf-8")
 
 
-def _page(title: str, columns: Sequence[Column], verdict: Verdict | None) -> str:
+def _page(title: str, sheets: Sequence[Sheet], verdict: Verdict | None) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(size=wording.size, duration=wording.duration, counted=wording.counted)
     environment.filters.update(image=image_that_ran)
-    sheets = [Sheet(column) for column in columns]
     cells = [cell for sheet in sheets for cell in sheet.cells.values()]
     script = _asset("page.js")
     return environment.from_string(_asset("page.html")).render(

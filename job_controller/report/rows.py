@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
@@ -13,14 +12,6 @@ from job_controller.runs.provenance import FileVersion, Making, Provenance
 from job_controller.watching.phases import with_earlier_tries
 
 FILES_SHOWN = 50
-
-
-class Column(NamedTuple):
-    """One run."""
-
-    name: str
-    home: Home
-    jobs: Sequence[Job]
 
 
 class Cell:
@@ -45,29 +36,27 @@ class Cell:
 class Sheet:
     """A run's cells, and their totals."""
 
-    def __init__(self, column: Column) -> None:
-        self.name = column.name
-        self.began = min((job.times["accepted"] for job in column.jobs), default=0.0)
-        current = {job.spec.key or job.id: job for job in column.jobs}
-        self.cells = {step: Cell(column.home, job, self.began) for step, job in current.items()}
+    def __init__(self, name: str, home: Home, jobs: Sequence[Job]) -> None:
+        self.name = name
+        self.began = min((job.times["accepted"] for job in jobs), default=0.0)
+        current = {job.spec.key or job.id: job for job in jobs}
+        self.cells = {step: Cell(home, job, self.began) for step, job in current.items()}
         self.superseded = [
-            Cell(column.home, job, self.began)
-            for job in column.jobs
-            if current[job.spec.key or job.id] is not job
+            Cell(home, job, self.began) for job in jobs if current[job.spec.key or job.id] is not job
         ]
         self.outputs: list[FileVersion] = []
         self.makings: list[Making] = []
-        provenance = Provenance(column.home)
-        if provenance.run and any(job.spec.workflow_uuid == provenance.run.id for job in column.jobs):
+        provenance = Provenance(home)
+        if provenance.run and any(job.spec.workflow_uuid == provenance.run.id for job in jobs):
             self.outputs = provenance.outputs()
             self.makings = [
                 replace(each, read=each.read[: FILES_SHOWN + 1]) for each in provenance.makings(self.outputs)
             ]
-        self.labels = {job.id: job.label for job in column.jobs}
+        self.labels = {job.id: job.label for job in jobs}
         self.seconds = max((cell.end for cell in self.cells.values()), default=0.0)
         self.statuses = Counter(job.status for job in current.values())
         self.idle_seconds = self.total("idle_before", "idle_after")
-        self.backends = list(dict.fromkeys(job.spec.backend for job in column.jobs))
+        self.backends = list(dict.fromkeys(job.spec.backend for job in jobs))
 
     def total(self, *keys: str) -> float | None:
         figures = (getattr(cell.progress, key) for cell in self.cells.values() for key in keys)

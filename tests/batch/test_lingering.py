@@ -8,7 +8,7 @@ import pytest
 from batch.bench import IMAGE
 
 from job_controller.report.page import write_report
-from job_controller.report.rows import Column, Sheet
+from job_controller.report.rows import Sheet
 
 ONE = {"allocations": 1, "steps_at_once": 1, "linger": 600}
 HELD = 'exec "$REAL" --hold "$@"'
@@ -46,9 +46,9 @@ def test_an_idle_allocation_ends_and_the_report_shows_what_it_cost(slurm, tmp_pa
     assert len(bench.slurm_runs()) == 1
     assert bench.job(first).progress.idle_after >= 2
     bench.run("true")
-    column = Column("", bench.controller.home, bench.controller.jobs())
-    assert Sheet(column).idle_seconds >= 2
-    write_report(tmp_path / "report.html", "run", [column])
+    sheet = Sheet("", bench.controller.home, bench.controller.jobs())
+    assert sheet.idle_seconds >= 2
+    write_report(tmp_path / "report.html", "run", [sheet])
     assert "idle in allocations" in (tmp_path / "report.html").read_text()
     assert len(bench.slurm_runs()) == 2
 

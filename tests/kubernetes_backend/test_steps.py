@@ -54,7 +54,7 @@ def test_a_workspace_on_a_claim_with_another_account_and_a_host_mount(harness, s
         gid=0,
     ).start()
     command = 'id -u; id -g; cat /data/input >"$REANA_WORKSPACE/copy"; ! touch /data/new 2>/dev/null'
-    job = harness.run(command, image="alias", options={"kubernetes_uid": "1234"})
+    job = harness.run(command, image="alias", options={"kubernetes_uid": 1234})
     assert harness.output(job) == b"1234\n0\n"
     assert (site.workspace / "copy").read_text() == "from the node\n"
 

@@ -150,6 +150,7 @@ def _fork_and_report(request, news, *streams):
 
 def _run(arguments, cwd, env, umask):
     os.chdir(cwd)
+    sys.path.insert(0, os.getcwd())  # as with `python -m`
     os.umask(umask)
     os.environ.clear()
     os.environ.update(env)

@@ -27,12 +27,12 @@ class FullDisk(LocalBackend):
 
 @pytest.fixture
 def full(project):
-    project.add("full_disk.py", BACKEND)
-    project.add("full_disk-1.dist-info/METADATA", "Name: full-disk\nVersion: 1\n")
+    """Installed in the folder where the commands start, which is on their path."""
+    project.add("../full_disk.py", BACKEND)
+    project.add("../full_disk-1.dist-info/METADATA", "Name: full-disk\nVersion: 1\n")
     project.add(
-        "full_disk-1.dist-info/entry_points.txt", "[job_controller.backends]\nfull = full_disk:FullDisk\n"
+        "../full_disk-1.dist-info/entry_points.txt", "[job_controller.backends]\nfull = full_disk:FullDisk\n"
     )
-    project.environment = {"PYTHONPATH": str(project.folder)}
     project.configure(remote={"type": "full", "runtime": "none"})
     (project.root / "full").touch()
     return project.root / "full"
