@@ -12,12 +12,12 @@ from pathlib import Path
 from lab import LabUnavailable
 
 from benchmarks.speed import table
-from benchmarks.speed.rows import ROWS, TARGETS
+from benchmarks.speed.rows import ROWS
 from benchmarks.speed.site import open_site
 
 
 def row_names(text):
-    names = [name for word in text.split(",") for name in (TARGETS if word == "targets" else [word])]
+    names = text.split(",")
     if unknown := [name for name in names if name not in ROWS]:
         raise argparse.ArgumentTypeError(f"there is no row {unknown[0]!r}. Choose from: {', '.join(ROWS)}")
     return names
@@ -38,13 +38,10 @@ def parse_arguments():
         "--rows",
         type=row_names,
         default=list(ROWS),
-        help=f"some of {','.join(ROWS)}; `targets` stands for {','.join(TARGETS)}",
+        help=f"some of {','.join(ROWS)}",
     )
     parser.add_argument("--repeats", type=positive(int), help="default: 3 for light rows, 1 for heavy ones")
     parser.add_argument("--scale", type=positive(float), default=1.0, help="multiplies counts and sizes")
-    parser.add_argument(
-        "--peer-limit", type=positive(int), default=150, metavar="SECONDS", help="stop a peer after so long"
-    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample there too")
     return parser.parse_args()
 
@@ -54,7 +51,7 @@ def measure_row(name, options):
     measure, usual_repeats = ROWS[name]
     began, record = time.monotonic(), {"load_before": os.getloadavg()[0], "lines": []}
     try:
-        with open_site(options.scale, options.peer_limit) as site:
+        with open_site(options.scale) as site:
             for line in measure(site, options.repeats or usual_repeats):
                 print(table.markdown(name, line), flush=True)
                 record["lines"].append(table.record(line))

@@ -12,7 +12,7 @@ from pathlib import Path
 import paramiko
 
 from benchmarks.speed import work
-from benchmarks.speed.sampling import WrongResult
+from benchmarks.speed.sampling import PATIENCE, WrongResult
 from benchmarks.speed.site import DIRECT
 
 _HURRIED = {"profile": {"tar_compress": False}, "run": {"check_interval": 0.2}}
@@ -28,7 +28,7 @@ PACKED = {
 
 
 def time_steps(site, settings, count):
-    """Seconds from its login until the results are back, or the limit for peers if it is stopped there."""
+    """Seconds from its login until the results are back."""
     site.settle()
     home, results, numbers = site.local_folder(), site.local_folder(), range(1, count + 1)
     (home / "plan.json").write_text(json.dumps(_plan(site, settings, results, numbers)))
@@ -44,9 +44,7 @@ def time_steps(site, settings, count):
             start_new_session=True,
         )
     try:
-        process.wait(site.peer_limit)
-    except subprocess.TimeoutExpired:
-        return site.peer_limit
+        process.wait(PATIENCE)
     finally:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)

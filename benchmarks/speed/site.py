@@ -15,17 +15,17 @@ HELD_PARTITION = "long"
 
 
 @contextlib.contextmanager
-def open_site(scale, peer_limit):
+def open_site(scale):
     # By default Slurm holds 10,000 jobs, ended ones included.
     with SlurmLab(slurm_settings={"MaxJobCount": "300000"}) as lab:
         # A new Slurm takes seconds to start its first job, which would count against whoever goes first.
         lab.run(["sbatch", "--wait", "--output=/dev/null", "--wrap=true"])
-        yield Site(lab, scale, peer_limit)
+        yield Site(lab, scale)
 
 
 class Site:
-    def __init__(self, lab, scale, peer_limit):
-        self.lab, self.scale, self.peer_limit = lab, scale, peer_limit
+    def __init__(self, lab, scale):
+        self.lab, self.scale = lab, scale
         self._queue_wait, self._shims = 0, contextlib.ExitStack()
 
     def scaled(self, count):

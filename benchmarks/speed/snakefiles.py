@@ -65,7 +65,7 @@ def time_ours(site, count, is_chain, **settings):
 
 
 def time_plugin(site, count, is_chain, options):
-    """The same, or the limit for peers if it is stopped there."""
+    """The same, on the cluster."""
     site.settle()
     folder, python = site.cluster_folder(), on_cluster.lent_python(site)
     write_snakefile(folder, site.lab.image, count, is_chain)
@@ -74,9 +74,7 @@ def time_plugin(site, count, is_chain, options):
     srun = f'SLURM_CONF={slurm_conf} exec "$REAL" "$@"'
     with site.lab.shim("which", 'type -P "$@"'), site.lab.shim("srun", srun):
         began = time.monotonic()
-        has_ended = on_cluster.run_peer(site, folder, [python, *COMMON, *PLUGIN, *options, *FOR_THE_LAB])
+        on_cluster.run_peer(site, folder, [python, *COMMON, *PLUGIN, *options, *FOR_THE_LAB])
         seconds = time.monotonic() - began
-    if not has_ended:
-        return site.peer_limit
     work.check_results(folder, range(1, count + 1))
     return seconds

@@ -50,7 +50,7 @@ class PrivateCopy(View):
     def __init__(self, step: Step) -> None:
         super().__init__(step, ".")
         self._views = f"{step.job.spec.workspace_folder}/views/idle"
-        self._worker = f"{HOST}-{step.job.scheduler.batch_id}-"
+        self._worker = f"-{HOST}-{step.job.scheduler.batch_id}-"
         self._position = 0
         """The copy has all that the list of changes names up to here."""
         self.large = LargeFiles(step)
@@ -201,9 +201,9 @@ class PrivateCopy(View):
         names: List[str] = []
         with suppress(OSError):
             names = os.listdir(self._views)
-        # A worker takes its own again. Steps that start together should not all try the same.
-        own = self._worker
-        names.sort(key=lambda name: (not name.startswith(own), name.endswith(".lacking"), os.urandom(4)))
+        # A worker takes its own again, and else the newest. Steps that start together then spread out.
+        newest = max(names, default="")
+        names.sort(key=lambda n: (self._worker not in n, n.endswith(".lacking"), n != newest, os.urandom(4)))
         taken = f"{self.step.try_folder}/taken"
         for name in names:
             try:
@@ -252,8 +252,8 @@ class PrivateCopy(View):
         write_file(f"{kept}/state", b"\0".join(parts))
         os.makedirs(self._views, exist_ok=True)
         # The name is new, so no NFS client has it cached. Copies that lack large files are taken last.
-        name = f"{self._worker}{self.step.id}.{self.step.try_number}" + ".lacking" * bool(self.copy.linked)
-        os.rename(kept, f"{self._views}/{name}")
+        name = f"{self._position:015}{self._worker}{self.step.id}.{self.step.try_number}"
+        os.rename(kept, f"{self._views}/{name}" + ".lacking" * bool(self.copy.linked))
 
     def _check_that_step_wrote(self, changes: Changes) -> None:
         """An idle copy's files are not looked at when it is taken. A changed one that was used shows now."""

@@ -1,18 +1,19 @@
 """The rows by name, with their usual repeats. Each takes a site and the repeats, and yields lines."""
 
-from benchmarks.speed.rows import crowds, files, peers, steps, views
+from benchmarks.speed.rows import calls, crowds, files, peers, steps, views
 
 LIGHT, HEAVY = 3, 1
 
 ROWS = {
     "steps": (steps.trivial, LIGHT),
     "peer": (peers.unpacked, HEAVY),
-    "packed-peers": (peers.packed, HEAVY),
+    "parsl": (peers.parsl, HEAVY),
     "snakemake": (peers.snakemake, HEAVY),
     "delay": (steps.delayed, LIGHT),
     "chain": (steps.chain, LIGHT),
     "queue-wait": (steps.chain_with_queue, HEAVY),
-    "packing": (steps.packed, HEAVY),
+    "packing": (peers.packed, HEAVY),
+    "shared-disk": (calls.shared_disk, LIGHT),
     "first-staging": (files.first_staging, LIGHT),
     "resume": (files.resuming, LIGHT),
     "workspace": (files.full_workspace, LIGHT),
@@ -26,15 +27,3 @@ ROWS = {
     "many-steps": (crowds.many_steps, HEAVY),
     "waiting": (crowds.waiting_jobs, HEAVY),
 }
-TARGETS = (
-    "queue-wait",
-    "packing",
-    "steps",
-    "delay",
-    "small-results",
-    "first-staging",
-    "resume",
-    "packed-peers",
-    "snakemake",
-    "very-many-jobs",
-)

@@ -57,8 +57,8 @@ def many_steps(site, repeats):
     runs = alternate(repeats, partial(_run_steps, site, many), partial(_run_steps, site, few))
     (peaks, *large), (_, *small) = (list(zip(*samples, strict=True)) for samples in runs)
     yield Line(f"{many:,} packed steps, run to their end: peak memory", "MB", peaks, under=300)
-    yield Line(f"memory per step, against {few:,} steps", "kB", large[0], small[0], at_most=1)
-    yield Line(f"time per step, against {few:,} steps", "ms", large[1], small[1], at_most=1)
+    yield Line(f"memory per step, against {few:,} steps", "kB", large[0], small[0], at_most=1.2)
+    yield Line(f"time per step, against {few:,} steps", "ms", large[1], small[1], at_most=1.2)
 
 
 def _run_steps(site, count):

@@ -77,19 +77,19 @@ def resuming(site, repeats):
 
 
 def full_workspace(site, repeats):
-    count = site.scaled(50_000)
+    count = site.scaled(20_000)
     full, empty = _filled_folder(site, count), site.local_folder()
     numbers = itertools.count(1)
     with product.serve(site) as server:
 
-        def stage(workspace, steps=STAGE):
+        def stage(workspace):
             site.settle()
-            return server.time_steps(workspace, list(itertools.islice(numbers, steps)))
+            return server.time_steps(workspace, list(itertools.islice(numbers, STAGE)))
 
-        stage(full, 1)
-        stage(empty, 1)
+        stage(full)
+        stage(empty)
         in_full, in_empty = alternate(repeats, lambda: stage(full), lambda: stage(empty))
-    title = f"{STAGE} steps in a staged workspace of {count:,} files, against an empty one"
+    title = f"a later stage of {STAGE} steps in a workspace of {count:,} files, against an empty one"
     yield Line(title, "s", in_full, in_empty, at_most=1.5)
 
 

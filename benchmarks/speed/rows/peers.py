@@ -2,16 +2,10 @@
 
 from functools import partial
 
-from benchmarks.speed import on_cluster, peer, snakefiles
-from benchmarks.speed.rows.steps import LINGERING, PACKING, time_batch
+from benchmarks.speed import floor, on_cluster, peer, snakefiles
+from benchmarks.speed.rows.steps import PACKING, time_batch
 from benchmarks.speed.sampling import alternate
 from benchmarks.speed.table import Line
-
-
-def against(site, work, name, ours, theirs, **target):
-    """If the peer was stopped, the ratio is an upper bound."""
-    stopped = f" (stopped at {site.peer_limit:g} s)" if site.peer_limit in theirs else ""
-    return Line(f"{work}, against {name}{stopped}", "s", ours, theirs, **target)
 
 
 def unpacked(site, repeats):
@@ -22,28 +16,42 @@ def unpacked(site, repeats):
         *(partial(peer.time_steps, site, settings, count) for settings in peer.SETTINGS.values()),
     )
     for name, seconds in zip(peer.SETTINGS, theirs, strict=True):
-        yield against(site, f"{count:,} trivial steps", f"dpdispatcher {name}", ours, seconds, under=1)
+        yield Line(f"{count:,} trivial steps, against dpdispatcher {name}", "s", ours, seconds, under=1)
 
 
 def packed(site, repeats):
-    for count in (site.scaled(100), site.scaled(1000)):
-        ours, dispatcher, parsl = alternate(
-            repeats,
-            partial(time_batch, site, count, packing=PACKING),
-            partial(peer.time_steps, site, peer.PACKED, count),
-            partial(on_cluster.time_parsl, site, count, PACKING),
-        )
-        work = f"{count:,} packed steps"
-        yield against(site, work, "dpdispatcher packed in one job, polling fast", ours, dispatcher, under=1)
-        yield against(site, work, "Parsl on the cluster", ours, parsl)
+    count = site.scaled(1000)
+    ours, loop, dispatcher, hyperqueue, ours_on_host, hyperqueue_on_host = alternate(
+        repeats,
+        partial(time_batch, site, count, packing=PACKING),
+        partial(floor.time_sbatch, site, "loop", count),
+        partial(peer.time_steps, site, peer.PACKED, count),
+        partial(on_cluster.time_program, site, "hyperqueue", count, PACKING),
+        partial(time_batch, site, count, packing=PACKING, container="none"),
+        partial(on_cluster.time_program, site, "hyperqueue", count, PACKING, has_container=False),
+    )
+    yield Line(f"{count:,} packed steps, against a loop of `sbatch`", "s", ours, loop, at_most=0.3)
+    yield Line("the same, against dpdispatcher packed", "s", ours, dispatcher, at_most=0.5)
+    yield Line("the same, against HyperQueue", "s", ours, hyperqueue)
+    yield Line("the same, both with no container", "s", ours_on_host, hyperqueue_on_host)
+
+
+def parsl(site, repeats):
+    count = site.scaled(1000)
+    times = alternate(
+        repeats,
+        partial(time_batch, site, count, packing=PACKING),
+        partial(on_cluster.time_program, site, "parsl", count, PACKING),
+    )
+    yield Line(f"{count:,} packed steps, against Parsl on the cluster", "s", *times)
 
 
 def snakemake(site, repeats):
-    for count, is_chain in ((site.scaled(100), False), (site.scaled(10), True)):
-        ours, lingering, *theirs = alternate(
+    # At its defaults, the plugin waits 40 s or more for each link of a chain.
+    for count, is_chain in ((site.scaled(30), False), (site.scaled(3), True)):
+        ours, *theirs = alternate(
             repeats,
             partial(snakefiles.time_ours, site, count, is_chain),
-            partial(snakefiles.time_ours, site, count, is_chain, packing=LINGERING),
             *(
                 partial(snakefiles.time_plugin, site, count, is_chain, each)
                 for each in snakefiles.SETTINGS.values()
@@ -51,5 +59,4 @@ def snakemake(site, repeats):
         )
         work = f"a chain of {count:,} rules" if is_chain else f"a Snakefile of {count:,} rules"
         for name, seconds in zip(snakefiles.SETTINGS, theirs, strict=True):
-            yield against(site, work, f"Snakemake's Slurm plugin {name}", ours, seconds, under=1)
-        yield Line("the same, with `linger`", "s", lingering, theirs[-1], under=1)
+            yield Line(f"{work}, against Snakemake's Slurm plugin {name}", "s", ours, seconds, under=1)

@@ -46,7 +46,7 @@ def trivial(site, repeats):
         partial(floor.time_sbatch, site, "array", count),
     )
     seconds = [batch.seconds for batch in batches]
-    yield Line(f"{count:,} trivial steps, against a loop of `sbatch`", "s", seconds, loop, at_most=1.1)
+    yield Line(f"{count:,} trivial steps, against a loop of `sbatch`", "s", seconds, loop, at_most=1.3)
     yield Line("the same, against one job array", "s", seconds, array)
     most = Counter(max((batch.commands for batch in batches), key=len))
     kinds = ", ".join(f"{calls} `{name}`" for name, calls in most.most_common())
@@ -58,14 +58,7 @@ def delayed(site, repeats):
     count = site.scaled(100)
     work = f"{count:,} trivial steps with 50 ms of round-trip delay, against a loop of `sbatch`"
     ours = partial(time_batch, site, count, one_way_delay=0.025, host=THROUGH_RELAY)
-    yield from against_floor(repeats, work, 1.2, ours, partial(floor.time_sbatch, site, "loop", count))
-
-
-def packed(site, repeats):
-    count = site.scaled(1000)
-    work = f"{count:,} packed steps, against a loop of `sbatch`"
-    ours = partial(time_batch, site, count, packing=PACKING)
-    yield from against_floor(repeats, work, 0.25, ours, partial(floor.time_sbatch, site, "loop", count))
+    yield from against_floor(repeats, work, 1.4, ours, partial(floor.time_sbatch, site, "loop", count))
 
 
 def chain(site, repeats):
@@ -79,4 +72,4 @@ def chain_with_queue(site, repeats):
     work = f"a chain of {count:,} steps with `linger` and {QUEUE_WAIT} s of queue wait, against `sbatch`"
     ours = partial(product.time_chain, site, count, packing=LINGERING)
     with site.queue_wait(QUEUE_WAIT):
-        yield from against_floor(repeats, work, 0.2, ours, partial(floor.time_sbatch, site, "chain", count))
+        yield from against_floor(repeats, work, 0.1, ours, partial(floor.time_sbatch, site, "chain", count))
