@@ -194,22 +194,23 @@ class Inputs:
         prefix, others = "" if folder == "." else f"{folder}/", []
         with os.scandir(self.source(folder)) as listing:
             items = {item.name: item for item in listing if item.name != OWN_FOLDER}
-        for name in sorted(items):
+        is_judged = not self._is_outside(folder) and self._rule.may_ignore_files_in(os.fsencode(prefix[:-1]))
+        for name in () if is_litter(folder) else sorted(items):
             path, item = sys.intern(prefix + name), items.pop(name)
-            if not item.is_file(follow_symlinks=False):
+            if name == ".git" or not item.is_file(follow_symlinks=False) or is_litter(name):
                 others.append(path)
-            elif not (is_litter(path) or self._is_left_out(path, is_exempt=not filtered, is_folder=False)):
+            elif not (is_judged and self._is_left_out(path, is_exempt=not filtered, is_folder=False)):
                 self._add_file(path, item.stat())
         return others[::-1]
 
     def _add_folder(self, path: str) -> None:
-        if path and path not in self.contents:
-            self.contents.update(dict.fromkeys(reversed([path, *folders_above(path)]), FOLDER))
+        self.contents.update(dict.fromkeys(filter(None, reversed([path, *folders_above(path)])), FOLDER))
 
     def _add_file(self, path: str, status: os.stat_result) -> None:
         if path in self.contents:
             return
-        self._add_folder(path.rpartition("/")[0])
+        if (folder := path.rpartition("/")[0]) not in self.contents:
+            self._add_folder(folder)
         stamp = hash((status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
         is_known = self._known.stamps.get(path) == stamp
         if is_known or status.st_ctime_ns < time.time_ns() - _SETTLED_NS:

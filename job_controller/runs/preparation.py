@@ -170,8 +170,11 @@ def take_in_edits(
     """Undoes what could not be undone once steps are running, and brings the inputs up to date."""
     history, listed, copied = state.history, state.analysis.inputs.contents, state.run.inputs
     given = state.given
-    inputs = {*listed, *copied}
-    risky = (e for e in history.in_place() if inputs.intersection(e.files) or users_files(history, e, ()))
+    risky = (
+        effect
+        for effect in history.in_place()
+        if any(path in listed or path in copied for path in effect.files) or users_files(history, effect, ())
+    )
     spoilers = {owner for effect in risky for owner in effect.owners}
     undone = {key for key in {*plan.tied, *spoilers} - plan.kept if not state.planner.is_pinned(key)}
     if any(history.tries[key].workdir is None for key in undone):
@@ -179,7 +182,7 @@ def take_in_edits(
     backup.undo(undone, () if state.is_in_place else listed, state.planner.is_pinned)
     if state.is_in_place:
         return
-    removed = [path for path in copied.keys() - listed.keys() if not history.effects_on(path)]
+    removed = [path for path in copied if path not in listed and not history.effects_on(path)]
     differing = {path for path, content in listed.items() if history.content(path) != content} - given.edited
     outdated = {p for p in differing if not history.effects_on(p) or copied.get(p) != listed[p]}
     if lost := [path for path in outdated if history.content(path) not in (None, copied.get(path))]:

@@ -1,11 +1,11 @@
 """What a resumed run needs to know besides its jobs. It lies beside the journal."""
 
+import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -101,11 +101,16 @@ def _shown(parameters: Mapping[str, Any], name: str) -> str:
     return json.dumps(parameters[name], sort_keys=True, ensure_ascii=False) if name in parameters else "unset"
 
 
-@lru_cache(1)
-def _parsed(facts: str) -> RunFacts:
-    """A run asks several times, and may have very many inputs."""
-    fields = json.loads(facts)
-    return RunFacts(**fields | {"inputs": interned(fields["inputs"])})
+_last_parsed: dict[bytes, RunFacts] = {}
+
+
+def _parsed(facts: bytes) -> RunFacts:
+    """A resume opens its record several times, and may have very many inputs."""
+    if not (run := _last_parsed.get(key := hashlib.sha256(facts).digest())):
+        fields = json.loads(facts)
+        _last_parsed.clear()
+        run = _last_parsed[key] = RunFacts(**fields | {"inputs": interned(fields["inputs"])})
+    return run
 
 
 class Record:
@@ -113,20 +118,24 @@ class Record:
 
     def __init__(self, home: Home, name: str = FILE_NAME) -> None:
         self.database = Database(home.folder / name, _MIGRATIONS, durable=True)
+        self._runs: list[RunFacts] = []
 
     def runs(self) -> list[RunFacts]:
         """Oldest first."""
-        rows = self.database.query("SELECT facts FROM runs ORDER BY number")
-        return [_parsed(facts) for (facts,) in rows]
+        if not self._runs:
+            rows = self.database.query("SELECT CAST(facts AS BLOB) FROM runs ORDER BY number")
+            self._runs = [_parsed(facts) for (facts,) in rows]
+        return self._runs
 
     def begin(self, run: RunFacts) -> None:
-        facts = json.dumps(vars(run))
+        self._runs, facts = [], json.dumps(vars(run))
         self.database.query("INSERT INTO runs (id, facts, prepared) VALUES (?, ?, 0)", [run.id, facts])
 
     def update(self, run: RunFacts) -> None:
         last = self.runs()[-1]
         # To Python, 1 equals true.
         if run != last or digest_of(run.parameters) != digest_of(last.parameters):
+            self._runs = []
             self.database.query("UPDATE runs SET facts = ? WHERE id = ?", [json.dumps(vars(run)), run.id])
 
     def history(self) -> History:

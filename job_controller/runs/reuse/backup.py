@@ -32,6 +32,8 @@ def users_files(history: History, effect: Effect, copied: Collection[str]) -> se
 
     def is_users(path: str) -> bool:
         first = history.effects_on(path)[0]
+        if not (first.replaced or first.unproven):
+            return False
         if path in (first.replaced if first.unproven is None else first.unproven):
             return True
         last_written = history.effects_on(path)[-1].wrote[path]

@@ -58,10 +58,12 @@ class History:
         self.seen: dict[str, Seen] = {}
         with database.transaction() as connection:
             rows = connection.execute("SELECT path, data FROM files")
+            new = tuple.__new__  # a named tuple's own takes three times as long
             while batch := rows.fetchmany(1000):
                 paths, texts = zip(*batch, strict=True)
-                for path, (entry, content) in zip(paths, json.loads(f"[{','.join(texts)}]"), strict=True):
-                    self.seen[intern(os.fsdecode(path))] = Seen(Entry._make(entry), intern(content))
+                names = map(intern, os.fsdecode(b"\0".join(paths)).split("\0"))
+                for path, (entry, content) in zip(names, json.loads(f"[{','.join(texts)}]"), strict=True):
+                    self.seen[path] = new(Seen, (new(Entry, entry), intern(content)))
         self.changed_at: dict[str, int] = {}
         """The last number that had been given out when a path was seen to have changed."""
         self._former: dict[str, set[Seen]] = {}

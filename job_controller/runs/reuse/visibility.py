@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from job_controller.engines.interface import WorkflowStep
@@ -71,18 +72,17 @@ class GivenFiles:
 
     def _take_inputs(self, analysis: Analysis, copied: Mapping[str, str]) -> None:
         listed = analysis.inputs.contents
-        for path in [path for path in self.files if path not in listed and analysis.is_delivered(path)]:
+        for path in list(filter(analysis.is_delivered, filterfalse(listed.__contains__, self.files))):
             del self.files[path]
         if self._workspace != analysis.path.parent:
-            for path in copied.keys() - listed.keys():
+            for path in filterfalse(listed.__contains__, copied):
                 self.files.pop(path, None)
-            for path, content in listed.items():
+            for path, content in list(filterfalse(self.files.items().__contains__, listed.items())):
                 found = self.files.get(path, content)
                 if copied.get(path) == content and found != content and FOLDER not in (found, content):
                     self.edited.add(path)
                 else:
                     self.files[path] = content
-            self.files.update(dict.fromkeys(folders_holding(listed), FOLDER))
 
 
 class VisibilityTracker:

@@ -39,6 +39,9 @@ class PatternFiles:
         specs = self._specs(parent(path))
         return _decision(specs, self._folder + b"/" + path + b"/" * is_folder) if specs else None
 
+    def has_lines_for(self, folder: bytes) -> bool:
+        return bool(self._specs(folder))
+
     def has_exceptions(self, folder: bytes) -> bool:
         """As in REANA, a `!` line can bring a file back from a folder that is left out."""
         return any(each.include is False for _, spec in self._specs(parent(folder)) for each in spec.patterns)
@@ -57,6 +60,7 @@ class GitIgnored:
     def __init__(self, folder: bytes) -> None:
         self._folder = folder
         self._answer = cache(self._find_answer)
+        self._holding: set[bytes] = set()
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         excludes = (os.fsencode(config) + b"/git/ignore", b".git/info/exclude")
         self._files = cache(lambda: PatternFiles(folder, b".gitignore", excludes))
@@ -66,6 +70,11 @@ class GitIgnored:
         if ignored is None:
             return bool(self._files().lists(path, is_folder))
         return path in ignored or not ignored.isdisjoint(ancestors(path))
+
+    def may_ignore_in(self, folder: bytes) -> bool:
+        """For a folder that is not ignored itself."""
+        ignored = self._answer(folder)
+        return self._files().has_lines_for(folder) if ignored is None else folder in self._holding
 
     def _find_answer(self, folder: bytes) -> set[bytes] | None:
         place = (self._folder + b"/" + folder).rstrip(b"/")
@@ -79,6 +88,7 @@ class GitIgnored:
         code, listed = _git(place, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
         prefix = folder + b"/" if folder else b""
         paths = {prefix + each.rstrip(b"/") for each in listed.split(b"\0") if each not in (b"", b"./")}
+        self._holding.update(map(parent, paths))
         # A folder that is listed together with its files is not ignored itself.
         return None if code else paths - folders_above(paths)
 

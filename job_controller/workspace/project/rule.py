@@ -63,6 +63,11 @@ class ProjectRule:
     def ignored(self, path: bytes, *, is_folder: bool, is_link: bool = False) -> Ignored | None:
         return self._of_folder(path) if is_folder else self._judge(path, False, is_link)
 
+    def may_ignore_files_in(self, folder: bytes) -> bool:
+        """Plain ones that are not called `.git`. It spares a question for each."""
+        has_lines = self._reanaignore.has_lines_for(folder)
+        return has_lines or bool(self._of_folder(folder)) or self._git.may_ignore_in(folder)
+
     def may_send_from(self, folder: bytes) -> bool:
         """False if all that is in it stays at home."""
         found = self._of_folder(folder)
