@@ -8,6 +8,7 @@ from typing import Collection, Dict, Iterable, Iterator, List, NamedTuple, Optio
 from job_controller_agent.files.disks import read_file
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
+from job_controller_agent.files.removal import OPEN_FOLDER
 from job_controller_agent.files.walking import walk
 
 Listing = Dict[bytes, bytes]
@@ -93,23 +94,24 @@ def list_tree(root: bytes, top: bytes = b".") -> Listing:
 
 
 def relist(root: bytes, before: Listing, touched: Collection[bytes]) -> Optional[Listing]:
-    """What `list_tree` would give, if only those paths were used. None at any sign that it might not."""
+    """What `list_tree` would give, if only those paths were used. None or an OSError if it might not."""
     after, has_new_names = dict(before), {parent(path) for path in touched if path not in before}
-    for path in chain(of_kind(before, b"d"), touched):
-        try:
-            status = os.lstat(root + path[1:])
-        except OSError:
-            return None
-        version, known = version_of(status), before.get(path)
-        if version == known:
-            continue
-        if is_folder(version):
-            is_explained = known and (path in has_new_names or path in touched)
-            if not is_explained or status.st_mode & 0o500 != 0o500:
+    top = os.open(root, OPEN_FOLDER)
+    try:
+        for path in chain(of_kind(before, b"d"), touched):
+            status = os.lstat(path, dir_fd=top)
+            version = version_of(status)
+            if version == before.get(path):
+                continue
+            if is_folder(version):
+                is_explained = path in before and (path in has_new_names or path in touched)
+                if not is_explained or status.st_mode & 0o500 != 0o500:
+                    return None
+            elif status.st_nlink > 1 or not status.st_mode & 0o400:
                 return None
-        elif status.st_nlink > 1 or not status.st_mode & 0o400:
-            return None
-        after[path] = version
+            after[path] = version
+    finally:
+        os.close(top)
     return after
 
 

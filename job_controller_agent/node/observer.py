@@ -33,13 +33,14 @@ class Watches:
 
     def events(self) -> Iterator[Tuple[bytes, int, bytes]]:
         """Those that wait: the watch's name, what happened, and to which entry of a folder."""
+        unpack, name_of = _HEAD.unpack_from, self._names.get
         with suppress(BlockingIOError):
             while True:
                 data, at = os.read(self.descriptor, 1 << 18), 0
                 while at < len(data):
-                    watch, mask, _, size = _HEAD.unpack_from(data, at)
-                    at += _HEAD.size + size
-                    yield self._names.get(watch, b""), mask, data[at - size : at].rstrip(b"\0")
+                    watch, mask, _, size = unpack(data, at)
+                    at += 16 + size
+                    yield name_of(watch, b""), mask, data[at - size : at].rstrip(b"\0")
 
 
 class Observer:
@@ -54,11 +55,12 @@ class Observer:
         on_event: Callable[[bytes, int], None] = lambda path, mask: None,
     ) -> None:
         """Reads count from the opening of `first_file`. `on_event` hears all about the `followed`."""
-        self.opened: Set[bytes] = set()
+        self.opened: Dict[bytes, None] = {}
+        """In their order, in which they are the quickest to look at again."""
         self.listed: Set[bytes] = set()
         self.gap = ""
         """Why it may have missed something."""
-        self._changed: Set[bytes] = set()
+        self._changed: Dict[bytes, None] = {}
         self._changes_left, self._may_have_hidden_link = _MOST_CHANGES, False
         self._followed, self._on_event, self._has_begun = followed, on_event, not first_file
         self._thread: Optional[threading.Thread] = None
@@ -80,10 +82,10 @@ class Observer:
         self._thread.start()
 
     @property
-    def touched(self) -> Optional[Set[bytes]]:
+    def touched(self) -> Optional[Collection[bytes]]:
         """Every name under which a file may have been changed. None if only a scan can tell."""
         is_whole = not (self.gap or self._may_have_hidden_link) and self._changes_left > 0
-        return self.opened | self._changed if is_whole else None
+        return {**self.opened, **self._changed} if is_whole else None
 
     def close(self) -> None:
         """The watches end with the process, since the kernel takes many milliseconds over that."""
@@ -107,7 +109,9 @@ class Observer:
 
     def _take(self) -> None:
         for folder, mask, name in self._watches.events():
-            if mask & LOST:
+            if mask == OPENED and name and folder and self._has_begun:  # most are, so it comes first
+                self.opened[folder + b"/" + name] = None
+            elif mask & LOST:
                 self.gap = "it opened files faster than that could be recorded"
             elif folder == b"\0":
                 self._has_begun = True
@@ -116,7 +120,7 @@ class Observer:
                 if mask & _CHANGES:
                     self._note_change(path, mask)
                 elif self._has_begun and not mask & _OF_FOLDER:
-                    self.opened.add(path)
+                    self.opened[path] = None
                 if path in self._followed and self._has_begun:
                     self._on_event(path, mask)
             elif mask & OPENED and self._has_begun:
@@ -127,7 +131,7 @@ class Observer:
         self._may_have_hidden_link |= bool(mask & _MOVED_OR_REMOVED or mask == _CREATED | _OF_FOLDER)
         self._changes_left -= 1
         if self._changes_left > 0:
-            self._changed.add(path)
+            self._changed[path] = None
         for folder in self._others if self._changes_left == 0 else ():
             with suppress(OSError):
                 self._watches.add(os.path.join(self._root, folder), folder, OPENED)

@@ -6,7 +6,7 @@ user at a time, and one whose step crashed goes with that job's folder.
 
 import os
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Collection, Iterable, List, Mapping, Optional, Sequence, Set
 
 from job_controller_agent.files import records
@@ -99,8 +99,10 @@ class PrivateCopy(View):
 
     def describe_reads(self, changes: Changes) -> Iterable[bytes]:
         observer = self._observer
-        used = {*changes.written, *changes.deleted, *(observer.opened if observer else ())}
-        found = FoundVersions.of(self.copy.listing, used.difference(self._stand_ins.paths, [b"."]))
+        used = dict.fromkeys(chain(observer.opened if observer else (), changes.written, changes.deleted))
+        for path in (b".", *self._stand_ins.paths):
+            used.pop(path, None)
+        found = FoundVersions.of(self.copy.listing, used)
         listed = {folder[2:] for folder in observer.listed} if observer else set()
         gap = self._unobserved or (observer.gap if observer else "")
         yield from ObservedReads(found, listed, gap).records()
@@ -175,8 +177,11 @@ class PrivateCopy(View):
 
     def _list_after(self) -> Listing:
         touched = self._observer.touched if self._observer and self._is_mounted else None
-        listing = None if touched is None else relist(os.fsencode(self.step.out), self.copy.listing, touched)
-        return listing or super()._list_after()
+        with suppress(OSError):
+            listing = touched is not None and relist(os.fsencode(self.step.out), self.copy.listing, touched)
+            if listing:
+                return listing
+        return super()._list_after()
 
     def _settle(self) -> Iterable[bytes]:
         """A result must be a file of its own."""

@@ -63,7 +63,7 @@ def test_lost_events_are_a_gap(tmp_path, monkeypatch):
         for number in range(int(limit.read()) + 1):
             os.close(os.open(tmp_path / str(number % 2), os.O_CREAT))
     observer.close()
-    assert observer.opened == {b"0", b"1"} and "faster" in observer.gap
+    assert set(observer.opened) == {b"0", b"1"} and "faster" in observer.gap
 
 
 def _write_through_mapping(path):
