@@ -14,6 +14,8 @@ ENGINE_CONDA = "engine_conda"
 """An option that only engines set. It is not activated, and is skipped where no cluster's cache holds it."""
 ENGINE_PREFIX = "JOB_CONTROLLER_ENGINE_PREFIX"
 """The step's variable with the prefix of that one."""
+BUILDS_AT_ONCE = 2
+"""Each may take a gigabyte of the login node's memory."""
 _LINES_SHOWN = 40
 
 

@@ -8,8 +8,9 @@ import socket
 import subprocess
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +30,7 @@ from job_controller.backend import (
     State,
     TransientError,
 )
+from job_controller.conda import activated
 from job_controller.set_up import Diagnosis, Finding, Inspector, Sighting, Trial
 from job_controller.staging import quiet_scanner, remove_tree
 from job_controller.toolkit import (
@@ -41,6 +43,7 @@ from job_controller.toolkit import (
 )
 from job_controller_agent.files.walking import change_times
 from job_controller_local import folders
+from job_controller_local.environments import Environments, LocalUpkeep
 from job_controller_local.probing import HOST_CURE, RUNTIMES, Runtimes, find_bash
 from job_controller_local.runtimes import SECRETS_PATH, Host, Runtime, file_identity
 from job_controller_local.step_folder import StepFolder
@@ -73,14 +76,15 @@ class LocalSettings(BackendSettings):
         return {"image_map": mapped} if self.uses_images and mapped != image else {}
 
 
-class LocalBackend(Backend, Diagnosis, Inspector):
+class LocalBackend(Backend, Diagnosis, Inspector, LocalUpkeep):
     settings_type = LocalSettings
-    features = ("no_container", "setup", "cluster_folders", "secrets")
+    features = ("no_container", "setup", "cluster_folders", "secrets", "conda")
     settings: LocalSettings
 
     def __init__(self, settings: LocalSettings, context: BackendContext) -> None:
         super().__init__(settings, context)
         self._runtimes = Runtimes(settings.runtime, context.folder.absolute())
+        self._environments = Environments()
         self._lock = threading.RLock()
         self._watched: set[str] = set()
         self._problems = RepeatLog(logger, f"{context.name}, waiting for a step")
@@ -123,6 +127,10 @@ class LocalBackend(Backend, Diagnosis, Inspector):
             is_edited = os.path.isdir(image) and max(change_times(image)) > job.times[State.ACCEPTED]
             return ran == file_identity(image) and not is_edited
         return ran == self._runtimes.for_image(image, self.context.closing.is_set).identity
+
+    def build_environments(self, spec: JobSpec, say: Callable[[str], None]) -> None:
+        if spec.conda:
+            self._environments.get(spec.conda, say, self.context.closing.is_set)
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         by_image: dict[str, list[Job]] = defaultdict(list)
@@ -217,6 +225,12 @@ class LocalBackend(Backend, Diagnosis, Inspector):
             notes.append("With no container, nothing keeps the step from writing in its cluster_folders.")
         if second := spec.second_mount:
             mounted = {**mounted, second[1]: ClusterFolder(f"{spec.workspace}/{second[0]}", is_writable=True)}
+        if spec.conda:
+            say = cache(lambda text: self.context.record([Report(job.id, Event.WAITING, text)]))
+            found = self._environments.get(spec.conda, say, lambda: not self._is_wanted(job), (folder.path,))
+            mounted = {found.prefix: ClusterFolder(os.path.realpath(found.prefix), False), **mounted}
+            spec = activated(spec, {"conda": found})
+            notes += filter(None, [found.note])
         workdir = os.path.join(spec.workspace, spec.workdir) if spec.workdir else spec.workspace
         environment = spec.environment
         if confinement := spec.confinement:

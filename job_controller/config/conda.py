@@ -90,7 +90,7 @@ def _definition_files(root: Node, read: Read) -> dict[str, str]:
         else:
             raise item.error("Write a dependency like numpy=2.1, or list packages from PyPI under `- pip:`.")
     if for_pip:
-        packages.append("pip")
+        packages += ["pip"] * (not any(re.match(r"(.*::)?pip(?![\w.-])", str(each)) for each in packages))
         _add_requirements("\n".join(for_pip), "", read, files)
     channels = entries["channels"].as_list("channels") if "channels" in entries else []
     for channel in channels:

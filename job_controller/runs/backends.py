@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from job_controller.backend import Backend
-from job_controller.conda import environment_key, environments_of
+from job_controller.conda import BUILDS_AT_ONCE, environment_key, environments_of
 from job_controller.config.file import Config, parse_config
 from job_controller.config.yaml_reader import spelled_like
 from job_controller.core import admission
@@ -48,16 +49,25 @@ def check_backend(backend: Backend) -> None:
 
 def build_environments(needs: Iterable[Needs], backend: Backend, say: Callable[[str], None]) -> None:
     """So that one which cannot be built stops a run before its first job."""
-    say, built = cache(say), set()
+    say, distinct = cache(say), dict[tuple[str, ...], tuple[JobSpec, str]]()
     for each in needs:
         spec = JobSpec(name="", workspace="", image=each.image, command="", options=each.options)
-        keys = tuple(map(environment_key, environments_of(spec).values()))
-        if keys and keys not in built:
-            built.add(keys)
-            try:
-                _PATIENCE.call(partial(backend.build_environments, spec, say), tries=5)
-            except ControllerError as error:
-                raise ControllerError(f"{each.place}: {error}") from error
+        if keys := tuple(map(environment_key, environments_of(spec).values())):
+            distinct.setdefault(keys, (spec, each.place))
+
+    def build(spec: JobSpec, place: str) -> None:
+        try:
+            attempt = partial(backend.build_environments, spec, say)
+            _PATIENCE.call(attempt, tries=5, stop=backend.context.closing)
+        except ControllerError as error:
+            raise ControllerError(f"{place}: {error}") from error
+
+    pool = ThreadPoolExecutor(BUILDS_AT_ONCE, "build")
+    try:
+        for done in as_completed([pool.submit(build, *each) for each in distinct.values()]):
+            done.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # closing the controller ends the others
 
 
 def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) -> Sequence[str]:

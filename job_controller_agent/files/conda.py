@@ -17,7 +17,7 @@ from job_controller_agent.files import records
 from job_controller_agent.files.disks import first_line, matching, read_file, readable_tree, write_file
 from job_controller_agent.files.removal import remove_tree
 
-MACHINE = os.uname().machine
+MACHINE = os.uname().machine + ("" if os.uname().sysname == "Linux" else f"-{os.uname().sysname}")
 PARTS = ("paths", "size", "stamp")
 _PLATFORM = "linux-64" if MACHINE == "x86_64" else f"linux-{MACHINE}"
 _VARIABLES, _NOTE = "conda-meta/job-controller-variables.sh", "conda-meta/job-controller-note"

@@ -52,3 +52,8 @@ def test_folders_stay_within_what_the_admin_allows(post, controller, folder, sta
     answer = post({"allow_cluster_folders": allowed}, cluster_folders=[folder], allowed_folders=["/etc"])
     assert answer[0] == status and words in answer[1]
     assert [job.spec.allowed_folders for job in controller.jobs()] == ([allowed] if status == 201 else [])
+
+
+def test_no_client_gets_a_conda_environment(post):
+    status, message = post({"allow_no_container": True}, conda="/etc/env.yaml")
+    assert status == 403 and "runs code on the login node" in message

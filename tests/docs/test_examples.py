@@ -379,6 +379,20 @@ def test_a_step_with_a_setup_and_a_secret(reader, lab, text, monkeypatch):
     assert Path("w/state.txt").read_text() == "ready\n"
 
 
+CONDA_FILE = to_run("conda.md", "channels:")
+
+
+@runs(("conda.md", "conda:"))
+def test_a_step_in_a_conda_environment(reader, text, channel):
+    """batch/cache/test_environments.py takes pigz from conda-forge itself."""
+    channel.add("pigz", "1", {"bin/pigz": "#!/bin/sh\nexec tr a-z A-Z\n"})
+    Path("envs").mkdir()
+    Path("envs/pigz.yaml").write_text(with_names(CONDA_FILE, {"conda-forge": channel.url}))
+    Path("reana.yaml").write_text(text)
+    reader.types("job-controller run reana.yaml --workspace w --backend local")
+    assert Path("w/hello.gz").read_text() == "HELLO\n"
+
+
 @pytest.mark.slow
 @runs(("steps.md", "continue_from"))
 def test_a_step_that_continues(reader, text):

@@ -3,6 +3,8 @@
 import hashlib
 import http.server
 import os
+import shlex
+import shutil
 import threading
 from functools import partial
 
@@ -13,7 +15,7 @@ from runs.projects import serial
 
 from job_controller import micromamba as fetching
 from job_controller.conda import ENGINE_CONDA
-from job_controller.config.conda import environment_from, existing_environment
+from job_controller.config.conda import described_environment, environment_from, existing_environment
 
 SHOW = 'greet; echo "$GREET_MOOD|${GREET_HOME#"$CONDA_PREFIX"}|$OWN"'
 SHOWN = "greet 1.0\nit's $fine|/share|a b\n"
@@ -60,6 +62,7 @@ def test_two_controllers_share_one_build_which_is_pruned_only_when_unused(slurm,
     assert (prune(first), prefix.exists()) == (["conda"], False)
 
 
+@pytest.mark.slow
 def test_a_build_that_was_killed_or_purged_is_made_anew(slurm, channel):
     bench = slurm(setup=channel.setup)
     counter = bench.counter()
@@ -70,7 +73,7 @@ def test_a_build_that_was_killed_or_purged_is_made_anew(slurm, channel):
         f'echo >>{counter}; [ "$(wc -l <{counter})" != 1 ] || kill -9 {watcher} $PPID $$\n'
         'echo whole >"$CONDA_PREFIX/mark"',
     )
-    bench.add_backend("slurm", bench.settings | {"cache": {"lock_lease": 5}})
+    bench.add_backend("slurm", bench.settings | {"cache": {"lock_lease": 30}})
     assert "whole" in bench.run('cat "$CONDA_PREFIX/mark"', image="", conda=conda)
     (prefix,) = bench.remote_root.glob("*/cache-v1/entries/conda-*/data-*")
     (prefix / "share/greeting").unlink()
@@ -121,3 +124,23 @@ def test_a_cluster_with_no_micromamba_gets_the_pinned_one_and_no_other(slurm, ch
     mirror.write_bytes(right)
     assert SHOWN in bench.run(SHOW, image="", conda=conda)
     assert sorted(kind for kind, _ in cached(bench)) == ["conda", "micromamba"]
+
+
+@pytest.mark.slow
+def test_conda_forge_and_pypi_serve_a_cluster_that_has_no_conda(slurm, monkeypatch):
+    monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
+    passed = (name for name in os.environ if name.lower().endswith(("_proxy", "_ca_bundle", "index_url")))
+    bench = slurm(setup="".join(f"export {name}={shlex.quote(os.environ[name])}\n" for name in passed))
+    if bundle := os.environ.get("CURL_CA_BUNDLE"):  # the lab has an /etc of its own
+        shutil.copyfile(bundle, copy := bench.counter())
+        setup = f"{bench.settings['setup']}export CURL_CA_BUNDLE={copy} REQUESTS_CA_BUNDLE={copy}"
+        bench.add_backend("slurm", bench.settings | {"setup": setup})
+    packages = ["python=3.12", "pigz", {"pip": ["six==1.16.0"]}]
+    conda = described_environment(
+        "real", {"channels": ["conda-forge", "nodefaults"], "dependencies": packages}
+    )
+    job = bench.submit(
+        "python -c 'import six; print(six.__version__)' | pigz | pigz -d", image="", conda=conda
+    )
+    assert bench.controller.wait([job], 1800)
+    assert "1.16.0\n" in bench.wait(job)

@@ -7,7 +7,7 @@ import zlib
 from functools import partial
 
 from job_controller.backend import CondaEnvironment, ControllerError
-from job_controller.conda import build_failure, environment_key
+from job_controller.conda import BUILDS_AT_ONCE, build_failure, environment_key
 from job_controller.micromamba import fetched_micromamba, micromamba_sum
 from job_controller_agent.login.cache_environments import (
     Environment,
@@ -21,8 +21,6 @@ from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.store import Store
 from job_controller_batch.staging.cache.tasks import Filling, Jobs
 
-AT_ONCE = 2
-"""Each build may take a gigabyte of the login node's memory."""
 TRUST_SECONDS = 600
 
 
@@ -30,7 +28,7 @@ class Builds:
     """What those of one backend share."""
 
     def __init__(self) -> None:
-        self.turns = threading.Semaphore(AT_ONCE)
+        self.turns = threading.Semaphore(BUILDS_AT_ONCE)
         self.trusted_until: dict[str, float] = {}
         """By key. Until then, nobody looks again whether it has all its files."""
 
