@@ -211,7 +211,8 @@ class Index:
             for path in versions
             if (old := self._records.get(path))
         )
-        rows = ((path, *records[path], *_row(entry)) for path, entry in versions.items())
+        # In the table's order, each of its pages is written once.
+        rows = ((path, *records[path], *_row(versions[path])) for path in sorted(versions))
         with self._database.transaction() as connection:
             connection.executemany(_SAVE_FORMER, replaced)
             connection.executemany(_SAVE_RECORD, rows)
@@ -279,7 +280,7 @@ class Index:
         rows = [(sha256, path) for path, sha256 in current.items()]
         self._database.write("UPDATE history SET sha256 = ? WHERE path = ?", rows)
         for path, sha256 in current.items():
-            self._records[path] = self._records[path]._replace(sha256=sha256)
+            self._records[path] = _PathRecord(*self._records[path][:3], sha256)
 
     def paths_by_checksum(self, wanted: Set[str]) -> dict[str, bytes]:
         """For each, one file that had those bytes at the last look, if one is known."""
@@ -328,8 +329,11 @@ def _update(entries: dict[bytes, Entry], versions: Mapping[bytes, Entry | None])
 
 
 def _row(entry: Entry | None) -> tuple[object, ...]:
-    # As text, since inode numbers and far-off times overflow SQLite's integers.
-    return (*entry[:3], *map(str, entry[3:])) if entry else (None,) * 6
+    if not entry:
+        return (None,) * 6
+    # The columns are text, since inode numbers and far-off times can overflow SQLite's integers.
+    fits = 0 <= entry.mtime_ns | entry.ctime_ns | entry.inode < 1 << 63
+    return entry if fits else (*entry[:3], *map(str, entry[3:]))
 
 
 def _entry(row: list[str]) -> Entry:

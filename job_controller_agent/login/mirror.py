@@ -183,7 +183,7 @@ def _move_whole(mirror: bytes, filling: Filling) -> bool:
     source = os.fsencode(f"{filling.files[0].origin}/") + filling.folders[0]
     expected = len(filling.folders) - 1 + sum(len(files.paths) for files in filling.files)
     with suppress(OSError):
-        if sum(1 for _ in walk(source)) == expected:
+        if sum(len(folders) + len(files) for _, folders, files in os.walk(source)) == expected:
             os.rename(source, mirror + filling.folders[0])
             return True
     return False

@@ -1,4 +1,5 @@
 import fcntl
+import queue
 import threading
 from contextlib import closing, contextmanager
 from unittest import mock
@@ -11,7 +12,18 @@ from job_controller.backend import ControllerError, Event, Report, TransientErro
 from job_controller.core.controller import TooManyJobs
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.journal import Journal
+from job_controller.core.lanes import Lanes, Pace
 from job_controller.core.manager import UNEXPECTED_ERROR_TRIES, Manager
+
+
+def test_a_full_batch_waits_for_no_more():
+    batches = queue.SimpleQueue()
+    with closing(Lanes(lambda key, batch: batches.put(batch), lambda key: Pace(3600, 3600, 2))) as lanes:
+        for job_id in "abc":
+            lanes.put("lane", job_id)
+        assert batches.get(timeout=TIMEOUT) == ["a", "b"]
+        lanes.put("lane", "d")
+        assert batches.get(timeout=TIMEOUT) == ["c", "d"]
 
 
 @contextmanager
