@@ -35,10 +35,15 @@ class ExecutorSettings(ExecutorSettingsBase):
         if problem := unfit_release():
             raise WorkflowError(problem)
         from job_controller.engines.snakemake.internals import prepare_for_restarts
-        from snakemake_executor_plugin_job_controller.executor import config_path, runs_elsewhere_now
+        from snakemake_executor_plugin_job_controller.executor import (
+            config_path,
+            runs_elsewhere_now,
+            see_clusters,
+        )
 
         self.config = config_path(self.config)
         prepare_for_restarts(runs_elsewhere_now(self))
+        see_clusters(self)
 
 
 class Executor(AbstractExecutor):

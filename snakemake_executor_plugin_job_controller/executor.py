@@ -25,9 +25,11 @@ from job_controller.engines.interface import Needs, WorkflowStep, secrets_for
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
 from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
 from job_controller.engines.snakemake.messages import Order
+from job_controller.engines.snakemake.remote_files import RemoteFiles
 from job_controller.engines.snakemake.steps import label_of, workspace_of
 from job_controller.runs.backends import backend_for, check_backend, check_needs, with_local_backend
 from job_controller.runs.checkpoints import set_aside_outdated
+from job_controller.runs.cluster_access import ClusterAccess
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, UploadNotice, harmless
@@ -68,6 +70,14 @@ def runs_elsewhere_now(settings: Any) -> Callable[[Any], bool]:
         return bool(reason)
 
     return is_forced
+
+
+def see_clusters(settings: Any) -> None:
+    def clusters() -> ClusterAccess:
+        with as_workflow_errors():
+            return ClusterAccess(with_local_backend(find_config(settings.config)), settings.backend or "")
+
+    RemoteFiles(clusters, {}).install()
 
 
 class _LoggedProgress(Progress):
@@ -121,7 +131,10 @@ class ControllerExecutor(StepExecutor):
     def shutdown(self) -> None:
         if side_files := describe_side_files(self._ended):
             self.logger.info(side_files)
-        self._held.close()
+        with self._held:
+            if self._ended and not self._controller.closing.is_set():
+                self._left_results.remove_deleted()
+                self._left_results.announce()
 
     def cancel(self) -> None:
         with self._held:

@@ -185,6 +185,10 @@ class BatchBackend(
     def leave_patterns(self) -> Sequence[str]:
         return self.settings.leave_on_cluster
 
+    def remove_deleted(self, workspace: str) -> None:
+        with self._mirror(workspace) as mirror:
+            mirror.remove_deleted()
+
     def origin(self, workspace: str) -> str:
         return workspace_key(workspace, self.context.controller_id)
 

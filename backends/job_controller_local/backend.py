@@ -223,6 +223,9 @@ class LocalBackend(Backend, Diagnosis, Inspector, LocalUpkeep):
         mounted = folders.mounted_folders(spec, str(self.context.folder))
         if isinstance(runtime, Host) and not all(each.is_writable for each in mounted.values()):
             notes.append("With no container, nothing keeps the step from writing in its cluster_folders.")
+        mounted |= {
+            place: ClusterFolder(os.path.realpath(place), False) for place in spec.outside_inputs["mounts"]
+        }
         if second := spec.second_mount:
             mounted = {**mounted, second[1]: ClusterFolder(f"{spec.workspace}/{second[0]}", is_writable=True)}
         if spec.conda:

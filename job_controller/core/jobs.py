@@ -17,6 +17,8 @@ CONFINEMENT = "confinement"
 """Another such key, which holds a `Confinement`."""
 ENTRYPOINT_VARIABLE = "JOB_CONTROLLER_ENTRYPOINT"
 """A backend may give it to a confined step: sh that puts the image's ENTRYPOINT before the arguments."""
+OUTSIDE_INPUTS = "outside"
+"""A key that only Snakemake sets, which holds `OutsideInputs`."""
 _NEW_TRY = ((State.COLLECTING, Event.RETRY), (State.PENDING, Event.RETRY), (State.RUNNING, Event.QUEUED))
 _REPEATED = ((State.PENDING, Event.QUEUED), (State.RUNNING, Event.STARTED))
 
@@ -35,6 +37,15 @@ class Confinement(TypedDict):
 
     is_offline: bool
     writes_only_workdir: bool
+
+
+class OutsideInputs(TypedDict):
+    """Files of this machine that lie outside the workspace. Links in it lead to them."""
+
+    mounts: dict[str, str]
+    """By absolute place, the path in the workspace that the step is to find there."""
+    sent: list[str]
+    """The paths in the workspace on whose way every link is followed, whatever the cluster has."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,6 +111,10 @@ class JobSpec:
     @property
     def confinement(self) -> Confinement | None:
         return self.options.get(CONFINEMENT)
+
+    @property
+    def outside_inputs(self) -> OutsideInputs:
+        return self.options.get(OUTSIDE_INPUTS) or OutsideInputs(mounts={}, sent=[])
 
     @property
     def environment(self) -> dict[str, str]:

@@ -57,6 +57,8 @@ class WorkflowStep:
     """The absolute paths of its results, where the workflow declares them."""
     read_by_engine: tuple[str, ...] = (".",)
     """Paths in the workspace under which the engine reads its results. Others may stay on a cluster."""
+    temporary: tuple[str, ...] = ()
+    """Paths in the workspace of results that the engine will delete, so that they need not come back."""
 
     @property
     def texts(self) -> list[str]:

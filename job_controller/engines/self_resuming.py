@@ -1,9 +1,9 @@
 """For an engine that decides by itself which results are up to date, as Snakemake does."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import Job, JobSpec
@@ -11,6 +11,38 @@ from job_controller.engines.interface import DeclaresFiles, Engine, GivenFolder,
 
 StopJobs = Callable[[Sequence[str]], None]
 """Cancels the jobs with these ids, and waits for their files. Any thread may call it, and `say`."""
+
+
+class Site(NamedTuple):
+    """A backend, by its name in the config."""
+
+    name: str
+    is_this_machine: bool = False
+    stages: bool = False
+
+
+class Clusters(ABC):
+    """What the backends have. `site` is the name of one that stages. All may raise ControllerError."""
+
+    @abstractmethod
+    def site(self, backend: str) -> Site:
+        """For a step's `compute_backend`, which may be empty. It contacts no cluster."""
+
+    @abstractmethod
+    def shared_folders(self, site: str, *, has_image: bool) -> Iterable[str]: ...
+
+    @abstractmethod
+    def list_files(self, site: str, pattern: str, *, deep: bool = False) -> Mapping[str, str]: ...
+
+    @abstractmethod
+    def checksums(self, site: str, sizes: Mapping[str, int]) -> Mapping[str, str]: ...
+
+    @abstractmethod
+    def bring(self, workspace: Path, paths: Iterable[str]) -> None:
+        """The left results at or under these paths."""
+
+    @abstractmethod
+    def lost_results(self, workspace: Path) -> Sequence[str]: ...
 
 
 class SelfResumingEngine(Engine):
@@ -33,6 +65,8 @@ class SelfResumingWorkflow(Workflow, DeclaresFiles):
     delivery_folder = ""
     own_folder: str
     """Where the engine keeps its notes, in the workspace. `compare` leaves it out."""
+    clusters: Clusters | None = None
+    """Set before `check`."""
 
     @abstractmethod
     def set_inputs(self, paths: Collection[str]) -> None:

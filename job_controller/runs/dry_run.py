@@ -20,6 +20,7 @@ from job_controller.core.journal import Journal
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import LOCAL, backend_for, check_needs
+from job_controller.runs.cluster_access import check_workflow
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.preparation import announce_parameters, run_to_resume
 from job_controller.runs.progress import Progress, show_at_home
@@ -42,12 +43,13 @@ from job_controller.workspace.scan import scan
 from job_controller_agent.files.walking import FILE
 
 FILES_SHOWN = 20
+_ONLY_LISTED = "This was a dry run: it only listed cluster_folders."
 _LAST_LINE = "This was a dry run: nothing was written, and no backend was contacted."
 
 
 def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend: str, warn: Warn) -> str:
     workspace, workflow, run_id = Workspace(path).path, analysis.workflow, str(uuid.uuid4())
-    workflow.check(analysis.parameters, workspace)
+    check_workflow(analysis, config, forced_backend, workspace)
     steps, later = workflow.preview(analysis.parameters, workspace)
     lines = [f"Workspace: {workspace}", "", *_files(analysis, workspace), ""]
     lines.append(f"Would submit {counted(len(steps), 'step')}{' at first' if later else ''}:")
@@ -63,11 +65,13 @@ def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend:
                 lines += _step(step.label, spec, backend(spec.backend))
             except ControllerError as error:
                 raise ControllerError(f"{step.needs.place}: {error}") from error
-    if any(needs.options.get("cluster_folders") for needs in workflow.needs):
+    has_folders = any(needs.options.get("cluster_folders") for needs in workflow.needs)
+    was_asked = has_folders and isinstance(workflow, SelfResumingWorkflow)
+    if has_folders and not was_asked:
         lines.append("A glob in cluster_folders counts as one file here. The run itself lists it.")
     if later:
         lines.append(f"These stages get their steps once earlier ones have finished: {', '.join(later)}")
-    return "\n".join([*lines, "", _LAST_LINE])
+    return "\n".join([*lines, "", _ONLY_LISTED if was_asked else _LAST_LINE])
 
 
 def describe_command(spec: JobSpec, config: Config, warn: Warn) -> str:
@@ -138,7 +142,7 @@ def describe_resume(
     analysis: Analysis, config: Config, path: Path, backend: str, options: RerunOptions, progress: Progress
 ) -> None:
     workspace = Workspace(path)
-    analysis.workflow.check(analysis.parameters, workspace.path)
+    check_workflow(analysis, config, backend, workspace.path, resumes=True)
     home = Home.of_run(config.state_dir, workspace.path)
     with ExitStack() as held:
         record = held.enter_context(copy_of_record(home))
@@ -160,7 +164,8 @@ def describe_resume(
         if isinstance(analysis.workflow, SelfResumingWorkflow):
             outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
             announce_reasons(analysis.workflow, analysis, workspace, options, outdated, progress)
-            progress.say(_LAST_LINE)
+            has_folders = any(needs.options.get("cluster_folders") for needs in analysis.workflow.needs)
+            progress.say(_ONLY_LISTED if has_folders else _LAST_LINE)
             return
         opened = cache(detached)  # counts only those that are asked about cluster_folders
         data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
@@ -179,4 +184,4 @@ def describe_resume(
     if left := placeholders_in(workspace.path):
         progress.say(f"This assumes that the cluster still has what was left there: {total_of(left)}.")
     was_asked = opened.cache_info().currsize
-    progress.say("This was a dry run: it only listed cluster_folders." if was_asked else _LAST_LINE)
+    progress.say(_ONLY_LISTED if was_asked else _LAST_LINE)

@@ -42,7 +42,8 @@ class LeftResults:
 
     def ask_for(self, step: WorkflowStep, spec: JobSpec) -> JobSpec:
         backend = self.controller.backend(spec.backend)
-        if not (isinstance(backend, RemoteResultStore) and (self.patterns or backend.leave_patterns)):
+        leave = [*self.patterns, *(from_the_top(path)[-1] for path in step.temporary)]
+        if not (isinstance(backend, RemoteResultStore) and (leave or backend.leave_patterns)):
             return spec
         needed = [pattern for path in step.read_by_engine for pattern in from_the_top(path)]
         if EVERYTHING in needed:
@@ -50,7 +51,17 @@ class LeftResults:
                 "This type of workflow reads its steps' results, so none stays on the cluster."
             )
         needed += (pattern for path in self.outputs for pattern in from_the_top(path))
-        return replace(spec, options={**spec.options, LEAVE: list(self.patterns), NEVER_LEAVE: needed})
+        return replace(spec, options={**spec.options, LEAVE: leave, NEVER_LEAVE: needed})
+
+    def remove_deleted(self) -> None:
+        """Once no further stage-in will do so."""
+        jobs = self.controller.jobs() if is_marked(self.workspace) else ()
+        for backend in map(self.controller.configured_backend, {job.spec.backend for job in jobs}):
+            try:
+                if isinstance(backend, RemoteResultStore):
+                    backend.remove_deleted(str(self.workspace))
+            except ControllerError as error:
+                self.progress.warn(f"Temporary files stay on the cluster until the next step. {error}")
 
     def set_lost_aside(self, history: History, set_aside: Callable[[str], None]) -> None:
         """Without their placeholders they count as deleted, so their steps run again."""

@@ -22,6 +22,7 @@ from job_controller.engines.interface import (
 from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for, build_environments, check_backend, check_needs
+from job_controller.runs.cluster_access import check_workflow
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.left_results import LeftResults
@@ -66,7 +67,7 @@ def checked_run(
     Without `leave`, a resumed run has the patterns that it had before.
     """
     workspace = Workspace(path)
-    analysis.workflow.check(analysis.parameters, workspace.path)
+    check_workflow(analysis, config, backend, workspace.path, resumes=bool(resume))
     home = Home.of_run(config.state_dir, workspace.path)
     with ExitStack() as held:
         held.callback(workspace.release)
@@ -109,6 +110,7 @@ class Run:
         analysis, controller, path = self.analysis, self.controller, self.workspace.path
         self._surroundings = Surroundings(controller.config, controller.backend)
         self._left = LeftResults(controller, path, self._progress, self.facts.leave, analysis.outputs)
+        self._follows_links = self.facts.in_users_folder or analysis.path.is_relative_to(path)
         self._check_backends()
         self._cluster_data = ClusterData(
             lambda name: controller.backend(controller.config.backend_name(self.facts.backend or name))
@@ -148,11 +150,14 @@ class Run:
                 on_under_way=on_under_way,
             ).run()
             executor.close(succeeded=outcome.succeeded)
-            if outcome.succeeded and backup:
+            if not (backup or interrupts.exit_code):
+                self._left.remove_deleted()
+            if outcome.succeeded:
                 try:
-                    engine.deliver(backup.set_aside)
+                    if backup:
+                        engine.deliver(backup.set_aside)
                     self._left.bring_outputs()
-                    if isinstance(self.analysis.workflow, DeclaresFiles):
+                    if backup and isinstance(self.analysis.workflow, DeclaresFiles):
                         self._state.attribution.settle()  # for `why`, which is asked about the copies
                 except ControllerError as error:
                     outcome.error = str(error)
@@ -281,7 +286,8 @@ class Run:
     def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
         path = self.workspace.path
         specs = [step.spec(path, self._backend_for(step.needs), self.facts.id) for step in steps]
-        if self.facts.in_users_folder or self.analysis.path.is_relative_to(self.workspace.path):
+        self._follows_links = self._follows_links or any(spec.outside_inputs["sent"] for spec in specs)
+        if self._follows_links:
             self.controller.add_results(str(self.workspace.path), self._own_files())
             shared = (*self.analysis.inputs.wanted, *self.analysis.outputs)
             specs = [replace(each, declared=(*(each.declared or ()), *shared)) for each in specs]

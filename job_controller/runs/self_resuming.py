@@ -87,10 +87,6 @@ def announce_reasons(
         progress.say(f"{name} is not up to date: {reason}")
     if not reasons:
         progress.say("All steps are up to date.")
-    if any(needs.options.get("cluster_folders") for needs in analysis.workflow.needs):
-        progress.warn(
-            "With this type of workflow, cluster_folders are not watched. Use --rerun after a change."
-        )
 
 
 def update_inputs(

@@ -94,8 +94,13 @@ def make_room(folders: Folders) -> None:
         with suppress(OSError):
             if not _leads_to_kept_folder(link, folders) or remove_tree(os.readlink(link)):
                 unlink(link)
-    # A step may be taking a kept copy at this moment, so that leaves by one rename.
-    for copies in matching(folders.workspaces, "*/views/*"):
+    drop_kept_copies(folders, "*")
+
+
+@operation("remove kept copies", LONG)
+def drop_kept_copies(folders: Folders, workspace_key: str) -> None:
+    # A step may be taking one at this moment, so it leaves by one rename.
+    for copies in matching(folders.workspaces, f"{workspace_key}/views/*"):
         with suppress(OSError):
             move_to_trash(copies, folders.trash)
     _empty(folders.trash)

@@ -38,11 +38,16 @@ def cluster_folders(step: Step) -> List[Mount]:
     return mounts
 
 
+def outside_places(step: Step) -> List[str]:
+    return ["/" + line.partition(" /")[2] for line in step.spec.outside_inputs]
+
+
 def shown_folders(step: Step) -> List[str]:
     """Where the step's container has folders of the node."""
     names = ("APPTAINER_BIND", "APPTAINER_BINDPATH", "SINGULARITY_BIND", "SINGULARITY_BINDPATH")
     of_setup = (bind for name in names for bind in os.environ.get(name, "").split(",") if bind)
     own = [line[3:] for line in step.spec.cluster_folders] + ["/cvmfs"] * bool(step.spec.cvmfs)
+    own += outside_places(step)
     return own + [(bind.split(":") * 2)[1] for bind in (*step.job.spec.binds, *of_setup)]
 
 

@@ -15,6 +15,7 @@ from job_controller_agent.node.launcher import (
     launch,
     launch_words,
 )
+from job_controller_agent.node.outside_inputs import outside_mounts
 from job_controller_agent.node.runtime import Runtime, own_mounts, site_mounts
 from job_controller_agent.node.step import Step
 from job_controller_agent.node.supervisor import Ending
@@ -40,8 +41,9 @@ def run_in_container(
         shown.append(Mount(f"{step.out}/{spec.second_folder}", spec.second_path))
     of_site, notes = site_mounts(step)
     step.notes += notes
+    of_site += outside_mounts(step)
     ending = None
-    if template:
+    if template and not spec.outside_inputs:
         ending = launch(step, log, template.starter(step, view, [*shown, *own_mounts(step)], words))
         if not (has_begun(ending) or step.job.stop.is_set):
             step.notes.append(f"The step starts a container of its own: {complaint_of(ending.errors)}")

@@ -1,12 +1,13 @@
 """Runs a step with no container. All stays as the node has it, but for the workspace."""
 
 import os
-from typing import List, NoReturn, Optional
+from typing import Dict, List, NoReturn, Optional
 
-from job_controller_agent.files.disks import unlink
+from job_controller_agent.files.disks import unlink, write_file
 from job_controller_agent.node import linux
 from job_controller_agent.node.cluster_folders import is_within
 from job_controller_agent.node.launcher import Log, complaint_of, has_begun, launch, launch_words
+from job_controller_agent.node.outside_inputs import outside_mounts, refuse_outside_inputs
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import Step
 from job_controller_agent.node.supervisor import CANNOT_START, Ending
@@ -38,6 +39,7 @@ def run_on_host(step: Step, log: Log, view: View) -> Ending:
 
 
 def link_workspace(step: Step, view: View) -> None:
+    refuse_outside_inputs(step)
     if isinstance(view, PrivateCopy):
         view.move(f"{step.folder}/workspace")
     unlink(f"{step.folder}/workspace")
@@ -59,22 +61,31 @@ def _become_shell(step: Step, words: List[str]) -> NoReturn:
 
 
 def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
-    """If the node has no folder there, a stand-in for the nearest folder above it gets one."""
-    workspace, stand_in = step.spec.workspace, f"{step.scratch}/stand-in"
-    original = workspace
-    while not os.path.isdir(f"{original}/."):
-        original = os.path.dirname(original)
-    mounts, entries = view.mounts(workspace), None
-    files = f"{step.folder}/step/usual-"
-    words = launch_words(step.spec.start_in, files, view.lent_file(workspace), _TAKE_BACK)
-    if original != workspace:
-        place = os.path.join(stand_in, os.path.relpath(workspace, original))
+    """If the node has nothing to mount on, a stand-in for the nearest folder above gets that."""
+    workspace = step.spec.workspace
+    words = launch_words(
+        step.spec.start_in, f"{step.folder}/step/usual-", view.lent_file(workspace), _TAKE_BACK
+    )
+    mounts: List[Mount] = []
+    lacking: Dict[str, List[Mount]] = {}
+    for group in [view.mounts(workspace), *([mount] for mount in outside_mounts(step))]:
+        source, place, _ = group[0]
+        if os.path.isfile(place) if os.path.isfile(source) else os.path.isdir(f"{place}/."):
+            mounts += group
+            continue
+        original = os.path.dirname(place)
+        while not os.path.isdir(f"{original}/."):
+            original = os.path.dirname(original)
+        lacking.setdefault(original, []).extend(group)
+    entries = {}
+    # Those further up then hold the others.
+    for number, original in enumerate(sorted(lacking, reverse=True)):
+        stand_in = f"{step.scratch}/stand-in-{number}"
         try:
-            mounts = _make_stand_in(stand_in, original, place)
+            mounts += _make_stand_in(stand_in, original, lacking[original])
         except OSError as error:
             return Ending(1, f"{CANNOT_START}{error}")
-        mounts += [*view.mounts(place), Mount(stand_in, original)]
-        entries = set(os.listdir(stand_in))
+        entries[original, stand_in] = set(os.listdir(stand_in))
 
     def start() -> NoReturn:
         view.enter_user_namespace()
@@ -82,25 +93,34 @@ def _run_at_usual_path(step: Step, log: Log, view: View) -> Ending:
         view.mount_layers(str)
         for mount in mounts:
             # An entry of the folder above may have gone meanwhile.
-            if os.path.dirname(mount.source) != original or os.path.exists(mount.source):
+            if os.path.dirname(mount.source) not in lacking or os.path.exists(mount.source):
                 linux.bind(*mount)
-        if original == "/":
+        if "/" in lacking:
             # A process stays under what is mounted on its root. Going up leads onto it.
             os.chroot("/..")
         _become_shell(step, words)
 
     ending = launch(step, log, start)
-    if entries is not None:
-        step.note_stray_writes(original, set(os.listdir(stand_in)) - entries)
+    for (original, stand_in), names in entries.items():
+        step.note_stray_writes(original, set(os.listdir(stand_in)) - names)
     return ending
 
 
-def _make_stand_in(stand_in: str, original: str, place: str) -> List[Mount]:
+def _make_stand_in(stand_in: str, original: str, wanted: List[Mount]) -> List[Mount]:
     """A bind keeps a path real, and a link costs nothing. /home may have thousands of entries."""
     if linux.file_system_type(original) == _AUTOFS:
         raise OSError(f"{original} cannot be listed in full")
     names, home = os.listdir(original), os.path.expanduser("~")
-    os.makedirs(place)
+    wanted = [m._replace(target=os.path.join(stand_in, os.path.relpath(m.target, original))) for m in wanted]
+    places: List[str] = []
+    for source, place, _ in wanted:
+        if not any(is_within(place, other) for other in places):
+            places.append(place)
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+            if os.path.isfile(source):
+                write_file(place)
+            else:
+                os.mkdir(place)
     os.mkdir(f"{stand_in}/{_ORIGINAL}")
     mounts = [Mount(original, f"{stand_in}/{_ORIGINAL}")]
     for name in set(names) - set(os.listdir(stand_in)):
@@ -114,8 +134,9 @@ def _make_stand_in(stand_in: str, original: str, place: str) -> List[Mount]:
         else:
             os.symlink(f"{_ORIGINAL}/{name}", own)
     # What a step wrote between the stand-in and the workspace would be lost.
-    while os.path.dirname(place) != stand_in:
-        place = os.path.dirname(place)
-        os.chmod(place, 0o555)
+    for place in places:
+        while os.path.dirname(place) != stand_in:
+            place = os.path.dirname(place)
+            os.chmod(place, 0o555)
     os.chmod(stand_in, 0o755 if os.access(original, os.W_OK) else 0o555)
-    return mounts
+    return [*mounts, *wanted, Mount(stand_in, original)]

@@ -52,6 +52,8 @@ class StepSpec(NamedTuple):
     cvmfs: str = ""
     cluster_folders: Tuple[str, ...] = ()
     """"ro PATH" or "rw PATH" for each."""
+    outside_inputs: Tuple[str, ...] = ()
+    """"PATH PLACE" for each path in the workspace that the step also finds at an absolute place."""
     limits_folders: bool = False
     allowed_folders: Tuple[str, ...] = ()
     second_folder: str = ""

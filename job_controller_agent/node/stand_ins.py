@@ -21,7 +21,7 @@ from job_controller_agent.node.changes import (
     shown,
     size_of,
 )
-from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within, shown_folders
+from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within, outside_places, shown_folders
 from job_controller_agent.node.launcher import IN_CONTAINER
 from job_controller_agent.node.observer import CLOSED, LOST, MODIFIED, ONCE, OPENED, READ, Watches
 from job_controller_agent.node.step import Problem, Step
@@ -162,7 +162,7 @@ class StandIns:
     def _is_out_of_reach(self, path: bytes, target: bytes, leads_somewhere: bool) -> bool:
         step, relative = self._step, os.fsdecode(os.path.join(parent(path), target))
         place = os.path.normpath(os.path.join(step.spec.workspace, relative))
-        if is_within(place, step.spec.workspace):
+        if any(is_within(place, folder) for folder in (step.spec.workspace, *outside_places(step))):
             return False
         if not step.job.has_container:
             is_reachable = os.path.exists(place) and (step.spec.mounts_view or target.startswith(b"/"))

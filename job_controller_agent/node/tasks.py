@@ -25,6 +25,7 @@ from job_controller_agent.node.launcher import (
     launch,
     launch_words,
 )
+from job_controller_agent.node.outside_inputs import outside_mounts
 from job_controller_agent.node.runtime import Runtime, own_mounts, site_mounts
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import BatchJob, Problem, Step
@@ -149,7 +150,7 @@ def _run_in_container(step: Step, exports: List[str]) -> Ending:
     # /dev has /dev/shm and the network's devices.
     for_mpi = filter(os.path.isdir, ("/dev", os.environ.get("PMIX_SERVER_TMPDIR", "")))
     mounts = [Mount(path, path) for path in for_mpi]
-    mounts += [*cluster_folders(step), *shown, *of_site, *own_mounts(step)]
+    mounts += [*cluster_folders(step), *shown, *of_site, *outside_mounts(step), *own_mounts(step)]
     defaults = [f'export {name}="${{{name}-{value}}}"' for name, value in _MPI_DEFAULTS.items()]
     # Not on the command line, which others can read.
     write_file(f"{step.scratch}/environment", "\n".join([*defaults, *exports, ""]))

@@ -239,6 +239,19 @@ class BatchResultStore(RemoteResultStore):
 
     _cluster: Cluster
 
+    def shared_folders(self, *, has_image: bool) -> list[str]:
+        settings = self._cluster.settings
+        if settings.is_carried:
+            return ["/cvmfs"]
+        if not has_image or settings.container == "none":
+            return ["/"]
+        binds = ((bind.split(":") * 2)[:2] for bind in settings.binds)
+        return ["/cvmfs", *(place for source, place in binds if source == place)]
+
+    def checksums(self, sizes: Mapping[str, int]) -> dict[str, str]:
+        found = _checksums_of(self._cluster, "/.", {os.fsencode(path): size for path, size in sizes.items()})
+        return {os.fsdecode(path): sha256 for path, sha256 in found.items()}
+
     def lost_results(self, wanted: Placeholders) -> set[bytes]:
         found = {path for _, places in self._by_origin(wanted, trust_paths=True) for path in places}
         return wanted.keys() - found

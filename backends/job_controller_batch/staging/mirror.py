@@ -29,6 +29,7 @@ from job_controller.workspace.left_results.fetcher import lost_message
 from job_controller_agent.login.data import existing
 from job_controller_agent.login.left import StepsFile
 from job_controller_agent.login.mirror import change_mirror, discard_incoming, list_mirror, survey_mirror
+from job_controller_agent.login.trash import drop_kept_copies
 from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.layout import workspace_key
@@ -153,6 +154,18 @@ class Mirror:
             if not self._held.epoch:
                 self._survey()
             return self.left.take_from_job(files, stays=stays)
+
+    def remove_deleted(self) -> None:
+        """The left results whose placeholders are gone, as the next stage-in would. It uploads nothing."""
+        with self._uploading, self.lock:
+            root = os.fsencode(self.workspace) + b"/"
+            if gone := [path for path in self._held.checksums if not os.path.lexists(root + path)]:
+                self._survey()
+                with self.store.lock:
+                    self.store.index.record(dict.fromkeys(gone))
+                self._apply(gone, {})
+                self.left.tidy()
+        self._cluster.call(drop_kept_copies, self._cluster.layout.folders, self.key)
 
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Have the next stage-in list the mirror, and send these again."""

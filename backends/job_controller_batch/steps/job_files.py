@@ -182,6 +182,7 @@ def _job_spec(
         moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         cluster_folders=_folder_lines([*asked_folders(spec.options), *prefixes]),
+        outside_inputs=tuple(f"{path} {place}" for place, path in spec.outside_inputs["mounts"].items()),
         limits_folders=spec.allowed_folders is not None,
         allowed_folders=_folder_lines(map(ClusterFolder.parse, spec.allowed_folders or ())),
         second_folder=second_folder,

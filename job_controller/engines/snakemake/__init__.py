@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 OWN_FOLDER = ".snakemake"
+CLUSTER_NOTES = f"{OWN_FOLDER}/job-controller-cluster-files.v1.jsonl"
 TIMESTAMP = ".snakemake_timestamp"
 """The file that has the time of a `directory()`."""
 _CURE = "Install a release that fits with: pip install 'job-controller[snakemake]'"

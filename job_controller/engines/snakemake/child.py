@@ -37,6 +37,7 @@ from job_controller.engines.snakemake.messages import (
     Submit,
     WindUp,
 )
+from job_controller.engines.snakemake.remote_files import RemoteFiles
 from job_controller.engines.snakemake.steps import StepMaker, label_of, printable_name
 from job_controller.errors import ControllerError
 
@@ -215,5 +216,8 @@ def main() -> None:
     plugin = SimpleNamespace(Executor=RunExecutor, common_settings=CommonSettings(**EXECUTOR_TRAITS))
     ExecutorPluginRegistry().register_plugin(_EXECUTOR, plugin)
     prepare_for_restarts(lambda job: is_chosen(job, run.call.rerun), is_movable=True)
+    clusters = run.call.clusters
+    assert clusters
+    RemoteFiles(lambda: clusters, run.call.shared).install()
     sys.argv[:] = ["snakemake", *_arguments(run.call)]
     cli.main()

@@ -20,6 +20,7 @@ from snakemake_interface_executor_plugins.settings import ExecMode
 
 from job_controller.engines.interface import Needs
 from job_controller.engines.snakemake.benchmarks import rewrite_benchmark
+from job_controller.engines.snakemake.data import StepData
 from job_controller.engines.snakemake.earlier_jobs import TRY_VARIABLE, EarlierJob, EarlierJobs, TryId
 from job_controller.engines.snakemake.internals import (
     adapt_to_staging,
@@ -86,6 +87,7 @@ class StepExecutor(RealExecutor):
         hold_locks(self.workflow.persistence, held)
         adapt_to_staging(self.workflow)
         self.maker = StepMaker(self.workflow, shared)
+        self._data = StepData(self.maker.workspace, self.workflow.dag)
         self._earlier = EarlierJobs(earlier)
         self._under_way: dict[str, _UnderWay] = {}
         self._lock = threading.RLock()
@@ -102,6 +104,7 @@ class StepExecutor(RealExecutor):
                     seen.add(kind)
                     self.maker.rounds(self.dag.get_job_group(job) or job)
                     self.check(found := self.maker.needs(JobSet(job, [[job]])))
+                    self._data.outside_inputs(found, [job])
                     needs.append(found)
                 except ControllerError as error:
                     refusals.append(str(error))
@@ -119,7 +122,8 @@ class StepExecutor(RealExecutor):
             try:
                 rounds = self.maker.rounds(job)
                 for job_set in chain(*rounds):
-                    self.check(self.maker.needs(job_set))
+                    self.check(needs := self.maker.needs(job_set))
+                    self._data.outside_inputs(needs, job_set.members)
                 for job_set in rounds[0]:
                     self.maker.check_decided(job_set)
                 startable.append(_UnderWay(job, rounds))
@@ -144,7 +148,7 @@ class StepExecutor(RealExecutor):
                 if failure := failure or self._take_benchmarks(job_set):
                     each.failures.append(failure)
                     each.only_clashed &= only_clashed
-                if advice := self.maker.advice_on_outside_files(job_set, has_failed=bool(failure)):
+                if advice := self.maker.advice_on_outside_files(job_set):
                     self.logger.warning(advice)
                 if each.running:
                     return
@@ -178,7 +182,7 @@ class StepExecutor(RealExecutor):
             orders, doomed = [], []
             for _, job_set in job_sets:
                 order, live = self._order(job_set)
-                orders.append(order)
+                orders.append(Order(self._data.adapted(order.step, job_set.members), order.earlier_job))
                 doomed += [job_id for job_id in live if job_id != order.earlier_job]
             if doomed:
                 self.stop_earlier(doomed)

@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import re
 import shutil
 import sys
 import time
@@ -15,11 +16,13 @@ from shlex import quote
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import snakemake.workflow
 from snakemake.common import Rules
 from snakemake.common.tbdstring import TBDString
 from snakemake.dag import DAG
 from snakemake.deployment.conda import Env
-from snakemake.io import is_flagged
+from snakemake.exceptions import MissingInputException
+from snakemake.io import _IOFile, is_flagged
 from snakemake.iocontainers import ResourceList
 from snakemake.jobs import GroupJob, Job
 from snakemake.logging import LoggerManager, logger
@@ -27,6 +30,7 @@ from snakemake.persistence.file import FilePersistence
 from snakemake.rules import Rule
 from snakemake.script import ScriptBase
 from snakemake.settings.enums import RerunTrigger
+from snakemake.settings.types import ResourceSettings
 from snakemake.shell import shell
 from snakemake.utils import format as format_command
 from snakemake.workflow import Workflow
@@ -34,15 +38,18 @@ from snakemake_interface_executor_plugins.settings import DeploymentMethod, Shar
 
 from job_controller.engines.snakemake import TIMESTAMP
 from job_controller.engines.snakemake.earlier_jobs import TryId
+from job_controller.spellings.snakemake import unquoted
 
 RELIED_ON = {
     DAG: "_group _ready_jobs _running check_and_touch_output create_conda_envs forcefiles group_job_factory "
-    "pull_container_imgs",
+    "dependencies derived_targetfiles init pull_container_imgs",
     Env: "_get_content pin_file",
     FilePersistence: "_lockfile",
     GroupJob: "finalize toposorted",
-    Job: "_format_wildcards _params _path_to_source_file _resources postprocess",
+    Job: "_format_wildcards _params _path_to_source_file _resources postprocess prepare",
+    _IOFile: "checksum is_checksum_eligible",
     LoggerManager: "_default_formatter _default_streamhandler",
+    ResourceSettings: "_parsed_default_resources",
     Rule: "expand_params expand_resources run_func",
     Rules: "_rules",
     ScriptBase: "_execute_cmd bench_record execute_script get_preamble write_script",
@@ -343,6 +350,60 @@ def _deploy_for_local_rules(workflow: Any) -> None:
             job.container_img.pull()
         if _uses_conda(workflow) and job.conda_env and not job.conda_env.is_externally_managed:
             job.conda_env.create()
+
+
+def current_workflow() -> Any:
+    """None until there is one."""
+    return vars(snakemake.workflow).get("workflow")
+
+
+def folders_of_rules(workflow: Any) -> list[tuple[str, str]]:
+    """The `compute_backend` and each of the `cluster_folders`, of the defaults and of the rules so far."""
+
+    def text(resources: Any, name: str) -> str:
+        # It may depend on a job, and is then not known here.
+        with suppress(Exception):
+            given = {"input": [], "attempt": 1, "threads": 1, "rulename": "", "async_run": None}
+            return str(unquoted(resources[name].evaluate(None, **given).value or ""))
+        return ""
+
+    every = [workflow.resource_settings._parsed_default_resources, *(r.resources for r in workflow.rules)]
+    asking = (resources for resources in every if resources and "cluster_folders" in resources)
+    pairs = dict.fromkeys((text(each, "compute_backend"), text(each, "cluster_folders")) for each in asking)
+    return [(backend, folder) for backend, folders in pairs for folder in folders.split(",")]
+
+
+def watch_files(
+    before_graph: Callable[[Any], None],
+    before_local_job: Callable[[Any], None],
+    remote_checksum: Callable[[str], str | None],
+) -> None:
+    """Snakemake reads small inputs for their checksums, which for a file on a cluster it must not."""
+    init, prepare, checksum = DAG.init, Job.prepare, _IOFile.checksum
+
+    async def init_graph(dag: Any, *arguments: Any, **keywords: Any) -> None:
+        before_graph(dag.workflow)
+        try:
+            await init(dag, *arguments, **keywords)
+        except MissingInputException as error:
+            if re.search(r"affected files:.*\n\s*/", str(error), re.DOTALL):
+                logger.warning("If an input lies on the cluster, list its folder in cluster_folders.")
+            raise
+
+    async def prepare_job(job: Any) -> None:
+        if not job.is_norun:
+            before_local_job(job)
+        await prepare(job)
+
+    async def checksum_of(
+        file: Any, threshold: Any = None, force: bool = False, algorithm: Any = None
+    ) -> Any:
+        known = None if file.is_storage else remote_checksum(file)
+        if known is None or (force and algorithm != "sha256"):
+            return await checksum(file, threshold, force, algorithm)
+        return known if known and (force or await file.is_checksum_eligible(threshold)) else None
+
+    DAG.init, Job.prepare, _IOFile.checksum = init_graph, prepare_job, checksum_of
 
 
 class ChangedVariables(NamedTuple):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.self_resuming import Clusters
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob
 
 
@@ -24,6 +25,7 @@ class SnakemakeCall:
     targets: Sequence[str]
     report: str
     sdm: Sequence[str] = ()
+    clusters: Clusters | None = field(default=None, repr=False)
     only_plans: bool = False
     keep_going: bool = False
     rerun: Sequence[str] = ()

@@ -205,16 +205,14 @@ class StepMaker:
                 facts += [_version(script_path(member))]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
-    def advice_on_outside_files(self, job_set: JobSet, *, has_failed: bool) -> str:
-        """Such files work where the step shares this machine's disk, so they are not refused beforehand."""
+    def advice_on_outside_files(self, job_set: JobSet) -> str:
+        """Such outputs work where the step shares this machine's disk, so they are not refused beforehand."""
         paths = [path for job in job_set.members for path in job.output if not os.path.exists(path)]
-        paths += [path for job in job_set.members for path in job.input] if has_failed else []
         places = dict.fromkeys(map(os.path.realpath, self._absolute(paths)))
         if outside := [place for place in places if not Path(place).is_relative_to(self.workspace)]:
             return (
                 f"{self.place(job_set.members[0])}: {', '.join(outside[:3])} is outside {self.workspace}. "
-                "Only that folder is sent to a cluster and back, with the inputs behind its links. Move "
-                "the file into it. For a file that lies on the cluster, give its path under params:."
+                "Results come back only from that folder. Have the rule write into it."
             )
         return ""
 

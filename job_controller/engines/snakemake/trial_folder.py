@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from job_controller.engines.snakemake import OWN_FOLDER
+from job_controller.engines.snakemake import CLUSTER_NOTES, OWN_FOLDER
 from job_controller.errors import ControllerError
 from job_controller.workspace.scan import scan
 from job_controller_agent.files.removal import remove_tree
@@ -16,7 +16,7 @@ from job_controller_agent.files.walking import FILE, FOLDER, LINK
 
 _COPIED_UP_TO = 64 * 1024
 """A Snakefile's code may write files, which must not reach the originals. Larger ones are linked."""
-_NOTES = (f"{OWN_FOLDER}/metadata/", f"{OWN_FOLDER}/incomplete/")
+_NOTES = (f"{OWN_FOLDER}/metadata/", f"{OWN_FOLDER}/incomplete/", CLUSTER_NOTES)
 
 
 @contextmanager

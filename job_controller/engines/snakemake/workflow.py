@@ -181,7 +181,9 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
         undeclared = [name for name in values if name not in self._declared and name[1:]]
         typed = [f"{name}={values.pop(name)}" for name in undeclared if isinstance(values[name], str)]
         config = with_texts(values, as_value)
-        return replace(self._call, config_files=config_files, config=config, typed=typed)
+        return replace(
+            self._call, config_files=config_files, config=config, typed=typed, clusters=self.clusters
+        )
 
     def _plan_for(self, call: SnakemakeCall, workspace: Path) -> PlannedSteps:
         if self._planned_for != (asked := repr((call, workspace))):

@@ -28,6 +28,18 @@ class RemoteResultStore(ABC):
         """Steps here see the results whose placeholders have this origin, with no transfer."""
 
     @abstractmethod
+    def shared_folders(self, *, has_image: bool) -> Sequence[str]:
+        """Where a step that asks for no folder finds what `list_files` does."""
+
+    @abstractmethod
+    def checksums(self, sizes: Mapping[str, int]) -> Mapping[str, str]:
+        """Of the files at these absolute paths on the cluster, without those that have gone."""
+
+    @abstractmethod
+    def remove_deleted(self, workspace: str) -> None:
+        """The left results whose placeholders are gone. This one needs a controller."""
+
+    @abstractmethod
     def lost_results(self, wanted: Placeholders) -> Collection[bytes]:
         """Those that are sure to be gone. Raises ControllerError if that cannot be told."""
 

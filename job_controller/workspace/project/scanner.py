@@ -61,9 +61,10 @@ class ProjectScanner:
             end = job.times[job.state] if job.state.is_final else math.inf
             for path in set.union(*self._paths[job.id]):
                 spans.setdefault(path, []).append((job.times[State.SUBMITTING], end))
-        rule = partial(ProjectRule, os.fsencode(os.path.realpath(workspace)), declared, named)
+        sent = {os.fsencode(path) for job in waiting for path in job.spec.outside_inputs["sent"]}
+        rule = partial(ProjectRule, os.fsencode(os.path.realpath(workspace)), declared, named | sent)
         workdirs = {os.fsencode(job.spec.workdir) for job in waiting if job.spec.workdir}
-        return _Scan(self._index, workspace, rule, spans).select(workdirs, steps_reach)
+        return _Scan(self._index, workspace, rule, spans, sent).select(workdirs, steps_reach)
 
 
 def _paths_of(spec: JobSpec, workspace: str) -> _Paths:
@@ -82,7 +83,8 @@ def _wrote_in_place(job: Job) -> bool:
 
 
 class _Scan:
-    def __init__(self, index: Index, workspace: str, rule: _NewRule, spans: _Spans) -> None:
+    def __init__(self, index: Index, workspace: str, rule: _NewRule, spans: _Spans, sent: set[bytes]) -> None:
+        self._sent, self._holding_sent = sent, folders_above(sent)
         self._index, self._workspace, self._spans = index, workspace, spans
         self._followed: set[bytes] = set()
         self._new_rule, self._rule = rule, rule(self._followed)
@@ -146,6 +148,8 @@ class _Scan:
         if not (is_behind or self._rule.uses_link(link)):
             return False
         place, is_absolute = place_behind(self._workspace, link)
+        if place and (link in self._holding_sent or not self._sent.isdisjoint((link, *ancestors(link)))):
+            return True
         if is_behind and not is_absolute:
             return True  # in the copy it would lead elsewhere
         return bool(place) and not steps_reach(place, is_absolute)

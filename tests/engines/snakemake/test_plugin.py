@@ -171,7 +171,7 @@ def test_failures_say_why_and_keep_going_runs_the_rest(cluster, tmp_path):
     said = cluster.snakemake("--keep-going", status=1)
     assert "The step broken failed on slurm" in said and "| no such sample" in said
     assert "The script needs Python 3.7 or later" in said
-    assert f"rule outside: {tmp_path}/far is outside {cluster.folder}" in said
+    assert cluster.made("outside") == "away"
     assert f"{cluster.folder}/Snakefile, line 16, rule refused: " in said
     assert cluster.made("good") == "fine\n" and not (cluster.folder / "broken").exists()
 
@@ -242,8 +242,7 @@ def test_the_job_of_a_rule_that_was_edited_meanwhile_is_replaced(cluster):
 
 
 @pytest.mark.slow
-def test_results_come_back_despite_leave_on_cluster_and_are_not_sent_up_again(cluster, lab):
-    cluster.configure(slurm=lab.backend_config(leave_on_cluster=["parts"]))
+def test_results_are_not_sent_up_again(cluster, lab):
     cluster.snakefile(
         """
         rule measure:
@@ -255,7 +254,7 @@ def test_results_come_back_despite_leave_on_cluster_and_are_not_sent_up_again(cl
             shell: "for part in {output}; do head -c 500000 /dev/urandom > $part; done"
         """
     )
-    assert "none stays on the cluster" in cluster.snakemake()
+    cluster.snakemake()
     assert cluster.made("size") == "4000000\n" and (cluster.folder / "parts/0").stat().st_size == 500000
     assert lab.relay.bytes_up < 1_000_000
 
