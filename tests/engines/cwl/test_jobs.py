@@ -163,3 +163,27 @@ def test_a_change_to_what_is_staged_read_only_fails_the_tool(project, script):
 def test_a_tool_with_no_command_and_no_entrypoint_fails(project):
     project.describe(tool("", None, {"baseCommand": []}))
     assert "The command line is empty." in project.says(status=1)
+
+
+DOCKER_ON_THE_HOST = """#!/bin/bash
+case $* in
+*"{{json .Config}}"*) echo '{"Entrypoint": ["printf", "<%s> "], "Cmd": ["by default"]}' ;;
+run*)
+    echo "$*" > "$0.run"
+    input=$(grep -o '[^ =]*,destination=/.job-controller-step' <<<"$*")
+    exec bash "${input%%,*}/step.sh" "${input%%,*}" "${@: -2}" ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(("words", "printed"), [([], "<by default> "), ([AWKWARD], f"<{AWKWARD}> ")])
+def test_docker_is_asked_for_the_entrypoint_and_confines_the_tool(project, monkeypatch, words, printed):
+    docker = project.add("programs/docker", DOCKER_ON_THE_HOST)
+    docker.chmod(0o755)
+    monkeypatch.setenv("PATH", str(docker.parent), prepend=":")
+    project.configure(local={"type": "local", "runtime": "docker"})
+    project.describe(tool("", None, {"baseCommand": words}))
+    project.says()
+    assert project.outputs() == {"out.stdout": printed}
+    call = docker.with_suffix(".run").read_text()
+    assert "--network none" in call and f"destination={project.workspace},readonly" in call
