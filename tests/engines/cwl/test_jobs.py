@@ -125,9 +125,9 @@ def test_the_docker_output_directory_stands_for_the_output_folder(project):
 
 @pytest.mark.parametrize(("flags", "finished"), [([], 1), (["--keep-going"], 2)])
 def test_keep_going_holds_up_only_what_needs_the_failed_job(project, flags, finished):
-    # The good item ends only once the bad one has.
+    # The good item ends only once the bad one has. The pattern must not find itself in the journal.
     log = project.state_dir / "runs"
-    wait = f"until grep -rqs 'first: failed' {log}; do sleep 0.1; done"
+    wait = f"until grep -rqs 'first: [f]ailed' {log}; do sleep 0.1; done"
     first = tool(f'test "$1" = good && {wait}', x="string")
     row = workflow(
         {"x": "string"},
