@@ -50,7 +50,7 @@ def prune(call: Call, backend: str | None, max_size: int, dry_run: bool) -> None
 
 @click.group("cache", commands=[list_entries, prune])
 def command() -> None:
-    """Show or free a cluster's cache of images, conda environments and large inputs.
+    """Show or free the cache of images, inputs and environments.
 
     \b
     Examples:

@@ -48,7 +48,7 @@ def test_a_backend_that_knows_no_setup_gets_no_such_step(client, body):
 )
 def test_folders_stay_within_what_the_admin_allows(post, controller, folder, status, words):
     assert post(cluster_folders=[folder])[0] in (400, 403)
-    allowed = ["/data", "/out:rw"]
+    allowed = ("/data", "/out:rw")
     answer = post({"allow_cluster_folders": allowed}, cluster_folders=[folder], allowed_folders=["/etc"])
     assert answer[0] == status and words in answer[1]
     assert [job.spec.allowed_folders for job in controller.jobs()] == ([allowed] if status == 201 else [])
