@@ -71,6 +71,7 @@ test-slow: labs
 	$(INSTALL_LAB) --singularity
 	$(INSTALL_LAB) --lmod
 	$(INSTALL_LAB) --mpi
+	$(INSTALL_LAB) --snakemake
 	$(PARALLEL) -m slow $(PYTEST_ARGS)
 
 # Two workers: one for the NFS guest, and one for all the other sites.

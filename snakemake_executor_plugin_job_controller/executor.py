@@ -24,10 +24,17 @@ from job_controller.core.states import State
 from job_controller.engines.interface import Needs, WorkflowStep, secrets_for
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
 from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
+from job_controller.engines.snakemake.internals import image_of
 from job_controller.engines.snakemake.messages import Order
 from job_controller.engines.snakemake.remote_files import RemoteFiles
 from job_controller.engines.snakemake.steps import label_of, workspace_of
-from job_controller.runs.backends import backend_for, check_backend, check_needs, with_local_backend
+from job_controller.runs.backends import (
+    backend_for,
+    build_environments,
+    check_backend,
+    check_needs,
+    with_local_backend,
+)
 from job_controller.runs.checkpoints import set_aside_outdated
 from job_controller.runs.cluster_access import ClusterAccess
 from job_controller.runs.endings import describe_failed_step
@@ -49,13 +56,14 @@ def runs_elsewhere_now(settings: Any) -> Callable[[Any], bool]:
     """For one of Snakemake's jobs: whether its outputs were made in other surroundings, such as the host."""
 
     @cache
-    def changes(workspace: Path) -> dict[str, str]:
+    def changes(workspace: Path) -> dict[str, tuple[str, bool]]:
+        """By output: what has changed, and whether its job had an image."""
         config = with_local_backend(find_config(settings.config))
-        surroundings, found = Surroundings(config, lambda name: None), dict[str, str]()
+        surroundings, found = Surroundings(config, lambda name: None), dict[str, tuple[str, bool]]()
         for job in jobs_of(Home.of_run(config.state_dir, workspace)):
             backend = settings.backend or (job.spec.backend if job.spec.backend in config.backends else "")
             outputs = (str(workspace / path) for path in job.spec.outputs)
-            found |= dict.fromkeys(outputs, surroundings.change(job, backend))
+            found |= dict.fromkeys(outputs, (surroundings.change(job, backend), bool(job.spec.image)))
         return found
 
     def is_forced(job: Any) -> bool:
@@ -64,7 +72,11 @@ def runs_elsewhere_now(settings: Any) -> Callable[[Any], bool]:
             return False
         with as_workflow_errors():
             known = changes(workspace_of(workflow))
-        reasons = (known.get(os.path.abspath(path)) for path in job.output if os.path.lexists(path))
+        paths = (os.path.abspath(path) for path in job.output if os.path.lexists(path))
+        reasons = (
+            change or ("its container has come or gone" if had_image != bool(image_of(job)) else "")
+            for change, had_image in filter(None, map(known.get, paths))
+        )
         if reason := next(filter(None, reasons), ""):
             logger.info(f"{label_of(job)} is not up to date: {reason}")
         return bool(reason)
@@ -179,7 +191,7 @@ class ControllerExecutor(StepExecutor):
         self._left_results = LeftResults(self._controller, workspace.path, self._progress)
         self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
         self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
-        self.check_ahead()
+        self._build_environments(self.check_ahead())
         self._controller.subscribe(self._news.put)
         self._controller.on_upload(UploadNotice(self._progress.say))
         self._controller.start()
@@ -187,11 +199,22 @@ class ControllerExecutor(StepExecutor):
         self._listener.start()
         self._held.callback(self._stop_listening)
 
-    def _spec(self, step: WorkflowStep) -> JobSpec:
-        name = backend_for(step.needs, self._controller.config, self._backend)
+    def _build_environments(self, needs: Sequence[Needs]) -> None:
+        if self.workflow.execution_settings.keep_going:
+            return  # each job waits for its own, and fails alone
+        for name in dict.fromkeys(map(self._checked_backend, needs)):
+            its_own = (each for each in needs if self._checked_backend(each) == name)
+            build_environments(its_own, self._controller.backend(name), self._progress.say)
+
+    def _checked_backend(self, needs: Needs) -> str:
+        name = backend_for(needs, self._controller.config, self._backend)
         if name not in self._checked:
             check_backend(self._controller.backend(name))
             self._checked.add(name)
+        return name
+
+    def _spec(self, step: WorkflowStep) -> JobSpec:
+        name = self._checked_backend(step.needs)
         return self._left_results.ask_for(step, step.spec(self.maker.workspace, name, self._run_id))
 
     def _listen(self) -> None:

@@ -23,6 +23,10 @@ from lab.sshd import Sshd
 
 REQUIRED_PROGRAMS = ("busybox", "nsenter", "rsync", "ssh")
 LOGIN_SCRIPTS = (".bashrc", ".bash_profile", ".profile", ".cshrc", ".tcshrc", ".login", ".ssh/rc")
+_LOOPBACK_UP = (
+    "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))"
+)
+"""SIOCSIFFLAGS, since the lab has no `ip`."""
 
 
 class BatchSystem(Protocol):
@@ -125,6 +129,14 @@ class ClusterLab(ABC):
         return self.shim(
             "bash", f'[[ $1 != */slurm_script && $1 != */wrapper ]] || {refuse}\nexec "$REAL" "$@"'
         )
+
+    def offline_nodes(self) -> contextlib.AbstractContextManager[Path]:
+        """Batch jobs have a network of their own with only loopback, so they cannot call Slurm either."""
+        inside = shlex.quote(
+            f'/usr/bin/python3 -Ic "{_LOOPBACK_UP}" && exec setpriv --ambient-caps=-all "$@"'
+        )
+        alone = f'exec unshare --map-current-user --keep-caps --net sh -c {inside} sh "$REAL" "$@"'
+        return self.shim("bash", f'[[ $1 != */slurm_script ]] || {alone}\nexec "$REAL" "$@"')
 
     def hidden(self, *programs: str) -> contextlib.AbstractContextManager[Path]:
         """Moves programs from the cluster's PATH to the folder that the `with` block gets."""

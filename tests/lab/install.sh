@@ -6,6 +6,7 @@
 #   install.sh --singularity       that, and SingularityCE
 #   install.sh --lmod              that, and a cluster that also has Lmod
 #   install.sh --mpi               that, and an image with a program for MPICH and one for Open MPI
+#   install.sh --snakemake         that, conda for plain Snakemake, and R, Julia and Jupyter
 #   install.sh --tests             that, Slurm 22.05, two Pythons, and the browser, terminal, zsh and curl of the tests
 #   install.sh --packages          only the machine's own packages for all these, the one part that needs root
 # shellcheck source=tests/lab/installing.sh
@@ -77,6 +78,19 @@ install_pythons() {
     done
 }
 
+install_for_snakemake() {
+    local name packages
+    local -A specs=([conda]='conda>=24.7' [languages]='r-base which julia nbconvert-core ipykernel')
+    for name in "${!specs[@]}"; do
+        [[ ! -e $cache/$name/installed ]] || continue
+        echo "lab: installing ${specs[$name]} from conda-forge into $cache"
+        read -r -a packages <<<"${specs[$name]}"
+        install_from_conda_forge "$cache/$name" "${packages[@]}"
+        chmod -R go+rX "$cache/$name"
+        touch "$cache/$name/installed"
+    done
+}
+
 install_lmod() {
     local suite=${suite_of[${releases[0]}]}
     unpack_debian "$suite" "$cache/debian-$suite-lmod" "${cluster_packages[@]}" lmod
@@ -104,14 +118,14 @@ install_mpi() {
 [[ $(uname -s) == Linux ]] || die "The lab needs Linux."
 releases=("${JOB_CONTROLLER_TEST_SLURM:-24.11}")
 case ${1:-} in
-"" | --singularity | --lmod | --mpi) ;;
+"" | --singularity | --lmod | --mpi | --snakemake) ;;
 --slurm) releases+=("${@:2}") ;;
 --tests | --packages)
     package_of+=([chromium]=chromium [chromedriver]=chromium-driver [curl]=curl [git]=git [tmux]=tmux [zsh]=zsh)
     package_of+=([node]=nodejs) # for CWL's expressions
     releases+=(22.05)
     ;;
-*) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --mpi | --tests | --packages]" ;;
+*) die "usage: $0 [--slurm RELEASE... | --singularity | --lmod | --mpi | --snakemake | --tests | --packages]" ;;
 esac
 lock_cache
 install_packages
@@ -123,5 +137,6 @@ for release in "${releases[@]}"; do
 done
 [[ ${1:-} != --tests ]] || install_pythons
 [[ ${1:-} != --singularity ]] || install_singularity
+[[ ${1:-} != --snakemake ]] || install_for_snakemake
 [[ ${1:-} != --lmod ]] || install_lmod
 [[ ${1:-} != --mpi ]] || install_mpi

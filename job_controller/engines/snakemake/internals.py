@@ -1,6 +1,7 @@
 """All that reads or replaces the insides of Snakemake. Look here first when a release breaks something."""
 
 import fcntl
+import filecmp
 import logging
 import os
 import re
@@ -32,6 +33,7 @@ from snakemake.script import ScriptBase
 from snakemake.settings.enums import RerunTrigger
 from snakemake.settings.types import ResourceSettings
 from snakemake.shell import shell
+from snakemake.sourcecache import LocalSourceFile
 from snakemake.utils import format as format_command
 from snakemake.workflow import Workflow
 from snakemake_interface_executor_plugins.settings import DeploymentMethod, SharedFSUsage
@@ -335,6 +337,11 @@ async def _check_output(check: Any, job: Any, **settings: Any) -> None:
             if not is_plausible and path.is_directory == os.path.isdir(path):
                 path.touch()
     await check(job, **settings)
+    if not job.is_local and os.path.isfile(script := script_path(job)):
+        sent = job.dag.workflow.sourcecache.get_path(LocalSourceFile(script))
+        # It was edited while the job waited or ran, and Snakemake notices only one that is the newer.
+        if not filecmp.cmp(script, sent, shallow=False):
+            os.utime(script, (time.time(), time.time()), follow_symlinks=False)
 
 
 def _last_change(path: str) -> float:

@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -111,7 +112,9 @@ def _arguments(job: Any, iteration: int | None, relocated: Callable[[str], str])
     code, cache = job.rule.run_func.__code__, job.dag.workflow.sourcecache
     arguments: dict[str, Any] = dict.fromkeys(code.co_varnames[: code.co_argcount - 1])
     for name in ("input", "output", "params", "wildcards", "resources", "log"):
-        arguments[name] = type(values := getattr(job, name))(toclone=values, custom_map=moved)
+        kind = type(values := getattr(job, name))
+        values = kind(toclone=values, plainstr=name in ("input", "output", "log"))
+        arguments[name] = kind(toclone=values, custom_map=moved)
     arguments |= {"threads": job.threads, "rule": job.rule.name, "jobid": job.jobid}
     arguments |= {"bench_iteration": iteration, "basedir": job.rule.basedir}
     if is_python_block(job):
@@ -126,10 +129,10 @@ def _of_block(job: Any, arguments: Mapping[str, Any], stem: str) -> Program:
     pickled, imports = pickled_block(job, arguments)
     if job.is_template_engine:
         imports.add(job.rule.template_engine)
-    folders = [os.path.dirname(path) for path in job.dag.workflow.linemaps if os.path.isabs(path)]
+    # This machine's folders come last, as in a script's preamble. They hold the workflow's own modules.
     text = (
-        f"import sys; sys.path[:0] = {[library(), *dict.fromkeys(reversed(folders))]!r}\n"
-        f"from job_controller_run_block import main\nmain({pickled!r})\n"
+        f"import sys; sys.path = {[library()]!r} + sys.path + {list(filter(os.path.isabs, sys.path))!r}\n"
+        f"from job_controller_run_block import main\npickled = {pickled!r}\nmain(pickled)\n"
     )
     return Program(
         path=f"{stem}.py",

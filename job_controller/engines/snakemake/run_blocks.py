@@ -5,13 +5,13 @@ import io
 import marshal
 import os
 import re
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -27,7 +27,6 @@ from job_controller.errors import ControllerError
 
 _OF_WORKFLOW = ("basedir", "main_snakefile", "workdir_init", "config", "configfiles", "cores")
 _FIELD = re.compile(r"\{(\w+)")
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 
 
 def pickled_block(job: Any, arguments: Mapping[str, Any]) -> tuple[bytes, set[str]]:
@@ -60,7 +59,13 @@ def _is_workflows_own(module: Any) -> bool:
 
 @cache
 def _is_own_file(path: str) -> bool:
-    return path.endswith(".py") and not path.startswith(_INSTALLED)
+    return path.endswith(".py") and not any(map(_holds_installed, Path(path).parents))
+
+
+@cache
+def _holds_installed(folder: Path) -> bool:
+    is_searched = str(folder) in sys.path
+    return str(folder) == sysconfig.get_path("stdlib") or (is_searched and any(folder.glob("*.dist-info")))
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -5,12 +5,13 @@ import shlex
 import sys
 from collections.abc import Collection
 from functools import cache
-from importlib.metadata import packages_distributions, version
+from importlib.metadata import distribution, packages_distributions
 from typing import Any, NamedTuple
 
 from snakemake.shell import shell
 from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
+from job_controller.conda import ENGINE_PREFIX
 from job_controller.config.conda import described_environment, environment_from, existing_environment
 from job_controller.core.jobs import CondaEnvironment
 from job_controller.engines.snakemake.internals import image_of, is_local_rule
@@ -85,7 +86,13 @@ def packages_for(imports: Collection[str]) -> list[str]:
 
 @cache
 def _pins(module: str) -> list[str]:
-    return [f"{name}=={version(name)}" for name in _distributions().get(module, ())]
+    """Not one that pip took from a folder or a URL: PyPI may have a stranger's under its name."""
+    return [
+        f"{each.name}=={each.version}"
+        for each in map(distribution, _distributions().get(module, ()))
+        if each.read_text("RECORD") or each.read_text("INSTALLER")
+        if not each.read_text("direct_url.json") or (each.read_text("INSTALLER") or "").strip() == "conda"
+    ]
 
 
 _distributions = cache(packages_distributions)
@@ -100,7 +107,7 @@ def python_environment(packages: list[str]) -> CondaEnvironment:
 
 def python_search(software: Software, *, is_block: bool) -> str:
     """Bash that sets `$rule_python` to the Python which plain Snakemake would take, or the nearest to it."""
-    words = ['"${JOB_CONTROLLER_ENGINE_PREFIX-/none}/bin/python"']
+    words = [f'"${{{ENGINE_PREFIX}-/none}}/bin/python"']
     words += [] if software.image else [shlex.quote(sys.executable)]
     if is_block:
         condition = f"== {sys.version_info[:2]}"  # its bytecode is for one version

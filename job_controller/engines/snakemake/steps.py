@@ -16,6 +16,7 @@ from typing import Any
 from snakemake.exceptions import RuleException
 from snakemake.utils import format as format_command
 
+from job_controller.conda import ENGINE_CONDA
 from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
@@ -189,7 +190,7 @@ class StepMaker:
         ]
         packages = packages_for(set(chain(*imports)))
         if packages or any(map(is_python_block, job_set.members)):
-            options["engine_conda"] = python_environment(packages)
+            options[ENGINE_CONDA] = python_environment(packages)
         return options
 
     def fingerprint(self, job_set: JobSet) -> str:

@@ -49,6 +49,15 @@ def test_a_rule_has_its_modules_globals_and_the_snakefiles_variables(project):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_rule_runs_again_when_sdm_takes_its_container_away(project):
+    project.snakefile('rule a:\n    output: "out"\n    container: "absent.sif"\n    shell: "touch out"\n')
+    project.snakemake()
+    project.snakemake("--sdm", "conda")
+    assert "Nothing to be done" in project.snakemake("--sdm", "conda")
+    assert [bool(job.spec.image) for job in project.jobs()] == [True, False]
+
+
 def test_a_grouped_rule_may_depend_on_the_size_of_what_its_group_makes(project):
     project.snakefile(
         """

@@ -4,37 +4,44 @@ import os
 import re
 import shutil
 import threading
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from engines.snakemake.user import results_in
+from runs.projects import CHECKOUT, until_exists
 from runs.test_secrets import files_with
+
+from job_controller.conda import ENGINE_CONDA
 
 KINDS = Path(__file__).with_name("program_kinds")
 WRITES = 'open(snakemake.output[0], "w").write("{}")\n'
 
 
-@pytest.fixture
-def wrappers():
-    """The option that has Snakemake take wrappers from a server on loopback."""
-    handler = partial(SimpleHTTPRequestHandler, directory=KINDS / "wrappers")
+@contextmanager
+def serving(folder):
+    """Gives the option that has Snakemake take wrappers from a server on loopback."""
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield f"--wrapper-prefix=http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
+        try:
+            yield f"--wrapper-prefix=http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
 
 
-def assert_kinds_are_like_plain(project, wrappers):
+def assert_kinds_are_like_plain(project):
     shutil.copytree(KINDS, project.folder, dirs_exist_ok=True)
     hidden = project.folder.parent / "hidden"
     hidden.mkdir()
     (hidden / "sample.txt").touch()
     project.environment |= {"ONLY_HERE": str(hidden), "WORD": "given"}
     plain = shutil.copytree(project.folder, project.root / "plain")
-    project.snakemake(wrappers, executor=("--cores", "2"), folder=plain)
-    project.snakemake(wrappers)
+    with serving(KINDS / "wrappers") as wrappers:
+        project.snakemake(wrappers, executor=("--cores", "2"), folder=plain)
+        project.snakemake(wrappers)
     assert results_in(project.folder) == results_in(plain)
     assert "given given Pair(left=1, right=2)\nhello given results/sh prefix sample" in project.made(
         "results/run"
@@ -42,8 +49,8 @@ def assert_kinds_are_like_plain(project, wrappers):
     assert not list(project.folder.glob(".snakemake/scripts/*"))
 
 
-def test_each_kind_gives_the_files_of_plain_snakemake(project, wrappers):
-    assert_kinds_are_like_plain(project, wrappers)
+def test_each_kind_gives_the_files_of_plain_snakemake(project):
+    assert_kinds_are_like_plain(project)
 
 
 @pytest.mark.slow
@@ -57,6 +64,51 @@ def test_a_script_needs_no_snakemake_on_the_cluster_and_an_edit_reruns_it(cluste
     os.utime(cluster.add("a.py", WRITES.format("new")), ns=(made + 1000, made + 1000))
     cluster.snakemake()
     assert cluster.made("out") == "new"
+
+
+@pytest.mark.slow
+def test_a_script_that_is_edited_while_its_job_runs_is_run_again(project):
+    gate = project.root / "gate"
+    project.snakefile('rule a:\n    output: "out"\n    script: "a.sh"\n')
+    project.add("a.sh", f"{until_exists(gate)}; echo old > out")
+    process = project.start_snakemake()
+    project.wait_until_running(process, "a")
+    project.add("a.sh", "echo new > out")
+    gate.touch()
+    project.finish_snakemake(process)
+    assert project.made("out") == "old\n"
+    project.snakemake()
+    assert project.made("out") == "new\n"
+
+
+@pytest.mark.slow
+def test_only_packages_from_an_index_are_asked_for_beside_python(project):
+    project.snakefile(
+        """
+        import own, tabulate
+        rule block:
+            input: "bare", "plain"
+            output: "block"
+            run:
+                import jinja2
+                open("block", "w").write(tabulate.tabulate([[own.__name__]]))
+        rule script:
+            output: "{name,bare|plain}"
+            script: "{wildcards.name}.py"
+        """
+    )
+    project.add("site/own-1.dist-info/METADATA", "Name: own\nVersion: 1\n")
+    project.add("site/own-1.dist-info/RECORD", "own.py,,\n")
+    project.add("site/own-1.dist-info/direct_url.json", '{"url": "file:///own", "dir_info": {}}')
+    project.environment["PYTHONPATH"] = f"{CHECKOUT}:{project.add('site/own.py', '').parent}"
+    project.add("helper.py", "import tabulate\n")
+    project.add("bare.py", "import helper\n" + WRITES)
+    project.add("plain.py", "import os, yaml\n" + WRITES)
+    project.snakemake()
+    asked = {job.spec.name: job.spec.options.get(ENGINE_CONDA, {}).get("files", {}) for job in project.jobs()}
+    packages = {name: re.findall(r"(\w+)==", files.get("pip-0.txt", "")) for name, files in asked.items()}
+    assert packages["block"] == ["Jinja2", "tabulate"] and packages["script (name=bare)"] == ["tabulate"]
+    assert not asked["script (name=plain)"]
 
 
 def test_what_cannot_run_is_refused_before_any_job_and_old_outputs_stay(project):
