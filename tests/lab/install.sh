@@ -30,6 +30,8 @@ install_release() {
     local suite=${suite_of[$1]:-}
     [[ $suite ]] || die "The lab has no Slurm $1. Choose among: ${!suite_of[*]}"
     unpack_debian "$suite" "$cache/debian-$suite" "${cluster_packages[@]}"
+    # R calls it by this path, and a package's script would have made the link.
+    ln -sf which.debianutils "$cache/debian-$suite/usr/bin/which"
 }
 
 install_apptainer() {
@@ -80,7 +82,7 @@ install_pythons() {
 
 install_for_snakemake() {
     local name packages
-    local -A specs=([conda]='conda>=24.7' [languages]='r-base which julia nbconvert-core ipykernel')
+    local -A specs=([conda]='conda>=24.7' [languages]='r-base julia nbconvert-core ipykernel')
     for name in "${!specs[@]}"; do
         [[ ! -e $cache/$name/installed ]] || continue
         echo "lab: installing ${specs[$name]} from conda-forge into $cache"

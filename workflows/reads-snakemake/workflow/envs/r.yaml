@@ -3,4 +3,3 @@ channels:
   - nodefaults
 dependencies:
   - r-base
-  - which
