@@ -212,10 +212,12 @@ class Inputs:
         if (folder := path.rpartition("/")[0]) not in self.contents:
             self._add_folder(folder)
         stamp = hash((status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
-        is_known = self._known.stamps.get(path) == stamp
-        if is_known or status.st_ctime_ns < time.time_ns() - _SETTLED_NS:
+        if (known := self._known.stamps.get(path)) == stamp:
+            self.stamps[path], self.contents[path] = known, self._known.contents[path]
+            return
+        if status.st_ctime_ns < time.time_ns() - _SETTLED_NS:
             self.stamps[path] = stamp
-        self.contents[path] = self._known.contents[path] if is_known else file_digest(self.source(path))
+        self.contents[path] = file_digest(self.source(path))
 
     def _is_left_out(self, path: str, *, is_exempt: bool, is_folder: bool) -> bool:
         if path == "." or self._is_outside(path):

@@ -193,7 +193,7 @@ def take_in_edits(
             backup.set_aside(path)
         elif place.is_dir() and not place.is_symlink() and not any(place.iterdir()):
             place.rmdir()
-    earlier = {path: [content] for path, content in copied.items()}
+    earlier = {path: [copied[path]] for path in outdated if path in copied}
     state.analysis.inputs.copy_to(workspace, earlier, backup.set_aside, outdated)
     with history.saving():
         state.attribution.look_at([*removed, *outdated])

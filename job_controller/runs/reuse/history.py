@@ -40,6 +40,7 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._writes: list[tuple[str, list[Any]]] = []
+        self.write_count = 0
         self._listings: dict[str, Listing] = {}
         for name, data, below in database.query("SELECT id, data, below FROM listings ORDER BY rowid"):
             files = interned(json.loads(zlib.decompress(data)))
@@ -174,6 +175,7 @@ class History:
 
     def _write(self, statement: str, *values: Any) -> None:
         self._writes.append((statement, list(values)))
+        self.write_count += 1
 
     def _index(self, effect: Effect) -> None:
         self.effects[effect.number] = effect

@@ -68,6 +68,7 @@ class RunState:
         self.workspace, self.history = Path(self.run.workspace), self.record.history()
         self.attribution = attribution_for(self.analysis, self.run, self.history, self.jobs)
         self.is_in_place = self.attribution.is_in_place
+        self._basis_of_given: object = None
 
     @property
     def copied(self) -> Collection[str]:
@@ -98,7 +99,9 @@ class RunState:
             )
 
     def look_again(self) -> None:
-        self.given = GivenFiles(self.history, self.workspace, self.analysis, self.run.inputs)
+        if (basis := (self.history.write_count, self.run.inputs)) != self._basis_of_given:
+            self.given = GivenFiles(self.history, self.workspace, self.analysis, self.run.inputs)
+            self._basis_of_given = basis
         aside = {key for each in self.history.effects.values() if each.aside for key in each.owners}
         tries = [each for key, each in self.history.tries.items() if key not in aside and not each.void]
         earlier = filter(None, map(self.jobs.job_of, tries))
