@@ -142,7 +142,8 @@ def test_the_example_gives_the_files_of_plain_snakemake(cluster, lab, conda_forg
     cluster.snakemake("--sdm", "conda", *on_cluster)
     assert {job.spec.backend for job in cluster.jobs()} == {"slurm"}
 
-    (cluster.root / "condarc").write_text(f"channels: [conda-forge]\npkgs_dirs: [{cluster.root}/packages]\n")
+    settings = "channels: [conda-forge]\ndefault_channels: []\nnumber_channel_notices: 0\n"
+    (cluster.root / "condarc").write_text(f"{settings}pkgs_dirs: [{cluster.root}/packages]\n")
     cluster.environment |= {"CONDARC": str(cluster.root / "condarc"), "CONDA_REGISTER_ENVS": "false"}
     cluster.environment["PATH"] = f"{os.environ['PATH']}:{installed('conda')}"
     cluster.snakemake("--sdm", "conda", executor=PLAIN, folder=cluster.root / "plain")
