@@ -54,15 +54,14 @@ def _download(platform: str, sha256: str) -> bytes:
     url = f"{mirror.rstrip('/')}/conda-forge/{platform}/micromamba-{VERSION}.tar.bz2"
     cure = f"{_CURE}, or name a mirror in CONDA_CHANNEL_ALIAS."
     try:
-        with requests.get(url, timeout=60, stream=True) as answer:
-            answer.raise_for_status()
-            package = next(answer.iter_content(_LARGEST), b"")
+        answer = requests.get(url, timeout=60)
+        answer.raise_for_status()
     except requests.RequestException as error:
         raise ControllerError(f"Cannot fetch micromamba: {error}. {cure}") from None
     program = b""
     with (
         suppress(tarfile.TarError, OSError, EOFError, KeyError),
-        tarfile.open(fileobj=io.BytesIO(package)) as archive,
+        tarfile.open(fileobj=io.BytesIO(answer.content)) as archive,
     ):
         program = (archive.extractfile("bin/micromamba") or io.BytesIO()).read(_LARGEST)
     if hashlib.sha256(program).hexdigest() != sha256:
