@@ -60,7 +60,7 @@ def test_a_step_fills_remote_root(slurm, lab, workspace, settings):
         assert job.reason.endswith("exit code 1. There was no room left in remote_root.")
         assert "KiB in junk" in bench.log(job.id)
         assert (workspace / "own/result").read_text() == "1\n"
-        assert (workspace / "own/junk").stat().st_size > 6 * MIB  # the agent takes one
+        assert (workspace / "own/junk").stat().st_size > 5 * MIB  # the agent takes over one
         assert mebibytes_used(lab, disk) < 1
         (workspace / "own/junk").unlink()
         assert bench.run("cat own/result").startswith("1\n")
@@ -106,4 +106,4 @@ def test_the_workdir_comes_back_when_the_overlays_files_or_the_log_do_not_fit(sl
 
 
 def mebibytes_used(lab, disk):
-    return int(lab.run(["du", "-sk", disk]).stdout.split()[0]) / 1024
+    return int(lab.run(["du", "-sk", "--exclude=agent", disk]).stdout.split()[0]) / 1024

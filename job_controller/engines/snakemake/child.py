@@ -216,8 +216,7 @@ def main() -> None:
     plugin = SimpleNamespace(Executor=RunExecutor, common_settings=CommonSettings(**EXECUTOR_TRAITS))
     ExecutorPluginRegistry().register_plugin(_EXECUTOR, plugin)
     prepare_for_restarts(lambda job: is_chosen(job, run.call.rerun), is_movable=True)
-    clusters = run.call.clusters
-    assert clusters
-    RemoteFiles(lambda: clusters, run.call.shared).install()
+    if clusters := run.call.clusters:
+        RemoteFiles(lambda: clusters, run.call.shared).install()
     sys.argv[:] = ["snakemake", *_arguments(run.call)]
     cli.main()
