@@ -36,7 +36,7 @@ def _after(site, earlier, repeats):
 
         def run(numbers):
             server.time_steps(workspace, numbers)
-            wait_until(lambda: not any(root.glob("**/jobs/*")), "the clean-up")
+            wait_until(lambda: not any(root.glob("*/workspaces/*/jobs/*")), "the clean-up")
 
         run(range(1, earlier + 1))
         run([earlier + 1])
@@ -46,6 +46,7 @@ def _after(site, earlier, repeats):
                 run([number])
             lines = _NOT_COUNTED.sub("", trace.read_text(errors="replace")).splitlines()
             calls.append(sum(str(root) in line for line in lines))
+        wait_until(lambda: not any(root.glob("*/trash/*")), "the trash to be emptied")
     left = [path for path in root.rglob("*") if not _COPIES_OF_WORKSPACE.search(str(path))]
     return calls, len(left)
 

@@ -161,12 +161,14 @@ def test_a_slow_pull_outlives_its_lease_and_a_cut_link(site, lab, registry, stal
 @pytest.mark.slow
 def test_a_pull_that_nobody_wants_any_more_ends_and_leaves_nothing(site, lab, registry, stalled_pulls):
     registry.push("orphan:1")
+    earlier = set(lab.node_tmp.glob("pull-*"))  # of tests that killed a task
     controller = site.controller(lock_lease=1)
     site.submit(controller, image=f"{registry.address}/orphan:1")
     until(stalled_pulls)
     controller.close()
     until(lambda: not is_running(lab, stalled_pulls()[0]))
-    until(lambda: not (site.locks() or os.listdir(site.cache / "work") or list(lab.node_tmp.glob("pull-*"))))
+    until(lambda: not (site.locks() or os.listdir(site.cache / "work")))
+    until(lambda: set(lab.node_tmp.glob("pull-*")) <= earlier)
     assert not site.entries()
 
 
