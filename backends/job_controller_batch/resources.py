@@ -95,7 +95,7 @@ def mounts_view(settings: BatchSettings, spec: JobSpec, needs: Needs) -> bool:
 
 
 def _starts_tasks(settings: BatchSettings, spec: JobSpec) -> bool:
-    program = settings.scheduler.task_program
+    program = settings.scheduler.node_job.TASK_PROGRAM
     return bool(program and re.search(rf"\b({program}|mpirun|mpiexec)\b", with_scripts(spec.script)))
 
 

@@ -3,6 +3,7 @@
 A Scheduler does no I/O. It builds commands, and reads what they print.
 """
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,6 +15,7 @@ from pydantic import Field, ValidationError, create_model
 
 from job_controller.backend import ControllerError
 from job_controller.set_up import Suggestion
+from job_controller.toolkit import parse_reference
 from job_controller_agent.node.scheduler import SchedulerJob
 from job_controller_batch.needs import Needs
 from job_controller_batch.progress import EndedProgress
@@ -21,6 +23,7 @@ from job_controller_batch.progress import EndedProgress
 Result = TypeVar("Result")
 
 _TIMED_OUT = (124, 137)
+_TOKEN = re.compile(r".*\.([0-9a-f]{12})(?![0-9a-f])")
 _USAGE_ERROR = re.compile(
     r"^usage:|(unrecogni[sz]ed|invalid|unknown|illegal|unsupported) (option|argument|flag|switch)"
     r"|(option|argument|flag|switch).* not (allowed|supported|permitted)",
@@ -62,6 +65,10 @@ class Answer(NamedTuple):
 class Command(Generic[Result]):
     argv: Sequence[str]
     read: Callable[[Answer], Result]
+
+
+def _unasked(result: Result) -> Command[Result]:
+    return Command(["true"], lambda _: result)
 
 
 class Phase(Enum):
@@ -167,11 +174,6 @@ class JobAddress(NamedTuple):
     """The job's, which holds the token. It serves where the queue does not show the job."""
 
 
-class EveryonesJobs(NamedTuple):
-    tokens: frozenset[str]
-    accounts: frozenset[str]
-
-
 class Load(NamedTuple):
     """What is carried for one task."""
 
@@ -212,6 +214,11 @@ class Cargo:
     largest_load: int
     """In bytes."""
     image: PoolImage | None = None
+
+    def disk_mib(self, asked: int | None) -> int:
+        """Neither a scheduler's default nor a workflow's own figure leaves room to unpack the inputs."""
+        unpacked = math.ceil(2 * self.largest_load / 2**20)
+        return unpacked + 1024 if asked is None else max(unpacked, asked)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -260,6 +267,10 @@ def state_word(state: str) -> str:
     return state.partition(" ")[0].rstrip("+")
 
 
+def token_in(job_name: str) -> str:
+    return found[1] if (found := _TOKEN.match(job_name)) else ""
+
+
 class Variables(NamedTuple):
     """Which variables its commands must not get. All but `job_id` are POSIX expressions for whole names."""
 
@@ -274,23 +285,32 @@ class Variables(NamedTuple):
 
 
 class Scheduler(ABC):
+    """What has a default may be left out. Then users do without that diagnosis, or that detail of an end."""
+
     field_prefix: ClassVar[str]
+    time_field: ClassVar[str]
     progress: ClassVar[type[EndedProgress]]
 
     name: ClassVar[str]
     submit_program: ClassVar[str]
     queue_program: ClassVar[str]
     cancel_program: ClassVar[str]
-    causes: ClassVar[Mapping[str, Cause]]
+    causes: ClassVar[Mapping[str, Cause]] = {}
     """By the scheduler's word for a final state."""
     out_of_reach: ClassVar[str]
     """A pattern for what its commands print while it is down or busy."""
-    needs: ClassVar[type[Needs]]
-    time_field: ClassVar[str]
-    queue_word: ClassVar[str]
-    """What it calls a queue."""
-    task_program: ClassVar[str] = ""
-    """What starts a job's tasks on its nodes, if it has such a program."""
+    acceptances: ClassVar[Sequence[str]] = ()
+    """Patterns for the line with a new job's id and cluster, as two groups. The first that fits counts."""
+    refusals: ClassVar[Sequence[tuple[Verdict, str]]] = ()
+    """Patterns for why a submission has failed. The first that fits counts."""
+    needs: ClassVar[type[Needs]] = Needs
+    fields: ClassVar[Mapping[str, tuple[str, Callable[[str], str] | None]]] = {}
+    """A step's fields, each with its need and a reader for another syntax. Of two for one need, the later
+    wins. By default, each need has a field of its own name."""
+    queue_word: ClassVar[str] = "queue"
+    version_command: ClassVar[Sequence[str]] = ("true",)
+    queues_command: ClassVar[Sequence[str]] = ("true",)
+    """It prints a line for each queue, for people."""
     variables: ClassVar[Variables]
     node_complaints: ClassVar[tuple[str, str] | None] = None
     """If nodes complain beside the job's output file: the further ending there, and words of such a line."""
@@ -306,17 +326,20 @@ class Scheduler(ABC):
     def __init_subclass__(cls) -> None:
         """A step's own fields, and the journal's keys for the scheduler's last word, start with its name."""
         cls.field_prefix = prefix = f"{cls.name.lower()}_"
+        cls.fields = cls.fields or {prefix + need: (need, None) for need in cls.needs.model_fields}
+        cls.time_field = next(field for field, (need, _) in cls.fields.items() if need == "time")
         kinds = {"state": str, "reason": str, "status": int}
         fields: Any = {f"end_{x}": (kind | None, Field(None, alias=prefix + x)) for x, kind in kinds.items()}
         cls.progress = create_model("EndedProgress", __base__=EndedProgress, **fields)
 
     def own_needs(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a step's own fields ask for, by the names in `needs`."""
-        return {
-            need: self.checked(self.field_prefix + need, need, value)
-            for need in self.needs.model_fields
-            if (value := fields.get(self.field_prefix + need)) not in (None, "", [], ())
-        }
+        own = {}
+        for field, (need, read) in self.fields.items():
+            value = str(fields.get(field) or "").strip() if read else fields.get(field)
+            if value not in (None, "", [], ()):
+                own[need] = self.checked(field, need, value, read)
+        return own
 
     def checked(self, field: str, need: str, value: Any, read: Callable[[Any], Any] | None = None) -> Any:
         """A need from a step's field. `read` turns the field's syntax into the need's."""
@@ -332,6 +355,16 @@ class Scheduler(ABC):
 
     def pool_image(self, name: str) -> str:
         """The name for a scheduler that starts the container. Raises ControllerError if it is unfit."""
+        if name.startswith(("/", "~/")):
+            pattern, kind = r"(/[\w.+:@=-]+)+/?|~(/[\w.+:@=-]+)+\.sif", "image"
+            cure = "Use a path of letters, digits and ._-"
+        elif "://" in name and not name.startswith("docker://"):
+            pattern, kind = r"[a-z][a-z0-9+.-]*://[\w.+:@=/~%?&-]+", "URL"
+            cure = "Write odd characters as %XX."
+        else:
+            return str(parse_reference(name))
+        if not re.fullmatch(pattern, name, re.ASCII):
+            raise ControllerError(f"{self.name} cannot be given the {kind} {name!r}. {cure}")
         return name
 
     def resume(self, cluster: str, token: str) -> Sequence[str]:
@@ -341,16 +374,24 @@ class Scheduler(ABC):
     @abstractmethod
     def options(self, needs: Needs) -> list[str]: ...
 
-    @abstractmethod
     def left_out(self, needs: Needs) -> Mapping[str, str]:
         """The needs that `options` does not ask for, by name, each with the reason."""
+        return {}
 
     @abstractmethod
     def submission(self, job: BatchJob, *, plain: bool) -> Submission:
         """A `plain` one has no options on its command line, for sites that allow few."""
 
-    @abstractmethod
-    def read_submission(self, answer: Answer) -> Submitted: ...
+    def read_submission(self, answer: Answer) -> Submitted:
+        if answer.status != 0:
+            return Submitted(self.refusal(answer))
+        found = set(next(filter(None, map(answer.rows, self.acceptances)), ()))
+        # A site's notice can look like an id too. Then the token finds the job.
+        return Submitted(Verdict.ACCEPTED, *found.pop()) if len(found) == 1 else Submitted(Verdict.UNCLEAR)
+
+    def refusal(self, answer: Answer) -> Verdict:
+        fitting = (each for each, words in self.refusals if re.search(words, answer.printed, re.I | re.M))
+        return Verdict.BUSY if answer.timed_out else next(fitting, Verdict.UNCLEAR)
 
     @abstractmethod
     def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
@@ -368,60 +409,55 @@ class Scheduler(ABC):
         With `name`, a job that has another is spared.
         """
 
-    @abstractmethod
     def history(self, cluster: str, task_ids: Sequence[str]) -> Command[History]:
         """What the accounts say of jobs that the queue does not list."""
+        return _unasked({})
 
-    @abstractmethod
     def never_starting(self, cluster: str, entries: Sequence[QueueEntry]) -> Command[list[QueueEntry]]:
         """Of entries whose outlook is UNCHECKED, those that none of their queues will ever take.
 
         One that is less than certain comes back with another outlook, and with a reason.
         """
+        return _unasked([])
 
     def down_nodes(self, cluster: str, nodes: Sequence[str]) -> Command[dict[str, str]]:
         """Those that are down, each with the reason. Needed if a job may run on there once it is requeued."""
-        return Command(["true"], lambda _: {})
+        return _unasked({})
 
-    @abstractmethod
-    def everyones_jobs(self) -> Command[EveryonesJobs | None]: ...
+    def accounts_with_jobs(self) -> Command[set[str] | None]:
+        """Asked if it `shows_everyones_jobs`. None stands for a failure."""
+        return _unasked(None)
 
     def shows_everyones_jobs(self) -> Command[bool]:
         """False unless it is known that no other account's jobs are hidden."""
-        return Command(["true"], lambda _: False)
+        return _unasked(False)
 
-    @abstractmethod
-    def version(self) -> Command[str]: ...
-
-    @abstractmethod
-    def dry_run(self, options: Sequence[str]) -> Command[str]:
+    def dry_run(self, options: Sequence[str]) -> Command[str] | None:
         """Whether a job would be taken shows in the status. Reads the queue that it would go to, if named."""
+        return None
 
-    @abstractmethod
-    def queue_names(self) -> Command[list[str]]:
-        """Each with its limits, for people."""
-
-    @abstractmethod
     def suggestions(self, user: str, output_of: Callable[..., str]) -> Sequence[Suggestion]:
         """For `init`. `output_of` takes the words of a command."""
+        return ()
 
     def job_name(self, step_names: Sequence[str], token: str) -> str:
         readable = re.sub(r"[^A-Za-z0-9_-]+", "_", step_names[0]).strip("_-")[:40] or "step"
         others = f"+{len(step_names) - 1}" if len(step_names) > 1 else ""
         return f"{readable}{others}.{token}"
 
-    @abstractmethod
-    def task_id(self, batch_id: str, task: int | None) -> str: ...
+    def task_id(self, batch_id: str, task: int | None) -> str:
+        return batch_id if task is None else f"{batch_id}_{task}"
 
-    @abstractmethod
-    def output_file(self, folder: str, task: int | None) -> str: ...
+    def output_file(self, folder: str, task: int | str | None) -> str:
+        return f"{folder}/{self.name.lower()}{'' if task is None else f'-{task}'}.out"
 
     @property
     def programs(self) -> tuple[str, str, str]:
         return (self.submit_program, self.queue_program, self.cancel_program)
 
     def cause(self, state: str) -> Cause:
-        return self.causes.get(state_word(state), Cause.OTHER)
+        return self.causes.get(state_word(state)) or Cause.__members__.get(state, Cause.OTHER)
 
     def state_for(self, cause: Cause) -> str:
-        return next(state for state, its_cause in self.causes.items() if its_cause is cause)
+        """The cause's own name, if the scheduler has no word for it."""
+        return next((state for state, its_cause in self.causes.items() if its_cause is cause), cause.name)

@@ -78,7 +78,7 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
 
     @property
     def pool_starts_container(self) -> bool:
-        return False
+        return self.container not in ("apptainer", "none")
 
     def carries_image(self, name: str) -> bool:
         """For a container that the pool starts: whether that may be a file on the login node."""
@@ -105,7 +105,6 @@ class BatchSettings(Needs, LinkSettings, BackendSettings):
 class CarryingSettings(BatchSettings):
     """For a scheduler that can carry files to its nodes, and start containers there."""
 
-    remote_root: str = Field("~/.job-controller", description="A folder on the submit host.")
     shared_disk: bool = Field(False, description="Whether the nodes see remote_root.")
     container: Literal["apptainer", "pool", "none"] = Field(  # type: ignore[assignment]
         "apptainer", description="With `pool`, the scheduler starts it. `none` ignores images."
@@ -114,10 +113,6 @@ class CarryingSettings(BatchSettings):
     @property
     def is_carried(self) -> bool:
         return not self.shared_disk
-
-    @property
-    def pool_starts_container(self) -> bool:
-        return self.container == "pool"
 
     @model_validator(mode="after")
     def _fits_the_disks(self) -> Self:

@@ -4,7 +4,6 @@ What cannot be read is unknown, and never a job that is gone.
 """
 
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,10 +12,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from job_controller.backend import ControllerError
 from job_controller.set_up import Suggestion
-from job_controller.toolkit import parse_reference
 from job_controller_batch.backend import BatchBackend
+from job_controller_batch.listings import Record, read_records
 from job_controller_batch.needs import CarriedNeeds, Memory, Needs, Rule, clock, like, mebibytes, seconds
 from job_controller_batch.scheduler import (
     Answer,
@@ -24,7 +22,6 @@ from job_controller_batch.scheduler import (
     Cargo,
     Cause,
     Command,
-    EveryonesJobs,
     History,
     JobAddress,
     Listing,
@@ -164,8 +161,9 @@ def _size(text: str, bare_unit: str = "M") -> str:
     return str(mebibytes(found[1] + (found[2] or bare_unit)))
 
 
-# A step's fields under REANA's names, each with its need and its reader. Of two for one need, the later wins.
-_FIELDS: Mapping[str, tuple[str, Callable[[str], str]]] = {
+# A step's fields, under REANA's names.
+_FIELDS: Mapping[str, tuple[str, Callable[[str], str] | None]] = {
+    "htcondor_inputs": ("inputs", None),
     "c4p_cpu_cores": ("cpus", str),
     "c4p_memory_limit": ("memory", _size),
     "c4p_additional_requirements": ("requirements", str),
@@ -236,7 +234,6 @@ _OUT_OF_REACH = (
     r"(?i)failed to connect|can't find address|failed to fetch ads|timed? ?out|connection (refused|reset)"
     r"|communication error|unable to locate|failed to end classad message"
 )
-# Why condor_submit has failed. The first that fits counts.
 _REFUSALS = (
     (Verdict.ARRAY_REFUSED, r"MAX_JOBS_PER_SUBMISSION"),
     (Verdict.LIMIT_REACHED, r"MAX_JOBS_(PER_OWNER|SUBMITTED)"),
@@ -259,37 +256,8 @@ _ATTRIBUTES = (
 )
 
 
-class _Ad(dict[str, Any]):
-    """The names of attributes have no case, so they are kept in lower case."""
-
-    def number(self, name: str) -> int:
-        value = self.get(name)
-        return value if type(value) is int and value > 0 else 0
-
-    def text(self, name: str) -> str:
-        value = self.get(name)
-        return " ".join(value.split())[:1000].rstrip(".") if isinstance(value, str) else ""
-
-
-def _ads(answer: Answer) -> list[_Ad] | None:
-    """HTCondor prints nothing at all for no jobs."""
-    if answer.status != 0:
-        return None
-    if not answer.output.strip():
-        return None if re.search(_OUT_OF_REACH, answer.errors) else []
-    # A site's script may print a banner first.
-    start = re.search(r"^\[\s*[{\]]", answer.output, re.MULTILINE)
-    try:
-        ads = json.loads(answer.output[start.start() if start else 0 :], strict=False)
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(ads, list) or not all(isinstance(ad, dict) for ad in ads):
-        return None
-    return [_Ad({name.lower(): value for name, value in ad.items()}) for ad in ads]
-
-
 def _read_queue(answer: Answer) -> Listing | None:
-    if (ads := _ads(answer)) is None:
+    if (ads := read_records(answer, _OUT_OF_REACH)) is None:
         return None
     read = [_entry(ad, has_left_queue=False) for ad in ads]
     entries = [entry for entry in read if entry and entry.token]
@@ -300,7 +268,7 @@ def _read_queue(answer: Answer) -> Listing | None:
     return Listing(entries, unread, {entry.phase for entry in read if entry})
 
 
-def _entry(ad: _Ad, *, has_left_queue: bool) -> QueueEntry | None:
+def _entry(ad: Record, *, has_left_queue: bool) -> QueueEntry | None:
     if any(type(ad.get(name)) is not int for name in ("clusterid", "procid", "jobstatus")):
         return None
     status, starts, limit = ad["jobstatus"], ad.number("numshadowstarts"), ad.number("maxruntime")
@@ -331,7 +299,7 @@ def _entry(ad: _Ad, *, has_left_queue: bool) -> QueueEntry | None:
     )
 
 
-def _hold(ad: _Ad) -> tuple[Phase, str, str, Outlook]:
+def _hold(ad: Record) -> tuple[Phase, str, str, Outlook]:
     code, reason = ad.number("holdreasoncode"), ad.text("holdreason")
     if code in _AWAITS_RELEASE:
         return Phase.WAITING, "Held", reason, Outlook.PASSING
@@ -388,11 +356,14 @@ class HTCondor(Scheduler):
 
     name = "HTCondor"
     submit_program, queue_program, cancel_program = "condor_submit", "condor_q", "condor_rm"
-    time_field = "htcondor_max_runtime"
     queue_word = "pool"
+    version_command = ("condor_version",)
+    queues_command = ("condor_config_val", "COLLECTOR_HOST")
+    refusals = _REFUSALS
     causes = _CAUSES
     out_of_reach = _OUT_OF_REACH
     needs = HTCondorNeeds
+    fields = _FIELDS
     variables = Variables(
         # They would mix debugging output into what the commands print.
         harmful="_(CONDOR|condor)_(TOOL|SUBMIT)_DEBUG",
@@ -406,30 +377,14 @@ class HTCondor(Scheduler):
     looks_between_checks = 10
 
     def own_needs(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        own = super().own_needs({"htcondor_inputs": fields.get("htcondor_inputs")})
-        for field, (need, read) in _FIELDS.items():
-            if text := str(fields.get(field) or "").strip():
-                own[need] = self.checked(field, need, text, read)
+        own = super().own_needs(fields)
         if group := own.get("accounting_group"):
             # REANA's field is for CERN's pool, which reads the bare attribute.
             own |= {"accounting_group": None, "options": [f"MY.AccountingGroup={string(group)}"]}
         return own
 
     def pool_image(self, name: str) -> str:
-        if self.image_attribute:
-            return name
-        if "://" in name and not name.startswith("docker://"):
-            if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[\w.+:@=/~%?&-]+", name, re.ASCII):
-                raise ControllerError(
-                    f"HTCondor cannot be given the URL {name!r}. Write odd characters as %XX."
-                )
-            return name
-        if not name.startswith(("/", "~/")):
-            return str(parse_reference(name))
-        if not re.fullmatch(r"(/[\w.+:@=-]+)+/?|~(/[\w.+:@=-]+)+\.sif", name, re.ASCII):
-            cure = "Use a path of letters, digits and ._-"
-            raise ControllerError(f"HTCondor cannot be given the image {name!r}. {cure}")
-        return name
+        return name if self.image_attribute else super().pool_image(name)
 
     def options(self, needs: Needs) -> list[str]:
         """Each as name=value. Ours come last, so they win over a free option of the same name."""
@@ -518,9 +473,7 @@ class HTCondor(Scheduler):
         if answer.status == 0:
             ids = answer.rows(r"^([0-9]{1,10})\.0 - \1\.[0-9]+\s*$")
             return Submitted(Verdict.ACCEPTED, "".join(ids[:1]), cluster)
-        printed = _SCHEDD.sub("", answer.printed)
-        fitting = (verdict for verdict, words in _REFUSALS if re.search(words, printed, re.I | re.M))
-        return Submitted(Verdict.BUSY if answer.timed_out else next(fitting, Verdict.UNCLEAR), "", cluster)
+        return Submitted(self.refusal(answer._replace(output=_SCHEDD.sub("", answer.output))), "", cluster)
 
     def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         # The schedd may know the account by another name than the login node does.
@@ -551,7 +504,9 @@ class HTCondor(Scheduler):
 
     def history(self, cluster: str, task_ids: Sequence[str]) -> Command[History]:
         def read(answer: Answer) -> History:
-            entries = filter(None, (_entry(ad, has_left_queue=True) for ad in _ads(answer) or ()))
+            entries = filter(
+                None, (_entry(ad, has_left_queue=True) for ad in read_records(answer, _OUT_OF_REACH) or ())
+            )
             return {(entry.token, self.task_id(entry.batch_id, entry.task)): entry for entry in entries}
 
         # The history of a busy submit host is long, and jobs that have just ended are at its start.
@@ -577,27 +532,11 @@ class HTCondor(Scheduler):
             [*_at(cluster, "condor_q"), "-analyze:summary", *list(one_of_each.values())[:20]], read
         )
 
-    def everyones_jobs(self) -> Command[EveryonesJobs | None]:
-        def read(answer: Answer) -> EveryonesJobs | None:
-            if (ads := _ads(answer)) is None:
-                return None
-            names = ("jobcontrollertoken", "owner")
-            return EveryonesJobs(*(frozenset(ad.text(name) for ad in ads) - {""} for name in names))
-
-        return Command(["condor_q", "-allusers", "-json", "-attributes", "Owner,JobControllerToken"], read)
-
-    def version(self) -> Command[str]:
-        number = r"\$CondorVersion: (\S+)"
-        return Command(["condor_version"], lambda answer: " ".join([self.name, *answer.rows(number)[:1]]))
-
     def dry_run(self, options: Sequence[str]) -> Command[str]:
         lines = ("executable=/bin/sh", *map(unexpanded, options))
         added = [word for line in lines for word in ("-append", line)]
         argv = ["condor_submit", "-dry-run", "/dev/null", *added, "/dev/null", "-queue", "1"]
         return Command(argv, lambda _: "")
-
-    def queue_names(self) -> Command[list[str]]:
-        return Command(["condor_config_val", "COLLECTOR_HOST"], lambda answer: answer.output.split())
 
     def suggestions(self, user: str, output_of: Callable[..., str]) -> Sequence[Suggestion]:
         """Machines that have the submit host's FileSystemDomain claim to share its disks."""
@@ -628,12 +567,8 @@ def _carrying(cargo: Cargo, asked_disk: str) -> dict[str, str]:
         # Or condor_submit would make the outputs, and look for inputs that appear only after it.
         "skip_filechecks": "true",
     }
-    # Neither HTCondor's default nor a workflow's own figure leaves room to unpack the inputs.
-    unpacked = math.ceil(2 * cargo.largest_load / 2**20)
-    if not asked_disk:
-        commands["request_disk"] = f"{unpacked + 1024}M"
-    elif re.fullmatch("[0-9]+M", asked_disk):
-        commands["request_disk"] = f"{max(unpacked, int(asked_disk[:-1]))}M"
+    if size := re.fullmatch("(?:([0-9]+)M)?", asked_disk):
+        commands["request_disk"] = f"{cargo.disk_mib(int(size[1]) if size[1] else None)}M"
     return commands
 
 

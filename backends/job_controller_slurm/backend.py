@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Annotated, Literal
 
@@ -16,13 +16,13 @@ from pydantic import AfterValidator, Field
 
 from job_controller.set_up import Suggestion
 from job_controller_batch.backend import BatchBackend
+from job_controller_batch.listings import TASKS, read_rows
 from job_controller_batch.needs import Needs, Rule, like, mebibytes, seconds
 from job_controller_batch.scheduler import (
     Answer,
     BatchJob,
     Cause,
     Command,
-    EveryonesJobs,
     History,
     JobAddress,
     Listing,
@@ -31,10 +31,10 @@ from job_controller_batch.scheduler import (
     QueueEntry,
     Scheduler,
     Submission,
-    Submitted,
     Variables,
     Verdict,
     state_word,
+    token_in,
 )
 from job_controller_batch.settings import BatchSettings
 from job_controller_slurm import node
@@ -126,9 +126,7 @@ _CAUSES = {
     "BOOT_FAIL": Cause.NODE_FAILURE,
     "PREEMPTED": Cause.PREEMPTION,
     "DEADLINE": Cause.OTHER,
-    # These two are what we store for a job that we gave up.
-    "PENDING": Cause.NEVER_STARTS,
-    "FORGOTTEN": Cause.FORGOTTEN,
+    "PENDING": Cause.NEVER_STARTS,  # stored for a job that we gave up
 }
 _PHASES = dict.fromkeys(_CAUSES, Phase.ENDED) | {
     state: phase
@@ -195,8 +193,7 @@ _FULL_FORMAT = (
     "Partition:|,NumNodes:|,StartTime:|,Name:|"
 )
 _PLAIN_FORMAT = "%i|%T|%r|%l|%P|%D|%j|"
-_TOKEN = re.compile(r".*\.([0-9a-f]{12})(?![0-9a-f])")
-_TASKS = r"(?P<tasks>\d{1,9}(?:[-,]\d{1,9})*)(?:%\d+)?"
+_TASKS = rf"{TASKS}(?:%\d+)?"
 _MIDDLE = r"\|(?P<state>[^|]+)\|(?P<reason>[^|]*)\|"
 # A start that is no Unix time, such as N/A, passes as the head of the name. That does the token no harm.
 _END = r"(?P<partitions>[^|]*)\|(?P<nodes>\d{1,9})[^|]*\|(?:(?P<start>\d{9,11})\|)?(?P<name>.*)\|\s*$"
@@ -208,26 +205,10 @@ _FULL_ROW = re.compile(
 _PLAIN_ROW = re.compile(
     rf"(?a)(?<![^\s])(?P<id>\d{{1,18}})(?:_\[?{_TASKS}\]?)?{_MIDDLE}(?P<limit>[^|]*)\|{_END}"
 )
-_MOST_TASKS = 1000
 
 
 def read_squeue(row_pattern: re.Pattern[str], answer: Answer) -> Listing | None:
-    if _squeue_failed(answer):
-        return None
-    entries, other_lines, phases = [], [], set()
-    # An array's tasks come in a row and are mostly alike, so they share one entry's texts.
-    entry, last_fields = None, {}
-    for line in (found[0] for found in re.finditer("[^\r\n]+", answer.output)):
-        if row := row_pattern.search(line):
-            phases.add(phase(row["state"].strip()))
-        if row and (token := _TOKEN.match(row["name"])):
-            fields = row.groupdict("") | {"tasks": ""}
-            if entry is None or fields != last_fields:
-                entry, last_fields = _entry(fields, token[1]), fields
-            entries += [replace(entry, task=task) for task in _tasks(row["tasks"])]
-        else:
-            other_lines.append(line)
-    return Listing(entries, other_lines, phases)
+    return None if _squeue_failed(answer) else read_rows(answer.output, row_pattern, _entry)
 
 
 def _squeue_failed(answer: Answer) -> bool:
@@ -235,11 +216,10 @@ def _squeue_failed(answer: Answer) -> bool:
     return answer.status != 0 or "slurm_load_jobs error" in answer.printed
 
 
-def _entry(fields: dict[str, str], token: str) -> QueueEntry:
+def _entry(fields: Mapping[str, str]) -> QueueEntry:
     state, partitions = fields["state"].strip(), fields["partitions"].split(",")
     reason = "" if fields["reason"] == "None" else fields["reason"]
     return QueueEntry(
-        token=token,
         batch_id=fields["id"],
         phase=phase(state),
         state=state,
@@ -252,13 +232,6 @@ def _entry(fields: dict[str, str], token: str) -> QueueEntry:
         nodes=int(fields["nodes"]),
         estimated_start=int(fields["start"]) if phase(state) is Phase.WAITING and fields["start"] else None,
     )
-
-
-def _tasks(ranges: str | None) -> Sequence[int | None]:
-    if ranges is None:
-        return [None]
-    bounds = [[int(number) for number in part.split("-")] for part in ranges.split(",")]
-    return [task for part in bounds for task in range(part[0], min(part[-1] + 1, _MOST_TASKS))]
 
 
 def _wait_status(exit_code: str) -> int:
@@ -278,9 +251,13 @@ class Slurm(Scheduler):
 
     name = "Slurm"
     submit_program, queue_program, cancel_program = "sbatch", "squeue", "scancel"
-    task_program = "srun"
-    time_field = "slurm_time"
     queue_word = "partition"
+    version_command = ("sbatch", "--version")
+    queues_command = ("sinfo", "--noheader", "--format=%R (%a, time limit %l)")
+    acceptances = (
+        r"Submitted batch job ([0-9]+)(?: on cluster ([\w.-]+))?",
+        r"^\s*([0-9]+)(?:;([\w.-]+))?\s*$",
+    )
     causes = _CAUSES
     out_of_reach = _BUSY
     needs = SlurmNeeds
@@ -354,16 +331,7 @@ class Slurm(Scheduler):
         unset = [f"--unset=SBATCH_{name.upper()}" for name in names]
         return Submission({path: script}, ["env", *unset, "sbatch", path])
 
-    def read_submission(self, answer: Answer) -> Submitted:
-        if answer.status == 0:
-            found = set(
-                answer.rows(r"Submitted batch job ([0-9]+)(?: on cluster ([\w.-]+))?")
-                or answer.rows(r"^\s*([0-9]+)(?:;([\w.-]+))?\s*$")
-            )
-            # A site's notice can look like an id too. Then the token finds the job.
-            return (
-                Submitted(Verdict.ACCEPTED, *found.pop()) if len(found) == 1 else Submitted(Verdict.UNCLEAR)
-            )
+    def refusal(self, answer: Answer) -> Verdict:
         text = "\n".join(re.findall("(?im)^.*error.*", answer.printed)) or answer.printed
         names_arrays = "array" in text.lower() and "usage:" not in text.lower()
         verdicts = [
@@ -373,7 +341,7 @@ class Slurm(Scheduler):
             (Verdict.ARRAY_REFUSED, names_arrays),
             (Verdict.REFUSED, re.search(_PLAIN_REFUSAL, text)),
         ]
-        return Submitted(next((verdict for verdict, fits in verdicts if fits), Verdict.UNCLEAR))
+        return next((verdict for verdict, fits in verdicts if fits), Verdict.UNCLEAR)
 
     def queue(self, cluster: str, user: str) -> Sequence[Command[Listing | None]]:
         # Unix time, since the login node's time zone may not be ours.
@@ -398,11 +366,11 @@ class Slurm(Scheduler):
         def read(answer: Answer) -> History:
             rows = answer.rows(r"^([0-9_]+)\|([^|\n]+)\|([0-9:]+)\|([^|\n]*)\|(.*)$")
             return {
-                (token[1], job): QueueEntry(
+                (token, job): QueueEntry(
                     phase=phase(end), state=end, wait_status=_wait_status(code), time_limit=limit
                 )
                 for job, end, code, limit, name in rows
-                if (token := _TOKEN.match(name))
+                if (token := token_in(name))
             }
 
         options = [
@@ -437,16 +405,12 @@ class Slurm(Scheduler):
         row = r"^([\w.-]+)\|down[^|\n]*\|(.*)$"
         return Command(["sinfo", *_on(cluster), *options], lambda answer: dict(answer.rows(row)))
 
-    def everyones_jobs(self) -> Command[EveryonesJobs | None]:
-        def read(answer: Answer) -> EveryonesJobs | None:
-            lines = [line for line in answer.output.splitlines() if line.strip()]
-            rows = [row for line in lines if (row := re.fullmatch(r"\s*([^|\s]+)\|(.*)\|\s*", line))]
-            if _squeue_failed(answer) or len(rows) < len(lines):
-                return None
-            tokens = frozenset(token[1] for row in rows if (token := _TOKEN.match(row[2])))
-            return EveryonesJobs(tokens, frozenset(row[1] for row in rows))
+    def accounts_with_jobs(self) -> Command[set[str] | None]:
+        def read(answer: Answer) -> set[str] | None:
+            rows = answer.rows(r"^\s*([^|\s]+)\|\s*$")
+            return None if _squeue_failed(answer) or len(rows) < len(answer.output.split()) else set(rows)
 
-        return Command(["squeue", "--all", "--noheader", "--format=%u|%j|"], read)
+        return Command(["squeue", "--all", "--noheader", "--format=%u|"], read)
 
     def shows_everyones_jobs(self) -> Command[bool]:
         def read(answer: Answer) -> bool:
@@ -455,16 +419,9 @@ class Slurm(Scheduler):
 
         return Command(["scontrol", "show", "config"], read)
 
-    def version(self) -> Command[str]:
-        return Command(["sbatch", "--version"], lambda it: "Slurm" if it.status else it.output.strip()[-100:])
-
     def dry_run(self, options: Sequence[str]) -> Command[str]:
         argv = ["sbatch", *options, "--test-only", "--output=/dev/null", "--wrap=true"]
         return Command(argv, lambda answer: "".join(re.findall(r"in partition (\S+)", answer.errors)[:1]))
-
-    def queue_names(self) -> Command[list[str]]:
-        argv = ["sinfo", "--noheader", "--format=%R (%a, time limit %l)"]
-        return Command(argv, lambda answer: answer.output.splitlines())
 
     def suggestions(self, user: str, output_of: Callable[..., str]) -> Sequence[Suggestion]:
         def accounts(*question: str) -> list[str]:
@@ -480,12 +437,6 @@ class Slurm(Scheduler):
             default = (accounts("user", user, "format=defaultaccount") or own)[0]
             found.append(Suggestion("account", default, f"Your accounts: {_listed(own)}."))
         return found
-
-    def task_id(self, batch_id: str, task: int | None) -> str:
-        return batch_id if task is None else f"{batch_id}_{task}"
-
-    def output_file(self, folder: str, task: int | str | None) -> str:
-        return f"{folder}/slurm.out" if task is None else f"{folder}/slurm-{task}.out"
 
 
 def _to_batch_script(option: str) -> str:

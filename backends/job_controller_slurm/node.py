@@ -5,7 +5,7 @@ import re
 from typing import Dict, List, Mapping, Optional, Tuple
 
 from job_controller_agent.files.disks import read_file
-from job_controller_agent.node.scheduler import HOST, JobStatus, SchedulerJob
+from job_controller_agent.node.scheduler import HOST, JobStatus, SchedulerJob, output_of
 
 _SRUN = ["srun", "--export=ALL", "--chdir=/"]
 # Not SLURM_JOBID or a list of nodes, with which an MPI library would look for srun.
@@ -13,18 +13,6 @@ _FOR_CONTAINERS = (
     "CPUS_PER_TASK NTASKS RESTART_COUNT CLUSTER_NAME CPUS_ON_NODE GPUS_ON_NODE MEM_PER_NODE MEM_PER_CPU "
     "JOB_ID JOB_NAME JOB_PARTITION JOB_ACCOUNT JOB_QOS JOB_START_TIME JOB_END_TIME"
 )
-
-
-def _output_of(*command: str) -> Optional[str]:
-    """None if it fails. Empty if the node has no such program."""
-    import subprocess
-
-    try:
-        return os.fsdecode(subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=10))
-    except FileNotFoundError:
-        return ""
-    except (OSError, subprocess.SubprocessError):
-        return None
 
 
 def _seconds(text: str) -> int:
@@ -76,7 +64,7 @@ class Job(SchedulerJob):
         )
 
     def status(self) -> Optional[JobStatus]:
-        text = _output_of("scontrol", "show", "job", self._own_id)
+        text = output_of("scontrol", "show", "job", self._own_id)
         facts = dict(reversed(re.findall(r"(\w+)=(\S*)", text or "")))
         if text != "" and "JobState" not in facts:
             return None
@@ -89,14 +77,14 @@ class Job(SchedulerJob):
         )
 
     def seconds_until_kill(self) -> int:
-        found = re.search(r"(?m)^KillWait\s*=\s*(\d+)", _output_of("scontrol", "show", "config") or "")
+        found = re.search(r"(?m)^KillWait\s*=\s*(\d+)", output_of("scontrol", "show", "config") or "")
         return int(found[1]) if found else super().seconds_until_kill()
 
     def stop_tasks(self) -> None:
-        _output_of("scancel", "--signal=TERM", self._own_id)
+        output_of("scancel", "--signal=TERM", self._own_id)
 
     def requeue(self) -> bool:
-        return _output_of("scontrol", "requeue", self._own_id) is not None
+        return output_of("scontrol", "requeue", self._own_id) is not None
 
     def task_starter(self, mpi: str) -> List[str]:
         # A site's WaitTime would end all tasks when the first is done. Some releases pass no CPUs on.

@@ -1,7 +1,6 @@
 """What the node needs to know of a scheduler. Each has a module `node`, with a subclass called `Job`."""
 
 import os
-from abc import ABC
 from typing import ClassVar, Dict, List, Mapping, NamedTuple, Optional, Tuple, Type
 
 HOST = os.uname().nodename
@@ -16,7 +15,7 @@ class JobStatus(NamedTuple):
     run_seconds: Optional[int] = None
 
 
-class SchedulerJob(ABC):
+class SchedulerJob:
     TASK_PROGRAM: ClassVar[str] = ""
     VARIABLES: ClassVar[Tuple[str, ...]]
     """Their values are read before `setup` can change them, and given to the constructor."""
@@ -29,8 +28,9 @@ class SchedulerJob(ABC):
     restarts = 0
     node_name = HOST
 
-    def __init__(self, *values: str) -> None:  # noqa: B027
+    def __init__(self, *values: str) -> None:
         """It also drops the variables by which a program would take itself for one of an array."""
+        self.batch_id = values[0]
 
     @staticmethod
     def share_of_one_step(steps_at_once: int, step_cpus: int) -> Mapping[str, Optional[str]]:
@@ -53,7 +53,7 @@ class SchedulerJob(ABC):
         """From the SIGTERM with which the scheduler ends a job."""
         return 30
 
-    def stop_tasks(self) -> None:  # noqa: B027
+    def stop_tasks(self) -> None:
         """Has those of TASK_PROGRAM sent a SIGTERM."""
 
     def requeue(self) -> bool:
@@ -71,6 +71,18 @@ class SchedulerJob(ABC):
     def task_variables(self) -> Tuple[int, Dict[str, str]]:
         """In a task: its number, and the variables by which it knows its place."""
         raise NotImplementedError
+
+
+def output_of(*command: str) -> Optional[str]:
+    """None if it fails. Empty if the node has no such program."""
+    import subprocess
+
+    try:
+        return os.fsdecode(subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=10))
+    except FileNotFoundError:
+        return ""
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def job_class(module: str) -> Type[SchedulerJob]:

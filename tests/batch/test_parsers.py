@@ -145,6 +145,12 @@ def test_others_jobs_count_as_hidden_unless_slurm_says_otherwise(printed, is_sho
     assert Slurm().shows_everyones_jobs().read(Answer(0, printed, "")) is is_shown
 
 
+def test_accounts_with_jobs_are_unknown_unless_each_line_is_read():
+    answers = [(0, "me|\n them|\nme|\n"), (0, ""), (0, "me|\n7 short them\n"), (1, "")]
+    found = [Slurm().accounts_with_jobs().read(Answer(*answer, "")) for answer in answers]
+    assert found == [{"me", "them"}, set(), None, None]
+
+
 @pytest.mark.parametrize(
     ("printed", "words"),
     [

@@ -117,7 +117,8 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
     def queue() -> str:
         cluster.require(programs, *cluster.scheduler.programs)
         cluster.client.queue("", {})
-        return f"{cluster.client.ask(cluster.scheduler.version())} answers."
+        version = cluster.client.run(cluster.scheduler.version_command).rows(r"\d+\.\d[\w.-]*")[:1]
+        return " ".join([cluster.scheduler.name, *version, "answers."])
 
     has_scheduler = yield from _passed(Finding.of(cluster.scheduler.name, queue))
     has_rsync = yield from _passed(Finding.of("rsync", rsync))
@@ -140,15 +141,17 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
 def _dry_run(cluster: Cluster) -> Finding:
     options, client, scheduler = default_options(cluster.settings), cluster.client, cluster.scheduler
     check, command = scheduler.queue_word, scheduler.dry_run(options)
+    lack = f"{scheduler.submit_program} allows no dry run, so the job will tell"
+    if command is None:
+        return Finding(check, "skipped", f"{lack}.")
     try:
         answer = client.run(command.argv)
         if answer.status == 0:
             where = f" in {name}" if (name := command.read(answer)) else ""
             return Finding(check, "ok", f"{scheduler.name} would take a job{where}.")
         if scheduler.read_submission(answer).verdict in (Verdict.OPTIONS_REFUSED, Verdict.UNCLEAR):
-            lack = f"{scheduler.submit_program} allows no dry run, so the job will tell"
             return Finding(check, "skipped", f"{lack}: {answer.words}")
-        names = client.ask(scheduler.queue_names())
+        names = client.run(scheduler.queues_command).output.splitlines()
     except ControllerError as error:
         return Finding(check, "failed", str(error))
     return Finding(

@@ -6,7 +6,7 @@ from job_controller.config.file import parse_config
 from job_controller.config.images import parse_reference
 from job_controller.errors import ControllerError
 from job_controller_agent.login.cache import CacheEntry, Use
-from job_controller_batch.scheduler import EveryonesJobs
+from job_controller_batch.scheduler import Listing, Phase, QueueEntry
 from job_controller_batch.staging.cache.pruning import Queue, is_live, surplus
 from job_controller_batch.staging.cache.pulls import registry_words
 from job_controller_batch.staging.cache.settings import CacheSettings
@@ -94,8 +94,9 @@ def test_the_words_of_a_failed_pull_hold_no_password():
 
 
 OLD = 8 * 86400
-JOBS = EveryonesJobs(tokens=frozenset({"queued"}), accounts=frozenset({"me", "them"}))
-QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, shows_all_accounts=True), Queue("me", JOBS, shows_all_accounts=False)
+PHASES = {"queued": Phase.WAITING, "ended": Phase.ENDED}
+JOBS = Listing([QueueEntry(token=token, phase=PHASES[token], state="") for token in PHASES], ["? garbled ?"])
+QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, {"me", "them"}), Queue("me", JOBS, None)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,8 @@ QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, shows_all_accounts=True), Queue("me", J
         (Use("job", 1, 5, "me", ["gone"]), QUEUE, True),
         (Use("job", 1, OLD, "me", ["queued"]), QUEUE, True),
         (Use("job", 1, OLD, "me", ["gone"]), QUEUE, False),
+        (Use("job", 1, OLD, "me", ["ended"]), QUEUE, False),
+        (Use("job", 1, OLD, "me", ["garbled"]), QUEUE, True),
         (Use("job", 1, OLD, "me", [""]), QUEUE, False),
         (Use("job", 1, OLD, "me", ["gone"]), None, True),
         (Use("job", 1, OLD, "them", [""]), QUEUE, True),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from job_controller.backend import ControllerError
 from job_controller_agent.login.cache import CacheEntry, Use, evict, list_entries, sweep_cache
-from job_controller_batch.scheduler import EveryonesJobs
+from job_controller_batch.scheduler import Listing, Phase
 from job_controller_batch.staging.cache.locks import Locks
 from job_controller_batch.staging.cache.settings import CacheSettings
 from job_controller_batch.staging.cache.store import PIN_PREFIX, Store
@@ -20,15 +20,16 @@ class Queue(NamedTuple):
     """The scheduler's jobs, as far as references need them."""
 
     own_account: str
-    jobs: EveryonesJobs
-    shows_all_accounts: bool
+    own_jobs: Listing
+    accounts: set[str] | None
+    """Those that have jobs. None if some may be hidden."""
 
     def may_hold(self, use: Use) -> bool:
-        if not self.jobs.tokens.isdisjoint(use.tokens):
+        live = {e.token for e in self.own_jobs.entries if e.phase is not Phase.ENDED or e.stays_listed}
+        if any(token in live or self.own_jobs.unread_line(token) for token in use.tokens if token):
             return True
         # Another account's tokens cannot be read, so any job of that account counts, seen or hidden.
-        is_foreign = use.account != self.own_account
-        return is_foreign and (use.account in self.jobs.accounts or not self.shows_all_accounts)
+        return use.account != self.own_account and (self.accounts is None or use.account in self.accounts)
 
 
 def is_live(use: Use, settings: CacheSettings, queue: Queue | None) -> bool:
@@ -82,12 +83,9 @@ class CacheSnapshot:
     def _queue(self) -> Queue | None:
         client, scheduler = self._store.cluster.client, self._store.cluster.scheduler
         try:
-            if jobs := client.ask(scheduler.everyones_jobs()):
-                return Queue(client.user, jobs, client.ask(scheduler.shows_everyones_jobs()))
-            problem = "Its answer cannot be read."
+            shows_all = client.ask(scheduler.shows_everyones_jobs())
+            accounts = client.ask(scheduler.accounts_with_jobs()) if shows_all else None
+            return Queue(client.user, client.queue("", {}), accounts)
         except ControllerError as error:
-            problem = str(error)
-        logger.warning(
-            "No reference in the cache expires, since %s failed. %s", scheduler.queue_program, problem
-        )
-        return None
+            logger.warning("No reference in the cache expires. %s", error)
+            return None

@@ -1,0 +1,68 @@
+"""Reads a scheduler's list of jobs, from rows of text or from JSON."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from job_controller_batch.scheduler import Answer, Listing, QueueEntry, token_in
+
+TASKS = r"(?P<tasks>\d{1,9}(?:[-,]\d{1,9})*)"
+"""For a row that stands for tasks of an array, such as 1-3,6."""
+_MOST_TASKS = 1000
+
+
+def read_rows(text: str, row: re.Pattern[str], read: Callable[[Mapping[str, str]], QueueEntry]) -> Listing:
+    """`read` takes a row's groups. It leaves out the token and the task, which come from `name` and TASKS."""
+    entries, other_lines, phases = [], [], set()
+    # An array's tasks come in a row and are mostly alike, so they share one entry's texts.
+    entry, last_fields = None, {}
+    for line in (found[0] for found in re.finditer("[^\r\n]+", text)):
+        token = ""
+        if found := row.search(line):
+            fields = found.groupdict("")
+            tasks, token = fields.pop("tasks", ""), token_in(fields["name"])
+            if entry is None or fields != last_fields:
+                entry, last_fields = read(fields), fields
+                phases.add(entry.phase)
+            entries += [replace(entry, token=token, task=task) for task in _tasks(tasks) if token]
+        if not token:
+            other_lines.append(line)
+    return Listing(entries, other_lines, phases)
+
+
+def _tasks(ranges: str) -> Sequence[int | None]:
+    if not ranges:
+        return [None]
+    bounds = [[int(number) for number in part.split("-")] for part in ranges.split(",")]
+    return [task for part in bounds for task in range(part[0], min(part[-1] + 1, _MOST_TASKS))]
+
+
+class Record(dict[str, Any]):
+    """One job's attributes, by their names in lower case."""
+
+    def number(self, name: str) -> int:
+        value = self.get(name)
+        return value if type(value) is int and value > 0 else 0
+
+    def text(self, name: str) -> str:
+        value = self.get(name)
+        return " ".join(value.split())[:1000].rstrip(".") if isinstance(value, str) else ""
+
+
+def read_records(answer: Answer, out_of_reach: str) -> list[Record] | None:
+    """Of a JSON list, which may be missing if there are no jobs. None stands for a failure."""
+    if answer.status != 0:
+        return None
+    if not answer.output.strip():
+        return None if re.search(out_of_reach, answer.errors) else []
+    # A site's script may print a banner first.
+    start = re.search(r"^\[\s*[{\]]", answer.output, re.MULTILINE)
+    try:
+        found = json.loads(answer.output[start.start() if start else 0 :], strict=False)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+        return None
+    return [Record({name.lower(): value for name, value in each.items()}) for each in found]
