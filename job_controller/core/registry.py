@@ -2,7 +2,7 @@
 
 import sys
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 
 from job_controller.backend import Backend
 from job_controller.errors import ControllerError
@@ -10,18 +10,22 @@ from job_controller.errors import ControllerError
 GROUP = "job_controller.backends"
 
 
-def installed_types() -> list[str]:
-    return _types_on(*sys.path)
+def installed_in(group: str) -> EntryPoints:
+    return _installed_on(group, *sys.path)
 
 
 @cache
-def _types_on(*path: str) -> list[str]:
+def _installed_on(group: str, *path: str) -> EntryPoints:
     """Cached, since each step asks, and the answer takes a look at every installed package."""
-    return sorted(entry_points(group=GROUP).names)
+    return entry_points(group=group)
+
+
+def installed_types() -> list[str]:
+    return sorted(installed_in(GROUP).names)
 
 
 def backend_class(type_name: str) -> type[Backend]:
-    installed = entry_points(group=GROUP)
+    installed = installed_in(GROUP)
     if type_name not in installed.names:
         known = ", ".join(sorted(installed.names))
         raise ControllerError(f"There is no backend of type {type_name!r}. Installed types: {known}.")

@@ -1,15 +1,16 @@
 """Finds engines through their entry-point group, so that no other module names one."""
 
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 
 from job_controller.config.yaml_reader import Node, spelled_like
+from job_controller.core.registry import installed_in
 from job_controller.engines.interface import Loader
 
 GROUP = "job_controller.engines"
 
 
 def loader_for(workflow_type: Node) -> Loader:
-    installed = entry_points(group=GROUP)
+    installed = installed_in(GROUP)
     if not installed:
         raise workflow_type.error("No workflow engine is installed. Install job-controller again with pip.")
     name = spelled_like(workflow_type.as_text("type"), installed.names)
