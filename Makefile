@@ -16,7 +16,7 @@ ON_GUEST := JOB_CONTROLLER_TEST_KUBERNETES=guest $(BIN)/pytest --timeout 1200
 SIDE_BY_SIDE := $(MAKE) --no-print-directory -j4
 LABS := install-reana install-slurm install-htcondor install-kubernetes
 
-.PHONY: $(LABS) install-packages check compiled
+.PHONY: $(LABS) install-packages check compiled test-without-labs
 .PHONY: help bench demo test test-cwl test-engines test-htcondor test-image test-kubernetes test-paramiko test-sites test-slow lint lab labs
 
 help:
@@ -42,7 +42,7 @@ demo: $(VENV)
 
 # Tests start many controllers. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
 compiled: $(VENV)
-	$(BIN)/python -m compileall -q job_controller job_controller_agent backends
+	$(BIN)/python -m compileall -q job_controller job_controller_agent backends snakemake_executor_plugin_job_controller
 
 labs: $(VENV)
 	@$(SIDE_BY_SIDE) compiled $(LABS)
@@ -60,8 +60,15 @@ install-htcondor:
 install-kubernetes:
 	$(INSTALL_KUBERNETES) control-plane
 
-check: lint compiled
-	$(PARALLEL) -m 'not lab and not slow' $(PYTEST_ARGS)
+check: $(VENV)
+	@$(SIDE_BY_SIDE) lint test-without-labs
+
+# Tests spend much of their time in syncing and removing files. `make test` does so on a real disk.
+IN_MEMORY = $(shell findmnt -nbo AVAIL,OPTIONS /dev/shm 2>/dev/null | grep -v noexec | grep -qE '^ *[0-9]{10}' && echo TMPDIR=/dev/shm)
+
+test-without-labs: compiled
+	$(IN_MEMORY) JOB_CONTROLLER_TEST_EXAMPLES=25 $(PARALLEL) -o tmp_path_retention_policy=failed \
+		-m 'not lab and not slow' $(PYTEST_ARGS)
 
 test: $(VENV)
 	@$(SIDE_BY_SIDE) lint compiled $(LABS)

@@ -35,7 +35,12 @@ LAB_FIXTURES = {
 }
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    max_examples=int(os.environ.get("JOB_CONTROLLER_TEST_EXAMPLES", 100)),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 # It would parse all our source for values to try, so that the examples would depend on what is imported.

@@ -28,13 +28,14 @@ from job_controller_agent.node.supervisor import KILL_SECONDS, Ending, Stop, sup
 FOLDER, LOG, GRACE, ENGINE, CONTAINER, *COMMAND = sys.argv[2:]
 
 
-def main() -> None:
+def main() -> NoReturn:
     """This process only stands by, to end the step if the one that supervises it is killed."""
     write_file(f"{FOLDER}/started", mode="xb")
     ending = supervise(run_step, Stop(), None, stdin=0, grace=int(GRACE) + KILL_SECONDS)
-    sys.stderr.write(ending.errors)
+    os.write(2, os.fsencode(ending.errors))
     if ending.exit_code:
         clean_up()
+    os._exit(0)  # the step counts as alive until now, so the interpreter is not taken apart first
 
 
 def run_step() -> NoReturn:

@@ -148,13 +148,13 @@ def test_the_type_of_an_error_decides_the_status(script, client, controller, bod
     assert (answer.status_code, list(answer.json), controller.jobs()) == (status, ["message"], [])
 
 
-@settings(max_examples=300)
+@settings(max_examples=3 * settings().max_examples)
 @given(fields=st.dictionaries(st.sampled_from(list(JobRequest.model_fields)) | TEXT, TEXT | JSON, max_size=2))
 def test_no_fields_break_the_server(post, body, fields):
     post(json.dumps(body | fields))
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings().max_examples)
 @given(start=st.integers(0, 300), length=st.integers(0, 5), insert=st.binary(max_size=5))
 def test_no_bytes_break_the_server(post, body, start, length, insert):
     data = json.dumps(body).encode()

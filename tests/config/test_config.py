@@ -113,7 +113,7 @@ SOUND = {
 }
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings().max_examples)
 @given(spoiled(SOUND))
 def test_any_config_is_read_or_refused_with_a_message(data):
     with contextlib.suppress(ControllerError):

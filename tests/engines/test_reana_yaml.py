@@ -75,7 +75,8 @@ def test_an_undefined_serial_parameter_is_found_before_the_run(project):
         load(edited(project, "serial", "reana.yaml", "${top}", "${tpo}"))
 
 
-def test_references_count_against_the_limits(project):
+def test_references_count_against_the_limits(project, monkeypatch):
+    monkeypatch.setattr("job_controller.config.yaml_reader.VALUE_LIMIT", 10_000)
     levels = {f"l{n}": [{"$ref": f"#/l{n + 1}"}] * 9 for n in range(20)}
     project.add("bomb.yaml", json.dumps(levels | {"l20": 1}))
     project.write(yadage(stage("a", "true", x={"$ref": "bomb.yaml#/l0"})))
@@ -170,7 +171,7 @@ def test_any_reana_yaml_starts_or_is_refused_with_a_message(project, sound):
     project.write(**sound)
     assert first_steps(load(project.reana_yaml))
 
-    @settings(max_examples=150)
+    @settings(max_examples=3 * settings().max_examples // 2)
     @given(spoiled(sound))
     def starts_or_is_refused(data):
         project.reana_yaml.write_text(json.dumps(data))

@@ -113,12 +113,14 @@ def _server():
 
 
 def _serve():
+    gc.disable()
     commands = pkgutil.iter_modules(
         importlib.import_module("job_controller.cli").__path__, "job_controller.cli."
     )
     for name in (*PRELOADED, *(module.name for module in commands)):
         importlib.import_module(name)
     gc.freeze()
+    gc.enable()
     requests = socket.socket(fileno=0)
     while True:
         request, streams, *_ = socket.recv_fds(requests, 1 << 20, 4)
