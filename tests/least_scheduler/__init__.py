@@ -5,15 +5,7 @@ from typing import Literal
 
 from job_controller_batch.backend import BatchBackend
 from job_controller_batch.listings import read_rows
-from job_controller_batch.scheduler import (
-    Command,
-    Phase,
-    QueueEntry,
-    Scheduler,
-    Submission,
-    Variables,
-    Verdict,
-)
+from job_controller_batch.scheduler import Command, Phase, QueueEntry, Scheduler, Submission, Variables
 from job_controller_batch.settings import BatchSettings
 from least_scheduler import node
 
@@ -31,7 +23,6 @@ class Least(Scheduler):
     submit_program, queue_program, cancel_program = "sbatch", "squeue", "scancel"
     out_of_reach = "Unable to contact"
     acceptances = (r"Submitted batch job (\d+)()",)
-    refusals = ((Verdict.REFUSED, "invalid"),)
     variables = Variables(harmful="SQUEUE_.*", job_id="SLURM_JOB_ID", of_enclosing_job="SRUN_.*")
     node_job = node.Job
 
