@@ -1,33 +1,33 @@
 """Copies a file."""
 
+import errno
 import fcntl
 import os
 import stat
 import time
 from contextlib import suppress
-from typing import BinaryIO, Optional
+from typing import BinaryIO, Optional, Tuple
 
+READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _CLONE = 0x40049409
 _BLOCK, _HOLE = 1 << 20, 1 << 16
 
 
 def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
     """Or a link, to a name that is free. It keeps the mode, the times and the holes, and leaves no part."""
-    status = os.lstat(source)
-    if stat.S_ISLNK(status.st_mode):
+    try:
+        content, status = read_start(os.open(source, READ), _HOLE)
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        status = os.lstat(source)
         os.symlink(os.readlink(source), target)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         return
-    if status.st_size < _HOLE and stat.S_ISREG(status.st_mode) and not must_clone:
-        descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW)
-        try:
-            content, now = os.read(descriptor, _HOLE), os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        if len(content) == now.st_size:
-            write_new(target, content, stat.S_IMODE(now.st_mode), now.st_mtime_ns)
-            return
-    with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW), "rb", 0) as original:
+    if len(content) == status.st_size and not must_clone:
+        write_new(target, content, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+        return
+    with open(os.open(source, READ), "rb", 0) as original:
         status = os.fstat(original.fileno())
         with open(target, "xb") as copy:
             try:
@@ -40,6 +40,14 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
             except OSError:
                 os.unlink(target)
                 raise
+
+
+def read_start(descriptor: int, size: int) -> Tuple[bytes, os.stat_result]:
+    """At most so many bytes, and the file's status after that. Closes the descriptor."""
+    try:
+        return os.read(descriptor, size), os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_new(path: bytes, content: bytes, mode: int, mtime_ns: int, folder: Optional[int] = None) -> None:

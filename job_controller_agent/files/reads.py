@@ -36,6 +36,9 @@ class FoundVersions(Mapping[bytes, Version]):
         mtime_ns = int(words[4]) * 10**9 + int(words[5])
         return Version(words[1].decode(), int(words[2], 8) & 0o777, int(words[3]), mtime_ns)
 
+    def __contains__(self, path: object) -> bool:
+        return path in self._by_path()
+
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._by_path())
 

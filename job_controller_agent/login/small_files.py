@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import List, Sequence
 
 from job_controller_agent.files import records
-from job_controller_agent.files.copying import write_new
+from job_controller_agent.files.copying import READ, read_start, write_new
 from job_controller_agent.files.disks import is_plain_folder, unlink
 from job_controller_agent.login.calls import operation
 
@@ -41,10 +41,6 @@ def read_small_files(folder: str, paths: bytes) -> List[str]:
     for path in records.split(paths):
         content = b""
         with suppress(OSError):
-            descriptor = os.open(root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            try:
-                content = os.read(descriptor, LARGEST + 1)
-            finally:
-                os.close(descriptor)
+            content, _ = read_start(os.open(root + path, READ), LARGEST + 1)
         contents.append(binascii.b2a_base64(content, newline=False).decode())
     return contents

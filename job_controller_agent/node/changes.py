@@ -10,6 +10,7 @@ from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import OPEN_FOLDER
 from job_controller_agent.files.walking import walk
+from job_controller_agent.node.processes import side_by_side
 
 Listing = Dict[bytes, bytes]
 """The version of each path. The top is b".", and other paths start with b"./"."""
@@ -135,13 +136,16 @@ def compare(root: bytes, before: Listing, after: Listing, lent: Iterable[bytes] 
     for path in lent:
         if path in written and inode_of(written[path]) == inode_of(before[path]):
             del written[path]
-    checksums, is_sparse = {}, False
-    for path, version in written.items():
-        if version.startswith(b"f"):
-            descriptor = os.open(root + path[1:], os.O_RDONLY | os.O_NOFOLLOW)
-            size = size_of(version)
-            is_sparse |= size >= _SPARSE_FROM and os.fstat(descriptor).st_blocks * 5120 <= size * 9
-            checksums[path] = checksum(descriptor)
+
+    def hashed(paths: Iterable[bytes]) -> Dict[bytes, str]:
+        return {path: checksum(os.open(root + path[1:], os.O_RDONLY | os.O_NOFOLLOW)) for path in paths}
+
+    files, found = of_kind(written, b"f"), {}
+    for some in side_by_side(hashed, files):
+        found.update(some)
+    checksums = {path: found[path] for path in files}
+    large = (os.lstat(root + path[1:]) for path in files if size_of(written[path]) >= _SPARSE_FROM)
+    is_sparse = any(status.st_blocks * 5120 <= status.st_size * 9 for status in large)
     return Changes(written, sorted(before.keys() - after.keys()), checksums, len(before) > 1, is_sparse)
 
 

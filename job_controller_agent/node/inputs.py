@@ -3,13 +3,15 @@
 import os
 import time
 from contextlib import suppress
-from typing import Dict, List
+from itertools import chain
+from typing import Dict, Iterable, List
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import first_line, read_file, refresh
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.walking import FOLDER, kind_of, walk_folders
 from job_controller_agent.node.changes import parent, with_folders_above
+from job_controller_agent.node.processes import side_by_side
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import Step
 
@@ -98,7 +100,11 @@ def _late_changes(step: Step) -> List[bytes]:
     # By its own name: NFS does not ask again for "folder/.".
     for folder in with_folders_above(map(parent, expected)) if expected else ():
         refresh(mirror + folder[1:])
-    late = [path for path, facts in expected.items() if not _has_arrived(mirror + path[1:], facts)]
+
+    def missing(paths: Iterable[bytes]) -> List[bytes]:
+        return [path for path in paths if not _has_arrived(mirror + path[1:], expected[path])]
+
+    late = sorted(chain(*side_by_side(missing, list(expected))))
     if start < end and not late and checked() < end:
         _overwrite(marker, f"{step.spec.epoch} {end:20}\n")
     return late

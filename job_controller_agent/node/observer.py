@@ -39,7 +39,7 @@ class Watches:
                 data, at = os.read(self.descriptor, 1 << 18), 0
                 while at < len(data):
                     watch, mask, _, size = unpack(data, at)
-                    at += 16 + size
+                    at += _HEAD.size + size
                     yield name_of(watch, b""), mask, data[at - size : at].rstrip(b"\0")
 
 

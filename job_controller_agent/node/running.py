@@ -61,6 +61,7 @@ class StepRun:
         self._saved: Optional[continuing.Saved] = None
         self._late: List[bytes] = []
         self._full_disks: List[str] = []
+        self._used_before = (0.0, 0.0)
 
     def run(self, scratch_base: str, claimant: str = "") -> int:
         """Gives the batch job's exit code. `claimant` is the token of an allocation."""
@@ -157,6 +158,7 @@ class StepRun:
             if self._saved:
                 self.log.write(os.fsencode(f"[job-controller] {self._saved.note}\n"))
         self.facts["view_ms"] = round((time.monotonic() - began) * 1000)
+        self._used_before = resource.getrusage(resource.RUSAGE_CHILDREN)[:2]
         if step.spec.mpi:
             from job_controller_agent.node.tasks import run_tasks
 
@@ -267,8 +269,8 @@ class StepRun:
         job = self.step.job
         # Tasks are not this process's children.
         if not self.step.spec.mpi:
-            used = resource.getrusage(resource.RUSAGE_CHILDREN)
-            self.facts["times"] = receipts.times(used.ru_utime, used.ru_stime)
+            used, (user, system) = resource.getrusage(resource.RUSAGE_CHILDREN), self._used_before
+            self.facts["times"] = receipts.times(used.ru_utime - user, used.ru_stime - system)
             self.facts["peak_kib"] = ending.peak_kib or ""
         if not job.spec.steps_at_once and job.scheduler.was_killed_for_memory():
             self.facts["out_of_memory"] = "yes"

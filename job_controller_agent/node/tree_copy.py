@@ -3,16 +3,14 @@
 import os
 import stat
 from contextlib import contextmanager
-from typing import Callable, Iterable, Iterator, List, Mapping, Optional, Sequence, Set
+from typing import Callable, Iterable, Iterator, List, Mapping, Optional, Sequence, Set, Tuple
 
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import ABSENT, Found, briefly_retried, walk
 from job_controller_agent.node.changes import Listing, is_folder, parent, with_folders_above
-
-# Making a small file is mostly waiting for the file system.
-_THREADS, _FILES_FOR_THREADS = 4, 500
+from job_controller_agent.node.processes import side_by_side
 
 
 class TreeCopy:
@@ -108,17 +106,15 @@ class TreeCopy:
                 yield path + b"/" + below, inner
 
     def _place_all(self, paths: Sequence[bytes], links: Mapping[bytes, bytes]) -> None:
-        def place(some: Sequence[bytes]) -> None:
+        def place(some: Iterable[bytes]) -> Tuple[Listing, List[bytes]]:
+            own = TreeCopy(os.fsdecode(self._source), os.fsdecode(self._target))
             for path in some:
-                self._place(path, links.get(path))
+                own._place(path, links.get(path))
+            return own.listing, own.linked
 
-        if len(paths) < _FILES_FOR_THREADS:
-            place(paths)
-            return
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(_THREADS) as threads:
-            list(threads.map(place, (paths[start : start + 100] for start in range(0, len(paths), 100))))
+        for listing, linked in side_by_side(place, paths):
+            self.listing.update(listing)
+            self.linked += linked
 
     def _place(self, path: bytes, other_name: Optional[bytes]) -> None:
         source, target = self._source + path[1:], self._target + path[1:]

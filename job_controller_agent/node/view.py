@@ -118,9 +118,9 @@ class View(ABC):
         # A write within the tick of the disk's clock in which a file was copied could leave no trace.
         newest = 0
         for path in placed:
-            mtime, ctime = (time_of(self.copy.listing[path], which) for which in (MTIME, CTIME))
+            ctime = time_of(self.copy.listing[path], CTIME)
             # Where a tick is a second, it is worth the wait only if the mtime would not tell either.
-            if ctime % 10**9 or ctime - mtime < 2 * 10**9:
+            if ctime % 10**9 or ctime - time_of(self.copy.listing[path], MTIME) < 2 * 10**9:
                 newest = max(newest, ctime)
         due, pause = time.monotonic() + _LONGEST_TICK, 0.001
         while newest and os.stat(f"{folder}/scope").st_ctime_ns <= newest and time.monotonic() < due:

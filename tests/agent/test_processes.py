@@ -5,8 +5,9 @@ import random
 import signal
 import uuid
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from agent.node import on_each_python, result_in
@@ -15,6 +16,7 @@ from conformance.stragglers import REOPENING, REOPENING_LOG, stragglers
 from lab.waiting import wait_until
 
 from job_controller_agent.files.masking import Masker
+from job_controller_agent.node.processes import side_by_side
 
 packed_or_not = pytest.mark.parametrize("at_once", [0, 2], ids=["alone", "packed"])
 
@@ -119,3 +121,14 @@ def test_masking_does_not_depend_on_how_the_output_is_cut():
         masked = b"".join(pieces.feed(text[at : at + 3]) for at in range(0, len(text), 3)) + pieces.finish()
         assert masked == whole.feed(text) + whole.finish()
         assert not any(value in masked for value in values)
+
+
+def test_shared_work_is_whole_or_an_error(monkeypatch):
+    paths = [b"%d" % number for number in range(1234)]
+    assert sorted(chain(*side_by_side(list, paths))) == sorted(paths)
+    with pytest.raises(FileNotFoundError, match="/absent/7"):
+        side_by_side(lambda some: b"7" in some and os.stat("/absent/7"), paths)
+    with pytest.raises(OSError, match="was killed"):
+        side_by_side(lambda some: b"7" in some and os.kill(os.getpid(), signal.SIGKILL), paths)
+    monkeypatch.setattr(os, "fork", Mock(side_effect=BlockingIOError))
+    assert sorted(chain(*side_by_side(list, paths))) == sorted(paths)

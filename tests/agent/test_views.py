@@ -1,5 +1,6 @@
 """What a step sees and what its receipt lists, in each view, packed and not."""
 
+import hashlib
 import os
 import random
 import shutil
@@ -93,6 +94,20 @@ def test_an_idle_copy_becomes_the_mirror_whatever_both_have_been_through(node, a
             assert all(content is not None for content in result.written.values())
     [copy] = node.idle_copies()
     assert (copy / "still/1").stat()[1::8] == identity
+
+
+@on_each_python
+def test_very_many_files_are_copied_and_hashed_whole(node):
+    node.change("mkdir a b; for n in {1..400}; do echo $n > a/$n; ln -s ../a/$n b/$n; done")
+    [result] = node.run(["mkdir c; for n in {1..400}; do cat b/$n > c/$n; cat a/$n{,} > c/$n+; done"])
+    expected = {
+        f"c/{n}{end}": b"%d\n" % n * times for n in range(1, 401) for end, times in (("", 1), ("+", 2))
+    }
+    assert result.written == expected
+    sums = {
+        path.decode(): each.sha256 for path, each in result.receipt.manifest.written.items() if each.sha256
+    }
+    assert sums == {path: hashlib.sha256(content).hexdigest() for path, content in expected.items()}
 
 
 def test_there_are_as_many_idle_copies_as_steps_have_run_at_once(node):

@@ -1,19 +1,19 @@
 """Carries many small files within calls. Each is then read once, where rsync and a checksum read it twice."""
 
 import hashlib
-import os
 from binascii import a2b_base64, b2a_base64
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from job_controller.backend import ControllerError, TransientError
 from job_controller.staging import FILE, Entry, Tree, entry_of, folders_above
 from job_controller.toolkit import sync_paths
 from job_controller_agent.files import records
-from job_controller_agent.files.copying import write_new
+from job_controller_agent.files.copying import read_start, write_new
 from job_controller_agent.login.small_files import LARGEST, read_small_files, store_small_files
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.rsync import Progress
@@ -29,8 +29,8 @@ class SmallFiles:
     def __init__(self, cluster: Cluster, abandoned: Callable[[], bool], progress: Progress | None) -> None:
         self._cluster, self._abandoned, self._progress = cluster, abandoned, progress
 
-    def send(self, workspace: Tree, files: Mapping[bytes, Entry], folder: str) -> dict[bytes, str]:
-        """Returns the checksums of those that have arrived in that very version."""
+    def send(self, workspace: Tree, files: Mapping[bytes, Entry], folder: str) -> Iterator[dict[bytes, str]]:
+        """Call by call, the checksums of those that have arrived in that very version."""
 
         def pack(paths: Sequence[bytes]) -> Callable[[], dict[bytes, str]]:
             sums, packed = {}, []
@@ -48,7 +48,7 @@ class SmallFiles:
             return lambda: sums if self._cluster.call(store_small_files, *sent) else {}
 
         small = [path for path, entry in files.items() if entry.kind == FILE and entry.size <= LARGEST]
-        return {path: sha256 for sums in self._in_calls(small, pack) for path, sha256 in sums.items()}
+        return self._in_calls(small, pack)
 
     def fetch(self, retrieval: Retrieval) -> None:
         """Those that arrive as the receipt has them are no longer `missing`."""
@@ -58,19 +58,20 @@ class SmallFiles:
         )
         small = [p for p in retrieval.missing if written[p].sha256 and (written[p].size or 0) <= LARGEST]
 
-        def ask(paths: Sequence[bytes]) -> Callable[[], Iterable[tuple[bytes, str]]]:
-            names = records.joined(paths)
-            return lambda: zip(paths, self._cluster.call(read_small_files, remote, names), strict=True)
+        def bring(paths: Sequence[bytes]) -> list[bytes]:
+            contents = self._cluster.call(read_small_files, remote, records.joined(paths))
+            with suppress(OSError, OverflowError):
+                return list(_store(retrieval, zip(paths, contents, strict=True)))
+            return []
 
         stored: set[bytes] = set()
         with ThreadPoolExecutor(1, "sync") as meanwhile:
             # The sync before publishing then has little left to do.
             syncs: list[Future[None]] = []
-            for contents in self._in_calls(small, ask):
+            for arrived in self._in_calls(small, lambda paths: partial(bring, paths)):
                 if not syncs or syncs[-1].done():
                     syncs.append(meanwhile.submit(sync_paths, retrieval.out, small))
-                with suppress(OSError, OverflowError):
-                    stored.update(_store(retrieval, contents))
+                stored.update(arrived)
         # A disk reports an error only once.
         for error in filter(None, (each.exception() for each in syncs)):
             raise ControllerError(f"Cannot get the results onto the disk of {retrieval.out}: {error}.")
@@ -95,18 +96,10 @@ class SmallFiles:
 
 def _read(workspace: Tree, path: bytes, version: Entry) -> bytes | None:
     try:
-        descriptor = workspace.open(path)
-        try:
-            content = os.read(descriptor, LARGEST)
-            return (
-                content
-                if len(content) == version.size and entry_of(os.fstat(descriptor)) == version
-                else None
-            )
-        finally:
-            os.close(descriptor)
+        content, status = read_start(workspace.open(path), LARGEST)
     except OSError:
         return None
+    return content if len(content) == version.size and entry_of(status) == version else None
 
 
 def _store(retrieval: Retrieval, contents: Iterable[tuple[bytes, str]]) -> Iterator[bytes]:

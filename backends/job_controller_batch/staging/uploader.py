@@ -61,10 +61,12 @@ class Uploader:
         _await_next_tick(files.values())
         fresh_from = time.time_ns() - FRESH_LINK_SECONDS * 10**9
         checked = checked_on_nodes(files)
+        stored: dict[bytes, str] = {}
         with Tree(self._workspace, followed) as tree:
-            stored = SmallFiles(self._cluster, abandoned, progress).send(tree, files, incoming)
-        with self._store.lock:
-            self._store.index.remember_checksums({path: (files[path], stored[path]) for path in stored})
+            for some in SmallFiles(self._cluster, abandoned, progress).send(tree, files, incoming):
+                stored |= some
+                with self._store.lock:
+                    self._store.index.remember_checksums({path: (files[path], some[path]) for path in some})
         sources = {path: Source(incoming, files[path], stored[path] * (path in checked)) for path in stored}
         files = {path: entry for path, entry in files.items() if path not in stored}
         large = {path for path, entry in files.items() if entry.kind == FILE and entry.size >= threshold}
