@@ -10,4 +10,5 @@ _LITTER = re.compile(
 
 def is_litter(path: str) -> bool:
     """What editors, Python and file systems leave beside people's files."""
-    return bool(_LITTER.search(path))
+    may_be = "~" in path or "#" in path or "__" in path or "/." in path or path.startswith(".")
+    return may_be and bool(_LITTER.search(path))

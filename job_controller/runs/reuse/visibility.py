@@ -133,7 +133,8 @@ class VisibilityTracker:
 
 def _over(below: Listing, files: Mapping[str, str]) -> Listing:
     """A Session has a new one whenever its script writes a file, so only the difference is kept."""
-    if (not below.below and below.files == files) or (before := whole(below)) == files:
+    filled = [layer.files for layer in below.layers() if layer.files]
+    if filled == [files] or (before := whole(below)) == files:
         return below
     difference = {path: files.get(path) for path, _ in before.items() ^ files.items()}
     return Listing(digest_of(files), difference, below)
