@@ -48,15 +48,12 @@ def parsl(site, repeats):
 
 def snakemake(site, repeats):
     # At its defaults, the plugin waits 40 s or more for each link of a chain.
-    for count, is_chain in ((site.scaled(30), False), (site.scaled(3), True)):
-        ours, *theirs = alternate(
+    for count, is_chain, name in ((30, False, "at its defaults"), (3, True, "polling fast")):
+        count = site.scaled(count)
+        times = alternate(
             repeats,
             partial(snakefiles.time_ours, site, count, is_chain),
-            *(
-                partial(snakefiles.time_plugin, site, count, is_chain, each)
-                for each in snakefiles.SETTINGS.values()
-            ),
+            partial(snakefiles.time_plugin, site, count, is_chain, snakefiles.SETTINGS[name]),
         )
         work = f"a chain of {count:,} rules" if is_chain else f"a Snakefile of {count:,} rules"
-        for name, seconds in zip(snakefiles.SETTINGS, theirs, strict=True):
-            yield Line(f"{work}, against Snakemake's Slurm plugin {name}", "s", ours, seconds, under=1)
+        yield Line(f"{work}, against Snakemake's Slurm plugin {name}", "s", *times, under=1)
