@@ -1,5 +1,6 @@
 """Sets up the controller's process: its interpreter, its log and its private folder."""
 
+import ctypes
 import gc
 import json
 import logging
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from job_controller.errors import ControllerError, os_errors_as
 
+_MMAP_THRESHOLD, _ARENA_MAX = -3, -8
+
 
 def tune_interpreter() -> None:
     """Only for a process that is the controller's own. A program that embeds it keeps its settings."""
@@ -18,6 +21,10 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.0002)
     # Indexes and manifests are many small objects without cycles. Searching them stops every thread.
     gc.set_threshold(10_000, 10, 100)
+    # glibc would keep what each thread has once needed for a pass over all jobs or files.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 2 << 20)
+        mallopt(_ARENA_MAX, 1)
 
 
 class JsonFormatter(logging.Formatter):

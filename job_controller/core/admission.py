@@ -2,12 +2,12 @@
 
 import os
 import re
-import sys
 from collections.abc import Collection
 from dataclasses import replace
 
 from job_controller.config.cluster_folders import ClusterFolder, asked_folders
 from job_controller.core.jobs import JobSpec
+from job_controller.core.progress import shared
 from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING
 
@@ -51,9 +51,15 @@ def checked(spec: JobSpec) -> JobSpec:
         raise ControllerError(f"secrets: the step has a variable {twice[0]} already. Remove one of the two.")
     workspace = _workspace(spec.workspace)
     _check_folders(spec, workspace)
-    # Most jobs have the same ones, and each request brings a copy.
-    image, workspace = sys.intern(spec.image.strip()), sys.intern(str(workspace))
-    return replace(spec, image=image, workspace=workspace, workdir=_workdir(workspace, spec.workdir))
+    return replace(
+        spec,
+        name=shared(spec.name),
+        image=shared(spec.image.strip()),
+        workspace=shared(workspace),
+        workflow_uuid=shared(spec.workflow_uuid),
+        workdir=_workdir(workspace, spec.workdir),
+        options={shared(k): shared(v) if isinstance(v, str) else v for k, v in spec.options.items()},
+    )
 
 
 def no_image(text: str) -> ControllerError:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -100,7 +100,8 @@ class JobProgress(BaseModel):
         changes = self.model_dump(mode="json", by_alias=True, include=self.model_fields_set)
         # The controller's own fields never change their meaning, so they go into any version.
         earlier = details if type(self) is JobProgress else self._upgraded(details)
-        return {**earlier, **changes}
+        texts = {key: shared(value) for key, value in changes.items() if isinstance(value, str)}
+        return {**earlier, **changes, **texts}
 
     @classmethod
     def _upgraded(cls, details: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -115,6 +116,12 @@ class JobProgress(BaseModel):
         for version in range(stored, cls.version):
             upgraded = cls.upgrade(upgraded, version)
         return upgraded | {_VERSION_KEY: cls.version}
+
+
+@lru_cache(1024)
+def shared(text: str) -> str:
+    """One object for a text that many jobs have, where each request or report brings a copy."""
+    return text
 
 
 def digests_of(settings: Mapping[str, str]) -> dict[str, str]:

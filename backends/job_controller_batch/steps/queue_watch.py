@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from job_controller.backend import ControllerError
 from job_controller.toolkit import Backoff, RepeatLog
@@ -40,8 +40,8 @@ class Snapshot:
     asked_at: float = float("-inf")
     tokens: set[str] = field(default_factory=set)
     """Those that were asked about."""
-    entries: dict[tuple[str, int | None], list[QueueEntry]] = field(default_factory=lambda: defaultdict(list))
-    """By token and task. The task None has all of a token's entries."""
+    _entries: dict[str, dict[int | None, tuple[QueueEntry, ...]]] = field(default_factory=dict)
+    """By token and task."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """The error, by token."""
     history: History = field(default_factory=dict)
@@ -50,11 +50,16 @@ class Snapshot:
     """Of those output files."""
 
     def add(self, entry: QueueEntry) -> None:
-        for task in {entry.task, None}:
-            self.entries[entry.token, task].append(entry)
+        tasks = self._entries.setdefault(entry.token, {})
+        tasks[entry.task] = (*tasks.get(entry.task, ()), entry)
+
+    def entries(self, token: str, task: int | None) -> Sequence[QueueEntry]:
+        """With no task, all of the token's."""
+        tasks = self._entries.get(token, {})
+        return [*chain(*tasks.values())] if task is None else tasks.get(task, ())
 
     def entry(self, token: str, task: int | None) -> QueueEntry | None:
-        return most_alive(self.entries.get((token, task), ()))
+        return most_alive(self.entries(token, task))
 
 
 class QueueWatch:

@@ -4,9 +4,10 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from job_controller.backend import BackendContext, ControllerError, Event, Job, Report, State
@@ -20,6 +21,7 @@ from job_controller_batch.steps.status import Facts, StatusDecision, decide_stat
 _STATE_AFTER = {Event.QUEUED: State.PENDING, Event.STARTED: State.RUNNING}
 # An estimated start drifts with every look. Less than this many seconds is not worth a write to the journal.
 _ESTIMATE_SLACK = 60
+_JUDGED_AT_ONCE = 5000
 
 
 class _Place(NamedTuple):
@@ -101,7 +103,10 @@ class Tracker:
             # What the scheduler has said while no controller was there may change a verdict.
             self.queue.ask_now()
         self.queue.keep_asking()
-        return self._act_on(self._judge_news())
+        # The queue may have news of very many jobs at once, and their facts take room.
+        news = self._judge_news()
+        batches = iter(lambda: list(islice(news, _JUDGED_AT_ONCE)), [])
+        return [report for batch in batches for report in self._act_on(batch)]
 
     def take_in_cancels(self, is_gone: Mapping[str, bool]) -> None:
         """By job: whether the cancel took it before its step could start. Else the queue is asked soon."""
@@ -140,10 +145,10 @@ class Tracker:
         watch.job, watch.progress = job, place
         return watch
 
-    def _judge_news(self) -> list[_Judged]:
+    def _judge_news(self) -> Iterator[_Judged]:
         """Only the jobs of which something new is known."""
         all_signals, snapshot = self.signals.current(), self.queue.snapshot
-        judged, is_newly_urgent = [], False
+        is_newly_urgent = False
         for job_id, watch in self._watches.items():
             signals = since_try(watch.progress.first_try, all_signals.get(job_id))
             known = (watch.job.state, watch.job.reason, signals, self._cancels.get(job_id), snapshot.asked_at)
@@ -156,18 +161,17 @@ class Tracker:
                 continue
             facts = self._facts(watch, signals, snapshot)
             verdict = decide_status(facts, self._cluster.settings)
-            judged.append(_Judged(watch, facts, verdict, known))
             is_urgent = facts.awaits_scheduler or verdict.suspects_node
             is_newly_urgent |= is_urgent and not watch.is_urgent
             watch.is_urgent = is_urgent
             watch.suspect_node = signals.node if signals and verdict.suspects_node else ""
+            yield _Judged(watch, facts, verdict, known)
         is_still_urgent = snapshot is not self._hurried_after and any(
             watch.is_urgent for watch in self._watches.values()
         )
         if is_newly_urgent or is_still_urgent:
             self.queue.hurry(again=not is_newly_urgent)
             self._hurried_after = snapshot
-        return judged
 
     def _facts(self, watch: _Watch, signals: Signals | None, snapshot: Snapshot) -> Facts:
         job, progress, now = watch.job, watch.progress, snapshot.asked_at
@@ -309,7 +313,7 @@ class Tracker:
         """The scheduler's last word on a job can come after its results were published."""
         snapshot, reports, needless = self.queue.snapshot, [], []
         for job_id, watch in self._awaiting_last_word.copy().items():
-            entries = snapshot.entries.get((watch.token, watch.progress.task), [])
+            entries = snapshot.entries(watch.token, watch.progress.task)
             if snapshot.asked_at > watch.since and all(entry.phase is Phase.ENDED for entry in entries):
                 del self._awaiting_last_word[job_id]
                 reports += self._late_memory_kills(watch, entries) + self._late_holds(watch, entries)

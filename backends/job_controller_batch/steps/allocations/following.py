@@ -134,7 +134,7 @@ class Follower:
 
     def _leaves_by_itself(self, order: Order, task: int | None) -> bool:
         """One that has started does, once it sees that it is dismissed."""
-        entries = self._tracker.queue.snapshot.entries.get((order.token, task), ())
+        entries = self._tracker.queue.snapshot.entries(order.token, task)
         return bool(self._said_by(order, task)) and not any(entry.stays_listed for entry in entries)
 
     def _book_idle_time(self, load: Load) -> None:
