@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from job_controller_batch.scheduler import Answer, Listing, QueueEntry, token_in
@@ -17,16 +16,18 @@ def read_rows(text: str, row: re.Pattern[str], read: Callable[[Mapping[str, str]
     """`read` takes a row's groups. It leaves out the token and the task, which come from `name` and TASKS."""
     entries, other_lines, phases = [], [], set()
     # An array's tasks come in a row and are mostly alike, so they share one entry's texts.
-    entry, last_fields = None, {}
+    values, last_fields = {}, None
     for line in (found[0] for found in re.finditer("[^\r\n]+", text)):
         token = ""
         if found := row.search(line):
             fields = found.groupdict("")
             tasks, token = fields.pop("tasks", ""), token_in(fields["name"])
-            if entry is None or fields != last_fields:
+            if fields != last_fields:
                 entry, last_fields = read(fields), fields
                 phases.add(entry.phase)
-            entries += [replace(entry, token=token, task=task) for task in _tasks(tasks) if token]
+                values = {name: getattr(entry, name) for name in QueueEntry.__slots__} | {"token": token}
+                del values["task"]
+            entries += [QueueEntry(**values, task=task) for task in _tasks(tasks) if token]
         if not token:
             other_lines.append(line)
     return Listing(entries, other_lines, phases)

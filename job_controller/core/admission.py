@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from job_controller.config.cluster_folders import ClusterFolder, asked_folders
 from job_controller.core.jobs import JobSpec
-from job_controller.core.progress import shared
+from job_controller.core.progress import shared, with_shared_texts
 from job_controller.errors import ControllerError
 from job_controller.workspace.paths import BOOKKEEPING
 
@@ -58,7 +58,7 @@ def checked(spec: JobSpec) -> JobSpec:
         workspace=shared(workspace),
         workflow_uuid=shared(spec.workflow_uuid),
         workdir=_workdir(workspace, spec.workdir),
-        options={shared(k): shared(v) if isinstance(v, str) else v for k, v in spec.options.items()},
+        options=with_shared_texts(spec.options),
     )
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from job_controller.core.database import Database
 from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.progress import with_shared_texts
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError
 
 FILE_NAME = "journal.sqlite"
+_decode = json.JSONDecoder(object_hook=with_shared_texts).decode
 
 _MIGRATIONS = [
     """
@@ -83,9 +85,9 @@ class Journal:
 
     def _decoded(self, job_id: str, spec: str, progress: str) -> Job:
         try:
-            fields = json.loads(progress)
+            fields = _decode(progress)
             fields.update(state=State(fields["state"]), notes=tuple(fields["notes"]))
-            asked = json.loads(spec)
+            asked = _decode(spec)
             asked["outputs"] = tuple(asked.get("outputs", ()))
             return Job(id=job_id, spec=JobSpec(**asked), **fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:

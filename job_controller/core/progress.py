@@ -100,8 +100,7 @@ class JobProgress(BaseModel):
         changes = self.model_dump(mode="json", by_alias=True, include=self.model_fields_set)
         # The controller's own fields never change their meaning, so they go into any version.
         earlier = details if type(self) is JobProgress else self._upgraded(details)
-        texts = {key: shared(value) for key, value in changes.items() if isinstance(value, str)}
-        return {**earlier, **changes, **texts}
+        return {**earlier, **with_shared_texts(changes)}
 
     @classmethod
     def _upgraded(cls, details: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -118,10 +117,14 @@ class JobProgress(BaseModel):
         return upgraded | {_VERSION_KEY: cls.version}
 
 
-@lru_cache(1024)
+@lru_cache(1024, typed=True)
 def shared(text: str) -> str:
     """One object for a text that many jobs have, where each request or report brings a copy."""
     return text
+
+
+def with_shared_texts(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {shared(key): shared(each) if isinstance(each, str) else each for key, each in fields.items()}
 
 
 def digests_of(settings: Mapping[str, str]) -> dict[str, str]:

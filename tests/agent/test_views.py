@@ -99,7 +99,7 @@ def test_an_idle_copy_becomes_the_mirror_whatever_both_have_been_through(node, a
 @on_each_python
 def test_very_many_files_are_copied_and_hashed_whole(node):
     node.change("mkdir a b; for n in {1..400}; do echo $n > a/$n; ln -s ../a/$n b/$n; done")
-    [result] = node.run(["mkdir c; for n in {1..400}; do cat b/$n > c/$n; cat a/$n{,} > c/$n+; done"])
+    result = node.run("mkdir c; for n in {1..400}; do cat b/$n > c/$n; cat a/$n{,} > c/$n+; done")
     expected = {
         f"c/{n}{end}": b"%d\n" % n * times for n in range(1, 401) for end, times in (("", 1), ("+", 2))
     }
