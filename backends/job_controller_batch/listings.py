@@ -10,24 +10,31 @@ from job_controller_batch.scheduler import Answer, Listing, QueueEntry, token_in
 TASKS = r"(?P<tasks>\d{1,9}(?:[-,]\d{1,9})*)"
 """For a row that stands for tasks of an array, such as 1-3,6."""
 _MOST_TASKS = 1000
+_NUMBER = re.compile("[0-9]{1,3}")
 
 
 def read_rows(text: str, row: re.Pattern[str], read: Callable[[Mapping[str, str]], QueueEntry]) -> Listing:
     """`read` takes a row's groups. It leaves out the token and the task, which come from `name` and TASKS."""
     entries, other_lines, phases = [], [], set()
-    # An array's tasks come in a row and are mostly alike, so they share one entry's texts.
-    values, last_fields = {}, None
+    values: dict[str, Any] = {}
+    head = tail = ""
     for line in (found[0] for found in re.finditer("[^\r\n]+", text)):
-        token = ""
+        # An array's tasks come in a row, and mostly differ in their numbers alone.
+        tasks = line[len(head) : len(line) - len(tail)]
+        is_alike = head and line.startswith(head) and line.endswith(tail) and _NUMBER.fullmatch(tasks)
+        if is_alike:
+            entries.append(QueueEntry(**values, task=int(tasks)))
+            continue
+        head = token = ""
         if found := row.search(line):
             fields = found.groupdict("")
-            tasks, token = fields.pop("tasks", ""), token_in(fields["name"])
-            if fields != last_fields:
-                entry, last_fields = read(fields), fields
-                phases.add(entry.phase)
-                values = {name: getattr(entry, name) for name in QueueEntry.__slots__} | {"token": token}
-                del values["task"]
+            tasks, token, entry = fields.pop("tasks", ""), token_in(fields["name"]), read(fields)
+            phases.add(entry.phase)
+            values = {name: getattr(entry, name) for name in QueueEntry.__slots__} | {"token": token}
+            del values["task"]
             entries += [QueueEntry(**values, task=task) for task in _tasks(tasks) if token]
+            if token and tasks:
+                head, tail = line[: found.start("tasks")], line[found.end("tasks") :]
         if not token:
             other_lines.append(line)
     return Listing(entries, other_lines, phases)

@@ -106,7 +106,7 @@ class Cause(Enum):
     OTHER = auto()
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)  # a frozen one takes four times as long to make
 class QueueEntry:
     """One job, or one task of an array, as the scheduler lists it."""
 
@@ -152,8 +152,9 @@ class Listing:
     def unread_line(self, token: str, batch_id: str = "") -> str:
         """A line that is about this submission, and that could not be read."""
         lines = [line for line in self.other_lines if token in line]
-        if batch_id and not any(entry.token == token for entry in self.entries):
-            lines += [line for line in self.other_lines if re.match(rf"\s*{batch_id}(?!\d)", line)]
+        by_id = [line for line in self.other_lines if batch_id and re.match(rf"\s*{batch_id}(?!\d)", line)]
+        if by_id and not any(entry.token == token for entry in self.entries):
+            lines += by_id
         return lines[0].strip()[:500] if lines else ""
 
     def unread_lines(self, batch_ids: Mapping[str, str]) -> dict[str, str]:

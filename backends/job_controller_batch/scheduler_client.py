@@ -105,8 +105,10 @@ class SchedulerClient:
 
     def _by_name(self, jobs: Sequence[JobAddress], listing: Listing) -> dict[str, list[JobAddress]]:
         """Those that the queue shows to be ours need no name. One that hides from it needs its own."""
-        listed = {(entry.token, entry.batch_id) for entry in listing.entries}
-        listed |= {(e.token, self._scheduler.task_id(e.batch_id, e.task)) for e in listing.entries}
+        tokens = {job.token for job in jobs}
+        entries = [entry for entry in listing.entries if entry.token in tokens]
+        listed = {(entry.token, entry.batch_id) for entry in entries}
+        listed |= {(e.token, self._scheduler.task_id(e.batch_id, e.task)) for e in entries}
         by_name = defaultdict(list)
         for job in jobs:
             if (job.token, job.task_id) in listed or listing.unread_line(job.token):

@@ -58,6 +58,7 @@ def checked(spec: JobSpec) -> JobSpec:
         workspace=shared(workspace),
         workflow_uuid=shared(spec.workflow_uuid),
         workdir=_workdir(workspace, spec.workdir),
+        env=with_shared_texts(spec.env),
         options=with_shared_texts(spec.options),
     )
 

@@ -85,9 +85,9 @@ class Journal:
 
     def _decoded(self, job_id: str, spec: str, progress: str) -> Job:
         try:
-            fields = _decode(progress)
+            fields = dict(_decode(progress))
             fields.update(state=State(fields["state"]), notes=tuple(fields["notes"]))
-            asked = _decode(spec)
+            asked = dict(_decode(spec))
             asked["outputs"] = tuple(asked.get("outputs", ()))
             return Job(id=job_id, spec=JobSpec(**asked), **fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -123,8 +123,14 @@ def shared(text: str) -> str:
     return text
 
 
-def with_shared_texts(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {shared(key): shared(each) if isinstance(each, str) else each for key, each in fields.items()}
+def with_shared_texts(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    own = {shared(key): shared(each) if isinstance(each, str) else each for key, each in fields.items()}
+    return _shared_fields(*own.items()) if all(isinstance(each, str) for each in own.values()) else own
+
+
+@lru_cache(256)
+def _shared_fields(*items: tuple[str, str]) -> Mapping[str, str]:
+    return dict(items)
 
 
 def digests_of(settings: Mapping[str, str]) -> dict[str, str]:

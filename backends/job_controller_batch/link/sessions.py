@@ -162,7 +162,7 @@ class Session:
         while (found := self._buffer.find(end, searched)) < 0:
             searched = max(0, len(self._buffer) - len(end))
             self._receive(deadline, doing)
-        before = bytes(self._buffer[:found])
+        before = bytes(memoryview(self._buffer)[:found])
         del self._buffer[: found + len(end)]
         return before
 
