@@ -23,3 +23,12 @@ def os_errors_as(problem: str, cure: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ControllerError(f"{problem}: {error.strerror}. {cure}") from error
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Puts the place before the message of a ControllerError."""
+    try:
+        yield
+    except ControllerError as error:
+        raise ControllerError(f"{place}: {error}") from error

@@ -34,16 +34,9 @@ class ExecutorSettings(ExecutorSettingsBase):
         """The only call that an executor gets before Snakemake decides what to run."""
         if problem := unfit_release():
             raise WorkflowError(problem)
-        from job_controller.engines.snakemake.internals import prepare_for_restarts
-        from snakemake_executor_plugin_job_controller.executor import (
-            config_path,
-            runs_elsewhere_now,
-            see_clusters,
-        )
+        from snakemake_executor_plugin_job_controller.executor import adapt_snakemake
 
-        self.config = config_path(self.config)
-        prepare_for_restarts(runs_elsewhere_now(self))
-        see_clusters(self)
+        adapt_snakemake(self)
 
 
 class Executor(AbstractExecutor):

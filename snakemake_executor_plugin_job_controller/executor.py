@@ -5,7 +5,7 @@ import shlex
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,8 @@ from typing import Any, TextIO
 from snakemake.logging import logger
 from snakemake.settings.enums import RerunTrigger
 
-from job_controller.config.file import find_config
+from job_controller.backend import Backend
+from job_controller.config.file import Config, find_config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
@@ -23,11 +24,10 @@ from job_controller.core.lookup import jobs_of
 from job_controller.core.states import State
 from job_controller.engines.interface import Needs, WorkflowStep, secrets_for
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
-from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
-from job_controller.engines.snakemake.internals import image_of
-from job_controller.engines.snakemake.messages import Order
-from job_controller.engines.snakemake.remote_files import RemoteFiles
-from job_controller.engines.snakemake.steps import label_of, workspace_of
+from job_controller.engines.snakemake.executor import StepExecutor
+from job_controller.engines.snakemake.internals import image_of, label_of, prepare_for_restarts
+from job_controller.engines.snakemake.remote_files import RemoteFiles, as_workflow_errors
+from job_controller.engines.snakemake.steps import workspace_of
 from job_controller.runs.backends import (
     backend_for,
     build_environments,
@@ -36,7 +36,6 @@ from job_controller.runs.backends import (
     with_local_backend,
 )
 from job_controller.runs.checkpoints import set_aside_outdated
-from job_controller.runs.cluster_access import ClusterAccess
 from job_controller.runs.endings import describe_failed_step
 from job_controller.runs.left_results import LeftResults
 from job_controller.runs.progress import Progress, UploadNotice, harmless
@@ -46,22 +45,23 @@ from job_controller.runs.workspaces import Workspace
 from job_controller.watching.conflicts import describe_side_files
 
 
-def config_path(named: Path | None) -> Path | None:
-    """Absolute, since `--directory` or `workdir:` may lead elsewhere."""
-    path = named or os.environ.get("JOB_CONTROLLER_CONFIG")
-    return Path(path).expanduser().absolute() if path else None
+def adapt_snakemake(settings: Any) -> None:
+    """Shows it the clusters' files, and forces the jobs whose outputs were made in other surroundings."""
+    path = settings.config or os.environ.get("JOB_CONTROLLER_CONFIG")
+    # Absolute, since `--directory` or `workdir:` may lead elsewhere.
+    settings.config = Path(path).expanduser().absolute() if path else None
 
-
-def runs_elsewhere_now(settings: Any) -> Callable[[Any], bool]:
-    """For one of Snakemake's jobs: whether its outputs were made in other surroundings, such as the host."""
+    @as_workflow_errors()
+    def backends() -> tuple[Config, str]:
+        return with_local_backend(find_config(settings.config)), settings.backend or ""
 
     @cache
     def changes(workspace: Path) -> dict[str, tuple[str, bool]]:
         """By output: what has changed, and whether its job had an image."""
-        config = with_local_backend(find_config(settings.config))
+        config, forced = backends()
         surroundings, found = Surroundings(config, lambda name: None), dict[str, tuple[str, bool]]()
         for job in jobs_of(Home.of_run(config.state_dir, workspace)):
-            backend = settings.backend or (job.spec.backend if job.spec.backend in config.backends else "")
+            backend = forced or (job.spec.backend if job.spec.backend in config.backends else "")
             outputs = (str(workspace / path) for path in job.spec.outputs)
             found |= dict.fromkeys(outputs, (surroundings.change(job, backend), bool(job.spec.image)))
         return found
@@ -81,15 +81,8 @@ def runs_elsewhere_now(settings: Any) -> Callable[[Any], bool]:
             logger.info(f"{label_of(job)} is not up to date: {reason}")
         return bool(reason)
 
-    return is_forced
-
-
-def see_clusters(settings: Any) -> None:
-    def clusters() -> ClusterAccess:
-        with as_workflow_errors():
-            return ClusterAccess(with_local_backend(find_config(settings.config)), settings.backend or "")
-
-    RemoteFiles(clusters, {}).install()
+    prepare_for_restarts(is_forced)
+    RemoteFiles(backends, {}).install()
 
 
 class _LoggedProgress(Progress):
@@ -115,18 +108,17 @@ class ControllerExecutor(StepExecutor):
             on_failure.pop_all()
 
     def check(self, needs: Needs) -> None:
-        backend = self._controller.backend(backend_for(needs, self._controller.config, self._backend))
-        check_needs(needs, backend, self.maker.workspace, self._run_id)
+        check_needs(needs, self._backend_for(needs), self.maker.workspace, self._run_id)
 
-    def submit(self, orders: Sequence[Order]) -> None:
-        new = [order.step for order in orders if not order.earlier_job]
+    def submit(self, steps: list[WorkflowStep]) -> None:
+        new = [step for step in steps if not step.earlier_job]
         secrets = secrets_for(step.needs for step in new)
         specs = [self._spec(step) for step in new]
         for spec in specs:
             set_aside_outdated(self._controller, spec, self._progress.say, comparable)
         jobs = self._controller.submit_all(specs, environment=secrets)
         watched = {job.id: step for job, step in zip(jobs, new, strict=True)}
-        for step, job_id in (order for order in orders if order.earlier_job):
+        for step, job_id in ((step, step.earlier_job) for step in steps if step.earlier_job):
             self.logger.info(f"Taking up {step.label}, which an earlier Snakemake submitted.")
             if (job := self._controller.job(job_id)).state is State.FAILED and job.progress.unfetched:
                 self._controller.fetch(job_id)
@@ -185,13 +177,18 @@ class ControllerExecutor(StepExecutor):
         # `status` and `report` show one run, and the jobs that are taken up belong to it.
         live = self._controller.live_jobs()
         self._run_id = live[-1].spec.workflow_uuid if live else str(uuid.uuid4())
-        self._checked: set[str] = set()
+        self._check_once = cache(lambda name: check_backend(self._controller.backend(name)))
         self._watched: dict[str, WorkflowStep] = {}
         self._progress = _LoggedProgress(self.logger)
         self._left_results = LeftResults(self._controller, workspace.path, self._progress)
         self._news: SimpleQueue[Sequence[Job] | None] = SimpleQueue()
         self.begin([EarlierJob.of(job) for job in self._controller.jobs()], {}, self._held)
-        self._build_environments(self.check_ahead())
+        needs = self.check_ahead()
+        # With --keep-going, each job waits for its own environment, and fails alone.
+        if not self.workflow.execution_settings.keep_going:
+            for each in needs:
+                self._check_once(self._backend_for(each).context.name)
+            build_environments(needs, self._backend_for, self._progress.say)
         self._controller.subscribe(self._news.put)
         self._controller.on_upload(UploadNotice(self._progress.say))
         self._controller.start()
@@ -199,22 +196,11 @@ class ControllerExecutor(StepExecutor):
         self._listener.start()
         self._held.callback(self._stop_listening)
 
-    def _build_environments(self, needs: Sequence[Needs]) -> None:
-        if self.workflow.execution_settings.keep_going:
-            return  # each job waits for its own, and fails alone
-        for name in dict.fromkeys(map(self._checked_backend, needs)):
-            its_own = (each for each in needs if self._checked_backend(each) == name)
-            build_environments(its_own, self._controller.backend(name), self._progress.say)
-
-    def _checked_backend(self, needs: Needs) -> str:
-        name = backend_for(needs, self._controller.config, self._backend)
-        if name not in self._checked:
-            check_backend(self._controller.backend(name))
-            self._checked.add(name)
-        return name
+    def _backend_for(self, needs: Needs) -> Backend:
+        return self._controller.backend(backend_for(needs, self._controller.config, self._backend))
 
     def _spec(self, step: WorkflowStep) -> JobSpec:
-        name = self._checked_backend(step.needs)
+        self._check_once(name := self._backend_for(step.needs).context.name)
         return self._left_results.ask_for(step, step.spec(self.maker.workspace, name, self._run_id))
 
     def _listen(self) -> None:

@@ -58,7 +58,8 @@ def parse_json(text: bytes, what: str) -> Any:
         raise ControllerError(problem) from None
     level, count = [data], 0
     for _ in range(NESTING_LIMIT + 1):
-        groups = [item.values() if isinstance(item, dict) else item for item in level if _is_group(item)]
+        nested = (item for item in level if isinstance(item, dict | list))
+        groups = [item.values() if isinstance(item, dict) else item for item in nested]
         if not groups:
             return data
         count += sum(map(len, groups))
@@ -66,10 +67,6 @@ def parse_json(text: bytes, what: str) -> Any:
             raise ControllerError(f"{what} has more than {VALUE_LIMIT} values. Put such data in a file.")
         level = [item for group in groups for item in group]
     raise ControllerError(too_deep)
-
-
-def _is_group(value: object) -> bool:
-    return isinstance(value, dict | list)
 
 
 def _check_roots(workspace: str, roots: Sequence[Path]) -> None:

@@ -20,11 +20,9 @@ from job_controller.cli._shared import (
 from job_controller.config.file import Config
 from job_controller.core.homes import folder_name
 from job_controller.errors import ControllerError
-from job_controller.report.page import check_destination, write_report
-from job_controller.report.rows import Sheet
-from job_controller.runs.comparison.text import describe
+from job_controller.report.page import Sheet, check_destination, write_report
 from job_controller.runs.comparison.trees import run_trial
-from job_controller.runs.comparison.verdict import judge
+from job_controller.runs.comparison.verdict import describe, judge
 from job_controller.runs.progress import Progress, write_line
 from job_controller.runs.reana_yaml import load_analysis
 from job_controller.runs.runs import checked_run

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 
 import click
 
@@ -17,6 +18,8 @@ from job_controller.runs.progress import harmless, write_line
 from job_controller.watching.output import Pieces, Reader, Watch
 from job_controller.watching.peeking import Peek
 from job_controller.workspace.paths import show
+
+_decoded = partial(codecs.iterdecode, encoding="utf-8", errors="replace")
 
 
 @subcommand("logs", workspace=True)
@@ -104,7 +107,3 @@ def print_pieces(pieces: Iterable[bytes]) -> None:
         click.echo(shown.encode(sys.stdout.encoding, "backslashreplace"), nl=False)
     if not text.endswith("\n"):
         click.echo()
-
-
-def _decoded(pieces: Iterable[bytes]) -> Iterator[str]:
-    return codecs.iterdecode(pieces, "utf-8", "replace")

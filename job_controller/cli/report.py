@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 from job_controller.cli._shared import Call, file_option, optional_job, subcommand
-from job_controller.report.page import write_report
-from job_controller.report.rows import Sheet
+from job_controller.report.page import Sheet, write_report
 from job_controller.watching.wording import counted
 
 

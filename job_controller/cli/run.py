@@ -110,6 +110,7 @@ def command(
             workspace = last_workspace(config.state_dir, resolved(reana_yaml))
         workspace = workspace or fresh_folder(config, resolved(reana_yaml), "run")
         earlier = last_run(Home.of_run(config.state_dir, Workspace(workspace).path)) if resume else None
+        backend = backend or (earlier.backend if earlier else "")
         remembered = (earlier and earlier.overrides) or {}
         known = KnownInputs(earlier.inputs, earlier.input_stamps) if earlier else None
         analysis = load_analysis(

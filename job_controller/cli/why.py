@@ -13,7 +13,7 @@ import click
 from job_controller.cli._shared import Call, print_json, subcommand
 from job_controller.core.homes import Home
 from job_controller.errors import ControllerError
-from job_controller.runs.provenance import FileVersion, Making, Provenance
+from job_controller.runs.provenance import FileVersion, Making, Provenance, image_that_ran
 from job_controller.watching.wording import UNKNOWN
 
 FILES_SHOWN = 50
@@ -67,7 +67,7 @@ def _facts(making: Making) -> dict[str, Any]:
         "job": job.id,
         "status": job.state.status,
         "command": job.spec.pretty_command,
-        "image": making.image,
+        "image": image_that_ran(job),
         "backend": job.spec.backend,
         "node": job.progress.node,
         "started": job.times.get("running", job.times.get("submitting")),

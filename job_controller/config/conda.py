@@ -13,7 +13,7 @@ import yaml
 from job_controller.config.yaml_models import known_entries
 from job_controller.config.yaml_reader import Node, decoded, parse_yaml
 from job_controller.core.jobs import CondaEnvironment
-from job_controller.errors import ControllerError, os_errors_as
+from job_controller.errors import ControllerError, errors_at, os_errors_as
 
 SIZE_LIMIT = 1 << 20
 MOST_FILES = 50
@@ -31,13 +31,11 @@ Read = Callable[[str], bytes | None]
 def read_conda(node: Node, folder: Path) -> CondaEnvironment:
     """What a user has typed: a YAML file here, or the name or prefix of an environment on the cluster."""
     text = node.as_text("conda").strip()
-    try:
+    with errors_at(node.place):
         if not (text.isprintable() and _YAML_SUFFIX.search(text)):
             return existing_environment(text)
         path = folder / os.path.expanduser(text)
         return environment_from(str(path), lambda name: _content(path.parent / name))
-    except ControllerError as error:
-        raise node.error(str(error)) from None
 
 
 def existing_environment(name_or_prefix: str) -> CondaEnvironment:

@@ -12,7 +12,7 @@ from job_controller.backend import BackendSettings
 from job_controller.config.yaml_models import build, known_entries
 from job_controller.config.yaml_reader import Node, read_yaml, spelled_like, suggestion
 from job_controller.core import registry
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, errors_at
 from job_controller.spellings.fields import REANA_NAMES
 
 
@@ -84,10 +84,8 @@ def _config(node: Node, folder: Path) -> Config:
     config = build(Config, replace(node, value=entries), "the config", folder)
     if not config.default_backend:
         return config
-    try:
+    with errors_at(f"{entries['default_backend'].place}: default_backend"):
         return config.model_copy(update={"default_backend": config.backend_name(config.default_backend)})
-    except ControllerError as error:
-        raise entries["default_backend"].error(f"default_backend: {error}") from None
 
 
 def _backend(name: str, node: Node, folder: Path) -> BackendSettings:
@@ -104,8 +102,6 @@ def _backend(name: str, node: Node, folder: Path) -> BackendSettings:
     if type_name is None:
         raise entries[key].error(f"There is no backend of type {typed!r}. {suggestion(typed, installed)}")
     entries[key] = replace(entries[key], value=type_name, text=type_name)
-    try:
+    with errors_at(entries[key].place):
         settings_type = registry.backend_class(type_name).settings_type
-    except ControllerError as error:
-        raise entries[key].error(str(error)) from error
     return build(settings_type, replace(node, value=entries), what, folder)

@@ -107,9 +107,6 @@ class OwnStepOptions(StepOptions):
     )
     conda: str = Field("", description="A conda environment's YAML file, or its name or path on the cluster.")
 
-    def as_options(self) -> dict[str, Any]:
-        return super().as_options() | ({"secrets": self.secrets} if self.secrets else {})
-
 
 def third_party_options(names: Iterable[str]) -> list[str]:
     """Those that start with the type of a backend from another package. That backend checks them."""
@@ -122,7 +119,7 @@ def read_options(node: Node, what: str, folder: Path | None = None) -> dict[str,
     entries = dict(node.as_mapping(what))
     others = {name: entries.pop(name) for name in third_party_options(entries)}
     own = build(OwnStepOptions, replace(node, value=entries), what, Path())
-    options = own.as_options()
+    options = own.as_options() | ({"secrets": own.secrets} if own.secrets else {})
     if own.conda:
         conda = known_entries(replace(node, value=entries), what, OwnStepOptions.model_fields)["conda"]
         options["conda"] = read_conda(conda, folder or Path(conda.source).parent)

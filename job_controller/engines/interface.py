@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from job_controller.config.file import Config
 from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import Node, read_yaml
 from job_controller.core.jobs import Job, JobSpec
@@ -59,6 +60,8 @@ class WorkflowStep:
     """Paths in the workspace under which the engine reads its results. Others may stay on a cluster."""
     temporary: tuple[str, ...] = ()
     """Paths in the workspace of results that the engine will delete, so that they need not come back."""
+    earlier_job: str = ""
+    """The id of the job that stands for it, where the engine has found one."""
 
     @property
     def texts(self) -> list[str]:
@@ -92,6 +95,10 @@ Preview = tuple[Sequence[WorkflowStep], Sequence[str]]
 """The steps that are known before any has run, and the stages that unfold later."""
 GivenFolder = Callable[[], Path] | None
 """Makes a folder that stands in for the workspace when parameters are looked up as paths."""
+Bring = Callable[[Iterable[str]], None]
+"""Fetches what was left on a cluster at or under these paths."""
+StopJobs = Callable[[Sequence[str]], None]
+"""Cancels the jobs with these ids, and waits for their files. Any thread may call it, and `say`."""
 
 
 def secrets_for(needs: Iterable[Needs]) -> dict[str, str]:
@@ -99,21 +106,17 @@ def secrets_for(needs: Iterable[Needs]) -> dict[str, str]:
     return {**os.environ, **{name: value for each in needs for name, value in each.secret_values.items()}}
 
 
-class Engine(Protocol):
-    """One pass through a workflow. Subclass it, for the defaults. All calls come from one thread.
+class Engine:
+    """One pass through a workflow. All calls come from one thread.
 
     `--resume` first makes passes that only plan. Those are never told to `drive`, and must write nothing.
     They end as soon as `ready` gives no step.
     """
 
-    def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
+    def drive(self, wake: Callable[[], None], bring: Bring, *, keep_going: bool) -> None:
         """Called first if its steps will really run. Any thread may call `wake` to have `ready` called."""
-        return None
 
-    def fetch_with(self, bring: Callable[[Iterable[str]], None]) -> None:
-        """Called before `drive`. `bring` fetches what was left on a cluster at or under these paths."""
-        return None
-
+    @abstractmethod
     def ready(self) -> Sequence[WorkflowStep]:
         """The steps that can start now. Each is given once, or again with the same key after it `failed`.
 
@@ -136,68 +139,75 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Ends all that it has started, however the pass has ended."""
-        return None
 
+    @abstractmethod
     def finished(self, step: WorkflowStep, published: Any = None) -> Any:
         """Returns JSON data, which is given back as `published` when a resumed run keeps the step."""
 
     def deliver(self, set_aside: Callable[[str], None]) -> None:
-        """After a success and `close`, fills the `delivery_folder` of a workflow that `DeclaresFiles`."""
-        return None
+        """After a success and `close`, fills the workflow's `delivery_folder`."""
 
     def waiting_stages(self) -> Sequence[str]:
         """Those that have steps still to give."""
         return ()
 
-    def skipped(self) -> Sequence[str]:
-        """Once nothing more is ready: warnings about what never ran."""
+
+class Workflow(ABC):
+    """Only an engine that it has started writes anything. Each run has a shallow copy of its own."""
+
+    definition: Any
+    """JSON data that changes when the workflow does."""
+    needs: Sequence[Needs] = ()
+    used_parameters: Collection[str]
+    left_out: Sequence[str] = ()
+    """The keys of the steps that its options exclude."""
+    delivery_folder = ""
+    """The workspace's folder that the engine itself puts the outputs in. No step reads it."""
+    cluster_glob: Callable[[str, str], list[str]] | None = None
+    """Lists a backend's files for a parameter that is a glob. None if the language has no such parameters."""
+
+    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
+        """Absolute. They are inputs, listed or not, and `paths.input_path` gives their places."""
         return ()
 
-
-class Workflow(Protocol):
-    @property
-    def definition(self) -> Any:
-        """JSON data that changes when the workflow does."""
-
-    @property
-    def needs(self) -> Sequence[Needs]: ...
-
-    @property
-    def used_parameters(self) -> Collection[str]: ...
-
-    @property
-    def left_out(self) -> Sequence[str]:
-        """The keys of the steps that its options exclude."""
-
+    @abstractmethod
     def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         """What its steps' commands are made of, as far as that is known before any has run."""
 
     def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
-        """Raise ControllerError if the workflow cannot run with these. Writes nothing."""
+        """Raise ControllerError if the workflow cannot run with these."""
+        self.preview(parameters, workspace)
 
-    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
-        """Writes nothing."""
+    @abstractmethod
+    def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview: ...
 
+    @abstractmethod
     def start(self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None) -> Engine: ...
 
 
-class DeclaresFiles(ABC):
-    """A workflow whose language says which files go in and come out."""
+class SelfResumingWorkflow(Workflow):
+    """Its engine decides which results are up to date. A run keeps no history for it, and sets none aside."""
 
-    delivery_folder: str
-    """The workspace's folder that the engine itself puts the outputs in. No step reads it."""
-
-    @abstractmethod
-    def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
-        """Absolute. They are inputs, listed or not, and `paths.input_path` gives their places."""
-
-
-class ClusterGlobs(ABC):
-    """For a workflow whose parameters may be globs in its `cluster_folders`."""
+    own_folder: str
+    """Where the engine keeps its notes, in the workspace. `compare` leaves it out."""
+    inputs: Collection[str] = ()
+    """Set once it is loaded: all that a run would copy into the workspace."""
+    backends: tuple[Config, str] | None = None
+    """Set before `check`: the config, and the name from --backend."""
 
     @abstractmethod
-    def with_cluster_glob(self, glob: Callable[[str, str], list[str]]) -> Workflow:
-        """A copy that asks `glob(BACKEND, PATTERN)`. Until then, each pattern stands for one file."""
+    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
+        """Called before `start`, with the workspace's jobs, oldest first, and the patterns of --rerun."""
+
+    @abstractmethod
+    def comparable(self, spec: JobSpec) -> JobSpec:
+        """Its command and variables are equal for the tries of a step that would give the same results."""
+
+    @abstractmethod
+    def reasons_to_run(
+        self, parameters: Mapping[str, Any], workspace: Path, rerun: Sequence[str]
+    ) -> Mapping[str, str]:
+        """By label, the steps that are out of date, and why."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,19 +9,25 @@ from typing import Any
 
 from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, suggestion
-from job_controller.engines.interface import Engine, GivenFolder, Needs, Preview, WorkflowSource, WorkflowStep
+from job_controller.engines.interface import (
+    Engine,
+    GivenFolder,
+    Needs,
+    Preview,
+    Workflow,
+    WorkflowSource,
+    WorkflowStep,
+)
 from job_controller.engines.limits import Allowance, check_part
 from job_controller.engines.needs import option_keys, read_needs, with_shared
-from job_controller.errors import ControllerError
+from job_controller.errors import errors_at
 
 # CACHE is accepted and does nothing, as in REANA.
 OPTIONS = ("FROM", "TARGET", "CACHE")
 
 
 def load(source: WorkflowSource) -> tuple["SerialWorkflow", dict[str, Any]]:
-    body = source.body(source.folder)
-    options = filled_entries(source.options, "options", OPTIONS, source.warn)
-    return SerialWorkflow(body, options, source.shared, source.warn), {}
+    return SerialWorkflow(source), {}
 
 
 @dataclass(frozen=True)
@@ -32,20 +38,20 @@ class _Command:
     stage: str
     label: str
     needs: Needs
+    step: int
 
 
-class SerialWorkflow:
-    def __init__(self, node: Node, options: Mapping[str, Node], shared: Mapping[str, Node], warn: Warn):
-        """`shared` holds the step options that are set for the whole workflow."""
+class SerialWorkflow(Workflow):
+    def __init__(self, source: WorkflowSource) -> None:
+        node, shared, warn = source.body(source.folder), source.shared, source.warn
+        options = filled_entries(source.options, "options", OPTIONS, warn)
         entries = known_entries(node, "the workflow", ["steps"], warn)
         listed = required(entries, "steps", node, "the workflow")
-        steps = [
-            _commands(step, number, shared, warn) for number, step in enumerate(listed.as_list("steps"), 1)
-        ]
-        if not steps:
+        steps = enumerate(listed.as_list("steps"), 1)
+        self._all = [command for number, step in steps for command in _commands(step, number, shared, warn)]
+        if not self._all:
             raise listed.error("steps is empty. Add a step.")
-        self._all = [command for step in steps for command in step]
-        self._chosen = _chosen(steps, options)
+        self._chosen = _chosen(self._all, options)
         self._commands = [self._all[number - 1] for number in self._chosen]
         self.left_out = [str(key) for key in range(1, len(self._all) + 1) if key not in self._chosen]
         self.needs = [command.needs for command in self._commands]
@@ -65,31 +71,22 @@ class SerialWorkflow:
                         f"The parameter {name!r} has no value. Set it under inputs.parameters or with "
                         f"-p {name}=VALUE, or write $${name} if the shell's variable is meant. {hint}".strip()
                     )
-        self._check_sizes(parameters)
 
-    def _check_sizes(self, parameters: Mapping[str, Any]) -> None:
+    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         allowance, sizes = Allowance(), {name: len(str(value)) for name, value in parameters.items()}
         for command in self._all:
             text = command.template.template
             uses = (found["named"] or found["braced"] for found in Template.pattern.finditer(text))
             size = len(text) + sum(sizes.get(name, 0) for name in uses)
-            try:
+            with errors_at(command.node.place):
                 check_part(size, "The command")
                 allowance.spend(size)
-            except ControllerError as error:
-                raise command.node.error(str(error)) from None
-
-    def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
-        self._check_sizes(parameters)
         return (command.template.safe_substitute(parameters) for command in self._all)
 
     def start(self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None) -> "_Engine":
-        return _Engine(self._steps(parameters, workspace))
+        return _Engine(self.preview(parameters, workspace)[0])
 
     def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
-        return self._steps(parameters, workspace), []
-
-    def _steps(self, parameters: Mapping[str, Any], workspace: Path) -> list[WorkflowStep]:
         steps = []
         for number, command in zip(self._chosen, self._commands, strict=True):
             text = command.template.safe_substitute(parameters)
@@ -105,7 +102,7 @@ class SerialWorkflow:
                     read_by_engine=(),
                 )
             )
-        return steps
+        return steps, []
 
 
 class _Engine(Engine):
@@ -149,7 +146,7 @@ def _commands(node: Node, number: int, shared: Mapping[str, Node], warn: Warn) -
         if not template.is_valid():
             warn(f"{command.place}: A '$' that starts no parameter is left to the shell. REANA needs '$$'.")
         label = f"{stage} ({position}/{len(listed)})" if len(listed) > 1 else stage
-        commands.append(_Command(command, template, name, stage, label, needs))
+        commands.append(_Command(command, template, name, stage, label, needs, number))
     return commands
 
 
@@ -166,17 +163,15 @@ def _image(step: Node, entries: Mapping[str, Node], what: str) -> str:
     return ""
 
 
-def _chosen(steps: list[list[_Command]], options: Mapping[str, Node]) -> range:
+def _chosen(commands: list[_Command], options: Mapping[str, Node]) -> range:
     """The numbers of the commands, counted from 1."""
-    commands = [command for step in steps for command in step]
 
     def position(option: str) -> list[int]:
         """Of the commands of the first step with that name, or of the one command with that label."""
         names = dict.fromkeys(name for each in commands for name in (each.stage, each.label))
         name = choice(options[option], option, list(names))
-        step = next(step for step in steps if any(name in (each.stage, each.label) for each in step))
-        start = next(number for number, each in enumerate(commands, 1) if each is step[0])
-        return [number for number, each in enumerate(step, start) if name in (each.stage, each.label)]
+        named = {number: each for number, each in enumerate(commands, 1) if name in (each.stage, each.label)}
+        return [number for number, each in named.items() if each.step == named[min(named)].step]
 
     first = position("FROM")[0] if "FROM" in options else 1
     last = position("TARGET")[-1] if "TARGET" in options else len(commands)

@@ -2,10 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -115,13 +114,6 @@ def _address(name: str, port: str) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
-class BatchSite(NamedTuple):
-    prefix: str
-    title: str
-    settings: Callable[[SiteLogin], dict[str, Any]]
-    """An empty value stands for the backend's default."""
-
-
 def _slurm(login: SiteLogin) -> dict[str, Any]:
     name = login.text("HOSTNAME", "hpc-batch.cern.ch")
     return login.by_key_or_keytab(name) | {
@@ -167,9 +159,9 @@ def _compute4punch(login: SiteLogin) -> dict[str, Any]:
     }
 
 
-# By their names in the config.
+# By name in the config: the variables' prefix, a title, and the settings. An empty one means the default.
 BATCH_SITES = {
-    "slurm": BatchSite("SLURM", "the Slurm cluster", _slurm),
-    "htcondorcern": BatchSite("HTCONDOR", "HTCondor's submit host", _cerns_pool),
-    COMPUTE4PUNCH: BatchSite("C4P", "Compute4PUNCH", _compute4punch),
+    "slurm": ("SLURM", "the Slurm cluster", _slurm),
+    "htcondorcern": ("HTCONDOR", "HTCondor's submit host", _cerns_pool),
+    COMPUTE4PUNCH: ("C4P", "Compute4PUNCH", _compute4punch),
 }

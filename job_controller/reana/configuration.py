@@ -74,9 +74,10 @@ def _type_of(entry: dict[str, Node]) -> str:
 def _backend(
     name: str, amendments: dict[str, Node], variables: Variables, private: Path, secret_files: Path
 ) -> dict[str, Any]:
-    if site := BATCH_SITES.get(name):
-        login = SiteLogin(variables, site.prefix, site.title, private, secret_files)
-        own = {key: value for key, value in site.settings(login).items() if value}
+    if name in BATCH_SITES:
+        prefix, title, settings_of = BATCH_SITES[name]
+        login = SiteLogin(variables, prefix, title, private, secret_files)
+        own = {key: value for key, value in settings_of(login).items() if value}
         settings = own | amendments | {"type": REANA_NAMES.get(name, name)}
         for key in own.keys() & amendments.keys() & {"options", "rules"}:
             settings[key] = [*own[key], *amendments[key].as_list(key)]

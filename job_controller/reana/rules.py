@@ -7,7 +7,7 @@ from flask import Request
 from pydantic import BaseModel, TypeAdapter
 
 from job_controller.api import AccessPolicy
-from job_controller.api.access import TOKEN_VARIABLE, checked_token
+from job_controller.api.access import TOKEN_VARIABLE
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
 from job_controller.reana import own_pod
@@ -37,11 +37,6 @@ def check_sender(request: Request, token: str | None, namespace: str) -> None:
             f"Only the workflow's own pod may ask this. To let others in, set {TOKEN_VARIABLE} and send it."
         )
     AccessPolicy(token=token, loopback=False).check(request)
-
-
-def token_for_other_pods(variables: Variables) -> str | None:
-    text = variables.text(TOKEN_VARIABLE)
-    return checked_token(text, f"${TOKEN_VARIABLE}") if text else None
 
 
 class JobRules:

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -17,17 +18,22 @@ import flask
 
 from job_controller import api
 from job_controller.api import server
+from job_controller.api.access import TOKEN_VARIABLE, checked_token
+from job_controller.backend import BackendSettings
 from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
-from job_controller.core.jobs import JobSpec
+from job_controller.core.jobs import Job, JobSpec
+from job_controller.core.registry import backend_class
 from job_controller.errors import ControllerError
 from job_controller.process import private_folder, tune_interpreter
 from job_controller.reana import own_pod, rules
 from job_controller.reana.configuration import configure
 from job_controller.reana.job_table import JobTable, connection_settings
-from job_controller.reana.old_mirrors import OldMirrors
 from job_controller.reana.variables import Variables
+from job_controller.upkeep import Upkeep
+
+IDLE_SECONDS = 7 * 86400
 
 # Of the 120 s that REANA gives its pod.
 GRACE_SECONDS = 112
@@ -89,7 +95,8 @@ class _Pod:
         try:
             if uri := variables.text("REANA_SQLALCHEMY_DATABASE_URI"):
                 database = connection_settings(uri)
-            self._token = rules.token_for_other_pods(variables)
+            if token := variables.text(TOKEN_VARIABLE):
+                self._token = checked_token(token, f"${TOKEN_VARIABLE}")
             configuration = configure(variables, private, own_pod.SECRET_FILES)
             self._rules, config = rules.JobRules(variables, configuration), configuration.config
         except ControllerError as error:
@@ -154,3 +161,26 @@ def _start_logging(variables: Variables) -> None:
     level = logging.getLevelNamesMapping().get(variables.text("REANA_LOG_LEVEL").upper(), logging.INFO)
     for name in ("job_controller", "job_controller_batch", "job_controller_kubernetes"):
         logging.getLogger(name).setLevel(level)
+
+
+class OldMirrors:
+    """Removes what earlier workflows left on a cluster. Their pods are gone, and no REANA user runs `gc`.
+
+    It listens to jobs, and acts once for each backend, when one has shown that the login works.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._unswept = dict(config.backends)
+
+    def __call__(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if job.progress.backend_job_id and (settings := self._unswept.pop(job.spec.backend, None)):
+                threading.Thread(target=_sweep, args=(settings,), name="old mirrors", daemon=True).start()
+
+
+def _sweep(settings: BackendSettings) -> None:
+    if issubclass(backend := backend_class(settings.type), Upkeep):
+        try:
+            backend.collect_garbage(settings, IDLE_SECONDS, dry_run=False)
+        except ControllerError as error:
+            logger.warning("Old workflows' folders stay on the cluster for now. %s", error)

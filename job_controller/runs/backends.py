@@ -10,13 +10,14 @@ from pathlib import Path
 from job_controller.backend import Backend
 from job_controller.conda import BUILDS_AT_ONCE, environment_key, environments_of
 from job_controller.config.file import Config, parse_config
+from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import spelled_like
 from job_controller.core import admission
 from job_controller.core.backoff import Backoff
 from job_controller.core.jobs import JobSpec
 from job_controller.core.secrets import secret_values
 from job_controller.engines.interface import Needs, secrets_for
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, errors_at
 
 LOCAL = "local"
 _PATIENCE = Backoff(1, 15, factor=3)
@@ -41,26 +42,23 @@ def backend_for(needs: Needs, config: Config, forced: str) -> str:
 
 
 def check_backend(backend: Backend) -> None:
-    try:
+    with errors_at(f"The backend {backend.context.name!r} cannot run jobs"):
         backend.check()
-    except ControllerError as error:
-        raise ControllerError(f"The backend {backend.context.name!r} cannot run jobs: {error}") from error
 
 
-def build_environments(needs: Iterable[Needs], backend: Backend, say: Callable[[str], None]) -> None:
+def build_environments(needs: Iterable[Needs], backend_of: Callable[[Needs], Backend], say: Warn) -> None:
     """So that one which cannot be built stops a run before its first job."""
-    say, distinct = cache(say), dict[tuple[str, ...], tuple[JobSpec, str]]()
+    say, distinct = cache(say), dict[tuple[str, ...], tuple[JobSpec, Needs]]()
     for each in needs:
         spec = JobSpec(name="", workspace="", image=each.image, command="", options=each.options)
         if keys := tuple(map(environment_key, environments_of(spec).values())):
-            distinct.setdefault(keys, (spec, each.place))
+            distinct.setdefault((backend_of(each).context.name, *keys), (spec, each))
 
-    def build(spec: JobSpec, place: str) -> None:
-        try:
+    def build(spec: JobSpec, needs: Needs) -> None:
+        backend = backend_of(needs)
+        with errors_at(needs.place):
             attempt = partial(backend.build_environments, spec, say)
             _PATIENCE.call(attempt, tries=5, stop=backend.context.closing)
-        except ControllerError as error:
-            raise ControllerError(f"{place}: {error}") from error
 
     pool = ThreadPoolExecutor(BUILDS_AT_ONCE, "build")
     try:
@@ -82,11 +80,9 @@ def check_needs(needs: Needs, backend: Backend, workspace: Path, run_id: str) ->
         options=needs.options,
         workflow_uuid=run_id,
     )
-    try:
+    with errors_at(needs.place):
         # The workspace may not exist yet, so a folder that does stands in for it.
         admission.checked(replace(trial, workspace=os.path.realpath(backend.context.folder)))
         admission.check_features(trial, backend.features)
         secret_values(trial.secrets, secrets_for([needs]))
         return backend.validate(trial)
-    except ControllerError as error:
-        raise ControllerError(f"{needs.place}: {error}") from error

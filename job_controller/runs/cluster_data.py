@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from functools import cache
 
 from job_controller.backend import Backend
 from job_controller.config.cluster_folders import ClusterFolder, asked_folders
 from job_controller.core.jobs import JobSpec
-from job_controller.engines.interface import ClusterGlobs
+from job_controller.engines.interface import Workflow
 from job_controller.engines.limits import MOST_STEPS
 from job_controller.errors import ControllerError, TransientError
-from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.reuse.values import DataMarks, digest_of
 from job_controller.workspace.mentions import words_in
 
@@ -25,17 +23,13 @@ class ClusterData:
     def __init__(self, backend: Callable[[str], Backend]) -> None:
         """`backend` takes a step's `compute_backend`, which may be empty."""
         self._backend = backend
-        self._same_glob = cache(self.glob)
-        """Every pass through a workflow has to unfold it alike."""
         self._digests: dict[tuple[str, str], str | None] = {}
         self._wholes: dict[tuple[str, str], str | None] = {}
         self._unreachable: set[str] = set()
 
-    def given_to(self, analysis: Analysis) -> Analysis:
-        workflow = analysis.workflow
-        if not isinstance(workflow, ClusterGlobs):
-            return analysis
-        return replace(analysis, workflow=workflow.with_cluster_glob(self._same_glob))
+    def give_to(self, workflow: Workflow) -> None:
+        if workflow.cluster_glob:
+            workflow.cluster_glob = cache(self.glob)  # every pass through it has to unfold it alike
 
     def glob(self, backend: str, pattern: str) -> list[str]:
         found = self._backend(backend).list_files(pattern, deep=False, limit=MOST_STEPS)

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from job_controller.core.controller import Controller
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
-from job_controller.engines.interface import Engine, WorkflowStep
+from job_controller.engines.interface import Bring, Engine, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.executor import ResumeExecutor
@@ -58,11 +58,11 @@ class Driver:
         self._again: list[WorkflowStep] = []
         self._halted = False
 
-    def run(self) -> Outcome:
+    def run(self, bring: Bring) -> Outcome:
         cancelled = is_under_way = False
         with self.interrupts.deferred(self._wake), self.progress.watching(), closing(self.engine):
             self.controller.subscribe(self._news.put)
-            self.engine.drive(self._wake, keep_going=self.keep_going)
+            self.engine.drive(self._wake, bring, keep_going=self.keep_going)
             self._advance()
             while self._watched or (self._takes_steps and self.engine.is_busy()):
                 if self._watched and not is_under_way and not self.interrupts.exit_code:

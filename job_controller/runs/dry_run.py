@@ -17,10 +17,9 @@ from job_controller.core import admission
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.journal import Journal
-from job_controller.engines.self_resuming import SelfResumingWorkflow
-from job_controller.errors import ControllerError
+from job_controller.engines.interface import SelfResumingWorkflow
+from job_controller.errors import errors_at
 from job_controller.runs.backends import LOCAL, backend_for, check_needs
-from job_controller.runs.cluster_access import check_workflow
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.preparation import announce_parameters, run_to_resume
 from job_controller.runs.progress import Progress, show_at_home
@@ -49,7 +48,7 @@ _LAST_LINE = "This was a dry run: nothing was written, and no backend was contac
 
 def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend: str, warn: Warn) -> str:
     workspace, workflow, run_id = Workspace(path).path, analysis.workflow, str(uuid.uuid4())
-    check_workflow(analysis, config, forced_backend, workspace)
+    analysis.check(config, forced_backend, workspace)
     steps, later = workflow.preview(analysis.parameters, workspace)
     lines = [f"Workspace: {workspace}", "", *_files(analysis, workspace), ""]
     lines.append(f"Would submit {counted(len(steps), 'step')}{' at first' if later else ''}:")
@@ -61,10 +60,8 @@ def describe_run(analysis: Analysis, config: Config, path: Path, forced_backend:
                 warn(f"{needs.place}: {warning}")
         for step in steps:
             spec = step.spec(workspace, backend_for(step.needs, config, forced_backend), run_id)
-            try:
+            with errors_at(step.needs.place):
                 lines += _step(step.label, spec, backend(spec.backend))
-            except ControllerError as error:
-                raise ControllerError(f"{step.needs.place}: {error}") from error
     has_folders = any(needs.options.get("cluster_folders") for needs in workflow.needs)
     was_asked = has_folders and isinstance(workflow, SelfResumingWorkflow)
     if has_folders and not was_asked:
@@ -142,24 +139,23 @@ def describe_resume(
     analysis: Analysis, config: Config, path: Path, backend: str, options: RerunOptions, progress: Progress
 ) -> None:
     workspace = Workspace(path)
-    check_workflow(analysis, config, backend, workspace.path, resumes=True)
+    analysis.check(config, backend, workspace.path)
     home = Home.of_run(config.state_dir, workspace.path)
     with ExitStack() as held:
         record = held.enter_context(copy_of_record(home))
         run = run_to_resume(record, workspace, analysis, config.state_dir)
         if not record.is_prepared(run.id):
             record.set_prepared(run.id)  # in the copy
+        detached = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
         for needs in analysis.workflow.needs:
-            with detached_backend(config, backend_for(needs, config, backend or run.backend), run.id) as each:
-                check_needs(needs, each, workspace.path, run.id)
+            check_needs(needs, detached(backend_for(needs, config, backend)), workspace.path, run.id)
         with closing(Journal(home.folder)) as journal:
             jobs = {job.id: job for job in journal.jobs()}
         options = options.by_label(jobs.values())
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
-        run = replace(run, backend=backend or run.backend)
+        run = replace(run, backend=backend)
         local = {name for name, settings in config.backends.items() if settings.type == LOCAL}
-        detached = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
         surroundings = Surroundings(config, lambda name: detached(name) if name in local else None)
         if isinstance(analysis.workflow, SelfResumingWorkflow):
             outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
@@ -168,9 +164,10 @@ def describe_resume(
             progress.say(_ONLY_LISTED if has_folders else _LAST_LINE)
             return
         opened = cache(detached)  # counts only those that are asked about cluster_folders
-        data = ClusterData(lambda name: opened(config.backend_name(backend or run.backend or name)))
+        data = ClusterData(lambda name: opened(config.backend_name(backend or name)))
         known = KnownJobs(jobs.__getitem__, config, home)
-        state = RunState(data.given_to(analysis), run, record, known, options, held, data, surroundings)
+        data.give_to(analysis.workflow)
+        state = RunState(analysis, run, record, known, options, held, data, surroundings)
         state.catch_up(list(jobs.values()), progress.warn)
         plan = state.plan()
         if doomed := state.doomed(plan):

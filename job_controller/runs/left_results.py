@@ -35,11 +35,6 @@ class LeftResults:
     """From --leave."""
     outputs: Sequence[str] = ()
 
-    def check(self, backends: Iterable[str]) -> None:
-        stores = (name for name in backends if isinstance(self.controller.backend(name), RemoteResultStore))
-        if self.patterns and not any(stores):
-            self.progress.warn("--leave has no effect: every step writes straight into the workspace.")
-
     def ask_for(self, step: WorkflowStep, spec: JobSpec) -> JobSpec:
         backend = self.controller.backend(spec.backend)
         leave = [*self.patterns, *(from_the_top(path)[-1] for path in step.temporary)]

@@ -14,7 +14,6 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.engines.paths import OWN_FOLDER
 from job_controller.errors import ControllerError
-from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts, facts_of
 from job_controller.runs.reuse.backup import ResultBackup, users_files
@@ -24,7 +23,7 @@ from job_controller.runs.reuse.names import folders_above
 from job_controller.runs.reuse.planner import ResumePlan
 from job_controller.runs.reuse.run_state import RunState, attribution_for
 from job_controller.runs.reuse.values import FOLDER, some
-from job_controller.runs.workspaces import Mark, Workspace
+from job_controller.runs.workspaces import Mark, Workspace, is_litter
 from job_controller.workspace.scan import scan
 from job_controller_agent.files import walking
 

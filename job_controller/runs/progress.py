@@ -19,7 +19,7 @@ from job_controller.core.jobs import Job
 from job_controller.core.logs import printable
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
-from job_controller.runs.ignoring import is_litter
+from job_controller.runs.workspaces import is_litter
 from job_controller.watching.wording import counted, size
 from job_controller.workspace.paths import ancestors, show
 from job_controller.workspace.scan import Entry

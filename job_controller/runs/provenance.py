@@ -40,10 +40,6 @@ class Making:
     is_shared: bool
     """`read` also holds what steps that ran at the same time have read."""
 
-    @property
-    def image(self) -> str:
-        return image_that_ran(self.job)
-
 
 def image_that_ran(job: Job) -> str:
     if job.progress.image_unused or not job.spec.image:

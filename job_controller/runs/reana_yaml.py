@@ -3,19 +3,21 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any
 
+from job_controller.config.file import Config
 from job_controller.config.yaml_models import Warn, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, parse_yaml, read_yaml, spelled_like
-from job_controller.engines.interface import DeclaresFiles, Workflow, WorkflowSource
+from job_controller.core.registry import installed_in
+from job_controller.engines.interface import Loader, SelfResumingWorkflow, Workflow, WorkflowSource
 from job_controller.engines.parameters import read_parameters, with_overrides
 from job_controller.engines.paths import relative_path
-from job_controller.engines.registry import loader_for
-from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.errors import ControllerError
 from job_controller.runs.inputs import Inputs, KnownInputs
 
+_ENGINES = "job_controller.engines"
 _TOP_KEYS = ("version", "inputs", "workflow", "outputs", "workspace", "tests", "metadata")
 _INPUT_KEYS = ("files", "directories", "parameters", "options")
 _WORKFLOW_KEYS = ("type", "file", "specification", "resources", "parameters")
@@ -33,11 +35,14 @@ class Analysis:
     inputs: Inputs
     outputs: Sequence[str]
 
+    def check(self, config: Config, forced_backend: str, workspace: Path) -> None:
+        if isinstance(self.workflow, SelfResumingWorkflow):
+            self.workflow.backends = config, forced_backend
+        self.workflow.check(self.parameters, workspace)
+
     def is_delivered(self, path: str) -> bool:
         """True for what the engine itself puts in the workspace when a run has succeeded."""
-        if path in self.inputs.contents or not isinstance(self.workflow, DeclaresFiles):
-            return False
-        return path.partition("/")[0] == self.workflow.delivery_folder
+        return path not in self.inputs.contents and path.partition("/")[0] == self.workflow.delivery_folder
 
 
 def resolved(path: Path) -> Path:
@@ -82,10 +87,10 @@ def load_analysis(
     overrides = [*(f"{name}={text}" for name, text in remembered.items() if name in known), *overrides]
     typed = (override.partition("=") for override in overrides)
     parameters = with_overrides(parameters, overrides, workflow.used_parameters)
-    needed = workflow.input_files(parameters) if isinstance(workflow, DeclaresFiles) else ()
+    needed = workflow.input_files(parameters)
     files = Inputs(path.parent, _paths(inputs), warn, needed, workflow.texts(parameters), known_inputs)
     if isinstance(workflow, SelfResumingWorkflow):
-        workflow.set_inputs(files.contents)
+        workflow.inputs = files.contents
         files.dates_updates = True
     return Analysis(
         path=resolved(path),
@@ -118,7 +123,7 @@ def _workflow(
 ) -> tuple[Workflow, dict[str, Any]]:
     """The workflow, and the parameters that its engine has found."""
     entries = filled_entries(node, "workflow", _WORKFLOW_KEYS, warn)
-    load = loader_for(required(entries, "type", node, "workflow"))
+    load = _loader_for(required(entries, "type", node, "workflow"))
     if ("file" in entries) == ("specification" in entries):
         raise node.error("workflow needs either `file` or `specification`. Give exactly one of them.")
     shared = filled_entries(entries.get("resources"), "resources", (*_SHARED_KEYS, "dask"), warn)
@@ -137,3 +142,31 @@ def _workflow(
     if "parameters" in entries and not isinstance(workflow, SelfResumingWorkflow):
         warn(f"{entries['parameters'].place}: This type of workflow ignores that. Use inputs.parameters.")
     return workflow, parameters
+
+
+def _loader_for(workflow_type: Node) -> Loader:
+    """Engines are found through their entry points, so that no other module names one."""
+    installed = installed_in(_ENGINES)
+    if not installed:
+        raise workflow_type.error("No workflow engine is installed. Install job-controller again with pip.")
+    name = spelled_like(workflow_type.as_text("type"), installed.names)
+    if name is None:
+        known = " or ".join(f"`{each}`" for each in sorted(installed.names))
+        raise workflow_type.error(
+            f"A workflow of type {workflow_type.text!r} cannot be run here. Use {known}."
+        )
+    try:
+        loader: Loader = installed[name].load()
+    except (ImportError, AttributeError) as error:
+        raise workflow_type.error(_explain(installed[name], error)) from error
+    return loader
+
+
+def _explain(entry: EntryPoint, error: Exception) -> str:
+    """A package may keep an engine's libraries in an extra that is named after it."""
+    if entry.dist and entry.name in (entry.dist.metadata.get_all("Provides-Extra") or ()):
+        return (
+            f"{entry.name.capitalize()} workflows need the extra `{entry.name}` ({error}). "
+            f"Install it with: pip install '{entry.dist.name}[{entry.name}]'"
+        )
+    return f"Cannot load the engine {entry.value}: {error}. Reinstall it."

@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import NoReturn, Self
@@ -73,7 +73,7 @@ class Interrupts:
         self._wake()
 
 
-class RunMonitor:
+class RunMonitor(AbstractContextManager["RunMonitor"]):
     """Enter it before the workspace is claimed, so that whoever sees its end finds the workspace free."""
 
     invocation: Invocation
@@ -84,9 +84,6 @@ class RunMonitor:
         self._lock: int | None = None
         self._over = threading.Event()
         progress.copy = self.write
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         code = 1 if error else 0

@@ -1,5 +1,6 @@
 """One run of an analysis in one workspace: the checks, the preparation, and then the driver."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -7,34 +8,18 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from job_controller.backend import Backend
 from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home, HomeInUse
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import (
-    ClusterGlobs,
-    DeclaresFiles,
-    Engine,
-    Needs,
-    WorkflowStep,
-    secrets_for,
-)
-from job_controller.engines.self_resuming import SelfResumingWorkflow
+from job_controller.engines.interface import Engine, Needs, SelfResumingWorkflow, WorkflowStep, secrets_for
 from job_controller.errors import ControllerError
+from job_controller.runs import preparation
 from job_controller.runs.backends import backend_for, build_environments, check_backend, check_needs
-from job_controller.runs.cluster_access import check_workflow
 from job_controller.runs.cluster_data import ClusterData
 from job_controller.runs.driver import Driver, Outcome
 from job_controller.runs.left_results import LeftResults
-from job_controller.runs.preparation import (
-    announce_parameters,
-    new_run,
-    prepare,
-    refuse_jobs_of_another_home,
-    run_to_resume,
-    take_in_edits,
-    writing_workspace,
-)
 from job_controller.runs.progress import Progress, UploadNotice
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
@@ -48,6 +33,7 @@ from job_controller.runs.run_monitor import Interrupts, logging_to
 from job_controller.runs.self_resuming import EngineExecutor, announce_reasons, outdated_steps, update_inputs
 from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.watching.wording import counted
+from job_controller.workspace.left_results.store import RemoteResultStore
 from job_controller_agent.files.removal import remove_tree
 
 
@@ -67,7 +53,9 @@ def checked_run(
     Without `leave`, a resumed run has the patterns that it had before.
     """
     workspace = Workspace(path)
-    check_workflow(analysis, config, backend, workspace.path, resumes=bool(resume))
+    # `compare` runs one analysis on several backends.
+    analysis = replace(analysis, workflow=copy.copy(analysis.workflow))
+    analysis.check(config, backend, workspace.path)
     home = Home.of_run(config.state_dir, workspace.path)
     with ExitStack() as held:
         held.callback(workspace.release)
@@ -82,13 +70,13 @@ def checked_run(
         held.callback(controller.close)
         record = held.enter_context(closing(Record(home)))
         try:
-            refuse_jobs_of_another_home(workspace, home)
+            preparation.refuse_jobs_of_another_home(workspace, home)
             if resume:
-                earlier = run_to_resume(record, workspace, analysis, config.state_dir)
+                earlier = preparation.run_to_resume(record, workspace, analysis, config.state_dir)
                 facts = replace(earlier, backend=backend or earlier.backend)
                 resume = resume.by_label(controller.jobs())
             else:
-                facts = new_run(analysis, controller, record, workspace, backend)
+                facts = preparation.new_run(analysis, controller, record, workspace, backend)
             facts = facts if leave is None else replace(facts, leave=leave)
             yield Run(analysis, controller, workspace, facts, record, progress, resume)
         finally:
@@ -115,10 +103,10 @@ class Run:
         self._cluster_data = ClusterData(
             lambda name: controller.backend(controller.config.backend_name(self.facts.backend or name))
         )
-        self.analysis = self._cluster_data.given_to(analysis)
+        self._cluster_data.give_to(analysis.workflow)
         folders = (each.options.get("cluster_folders") for each in analysis.workflow.needs)
-        if isinstance(analysis.workflow, ClusterGlobs) and any(folders):
-            self.analysis.workflow.preview(analysis.parameters, path)  # a glob may find nothing
+        if analysis.workflow.cluster_glob and any(folders):
+            analysis.workflow.preview(analysis.parameters, path)  # a glob may find nothing
 
     def execute(
         self,
@@ -134,9 +122,8 @@ class Run:
         if not self._resume:
             self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
-        with ExitStack() as held, writing_workspace():
+        with ExitStack() as held, preparation.writing_workspace():
             engine, executor, backup = self._engine_and_executor(held)
-            engine.fetch_with(self._left.bring)
             self.controller.start()
             outcome = Driver(
                 controller=self.controller,
@@ -148,7 +135,7 @@ class Run:
                 interrupts=interrupts,
                 keep_going=keep_going,
                 on_under_way=on_under_way,
-            ).run()
+            ).run(self._left.bring)
             executor.close(succeeded=outcome.succeeded)
             if not (backup or interrupts.exit_code):
                 self._left.remove_deleted()
@@ -157,7 +144,7 @@ class Run:
                     if backup:
                         engine.deliver(backup.set_aside)
                     self._left.bring_outputs()
-                    if backup and isinstance(self.analysis.workflow, DeclaresFiles):
+                    if self.analysis.workflow.delivery_folder:
                         self._state.attribution.settle()  # for `why`, which is asked about the copies
                 except ControllerError as error:
                     outcome.error = str(error)
@@ -165,8 +152,8 @@ class Run:
             self._left.announce()
         if backup and backup.holds_files():
             self._progress.say(f"What this run replaced is kept in {backup.folder}")
-        for warning in engine.skipped() if outcome.succeeded else ():
-            self._progress.warn(warning)
+        for name in engine.waiting_stages() if outcome.succeeded else ():
+            self._progress.warn(f"The stage {name} never ran: a stage that it waits for made no step.")
         return outcome
 
     def leftovers(self, output: str) -> list[str]:
@@ -186,32 +173,33 @@ class Run:
         self, held: ExitStack
     ) -> tuple[Engine, ResumeExecutor | EngineExecutor, ResultBackup | None]:
         if not self._record.is_prepared(self.facts.id):
-            prepare(self.analysis, self.controller, self._record, self.workspace, self._progress.warn)
+            preparation.prepare(
+                self.analysis, self.controller, self._record, self.workspace, self._progress.warn
+            )
             self._record.update(self.facts.brought_up_to(self.analysis))
             self._record.set_prepared(self.facts.id)
+        run = replace(self._record.runs()[-1], backend=self.facts.backend)
         if isinstance(self.analysis.workflow, SelfResumingWorkflow):
-            return *self._self_resuming(self.analysis.workflow), None
-        state, backup, plan = self._get_ready(held)
+            return *self._self_resuming(self.analysis.workflow, run), None
+        state, backup, plan = self._get_ready(run, held)
         say = self._progress.say if self._resume else lambda text: None
         return state.engine(), ResumeExecutor(state, backup, plan, say), backup
 
-    def _self_resuming(self, workflow: SelfResumingWorkflow) -> tuple[Engine, EngineExecutor]:
-        run = replace(self._record.runs()[-1], backend=self.facts.backend)
+    def _self_resuming(self, workflow: SelfResumingWorkflow, run: RunFacts) -> tuple[Engine, EngineExecutor]:
         jobs, home = self.controller.jobs(), self.controller.home
         outdated = outdated_steps(jobs, run, self.analysis, home, self._surroundings)
         if self._resume:
-            announce_parameters(self.facts, self.analysis, self._progress.say)
+            preparation.announce_parameters(self.facts, self.analysis, self._progress.say)
             announce_reasons(workflow, self.analysis, self.workspace, self._resume, outdated, self._progress)
             update_inputs(self.analysis.inputs, run.inputs, self.workspace, self._progress)
             self._record.update(self.facts.brought_up_to(self.analysis))
-        engine = workflow.start(self.analysis.parameters, self.workspace.path)
         rerun = self._resume.rerun if self._resume else ()
-        executor = EngineExecutor(self.controller, engine, self._progress, run, rerun)
-        executor.hand_over(outdated)
-        return engine, executor
+        executor = EngineExecutor(self.controller, workflow, self._progress, run, rerun)
+        # Before the controller starts, so that the engine sees the jobs as the workspace does.
+        workflow.take_over(self.controller.jobs(), [*rerun, *outdated], executor.stop, self._progress.say)
+        return workflow.start(self.analysis.parameters, self.workspace.path), executor
 
-    def _get_ready(self, held: ExitStack) -> tuple[RunState, ResultBackup, ResumePlan]:
-        run = replace(self._record.runs()[-1], backend=self.facts.backend)
+    def _get_ready(self, run: RunFacts, held: ExitStack) -> tuple[RunState, ResultBackup, ResumePlan]:
         known, options = KnownJobs.of(self.controller), self._resume or RerunOptions()
         state = self._state = RunState(
             self.analysis, run, self._record, known, options, held, self._cluster_data, self._surroundings
@@ -222,7 +210,7 @@ class Run:
             state.attribution.settle(state.run.inputs)
             state.look_again()
             return state, backup, ResumePlan()
-        announce_parameters(self.facts, self.analysis, self._progress.say)
+        preparation.announce_parameters(self.facts, self.analysis, self._progress.say)
         state.catch_up(self.controller.jobs(), self._progress.warn)
         plan = state.plan()
         if doomed := state.doomed(plan):
@@ -231,7 +219,7 @@ class Run:
             state.attribution.settle(state.run.inputs)
             state.look_again()
             plan = state.plan()
-        take_in_edits(state, plan, backup, self.workspace, self._progress.warn)
+        preparation.take_in_edits(state, plan, backup, self.workspace, self._progress.warn)
         state.run = self.facts.brought_up_to(self.analysis)
         self._record.update(state.run)
         state.look_again()
@@ -250,21 +238,19 @@ class Run:
             if not any(fnmatchcase(path, each) or each.startswith(f"{path}/") for each in outputs)
         }
 
-    def _backend_for(self, needs: Needs) -> str:
-        return backend_for(needs, self.controller.config, self.facts.backend)
+    def _backend_for(self, needs: Needs) -> Backend:
+        return self.controller.backend(backend_for(needs, self.controller.config, self.facts.backend))
 
     def _check_backends(self) -> None:
-        names = dict.fromkeys(job.spec.backend for job in self.controller.live_jobs())
+        backends = [self.controller.backend(job.spec.backend) for job in self.controller.live_jobs()]
         for needs in self.analysis.workflow.needs:
-            name = self._backend_for(needs)
-            names[name] = None
-            check_needs(needs, self.controller.backend(name), self.workspace.path, self.facts.id)
-        for name in names:
-            check_backend(self.controller.backend(name))
-        self._left.check(names)
-        for name in names:
-            its_own = (each for each in self.analysis.workflow.needs if self._backend_for(each) == name)
-            build_environments(its_own, self.controller.backend(name), self._progress.say)
+            backends.append(self._backend_for(needs))
+            check_needs(needs, backends[-1], self.workspace.path, self.facts.id)
+        for backend in {each.context.name: each for each in backends}.values():
+            check_backend(backend)
+        if self.facts.leave and not any(isinstance(each, RemoteResultStore) for each in backends):
+            self._progress.warn("--leave has no effect: every step writes straight into the workspace.")
+        build_environments(self.analysis.workflow.needs, self._backend_for, self._progress.say)
 
     def _cancel(self, jobs: Sequence[Job], why: str) -> None:
         """Their results would land among the new ones."""
@@ -285,7 +271,7 @@ class Run:
 
     def _submit(self, steps: Sequence[WorkflowStep]) -> Sequence[Job]:
         path = self.workspace.path
-        specs = [step.spec(path, self._backend_for(step.needs), self.facts.id) for step in steps]
+        specs = [step.spec(path, self._backend_for(step.needs).context.name, self.facts.id) for step in steps]
         self._follows_links = self._follows_links or any(spec.outside_inputs["sent"] for spec in specs)
         if self._follows_links:
             self.controller.add_results(str(self.workspace.path), self._own_files())
@@ -295,7 +281,7 @@ class Run:
             specs = [replace(each, declared=None) for each in specs]  # it holds only inputs and results
         for spec in specs:
             if folder := spec.second_mount[0] if spec.second_mount else spec.workdir:
-                with writing_workspace():
+                with preparation.writing_workspace():
                     (self.workspace.path / folder).mkdir(parents=True, exist_ok=True)
         secrets = secrets_for(step.needs for step in steps)
         return self.controller.submit_all(list(map(self._left.ask_for, steps, specs)), environment=secrets)

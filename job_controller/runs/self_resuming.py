@@ -11,8 +11,7 @@ from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
-from job_controller.engines.interface import WorkflowStep
-from job_controller.engines.self_resuming import SelfResumingEngine, SelfResumingWorkflow
+from job_controller.engines.interface import SelfResumingWorkflow, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for
 from job_controller.runs.checkpoints import set_aside_outdated
@@ -118,23 +117,16 @@ class EngineExecutor:
     """Stands in for the ResumeExecutor."""
 
     controller: Controller
-    engine: SelfResumingEngine
+    workflow: SelfResumingWorkflow
     progress: Progress
     run: RunFacts
     rerun: Sequence[str]
     """The names that the user has given."""
 
-    def hand_over(self, outdated: Iterable[str]) -> None:
-        """Before the controller starts, so that the engine sees the jobs as the workspace does."""
-        self.engine.take_over(self.controller.jobs(), [*self.rerun, *outdated], self._stop, self.progress.say)
-
     def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
-        jobs: list[Job | None] = []
-        for step in steps:
-            if job_id := self.engine.earlier_job(step):
-                self.progress.say(f"{step.label} goes on: its job is taken up")
-            jobs.append(self.controller.job(job_id) if job_id else None)
-        return jobs
+        for step in (step for step in steps if step.earlier_job):
+            self.progress.say(f"{step.label} goes on: its job is taken up")
+        return [self.controller.job(step.earlier_job) if step.earlier_job else None for step in steps]
 
     def submit(
         self, steps: Sequence[WorkflowStep], submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
@@ -146,7 +138,7 @@ class EngineExecutor:
                 fnmatchcase(name, each) for name in (step.label, step.stage) for each in self.rerun
             )
             set_aside_outdated(
-                self.controller, spec, self.progress.say, self.engine.comparable, rerun=is_named
+                self.controller, spec, self.progress.say, self.workflow.comparable, rerun=is_named
             )
         return submit(steps)
 
@@ -165,9 +157,9 @@ class EngineExecutor:
     def close(self, *, succeeded: bool) -> None:
         """After a success, a job that is still live is one that the workflow no longer has."""
         if succeeded and (unneeded := self.controller.live_jobs()):
-            self._stop([job.id for job in unneeded])
+            self.stop([job.id for job in unneeded])
 
-    def _stop(self, job_ids: Sequence[str]) -> None:
+    def stop(self, job_ids: Sequence[str]) -> None:
         names = some((self.controller.job(each).label for each in job_ids), 20)
         self.progress.say(f"Cancelling the earlier jobs that are out of date: {names}")
         self.controller.cancel(job_ids)

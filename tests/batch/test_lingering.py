@@ -7,8 +7,7 @@ import sys
 import pytest
 from batch.bench import IMAGE
 
-from job_controller.report.page import write_report
-from job_controller.report.rows import Sheet
+from job_controller.report.page import Sheet, write_report
 
 ONE = {"allocations": 1, "steps_at_once": 1, "linger": 600}
 HELD = 'exec "$REAL" --hold "$@"'

@@ -21,7 +21,7 @@ class Retrying(Engine):
     def __init__(self, step):
         self.step, self.waiting, self.heard = step, [], []
 
-    def drive(self, wake, *, keep_going):
+    def drive(self, wake, bring, *, keep_going):
         self.wake = wake
         self.heard.append(keep_going)
         self.give_later(self.step)
@@ -45,9 +45,6 @@ class Retrying(Engine):
 
     def close(self):
         self.heard.append("closed")
-
-    def skipped(self):
-        return []
 
 
 @pytest.mark.parametrize("keep_going", [False, True])

@@ -3,26 +3,28 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cwltool.command_line_tool import ExpressionJob
-from cwltool.process import Process
-from cwltool.workflow_job import WorkflowJob
+from cwltool.process import Process, shortname
+from cwltool.workflow import Workflow
+from cwltool.workflow_job import WorkflowJob, WorkflowJobStep
 
 from job_controller.core.jobs import Job
 from job_controller.engines.cwl.documents import ToolJob, processes_in
 from job_controller.engines.cwl.files import STEPS_FOLDER, Context, RunPaths
 from job_controller.engines.cwl.messages import Messages, explained
-from job_controller.engines.cwl.names import Labels, top_label
 from job_controller.engines.cwl.needs import job_needs
 from job_controller.engines.cwl.outputs import deliver
 from job_controller.engines.cwl.script import EXIT_CODE_FILE, Script
-from job_controller.engines.interface import Engine, Needs, WorkflowStep
+from job_controller.engines.interface import Bring, Engine, Needs, WorkflowStep
 from job_controller.engines.limits import Allowance, check_part
 from job_controller.errors import ControllerError
 
+_LONGEST = 200
 _CURE = "Correct the document or its inputs."
 
 
@@ -56,11 +58,8 @@ class CwlEngine(Engine):
         self._outputs: Any = None
         self._is_complete = False
 
-    def fetch_with(self, bring: Callable[[Iterable[str]], None]) -> None:
-        self._paths.bring = bring
-
-    def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
-        self._paths.has_copies = True
+    def drive(self, wake: Callable[[], None], bring: Bring, *, keep_going: bool) -> None:
+        self._paths.bring, self._paths.has_copies = bring, True
         self._keep_going = keep_going
 
     def ready(self) -> Sequence[WorkflowStep]:
@@ -157,3 +156,60 @@ class CwlEngine(Engine):
             writes=(str(self._paths.workspace / folder),),
             read_by_engine=(f"{folder}/{EXIT_CODE_FILE}", f"{folder}/out/cwl.output.json"),
         )
+
+
+def folder_name(identifier: str) -> str:
+    return re.sub(r"[^\w.-]|^[.-]", "_", shortname(identifier), flags=re.ASCII)[:_LONGEST] or "tool"
+
+
+def top_label(process: Process) -> str:
+    return "" if isinstance(process, Workflow) else folder_name(process.tool["id"].removesuffix(".cwl"))
+
+
+def stages(process: Process, label: str) -> Iterator[tuple[str, Process]]:
+    """Each tool that is a step somewhere, by the names of the steps that lead to it."""
+    if isinstance(process, Workflow):
+        for step, name in zip(process.steps, _step_names(process), strict=True):
+            yield from stages(step.embedded_tool, _joined(label, name))
+    elif process.tool["class"] == "CommandLineTool":
+        yield label, process
+
+
+class Labels:
+    """The same in every pass: cwltool starts a scatter's items in their order, so a count numbers them."""
+
+    def __init__(self, top: str) -> None:
+        self.stage_of = {top: top}
+        self.latest = top or "The workflow"
+        self._steps: dict[WorkflowJobStep, tuple[str, str]] = {}
+        self._counts: Counter[str] = Counter()
+
+    def enter(self, workflow: WorkflowJob, label: str) -> None:
+        for step, name in zip(workflow.steps, _step_names(workflow.workflow), strict=True):
+            self._steps[step] = (_joined(label, name), _joined(self.stage_of[label], name))
+
+    def next_for(self, step: WorkflowJobStep, inputs: Any) -> str:
+        stem, stage = self._steps[step]
+        label = f"{stem}_{self._counts[stem]}" if "scatter" in step.tool else stem
+        self._counts[stem] += 1
+        self.stage_of[label] = stage
+        self.latest = label
+        return label
+
+
+def _step_names(workflow: Workflow) -> Sequence[str]:
+    """No step is named like another, or like an item of another's scatter, even where case is ignored."""
+    scattered = {folder_name(step.id).lower() for step in workflow.steps if "scatter" in step.tool}
+    names: dict[str, str] = {}
+    for step in workflow.steps:
+        name = folder_name(step.id)
+        while name.lower() in names or (
+            (item := re.fullmatch(r"(.*)_\d+", name)) and item[1].lower() in scattered
+        ):
+            name += "_"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _joined(label: str, name: str) -> str:
+    return f"{label}/{name}" if label else name

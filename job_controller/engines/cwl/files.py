@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
@@ -18,6 +18,7 @@ from cwltool.stdfsaccess import StdFsAccess, abspath
 from cwltool.utils import visit_class
 from schema_salad.ref_resolver import file_uri, uri_file_path
 
+from job_controller.engines.interface import Bring
 from job_controller.engines.paths import input_path
 from job_controller.workspace.left_results.placeholders import Placeholder, leads_to_placeholder
 
@@ -64,8 +65,7 @@ class RunPaths:
     folder: Path
     workspace: Path
     has_copies: bool = False
-    bring: Callable[[Iterable[str]], None] = field(default_factory=lambda: _cannot_bring)
-    """Fetches results that were left on a cluster."""
+    bring: Bring = _cannot_bring
 
     def for_steps(self, path: str) -> str:
         if Path(path).is_relative_to(self.workspace):

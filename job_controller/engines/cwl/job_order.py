@@ -70,8 +70,7 @@ def read_job_order(process: Process, parameters: Mapping[str, Any], folder: Path
         namespaces: Any = process.metadata.get("$namespaces", {})
         prefixes = Loader({**order.get("$namespaces", {}), **namespaces})
         order = {name: order[name] for name in declared if name in order}
-        visit_items(order, lambda item: _resolve(item, folder))
-        visit_items(order, lambda item: _expand_format(item, prefixes))
+        visit_items(order, lambda item: _resolve(item, folder, prefixes))
         normalizeFilesDirs(order)
     return order
 
@@ -99,16 +98,13 @@ def _prefer(item: Any, folder: Path) -> None:
             item[key] = uri
 
 
-def _resolve(item: Any, folder: Path) -> None:
+def _resolve(item: Any, folder: Path, prefixes: Loader) -> None:
+    if "format" in item:
+        item["format"] = prefixes.expand_url(item["format"], "")
     if "location" not in item and "path" in item:
         item["location"] = item.pop("path")
     if "location" in item and not item["location"].startswith("_:"):
         item["location"] = urljoin(f"{file_uri(str(folder))}/", item["location"])
-
-
-def _expand_format(file: Any, prefixes: Loader) -> None:
-    if "format" in file:
-        file["format"] = prefixes.expand_url(file["format"], "")
 
 
 def _add_requirements(process: Process, order: dict[str, Any], path: Path) -> None:

@@ -115,12 +115,11 @@ class _Copier:
 
     def _children(self, folder: Item) -> Iterable[Item]:
         if is_literal(folder):
-            return list(folder.get("listing", ()))
-        return map(self._item_at, self._access.listdir(file_uri(path_of(folder["location"]))))
-
-    def _item_at(self, location: str) -> Item:
-        kind = "Directory" if self._access.isdir(location) else "File"
-        return {"class": kind, "location": location, "basename": os.path.basename(path_of(location))}
+            yield from folder.get("listing", ())
+            return
+        for location in self._access.listdir(file_uri(path_of(folder["location"]))):
+            kind = "Directory" if self._access.isdir(location) else "File"
+            yield {"class": kind, "location": location, "basename": os.path.basename(path_of(location))}
 
 
 def _is_same(old: Path, new: Path) -> bool:

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag
@@ -13,15 +13,14 @@ from schema_salad.ref_resolver import file_uri
 
 from job_controller.config.yaml_models import filled_entries
 from job_controller.engines.cwl.documents import load_process, processes_in, uri_of
-from job_controller.engines.cwl.engine import CwlEngine, Inputs
+from job_controller.engines.cwl.engine import CwlEngine, Inputs, stages, top_label
 from job_controller.engines.cwl.files import Context, RunPaths, is_literal, path_of, visit_items
 from job_controller.engines.cwl.internals import completed_inputs
 from job_controller.engines.cwl.job_order import job_file, read_job_order, with_numbers
 from job_controller.engines.cwl.messages import explained
-from job_controller.engines.cwl.names import stages, top_label
 from job_controller.engines.cwl.needs import declared_needs, ignored_hints
 from job_controller.engines.cwl.outputs import OUTPUTS_FOLDER
-from job_controller.engines.interface import DeclaresFiles, GivenFolder, Needs, Preview, WorkflowSource
+from job_controller.engines.interface import GivenFolder, Needs, Preview, Workflow, WorkflowSource
 from job_controller.engines.paths import input_path
 from job_controller.errors import ControllerError
 from job_controller_agent.files.hashing import checksum
@@ -47,23 +46,15 @@ def load(source: WorkflowSource) -> tuple["CwlWorkflow", dict[str, Any]]:
     return CwlWorkflow(process, folder, source), {}
 
 
-class CwlWorkflow(DeclaresFiles):
+class CwlWorkflow(Workflow):
     delivery_folder = OUTPUTS_FOLDER
-    left_out: Sequence[str] = ()
 
     def __init__(self, process: Process, folder: Path, source: WorkflowSource) -> None:
         self._process, self._folder, self._source = process, folder, source
         self._needs: Mapping[str, Needs] = {}
         self._inputs: dict[str, Inputs] = {}
+        self.definition = [checksum(os.open(path, os.O_RDONLY)) for path in self._documents()]
         self.used_parameters = {"input", *(shortname(each["id"]) for each in process.tool["inputs"])}
-
-    @property
-    def definition(self) -> Any:
-        return [checksum(os.open(path, os.O_RDONLY)) for path in self._documents()]
-
-    @property
-    def needs(self) -> Sequence[Needs]:
-        return list(self._needs.values())
 
     def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
         return self._read(parameters).files
@@ -104,6 +95,7 @@ class CwlWorkflow(DeclaresFiles):
             # Only now, since a job file can add requirements.
             tools, source = stages(self._process, top_label(self._process)), self._source
             self._needs = {stage: declared_needs(tool, source.shared, source.warn) for stage, tool in tools}
+            self.needs = list(self._needs.values())
             for text in ignored_hints(self._process):
                 source.warn(text)
             self._inputs[key] = Inputs(job_order, self._files_in(job_order))

@@ -1,18 +1,25 @@
 """Writes the bash that runs one rule, or the rules of a group."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
+from pathlib import Path
 from shlex import join, quote
 from typing import Any
 
+from snakemake.exceptions import RuleException
 from snakemake.io import is_flagged
+from snakemake.utils import format as format_command
 
 from job_controller.core.secrets import with_names
-from job_controller.engines.snakemake.internals import NODE_TMPDIR
-from job_controller.engines.snakemake.programs import Program
+from job_controller.engines.snakemake import internals
+from job_controller.engines.snakemake.internals import NODE_TMPDIR, UNDECIDED, label_of, place_of
+from job_controller.engines.snakemake.programs import Program, directive_of, is_python_block, program_of
+from job_controller.engines.snakemake.software import python_search, software_of
+from job_controller.errors import ControllerError, errors_at
 
 LOG_LINES = 15
 _THREAD_VARIABLES = (
@@ -23,24 +30,87 @@ _KEPT = ("pipe", "touch", "update")
 _TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMPDIR", "TEMP")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class ShellRule:
-    """A job, and what had to be worked out for it. Paths are as the rule has them."""
+    """What a job runs. Paths are as the rule has them."""
 
     job: Any
-    label: str
-    commands: Sequence[str]
-    """With the shell's prefix and suffix. A benchmark that repeats has several."""
-    programs: Sequence[Program]
-    """One for each command, unless the rule has `shell:`."""
-    python_search: str
-    sources: Sequence[str]
-    """The workspace's files that the programs were made from."""
-    shell: str
-    tmpdir: str
-    inputs: Sequence[str]
+    workspace: Path
     secrets: Mapping[str, str] = field(repr=False)
     """Values that the Snakefile may have copied into the commands, as through `params:`."""
+    unstaged: Callable[[str], str]
+    """Gives a text with the paths that the node has."""
+
+    @cached_property
+    def programs(self) -> list[Program]:
+        """One for each command, unless the rule has `shell:`."""
+        if self.job.is_shell or self.job.is_norun:
+            return []
+        label, decided = label_of(self.job), self._with_tmpdir()
+        with errors_at(place_of(self.job)):
+            return [program_of(decided, label, each, self.unstaged) for each in _iterations(self.job)]
+
+    @property
+    def sources(self) -> list[str]:
+        """The workspace's files that the programs were made from."""
+        files = (each.source for each in self.programs[:1] if os.path.isfile(each.source))
+        paths = (os.path.abspath(self.unstaged(path)) for path in files)
+        return [path for path in paths if Path(path).is_relative_to(self.workspace)]
+
+    @cached_property
+    def tmpdir(self) -> str:
+        """Empty for the node's own. Snakemake leaves this resource to be worked out where the job runs."""
+        job = self.job
+        tmpdir = job.rule.expand_resources(job.wildcards_dict, job.input, job.attempt).get("tmpdir")
+        return "" if tmpdir in (None, tempfile.gettempdir()) else str(tmpdir)
+
+    def command(self, iteration: int | None = None) -> str:
+        if not self.job.is_shell:
+            return ":"
+        text = _formatted(self.job, iteration)
+        return self.unstaged(_formatted(self._with_tmpdir(), iteration) if UNDECIDED in text else text)
+
+    def shown(self) -> str:
+        if (job := self.job).is_shell:
+            return self.command().strip().replace(NODE_TMPDIR, "${TMPDIR:-/tmp}")
+        return f"{directive_of(job)}: {internals.script_path(job) or job.rule.wrapper or job.rule.name}"
+
+    def is_decided(self) -> bool:
+        """False while what it runs hangs on a file that is not there."""
+        if self.job.is_shell or self.job.is_norun:
+            return UNDECIDED not in self.command()
+        job = self._with_tmpdir()
+        return not internals.has_undecided([job.params, job.resources])
+
+    def check_decided(self) -> None:
+        if not self.is_decided() and (
+            self.job.is_shell or internals.has_undecided(self._with_tmpdir().params)
+        ):
+            raise ControllerError(
+                f"{place_of(self.job)}: Its params or resources depend on a file that is not here "
+                "when the job is sent, such as a pipe. Compute that value in the rule's own code."
+            )
+
+    def _with_tmpdir(self) -> Any:
+        return internals.JobWithTmpdir(self.job, self.tmpdir or NODE_TMPDIR)
+
+
+def _iterations(job: Any) -> Sequence[int | None]:
+    return range(job.benchmark_repeats) if job.benchmark else [None]
+
+
+def _formatted(job: Any, iteration: int | None) -> str:
+    # A module has globals of its own, and Snakemake's formatting for the screen has the main workflow's.
+    names = {"name": job.name, **getattr(job.rule.run_func, "__globals__", {})}
+    for name in ("input", "output", "params", "threads", "resources", "log", "jobid"):
+        names[name] = getattr(job, name)
+    names |= {"wildcards": internals.wildcards_in_commands(job), "bench_iteration": iteration}
+    names |= {"rule": job.rule.name, "rulename": job.rule.name}
+    try:
+        return str(format_command(job.rule.shellcmd, **names))
+    except Exception as error:
+        message = f"{type(error).__name__}: {error}, when formatting the following:\n{job.rule.shellcmd}"
+        raise RuleException(message, rule=job.rule) from error
 
 
 def shell_script(
@@ -53,7 +123,7 @@ def shell_script(
         lines.append(_functions("benchmarked.sh"))
     if any(rule.job.rule.shadow_depth for rule in rules):
         lines.append(_functions("shadowed.sh"))
-    if any(rule.python_search for rule in rules):
+    if any(each.needs_python for rule in rules for each in rule.programs):
         lines.append(_functions("find_python.sh"))
     if len(rules) == 1:
         return "\n".join([*lines, *_rule(rules[0])])
@@ -81,7 +151,7 @@ def shell_script(
 
 
 def _in_background(rule: ShellRule) -> list[str]:
-    complaint = f'echo {quote(f"The rule {rule.label} failed with exit code")} "$status." >&2'
+    complaint = f'echo {quote(f"The rule {label_of(rule.job)} failed with exit code")} "$status." >&2'
     ending = f'((status == 0)) || {{ {complaint}; kill -USR1 "$group_shell"; }}; }} &'
     return ["{ (", *_rule(rule), ")", "status=$?", ending]
 
@@ -105,22 +175,28 @@ def _rule(rule: ShellRule) -> list[str]:
         lines.append(f": >{quote(job.benchmark)} || exit")
     if shadow:
         wrappers += f"shadowed {quote(shadow)} "
-        for name, paths in {"inputs": rule.inputs, "outputs": job.output, "logs": job.log}.items():
+        inputs = map(rule.unstaged, job.input)
+        for name, paths in {"inputs": inputs, "outputs": job.output, "logs": job.log}.items():
             lines.append(f"shadow_{name}=({join(p for p in dict.fromkeys(paths) if p[:1] != '/')})")
     names = {**rule.secrets, "{TMPDIR:-/tmp}": NODE_TMPDIR}
     if rule.programs:
         paths = join(program.path for program in rule.programs)
-        lines += [rule.python_search, f"trap {quote(f'rm -f -- {paths}')} EXIT"]
+        if rule.programs[0].needs_python:
+            lines.append(python_search(software_of(job), is_block=is_python_block(job)))
+        lines.append(f"trap {quote(f'rm -f -- {paths}')} EXIT")
         lines.append(f"mkdir -p -- {quote(os.path.dirname(rule.programs[0].path))} || exit")
         lines += [
             f"printf %s {with_names(p.text, names, quote)} >{quote(p.path)} || exit" for p in rule.programs
         ]
         # `why` and `--resume` go by what a step opens.
         lines += [f": 2>/dev/null <{quote(path)}" for path in rule.sources]
-    for command in rule.commands:
-        word = with_names(command, names, quote)
+    executable, prefix, suffix = internals.shell_settings(job)
+    shell = os.path.basename(executable)
+    for command in [each.command for each in rule.programs] or map(rule.command, _iterations(job)):
+        whole = command if is_python_block(job) else f"{prefix} {command} {suffix}".strip()
+        word = with_names(whole, names, quote)
         # Unlike `bash -c`, eval takes a command of any length.
-        run = f"eval {word}" if rule.shell == "bash" else f"{quote(rule.shell)} -c {word}"
+        run = f"eval {word}" if shell == "bash" else f"{quote(shell)} -c {word}"
         lines += [f"run_rule() ( {run} )", f"{wrappers}run_rule", _or_show(job.log)]
     return lines + [f"[[ -e {quote(path)} ]] || : >{quote(path)}" for path in _outputs(job, "touch")]
 

@@ -24,21 +24,13 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 from snakemake_interface_executor_plugins.settings import CommonSettings
 
 from job_controller.config.yaml_reader import suggestion
-from job_controller.engines.snakemake import EXECUTOR_TRAITS, OWN_FOLDER
-from job_controller.engines.snakemake.executor import StepExecutor, as_workflow_errors
-from job_controller.engines.snakemake.internals import prepare_for_restarts, reason_to_force, replace_console
-from job_controller.engines.snakemake.messages import (
-    Ended,
-    Order,
-    PlannedSteps,
-    Remark,
-    SnakemakeCall,
-    Stop,
-    Submit,
-    WindUp,
-)
-from job_controller.engines.snakemake.remote_files import RemoteFiles
-from job_controller.engines.snakemake.steps import StepMaker, label_of, printable_name
+from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.snakemake import EXECUTOR_TRAITS, OWN_FOLDER, internals
+from job_controller.engines.snakemake.engine import Ended, PlannedSteps, Remark, SnakemakeCall, Stop, WindUp
+from job_controller.engines.snakemake.executor import StepExecutor
+from job_controller.engines.snakemake.internals import label_of
+from job_controller.engines.snakemake.remote_files import RemoteFiles, as_workflow_errors
+from job_controller.engines.snakemake.steps import StepMaker, printable_name
 from job_controller.errors import ControllerError
 
 _REASON_LENGTH = 300
@@ -75,7 +67,7 @@ def plan_of(workflow: Any, call: SnakemakeCall) -> PlannedSteps:
     jobs = [job for job in in_order if not job.is_norun]
     later: dict[str, None] = {}
     for job in jobs:
-        forced = "--rerun names it" if is_chosen(job, call.rerun) else reason_to_force(job)
+        forced = "--rerun names it" if is_chosen(job, call.rerun) else internals.reason_to_force(job)
         plan.reasons[label_of(job)] = forced or textwrap.shorten(str(dag.reason(job)), _REASON_LENGTH)
         scheduled = dag.get_job_group(job) or job
         if job.is_local or scheduled in seen:
@@ -155,8 +147,8 @@ class RunExecutor(StepExecutor):
         self.check_ahead()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def submit(self, orders: Sequence[Order]) -> None:
-        self.run.tell(Submit(orders))
+    def submit(self, steps: list[WorkflowStep]) -> None:
+        self.run.tell(steps)
         if self._is_winding_up:
             self.run.news.put(WindUp())
 
@@ -189,9 +181,9 @@ class RunExecutor(StepExecutor):
 
 
 def _arguments(call: SnakemakeCall) -> list[str]:
-    arguments = [f"--snakefile={call.snakefile}", f"--executor={_EXECUTOR}", "--jobs=unlimited", "--nocolor"]
+    arguments = [f"--executor={_EXECUTOR}", "--jobs=unlimited", "--nocolor"]
     # With no limit on jobs there is nothing for a solver to choose.
-    arguments += ["--scheduler=greedy"]
+    arguments += ["--scheduler=greedy", *call.options]
     config_files = [os.path.abspath(path) for path in call.config_files]
     if call.config:
         _PARAMETERS.parent.mkdir(exist_ok=True)
@@ -199,24 +191,16 @@ def _arguments(call: SnakemakeCall) -> list[str]:
         config_files.append(os.path.abspath(_PARAMETERS))
     if config_files:
         arguments += ["--configfiles", *config_files]
-    if call.typed:
-        arguments += ["--config", *call.typed]
-    if call.sdm:
-        arguments += ["--sdm", *call.sdm]
-    if call.keep_going:
-        arguments += ["--keep-going"]
-    if call.report:
-        arguments += [f"--report={call.report}", "--report-after-run"]
     return [*arguments, "--", *call.targets] if call.targets else arguments
 
 
 def main() -> None:
     run = RunExecutor.run = Run(*map(int, sys.argv[1:]))
-    replace_console(lambda formatter: Remarks(run, formatter))
+    internals.replace_console(lambda formatter: Remarks(run, formatter))
     plugin = SimpleNamespace(Executor=RunExecutor, common_settings=CommonSettings(**EXECUTOR_TRAITS))
     ExecutorPluginRegistry().register_plugin(_EXECUTOR, plugin)
-    prepare_for_restarts(lambda job: is_chosen(job, run.call.rerun), is_movable=True)
-    if clusters := run.call.clusters:
-        RemoteFiles(lambda: clusters, run.call.shared).install()
+    internals.prepare_for_restarts(lambda job: is_chosen(job, run.call.rerun), is_movable=True)
+    if backends := run.call.backends:
+        RemoteFiles(lambda: backends, run.call.shared).install()
     sys.argv[:] = ["snakemake", *_arguments(run.call)]
     cli.main()

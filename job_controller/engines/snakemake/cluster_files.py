@@ -1,17 +1,22 @@
 """What the clusters have at absolute paths: whether it has changed, and whether this machine has the same."""
 
+import atexit
 import glob
 import hashlib
 import json
 import os
 import time
-from contextlib import suppress
+import uuid
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from job_controller.engines.self_resuming import Clusters
+from job_controller.config.file import Config
+from job_controller.engines.limits import MOST_STEPS
 from job_controller.engines.snakemake import CLUSTER_NOTES
 from job_controller.errors import ControllerError, TransientError
+from job_controller.watching.detached import detached_backend
+from job_controller.workspace.left_results.store import RemoteResultStore
 from job_controller.workspace.scan import entry_at
 from job_controller_agent.files.hashing import checksum
 
@@ -29,14 +34,38 @@ class Stamp(NamedTuple):
         return cls(int(size), int(seconds.replace(".", "")))
 
 
+class Site(NamedTuple):
+    """A backend, by its name in the config."""
+
+    name: str
+    is_this_machine: bool = False
+    stages: bool = False
+
+
 class ClusterFiles:
     """Each folder is listed once. A listing has "SIZE MTIME" for a file, and "" for a folder."""
 
-    def __init__(self, clusters: Clusters) -> None:
-        self._clusters = clusters
+    def __init__(self, config: Config, forced: str) -> None:
+        """`forced` is from --backend. It logs in at first need."""
+        self._config, self._forced = config, forced
+        self._backends: dict[str, Any] = {}
         self._listings: dict[object, tuple[object, dict[str, str]]] = {}
         self._notes: dict[str, tuple[str, int]] | None = None
         self._notes_file = Path(os.devnull)
+
+    def backend(self, name: str) -> Any:
+        """None if the config lacks it. That of a site which stages is also a RemoteResultStore."""
+        if name not in self._backends and name in self._config.backends:
+            atexit.register((held := ExitStack()).close)
+            self._backends[name] = held.enter_context(detached_backend(self._config, name, str(uuid.uuid4())))
+        return self._backends.get(name)
+
+    def site(self, backend: str) -> Site:
+        """For a step's `compute_backend`, which may be empty. It contacts no cluster."""
+        name = self._config.backend_name(self._forced or backend)
+        if self._config.backends[name].type == "local":
+            return Site(name, is_this_machine=True)
+        return Site(name, stages=isinstance(self.backend(name), RemoteResultStore))
 
     def open_notes(self) -> None:
         """Once Snakemake is in its working directory."""
@@ -92,7 +121,7 @@ class ClusterFiles:
             for each, (own, other) in pairs.items()
             if own != other or own.size <= _ALWAYS_COMPARED
         }
-        sums = self._clusters.checksums(site, unsure)
+        sums = self.backend(site).checksums(unsure)
         if is_same := all(sums.get(each) == checksum(os.open(each, os.O_RDONLY)) for each in unsure):
             self._note(key, version, 0)
         return is_same
@@ -100,7 +129,7 @@ class ClusterFiles:
     def _list(self, site: str, *patterns: str, deep: bool = False, version: object = None) -> dict[str, str]:
         """Asks again if the `version`, which describes this machine's files, is another."""
         if (key := (site, patterns, deep)) not in self._listings or self._listings[key][0] != version:
-            parts = [self._clusters.list_files(site, pattern, deep=deep) for pattern in patterns]
+            parts = [self.backend(site).list_files(each, deep=deep, limit=MOST_STEPS) for each in patterns]
             self._listings[key] = version, {path: found for part in parts for path, found in part.items()}
         return self._listings[key][1]
 

@@ -15,10 +15,10 @@ from snakemake.logging import logger
 from job_controller.config.cluster_folders import asked_folders
 from job_controller.core.jobs import OUTSIDE_INPUTS, OutsideInputs
 from job_controller.engines.interface import Needs, WorkflowStep
-from job_controller.engines.self_resuming import Site
 from job_controller.engines.snakemake import OWN_FOLDER
+from job_controller.engines.snakemake.cluster_files import Site
 from job_controller.engines.snakemake.remote_files import RemoteFiles
-from job_controller.errors import ControllerError, os_errors_as
+from job_controller.errors import ControllerError, errors_at, os_errors_as
 from job_controller.workspace.scan import scan
 from job_controller_agent.files.walking import LINK
 from job_controller_agent.node.cluster_folders import IN_ANY_IMAGE, is_within
@@ -34,7 +34,7 @@ _NEEDED_HERE = ("protected", "update", "touch", "report")
 class StepData:
     def __init__(self, workspace: Path, dag: Any) -> None:
         self._workspace, self._dag = str(workspace), dag
-        self._clusters, self._files = RemoteFiles.current.clusters, RemoteFiles.current.files
+        self._files = RemoteFiles.current.files
         self._compared: set[tuple[str, str]] = set()
         self._given: tuple[int, set[str]] = (0, set())
 
@@ -47,7 +47,7 @@ class StepData:
         options = dict(step.needs.options)
         if sources or linked:
             options[OUTSIDE_INPUTS] = OutsideInputs(
-                mounts=self._mounts(sources) if self._clusters.site(step.needs.backend).stages else sources,
+                mounts=self._mounts(sources) if self._files.site(step.needs.backend).stages else sources,
                 sent=[*sources.values(), *linked],
             )
         outputs = [(job, path) for job in jobs for path in job.output]
@@ -81,12 +81,10 @@ class StepData:
             # Or a step could have any file of this machine sent, by making a link to it.
             if not (place := self._place_outside(whole)) or (path in made and not self._is_input(place)):
                 continue
-            site = self._clusters.site(needs.backend)
-            try:
+            site = self._files.site(needs.backend)
+            with errors_at(needs.place):
                 if not self._is_to_send(place, site, needs):
                     continue
-            except ControllerError as error:
-                raise ControllerError(f"{needs.place}: {error}") from None
             if place == whole or path in made or site.is_this_machine:
                 places.add(place)
             else:
@@ -140,7 +138,7 @@ class StepData:
         return True
 
     def _is_shared(self, site: str, place: str, needs: Needs) -> bool:
-        return _within(place, self._clusters.shared_folders(site, has_image=bool(needs.image)))
+        return _within(place, self._files.backend(site).shared_folders(has_image=bool(needs.image)))
 
     def _warn_of_other_files(self, step: WorkflowStep, jobs: Sequence[Any], sent: Sequence[str]) -> None:
         """Of those that a command or its parameters name, and that are no inputs."""
@@ -150,7 +148,7 @@ class StepData:
             path for path in named if not (_is_systems(path) or _within(path, [self._workspace, *sent]))
         )
         for path in filter(os.path.isfile, others):
-            site = self._clusters.site(step.needs.backend)
+            site = self._files.site(step.needs.backend)
             is_seen = site.stages and (
                 _is_asked(path, step.needs) or self._is_shared(site.name, path, step.needs)
             )

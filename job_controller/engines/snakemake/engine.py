@@ -1,38 +1,80 @@
-"""A run's Snakemake, seen from the run: its process, the steps that it gives, and their ends."""
+"""A run's Snakemake, seen from the run: its process, and what the two tell each other.
+
+Snakemake has a process of its own, since it changes the working directory and runs the user's code.
+"""
 
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
+from job_controller.config.file import Config
 from job_controller.config.yaml_models import Warn
-from job_controller.core.jobs import Job, JobSpec
-from job_controller.engines.interface import WorkflowStep
-from job_controller.engines.self_resuming import SelfResumingEngine, StopJobs
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import Bring, Engine, StopJobs, WorkflowStep
 from job_controller.engines.snakemake import OWN_FOLDER
-from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
-from job_controller.engines.snakemake.messages import (
-    Ended,
-    Order,
-    Remark,
-    SnakemakeCall,
-    Stop,
-    Submit,
-    WindUp,
-)
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob
 from job_controller.errors import ControllerError
 
 _LONGEST_LINE = 10_000
 _SECONDS_TO_WIND_UP = 10
 _ERRORS_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class SnakemakeCall:
+    """The first message to Snakemake."""
+
+    options: Sequence[str]
+    targets: Sequence[str]
+    config_files: Sequence[str]
+    config: Mapping[str, Any] = field(default_factory=dict)
+    shared: Mapping[str, Any]
+    backends: tuple[Config, str] | None = field(default=None, repr=False)
+    only_plans: bool = False
+    rerun: Sequence[str] = ()
+    earlier: Sequence[EarlierJob] = ()
+
+
+class Ended(NamedTuple):
+    """To Snakemake."""
+
+    key: str
+    failure: str
+    only_clashed: bool = False
+
+
+class WindUp(NamedTuple):
+    """To Snakemake: no further step will run."""
+
+
+class Stop(NamedTuple):
+    """From Snakemake, which waits for an answer on the same connection."""
+
+    job_ids: Sequence[str]
+
+
+class Remark(NamedTuple):
+    text: str
+    is_error: bool = False
+
+
+@dataclass
+class PlannedSteps:
+    """The answer to a call that only plans."""
+
+    steps: list[WorkflowStep] = field(default_factory=list)
+    later: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """By label, with the jobs that run on this machine."""
 
 
 class SnakemakeProcess:
@@ -65,7 +107,7 @@ class SnakemakeProcess:
             self._news.send(message)
 
     def messages(self) -> Iterator[Any]:
-        """Until it ends."""
+        """Until it ends. Steps to submit come as a list."""
         with suppress(EOFError, OSError):
             while True:
                 yield self.requests.recv()
@@ -101,47 +143,37 @@ def describe_errors(errors: Sequence[str], exit_code: int) -> str:
     return "\n".join(["Snakemake says:", *distinct[:_ERRORS_SHOWN], *more])
 
 
-class SnakemakeEngine(SelfResumingEngine):
-    def __init__(self, call: SnakemakeCall, workspace: Path) -> None:
-        self._call = call
-        self._workspace = workspace
+class SnakemakeEngine(Engine):
+    def __init__(self, call: SnakemakeCall, workspace: Path, stop: StopJobs, say: Warn) -> None:
+        self._call, self._workspace = call, workspace
+        self._stop, self._say = stop, say
         self._process: SnakemakeProcess | None = None
-        self._inbox: SimpleQueue[Submit | int] = SimpleQueue()
+        self._inbox: SimpleQueue[list[WorkflowStep] | int] = SimpleQueue()
         """Its exit code comes last."""
         self._errors: list[str] = []
-        self._given: dict[str, Order] = {}
+        self._given: set[str] = set()
         self._failed: set[str] = set()
         self._has_ended = False
 
-    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
-        self._call = replace(self._call, rerun=rerun, earlier=[EarlierJob.of(job) for job in jobs])
-        self._stop, self._say = stop, say
-
-    def drive(self, wake: Callable[[], None], *, keep_going: bool) -> None:
-        call = replace(self._call, keep_going=keep_going)
+    def drive(self, wake: Callable[[], None], bring: Bring, *, keep_going: bool) -> None:
+        call = replace(self._call, options=["--keep-going"] * keep_going + [*self._call.options])
         self._process = SnakemakeProcess(call, self._workspace, self._say)
         self._listener = threading.Thread(target=self._listen, args=[self._process, wake], daemon=True)
         self._listener.start()
 
     def ready(self) -> Sequence[WorkflowStep]:
-        orders: list[Order] = []
+        steps: list[WorkflowStep] = []
         while not self._inbox.empty():
-            if isinstance(message := self._inbox.get(), Submit):
-                orders += message.orders
+            if isinstance(message := self._inbox.get(), list):
+                steps += message
                 continue
             self._has_ended = True
             # The run describes the steps that failed.
             if message and (self._errors or self._given or not self._failed):
                 log = f"Its log is in {self._workspace / OWN_FOLDER / 'log'}"
                 raise ControllerError(f"{describe_errors(self._errors, message)}\n{log}")
-        self._given.update({order.step.key: order for order in orders})
-        return [order.step for order in orders]
-
-    def earlier_job(self, step: WorkflowStep) -> str:
-        return self._given[step.key].earlier_job
-
-    def comparable(self, spec: JobSpec) -> JobSpec:
-        return comparable(spec)
+        self._given.update(step.key for step in steps)
+        return steps
 
     def is_busy(self) -> bool:
         return not self._has_ended
@@ -168,7 +200,7 @@ class SnakemakeEngine(SelfResumingEngine):
 
     def _tell_end(self, ended: Ended) -> None:
         assert self._process
-        del self._given[ended.key]
+        self._given.remove(ended.key)
         self._process.tell(ended)
 
     def _listen(self, process: SnakemakeProcess, wake: Callable[[], None]) -> None:

@@ -4,13 +4,14 @@ import os
 import secrets
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from snakemake.benchmark import BenchmarkRecord, write_benchmark_records
 from snakemake.exceptions import InputFunctionException, RuleException
 from snakemake.io import is_flagged
 from snakemake_interface_common.exceptions import WorkflowError
@@ -18,21 +19,17 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.real import RealExecutor
 from snakemake_interface_executor_plugins.settings import ExecMode
 
-from job_controller.engines.interface import Needs
-from job_controller.engines.snakemake.benchmarks import rewrite_benchmark
+from job_controller.engines.interface import Needs, WorkflowStep
+from job_controller.engines.snakemake import internals
 from job_controller.engines.snakemake.data import StepData
 from job_controller.engines.snakemake.earlier_jobs import TRY_VARIABLE, EarlierJob, EarlierJobs, TryId
-from job_controller.engines.snakemake.internals import (
-    adapt_to_staging,
-    forget_params_and_resources,
-    hold_locks,
-    leave_unfinished,
-    script_path,
-)
-from job_controller.engines.snakemake.messages import Order
+from job_controller.engines.snakemake.internals import label_of
+from job_controller.engines.snakemake.remote_files import as_workflow_errors
 from job_controller.engines.snakemake.software import software_of
-from job_controller.engines.snakemake.steps import JobSet, StepMaker, label_of
+from job_controller.engines.snakemake.steps import JobSet, StepMaker
 from job_controller.errors import ControllerError
+
+_UNKNOWN = "NA"
 
 
 @dataclass(eq=False)
@@ -46,21 +43,12 @@ class _UnderWay:
     only_clashed: bool = True
 
 
-@contextmanager
-def as_workflow_errors() -> Iterator[None]:
-    """Snakemake shows those without a traceback."""
-    try:
-        yield
-    except ControllerError as error:
-        raise WorkflowError(str(error)) from None
-
-
 class StepExecutor(RealExecutor):
     workflow: Any
     dag: Any
 
     @abstractmethod
-    def submit(self, orders: Sequence[Order]) -> None:
+    def submit(self, steps: list[WorkflowStep]) -> None:
         """For each, `step_ended` must be called later, from another thread."""
 
     @abstractmethod
@@ -84,8 +72,8 @@ class StepExecutor(RealExecutor):
             self.logger.warning("--precommand does not reach the jobs. Use the backend's `setup`.")
         if self.workflow.workflow_settings.cache is not None:
             self.logger.warning("--cache has no effect on jobs that job-controller runs. They all run.")
-        hold_locks(self.workflow.persistence, held)
-        adapt_to_staging(self.workflow)
+        internals.hold_locks(self.workflow.persistence, held)
+        internals.adapt_to_staging(self.workflow)
         self.maker = StepMaker(self.workflow, shared)
         self._data = StepData(self.maker.workspace, self.workflow.dag)
         self._earlier = EarlierJobs(earlier)
@@ -99,7 +87,10 @@ class StepExecutor(RealExecutor):
             # Its functions may read files that earlier jobs have yet to write.
             with suppress(InputFunctionException, RuleException, WorkflowError):
                 try:
-                    if job.is_local or (kind := (job.rule, software_of(job), script_path(job))) in seen:
+                    if (
+                        job.is_local
+                        or (kind := (job.rule, software_of(job), internals.script_path(job))) in seen
+                    ):
                         continue
                     seen.add(kind)
                     self.maker.rounds(self.dag.get_job_group(job) or job)
@@ -124,12 +115,12 @@ class StepExecutor(RealExecutor):
                 for job_set in chain(*rounds):
                     self.check(needs := self.maker.needs(job_set))
                     self._data.outside_inputs(needs, job_set.members)
-                for job_set in rounds[0]:
-                    self.maker.check_decided(job_set)
+                for member in chain(*(job_set.members for job_set in rounds[0])):
+                    self.maker.rule(member).check_decided()
                 startable.append(_UnderWay(job, rounds))
             except ControllerError as error:
                 refusals.add(str(error))
-                leave_unfinished(job)  # its old outputs stay
+                internals.leave_unfinished(job)  # its old outputs stay
                 self.workflow.scheduler.error_callback(job)
         for refusal in sorted(refusals):
             self.logger.error(refusal)
@@ -154,12 +145,12 @@ class StepExecutor(RealExecutor):
                     return
                 if each.rounds and not each.failures:
                     for member in chain(*(waiting.members for waiting in each.rounds[0])):
-                        forget_params_and_resources(member)  # their inputs are there now
+                        internals.forget_params_and_resources(member)  # their inputs are there now
                     self._start([each])
                     return
             if each.failures:
                 if each.only_clashed:
-                    leave_unfinished(each.job)
+                    internals.leave_unfinished(each.job)
                 self.report_failure(each.job, "\n".join(each.failures))
             else:
                 self.report_job_success(SubmittedJobInfo(each.job))
@@ -179,31 +170,32 @@ class StepExecutor(RealExecutor):
     def _start(self, jobs: Sequence[_UnderWay]) -> None:
         with self._lock:
             job_sets = [(each, job_set) for each in jobs for job_set in each.rounds.pop(0)]
-            orders, doomed = [], []
+            steps, doomed = [], []
             for _, job_set in job_sets:
-                order, live = self._order(job_set)
-                orders.append(Order(self._data.adapted(order.step, job_set.members), order.earlier_job))
-                doomed += [job_id for job_id in live if job_id != order.earlier_job]
+                step, live = self._step(job_set)
+                steps.append(self._data.adapted(step, job_set.members))
+                doomed += [job_id for job_id in live if job_id != step.earlier_job]
             if doomed:
                 self.stop_earlier(doomed)
-            for (each, job_set), order in zip(job_sets, orders, strict=True):
-                if not order.earlier_job:
-                    self.workflow.async_run(self._prepare(job_set, order.step.needs.env[TRY_VARIABLE]))
+            for (each, job_set), step in zip(job_sets, steps, strict=True):
+                if not step.earlier_job:
+                    self.workflow.async_run(self._prepare(job_set, step.needs.env[TRY_VARIABLE]))
                 each.running[job_set.key] = job_set
                 self._under_way[job_set.key] = each
-            self.submit(orders)
+            self.submit(steps)
 
-    def _order(self, job_set: JobSet) -> tuple[Order, list[str]]:
+    def _step(self, job_set: JobSet) -> tuple[WorkflowStep, list[str]]:
         """Also gives the earlier jobs that still write its outputs."""
         marks = set(chain(*map(self.workflow.persistence.external_jobids, job_set.members)))
         earlier, live = self._earlier.claim(job_set.key, marks)
         if earlier and (try_id := TryId.read(earlier.try_id)):
             attempt, job_set.job.attempt = job_set.job.attempt, try_id.attempt
             if try_id.fingerprint == self.maker.fingerprint(job_set):
-                return Order(self.maker.step(job_set, {TRY_VARIABLE: str(try_id)}), earlier.id), live
+                step = self.maker.step(job_set, {TRY_VARIABLE: str(try_id)})
+                return replace(step, earlier_job=earlier.id), live
             job_set.job.attempt = attempt
         try_id = TryId(job_set.job.attempt, self.maker.fingerprint(job_set), secrets.token_hex(6))
-        return Order(self.maker.step(job_set, {TRY_VARIABLE: str(try_id)})), live
+        return self.maker.step(job_set, {TRY_VARIABLE: str(try_id)}), live
 
     async def _prepare(self, job_set: JobSet, try_id: str) -> None:
         """Snakemake's own `prepare` would also make the node's temporary folder and pipes here."""
@@ -224,7 +216,7 @@ class StepExecutor(RealExecutor):
         for job in job_set.members:
             try:
                 if job.benchmark:
-                    rewrite_benchmark(job, extended=self.workflow.output_settings.benchmark_extended)
+                    _rewrite_benchmark(job, extended=self.workflow.output_settings.benchmark_extended)
             except (OSError, ValueError) as error:
                 return f"Cannot read the benchmark {job.benchmark}: {error}. Keep the rule from changing it."
         return ""
@@ -238,3 +230,36 @@ class StepExecutor(RealExecutor):
 
     def get_python_executable(self) -> str:
         return "python3"
+
+
+def _rewrite_benchmark(job: Any, *, extended: bool) -> None:
+    """From the lines of scripts/benchmarked.sh. Safe to repeat: Snakemake's own format has none of those."""
+    path = Path(job.benchmark)
+    records: list[Any] = []
+    peaks: list[float] = []
+    for line in path.read_text(errors="replace").splitlines():
+        match line.replace(",", ".").split(" "):  # bash prints seconds as the locale does
+            case ["memory", *sizes]:
+                sample = [int(size) / 1024 for size in sizes]
+                peaks = list(map(max, peaks, sample)) if peaks else sample
+            case ["time", elapsed, user, system]:
+                records.append(_benchmark_record(job, float(elapsed), float(user) + float(system), peaks))
+                peaks = []
+            case ["read_bytes", count]:
+                records[-1].io_in = int(count) / 2**20
+            case ["write_bytes", count]:
+                records[-1].io_out = int(count) / 2**20
+    if records:
+        write_benchmark_records(records, str(path), extended)
+
+
+def _benchmark_record(job: Any, elapsed: float, cpu_time: float, peaks: list[float]) -> Any:
+    record = BenchmarkRecord(running_time=max(elapsed, 0.001), cpu_time=cpu_time, cpu_usage=100 * cpu_time)
+    sizes: list[Any] = [*peaks] or [_UNKNOWN] * 4
+    record.max_rss, record.max_vms, record.max_uss, record.max_pss = sizes
+    record.io_in = record.io_out = _UNKNOWN
+    record.data_collected = True
+    record.jobid, record.rule_name, record.threads = job.jobid, job.rule.name, job.threads
+    record.wildcards, record.params, record.resources = job.wildcards, job.params, job.resources
+    record.input = [str(path) for path in job.input if Path(path).exists()]
+    return record

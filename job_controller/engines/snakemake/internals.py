@@ -15,7 +15,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from shlex import quote
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import snakemake.workflow
 from snakemake.common import Rules
@@ -84,6 +84,18 @@ def lacking_members() -> list[str]:
 
 def replace_console(new_handler: Callable[[logging.Formatter], logging.Handler]) -> None:
     LoggerManager._default_streamhandler = lambda manager: new_handler(manager._default_formatter())
+
+
+def label_of(job: Any) -> str:
+    """As REANA names a job."""
+    wildcards = ", ".join(f"{name}={value}" for name, value in sorted(job.wildcards_dict.items()))
+    return f"{job.rule.name} ({wildcards})" if wildcards else str(job.rule.name)
+
+
+def place_of(job: Any) -> str:
+    rule = job.rule
+    line = job.dag.workflow.linemaps.get(rule.snakefile, {}).get(rule.lineno, rule.lineno)
+    return f"{rule.snakefile}, line {line}, rule {rule.name}"
 
 
 def rule_proxies(rules: Any) -> Mapping[str, Any]:
@@ -413,12 +425,6 @@ def watch_files(
     DAG.init, Job.prepare, _IOFile.checksum = init_graph, prepare_job, checksum_of
 
 
-class ChangedVariables(NamedTuple):
-    values: dict[str, str]
-    shell: list[str]
-    """Lines for what was unset, and for additions to a list such as PATH, which the job has its own of."""
-
-
 def _note_variables() -> None:
     """Those that a Snakefile's own code sets from now on, since its jobs would inherit them.
 
@@ -438,19 +444,20 @@ def _note_variables() -> None:
         sys.addaudithook(note)
 
 
-def changed_variables() -> ChangedVariables:
-    found = ChangedVariables({}, [])
+def changed_variables() -> tuple[dict[str, str], list[str]]:
+    """Values, and bash for what was unset or added to a list such as PATH, of which a job has its own."""
+    values, lines = {}, []
     names = {name for name, _ in _at_start.items() ^ os.environ.items()} | _set_by_snakefile
     for name in sorted(name for name in names if name.isascii() and name.isidentifier()):
         old, new = _at_start.get(name), os.environ.get(name)
         if new is None:
-            found.shell.extend([f"unset {name}"] if old is not None else [])
+            lines += [f"unset {name}"] if old is not None else []
         elif old and name.endswith("PATH") and old in new:
             before, _, after = new.partition(old)
             if new != old:
-                found.shell.append(f'export {name}={quote(before)}"${{{name}-}}"{quote(after)}')
+                lines.append(f'export {name}={quote(before)}"${{{name}-}}"{quote(after)}')
         elif name == "PATH":
-            found.shell.append(f"export PATH={quote(new)}")
+            lines.append(f"export PATH={quote(new)}")
         else:
-            found.values[name] = new
-    return found
+            values[name] = new
+    return values, lines

@@ -22,8 +22,8 @@ from snakemake.script import PythonScript
 from job_controller.core.secrets import SHORTEST_HIDDEN
 from job_controller.engines.snakemake import OWN_FOLDER
 from job_controller.engines.snakemake.internals import NODE_TMPDIR, command_of_script, script_of
-from job_controller.engines.snakemake.library import library
 from job_controller.engines.snakemake.run_blocks import pickled_block
+from job_controller.engines.snakemake.software import library
 from job_controller.errors import ControllerError
 
 SIZE_LIMIT = 16 << 20

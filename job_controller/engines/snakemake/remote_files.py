@@ -10,10 +10,10 @@ import stat
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,18 @@ from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
 
 from job_controller.config.cluster_folders import ClusterFolder
-from job_controller.engines.self_resuming import Clusters
+from job_controller.config.file import Config
 from job_controller.engines.snakemake import TIMESTAMP, internals
 from job_controller.engines.snakemake.cluster_files import ClusterFiles, Stamp
 from job_controller.engines.snakemake.steps import workspace_of
 from job_controller.errors import ControllerError
-from job_controller.workspace.left_results.placeholders import is_marked, placeholder_at, placeholders_under
+from job_controller.workspace.left_results.fetcher import RemoteResultFetcher, lost_among
+from job_controller.workspace.left_results.placeholders import (
+    is_marked,
+    placeholder_at,
+    placeholders_in,
+    placeholders_under,
+)
 from job_controller.workspace.mentions import paths_named
 from job_controller.workspace.paths import show_some
 
@@ -34,26 +40,31 @@ _MOST_LINKS = 40
 _NEED_REAL_ANSWERS = (__name__, ClusterFiles.__module__, f"{__package__}.data")
 
 
+@contextmanager
+def as_workflow_errors() -> Iterator[None]:
+    """Snakemake shows those without a traceback."""
+    try:
+        yield
+    except ControllerError as error:
+        raise WorkflowError(str(error)) from None
+
+
 class RemoteFiles:
     """There is one in a process, from before the Snakefile is read."""
 
     current: "RemoteFiles"
 
-    def __init__(self, clusters: Callable[[], Clusters], shared: Mapping[str, Any]) -> None:
+    def __init__(self, backends: Callable[[], tuple[Config, str]], shared: Mapping[str, Any]) -> None:
         """`shared` holds the step options for the whole workflow."""
-        self._clusters, self._shared = clusters, shared
+        self._backends, self._shared = backends, shared
         self._all_folders: list[tuple[str, ClusterFolder]] | None = None
         """None while the Snakefile is read."""
         self._missed: set[str] = set()
         """What it has looked for meanwhile, in no folder that was known."""
 
     @cached_property
-    def clusters(self) -> Clusters:
-        return self._clusters()
-
-    @cached_property
     def files(self) -> ClusterFiles:
-        return ClusterFiles(self.clusters)
+        return ClusterFiles(*self._backends())
 
     def install(self) -> None:
         RemoteFiles.current = self
@@ -71,12 +82,13 @@ class RemoteFiles:
         sys.addaudithook(self._before_reading)
         internals.watch_files(self._before_graph, self._before_local_job, _remote_checksum)
 
+    @as_workflow_errors()
     def bring(self, paths: Iterable[str]) -> None:
         """The left results at or under these."""
         workspace = workspace_of(internals.current_workflow())
         if wanted := placeholders_under(workspace, map(os.path.abspath, paths)):
             logger.info(f"Fetching from the cluster, to be read here: {show_some(wanted)}")
-            _asking(self.clusters.bring, workspace, map(os.fsdecode, wanted))
+            RemoteResultFetcher(workspace=workspace, backends=self.files.backend).bring(wanted)
 
     def _before_graph(self, workflow: Any) -> None:
         self._all_folders = self._folders()
@@ -97,11 +109,11 @@ class RemoteFiles:
         ):
             return
         try:
-            lost = self.clusters.lost_results(workspace)
+            lost = lost_among(placeholders_in(workspace), self.files.backend)
         except ControllerError as error:
             logger.warning(f"It is not known whether the results on the cluster are still there. {error}")
             return
-        for path in lost:
+        for path in sorted(map(os.fsdecode, lost)):
             logger.warning(f"{path} was left on the cluster, and is gone from there. It counts as missing.")
             os.unlink(workspace / path)
         self.bring(filter(placeholder_at, map(str, workflow.dag.targetfiles)))
@@ -143,7 +155,7 @@ class RemoteFiles:
         for backend, text in [*asked, *internals.folders_of_rules(internals.current_workflow())]:
             # A mistake in either is reported for the rule's jobs.
             with suppress(ValueError, ControllerError):
-                if (site := self.clusters.site(backend)).stages:
+                if (site := self.files.site(backend)).stages:
                     found.append((site.name, ClusterFolder.parse(text)))
         return found
 
@@ -160,9 +172,10 @@ class RemoteFiles:
             self._missed.add(os.path.abspath(path))
         return None
 
+    @as_workflow_errors()
     def _find(self, path: str) -> tuple[str, str, str] | None:
         """With what a listing says of it."""
-        if (place := self._site_of(path)) and (found := _asking(self.files.find, *place)) is not None:
+        if (place := self._site_of(path)) and (found := self.files.find(*place)) is not None:
             return *place, found
         return None
 
@@ -180,18 +193,19 @@ class RemoteFiles:
             if not (found := self._find(folder)) or (folder != name and (found[2] or os.path.exists(folder))):
                 raise
         if folder != name:
-            return _status(stat.S_IFREG | 0o444, _asking(self.files.folder_stamp, *found[:2]))
+            with as_workflow_errors():
+                return _status(stat.S_IFREG | 0o444, self.files.folder_stamp(*found[:2]))
         if found[2]:
             return _status(stat.S_IFREG | 0o444, self.files.file_stamp(*found))
         return _status(stat.S_IFDIR | 0o555, Stamp(0, 0))
 
+    @as_workflow_errors()
     def _on_cluster(self, folder: Any) -> dict[str, bool] | None:
         """Whether each name in it is a folder."""
         found = self._find(os.fsdecode(folder)) if isinstance(folder, str | os.PathLike) else None
         if not found or found[2]:
             return None
-        listing = _asking(self.files.listing, *found[:2])
-        return {os.path.basename(path): not stamp for path, stamp in listing.items()}
+        return {os.path.basename(path): not stamp for path, stamp in self.files.listing(*found[:2]).items()}
 
     def _listdir(self, real: Callable[..., Any], path: Any = ".") -> Any:
         if not _is_for_snakemake() or (names := self._on_cluster(path)) is None:
@@ -205,7 +219,7 @@ class RemoteFiles:
             name: _Entry(name, os.path.join(path, name), names[name]) for name in names
         }
         entries |= {entry.name: entry for entry in (real(path) if os.path.isdir(path) else ())}
-        return _Entries(iter(entries.values()))
+        return _Entries(entries.values())
 
 
 class _Replacement(partial[Any]):
@@ -224,13 +238,6 @@ def _is_for_snakemake() -> bool:
         if module.startswith("job_controller"):
             return module.startswith(f"{__package__}.") and module not in _NEED_REAL_ANSWERS
     return False
-
-
-def _asking(call: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return call(*arguments)
-    except ControllerError as error:
-        raise WorkflowError(str(error)) from None
 
 
 def _left_result(path: Any) -> str:
@@ -284,14 +291,8 @@ class _Entry:
         return os.stat(self.path)
 
 
-@dataclass
-class _Entries(Iterator[Any]):
+class _Entries(chain[Any]):
     """As what `os.scandir` returns."""
-
-    _entries: Iterator[Any]
-
-    def __next__(self) -> Any:
-        return next(self._entries)
 
     def __enter__(self) -> "_Entries":
         return self

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from job_controller.config.yaml_reader import Node
@@ -36,9 +37,7 @@ def needs_of(
 
 
 def _amounts(threads: int, given: Mapping[str, Any]) -> Resources:
-    def number(name: str) -> int:
-        return whole_number(given, name)
-
+    number = partial(whole_number, given)
     # One thread is Snakemake's default, so it leaves the backend's own default and rules in force.
     cpus = number("cpus_per_task") or (threads if threads > 1 else 0)
     if gres := GPU_GRES.fullmatch(str(given.get("gres", ""))):

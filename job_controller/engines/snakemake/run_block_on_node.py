@@ -1,4 +1,4 @@
-"""Runs a `run:` block that run_blocks.py has pickled. It goes to the node in the zip file of library.py."""
+"""Runs a `run:` block that run_blocks.py has pickled. It goes to the node in the zip file of software.py."""
 
 import io
 import os

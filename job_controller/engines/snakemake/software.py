@@ -1,11 +1,16 @@
 """Which image, modules and conda environment a job gets, and which Python."""
 
+import hashlib
+import io
 import os
 import shlex
 import sys
+import zipfile
 from collections.abc import Collection
 from functools import cache
+from importlib import import_module
 from importlib.metadata import distribution, packages_distributions
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from snakemake.shell import shell
@@ -14,9 +19,15 @@ from snakemake_interface_executor_plugins.settings import DeploymentMethod
 from job_controller.conda import ENGINE_PREFIX
 from job_controller.config.conda import described_environment, environment_from, existing_environment
 from job_controller.core.jobs import CondaEnvironment
+from job_controller.engines.snakemake import OWN_FOLDER
 from job_controller.engines.snakemake.internals import image_of, is_local_rule
-from job_controller.engines.snakemake.library import PACKAGES
+from job_controller.errors import os_errors_as
 
+PACKAGES = (
+    *("snakemake", "cloudpickle", "humanfriendly", "packaging", "tenacity", "yaml"),
+    *(f"snakemake_interface_{name}" for name in ("common", "logger_plugins", "storage_plugins")),
+)
+"""What scripts import of Snakemake, and what that imports. They work with no compiled part."""
 _PYTHON = "{}.{}".format(*sys.version_info)
 _ON_PATH = ("python3", "python", *(f"python3.{minor}" for minor in range(15, 6, -1)))
 
@@ -119,3 +130,33 @@ def python_search(software: Software, *, is_block: bool) -> str:
         lack = "The script needs Python 3.7 or later. Give the rule one by conda:, container: or envmodules:"
     lack += ", or list it under `localrules:`."
     return f"find_python {shlex.join([condition, lack])} {' '.join([*words, *_ON_PATH])} || exit"
+
+
+def sent_copy(name: str, content: bytes) -> str:
+    """The path of a file in the workspace with this content. It is written once, and so sent once."""
+    path = Path(OWN_FOLDER, "job-controller", hashlib.sha256(content).hexdigest()[:16], name).absolute()
+    with os_errors_as(f"Cannot write {path}", "Check the folder's permissions, and that the disk has room."):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f"{name}.{os.getpid()}")
+            draft.write_bytes(content)
+            draft.rename(path)
+    return str(path)
+
+
+@cache
+def library() -> str:
+    """Snakemake's own code, as a zip file that goes with the steps and that any Python can import from."""
+    sources = {"job_controller_run_block.py": Path(__file__).with_name("run_block_on_node.py")}
+    for package in map(import_module, PACKAGES):
+        folder = Path(package.__file__ or "").parent
+        paths = {path.relative_to(folder.parent): path for path in folder.rglob("*.py")}
+        sources |= {str(name): path for name, path in paths.items() if "tests" not in name.parts}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        # Python finds a package with no __init__.py only by its folder's entry.
+        for folder_name in sorted({os.path.dirname(name) for name in sources} - {""}):
+            archive.writestr(zipfile.ZipInfo(f"{folder_name}/"), b"")
+        for name, path in sorted(sources.items()):
+            archive.writestr(zipfile.ZipInfo(name), path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return sent_copy("snakemake.zip", buffer.getvalue())

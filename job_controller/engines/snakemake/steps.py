@@ -4,46 +4,31 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from snakemake.exceptions import RuleException
-from snakemake.utils import format as format_command
-
 from job_controller.conda import ENGINE_CONDA
 from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
-from job_controller.engines.snakemake import TIMESTAMP
+from job_controller.engines.snakemake import TIMESTAMP, internals
 from job_controller.engines.snakemake.bash import ShellRule, shell_script
-from job_controller.engines.snakemake.internals import (
-    NODE_TMPDIR,
-    UNDECIDED,
-    JobWithTmpdir,
-    changed_variables,
-    has_undecided,
-    script_path,
-    shell_settings,
-    wildcards_in_commands,
-)
-from job_controller.engines.snakemake.library import sent_copy
-from job_controller.engines.snakemake.programs import Program, directive_of, is_python_block, program_of
+from job_controller.engines.snakemake.internals import label_of, place_of
+from job_controller.engines.snakemake.programs import is_python_block
 from job_controller.engines.snakemake.resources import needs_of
 from job_controller.engines.snakemake.software import (
     environment_of,
     packages_for,
     python_environment,
-    python_search,
+    sent_copy,
     setup_of,
     software_of,
 )
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, errors_at
 
 _NAME_LENGTH = 200
 
@@ -74,12 +59,6 @@ class JobSet:
         return "+".join(sorted({member.rule.name for member in self.members}))
 
 
-def label_of(job: Any) -> str:
-    """As REANA names a job."""
-    wildcards = ", ".join(f"{name}={value}" for name, value in sorted(job.wildcards_dict.items()))
-    return f"{job.rule.name} ({wildcards})" if wildcards else str(job.rule.name)
-
-
 def printable_name(key: str) -> str:
     return "".join(each if each.isprintable() else "?" for each in key)[:_NAME_LENGTH]
 
@@ -103,12 +82,14 @@ class StepMaker:
         )
         self._copies: dict[str, str] = {}
         """Those of remote source files, by their paths in the cache."""
-        changed = changed_variables()
-        self._prelude = changed.shell
-        declared = {**workflow.spawned_job_args_factory.envvars(), **changed.values}
+        changed, self._prelude = internals.changed_variables()
+        declared = {**workflow.spawned_job_args_factory.envvars(), **changed}
         # A path is no secret, and staging has to see it.
         self._env = {name: text for name, text in declared.items() if self._is_path(text)}
         self._secrets = {name: text for name, text in declared.items() if name not in self._env}
+
+    def rule(self, job: Any) -> ShellRule:
+        return ShellRule(job, self.workspace, self._secrets, self._unstaged)
 
     def rounds(self, job: Any) -> list[list[JobSet]]:
         """A group is one step, unless its rules run in different places. A round waits for the one before."""
@@ -116,14 +97,14 @@ class StepMaker:
             return [[JobSet(job, [[job]])]]
         levels = [sorted(level, key=label_of) for level in job.toposorted]
         # A command may hang on a file that an earlier rule of the group has yet to make.
-        if all(map(self.is_decided, job)) and len(set(map(software_of, job))) == 1:
+        if all(self.rule(each).is_decided() for each in job) and len(set(map(software_of, job))) == 1:
             return [[JobSet(job, levels)]]
         parts = map(_joined_by_pipes, levels)
         rounds = [[JobSet(job if jobs[1:] else jobs[0], [jobs]) for jobs in level] for level in parts]
         for job_set in chain(*rounds):
             if len(set(map(software_of, job_set.members))) > 1:
                 raise ControllerError(
-                    f"{self.place(job_set.members[0])}: Rules that a pipe or a service joins run as one "
+                    f"{place_of(job_set.members[0])}: Rules that a pipe or a service joins run as one "
                     "step. Give them the same conda, container, envmodules and compute_backend, "
                     "or use a file."
                 )
@@ -131,7 +112,7 @@ class StepMaker:
 
     def step(self, job_set: JobSet, env: Mapping[str, str] = {}) -> WorkflowStep:
         members = job_set.members
-        batches = [list(map(self._shell_rule, batch)) for batch in _batches(job_set)]
+        batches = [list(map(self.rule, batch)) for batch in _batches(job_set)]
         prelude = self._prelude
         if software_of(members[0]).conda and any(line.startswith("export PATH=") for line in prelude):
             prelude = [*prelude, 'PATH="$CONDA_PREFIX/bin:$PATH"']  # Snakemake activates it last
@@ -149,7 +130,7 @@ class StepMaker:
             stage=job_set.stage,
             name=name,
             command=command,
-            pretty_command=with_names("\n".join(map(self.shown, members)), self._secrets),
+            pretty_command=with_names("\n".join(self.rule(job).shown() for job in members), self._secrets),
             needs=replace(needs, env={**needs.env, **env}),
             reads=self._absolute([*(path for member in members for path in member.input), *sources]),
             writes=self._absolute([path for member in members for path in member.products()]),
@@ -159,7 +140,9 @@ class StepMaker:
         first = job_set.members[0]
         software = software_of(first)
         image = software.image
-        resources = {name: value for name, value in job_set.job.resources.items() if value != UNDECIDED}
+        resources = {
+            name: value for name, value in job_set.job.resources.items() if value != internals.UNDECIDED
+        }
         if setup := setup_of(software):
             resources["setup"] = "\n".join(
                 filter(None, [*setup, resources.get("setup", self._shared.get("setup"))])
@@ -170,7 +153,7 @@ class StepMaker:
             image = os.path.abspath(image)  # Snakemake takes any name without a scheme for a file
         threads = job_set.job.threads if isinstance(job_set.job.threads, int) else 1
         image = image.removeprefix("docker://").removeprefix("file://")
-        needs = needs_of(self.place(first), image, threads, resources, self._shared)
+        needs = needs_of(place_of(first), image, threads, resources, self._shared)
         names = {*self._shared.get("secrets", ()), *needs.options.get("secrets", ()), *self._secrets}
         options = {**needs.options, "secrets": sorted(names - self._env.keys())} if names else needs.options
         options = {**options, **self._environments(job_set)}
@@ -180,12 +163,12 @@ class StepMaker:
         """The rules' own, and the one that stands in for Snakemake's Python."""
         software, options = software_of(job_set.members[0]), {}
         if software.conda and not software.is_conda_in_image:
-            with self._placed(job_set.members[0]):
+            with errors_at(place_of(job_set.members[0])):
                 options["conda"] = environment_of(software.conda)
         imports = [
             each.imports
             for job in job_set.members
-            for each in self._programs(job)
+            for each in self.rule(job).programs
             if software.is_bare or is_python_block(job)
         ]
         packages = packages_for(set(chain(*imports)))
@@ -199,11 +182,11 @@ class StepMaker:
         for member in job_set.members:
             inputs = [(self._unstaged(path), _version(path)) for path in member.input if path not in made]
             software = software_of(member)
-            facts += [self.shown(member), software[:2], inputs, member.products()]
+            facts += [self.rule(member).shown(), software[:2], inputs, member.products()]
             facts += [software.conda.content_hash] if software.conda else []
             if not member.is_shell:
                 facts += [member.rule.run_func_src, repr(list(member.params)), repr(self._workflow.config)]
-                facts += [_version(script_path(member))]
+                facts += [_version(internals.script_path(member))]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
     def advice_on_outside_files(self, job_set: JobSet) -> str:
@@ -212,73 +195,13 @@ class StepMaker:
         places = dict.fromkeys(map(os.path.realpath, self._absolute(paths)))
         if outside := [place for place in places if not Path(place).is_relative_to(self.workspace)]:
             return (
-                f"{self.place(job_set.members[0])}: {', '.join(outside[:3])} is outside {self.workspace}. "
+                f"{place_of(job_set.members[0])}: {', '.join(outside[:3])} is outside {self.workspace}. "
                 "Results come back only from that folder. Have the rule write into it."
             )
         return ""
 
-    def place(self, job: Any) -> str:
-        rule = job.rule
-        line = self._workflow.linemaps.get(rule.snakefile, {}).get(rule.lineno, rule.lineno)
-        return f"{rule.snakefile}, line {line}, rule {rule.name}"
-
-    def shown(self, job: Any) -> str:
-        if job.is_shell:
-            return self._command(job).strip().replace(NODE_TMPDIR, "${TMPDIR:-/tmp}")
-        return f"{directive_of(job)}: {script_path(job) or job.rule.wrapper or job.rule.name}"
-
-    def is_decided(self, job: Any) -> bool:
-        """False while what it runs hangs on a file that is not there."""
-        if job.is_shell or job.is_norun:
-            return UNDECIDED not in self._command(job)
-        job = self._with_tmpdir(job)
-        return not has_undecided([job.params, job.resources])
-
-    def check_decided(self, job_set: JobSet) -> None:
-        for job in job_set.members:
-            if not self.is_decided(job) and (job.is_shell or has_undecided(self._with_tmpdir(job).params)):
-                raise ControllerError(
-                    f"{self.place(job)}: Its params or resources depend on a file that is not here "
-                    "when the job is sent, such as a pipe. Compute that value in the rule's own code."
-                )
-
-    @contextmanager
-    def _placed(self, job: Any) -> Iterator[None]:
-        try:
-            yield
-        except ControllerError as error:
-            raise ControllerError(f"{self.place(job)}: {error}") from None
-
-    def _programs(self, job: Any) -> list[Program]:
-        if job.is_shell or job.is_norun:
-            return []
-        label, decided = label_of(job), self._with_tmpdir(job)
-        with self._placed(job):
-            return [program_of(decided, label, each, self._unstaged) for each in _iterations(job)]
-
     def _is_path(self, text: str) -> bool:
         return text.startswith(str(self.workspace)) or os.path.lexists(text)
-
-    def _command(self, job: Any, iteration: int | None = None) -> str:
-        if not job.is_shell:
-            return ":"
-        text = self._formatted(job, iteration)
-        return self._unstaged(
-            self._formatted(self._with_tmpdir(job), iteration) if UNDECIDED in text else text
-        )
-
-    def _formatted(self, job: Any, iteration: int | None) -> str:
-        # A module has globals of its own, and Snakemake's formatting for the screen has the main workflow's.
-        names = dict(getattr(job.rule.run_func, "__globals__", {}))
-        for name in ("input", "output", "params", "threads", "resources", "log", "jobid"):
-            names[name] = getattr(job, name)
-        names |= {"wildcards": wildcards_in_commands(job), "bench_iteration": iteration}
-        names |= {"rule": job.rule.name, "rulename": job.rule.name}
-        try:
-            return str(format_command(job.rule.shellcmd, **{"name": job.name, **names}))
-        except Exception as error:
-            message = f"{type(error).__name__}: {error}, when formatting the following:\n{job.rule.shellcmd}"
-            raise RuleException(message, rule=job.rule) from error
 
     def _unstaged(self, text: str) -> str:
         """`workflow.source_path` names a copy in a local cache. The workspace has a local one's original."""
@@ -293,37 +216,6 @@ class StepMaker:
 
     def _absolute(self, paths: Sequence[str]) -> tuple[str, ...]:
         return tuple(os.path.abspath(self._unstaged(path)) for path in paths)
-
-    def _tmpdir(self, job: Any) -> str:
-        """Empty for the node's own. Snakemake leaves this resource to be worked out where the job runs."""
-        tmpdir = job.rule.expand_resources(job.wildcards_dict, job.input, job.attempt).get("tmpdir")
-        return "" if tmpdir in (None, tempfile.gettempdir()) else str(tmpdir)
-
-    def _with_tmpdir(self, job: Any) -> Any:
-        return JobWithTmpdir(job, self._tmpdir(job) or NODE_TMPDIR)
-
-    def _shell_rule(self, job: Any) -> ShellRule:
-        executable, prefix, suffix = shell_settings(job)
-        programs, is_block = self._programs(job), is_python_block(job)
-        commands = [each.command for each in programs] or [self._command(job, n) for n in _iterations(job)]
-        needs_python = any(each.needs_python for each in programs)
-        sources = self._absolute([each.source for each in programs[:1] if os.path.isfile(each.source)])
-        return ShellRule(
-            job=job,
-            label=label_of(job),
-            commands=commands if is_block else [f"{prefix} {each} {suffix}".strip() for each in commands],
-            programs=programs,
-            python_search=python_search(software_of(job), is_block=is_block) if needs_python else "",
-            sources=[path for path in sources if Path(path).is_relative_to(self.workspace)],
-            shell=os.path.basename(executable),
-            tmpdir=self._tmpdir(job),
-            inputs=list(map(self._unstaged, job.input)),
-            secrets=self._secrets,
-        )
-
-
-def _iterations(job: Any) -> Sequence[int | None]:
-    return range(job.benchmark_repeats) if job.benchmark else [None]
 
 
 def _version(path: str) -> list[int]:

@@ -11,13 +11,27 @@ from typing import Any, NamedTuple
 
 from job_controller.config.yaml_models import Warn, filled_entries
 from job_controller.config.yaml_reader import Node, Unquoted, read_yaml
-from job_controller.engines.interface import GivenFolder, Needs, Preview, WorkflowSource, WorkflowStep
+from job_controller.core.jobs import Job
+from job_controller.engines.interface import (
+    GivenFolder,
+    Preview,
+    SelfResumingWorkflow,
+    StopJobs,
+    WorkflowSource,
+    WorkflowStep,
+)
 from job_controller.engines.parameters import as_value, with_texts
 from job_controller.engines.paths import relative_path
-from job_controller.engines.self_resuming import SelfResumingWorkflow
 from job_controller.engines.snakemake import OWN_FOLDER, unfit_version
-from job_controller.engines.snakemake.engine import SnakemakeEngine, SnakemakeProcess, describe_errors
-from job_controller.engines.snakemake.messages import PlannedSteps, Remark, SnakemakeCall
+from job_controller.engines.snakemake.earlier_jobs import EarlierJob, comparable
+from job_controller.engines.snakemake.engine import (
+    PlannedSteps,
+    Remark,
+    SnakemakeCall,
+    SnakemakeEngine,
+    SnakemakeProcess,
+    describe_errors,
+)
 from job_controller.engines.snakemake.trial_folder import trial_folder
 
 _NAMED_FILE = re.compile(
@@ -100,7 +114,7 @@ def _warn_of_surprises(nodes: Iterable[Node], warn: Warn) -> None:
 
 class SnakemakeWorkflow(SelfResumingWorkflow):
     own_folder = OWN_FOLDER
-    left_out: Sequence[str] = ()
+    comparable = staticmethod(comparable)
 
     def __init__(self, source: WorkflowSource) -> None:
         self._folder, self._file = source.folder.resolve(), source.entries["file"]
@@ -121,42 +135,26 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
             self._sources.config_keys.update(read_yaml(self._folder / path, config_file).as_mapping(path))
         options = filled_entries(source.options, "options", ("TARGET", "report", "sdm"), source.warn)
         targets = options["TARGET"].as_list("TARGET") if "TARGET" in options else []
+        words = [f"--snakefile={snakefile}"]
+        if "report" in options:
+            words += [f"--report={relative_path(options['report'], 'report')}", "--report-after-run"]
+        if "sdm" in options and (methods := _deployment_methods(options["sdm"])):
+            words += ["--sdm", *methods]
         self._call = SnakemakeCall(
-            snakefile=snakefile,
+            options=words,
+            targets=[node.as_text("TARGET") for node in targets],
             config_files=config_files,
             shared={name: node.data() for name, node in source.shared.items()},
-            targets=[node.as_text("TARGET") for node in targets],
-            report=relative_path(options["report"], "report") if "report" in options else "",
-            sdm=_deployment_methods(options["sdm"]) if "sdm" in options else (),
         )
-        self._inputs: Collection[str] = ()
+        self.definition, self.used_parameters = self._sources.texts, self._sources.config_keys
         self._plan, self._planned_for = PlannedSteps(), ""
 
     def input_files(self, parameters: Mapping[str, Any]) -> Collection[Path]:
         paths = [*self._sources.files, *self._call_with(parameters).config_files]
         return [self._folder / path for path in paths]
 
-    def set_inputs(self, paths: Collection[str]) -> None:
-        self._inputs = paths
-
-    @property
-    def needs(self) -> Sequence[Needs]:
-        """Those of the steps that `check` has found."""
-        return list({repr(step.needs): step.needs for step in self._plan.steps}.values())
-
-    @property
-    def definition(self) -> Any:
-        return self._sources.texts
-
-    @property
-    def used_parameters(self) -> Collection[str]:
-        return self._sources.config_keys
-
     def texts(self, parameters: Mapping[str, Any]) -> Iterable[str]:
         return self._sources.texts.values()
-
-    def check(self, parameters: Mapping[str, Any], workspace: Path) -> None:
-        self._plan_for(self._call_with(parameters), workspace)
 
     def preview(self, parameters: Mapping[str, Any], workspace: Path) -> Preview:
         plan = self._plan_for(self._call_with(parameters), workspace)
@@ -167,10 +165,14 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
     ) -> Mapping[str, str]:
         return self._plan_for(replace(self._call_with(parameters), rerun=tuple(rerun)), workspace).reasons
 
+    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
+        self._call = replace(self._call, rerun=rerun, earlier=[EarlierJob.of(job) for job in jobs])
+        self._stop, self._say = stop, say
+
     def start(
         self, parameters: Mapping[str, Any], workspace: Path, given: GivenFolder = None
     ) -> SnakemakeEngine:
-        return SnakemakeEngine(self._call_with(parameters), workspace)
+        return SnakemakeEngine(self._call_with(parameters), workspace, self._stop, self._say)
 
     def _call_with(self, parameters: Mapping[str, Any]) -> SnakemakeCall:
         values, config_files = dict(parameters), self._call.config_files
@@ -180,17 +182,19 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
         # Its --config takes no name of one letter.
         undeclared = [name for name in values if name not in self._declared and name[1:]]
         typed = [f"{name}={values.pop(name)}" for name in undeclared if isinstance(values[name], str)]
+        options = [*self._call.options, *(["--config", *typed] if typed else [])]
         config = with_texts(values, as_value)
         return replace(
-            self._call, config_files=config_files, config=config, typed=typed, clusters=self.clusters
+            self._call, config_files=config_files, config=config, options=options, backends=self.backends
         )
 
     def _plan_for(self, call: SnakemakeCall, workspace: Path) -> PlannedSteps:
         if self._planned_for != (asked := repr((call, workspace))):
-            with trial_folder(workspace, self._folder, self._inputs) as trial:
+            with trial_folder(workspace, self._folder, self.inputs) as trial:
                 plan = self._ask_snakemake(replace(call, only_plans=True), trial)
             plan.steps = [self._moved(step, str(trial), str(workspace)) for step in plan.steps]
             self._plan, self._planned_for = plan, asked
+            self.needs = list({repr(step.needs): step.needs for step in plan.steps}.values())
         return self._plan
 
     def _ask_snakemake(self, call: SnakemakeCall, trial: Path) -> PlannedSteps:

@@ -25,8 +25,7 @@ from job_controller.config.yaml_reader import read_yaml
 from job_controller.engines.interface import Engine, Needs, WorkflowStep
 from job_controller.engines.limits import Allowance, checked_size
 from job_controller.engines.parameters import with_texts
-from job_controller.engines.yadage import numbers, templates
-from job_controller.engines.yadage.dependencies import Dependencies
+from job_controller.engines.yadage import templates
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -68,12 +67,12 @@ class YadageEngine(Engine):
             init_states=[LocalFSState(readonly=[str(lookup / initdir)])],
         )
         self._graph = YadageWorkflow.createFromJSON(definition, provider)
-        values = numbers.with_numbers(dict(parameters))
+        values = templates.with_numbers(dict(parameters))
         self._graph.view().init(values, provider, discover=True, relative=True)
         self._waiting: dict[str, Any] = {}
         self._nodes_seen = 0
         self._running: dict[str, Any] = {}
-        self._dependencies = Dependencies(self._graph)
+        self._dependencies = _Dependencies(self._graph)
         self._unfinished: Counter[str] = Counter()
         """The waiting stages and unfinished steps under each stage. Spares most of Yadage's checks."""
         self._take_new_rules()
@@ -104,10 +103,6 @@ class YadageEngine(Engine):
     def waiting_stages(self) -> Sequence[str]:
         paths = (f"{rule.offset}/{rule.rule.name}" for rule in self._waiting.values())
         return list(dict.fromkeys(map(_without_items, paths)))
-
-    def skipped(self) -> Sequence[str]:
-        names = self.waiting_stages()
-        return [f"The stage {name} never ran: a stage that it waits for made no step." for name in names]
 
     def _is_blocked(self, rule: Any) -> bool:
         dependencies = rule.rule.depspec
@@ -187,10 +182,12 @@ class YadageEngine(Engine):
     def _publish(self, node: Any, earlier: Any = None) -> Any:
         """A kept step publishes what it did before, since a later step may have taken its files."""
         task = node.task
-        asked = json.dumps(numbers.as_json([task.spec["publisher"], task.parameters.json()]), sort_keys=True)
+        asked = json.dumps(
+            templates.as_json([task.spec["publisher"], task.parameters.json()]), sort_keys=True
+        )
         source = hashlib.sha256(asked.encode()).hexdigest()
         is_known = earlier is not None and earlier.get("source", source) == source
-        outputs = numbers.from_json(earlier["data"]) if is_known else self._run_publisher(task)
+        outputs = templates.from_json(earlier["data"]) if is_known else self._run_publisher(task)
         if self._lookup != self._workspace and _key(node) == f"/{INIT}/0":
             outputs = with_texts(outputs, self._from_workspace)
         is_constant = task.spec["publisher"]["publisher_type"] == "constant-pub"
@@ -199,7 +196,7 @@ class YadageEngine(Engine):
         node.resultproxy = [datamodel.create(data)]
         node.update_state(_PUBLISHED)
         self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
-        return {"source": source, "data": numbers.as_json(outputs)}
+        return {"source": source, "data": templates.as_json(outputs)}
 
     def _from_workspace(self, text: str) -> str:
         if text.startswith("../") and os.path.exists(self._workspace / text):
@@ -210,7 +207,7 @@ class YadageEngine(Engine):
         publisher, model = task.spec["publisher"], _Counted(self._allowance, "The outputs")
         if publisher["publisher_type"] == "fromyaml-pub":
             written = read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"]))
-            return model.create(numbers.with_numbers(written.data())).json()
+            return model.create(templates.with_numbers(written.data())).json()
         parameters, state = _inputs(task)
         values, patterns = parameters.json(), {}
         if publisher["publisher_type"] == "interpolated-pub":
@@ -289,3 +286,41 @@ def _explained(context: str) -> Iterator[None]:
         message = f"{type(error).__name__}: {str(error)[:1000]}".rstrip(":. ")
         cure = next(cure for sign, cure in _CURES.items() if sign in message)
         raise ControllerError(f"{context}: Yadage says {message}. {cure}") from error
+
+
+class _Dependencies:
+    """The steps that a stage depends on: those that it lists or takes outputs from, and its parents' too."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self._behind: dict[str, tuple[str, ...]] = {}
+        self._of_stages: dict[str, tuple[str, ...]] = {}
+
+    def add(self, node: Any, keys: tuple[str, ...]) -> None:
+        """`keys` is the node's own, or for one that only publishes, those of the steps before it."""
+        self._behind[node.identifier] = keys
+
+    def of(self, rule: Any, nodes: Sequence[Any]) -> tuple[str, ...]:
+        """For a rule that has just been applied, and has made these nodes."""
+        view = self._graph.view(rule.offset)
+        listed = [each for each in rule.rule.depspec["expressions"] if isinstance(each, str)]
+        ids = [
+            found
+            for query in listed
+            for match in view.query(query, view.steps)
+            for found in _ids(match.value)
+        ]
+        ids += [reference.stepid for node in nodes for reference in node.task.inputs]
+        inherited = self._of_stages.get(rule.offset.rpartition("/")[0], ())
+        own = (key for each in dict.fromkeys(ids) for key in self._behind.get(each, ()))
+        keys = tuple(dict.fromkeys((*inherited, *own)))
+        self._of_stages[f"{rule.offset}/{rule.rule.name}"] = keys = inherited if keys == inherited else keys
+        return keys
+
+
+def _ids(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and "_nodeid" in value:
+        yield value["_nodeid"]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _ids(item)

@@ -1,6 +1,5 @@
 """Loads a Yadage workflow, and finds the mistakes that would otherwise show only halfway through a run."""
 
-import copy
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -14,17 +13,16 @@ import jq
 import jsonpath_rw
 
 from job_controller.config.cluster_folders import asked_folders
-from job_controller.config.yaml_models import Warn, choice, filled_entries, known_entries, required
+from job_controller.config.yaml_models import choice, filled_entries, known_entries, required
 from job_controller.config.yaml_reader import Node, read_yaml, suggestion
-from job_controller.engines.interface import ClusterGlobs, GivenFolder, Needs, Preview, WorkflowSource
+from job_controller.engines.interface import GivenFolder, Needs, Preview, Workflow, WorkflowSource
 from job_controller.engines.needs import option_keys, read_needs, with_shared
 from job_controller.engines.parameters import read_parameters, with_texts
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
 from job_controller.engines.yadage import schema
 from job_controller.engines.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
-from job_controller.engines.yadage.numbers import with_numbers
 from job_controller.engines.yadage.references import REMOTE, References
-from job_controller.engines.yadage.templates import texts_in
+from job_controller.engines.yadage.templates import texts_in, with_numbers
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -49,23 +47,20 @@ def load(source: WorkflowSource) -> tuple["YadageWorkflow", dict[str, Any]]:
     body = source.body(toplevel)
     initdir = relative_path(options["initdir"], "initdir") if "initdir" in options else "."
     completed = schema.completed(References(toplevel).resolved(body))
-    return YadageWorkflow(completed, folder, initdir, source.shared, warn), parameters
+    return YadageWorkflow(completed, initdir, source), parameters
 
 
-class YadageWorkflow(ClusterGlobs):
-    def __init__(
-        self, node: Node, folder: Path, initdir: str, shared: Mapping[str, Node], warn: Warn
-    ) -> None:
-        self._folder = folder
+class YadageWorkflow(Workflow):
+    cluster_glob: Callable[[str, str], list[str]]
+
+    def __init__(self, node: Node, initdir: str, source: WorkflowSource) -> None:
+        self._folder, self._shared, self._warn = source.folder, source.shared, source.warn
         self._initdir = initdir
-        self._shared = shared
-        self._warn = warn
-        self._cluster_glob: Callable[[str, str], list[str]] = lambda backend, pattern: [pattern]
+        self.cluster_glob = lambda backend, pattern: [pattern]  # until a run sets it
         self.needs: list[Needs] = []
-        self.left_out: list[str] = []
         self._texts: list[str] = []
         self.used_parameters: dict[str, Node] = {}
-        self.definition = [node.data(), initdir, {key: value.data() for key, value in shared.items()}]
+        self.definition = [node.data(), initdir, {key: value.data() for key, value in source.shared.items()}]
         self._check_workflow(node, is_top=True)
         self._annotated = with_numbers(node.data())
 
@@ -113,18 +108,13 @@ class YadageWorkflow(ClusterGlobs):
         parameters = with_texts(dict(parameters), self._on_cluster)
         return YadageEngine(self._annotated, self.needs, parameters, workspace, self._initdir, lookup)
 
-    def with_cluster_glob(self, glob: Callable[[str, str], list[str]]) -> "YadageWorkflow":
-        workflow = copy.copy(self)
-        workflow._cluster_glob = glob
-        return workflow
-
     def _on_cluster(self, text: str) -> str | list[str]:
         """The files of a parameter that is a glob in a folder of the cluster. Any other stays as it is."""
         if not text.startswith("/") or not re.search(r"[*?]|\[.+\]", text):
             return text
         for needs in self.needs:
             if any(folder.holds(text) for folder in asked_folders(needs.options)):
-                if not (paths := self._cluster_glob(needs.backend, text)):
+                if not (paths := self.cluster_glob(needs.backend, text)):
                     raise ControllerError(f"Nothing on the cluster fits {text}. Correct that parameter.")
                 return [path.replace("{", "{{").replace("}", "}}") for path in paths]
         return text

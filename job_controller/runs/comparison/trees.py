@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from job_controller.engines.interface import WorkflowStep
-from job_controller.engines.self_resuming import SelfResumingWorkflow
+from job_controller.engines.interface import SelfResumingWorkflow, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.driver import Outcome
 from job_controller.runs.endings import describe_failure

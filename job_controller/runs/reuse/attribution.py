@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reuse.contents import content_of, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
 from job_controller.runs.reuse.jobs import KnownJobs
 from job_controller.runs.reuse.names import Mentions, folders_above, is_program, naming_part, redirected_to
 from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
+from job_controller.runs.workspaces import is_litter
 from job_controller.watching.conflicts import conflicts_of
 from job_controller.workspace.scan import Entry, each_entry, entry_at, quiet_scanner
 from job_controller_agent.files.walking import FILE, LINK

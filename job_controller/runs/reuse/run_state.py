@@ -18,7 +18,6 @@ from job_controller.engines.interface import Engine
 from job_controller.engines.parameters import with_texts
 from job_controller.errors import ControllerError
 from job_controller.runs.cluster_data import ClusterData
-from job_controller.runs.ignoring import is_litter
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import Record, RunFacts
 from job_controller.runs.reuse.attribution import WriteAttribution
@@ -39,6 +38,7 @@ from job_controller.runs.reuse.values import (
     some,
 )
 from job_controller.runs.reuse.visibility import GivenFiles
+from job_controller.runs.workspaces import is_litter
 
 
 def attribution_for(analysis: Analysis, run: RunFacts, history: History, jobs: KnownJobs) -> WriteAttribution:

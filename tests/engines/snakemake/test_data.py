@@ -247,6 +247,14 @@ def test_run_has_all_three_kinds_of_data(cluster, lab, far, tmp_path):
 
 
 @pytest.mark.slow
+def test_compare_places_an_outside_input_as_each_backend_needs(cluster, tmp_path):
+    (outside := tmp_path / "outside").write_text("outside\n")
+    cluster.snakefile(f'rule a:\n    input: "{outside}"\n    output: "a"\n    shell: "cp {{input}} a"\n')
+    arguments = ["--backends", "slurm,local", "--workspace", cluster.workspace]
+    assert "The runs agree" in cluster.call("compare", cluster.reana_yaml, *arguments).stdout
+
+
+@pytest.mark.slow
 def test_a_scatter_of_temporary_files_of_each_kind(cluster, lab):
     cluster.snakefile(
         """
