@@ -29,17 +29,10 @@ class Entry(NamedTuple):
 
 
 def entry_of(status: os.stat_result) -> Entry:
-    kind = kind_of(status)
+    kind, mode = kind_of(status), status.st_mode & 0o777
     if kind == FOLDER:
-        return Entry(kind, status.st_mode & 0o777)  # its times only say that what is in it has changed
-    own = (
-        kind,
-        status.st_mode & 0o777,
-        status.st_size,
-        status.st_mtime_ns,
-        status.st_ctime_ns,
-        status.st_ino,
-    )
+        return Entry(kind, mode)  # its times only say that what is in it has changed
+    own = (kind, mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
     return tuple.__new__(Entry, own)  # three times as fast as Entry()
 
 

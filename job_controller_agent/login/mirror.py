@@ -6,13 +6,13 @@
 import os
 import stat
 from contextlib import suppress
-from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from job_controller_agent.files import disks
 from job_controller_agent.files.copying import copy_file
 from job_controller_agent.files.disks import first_line, matching, touch, unlink, write_file
 from job_controller_agent.files.removal import remove_tree
-from job_controller_agent.files.walking import kind_of, walk
+from job_controller_agent.files.walking import kind_of, walk, walk_folders
 from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.left import LeftPlace, check_epoch, make_writable, place_left, spare_left
 from job_controller_agent.login.trash import move_to_trash
@@ -66,7 +66,7 @@ def survey_mirror(folder: str, epoch: str) -> Optional[int]:
         stamp = os.stat(f"{folder}/stamp").st_mtime_ns
         # A folder without it may hold files of another group than the project's. list_mirror mends that.
         setgid = os.stat(folder).st_mode & stat.S_ISGID
-        statuses = _folders(f"{folder}/mirror")
+        statuses = (status for _, status in walk_folders(os.fsencode(f"{folder}/mirror")))
         if all(each.st_mtime_ns <= stamp and each.st_mode & setgid == setgid for each in statuses):
             return os.path.getsize(f"{folder}/changes")
     return None
@@ -163,16 +163,6 @@ def date_links(folder: str, mtimes: Mapping[bytes, int]) -> None:
     for path, mtime_ns in mtimes.items():
         with suppress(FileNotFoundError):
             os.utime(os.fsencode(f"{folder}/") + path, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
-
-
-def _folders(top: str) -> Iterator[os.stat_result]:
-    """Unlike `walk`, it asks nothing about files, which is most of the cost on a network disk."""
-    waiting = [top]
-    while waiting:
-        folder = waiting.pop()
-        yield os.lstat(folder)
-        with os.scandir(folder) as listing:
-            waiting += [item.path for item in listing if item.is_dir(follow_symlinks=False)]
 
 
 def _set_folder_mode(path: bytes, mode: int) -> None:
