@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -13,18 +12,13 @@ import click
 
 from job_controller.api import AccessPolicy, create_app, server
 from job_controller.api.access import TOKEN_VARIABLE, can_tell_owners, checked_token
+from job_controller.api.pruning import keep_pruning
 from job_controller.cli._shared import Call, file_option, subcommand
 from job_controller.config.file import default_config_path
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
-from job_controller.core.jobs import Job
-from job_controller.core.repeats import RepeatLog, keep_doing
 from job_controller.errors import ControllerError, os_errors_as
 from job_controller.process import JsonFormatter
-from job_controller.workspace.paths import kept_folder
-
-PRUNING_INTERVAL = 3600.0
-_DAY = 86400
 
 logger = logging.getLogger(__name__)
 
@@ -105,29 +99,3 @@ def _policy(address: str, token: str | None, no_token: bool) -> AccessPolicy:
         f"{danger} {address}, and this API runs commands. "
         f"Give a token with --token-file or ${TOKEN_VARIABLE}, or accept that with --no-token."
     )
-
-
-def keep_pruning(controller: Controller) -> None:
-    """Keeps the journal and the logs from growing without end: now and each hour, in the background."""
-    problems = RepeatLog(logger, "pruning")
-    keep_doing(lambda: prune(controller, time.time()), problems, PRUNING_INTERVAL, controller.closing)
-
-
-def prune(controller: Controller, now: float) -> None:
-    days = controller.config.keep_jobs_days
-    if days is None:
-        return
-    old = [job for job in controller.jobs() if job.is_settled and job.times[job.state] < now - days * _DAY]
-    if count := controller.forget([job for job in old if not _may_have_kept_files(job)]):
-        logger.info("Jobs that ended over %g days ago were removed with their logs: %d", days, count)
-
-
-def _may_have_kept_files(job: Job) -> bool:
-    """`job-controller conflicts` finds them through the job."""
-    try:
-        os.lstat(os.path.join(os.fsencode(job.spec.workspace), kept_folder(job.id)))
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:
-        pass
-    return True

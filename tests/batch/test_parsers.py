@@ -233,3 +233,13 @@ def test_workdir_inference(name, command, workdir):
     folders = {"s", "m_0", "m_1", "m_10", "m_0/t", "m_0/tt", "m_1/t", "m_0/s"}
     spec = JobSpec(name=name, workspace="/w", image="i", command=command)
     assert infer_workdir(spec, folders.__contains__) == workdir
+
+
+def test_rows_of_an_array_read_together_as_each_does_alone():
+    states = ["PENDING|Priority"] * 3 + ["RUNNING|None", "PENDING|Priority"]
+    rows = [f"7|{task}|{state}|0|1:00|0|short|1|s.{TOKEN}|" for task, state in enumerate(states, 8)]
+    rows += [rows[-1].replace("|12|", f"|{other}|") for other in ("13-14", "x", "", "15", "1000", "N/A")]
+    together = listed("\n".join(rows))
+    assert [entry.task for entry in together.entries] == [*range(8, 16), None]
+    assert together.entries == [entry for row in rows for entry in listed(row).entries]
+    assert together.other_lines == [line for row in rows for line in listed(row).other_lines]

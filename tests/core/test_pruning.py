@@ -6,9 +6,9 @@ import pytest
 from core.scripted import TIMEOUT, reaches
 from lab.waiting import wait_until
 
+from job_controller.api import pruning
 from job_controller.api.metrics import Metrics
 from job_controller.backend import ControllerError
-from job_controller.cli import serve
 
 DAY = 86400
 
@@ -34,9 +34,9 @@ def test_old_jobs_go_with_their_logs_and_indexes_unless_they_have_files_left(scr
     counted = 'job_controller_phase_seconds_count{backend="one",phase="run"} 3.0'
     assert counted in metrics.text()
 
-    serve.prune(controller, time.time() + 29 * DAY)
+    pruning.prune(controller, time.time() + 29 * DAY)
     assert len(controller.jobs()) == 4 and len(controller.home.indexes()) == 2
-    serve.prune(controller, time.time() + 31 * DAY)
+    pruning.prune(controller, time.time() + 31 * DAY)
     assert [path.name for path in (controller.home.folder / "logs").iterdir()] == [f"{clashed}.log"]
     assert controller.home.indexes() == [controller.home.index_path(str(script.workspace()))]
     assert kept.exists() and counted in metrics.text()
@@ -47,22 +47,22 @@ def test_old_jobs_go_with_their_logs_and_indexes_unless_they_have_files_left(scr
     controller.close()
     controller = script.controller(keep_jobs_days=None)
     kept.rmdir()
-    serve.prune(controller, time.time() + 1000 * DAY)
+    pruning.prune(controller, time.time() + 1000 * DAY)
     assert [job.id for job in controller.jobs()] == [clashed, unfetched, running]
 
 
 def test_pruning_goes_on_after_an_error(script, monkeypatch, caplog):
     controller = script.controller(keep_jobs_days=1)
     ended(controller, script.spec())
-    prune, faults = serve.prune, [RuntimeError("a surprise")]
+    prune, faults = pruning.prune, [RuntimeError("a surprise")]
 
     def prune_in_two_days(controller, now):
         if faults:
             raise faults.pop()
         prune(controller, now + 2 * DAY)
 
-    monkeypatch.setattr(serve, "prune", prune_in_two_days)
-    monkeypatch.setattr(serve, "PRUNING_INTERVAL", 0.01)
-    serve.keep_pruning(controller)
+    monkeypatch.setattr(pruning, "prune", prune_in_two_days)
+    monkeypatch.setattr(pruning, "INTERVAL", 0.01)
+    pruning.keep_pruning(controller)
     wait_until(lambda: not controller.jobs(), "the pruning", TIMEOUT)
     assert "a surprise" in caplog.text

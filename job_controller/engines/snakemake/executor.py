@@ -11,7 +11,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from snakemake.benchmark import BenchmarkRecord, write_benchmark_records
 from snakemake.exceptions import InputFunctionException, RuleException
 from snakemake.io import is_flagged
 from snakemake_interface_common.exceptions import WorkflowError
@@ -21,6 +20,7 @@ from snakemake_interface_executor_plugins.settings import ExecMode
 
 from job_controller.engines.interface import Needs, WorkflowStep
 from job_controller.engines.snakemake import internals
+from job_controller.engines.snakemake.benchmarks import rewrite_benchmark
 from job_controller.engines.snakemake.data import StepData
 from job_controller.engines.snakemake.earlier_jobs import TRY_VARIABLE, EarlierJob, EarlierJobs, TryId
 from job_controller.engines.snakemake.internals import label_of
@@ -28,8 +28,6 @@ from job_controller.engines.snakemake.remote_files import as_workflow_errors
 from job_controller.engines.snakemake.software import software_of
 from job_controller.engines.snakemake.steps import JobSet, StepMaker
 from job_controller.errors import ControllerError
-
-_UNKNOWN = "NA"
 
 
 @dataclass(eq=False)
@@ -216,7 +214,7 @@ class StepExecutor(RealExecutor):
         for job in job_set.members:
             try:
                 if job.benchmark:
-                    _rewrite_benchmark(job, extended=self.workflow.output_settings.benchmark_extended)
+                    rewrite_benchmark(job, extended=self.workflow.output_settings.benchmark_extended)
             except (OSError, ValueError) as error:
                 return f"Cannot read the benchmark {job.benchmark}: {error}. Keep the rule from changing it."
         return ""
@@ -230,36 +228,3 @@ class StepExecutor(RealExecutor):
 
     def get_python_executable(self) -> str:
         return "python3"
-
-
-def _rewrite_benchmark(job: Any, *, extended: bool) -> None:
-    """From the lines of scripts/benchmarked.sh. Safe to repeat: Snakemake's own format has none of those."""
-    path = Path(job.benchmark)
-    records: list[Any] = []
-    peaks: list[float] = []
-    for line in path.read_text(errors="replace").splitlines():
-        match line.replace(",", ".").split(" "):  # bash prints seconds as the locale does
-            case ["memory", *sizes]:
-                sample = [int(size) / 1024 for size in sizes]
-                peaks = list(map(max, peaks, sample)) if peaks else sample
-            case ["time", elapsed, user, system]:
-                records.append(_benchmark_record(job, float(elapsed), float(user) + float(system), peaks))
-                peaks = []
-            case ["read_bytes", count]:
-                records[-1].io_in = int(count) / 2**20
-            case ["write_bytes", count]:
-                records[-1].io_out = int(count) / 2**20
-    if records:
-        write_benchmark_records(records, str(path), extended)
-
-
-def _benchmark_record(job: Any, elapsed: float, cpu_time: float, peaks: list[float]) -> Any:
-    record = BenchmarkRecord(running_time=max(elapsed, 0.001), cpu_time=cpu_time, cpu_usage=100 * cpu_time)
-    sizes: list[Any] = [*peaks] or [_UNKNOWN] * 4
-    record.max_rss, record.max_vms, record.max_uss, record.max_pss = sizes
-    record.io_in = record.io_out = _UNKNOWN
-    record.data_collected = True
-    record.jobid, record.rule_name, record.threads = job.jobid, job.rule.name, job.threads
-    record.wildcards, record.params, record.resources = job.wildcards, job.params, job.resources
-    record.input = [str(path) for path in job.input if Path(path).exists()]
-    return record

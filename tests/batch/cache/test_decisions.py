@@ -95,7 +95,8 @@ def test_the_words_of_a_failed_pull_hold_no_password():
 
 OLD = 8 * 86400
 PHASES = {"queued": Phase.WAITING, "ended": Phase.ENDED}
-JOBS = Listing([QueueEntry(token=token, phase=PHASES[token], state="") for token in PHASES], ["? garbled ?"])
+ENTRIES = [QueueEntry(token=token, phase=PHASES[token], state="") for token in PHASES]
+JOBS = Listing(ENTRIES, ["? garbled ?"], set(PHASES.values()))
 QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, {"me", "them"}), Queue("me", JOBS, None)
 
 
@@ -107,6 +108,7 @@ QUEUE, PRIVATE_QUEUE = Queue("me", JOBS, {"me", "them"}), Queue("me", JOBS, None
         (Use("job", 1, OLD, "me", ["gone"]), QUEUE, False),
         (Use("job", 1, OLD, "me", ["ended"]), QUEUE, False),
         (Use("job", 1, OLD, "me", ["garbled"]), QUEUE, True),
+        (Use("job", 1, OLD, "me", ["cut"]), Queue("me", Listing([], ["7 short step.c me PD"]), None), True),
         (Use("job", 1, OLD, "me", [""]), QUEUE, False),
         (Use("job", 1, OLD, "me", ["gone"]), None, True),
         (Use("job", 1, OLD, "them", [""]), QUEUE, True),

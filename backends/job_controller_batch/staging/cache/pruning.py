@@ -25,6 +25,8 @@ class Queue(NamedTuple):
     """Those that have jobs. None if some may be hidden."""
 
     def may_hold(self, use: Use) -> bool:
+        if self.own_jobs.other_lines and not self.own_jobs.phases:
+            return True  # no line can be read, and names may have been cut short
         live = {e.token for e in self.own_jobs.entries if e.phase is not Phase.ENDED or e.stays_listed}
         if any(token in live or self.own_jobs.unread_line(token) for token in use.tokens if token):
             return True

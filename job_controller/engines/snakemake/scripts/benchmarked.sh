@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Measures a rule with nothing but bash and /proc. executor.py turns the lines into Snakemake's format.
+# Measures a rule with nothing but bash and /proc. benchmarks.py turns the lines into Snakemake's format.
 
 # benchmarked FILE COMMAND...
 benchmarked() {
