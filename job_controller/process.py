@@ -1,5 +1,6 @@
 """Sets up the controller's process: its interpreter, its log and its private folder."""
 
+import atexit
 import ctypes
 import gc
 import json
@@ -21,6 +22,7 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.0002)
     # Indexes and manifests are many small objects without cycles. Searching them stops every thread.
     gc.set_threshold(10_000, 10, 100)
+    atexit.register(gc.freeze)  # nor are they worth taking apart at the end
     # glibc would keep what each thread has once needed for a pass over all jobs or files.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_MMAP_THRESHOLD, 2 << 20)

@@ -39,6 +39,7 @@ _SAVE_RECORD = "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_MIRRORED = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_FORMER = "REPLACE INTO former VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SAVE_NOTE = "REPLACE INTO notes VALUES (?, ?)"
+_blob = bytearray  # for bytes, sqlite3 first looks for an adapter, which is a quarter of a row's cost
 
 
 class _PathRecord(NamedTuple):
@@ -94,7 +95,7 @@ class MirrorIndex:
     def record(self, versions: Mapping[bytes, Entry | None], checksums: Mapping[bytes, str] = {}) -> None:
         name = self._name
         gone = ((name, path) for path, entry in versions.items() if not entry)
-        rows = ((name, p, *_row(entry), checksums.get(p, "")) for p, entry in versions.items() if entry)
+        rows = ((name, _blob(p), *_row(e), checksums.get(p, "")) for p, e in versions.items() if e)
         with self._index._database.transaction() as connection:
             connection.executemany("DELETE FROM mirrors WHERE name = ? AND path = ?", gone)
             connection.executemany(_SAVE_MIRRORED, rows)
@@ -212,7 +213,7 @@ class Index:
             if (old := self._records.get(path))
         )
         # In the table's order, each of its pages is written once.
-        rows = ((path, *records[path], *_row(versions[path])) for path in sorted(versions))
+        rows = ((_blob(path), *records[path], *_row(versions[path])) for path in sorted(versions))
         with self._database.transaction() as connection:
             connection.executemany(_SAVE_FORMER, replaced)
             connection.executemany(_SAVE_RECORD, rows)
@@ -277,7 +278,7 @@ class Index:
 
     def remember_checksums(self, files: Mapping[bytes, tuple[Entry, str]]) -> None:
         current = {path: sha256 for path, (entry, sha256) in files.items() if self.seen.get(path) == entry}
-        rows = [(sha256, path) for path, sha256 in current.items()]
+        rows = [(sha256, _blob(path)) for path, sha256 in current.items()]
         self._database.write("UPDATE history SET sha256 = ? WHERE path = ?", rows)
         for path, sha256 in current.items():
             self._records[path] = _PathRecord(*self._records[path][:3], sha256)

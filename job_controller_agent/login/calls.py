@@ -15,6 +15,7 @@ LONG = 3600
 """Seconds. Walking a mirror of millions of files takes this long on a busy file system."""
 _PACKAGE = "job_controller_agent.login."
 _BUILDERS: Dict[str, Any] = {"bytes": os.fsencode, "tuple": tuple, "set": set, "dict": dict}
+_BUILDERS["paths"] = lambda text: os.fsencode(text).split(b"\0")
 
 
 class Refusal(Exception):
@@ -67,6 +68,8 @@ def _tagged(value: Any) -> Any:
         return {"bytes": os.fsdecode(value)}
     if isinstance(value, Mapping):
         return {"dict": [[_tagged(key), _tagged(each)] for key, each in value.items()]}
+    if type(value) is list and set(map(type, value)) == {bytes} and b"\0" not in b"".join(value):
+        return {"paths": os.fsdecode(b"\0".join(value))}  # there may be very many
     items = [_tagged(item) for item in value]
     if isinstance(value, tuple):
         return {"tuple" if type(value) is tuple else name_of(type(value)): items}

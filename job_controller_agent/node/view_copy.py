@@ -141,7 +141,8 @@ class PrivateCopy(View):
 
     def _fill(self) -> Sequence[bytes]:
         def choose(files: Sequence[Found]) -> Mapping[bytes, bytes]:
-            files = [found for found in files if not matches(found[0][2:], self.step.spec.continue_from)]
+            saved = self.step.spec.continue_from
+            files = [found for found in files if not matches(found[0][2:], saved)] if saved else files
             return self.large.choose(files, may_share=not self._unobserved)
 
         outdated = self._take_idle_copy()
