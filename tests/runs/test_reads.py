@@ -86,8 +86,8 @@ def test_a_job_that_goes_on_is_judged_again_at_its_end(project):
     process = project.start_run()
     project.wait_until_running(process, "s1")
     project.kill(process)
-    while not (project.root / "began").exists():
-        assert project.states() == [("s1", "running")]
+    wait_for((project.root / "began").exists, "the command")
+    assert project.states() == [("s1", "running")]
     project.add("data/in", "new")
     process = project.start_run("--resume")
     assert any("s1 goes on" in line for line in process.stdout)

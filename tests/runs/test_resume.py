@@ -5,6 +5,8 @@ import shutil
 import pytest
 from runs.projects import LOCAL, serial, stage, step, until_exists, wait_for, yadage
 
+from job_controller_local.step_folder import StepFolder
+
 
 def counted(project, name, command="true"):
     return f"echo {name} >> {project.root}/starts; {command}"
@@ -27,8 +29,10 @@ def killed(project):
     process = project.start_run()
     project.wait_until_running(process, "b_0", "b_1")
     project.kill(process)
+    steps = [StepFolder(path) for path in project.state_dir.glob("runs/*/backends/*/steps/*")]
     yield project
     (project.root / "go").touch()
+    wait_for(lambda: not any(step.is_alive() for step in steps), "their end")  # before `go` is removed
 
 
 def test_it_finds_the_last_run_and_reattaches(killed):

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import closing
 from dataclasses import replace
 
-from runs.projects import serial, until_exists
+from runs.projects import serial, until_exists, wait_for
 from watching.records import ended_job, record
 
 from job_controller.core.journal import Journal
@@ -54,8 +54,9 @@ def test_cancel_beside_a_run(project, call):
 
 
 def test_after_a_run_was_killed_status_says_so_and_cancel_does_the_work(project, call):
-    project.write(serial(until_exists("never")))
+    project.write(serial(f"touch began; {until_exists('never')}"))
     run = project.start_run()
+    wait_for((project.workspace / "began").exists, "the command")  # before that, a cancel gives no exit code
     project.wait_until_running(run, "s1")
     project.kill(run)
     assert "No `run` or `serve` is looking after" in call("status").stderr

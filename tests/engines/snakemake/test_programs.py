@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from engines.snakemake.user import results_in
-from runs.projects import CHECKOUT, until_exists
+from runs.projects import CHECKOUT, until_exists, wait_for
 from runs.test_secrets import files_with
 
 from job_controller.conda import ENGINE_CONDA
@@ -70,9 +70,9 @@ def test_a_script_needs_no_snakemake_on_the_cluster_and_an_edit_reruns_it(cluste
 def test_a_script_that_is_edited_while_its_job_runs_is_run_again(project):
     gate = project.root / "gate"
     project.snakefile('rule a:\n    output: "out"\n    script: "a.sh"\n')
-    project.add("a.sh", f"{until_exists(gate)}; echo old > out")
+    project.add("a.sh", f"touch {project.root}/began; {until_exists(gate)}; echo old > out")
     process = project.start_snakemake()
-    project.wait_until_running(process, "a")
+    wait_for((project.root / "began").exists, "the script")
     project.add("a.sh", "echo new > out")
     gate.touch()
     project.finish_snakemake(process)

@@ -112,6 +112,9 @@ def test_an_environment_within_an_image(cluster, greeting):
 def test_a_reana_yaml_asks_for_conda_by_an_option(cluster, greeting):
     shutil.copytree(cluster.root / "remote", cluster.folder / "wrappers")
     text = cluster.made("Snakefile").replace('wrapper: "greet"', 'wrapper: "file:wrappers/greet"')
+    # What an upload opens while a step runs on `local` counts for that step too, so that one goes first.
+    for name in ("shell", "script", "wrapper"):
+        text = text.replace(f"rule {name}:\n", f'rule {name}:\n    input: "here"\n')
     text += 'localrules: block\nrule block:\n    output: "block"\n    run: shell("touch block")\n'
     cluster.add("Snakefile", text.replace('"wrapper", "here"', '"wrapper", "here", "block"'))
     assert "sdm cannot be 'mamba'" in cluster.run("-o", "sdm=mamba", status=1).stderr
@@ -120,7 +123,8 @@ def test_a_reana_yaml_asks_for_conda_by_an_option(cluster, greeting):
     assert "All steps are up to date" in cluster.run("--resume", "--dry-run").stdout
     cluster.add("wrappers/greet/wrapper.py", SCRIPT.replace("greet", "echo edited"))
     cluster.run("--resume")
-    assert cluster.result("wrapper") == "edited\n" and len(cluster.jobs()) == 5
+    assert cluster.result("wrapper") == "edited\n"
+    assert cluster.names() == ["here", "script", "shell", "wrapper", "wrapper"]
 
 
 @pytest.mark.slow
