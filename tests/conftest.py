@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from batch.bench import Bench
 from click.testing import CliRunner
+from conformance.third_party import install
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from lab import HTCondorLab, SlurmLab, machine, releases
@@ -153,6 +154,13 @@ def kubernetes_lab():
         cluster_from_environment(Path(folder)) as started,
     ):
         yield started
+
+
+@pytest.fixture(scope="session")
+def installed_third_party(request, tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    of_all_workers = base.parent if hasattr(request.config, "workerinput") else base
+    return install(of_all_workers / "third-party")
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import pytest
 from conformance.harness import Harness, Target
-from conformance.third_party import install
 from kubernetes_backend.sites import Site
 from lab import machine
 from lab.images import cached_images
@@ -48,11 +47,6 @@ def kubernetes(kubernetes_lab):
 def plain_workspace(tmp_path):
     (tmp_path / "workspace").mkdir()
     return tmp_path / "workspace"
-
-
-@pytest.fixture(scope="session")
-def installed_third_party(tmp_path_factory):
-    return install(tmp_path_factory.mktemp("third-party"))
 
 
 @pytest.fixture(params=TARGETS)

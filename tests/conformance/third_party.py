@@ -1,5 +1,6 @@
 """Installs tests/third_party as its users would, but into a folder of its own."""
 
+import fcntl
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,13 @@ OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-ver
 
 
 def install(folder: Path) -> Path:
-    # pip builds in the source tree, so it gets a copy.
-    source = shutil.copytree(Path(__file__).parents[1] / "third_party", folder / "source")
-    options = ["--quiet", *OFFLINE, "--target", folder / "packages"]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
+    """Once, also if several workers ask."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "packages").exists():
+            # pip builds in the source tree, so it gets a copy.
+            source = shutil.copytree(Path(__file__).parents[1] / "third_party", folder / "source")
+            options = ["--quiet", *OFFLINE, "--target", folder / "packages"]
+            subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
     return folder / "packages"

@@ -1,7 +1,6 @@
 """`doctor` for the local and Kubernetes backends, and for one that knows nothing of it."""
 
 import pytest
-from conformance.third_party import install
 from kubernetes_backend.sites import Site, set_quota
 from lab.images import cached_images
 
@@ -22,9 +21,8 @@ def test_local_with_and_without_a_usable_image(user, apptainer, temporary):
     assert list(user.folder.iterdir()) == [user.config] and not list(temporary.iterdir())
 
 
-def test_a_backend_with_only_a_check_and_a_state_dir_that_is_a_file(user, tmp_path, monkeypatch):
-    (tmp_path / "packages").mkdir()
-    monkeypatch.setenv("PYTHONPATH", str(install(tmp_path / "packages")))
+def test_a_backend_with_only_a_check_and_a_state_dir_that_is_a_file(user, installed_third_party, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(installed_third_party))
     user.configure({"state_dir": str(user.config)}, tiny={"type": "tiny"}, other={"type": "local"})
     found = user.doctor("--backend", "tiny", code=1)
     assert list(found) == ["state_dir", "set-up"]
