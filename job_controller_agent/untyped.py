@@ -1,4 +1,4 @@
-"""Stands in for `typing` on the cluster. That would be an eighth of the agent's start, on 3.6 a third."""
+"""Stands in for `typing` where steps start. That would be an eighth of the agent's start, on 3.6 a third."""
 
 from collections import abc, namedtuple
 

@@ -13,9 +13,13 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
 
-sys.path.append(sys.argv[1])  # it starts without site-packages, which is quicker
+# It starts without site-packages and `typing`, which is quicker.
+# ruff: noqa: E402
+sys.path.append(sys.argv[1])
+sys.modules["typing"] = __import__("job_controller_agent.untyped").untyped
+
+from typing import NoReturn
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import write_file

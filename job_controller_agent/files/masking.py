@@ -1,6 +1,5 @@
 """Keeps the values of secrets out of a log."""
 
-import re
 from typing import Iterable
 
 MASK = b"***"
@@ -14,8 +13,11 @@ class Masker:
     def __init__(self, values: Iterable[bytes]) -> None:
         parts = {part for value in values for part in (value, *map(bytes.strip, value.splitlines()))}
         self._parts = sorted((part for part in parts if len(part) >= _SHORTEST), key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._parts))) if self._parts else None
-        self._held = b""
+        self._pattern, self._held = None, b""
+        if self._parts:
+            import re  # a tenth of a local step's cost, and few steps have secrets
+
+            self._pattern = re.compile(b"|".join(map(re.escape, self._parts)))
 
     def feed(self, data: bytes) -> bytes:
         """Holds back an end that may be the start of a value."""
