@@ -158,14 +158,9 @@ class _Probe:
         return ""
 
     def _sif_workdir(self, program: str, path: str) -> str:
-        """Apptainer ignores WORKDIR, but keeps the source image's config as an object in the file."""
         with suppress(_Unusable):
-            listing = self._run([program, "sif", "list", path], QUESTION_SECONDS)
-            for number in reversed(re.findall(r"^\s*(\d+)\s*\|.*JSON\.Generic", listing, re.MULTILINE)):
-                with suppress(ValueError):
-                    match json.loads(self._run([program, "sif", "dump", number, path], QUESTION_SECONDS)):
-                        case {"WorkingDir": str(workdir)}:
-                            return workdir
+            found = sif.workdir_as_json(program, path, lambda x: self._run(x, QUESTION_SECONDS).encode())
+            return sif.workdir_in(found)
         return ""
 
     def _tried(self, runtime: Runtime) -> Runtime:

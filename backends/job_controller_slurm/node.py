@@ -5,7 +5,7 @@ import re
 from typing import Dict, List, Mapping, Optional, Tuple
 
 from job_controller_agent.files.disks import read_file
-from job_controller_agent.node.scheduler import HOST, JobStatus, SchedulerJob, output_of
+from job_controller_agent.node.scheduler import HOST, JobStatus, SchedulerJob, answer_to
 
 _SRUN = ["srun", "--export=ALL", "--chdir=/"]
 # Not SLURM_JOBID or a list of nodes, with which an MPI library would look for srun.
@@ -64,7 +64,7 @@ class Job(SchedulerJob):
         )
 
     def status(self) -> Optional[JobStatus]:
-        text = output_of("scontrol", "show", "job", self._own_id)
+        text = answer_to("scontrol", "show", "job", self._own_id)
         facts = dict(reversed(re.findall(r"(\w+)=(\S*)", text or "")))
         if text != "" and "JobState" not in facts:
             return None
@@ -77,14 +77,14 @@ class Job(SchedulerJob):
         )
 
     def seconds_until_kill(self) -> int:
-        found = re.search(r"(?m)^KillWait\s*=\s*(\d+)", output_of("scontrol", "show", "config") or "")
+        found = re.search(r"(?m)^KillWait\s*=\s*(\d+)", answer_to("scontrol", "show", "config") or "")
         return int(found[1]) if found else super().seconds_until_kill()
 
     def stop_tasks(self) -> None:
-        output_of("scancel", "--signal=TERM", self._own_id)
+        answer_to("scancel", "--signal=TERM", self._own_id)
 
     def requeue(self) -> bool:
-        return output_of("scontrol", "requeue", self._own_id) is not None
+        return answer_to("scontrol", "requeue", self._own_id) is not None
 
     def task_starter(self, mpi: str) -> List[str]:
         # A site's WaitTime would end all tasks when the first is done. Some releases pass no CPUs on.

@@ -16,7 +16,7 @@ _BLOCK, _HOLE = 1 << 20, 1 << 16
 def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
     """Or a link, to a name that is free. It keeps the mode, the times and the holes, and leaves no part."""
     try:
-        content, status = read_start(os.open(source, READ), _HOLE)
+        original = os.open(source, READ)
     except OSError as error:
         if error.errno != errno.ELOOP:
             raise
@@ -24,22 +24,31 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
         os.symlink(os.readlink(source), target)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         return
-    if len(content) == status.st_size and not must_clone:
-        write_new(target, content, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
-        return
-    with open(os.open(source, READ), "rb", 0) as original:
-        status = os.fstat(original.fileno())
-        with open(target, "xb") as copy:
-            try:
-                if status.st_size < _BLOCK or not _clone(original.fileno(), copy.fileno()):
-                    if must_clone:
-                        raise OSError("the disk has no reflinks")
-                    copy_content(original, copy, status.st_blocks * 512 < status.st_size - _BLOCK)
-                os.fchmod(copy.fileno(), stat.S_IMODE(status.st_mode))
-                os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
-            except OSError:
-                os.unlink(target)
-                raise
+    try:
+        status = os.fstat(original)
+        is_small = status.st_size <= _HOLE and not must_clone
+        content = os.read(original, _HOLE + 1) if is_small else b""
+        if is_small and len(content) == status.st_size:
+            write_new(target, content, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+        else:
+            _copy_large(original, status, target, must_clone)
+    finally:
+        os.close(original)
+
+
+def _copy_large(original: int, status: os.stat_result, target: bytes, must_clone: bool) -> None:
+    with open(original, "rb", 0, closefd=False) as file, open(target, "xb") as copy:
+        try:
+            file.seek(0)
+            if status.st_size < _BLOCK or not _clone(original, copy.fileno()):
+                if must_clone:
+                    raise OSError("the disk has no reflinks")
+                copy_content(file, copy, status.st_blocks * 512 < status.st_size - _BLOCK)
+            os.fchmod(copy.fileno(), stat.S_IMODE(status.st_mode))
+            os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        except OSError:
+            os.unlink(target)
+            raise
 
 
 def read_start(descriptor: int, size: int) -> Tuple[bytes, os.stat_result]:

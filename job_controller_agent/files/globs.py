@@ -4,15 +4,15 @@ import hashlib
 import os
 import re
 from fnmatch import fnmatchcase
-from typing import Iterable, Mapping, Optional, Sequence, Tuple
+from typing import Collection, Mapping, Optional, Sequence, Tuple
 
 
-def matches(path: bytes, patterns: Iterable[str]) -> bool:
+def matches(path: bytes, patterns: Collection[str]) -> bool:
     """A pattern with a slash matches from the workspace down, any other a name at any depth.
 
     What lies within a match matches too.
     """
-    names = os.fsdecode(path).split("/")
+    names = os.fsdecode(path).split("/") if patterns else []
     for pattern in patterns:
         if "/" in pattern.rstrip("/"):
             parts = pattern.strip("/").split("/")

@@ -1,9 +1,11 @@
 """Pulls a SIF file with Apptainer or Singularity, on the login node or in a job."""
 
+import json
 import os
 import re
 import subprocess
-from typing import Dict, List, Sequence, Tuple
+from contextlib import suppress
+from typing import Callable, Dict, List, Sequence, Tuple
 
 
 def set_for_runtime(**values: str) -> None:
@@ -14,15 +16,25 @@ def set_for_runtime(**values: str) -> None:
 def pull(runtime: str, source: str, file: str, options: Sequence[str]) -> bytes:
     """Gives the image's WORKDIR as JSON, if it has one."""
     subprocess.check_call([runtime, "pull", *options, file, f"docker://{source}"])
-    workdir = b""
-    for number in re.findall(
-        rb"(?m)^\s*(\d+)\s.*JSON", subprocess.check_output([runtime, "sif", "list", file])
-    ):
-        text = subprocess.check_output([runtime, "sif", "dump", number, file])
+    return workdir_as_json(runtime, file, subprocess.check_output)
+
+
+def workdir_as_json(runtime: str, file: str, output_of: Callable[[List[str]], bytes]) -> bytes:
+    """Apptainer ignores WORKDIR, but keeps the source image's config as an object in the file."""
+    for number in reversed(re.findall(rb"(?m)^\s*(\d+)\s.*JSON", output_of([runtime, "sif", "list", file]))):
+        text = output_of([runtime, "sif", "dump", number.decode(), file])
         found = re.search(rb'"WorkingDir":("(?:[^"\\]|\\.)*")', text)
         if found and not text.startswith(b'{"data"'):
-            workdir = found.group(1)
-    return workdir
+            return found.group(1)
+    return b""
+
+
+def workdir_in(as_json: bytes) -> str:
+    with suppress(ValueError):
+        folder = json.loads(as_json.decode(errors="replace"))
+        if isinstance(folder, str) and "\0" not in folder:
+            return os.fsdecode(folder.encode())
+    return ""
 
 
 def digest_question(runtime: str, source: str, draft: str) -> Tuple[List[str], Dict[str, str]]:

@@ -1,14 +1,14 @@
 """Finds images in the cache, and keeps the references to them. pulls.py brings them there."""
 
-import json
 import os
 import re
 from contextlib import suppress
 from typing import Mapping, NamedTuple, Optional, Union
 
 from job_controller_agent.files.disks import first_line, read_whole, touch, unlink
+from job_controller_agent.files.sif import workdir_in
 from job_controller_agent.login.cache import USING, Place, now_in, opened, refer
-from job_controller_agent.login.calls import as_text, operation
+from job_controller_agent.login.calls import operation
 from job_controller_agent.login.data import in_seconds
 
 # As bash's HOSTTYPE spells it, which the first entries were named by.
@@ -52,7 +52,7 @@ def find_image(
         touch(tag)
     if pin:
         unlink(f"{folder}/refs/{pin}")
-    return Image(f"{folder}/data", _workdir(read_whole(f"{folder}/workdir")))
+    return Image(f"{folder}/data", workdir_in(read_whole(f"{folder}/workdir")))
 
 
 @operation(USING)
@@ -69,14 +69,6 @@ def is_whole(folder: str) -> bool:
     with suppress(OSError):
         return stamp_of(folder) == first_line(f"{folder}/stamp")
     return False
-
-
-def _workdir(as_json: bytes) -> str:
-    with suppress(ValueError):
-        folder = json.loads(as_json.decode(errors="replace"))
-        if isinstance(folder, str) and "\0" not in folder:
-            return as_text(folder.encode())
-    return ""
 
 
 def _age(root: str, path: str) -> float:

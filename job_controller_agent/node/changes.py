@@ -10,7 +10,7 @@ from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import OPEN_FOLDER
 from job_controller_agent.files.walking import walk
-from job_controller_agent.node.processes import side_by_side
+from job_controller_agent.node.side_by_side import side_by_side
 
 Listing = Dict[bytes, bytes]
 """The version of each path. The top is b".", and other paths start with b"./"."""

@@ -11,8 +11,8 @@ from job_controller_agent.files.disks import first_line, read_file, refresh
 from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.walking import FOLDER, kind_of, walk_folders
 from job_controller_agent.node.changes import parent, with_folders_above
-from job_controller_agent.node.processes import side_by_side
 from job_controller_agent.node.scheduler import HOST
+from job_controller_agent.node.side_by_side import side_by_side
 from job_controller_agent.node.step import Step
 
 _PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1)

@@ -1,20 +1,14 @@
-"""This process's descendants: those that share its work, all that run, and those that a signal is for."""
+"""This process's descendants: all that run, and those that a signal is for."""
 
 import os
 import signal
 import sys
-from contextlib import ExitStack, suppress
-from itertools import chain
-from typing import Callable, Dict, Iterable, List, NamedTuple, Sequence, TypeVar
+from contextlib import suppress
+from typing import Dict, List, NamedTuple
 
 IS_LINUX = sys.platform == "linux"
 LAUNCHER = "job-controller"
 _RUNTIMES = ("starter", "starter-suid")
-
-# On a network disk, work on a small file is mostly waiting.
-_PROCESSES, _RUN = 4, 250
-
-Result = TypeVar("Result")
 
 
 class Process(NamedTuple):
@@ -32,48 +26,6 @@ class Process(NamedTuple):
     def serves_image(self) -> bool:
         """As squashfuse does. Without it, a program cannot load any more of its own code."""
         return self.name.startswith(("squashfuse", "fuse-overlayfs", "fuse2fs"))
-
-
-def side_by_side(work: Callable[[Iterable[bytes]], Result], paths: Sequence[bytes]) -> List[Result]:
-    """Many paths are shared among processes, since threads would take turns. All have ended afterwards."""
-    if len(paths) <= 2 * _RUN:
-        return [work(paths)]
-    import pickle
-
-    # Neighbours stay together, since a folder takes one new file at a time.
-    runs = [paths[start : start + _RUN] for start in range(0, len(paths), _RUN)]
-    answers, results = [], []
-    with ExitStack() as children:
-        for share in (chain(*runs[first::_PROCESSES]) for first in range(_PROCESSES)):
-            reader, writer = os.pipe()
-            answer = children.enter_context(open(reader, "rb"))
-            with open(writer, "wb") as pipe:
-                try:
-                    child = os.fork()
-                except OSError:  # the account may have no more
-                    results.append(work(share))
-                    continue
-                if not child:
-                    try:
-                        answer.close()
-                        try:
-                            pipe.write(pickle.dumps(work(share)))
-                        except OSError as error:
-                            pipe.write(pickle.dumps(error))
-                        pipe.flush()
-                    finally:
-                        os._exit(0)
-            children.callback(os.waitpid, child, 0)
-            children.callback(answer.read)
-            answers.append(answer)
-        try:
-            results += map(pickle.load, answers)
-        except (EOFError, pickle.UnpicklingError):
-            raise OSError("one of the processes that shared the work was killed") from None
-    for result in results:
-        if isinstance(result, OSError):
-            raise result
-    return results
 
 
 def descendants() -> Dict[int, Process]:

@@ -73,7 +73,7 @@ class SchedulerJob:
         raise NotImplementedError
 
 
-def output_of(*command: str) -> Optional[str]:
+def answer_to(*command: str) -> Optional[str]:
     """None if it fails. Empty if the node has no such program."""
     import subprocess
 

@@ -94,7 +94,7 @@ class Step:
         self.end_mark = f"{job.boot.folder}/ended-{self.id}"
         self.out = f"{self.try_folder}/out"
         self.spec = StepSpec()
-        self.scratch = ""
+        self.scratch = self.scratch_problem = ""
         self.notes: List[str] = []
         self.stray_writes = ""
         """Set if it has written beside the workspace, where nothing is kept."""
@@ -170,9 +170,9 @@ class Step:
                     return
                 remove_tree(self.scratch)
             if self.scratch == own:
-                self.notes.append(
-                    f"Cannot write in {base} on {HOST}, so the job's own folder serves as node_scratch."
-                )
+                fallback = "so the job's own folder serves as node_scratch"
+                self.scratch_problem = f"Cannot write in {base} on {HOST}, {fallback}."
+                self.notes.append(self.scratch_problem)
         folder, self.scratch = self.scratch, ""
         raise Problem(f"Cannot write in {folder} on {HOST}.")
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Callable, Iterable, Iterator, List, Mapping, Optional, Sequence, Set, Tuple
 
 from job_controller_agent.files.copying import copy_file
@@ -10,7 +10,7 @@ from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import ABSENT, Found, briefly_retried, walk
 from job_controller_agent.node.changes import Listing, is_folder, parent, with_folders_above
-from job_controller_agent.node.processes import side_by_side
+from job_controller_agent.node.side_by_side import side_by_side
 
 
 class TreeCopy:
@@ -107,35 +107,37 @@ class TreeCopy:
 
     def _place_all(self, paths: Sequence[bytes], links: Mapping[bytes, bytes]) -> None:
         def place(some: Iterable[bytes]) -> Tuple[Listing, List[bytes]]:
-            own = TreeCopy(os.fsdecode(self._source), os.fsdecode(self._target))
+            placed, linked = {}, []
             for path in some:
-                own._place(path, links.get(path))
-            return own.listing, own.linked
+                target = self._target + path[1:]
+                is_link = path in links and _link(links[path], target)
+                if is_link or _copy(self._source + path[1:], target):
+                    placed[path] = version_of(os.lstat(target))
+                if is_link and placed[path].startswith(b"f"):
+                    linked.append(path)
+            return placed, linked
 
         for listing, linked in side_by_side(place, paths):
             self.listing.update(listing)
             self.linked += linked
 
-    def _place(self, path: bytes, other_name: Optional[bytes]) -> None:
-        source, target = self._source + path[1:], self._target + path[1:]
-        if other_name:
-            try:
-                os.link(other_name, target, follow_symlinks=False)
-            except OSError:
-                pass  # some file systems have no hard links between folders
-            else:
-                self.record(path)
-                self.linked += [path] * self.listing[path].startswith(b"f")
-                return
-        try:
-            briefly_retried(lambda original: copy_file(original, target), source)
-        except IsADirectoryError:
-            return
-        except OSError as error:
-            if os.path.lexists(source) or error.errno not in ABSENT:
-                raise
-            return
-        self.record(path)
+
+def _link(source: bytes, target: bytes) -> bool:
+    with suppress(OSError):  # some file systems have no hard links between folders
+        os.link(source, target, follow_symlinks=False)
+        return True
+    return False
+
+
+def _copy(source: bytes, target: bytes) -> bool:
+    """False if the source is no file or link any more."""
+    try:
+        briefly_retried(lambda original: copy_file(original, target), source)
+    except OSError as error:
+        if isinstance(error, IsADirectoryError) or (error.errno in ABSENT and not os.path.lexists(source)):
+            return False
+        raise
+    return True
 
 
 def _unless_absent(path: bytes, error: OSError) -> None:

@@ -38,7 +38,7 @@ def main(arguments: List[str]) -> int:
     for step in steps:
         if not job.stop.is_set:
             answer[step.id] = _try(step)
-            answer.setdefault("scratch", next((note for note in step.notes if "node_scratch" in note), ""))
+            answer.setdefault("scratch", step.scratch_problem)
     write_file(f"{folder}/answer.part", records.encode_fields(answer))
     # A site's version of the queue may lag, and list no job that has ended.
     due = time.monotonic() + int(job.boot.patience)

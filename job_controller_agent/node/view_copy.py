@@ -141,8 +141,7 @@ class PrivateCopy(View):
 
     def _fill(self) -> Sequence[bytes]:
         def choose(files: Sequence[Found]) -> Mapping[bytes, bytes]:
-            saved = self.step.spec.continue_from
-            files = [found for found in files if not matches(found[0][2:], saved)] if saved else files
+            files = [found for found in files if not matches(found[0][2:], self.step.spec.continue_from)]
             return self.large.choose(files, may_share=not self._unobserved)
 
         outdated = self._take_idle_copy()

@@ -16,7 +16,7 @@ from conformance.stragglers import REOPENING, REOPENING_LOG, stragglers
 from lab.waiting import wait_until
 
 from job_controller_agent.files.masking import Masker
-from job_controller_agent.node.processes import side_by_side
+from job_controller_agent.node.side_by_side import side_by_side
 
 packed_or_not = pytest.mark.parametrize("at_once", [0, 2], ids=["alone", "packed"])
 

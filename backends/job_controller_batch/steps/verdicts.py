@@ -1,12 +1,12 @@
 """Gives an ended step its verdict, the cause of its failure, and the notes for its log. No I/O."""
 
 import os
-import signal
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, State
 from job_controller.staging import Published, describe_clashes, matches, show_some
+from job_controller.toolkit import describe_exit
 from job_controller_batch.progress import EndedProgress
 from job_controller_batch.scheduler import Cause, Scheduler
 from job_controller_batch.settings import BatchSettings
@@ -140,18 +140,9 @@ def _schedulers_verdict(
 
 def _wait_status(status: int) -> str:
     if status & 0x7F:
-        return f", {_signal(status & 0x7F)}"
+        return f", killed by signal {status & 0x7F}"
     return f", exit code {status >> 8}" if status else ""
 
 
 def _exit(code: int | None) -> str:
-    if code is None:
-        return ""
-    if 128 < code < 128 + signal.NSIG:
-        return f"The command ended with exit code {code}: {_signal(code - 128)}."
-    return f"The command ended with exit code {code}."
-
-
-def _signal(number: int) -> str:
-    known = number in set(signal.Signals)
-    return f"killed by signal {number}" + (f" ({signal.Signals(number).name})" if known else "")
+    return "" if code is None else describe_exit(code)

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from job_controller.backend import ControllerError
 from job_controller_agent.login.cache import CacheEntry, Use, evict, list_entries, sweep_cache
@@ -16,7 +17,8 @@ LEFTOVER_SECONDS = 3600
 logger = logging.getLogger(__name__)
 
 
-class Queue(NamedTuple):
+@dataclass
+class Queue:
     """The scheduler's jobs, as far as references need them."""
 
     own_account: str
@@ -24,11 +26,14 @@ class Queue(NamedTuple):
     accounts: set[str] | None
     """Those that have jobs. None if some may be hidden."""
 
+    @cached_property
+    def _live(self) -> set[str]:
+        return {e.token for e in self.own_jobs.entries if e.phase is not Phase.ENDED or e.stays_listed}
+
     def may_hold(self, use: Use) -> bool:
         if self.own_jobs.other_lines and not self.own_jobs.phases:
             return True  # no line can be read, and names may have been cut short
-        live = {e.token for e in self.own_jobs.entries if e.phase is not Phase.ENDED or e.stays_listed}
-        if any(token in live or self.own_jobs.unread_line(token) for token in use.tokens if token):
+        if any(token in self._live or self.own_jobs.unread_line(token) for token in use.tokens if token):
             return True
         # Another account's tokens cannot be read, so any job of that account counts, seen or hidden.
         return use.account != self.own_account and (self.accounts is None or use.account in self.accounts)
