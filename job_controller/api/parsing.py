@@ -41,9 +41,7 @@ def parse_job(body: bytes, config: Config, review: Review) -> tuple[JobSpec, lis
     _check_roots(spec.workspace, config.workspace_roots)
     # Before the backend is looked up, since a deployment knows better why one is missing.
     warnings = list(review(spec))
-    if not spec.image:
-        _check_no_container(spec, config)
-    spec = _within_allowed_folders(spec, config)
+    spec = _within_allowances(spec, config)
     if unknown := [repr(name[:100]) for name in data if name not in JobRequest.model_fields]:
         warnings.insert(0, f"Unknown fields of the request are ignored: {_some(unknown, ', ')}.")
     return spec, warnings
@@ -81,27 +79,24 @@ def _check_roots(workspace: str, roots: Sequence[Path]) -> None:
         )
 
 
-def _check_no_container(spec: JobSpec, config: Config) -> None:
+def _within_allowances(spec: JobSpec, config: Config) -> JobSpec:
+    """What the backend allows to clients of the API."""
     # REANA's engines never send `setup`, so an empty image from them is a mistake.
-    if "setup" not in spec.options:
+    if not spec.image and "setup" not in spec.options:
         raise no_image(spec.image)
     name = config.backend_name(spec.backend)
-    if not config.backends[name].allow_no_container:
+    if not spec.image and not config.backends[name].allow_no_container:
         raise Forbidden(
             f"The backend {name!r} runs no step without a container for clients of the API. "
             "Name an image, or ask the admin to set allow_no_container."
         )
-
-
-def _within_allowed_folders(spec: JobSpec, config: Config) -> JobSpec:
-    """Only the machine that runs the step can follow symlinks, so the limit goes along."""
-    name = config.backend_name(spec.backend)
     allowed = tuple(config.backends[name].allow_cluster_folders)
     for folder in asked_folders(spec.options):
         if reason := objection(folder, allowed):
             raise Forbidden(
                 f"The backend {name!r} does not give clients of the API the folder {folder}. {reason}"
             )
+    # Only the machine that runs the step can follow symlinks, so the limit goes along.
     return replace(spec, allowed_folders=allowed)
 
 

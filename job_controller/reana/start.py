@@ -6,10 +6,10 @@ import signal
 import socket
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,21 +19,16 @@ import flask
 from job_controller import api
 from job_controller.api import server
 from job_controller.api.access import TOKEN_VARIABLE, checked_token
-from job_controller.backend import BackendSettings
 from job_controller.config.file import Config
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
-from job_controller.core.jobs import Job, JobSpec
-from job_controller.core.registry import backend_class
+from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError
 from job_controller.process import private_folder, tune_interpreter
-from job_controller.reana import own_pod, rules
+from job_controller.reana import old_mirrors, own_pod, rules
 from job_controller.reana.configuration import configure
 from job_controller.reana.job_table import JobTable, connection_settings
 from job_controller.reana.variables import Variables
-from job_controller.upkeep import Upkeep
-
-IDLE_SECONDS = 7 * 86400
 
 # Of the 120 s that REANA gives its pod.
 GRACE_SECONDS = 112
@@ -111,7 +106,7 @@ class _Pod:
         home = Home.of_serve(config.state_dir)
         self._controller = stack.enter_context(closing(Controller(config, home, self._secrets)))
         self._table = JobTable(self._controller, database) if database else None
-        self._controller.subscribe(OldMirrors(config))
+        self._controller.subscribe(partial(old_mirrors.sweep_once, dict(config.backends)))
         self._controller.start()
         stack.callback(self._stop_jobs)
         policy = api.AccessPolicy(loopback=False)
@@ -151,36 +146,10 @@ class _Pod:
 
 def _start_logging(variables: Variables) -> None:
     try:
-        formatter = logging.Formatter(variables.text("REANA_LOG_FORMAT", _LOG_FORMAT))
+        logging.basicConfig(level=logging.WARNING, format=variables.text("REANA_LOG_FORMAT", _LOG_FORMAT))
     except ValueError:
-        formatter = logging.Formatter(_LOG_FORMAT)
-    handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
+        logging.basicConfig(level=logging.WARNING, format=_LOG_FORMAT)
     # Only our own loggers follow the level: the Kubernetes client's debug lines hold Secrets.
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     level = logging.getLevelNamesMapping().get(variables.text("REANA_LOG_LEVEL").upper(), logging.INFO)
     for name in ("job_controller", "job_controller_batch", "job_controller_kubernetes"):
         logging.getLogger(name).setLevel(level)
-
-
-class OldMirrors:
-    """Removes what earlier workflows left on a cluster. Their pods are gone, and no REANA user runs `gc`.
-
-    It listens to jobs, and acts once for each backend, when one has shown that the login works.
-    """
-
-    def __init__(self, config: Config) -> None:
-        self._unswept = dict(config.backends)
-
-    def __call__(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            if job.progress.backend_job_id and (settings := self._unswept.pop(job.spec.backend, None)):
-                threading.Thread(target=_sweep, args=(settings,), name="old mirrors", daemon=True).start()
-
-
-def _sweep(settings: BackendSettings) -> None:
-    if issubclass(backend := backend_class(settings.type), Upkeep):
-        try:
-            backend.collect_garbage(settings, IDLE_SECONDS, dry_run=False)
-        except ControllerError as error:
-            logger.warning("Old workflows' folders stay on the cluster for now. %s", error)
