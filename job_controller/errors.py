@@ -17,12 +17,12 @@ class Forbidden(ControllerError):
 
 
 @contextmanager
-def os_errors_as(problem: str, cure: str) -> Iterator[None]:
+def os_errors_as(problem: str, cure: str, kind: type[ControllerError] = ControllerError) -> Iterator[None]:
     """Turns an OSError into a ControllerError, with the system's reason between the two."""
     try:
         yield
     except OSError as error:
-        raise ControllerError(f"{problem}: {error.strerror}. {cure}") from error
+        raise kind(f"{problem}: {error.strerror}. {cure}") from error
 
 
 @contextmanager

@@ -17,8 +17,9 @@ from job_controller.core.disk import sync_paths
 from job_controller.core.homes import folder_name
 from job_controller.core.jobs import ENTRYPOINT_VARIABLE
 from job_controller.core.logs import PREFIX, describe_exit, move_log, read_part
-from job_controller.core.repeats import RepeatLog
+from job_controller.core.repeats import RepeatLog, keep_doing
 from job_controller.core.resources import RESOURCES
+from job_controller.errors import os_errors_as
 from job_controller.process import private_folder
 from job_controller.spellings.fields import amount, for_kubernetes, reana_resources
 from job_controller_agent.files.log_writer import LogWriter
@@ -42,9 +43,11 @@ __all__ = [
     "folder_name",
     "for_kubernetes",
     "image_path",
+    "keep_doing",
     "mapped_image",
     "move_log",
     "objection",
+    "os_errors_as",
     "parse_reference",
     "private_folder",
     "read_part",

@@ -50,8 +50,3 @@ class Backoff:
                 elif stop.wait(self.pause(failures)):
                     raise
         return attempt()
-
-
-NETWORK_DISK = Backoff(0.02, 0.3, factor=4)
-"""For EIO and ESTALE, which often pass. Broader or longer retries ruin throughput."""
-NETWORK_DISK_TRIES = 4

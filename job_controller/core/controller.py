@@ -57,7 +57,8 @@ class Controller:
             self._held = held.pop_all()
         self._held_secrets = HeldSecrets()
         self._store.subscribe(self._held_secrets.drop_ended)
-        self._manager = Manager(self._store, self.backend, self._job_limit, self._bring_left_results)
+        limits = {name: each.max_jobs for name, each in config.backends.items() if each.max_jobs}
+        self._manager = Manager(self._store, self.backend, limits, self._bring_left_results)
         self._backends: dict[str, Backend] = {}
         self._backends_lock = threading.Lock()
         self._accepting = threading.Lock()
@@ -272,10 +273,6 @@ class Controller:
                 abandoned=lambda: self.closing.is_set() or not waiting(),
                 progress=show,
             ).bring_for(spec.backend)
-
-    def _job_limit(self, name: str) -> int | None:
-        settings = self.config.backends.get(name)
-        return settings.max_jobs if settings else None
 
     def _serve_requests(self) -> None:
         """Carry out what other processes left in the journal, so that states keep their one writer."""

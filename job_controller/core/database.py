@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from job_controller.core.backoff import NETWORK_DISK, NETWORK_DISK_TRIES
+from job_controller.core.backoff import Backoff
 from job_controller.core.disk import sync_paths
-from job_controller.errors import ControllerError, TransientError
+from job_controller.errors import ControllerError, TransientError, os_errors_as
 
 _PASSING_ERRORS = ("SQLITE_IOERR", "SQLITE_BUSY")
+_RETRY, _TRIES = Backoff(0.02, 0.3, factor=4), 4
+"""On a network disk, EIO and ESTALE often pass. Broader or longer retries ruin throughput."""
 
 _Result = TypeVar("_Result")
 
@@ -67,17 +69,14 @@ class Database:
 
     def _retried(self, attempt: Callable[[], _Result]) -> _Result:
         with self._lock, self._explained():
-            return NETWORK_DISK.call(attempt, tries=NETWORK_DISK_TRIES, retry_if=_may_pass)
+            return _RETRY.call(attempt, tries=_TRIES, retry_if=_may_pass)
 
     @contextmanager
     def _atomic(self) -> Iterator[None]:
-        self._connection.execute("BEGIN IMMEDIATE")
-        try:
+        with self._connection:  # which rolls back after an error
+            self._connection.execute("BEGIN IMMEDIATE")
             yield
             self._connection.execute("COMMIT")
-        except BaseException:
-            self._connection.rollback()
-            raise
 
     def _version(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])
@@ -112,11 +111,9 @@ class Database:
 
 def remove_database(path: Path) -> None:
     """The log goes first: SQLite would play one that is left over into a new file of that name."""
-    try:
+    with os_errors_as(f"Cannot remove {path}", "Check its disk.", TransientError):
         for suffix in ("-wal", "-shm", ""):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
-    except OSError as error:
-        raise TransientError(f"Cannot remove {path}: {error.strerror}. Check its disk.") from error
 
 
 def _may_pass(error: Exception) -> bool:

@@ -14,9 +14,9 @@ from pathlib import Path
 from job_controller.core import journal
 from job_controller.core.backoff import Backoff
 from job_controller.errors import ControllerError, os_errors_as
+from job_controller_agent.files.disks import first_line
 
 _AFTER_A_PROBE, _TRIES = Backoff(0.001, 0.05), 200
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class HomeInUse(ControllerError):
@@ -120,10 +120,7 @@ def is_locked(path: Path) -> bool:
 
 def _kernel() -> str:
     """Unlike the host's name, it is the same in all containers of a machine. Empty where it is unknown."""
-    try:
-        return _BOOT_ID.read_text().strip()
-    except OSError:
-        return ""
+    return first_line("/proc/sys/kernel/random/boot_id")
 
 
 def _lock_past_probes(lock: int) -> None:

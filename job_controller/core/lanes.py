@@ -27,6 +27,7 @@ class Pace(NamedTuple):
 
 @dataclass
 class _Lane:
+    thread: threading.Thread
     changed: threading.Condition
     due: dict[str, float] = field(default_factory=dict)
     last_arrival: float = 0
@@ -40,20 +41,16 @@ class Lanes(Generic[Key]):
         self._pace = pace
         self._lock = threading.Lock()
         self._lanes: dict[Key, _Lane] = {}
-        self._threads: set[threading.Thread] = set()
         self._closed = False
 
     def put(self, key: Key, job_id: str, delay: float = 0) -> None:
         with self._lock:
             if self._closed:
                 return
-            lane = self._lanes.get(key)
-            if lane is None:
-                lane = _Lane(threading.Condition(self._lock))
-                thread = threading.Thread(target=self._run, args=(key, lane), name=f"lane {key}", daemon=True)
+            if (lane := self._lanes.get(key)) is None:
+                thread = threading.Thread(target=self._run, args=(key,), name=f"lane {key}", daemon=True)
                 thread.start()  # first, so that there is never a lane without its thread
-                self._lanes[key] = lane
-                self._threads.add(thread)
+                lane = self._lanes[key] = _Lane(thread, threading.Condition(self._lock))
             lane.last_arrival = time.monotonic()
             lane.due[job_id] = lane.last_arrival + delay
             lane.changed.notify()
@@ -64,14 +61,14 @@ class Lanes(Generic[Key]):
             self._closed = True
             for lane in self._lanes.values():
                 lane.changed.notify()
-            return list(self._threads)
+            return [lane.thread for lane in self._lanes.values()]
 
-    def _run(self, key: Key, lane: _Lane) -> None:
+    def _run(self, key: Key) -> None:
         problems = RepeatLog(logger, f"lane {key}")
         while True:
             batch: list[str] = []
             try:
-                if not (batch := self._next_batch(key, lane)):
+                if not (batch := self._next_batch(key)):
                     return
                 self._work(key, batch)
             except Exception as error:
@@ -80,8 +77,9 @@ class Lanes(Generic[Key]):
                     self.put(key, job_id)
                 time.sleep(PAUSE_AFTER_A_FAULT)
 
-    def _next_batch(self, key: Key, lane: _Lane) -> list[str]:
+    def _next_batch(self, key: Key) -> list[str]:
         with self._lock:
+            lane = self._lanes[key]
             while lane.due and not self._closed:
                 pause = min(lane.due.values()) - time.monotonic()
                 if pause > 0:
@@ -100,5 +98,4 @@ class Lanes(Generic[Key]):
                     del lane.due[job_id]
                 return batch
             del self._lanes[key]
-            self._threads.discard(threading.current_thread())
             return []

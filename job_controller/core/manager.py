@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -50,14 +50,13 @@ class Manager:
         self,
         store: JobStore,
         backend: Callable[[str], Backend],
-        limit: Callable[[str], int | None],
+        limits: Mapping[str, int],
         prepare: Callable[[Sequence[Job]], None],
     ):
-        """`limit` gives a backend's `max_jobs`. `prepare` gets each batch before its backend's `submit`."""
+        """`limits` has backends' `max_jobs`. `prepare` gets each batch before its backend's `submit`."""
         self._prepare = prepare
         self._store = store
         self._backend = backend
-        self._limit = limit
         self._lanes = Lanes(self._work, self._pace)
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -66,7 +65,7 @@ class Manager:
         self._tries: Counter[tuple[str, Task]] = Counter()
         self._surprises: Counter[str] = Counter()
         self._watched: dict[str, dict[str, Job]] = defaultdict(dict)
-        self._slots: dict[str, JobSlots] = {}
+        self._slots = {name: JobSlots(limit) for name, limit in limits.items()}
         self._held_back: dict[str, list[str]] = defaultdict(list)
         """By the job that they wait for."""
         self._news: dict[str, threading.Event] = {}
@@ -102,15 +101,10 @@ class Manager:
         if awaited := self._store.awaited_by(job):
             self._held_back[awaited[0].id].append(job.id)
             return
-        name = job.spec.backend
-        if (limit := self._limit(name)) is None:
+        slots = self._slots.get(job.spec.backend)
+        if slots is None or slots.may_go_on(job):
             self._dispatch(job)
-            return
-        if name not in self._slots:
-            self._slots[name] = JobSlots(limit)
-        if self._slots[name].may_go_on(job):
-            self._dispatch(job)
-        while job_id := self._slots[name].next_in_line():
+        while slots and (job_id := slots.next_in_line()):
             self._dispatch(self._store.get(job_id))
 
     def _dispatch(self, job: Job) -> None:

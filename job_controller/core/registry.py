@@ -27,7 +27,7 @@ def installed_types() -> list[str]:
 def backend_class(type_name: str) -> type[Backend]:
     installed = installed_in(GROUP)
     if type_name not in installed.names:
-        known = ", ".join(sorted(installed.names))
+        known = ", ".join(installed_types())
         raise ControllerError(f"There is no backend of type {type_name!r}. Installed types: {known}.")
     entry = installed[type_name]
     try:

@@ -49,27 +49,21 @@ class PublishPlan:
     """What somebody does to these paths after the planning counts as done after the publishing."""
 
 
-class Declared(NamedTuple):
-    """A step's outputs, where its workflow names them. Any other new file is a side file."""
-
-    outputs: Set[bytes]
-    stage: str
-
-
-def make_plan(situation: Situation, umask: int, declared: Declared | None) -> PublishPlan:
+def make_plan(situation: Situation, umask: int, outputs: Set[bytes], stage: str) -> PublishPlan:
+    """Where the workflow names a step's `outputs`, any other new file is a side file."""
     plan = _Planner(situation, umask).plan
-    if declared:
-        _sort_out_side_files(plan, situation, declared)
+    if outputs:
+        _sort_out_side_files(plan, situation, outputs, stage)
     return plan
 
 
-def _sort_out_side_files(plan: PublishPlan, situation: Situation, declared: Declared) -> None:
+def _sort_out_side_files(plan: PublishPlan, situation: Situation, outputs: Set[bytes], stage: str) -> None:
     """A later step of the stage finds such a file, which stays a side file for it."""
     index, written = situation.index, situation.manifest.written
     for path in (*plan.place, *plan.clashes):
         if path not in written or written[path].kind == FOLDER or situation.is_disposable(path):
             continue
-        if not declared.outputs.isdisjoint((path, *ancestors(path))):
+        if not outputs.isdisjoint((path, *ancestors(path))):
             continue
         seen = situation.seen(path)
         is_new = seen is not None and seen.entry is None
@@ -78,7 +72,7 @@ def _sort_out_side_files(plan: PublishPlan, situation: Situation, declared: Decl
         stages = index.side_file_stages(path) if is_a_steps else ()
         if is_new and (stages or path in plan.place):
             plan.new_side_files.append(path)
-        if now is None or not (declared.stage in stages or (is_new and stages)):
+        if now is None or not (stage in stages or (is_new and stages)):
             continue
         if path not in plan.place:
             plan.kept_side_files.append(path)

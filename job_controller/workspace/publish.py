@@ -14,7 +14,7 @@ from job_controller.workspace.clashes import Clash, keep, move_to_free_place
 from job_controller.workspace.index import Index
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import folders_above, join, matches, outermost, parent
-from job_controller.workspace.plan import Attributes, Declared, PublishPlan, Tail, make_plan
+from job_controller.workspace.plan import Attributes, PublishPlan, Tail, make_plan
 from job_controller.workspace.scan import Entry, scan
 from job_controller.workspace.situation import Situation
 from job_controller.workspace.tree import Tree
@@ -73,8 +73,8 @@ class Publication:
             situation = Situation(
                 workspace, staged, self.index, generation, disposable, self.bases, reads, self.manifest
             )
-            declared = Declared(set(map(os.fsencode, self.outputs)), self.stage) if self.outputs else None
-            return make_plan(situation, 0o022 if self.umask is None else self.umask, declared)
+            outputs = set(map(os.fsencode, self.outputs))
+            return make_plan(situation, 0o022 if self.umask is None else self.umask, outputs, self.stage)
 
     def carry_out(self, plan: PublishPlan) -> Published:
         """Safe to repeat with the same plan: each action looks whether it is still to do."""
@@ -85,8 +85,7 @@ class Publication:
             new_modes = self._with_other_modes(staged)
             for path in sorted(plan.modes):
                 if (now := workspace.entry(path)) and now.kind == FOLDER:
-                    with suppress(FileNotFoundError):
-                        workspace.set_mode(path, now.mode | 0o700)
+                    workspace.set_mode(path, now.mode | 0o700)
             for path in sorted(plan.remove, reverse=True):
                 with suppress(FileNotFoundError):
                     if not _remove(workspace, path, plan.remove[path]):
@@ -224,10 +223,9 @@ class Publication:
         passed = folders_above((*plan.place, *plan.append, *plan.create, *plan.modes))
         for path in sorted({*passed, *plan.create, *plan.modes}, reverse=True):
             if (now := workspace.entry(path)) and now.kind == FOLDER:
-                with suppress(FileNotFoundError):
-                    if path in plan.modes:
-                        workspace.set_mode(path, plan.modes[path])
-                    versions[path] = Entry(FOLDER, plan.modes.get(path, now.mode))
+                if path in plan.modes:
+                    workspace.set_mode(path, plan.modes[path])
+                versions[path] = Entry(FOLDER, plan.modes.get(path, now.mode))
 
     def _keep_other_spellings(self, workspace: Tree) -> Iterator[Clash]:
         for manifest, folder in self.other_spellings:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,9 +58,7 @@ class Situation:
 
     def names(self, folder: bytes) -> set[bytes]:
         if folder not in self._names:
-            self._names[folder] = set()
-            with suppress(FileNotFoundError):  # the engine has just removed it
-                self._names[folder] = set(self.workspace.names(folder))
+            self._names[folder] = self.workspace.names(folder)
         return self._names[folder]
 
     def is_empty(self, folder: bytes) -> bool:

@@ -13,7 +13,7 @@ from job_controller.core.database import Damaged, remove_database
 from job_controller.core.homes import Home, folder_name
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
-from job_controller.errors import TransientError
+from job_controller.errors import TransientError, os_errors_as
 from job_controller.workspace.index import Index, MirrorIndex
 from job_controller.workspace.paths import folders_above
 from job_controller.workspace.project.scanner import ProjectScanner, StepsReach
@@ -185,10 +185,8 @@ class WorkspaceStores:
 
     def _open_index(self, path: Path) -> Index:
         handed_out = max((job.progress.generation or 0 for job in self.jobs()), default=0)
-        try:
+        with os_errors_as(f"Cannot make {path.parent}", "Check its disk.", TransientError):
             path.parent.mkdir(exist_ok=True)
-        except OSError as error:
-            raise TransientError(f"Cannot make {path.parent}: {error.strerror}. Check its disk.") from error
         try:
             return Index(path, handed_out)
         except Damaged:

@@ -3,10 +3,12 @@
 import os
 import stat
 from collections.abc import Container
+from contextlib import suppress
 from typing import Self
 
 from job_controller.workspace.paths import ancestors, join
 from job_controller.workspace.scan import Entry, entry_of
+from job_controller_agent.files.copying import READ
 from job_controller_agent.files.removal import OPEN_FOLDER
 from job_controller_agent.files.walking import ABSENT, briefly_retried
 
@@ -40,12 +42,14 @@ class Tree:
                 return None
             raise
 
-    def names(self, folder: bytes) -> list[bytes]:
-        return sorted(os.fsencode(name) for name in os.listdir(self._folder(folder)))
+    def names(self, folder: bytes) -> set[bytes]:
+        with suppress(FileNotFoundError):  # the engine has just removed it
+            return set(map(os.fsencode, os.listdir(self._folder(folder))))
+        return set()
 
     def open(self, path: bytes) -> int:
         folder, name = self.locate(path)
-        return os.open(name, self._flags(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), dir_fd=folder)
+        return os.open(name, self._flags(path, READ), dir_fd=folder)
 
     def link_target(self, path: bytes) -> bytes:
         folder, name = self.locate(path)
@@ -65,19 +69,20 @@ class Tree:
             self.make_folder(folder)
 
     def set_mode(self, path: bytes, mode: int) -> None:
-        """Of a file or folder. The setgid bit of a shared folder stays."""
-        folder, name = self.locate(path)
-        now = os.lstat(name, dir_fd=folder).st_mode
-        if now & 0o777 == mode or stat.S_ISLNK(now):
-            return
-        if not now & 0o400:
-            os.chmod(name, now & 0o3000 | mode, dir_fd=folder, follow_symlinks=False)
-            return
-        descriptor = self.open(path)
-        try:
-            os.fchmod(descriptor, now & 0o3000 | mode)
-        finally:
-            os.close(descriptor)
+        """Of a file or folder, unless it has just been removed. The setgid bit of a shared folder stays."""
+        with suppress(FileNotFoundError):
+            folder, name = self.locate(path)
+            now = os.lstat(name, dir_fd=folder).st_mode
+            if now & 0o777 == mode or stat.S_ISLNK(now):
+                return
+            if not now & 0o400:
+                os.chmod(name, now & 0o3000 | mode, dir_fd=folder, follow_symlinks=False)
+                return
+            descriptor = self.open(path)
+            try:
+                os.fchmod(descriptor, now & 0o3000 | mode)
+            finally:
+                os.close(descriptor)
 
     def move_to(self, other: "Tree", path: bytes) -> None:
         (source, name), (target, _) = self.locate(path), other.locate(path)
