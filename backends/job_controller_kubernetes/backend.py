@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from job_controller.backend import (
     TransientError,
 )
 from job_controller.set_up import Inspector, Sighting
-from job_controller.toolkit import PREFIX, amount, read_part
+from job_controller.toolkit import PREFIX, amount, os_errors_as, read_part
 from job_controller_kubernetes.api import (
     JOBS,
     PODS,
@@ -37,14 +37,7 @@ from job_controller_kubernetes.batches import for_each
 from job_controller_kubernetes.cluster_status import inspect
 from job_controller_kubernetes.diagnosis import KubernetesDiagnosis, offer_job, require_rights
 from job_controller_kubernetes.log_copies import LogCopies
-from job_controller_kubernetes.manifest import (
-    OWNER_LABEL,
-    Account,
-    default_account,
-    job_manifest,
-    job_name,
-    owner_label,
-)
+from job_controller_kubernetes.manifest import OWNER_LABEL, Account, job_manifest, job_name, owner_label
 from job_controller_kubernetes.observer import Observer
 from job_controller_kubernetes.options import step_options, unused_options
 from job_controller_kubernetes.pods import PodProgress
@@ -70,8 +63,8 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
         self._owner = owner = owner_label(context.controller_id, context.name)
         self._selector = selector = f"{OWNER_LABEL}={owner}"
         self._api = Api(settings)
-        self._watch = PodWatch(self._api, selector, self._is_live, context.wake)
-        self._copies = LogCopies(self._api, context.log_path, context.folder, self._secret_values)
+        self._watch = PodWatch(self._api, selector, context)
+        self._copies = LogCopies(self._api, context)
         self._observer = Observer(self._api, self._watch, selector, settings)
         self._failing_since: dict[str, float] = {}
 
@@ -89,7 +82,7 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
         self._watch.require()  # start nothing whose end could not be seen
-        secrets, account = self.context.secrets(), _account_for(jobs[0].spec.workspace)
+        secrets, account = self.context.secrets(), default_account(jobs[0].spec.workspace)
         if name := self.settings.user_secret:
             with suppress(NotFound):  # a user who has stored no secret has no Secret
                 secrets = with_user_secret(secrets, self._api.get(f"{SECRETS}/{name}"))
@@ -132,15 +125,6 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
         self._watch.close()
         self._copies.close()
         self._api.close()
-
-    def _is_live(self, job_id: str) -> bool:
-        try:
-            return not self.context.job(job_id).state.is_final
-        except KeyError:
-            return False
-
-    def _secret_values(self, job_id: str) -> Collection[str]:
-        return self.context.own_secrets(self.context.job(job_id)).values()
 
     def _submit_one(self, account: Account, shared: Secrets, job: Job) -> Report:
         """Safe to repeat after any failure."""
@@ -239,14 +223,11 @@ class KubernetesBackend(Backend, KubernetesDiagnosis, Inspector):
             self._api.delete(f"{JOBS}/{name}")
 
 
-def _account_for(workspace: str) -> Account:
-    try:
+def default_account(workspace: str) -> Account:
+    """Who can write the workspace. Only a controller that is root itself hands out root."""
+    with os_errors_as(f"Cannot use the workspace {workspace}", "Restore it."):
         status = os.stat(workspace)
-    except OSError as error:
-        raise ControllerError(
-            f"Cannot use the workspace {workspace}: {error.strerror}. Restore it."
-        ) from error
-    return default_account(Account(status.st_uid, status.st_gid), os.geteuid())
+    return Account(status.st_uid or os.geteuid(), status.st_gid)
 
 
 def _amounts_asked(chosen: Mapping[str, str]) -> PodProgress:

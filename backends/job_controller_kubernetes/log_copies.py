@@ -7,13 +7,13 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from job_controller.backend import ControllerError, TransientError
-from job_controller.toolkit import PREFIX, LogWriter, RepeatLog
+from job_controller.backend import BackendContext, ControllerError, TransientError
+from job_controller.toolkit import PREFIX, LogWriter, RepeatLog, keep_doing, os_errors_as
 from job_controller_agent.files.masking import Masker
 from job_controller_kubernetes.api import PODS, Api
 from job_controller_kubernetes.manifest import STEP_CONTAINER
@@ -107,18 +107,9 @@ class StampedLines:
 class LogCopies:
     """Each copy has a bookmark file, so that it goes on after a restart with nothing twice."""
 
-    def __init__(
-        self,
-        api: Api,
-        log_path: Callable[[str], Path],
-        folder: Path,
-        secret_values: Callable[[str], Collection[str]],
-    ) -> None:
-        """`secret_values` raises where they are unknown, so that no log is copied with them in it."""
-        self._secret_values = secret_values
+    def __init__(self, api: Api, context: BackendContext) -> None:
         self._api = api
-        self._log_path = log_path
-        self._folder = folder
+        self._context = context
         self._lock = threading.Lock()
         self._writers: dict[str, threading.Lock] = {}
         self._followed: dict[str, threading.Event] = {}
@@ -131,9 +122,8 @@ class LogCopies:
             if job_id in self._followed or len(self._followed) >= limit or self._closed:
                 return
             done = self._followed[job_id] = threading.Event()
-        threading.Thread(
-            target=self._follow, args=(job_id, pod, done), name=f"log of {pod}", daemon=True
-        ).start()
+        problems = RepeatLog(logger, f"following the log of {pod}")
+        keep_doing(partial(self._follow, job_id, pod, self._writer(job_id), done), problems, 1, done)
 
     def update(self, job_id: str, pod: str, *, wait: float = 0) -> bool:
         """Brings the copy up to date. False if another thread is still at it after `wait` seconds."""
@@ -166,56 +156,49 @@ class LogCopies:
         return self._writers.setdefault(job_id, threading.Lock())
 
     def _bookmark_path(self, job_id: str) -> Path:
-        return self._folder / f"{job_id}.bookmark"
+        return self._context.folder / f"{job_id}.bookmark"
 
-    def _follow(self, job_id: str, pod: str, done: threading.Event) -> None:
-        writer, problems = self._writer(job_id), RepeatLog(logger, f"following the log of {pod}")
-        while not done.is_set():
-            try:
-                with writer:
-                    if not done.is_set():
-                        self._copy(job_id, pod, follow="true")
-            except ControllerError as error:
-                # A quiet step ends up here too. If it lasts, the final update reports it.
-                logger.debug("Following the log of %s: %s", pod, error)
-            except Exception as error:
-                problems.failed(repr(error), trace=error)
-            done.wait(1)
+    def _follow(self, job_id: str, pod: str, writer: threading.Lock, done: threading.Event) -> None:
+        try:
+            with writer:
+                if not done.is_set():
+                    self._copy(job_id, pod, follow="true")
+        except ControllerError as error:
+            # A quiet step ends up here too. If it lasts, the final update reports it.
+            logger.debug("Following the log of %s: %s", pod, error)
 
     def _copy(self, job_id: str, pod: str, **query: str) -> None:
-        path = self._log_path(job_id)
+        path = self._context.log_path(job_id)
+        # This raises where they are unknown, so that no log is copied with them in it.
+        secrets = self._context.own_secrets(self._context.job(job_id))
         # Line by line, so that nothing is held back at a line's end, where the bookmark goes.
-        hidden = os.fsencode("\n".join(self._secret_values(job_id))).splitlines()
+        hidden = os.fsencode("\n".join(secrets.values())).splitlines()
         masker = Masker(hidden)
-        try:
-            with (
-                open(self._bookmark_path(job_id), "r+b", buffering=0, opener=_creating) as bookmark,
-                open(path, "r+b", opener=_creating) as log,
-            ):
-                size, position = _read_bookmark(bookmark.read(), os.fstat(log.fileno()).st_size)
-                if position.stamp:
-                    query["sinceTime"] = position.second
-                lines, writer = StampedLines(position), LogWriter(log.fileno(), size)
-                try:
-                    for chunk in self._api.stream(
-                        f"{PODS}/{pod}/log", container=STEP_CONTAINER, timestamps="true", **query
-                    ):
-                        if self._closed:
-                            raise TransientError("The controller is closing.")
-                        if output := lines.feed(chunk):
-                            # The bookmark stays before a cut, so what an earlier copy put after it goes.
-                            log.truncate(writer.size)
-                            writer.write(masker.feed(output))
-                            if not writer.is_cut and (not hidden or output.endswith(b"\n")):
-                                mark = b"%d %b %d" % (writer.size, *lines.position)
-                                os.pwrite(bookmark.fileno(), mark.ljust(_BOOKMARK_BYTES), 0)
-                    writer.write(masker.finish())
-                finally:
-                    writer.finish()
-        except OSError as error:
-            raise ControllerError(
-                f"Cannot write {path}: {error.strerror}. Make room in state_dir."
-            ) from error
+        with (
+            os_errors_as(f"Cannot write {path}", "Make room in state_dir."),
+            open(self._bookmark_path(job_id), "r+b", buffering=0, opener=_creating) as bookmark,
+            open(path, "r+b", opener=_creating) as log,
+        ):
+            size, position = _read_bookmark(bookmark.read(), os.fstat(log.fileno()).st_size)
+            if position.stamp:
+                query["sinceTime"] = position.second
+            lines, writer = StampedLines(position), LogWriter(log.fileno(), size)
+            try:
+                for chunk in self._api.stream(
+                    f"{PODS}/{pod}/log", container=STEP_CONTAINER, timestamps="true", **query
+                ):
+                    if self._closed:
+                        raise TransientError("The controller is closing.")
+                    if output := lines.feed(chunk):
+                        # The bookmark stays before a cut, so what an earlier copy put after it goes.
+                        log.truncate(writer.size)
+                        writer.write(masker.feed(output))
+                        if not writer.is_cut and (not hidden or output.endswith(b"\n")):
+                            mark = b"%d %b %d" % (writer.size, *lines.position)
+                            os.pwrite(bookmark.fileno(), mark.ljust(_BOOKMARK_BYTES), 0)
+                writer.write(masker.finish())
+            finally:
+                writer.finish()
         if lines.complaint:
             raise ControllerError(f"The node says: {lines.complaint}")
 

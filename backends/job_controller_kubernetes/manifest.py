@@ -48,11 +48,6 @@ def job_name(job: Job, settings: KubernetesSettings) -> str:
     return job.progress.backend_job_id or f"{settings.name_prefix}-{job.id}"
 
 
-def default_account(workspace_owner: Account, own_uid: int) -> Account:
-    """Who can write the workspace. Only a controller that is root itself hands out root."""
-    return Account(workspace_owner.uid or own_uid, workspace_owner.gid)
-
-
 def job_manifest(
     job: Job, settings: KubernetesSettings, *, owner: str, account: Account, secrets: Secrets
 ) -> Manifest:

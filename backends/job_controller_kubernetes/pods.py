@@ -119,7 +119,7 @@ def read_pod(pod: Object) -> Pod:
     metadata, status = pod["metadata"], pod.get("status", {})
     containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
     states = {container["name"]: container.get("state", {}) for container in containers}
-    started = {name for name, state in states.items() if _has_started(state)}
+    started = {name for name, state in states.items() if "running" in state or _termination(state)}
     obstacles = [of_container(state["waiting"]) for state in states.values() if "waiting" in state]
     obstacles += [of_scheduling(_condition(pod, "PodScheduled", "False"))]
     return Pod(
@@ -133,10 +133,6 @@ def read_pod(pod: Object) -> Pod:
         ending=_ending(pod, states) if status.get("phase") in ("Succeeded", "Failed") else None,
         is_leaving="deletionTimestamp" in metadata,
     )
-
-
-def _has_started(state: Object) -> bool:
-    return "running" in state or bool(_termination(state))
 
 
 def _termination(state: Object) -> Object:

@@ -3,10 +3,10 @@
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from job_controller.backend import ControllerError, TransientError
+from job_controller.backend import BackendContext, ControllerError, TransientError
 from job_controller.toolkit import Backoff
 from job_controller_kubernetes.api import (
     CONNECT_SECONDS,
@@ -29,13 +29,10 @@ logger = logging.getLogger(__name__)
 class PodWatch:
     """Starts at the first `require`. A deleted pod is remembered until `forget`."""
 
-    def __init__(
-        self, api: Api, selector: str, is_live: Callable[[str], bool], wake: Callable[[], None]
-    ) -> None:
+    def __init__(self, api: Api, selector: str, context: BackendContext) -> None:
         self._api = api
         self._selector = selector
-        self._is_live = is_live
-        self._wake = wake
+        self._context = context
         self._pods: dict[str, Pod] = {}
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -110,7 +107,7 @@ class PodWatch:
             next(chunks)
             self._error = None
             self._tried.set()
-            self._wake()
+            self._context.wake()
             try:
                 for event in _events(chunks):
                     version = self._take_in(event["type"], event["object"])
@@ -134,7 +131,13 @@ class PodWatch:
             if known == pod or (known and known.uid != pod.uid) or not self._is_live(pod.job_id):
                 return
             self._pods[pod.job_id] = pod
-        self._wake()
+        self._context.wake()
+
+    def _is_live(self, job_id: str) -> bool:
+        try:
+            return not self._context.job(job_id).state.is_final
+        except KeyError:
+            return False
 
 
 def _events(chunks: Iterable[bytes]) -> Iterator[Object]:

@@ -7,15 +7,20 @@ from job_controller.errors import TransientError
 from job_controller_kubernetes.log_copies import LogCopies
 
 
+def copies_in(folder, api, **secrets):
+    context = mock.Mock(folder=folder, log_path=folder.joinpath, own_secrets=lambda _: secrets)
+    return LogCopies(api, context)
+
+
 def test_a_log_is_still_followed_after_an_unexpected_exception(tmp_path, caplog):
-    faults, log = [RuntimeError("a surprise")], tmp_path / "log"
+    faults, log = [RuntimeError("a surprise")], tmp_path / "job"
 
     def stream(*_, **__):
         if faults:
             raise faults.pop()
         return [b"2026-01-01T00:00:00.000000000Z output\n"]
 
-    copies = LogCopies(mock.Mock(stream=stream), lambda _: log, tmp_path, lambda _: ())
+    copies = copies_in(tmp_path, mock.Mock(stream=stream))
     try:
         copies.follow("job", "pod")
         wait_until(lambda: log.exists() and log.read_bytes() == b"output\n", "the output", 30)
@@ -33,7 +38,7 @@ def test_a_secret_stays_hidden_wherever_the_transfer_breaks(tmp_path):
 
     for cut in range(len(whole)):
         log, api = tmp_path / str(cut), mock.Mock(**{"stream.side_effect": [broken(cut), [whole]]})
-        copies = LogCopies(api, lambda name: tmp_path / name, tmp_path, lambda _: ["hush-1\nhush-2"])
+        copies = copies_in(tmp_path, api, TOKEN="hush-1\nhush-2")
         with pytest.raises(TransientError):
             copies.update(log.name, "pod")
         assert b"h" not in log.read_bytes()

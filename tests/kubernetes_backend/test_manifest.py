@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -10,8 +11,9 @@ from pydantic import ValidationError
 from job_controller.backend import ControllerError, Job, JobSpec, Secrets
 from job_controller.errors import Forbidden
 from job_controller_kubernetes.api import JOBS, Api
+from job_controller_kubernetes.backend import default_account
 from job_controller_kubernetes.containers import script, workspace_mount
-from job_controller_kubernetes.manifest import Account, default_account, job_manifest
+from job_controller_kubernetes.manifest import Account, job_manifest
 from job_controller_kubernetes.options import step_options, unused_options
 from job_controller_kubernetes.settings import KubernetesSettings
 
@@ -186,4 +188,6 @@ def test_the_nearest_volume_holds_the_workspace(workspace, on_node):
 
 @pytest.mark.parametrize(("owner", "controller", "pod"), [(501, 0, 501), (0, 0, 0), (0, 1000, 1000)])
 def test_only_root_runs_pods_as_root(owner, controller, pod):
-    assert default_account(Account(owner, 20), controller) == Account(pod, 20)
+    system = mock.Mock(stat=lambda _: mock.Mock(st_uid=owner, st_gid=20), geteuid=lambda: controller)
+    with mock.patch("job_controller_kubernetes.backend.os", system):
+        assert default_account("/w") == Account(pod, 20)
