@@ -163,7 +163,7 @@ class Session:
             self._reusable = held.enter_context(
                 closing(SessionSteps(self._controller, folder, self._cluster_data))
             )
-            self._controller.on_upload(UploadNotice(lambda text: write_line(sys.stderr, text)))
+            self._controller.workspaces.on_upload = UploadNotice(lambda text: write_line(sys.stderr, text))
             self._controller.subscribe(TransferLine())
             self._controller.start()
             self._held = held.pop_all()

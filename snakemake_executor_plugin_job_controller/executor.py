@@ -190,7 +190,7 @@ class ControllerExecutor(StepExecutor):
                 self._check_once(self._backend_for(each).context.name)
             build_environments(needs, self._backend_for, self._progress.say)
         self._controller.subscribe(self._news.put)
-        self._controller.on_upload(UploadNotice(self._progress.say))
+        self._controller.workspaces.on_upload = UploadNotice(self._progress.say)
         self._controller.start()
         self._listener = threading.Thread(target=self._listen, name="job-controller", daemon=True)
         self._listener.start()

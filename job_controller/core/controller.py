@@ -27,7 +27,7 @@ from job_controller.core.secrets import HeldSecrets, secret_values
 from job_controller.core.states import Event, State
 from job_controller.errors import ControllerError, TransientError
 from job_controller.workspace.left_results.fetcher import RemoteResultFetcher
-from job_controller.workspace.store import UploadListener, WorkspaceStores
+from job_controller.workspace.store import WorkspaceStores
 
 REQUEST_INTERVAL = 0.5
 CLOSE_TIMEOUT = 10.0
@@ -52,8 +52,8 @@ class Controller:
             held.callback(self._journal.close)
             self.id = self._journal.controller_id()
             self._store = JobStore(self._journal)
-            self._workspaces = WorkspaceStores(home, self._store.all, self._store.live)
-            held.callback(self._workspaces.close)
+            self.workspaces = WorkspaceStores(home, self._store.all, self._store.live)
+            held.callback(self.workspaces.close)
             self._held = held.pop_all()
         self._held_secrets = HeldSecrets()
         self._store.subscribe(self._held_secrets.drop_ended)
@@ -151,20 +151,6 @@ class Controller:
         """Raises KeyError for an unknown id."""
         return self._store.get(job_id)
 
-    def publishers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, tuple[str, ...]]:
-        """The ids of the jobs that have published each path. Only staged backends tell."""
-        with self._workspaces.use(workspace) as store, store.lock:
-            return {path: store.index.publishers.get(path, ()) for path in paths}
-
-    def writers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, str]:
-        """Unlike `publishers`, it also knows of earlier processes."""
-        with self._workspaces.use(workspace) as store:
-            return {path: store.writer(workspace, path) for path in paths}
-
-    def add_results(self, workspace: str, paths: Iterable[str]) -> None:
-        with self._workspaces.use(workspace) as store:
-            store.add_results(workspace, [*map(os.fsencode, paths)])
-
     def jobs(self) -> list[Job]:
         return self._store.all()
 
@@ -173,14 +159,6 @@ class Controller:
 
     def subscribe(self, listener: Listener) -> None:
         self._store.subscribe(listener)
-
-    def on_upload(self, listener: UploadListener) -> None:
-        """Call it before `start`."""
-        self._workspaces.on_upload = listener
-
-    def leave_out(self, originals: Mapping[bytes, bytes]) -> None:
-        """Gives steps stand-ins at these paths, for files that were not copied in. Call it before `start`."""
-        self._workspaces.left_out.update(originals)
 
     def cancel(self, job_ids: Iterable[str]) -> None:
         """Returns once the wish is in the journal. A job that has ended is left alone."""
@@ -203,7 +181,7 @@ class Controller:
         # The logs first: without its job, nothing would come back for one.
         self.home.remove_logs(settled)
         self._store.remove(settled)
-        self._workspaces.remove_unneeded()
+        self.workspaces.remove_unneeded()
         return len(settled)
 
     def wait(self, job_ids: Iterable[str], timeout: float | None = None) -> bool:
@@ -252,7 +230,7 @@ class Controller:
             secrets=self._secrets,
             own_secrets=self._held_secrets.of,
             closing=self.closing,
-            workspace=self._workspaces.use,
+            workspace=self.workspaces.use,
         )
 
     def _bring_left_results(self, jobs: Sequence[Job]) -> None:

@@ -36,7 +36,7 @@ def set_aside_outdated(
     if not earlier:
         return
     found, _ = scan(spec.workspace, lambda folder: folder not in (b".git", b".snakemake"))
-    writers = controller.writers(spec.workspace, found)
+    writers = controller.workspaces.writers(spec.workspace, found)
     files = {os.fsdecode(path): entry for path, entry in found.items() if entry.kind != FOLDER}
 
     def has_written(job: Job, path: str) -> bool:

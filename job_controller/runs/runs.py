@@ -117,8 +117,8 @@ class Run:
         on_under_way: Callable[[], None] = lambda: None,
     ) -> Outcome:
         self.workspace.claim()
-        self.controller.on_upload(UploadNotice(self._progress.say, self.analysis.inputs.at_home))
-        self.controller.leave_out(self.left_out)
+        self.controller.workspaces.on_upload = UploadNotice(self._progress.say, self.analysis.inputs.at_home)
+        self.controller.workspaces.left_out = self.left_out
         if not self._resume:
             self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
@@ -274,7 +274,7 @@ class Run:
         specs = [step.spec(path, self._backend_for(step.needs).context.name, self.facts.id) for step in steps]
         self._follows_links = self._follows_links or any(spec.outside_inputs["sent"] for spec in specs)
         if self._follows_links:
-            self.controller.add_results(str(self.workspace.path), self._own_files())
+            self.controller.workspaces.add_results(str(self.workspace.path), self._own_files())
             shared = (*self.analysis.inputs.wanted, *self.analysis.outputs)
             specs = [replace(each, declared=(*(each.declared or ()), *shared)) for each in specs]
         else:

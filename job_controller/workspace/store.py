@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,20 +81,6 @@ class WorkspaceStore:
         originals |= {path: os.fsencode(workspace) + b"/" + path for path in paths}
         return stand_ins_for(originals, disposable) + links_out(workspace, self.index.seen.items())
 
-    def writer(self, workspace: str, path: bytes) -> str:
-        """The step that has published what is there now, in words that hold its job's id."""
-        with self.lock:
-            return self.index.writer(path, entry_at(os.fsencode(workspace) + b"/" + path))
-
-    def add_results(self, workspace: str, paths: Collection[bytes]) -> None:
-        """Counts files that no backend has published as steps' own, so that none of them stays at home."""
-        with self.lock:
-            unknown = {path for path in paths if path not in self.index.seen}
-            unknown |= {folder for folder in folders_above(unknown) if folder not in self.index.seen}
-            found = {path: entry_at(os.fsencode(workspace) + b"/" + path) for path in unknown}
-            # With no ctime, the next scan still takes each in.
-            self.index.record({p: now._replace(ctime_ns=0) for p, now in found.items() if now}, "the run")
-
     def announce_upload(self, files: Mapping[bytes, Entry]) -> None:
         self._stores.on_upload(files, self._at_home)
 
@@ -116,11 +102,14 @@ class _Slot:
 
 
 class WorkspaceStores:
-    """Opens stores on demand. Each holds memory and descriptors, so all but a few idle ones are closed."""
+    """Opens stores on demand. Each holds memory and descriptors, so all but a few idle ones are closed.
+
+    Set `on_upload` and `left_out` before the controller starts.
+    """
 
     def __init__(self, home: Home, jobs: Jobs, live_jobs: Jobs) -> None:
         self.on_upload: UploadListener = lambda files, at_home: None
-        self.left_out: dict[bytes, bytes] = {}
+        self.left_out: Mapping[bytes, bytes] = {}
         """What a run has not copied into its workspace, each with the place of its original."""
         self._home = home
         self.jobs = jobs
@@ -142,6 +131,27 @@ class WorkspaceStores:
             with self._lock:
                 slot.users -= 1
                 self._close_idle()
+
+    def publishers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, tuple[str, ...]]:
+        """The ids of the jobs that have published each path. Only staged backends tell."""
+        with self.use(workspace) as store, store.lock:
+            return {path: store.index.publishers.get(path, ()) for path in paths}
+
+    def writers(self, workspace: str, paths: Iterable[bytes]) -> dict[bytes, str]:
+        """Who published what is there now, in words with the job's id. It knows of earlier processes too."""
+        root = os.fsencode(workspace) + b"/"
+        with self.use(workspace) as store, store.lock:
+            return {path: store.index.writer(path, entry_at(root + path)) for path in paths}
+
+    def add_results(self, workspace: str, paths: Iterable[str]) -> None:
+        """Counts files that no backend has published as steps' own, so that none of them stays at home."""
+        results = set(map(os.fsencode, paths))
+        with self.use(workspace) as store, store.lock:
+            unknown = {path for path in results if path not in store.index.seen}
+            unknown |= {folder for folder in folders_above(unknown) if folder not in store.index.seen}
+            found = {path: entry_at(os.fsencode(workspace) + b"/" + path) for path in unknown}
+            # With no ctime, the next scan still takes each in.
+            store.index.record({p: now._replace(ctime_ns=0) for p, now in found.items() if now}, "the run")
 
     def remove_unneeded(self) -> None:
         """Deletes the indexes of workspaces that the journal has no job for."""

@@ -88,7 +88,7 @@ class _Holder:
         """For each command that is connected, what it has yet to be told."""
         self._lock, self._over = threading.Lock(), threading.Event()
         self._submitting = threading.Lock()
-        controller.on_upload(UploadNotice(self._tell_all))
+        controller.workspaces.on_upload = UploadNotice(self._tell_all)
 
     def serve(self, listener: Listener, first: Connection) -> None:
         signals: list[int] = []

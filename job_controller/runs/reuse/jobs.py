@@ -29,7 +29,7 @@ class KnownJobs:
 
     @classmethod
     def of(cls, controller: Controller) -> "KnownJobs":
-        return cls(controller.job, controller.config, controller.home, controller.publishers)
+        return cls(controller.job, controller.config, controller.home, controller.workspaces.publishers)
 
     def job_of(self, attempt: Try) -> Job | None:
         try:
