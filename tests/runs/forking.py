@@ -1,4 +1,4 @@
-"""Runs `job-controller` in a fork of a process that has imported it. Imports are most of a short command.
+"""Runs `job-controller` or Snakemake in a fork of a process that has imported it. Imports cost the most.
 
 The fork has its own session, streams, folder, environment and umask, as a new interpreter would.
 """
@@ -24,7 +24,11 @@ import traceback
 from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "job_controller"]
-PRELOADED = ("job_controller_local", "job_controller_slurm", "job_controller.engines.yadage.workflow")
+PRELOADED = {
+    "job_controller": ("job_controller.engines.yadage.workflow",),
+    "snakemake": ("snakemake.cli", "snakemake_executor_plugin_job_controller.executor"),
+}
+BACKENDS = ("job_controller_local", "job_controller_slurm")
 PATIENCE = 240
 
 
@@ -33,23 +37,31 @@ def _read_at_start(environment):
     return {name: value for name, value in environment.items() if name.startswith(prefixes)}
 
 
-_USUAL = _read_at_start(os.environ)
+# Snakemake finds no plugin that is installed with `pip install -e`.
+PLUGIN_PATH = os.pathsep.join(
+    filter(None, [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")])
+)
+_USUAL = {
+    "job_controller": _read_at_start(os.environ),
+    "snakemake": _read_at_start(os.environ) | {"PYTHONPATH": PLUGIN_PATH},
+}
 
 
 class Forked(subprocess.Popen):
-    """Takes the arguments that follow `job-controller`. It is the server's child, and has a session."""
+    """Takes a command that begins with `python -m`. It is the server's child, and has a session."""
 
-    def __init__(self, arguments, cwd, env, **streams):
+    def __init__(self, command, cwd, env, **streams):
         self._cwd, self._env, self._reading = cwd, env, threading.Lock()
-        super().__init__([*COMMAND, *map(str, arguments)], text=True, **streams)
+        super().__init__(command, text=True, **streams)
 
     def _execute_child(self, command, *others):
         pipes = others[9:15]
-        request = json.dumps([command[len(COMMAND) :], str(self._cwd), dict(self._env), _umask()])
+        _, _, module, *arguments = command
+        request = json.dumps([module, arguments, str(self._cwd), dict(self._env), _umask()])
         self._news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         streams = [own if each == -1 else each for own, each in enumerate((pipes[0], pipes[3], pipes[5]))]
         with theirs:
-            socket.send_fds(_server(), [request.encode()], [theirs.fileno(), *streams])
+            socket.send_fds(_server(module), [request.encode()], [theirs.fileno(), *streams])
         self._close_pipe_fds(*pipes)
         self.pid = int(self._news.recv(100))
 
@@ -76,9 +88,17 @@ def start_command(arguments, cwd, env, **streams):
     is_plain = all(
         each in (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT) for each in streams.values()
     )
-    if is_plain and _read_at_start(env) == _USUAL:
-        return Forked(arguments, cwd, env, **streams)
     command = [*COMMAND, *map(str, arguments)]
+    return (start_module if is_plain else _start_afresh)(command, cwd, env, **streams)
+
+
+def start_module(command, cwd, env, **streams):
+    """`command` begins with `python -m`, and no stream is a terminal."""
+    is_usual = _read_at_start(env) == _USUAL[command[2]]
+    return (Forked if is_usual else _start_afresh)(command, cwd, env, **streams)
+
+
+def _start_afresh(command, cwd, env, **streams):
     return subprocess.Popen(command, cwd=cwd, env=env, text=True, start_new_session=True, **streams)
 
 
@@ -100,24 +120,31 @@ def _umask():
 
 
 @functools.cache
-def _server():
+def _server(module):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    usual = {name: value for name, value in os.environ.items() if not _read_at_start({name: value})} | _USUAL
+    usual = {name: value for name, value in os.environ.items() if not _read_at_start({name: value})}
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", __file__], stdin=theirs, stdout=subprocess.PIPE, env=usual
+            [sys.executable, "-P", __file__, module],
+            stdin=theirs,
+            stdout=subprocess.PIPE,
+            env=usual | _USUAL[module],
         )
     atexit.register(process.communicate)
     atexit.register(ours.close)
     return ours
 
 
-def _serve():
+def _serve(module):
     gc.disable()
     commands = pkgutil.iter_modules(
         importlib.import_module("job_controller.cli").__path__, "job_controller.cli."
     )
-    for name in (*PRELOADED, *(module.name for module in commands)):
+    for name in (
+        *PRELOADED[module],
+        *BACKENDS,
+        *(each.name for each in commands if module == "job_controller"),
+    ):
         importlib.import_module(name)
     gc.freeze()
     gc.enable()
@@ -150,7 +177,7 @@ def _fork_and_report(request, news, *streams):
     os._exit(0)
 
 
-def _run(arguments, cwd, env, umask):
+def _run(module, arguments, cwd, env, umask):
     os.chdir(cwd)
     sys.path.insert(0, os.getcwd())  # as with `python -m`
     os.umask(umask)
@@ -160,9 +187,12 @@ def _run(arguments, cwd, env, umask):
     sys.argv[1:] = arguments
     status = 0
     try:
-        runpy.run_module("job_controller", run_name="__main__")
+        runpy.run_module(module, run_name="__main__")
     except SystemExit as leaving:
         status = leaving.code or 0
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+            status = 1
     except BaseException:
         traceback.print_exc()
         status = 1
@@ -176,4 +206,4 @@ def _run(arguments, cwd, env, umask):
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1])

@@ -5,7 +5,8 @@ import subprocess
 import sys
 import textwrap
 
-from runs.projects import CHECKOUT, IMAGE, Project, wait_for
+from runs.forking import PLUGIN_PATH, start_module
+from runs.projects import IMAGE, Project, wait_for
 
 IN_BASH = f'container: "docker://{IMAGE}"\n'
 OURS = ("--executor", "job-controller", "--jobs", "unlimited")
@@ -24,17 +25,14 @@ class SnakemakeProject(Project):
         return (self.folder / name).read_text()
 
     def start_snakemake(self, *arguments, executor=OURS, folder=None):
-        # Snakemake finds no plugin that is installed with `pip install -e`.
-        search = os.pathsep.join(filter(None, [str(CHECKOUT), os.environ.get("PYTHONPATH")]))
-        found = {"PYTHONPATH": search, "JOB_CONTROLLER_CONFIG": str(self.config)}
+        found = {"PYTHONPATH": PLUGIN_PATH, "JOB_CONTROLLER_CONFIG": str(self.config)}
         # A pipe would fill up while the test waits for something else.
         self._output = self.root / f"snakemake-{len(self._processes)}.out"
         with self._output.open("w") as output:
-            process = subprocess.Popen(
+            process = start_module(
                 [sys.executable, "-m", "snakemake", *executor, *map(str, arguments)],
                 cwd=folder or self.folder,
                 env=os.environ | found | self.environment,
-                start_new_session=True,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
