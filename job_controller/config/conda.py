@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 
 from job_controller.config.yaml_models import known_entries
-from job_controller.config.yaml_reader import Node, decoded, parse_yaml
+from job_controller.config.yaml_reader import Node, decoded, parse_yaml, read_bytes
 from job_controller.core.jobs import CondaEnvironment
-from job_controller.errors import ControllerError, errors_at, os_errors_as
+from job_controller.errors import ControllerError, errors_at
 
 SIZE_LIMIT = 1 << 20
 MOST_FILES = 50
@@ -136,7 +136,4 @@ def _text(content: bytes, name: str) -> str:
 
 
 def _content(path: Path) -> bytes | None:
-    if not os.path.lexists(path):
-        return None
-    with os_errors_as(f"Cannot read {path}", "Check its permissions."), path.open("rb") as file:
-        return file.read(4 * SIZE_LIMIT + 1)
+    return read_bytes(path) if os.path.lexists(path) else None

@@ -122,24 +122,16 @@ class Budget:
 
 
 def read_yaml(path: Path, named_by: Node | None = None) -> Node:
-    return parse_yaml(_content(path, named_by), str(path))
+    return parse_yaml(read_bytes(path, named_by), str(path))
 
 
 def read_text(path: Path) -> str:
-    """A small file that another program parses, in the encodings that YAML has."""
-    return decoded(_content(path, None), str(path))
+    """A small file that another program parses."""
+    return decoded(read_bytes(path), str(path))
 
 
-def decoded(content: bytes, source: str) -> str:
-    if len(content) > SIZE_LIMIT:
-        raise ControllerError(f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it.")
-    try:
-        return str(Reader(content).prefix(len(content))).strip("\ufeff\0")
-    except ReaderError as error:
-        raise _unreadable(error, content, source) from None
-
-
-def _content(path: Path, named_by: Node | None) -> bytes:
+def read_bytes(path: Path, named_by: Node | None = None) -> bytes:
+    """Enough of it for `decoded` to tell that it is too large."""
     try:
         with path.open("rb") as file:
             return file.read(SIZE_LIMIT + 1)
@@ -149,17 +141,29 @@ def _content(path: Path, named_by: Node | None) -> bytes:
         raise named_by.error(message) if named_by else ControllerError(message) from None
 
 
-def parse_yaml(content: bytes, source: str) -> Node:
+def decoded(content: bytes, source: str) -> str:
+    """In the encodings that YAML has."""
     if len(content) > SIZE_LIMIT:
         raise ControllerError(
-            f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Move bulk data to an input file."
+            f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it, or move bulk data out."
         )
     try:
-        return _Composer(yaml.parse(content, _PARSER), source).document()
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, content.decode(errors="replace"), source) from None
+        return str(Reader(content).prefix(len(content))).strip("\ufeff\0")
     except ReaderError as error:
-        raise _unreadable(error, content, source) from None
+        # The position counts characters once the bytes are decoded.
+        counted = content.decode("utf-8" if error.encoding == "unicode" else "latin-1", "replace")
+        raise Node(None, source, counted.count("\n", 0, error.position) + 1).error(
+            f"This is not text in UTF-8 or UTF-16: {error.reason}. "
+            "Save it as UTF-8, with no control characters."
+        ) from None
+
+
+def parse_yaml(content: bytes, source: str) -> Node:
+    text = decoded(content, source)
+    try:
+        return _Composer(yaml.parse(text, _PARSER), source).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, source) from None
     except (yaml.YAMLError, ValueError) as error:
         raise ControllerError(f"{source} is not valid YAML: {error}. Correct it.") from None
 
@@ -190,12 +194,6 @@ def suggestion(word: str, known: Collection[str]) -> str:
 
 def _fold(word: str) -> str:
     return word.strip().casefold().replace("-", "_")
-
-
-def _unreadable(error: ReaderError, content: bytes, source: str) -> ControllerError:
-    return Node(None, source, content.count(b"\n", 0, error.position) + 1).error(
-        f"This is not text in UTF-8 or UTF-16: {error.reason}. Save it as UTF-8, with no control characters."
-    )
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ControllerError:

@@ -17,8 +17,7 @@ def with_shared(own: Mapping[str, Node], shared: Mapping[str, Node]) -> dict[str
     """A step's own entries replace the workflow's, but their folders and secrets add up."""
     entries = {**shared, **own}
     for key in {"cluster_folders", "secrets"} & own.keys() & shared.keys():
-        added = [] if own[key].value is None else own[key].as_list(key)
-        entries[key] = Node([*shared[key].as_list(key), *added], own[key].source, own[key].line)
+        entries[key] = Node(shared[key].as_list(key) + own[key].as_list(key), own[key].source, own[key].line)
     return entries
 
 

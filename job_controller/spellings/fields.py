@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from string import ascii_letters
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
@@ -20,8 +21,13 @@ OUR_TYPES = {"local", *REANA_NAMES.values()}
 _LARGEST_NUMBER = 2**31 - 1
 
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
-_CPU = re.compile(rf"(?P<cores>{_NUMBER})|(?P<thousandths>[0-9]{{1,20}})m")
-_MEMORY = re.compile(rf"(?P<bytes>[0-9]{{1,20}})|(?P<number>{_NUMBER})(?P<unit>k|[KMGTPE]i?)")
+_CPU = re.compile(rf"{_NUMBER}|[0-9]{{1,20}}m")
+_MEMORY = re.compile(rf"[0-9]{{1,20}}|({_NUMBER})(k|[KMGTPE]i?)")
+_UNITS = {"": Decimal(1), "m": Decimal("0.001"), "k": Decimal(1000)} | {
+    prefix + suffix: Decimal(base) ** power
+    for power, prefix in enumerate("KMGTPE", 1)
+    for suffix, base in (("", 1000), ("i", 1024))
+}
 
 
 def _one_line(text: str) -> str:
@@ -104,30 +110,15 @@ def reana_resources(options: Mapping[str, Any]) -> Resources:
 
 def amount(resource: str, text: str) -> Decimal:
     """Cores for a resource such as `cpu_limit`, bytes for one such as `memory_request`. Raises ValueError."""
-    if resource.startswith("cpu"):
-        value, examples = _cores(text), "2, 0.5 or 250m"
-    else:
-        value, examples = _bytes(text), "512Mi, 4Gi or 1.5G"
-    if not value:
+    form, examples = (
+        (_CPU, "2, 0.5 or 250m") if resource.startswith("cpu") else (_MEMORY, "512Mi, 4Gi or 1.5G")
+    )
+    number = text.rstrip(ascii_letters)
+    if not (form.fullmatch(text) and Decimal(number)):
         raise ValueError(f"{text!r} is not a positive quantity. Write it like {examples}.")
-    return value
+    return Decimal(number) * _UNITS[text.removeprefix(number)]
 
 
 def for_kubernetes(text: str) -> str:
     """REANA's K is Kubernetes' k."""
     return text[:-1] + "k" if text.endswith("K") else text
-
-
-def _cores(text: str) -> Decimal | None:
-    if not (match := _CPU.fullmatch(text)):
-        return None
-    return Decimal(match["cores"]) if match["cores"] else Decimal(match["thousandths"]) / 1000
-
-
-def _bytes(text: str) -> Decimal | None:
-    if not (match := _MEMORY.fullmatch(text)):
-        return None
-    if match["bytes"]:
-        return Decimal(match["bytes"])
-    base = Decimal(1024 if match["unit"].endswith("i") else 1000)
-    return Decimal(match["number"]) * base ** ("KMGTPE".index(match["unit"][0].upper()) + 1)

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from job_controller.errors import ControllerError
+
 _AS_FLAGS = {
     "mem_mb_per_cpu": "--mem-per-cpu",
     "cpus_per_gpu": "--cpus-per-gpu",
@@ -26,13 +28,13 @@ _SHORT_FLAGS = {
     "-x": "--exclude",
 }
 _OTHER_CLUSTER = ("cluster", "clusters", "slurm_cluster")
-GPU_GRES = re.compile(r"gpu(?::(?P<model>[\w.]*[A-Za-z][\w.]*))?(?::(?P<count>\d+))?")
+GPU_GRES = re.compile(r"gpu(?::(?P<model>[\w.]*[A-Za-z][\w.]*))?(?::(?P<count>\d{1,12}))?")
 
 
 def step_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """For those that mean something to Slurm alone. Raises ValueError."""
+    """For those that mean something to Slurm alone."""
     if named := [name for name in _OTHER_CLUSTER if name in given]:
-        raise ValueError(
+        raise ControllerError(
             f"The resource {named[0]} is not supported. Make each cluster a backend in the config, "
             "and choose one with the resource compute_backend."
         )
@@ -54,7 +56,7 @@ def _sbatch_flags(text: str) -> list[str]:
     try:
         words = shlex.split(unquoted(text))
     except ValueError:
-        raise ValueError(f"slurm_extra has a quote that is not closed: {text}") from None
+        raise ControllerError(f"slurm_extra has a quote that is not closed: {text}") from None
     flags: list[str] = []
     for word in words:
         if word.startswith("--"):
@@ -64,7 +66,9 @@ def _sbatch_flags(text: str) -> list[str]:
         elif flags and "=" not in flags[-1] and not word.startswith("-"):
             flags[-1] += f"={word}"
         else:
-            raise ValueError(f"slurm_extra: {word!r} is not understood. Write each option as --name=value.")
+            raise ControllerError(
+                f"slurm_extra: {word!r} is not understood. Write each option as --name=value."
+            )
     return flags
 
 
@@ -77,5 +81,5 @@ def unquoted(value: Any) -> Any:
 def whole_number(given: Mapping[str, Any], name: str) -> int:
     text = str(given.get(name, 0))
     if not re.fullmatch(r"-?[0-9]{1,12}", text):
-        raise ValueError(f"The resource {name} is {text!r}. Give a whole number.")
+        raise ControllerError(f"The resource {name} is {text!r}. Give a whole number.")
     return max(int(text), 0)

@@ -61,6 +61,8 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" fo
         ("a: &a [*a]\n", "line 1: No anchor"),
         ("a: !!python/object/apply:os.getcwd []\n", "line 1: The tag"),
         ("a: 1\nb: \0\n", "line 2: .*no control characters"),
+        ("a: üüüüüü\nb: \a\n", "line 2: .*no control characters"),
+        ("a:\n\tb: 1\n".encode("utf-16"), "line 2: .*not tabs"),
         (TEXT.encode("utf-16-le"), "line 1: .*Save it as UTF-8"),
         (TEXT.encode("utf-32"), "line 1: .*Save it as UTF-8"),
         (b"a: 1\nb: J\xfcrgen\n", "line 2: .*Save it as UTF-8"),

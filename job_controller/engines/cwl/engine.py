@@ -2,6 +2,7 @@
 
 import copy
 import json
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -170,7 +171,7 @@ def stages(process: Process, label: str) -> Iterator[tuple[str, Process]]:
     """Each tool that is a step somewhere, by the names of the steps that lead to it."""
     if isinstance(process, Workflow):
         for step, name in zip(process.steps, _step_names(process), strict=True):
-            yield from stages(step.embedded_tool, _joined(label, name))
+            yield from stages(step.embedded_tool, posixpath.join(label, name))
     elif process.tool["class"] == "CommandLineTool":
         yield label, process
 
@@ -186,7 +187,7 @@ class Labels:
 
     def enter(self, workflow: WorkflowJob, label: str) -> None:
         for step, name in zip(workflow.steps, _step_names(workflow.workflow), strict=True):
-            self._steps[step] = (_joined(label, name), _joined(self.stage_of[label], name))
+            self._steps[step] = (posixpath.join(label, name), posixpath.join(self.stage_of[label], name))
 
     def next_for(self, step: WorkflowJobStep, inputs: Any) -> str:
         stem, stage = self._steps[step]
@@ -209,7 +210,3 @@ def _step_names(workflow: Workflow) -> Sequence[str]:
             name += "_"
         names[name.lower()] = name
     return list(names.values())
-
-
-def _joined(label: str, name: str) -> str:
-    return f"{label}/{name}" if label else name

@@ -175,7 +175,7 @@ def _behind_links(path: str, workspace: Path) -> str:
 class InputMapper(PathMapper):
     """A tool gets an input where it is. Only one that needs another name or other neighbours is linked."""
 
-    def __init__(self, paths: RunPaths, items: Any, basedir: str, stagedir: str, separate: bool = True):
+    def __init__(self, paths: RunPaths, items: Any, basedir: str, stagedir: str, separate: bool):
         self._paths = paths
         self.placements: list[Placement] = []
         self.sources: list[str] = []

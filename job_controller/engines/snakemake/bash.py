@@ -46,9 +46,9 @@ class ShellRule:
         """One for each command, unless the rule has `shell:`."""
         if self.job.is_shell or self.job.is_norun:
             return []
-        label, decided = label_of(self.job), self._with_tmpdir()
+        decided = self._with_tmpdir()
         with errors_at(place_of(self.job)):
-            return [program_of(decided, label, each, self.unstaged) for each in _iterations(self.job)]
+            return [program_of(decided, each, self.unstaged) for each in _iterations(self.job)]
 
     @property
     def sources(self) -> list[str]:

@@ -22,7 +22,7 @@ from job_controller.core.jobs import Job
 from job_controller.engines.interface import Bring, Engine, StopJobs, WorkflowStep
 from job_controller.engines.snakemake import OWN_FOLDER
 from job_controller.engines.snakemake.earlier_jobs import EarlierJob
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, os_errors_as
 
 _LONGEST_LINE = 10_000
 _SECONDS_TO_WIND_UP = 10
@@ -85,19 +85,20 @@ class SnakemakeProcess:
         self.requests, their_requests = Pipe()
         their_news, self._news = Pipe(duplex=False)
         descriptors = [their_requests.fileno(), their_news.fileno()]
-        try:
-            with their_requests, their_news:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-BPu", "-m", str(__package__), *map(str, descriptors)],
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    pass_fds=descriptors,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise ControllerError(f"Cannot start Snakemake: {error}. End some of your processes.") from error
+        with (
+            os_errors_as("Cannot start Snakemake", "End some of your processes."),
+            their_requests,
+            their_news,
+        ):
+            self._process = subprocess.Popen(
+                [sys.executable, "-BPu", "-m", str(__package__), *map(str, descriptors)],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
         self._copier = threading.Thread(target=self._copy_output, args=[on_output], daemon=True)
         self._copier.start()
         self.tell(call)
@@ -114,9 +115,9 @@ class SnakemakeProcess:
 
     def exit_code(self, patience: float | None = None) -> int:
         """Waits for its end, and brings that about once the patience is used up."""
-        with suppress(subprocess.TimeoutExpired):
+        try:
             self._process.wait(patience)
-        if self._process.returncode is None:
+        except subprocess.TimeoutExpired:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         code = self._process.wait()

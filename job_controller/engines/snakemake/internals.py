@@ -240,9 +240,7 @@ def _update_groups(dag: Any) -> None:
     dag._group.update(started)
 
 
-def prepare_for_restarts(
-    is_forced: Callable[[Any], bool] = lambda job: False, *, is_movable: bool = False
-) -> None:
+def prepare_for_restarts(is_forced: Callable[[Any], bool], *, is_movable: bool = False) -> None:
     """Lets a Snakemake that was killed start again with neither `--unlock` nor `--rerun-incomplete`.
 
     Both are checked before an executor exists. The jobs for which `is_forced` is true run again too.

@@ -21,7 +21,7 @@ from snakemake.script import PythonScript
 
 from job_controller.core.secrets import SHORTEST_HIDDEN
 from job_controller.engines.snakemake import OWN_FOLDER
-from job_controller.engines.snakemake.internals import NODE_TMPDIR, command_of_script, script_of
+from job_controller.engines.snakemake.internals import NODE_TMPDIR, command_of_script, label_of, script_of
 from job_controller.engines.snakemake.run_blocks import pickled_block
 from job_controller.engines.snakemake.software import library
 from job_controller.errors import ControllerError
@@ -53,9 +53,9 @@ def is_python_block(job: Any) -> bool:
     return directive_of(job) in ("run", "cwl", "template_engine") and not job.is_norun
 
 
-def program_of(job: Any, label: str, iteration: int | None, relocated: Callable[[str], str]) -> Program:
+def program_of(job: Any, iteration: int | None, relocated: Callable[[str], str]) -> Program:
     """`relocated` gives a text with the paths that the node has."""
-    name = hashlib.sha256(repr((label, iteration)).encode()).hexdigest()[:16]
+    name = hashlib.sha256(repr((label_of(job), iteration)).encode()).hexdigest()[:16]
     stem = os.path.abspath(f"{OWN_FOLDER}/scripts/{name}")
     arguments = _arguments(job, iteration, relocated)
     program = (_of_block if is_python_block(job) else _of_script)(job, arguments, stem)

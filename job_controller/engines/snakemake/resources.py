@@ -10,7 +10,7 @@ from job_controller.config.yaml_reader import Node
 from job_controller.core.resources import Resources, as_options
 from job_controller.engines.interface import Needs
 from job_controller.engines.needs import read_needs
-from job_controller.errors import ControllerError
+from job_controller.errors import errors_at
 from job_controller.spellings.snakemake import GPU_GRES, step_options, unquoted, whole_number
 
 
@@ -19,11 +19,9 @@ def needs_of(
 ) -> Needs:
     """`shared` holds the step options for the whole workflow."""
     given = {name: value for name, value in resources.items() if value not in (None, "")}
-    try:
+    with errors_at(place):
         amounts = _amounts(threads, given)
         own = {name: unquoted(value) for name, value in given.items()} | step_options(given)
-    except ValueError as error:
-        raise ControllerError(f"{place}: {error}") from None
     # In a Snakefile, `mpi` usually names the program that starts the ranks, such as srun.
     if not re.fullmatch(r"pmi\w+|none", str(own.get("mpi"))):
         own.pop("mpi", None)

@@ -25,9 +25,9 @@ from job_controller.config.yaml_reader import read_yaml
 from job_controller.engines.interface import Engine, Needs, WorkflowStep
 from job_controller.engines.limits import Allowance, checked_size
 from job_controller.engines.parameters import with_texts
-from job_controller.engines.yadage import templates
+from job_controller.engines.yadage import numbers, templates
 from job_controller.engines.yadage.tuning import tuned
-from job_controller.errors import ControllerError
+from job_controller.errors import ControllerError, errors_at
 
 INIT = "init"
 PLACE, NEEDS = "_place", "_needs"
@@ -67,7 +67,7 @@ class YadageEngine(Engine):
             init_states=[LocalFSState(readonly=[str(lookup / initdir)])],
         )
         self._graph = YadageWorkflow.createFromJSON(definition, provider)
-        values = templates.with_numbers(dict(parameters))
+        values = numbers.with_numbers(dict(parameters))
         self._graph.view().init(values, provider, discover=True, relative=True)
         self._waiting: dict[str, Any] = {}
         self._nodes_seen = 0
@@ -87,7 +87,7 @@ class YadageEngine(Engine):
                 if self._is_blocked(rule):
                     continue
                 place = rule.rule.stagespec.get(PLACE, "The parameters")
-                with _explained(f"{place}: The stage {rule.rule.name!r} cannot start"):
+                with errors_at(f"{place}: The stage {rule.rule.name!r} cannot start"), _explained():
                     if not rule.applicable(self._graph) or _selects_running_step(rule.rule):
                         continue
                     grown = True
@@ -97,7 +97,7 @@ class YadageEngine(Engine):
 
     @tuned()
     def finished(self, step: WorkflowStep, published: Any = None) -> Any:
-        with _explained(f"The step {step.label} finished, but its publisher failed"):
+        with errors_at(f"The step {step.label} finished, but its publisher failed"), _explained():
             return self._publish(self._running.pop(step.key), published)
 
     def waiting_stages(self) -> Sequence[str]:
@@ -149,7 +149,7 @@ class YadageEngine(Engine):
     def _step(self, node: Any) -> WorkflowStep:
         task = node.task
         process, needs = task.spec["process"], self._needs[task.spec[NEEDS]]
-        parameters, state = _inputs(task)
+        parameters, state = _parameters(task), task.state
         values = templates.with_lists_joined(parameters.json())
         templates.check_filled_size([process.get("cmd") or process["script"]], values, "The command")
         job = build_job(process, parameters, state, self._handlers)
@@ -182,12 +182,10 @@ class YadageEngine(Engine):
     def _publish(self, node: Any, earlier: Any = None) -> Any:
         """A kept step publishes what it did before, since a later step may have taken its files."""
         task = node.task
-        asked = json.dumps(
-            templates.as_json([task.spec["publisher"], task.parameters.json()]), sort_keys=True
-        )
+        asked = json.dumps(numbers.as_json([task.spec["publisher"], task.parameters.json()]), sort_keys=True)
         source = hashlib.sha256(asked.encode()).hexdigest()
         is_known = earlier is not None and earlier.get("source", source) == source
-        outputs = templates.from_json(earlier["data"]) if is_known else self._run_publisher(task)
+        outputs = numbers.from_json(earlier["data"]) if is_known else self._run_publisher(task)
         if self._lookup != self._workspace and _key(node) == f"/{INIT}/0":
             outputs = with_texts(outputs, self._from_workspace)
         is_constant = task.spec["publisher"]["publisher_type"] == "constant-pub"
@@ -196,7 +194,7 @@ class YadageEngine(Engine):
         node.resultproxy = [datamodel.create(data)]
         node.update_state(_PUBLISHED)
         self._count(task.metadata["wflow_offset"], task.metadata["wflow_stage"], -1)
-        return {"source": source, "data": templates.as_json(outputs)}
+        return {"source": source, "data": numbers.as_json(outputs)}
 
     def _from_workspace(self, text: str) -> str:
         if text.startswith("../") and os.path.exists(self._workspace / text):
@@ -207,8 +205,8 @@ class YadageEngine(Engine):
         publisher, model = task.spec["publisher"], _Counted(self._allowance, "The outputs")
         if publisher["publisher_type"] == "fromyaml-pub":
             written = read_yaml(Path(task.state.readwrite[0], publisher["yamlfile"]))
-            return model.create(templates.with_numbers(written.data())).json()
-        parameters, state = _inputs(task)
+            return model.create(numbers.with_numbers(written.data())).json()
+        parameters, state = _parameters(task), task.state
         values, patterns = parameters.json(), {}
         if publisher["publisher_type"] == "interpolated-pub":
             texts = templates.texts_in(publisher["publish"])
@@ -242,11 +240,11 @@ class _Counted:
         return datamodel.create(data)
 
 
-def _inputs(task: Any) -> tuple[Any, Any]:
-    """Its parameters with `{workdir}` filled in, and its folders."""
+def _parameters(task: Any) -> Any:
+    """With `{workdir}` filled in."""
     texts = templates.texts_in(task.parameters.json())
     templates.check_filled_size(texts, task.state.dirnames, "The parameters")
-    return task.state.model(datamodel.create(task.parameters)), task.state
+    return task.state.model(datamodel.create(task.parameters))
 
 
 def _key(node: Any) -> str:
@@ -271,21 +269,21 @@ def _selects_running_step(stage: Any) -> bool:
 
 
 @contextmanager
-def _explained(context: str) -> Iterator[None]:
+def _explained() -> Iterator[None]:
     """Yadage reports mistakes in a workflow with whatever exception comes up."""
     try:
         yield
-    except ControllerError as error:
-        raise ControllerError(f"{context}: {error}") from error
+    except ControllerError:
+        raise
     except KeyError as error:
         raise ControllerError(
-            f"{context}: there is nothing named {error}. Check the names of its parameters, "
+            f"there is nothing named {error}. Check the names of its parameters, "
             "and write {{ and }} for braces that are meant as text."
         ) from error
     except Exception as error:
         message = f"{type(error).__name__}: {str(error)[:1000]}".rstrip(":. ")
         cure = next(cure for sign, cure in _CURES.items() if sign in message)
-        raise ControllerError(f"{context}: Yadage says {message}. {cure}") from error
+        raise ControllerError(f"Yadage says {message}. {cure}") from error
 
 
 class _Dependencies:

@@ -1,7 +1,6 @@
 """Writes out the `$ref`s of a Yadage workflow. Yadage's own loader has no limits and forgets the lines."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,23 +11,18 @@ REMOTE = ("http:", "https:", "github:", "gitlab-cern:", "from-github", "from-cap
 
 
 class References:
-    def __init__(self, toplevel: Path) -> None:
-        self._toplevel = toplevel
-        self._files: dict[str, Node] = {}
+    def __init__(self, workflow: Node, toplevel: Path) -> None:
+        self._top, self._toplevel = workflow.source, toplevel
+        self._files = {os.path.abspath(workflow.source): workflow}
         self._budget = Budget()
-        self._top = Node(None, "")
 
-    def resolved(self, workflow: Node) -> Node:
-        self._top = self._files[os.path.abspath(workflow.source)] = workflow
-        return self._written_out(workflow, 1)
-
-    def _written_out(self, node: Node, depth: int) -> Node:
+    def written_out(self, node: Node, depth: int = 1) -> Node:
         node = self._followed(node, 0)
         self._budget.spend(node, depth)
         if isinstance(node.value, dict):
-            return replace(node, value={k: self._written_out(v, depth + 1) for k, v in node.value.items()})
+            return replace(node, value={k: self.written_out(v, depth + 1) for k, v in node.value.items()})
         if isinstance(node.value, list):
-            return replace(node, value=[self._written_out(item, depth + 1) for item in node.value])
+            return replace(node, value=[self.written_out(item, depth + 1) for item in node.value])
         return node
 
     def _followed(self, node: Node, hops: int) -> Node:
@@ -50,8 +44,8 @@ class References:
         path = Path(reference.source)
         if name:
             # Yadage looks in toplevel from the workflow's own file, and beside any other file.
-            folders: Sequence[Path] = [path.parent, self._toplevel]
-            if reference.source == self._top.source:
+            folders = [path.parent, self._toplevel]
+            if reference.source == self._top:
                 folders = folders[::-1]
             candidates = [folder / name.removeprefix("file://") for folder in folders]
             path = next(filter(os.path.exists, candidates), candidates[0])

@@ -21,8 +21,9 @@ from job_controller.engines.parameters import read_parameters, with_texts
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL, relative_path
 from job_controller.engines.yadage import schema
 from job_controller.engines.yadage.engine import INIT, NEEDS, PLACE, YadageEngine
+from job_controller.engines.yadage.numbers import with_numbers
 from job_controller.engines.yadage.references import REMOTE, References
-from job_controller.engines.yadage.templates import texts_in, with_numbers
+from job_controller.engines.yadage.templates import texts_in
 from job_controller.engines.yadage.tuning import tuned
 from job_controller.errors import ControllerError
 
@@ -46,7 +47,7 @@ def load(source: WorkflowSource) -> tuple["YadageWorkflow", dict[str, Any]]:
         toplevel = folder / name
     body = source.body(toplevel)
     initdir = relative_path(options["initdir"], "initdir") if "initdir" in options else "."
-    completed = schema.completed(References(toplevel).resolved(body))
+    completed = schema.completed(References(body, toplevel).written_out(body))
     return YadageWorkflow(completed, initdir, source), parameters
 
 
