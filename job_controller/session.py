@@ -117,10 +117,8 @@ class Step:
     def _peeking(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[Watch, Peek]]:
         self._session._require_open()
         controller, job = self._controller, self._controller.job(self.id)
-        tell, backend = (
-            cache(logging.getLogger("job_controller").warning),
-            controller.backend(job.spec.backend),
-        )
+        tell = cache(logging.getLogger("job_controller").warning)
+        backend = controller.backend(job.spec.backend)
         with closing(Watch(controller.config, Found(controller.home, job), tell, backend)) as watch:
             yield watch, Peek(watch, [_path_text(path, "path") for path in paths])
 
@@ -156,16 +154,12 @@ class Session:
             held.callback(folder.release)
             folder.claim()
             home = Home.of_run(settings.state_dir, folder.path)
-            self._controller = held.enter_context(closing(Controller(settings, home)))
-            self._cluster_data = ClusterData(
-                lambda name: self._controller.backend(settings.backend_name(name))
-            )
-            self._reusable = held.enter_context(
-                closing(SessionSteps(self._controller, folder, self._cluster_data))
-            )
-            self._controller.workspaces.on_upload = UploadNotice(lambda text: write_line(sys.stderr, text))
-            self._controller.subscribe(TransferLine())
-            self._controller.start()
+            controller = self._controller = held.enter_context(closing(Controller(settings, home)))
+            self._cluster_data = ClusterData(lambda name: controller.backend(settings.backend_name(name)))
+            self._reusable = held.enter_context(closing(SessionSteps(controller, folder, self._cluster_data)))
+            controller.workspaces.on_upload = UploadNotice(lambda text: write_line(sys.stderr, text))
+            controller.subscribe(TransferLine())
+            controller.start()
             self._held = held.pop_all()
         self._is_open = True
 

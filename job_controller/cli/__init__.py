@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -9,6 +10,9 @@ import click
 from job_controller.core.logs import printable
 from job_controller.errors import ControllerError
 from job_controller.process import tune_interpreter
+
+_EXEC_FAILURE = 125
+"""1 and 2 would pass for the exit code of the command that `exec` runs."""
 
 
 class _Commands(click.Group):
@@ -22,7 +26,11 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ControllerError as error:
-            raise click.ClickException(printable(str(error))) from error
+            failure = click.ClickException(printable(str(error)))
+        except click.ClickException as error:
+            failure = error
+        failure.show()
+        sys.exit(_EXEC_FAILURE if ctx.invoked_subcommand == "exec" else failure.exit_code)
 
 
 _PLACEHOLDERS = [click.Command(each.name) for each in pkgutil.iter_modules(__path__) if each.name[0] != "_"]

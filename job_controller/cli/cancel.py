@@ -8,9 +8,7 @@ from job_controller.cli._shared import Call, complete_job, job_json, print_json,
 from job_controller.core.jobs import CANCELLED, Job
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
-from job_controller.errors import ControllerError
 from job_controller.runs.cancelling import jobs_of_stages, stop_jobs, stop_run, under_way
-from job_controller.runs.progress import Progress
 from job_controller.runs.reuse.values import some
 from job_controller.watching.requests import Tell
 from job_controller.watching.wording import counted
@@ -66,22 +64,16 @@ def _cancel_in_run(call: Call, stages: Sequence[str], tell: Tell) -> list[Job]:
     if not stages:
         host = run.invocation and run.invocation.home.holder_elsewhere()
         jobs = f"all the jobs that it has from {host}" if host else _named(run.jobs)
-        _announce(f"This stops the run in {run.workspace}, with {jobs}.", progress)
-        return stop_run(call.config, run, tell)
-    chosen = jobs_of_stages(call.state_dir, run, stages)
-    if not chosen:
+        progress.say(f"This stops the run in {run.workspace}, with {jobs}.")
+    elif chosen := jobs_of_stages(call.state_dir, run, stages):
+        progress.say(f"In {run.workspace}, this stops {_named(chosen)}.")
+    else:
         progress.say(f"All jobs of {some(stages)} have ended already.")
         return []
-    _announce(f"In {run.workspace}, this stops {_named(chosen)}.", progress)
-    return stop_jobs(call.config, chosen, tell)
+    progress.confirm("Go on?", "Nothing was cancelled.")
+    return stop_jobs(call.config, chosen, tell) if stages else stop_run(call.config, run, tell)
 
 
 def _named(jobs: Sequence[Found]) -> str:
     names = some((found.job.label for found in jobs), _NAMED)
     return f"{counted(len(jobs), 'job')}: {names}" if jobs else "no job just now"
-
-
-def _announce(text: str, progress: Progress) -> None:
-    progress.say(text)
-    if not progress.confirm("Go on?"):
-        raise ControllerError("Nothing was cancelled.")

@@ -3,11 +3,9 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,7 +13,7 @@ from job_controller.cli._shared import Call, complete_backend, complete_job, sub
 from job_controller.cli.logs import job_meant, print_pieces
 from job_controller.config.file import Config
 from job_controller.core.jobs import Job, JobSpec
-from job_controller.core.logs import PREFIX, printable, with_notes
+from job_controller.core.logs import PREFIX, with_notes
 from job_controller.core.lookup import jobs_in
 from job_controller.core.secrets import secret_values
 from job_controller.core.states import State
@@ -28,33 +26,8 @@ from job_controller.runs.progress import News, write_line
 from job_controller.runs.run_monitor import KILLED_AT_LOGOUT, Interrupts, is_killed_at_logout
 from job_controller.runs.workspaces import Workspace
 
-OUR_FAILURE = 125
 
-
-@contextmanager
-def _with_our_exit_code() -> Iterator[None]:
-    """1 and 2 would pass for the command's."""
-    try:
-        yield
-    except ControllerError as error:
-        click.ClickException(printable(str(error))).show()
-        sys.exit(OUR_FAILURE)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(OUR_FAILURE)
-
-
-class _Exec(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _with_our_exit_code():
-            return super().parse_args(ctx, args)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        with _with_our_exit_code():
-            return super().invoke(ctx)
-
-
-@subcommand("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
+@subcommand("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--image", metavar="IMAGE", help="Run it in this image. Default: on the node itself.")
 @click.option("--conda", multiple=True, metavar="FILE", help="Run it in this conda environment.")
@@ -76,19 +49,17 @@ def command(
     call: Call,
     words: tuple[str, ...],
     image: str | None,
-    conda: tuple[str, ...],
     cpus: int | None,
     memory: str,
     gpus: str,
     limit: str,
-    secrets: tuple[str, ...],
-    continue_from: tuple[str, ...],
     backend: str,
     options: tuple[str, ...],
     like: str | None,
     detach: bool,
     resume: bool,
     dry_run: bool,
+    **lists: tuple[str, ...],
 ) -> None:
     """Run one command on the cluster, with the files of this folder.
 
@@ -102,7 +73,7 @@ def command(
       job-controller exec --like fit_3 -- ls -l
     """
     resources = read_resources(cpus, memory, gpus, limit)
-    step_options = read_step_options(options, secrets=secrets, continue_from=continue_from, conda=conda)
+    step_options = read_step_options(options, **lists)
     if resume and any((words, image, resources, step_options, backend, like, dry_run)):
         raise click.UsageError("--resume takes no command, and none of a command's options.")
     if not (resume or words):

@@ -13,9 +13,8 @@ import click
 from job_controller.cli._shared import Call, job_argument, job_json, subcommand
 from job_controller.core.logs import LOG_FILES, with_notes
 from job_controller.core.lookup import Found, of_newest_run, only_one
-from job_controller.errors import ControllerError
 from job_controller.runs.progress import harmless, write_line
-from job_controller.watching.output import Pieces, Reader, Watch
+from job_controller.watching.output import Pieces, Watch
 from job_controller.watching.peeking import Peek
 from job_controller.workspace.paths import show
 
@@ -39,8 +38,8 @@ def command(call: Call, name: str, follow: bool) -> None:
     """
     with closing(Watch(call.config, job_meant(call, name), call.progress.warn)) as watch:
         files = watch.job.spec.options.get(LOG_FILES) if follow and not call.as_json else None
-        readers = [watch.output, *([_log_files(Peek(watch, files), watch)] if files else [])]
-        pieces = with_headings(watch.read(*readers, follow=follow))
+        others = [partial(_log_files, Peek(watch, files), watch)] if files else []
+        pieces = with_headings(watch.read(watch.output, *others, follow=follow))
         if call.as_json:
             for text in _decoded(pieces):
                 click.echo(json.dumps({"text": text}))
@@ -51,16 +50,9 @@ def command(call: Call, name: str, follow: bool) -> None:
             write_line(sys.stderr, notes.removesuffix("\n"))
 
 
-def _log_files(peek: Peek, watch: Watch) -> Reader:
-    """One that cannot be read is no reason to stop following the output."""
-
-    def read() -> Pieces:
-        try:
-            yield from (piece for piece in peek.new_bytes() if piece[1])
-        except ControllerError as error:
-            watch.tell(f"The rule's log files cannot be shown. {error}")
-
-    return read
+def _log_files(peek: Peek, watch: Watch) -> Pieces:
+    filled = (piece for piece in peek.new_bytes() if piece[1])
+    return watch.or_tell("The rule's log files cannot be shown.", filled)
 
 
 def job_meant(call: Call, name: str) -> Found:

@@ -98,11 +98,6 @@ def check_destination(path: Path) -> None:
 
 
 def write_report(path: Path, title: str, sheets: Sequence[Sheet], verdict: Verdict | None = None) -> None:
-    with os_errors_as(f"Cannot write {path}", "Name another file."):
-        path.write_text(printable(_page(title, sheets, verdict)), encoding="utf-8")
-
-
-def _page(title: str, sheets: Sequence[Sheet], verdict: Verdict | None) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -110,7 +105,7 @@ def _page(title: str, sheets: Sequence[Sheet], verdict: Verdict | None) -> str:
     environment.filters.update(image=image_that_ran)
     cells = [cell for sheet in sheets for cell in sheet.cells.values()]
     script = _asset("page.js")
-    return environment.from_string(_asset("page.html")).render(
+    page = environment.from_string(_asset("page.html")).render(
         title=title,
         sheets=sheets,
         steps={key: cell.name for sheet in sheets for key, cell in sheet.cells.items()},
@@ -127,6 +122,8 @@ def _page(title: str, sheets: Sequence[Sheet], verdict: Verdict | None) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    with os_errors_as(f"Cannot write {path}", "Name another file."):
+        path.write_text(printable(page), encoding="utf-8")
 
 
 def _asset(name: str) -> str:

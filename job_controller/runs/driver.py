@@ -109,7 +109,7 @@ class Driver:
         if job.state is State.FINISHED:
             self._outcome.reused += 1
             self._outcome.steps[step.key] = (step, job)
-            self.executor.finished(step, self.engine.finished(step, self.executor.published(step)))
+            self.executor.finished(step, self.engine)
             return
         if job.state is State.FAILED and job.progress.unfetched:
             # Its work may be whole, and only the way back have failed.
@@ -124,14 +124,12 @@ class Driver:
         self.progress.show(step, job)
 
     def _take_news(self) -> None:
-        first = None
+        batches: list[Sequence[Job]] = []
         # A signal that comes just before a wait, or to another thread, is handled only when the wait ends.
-        while first is None:
+        while not batches or not self._news.empty():
             with suppress(Empty):
-                first = self._news.get(timeout=1)
-        changed = dict.fromkeys(job.id for job in first)
-        while not self._news.empty():
-            changed.update(dict.fromkeys(job.id for job in self._news.get()))
+                batches.append(self._news.get(timeout=1))
+        changed = dict.fromkeys(job.id for batch in batches for job in batch)
         for job in map(self.controller.job, filter(self._watched.__contains__, changed)):
             step = self._watched[job.id]
             self._watch(step, job)
@@ -146,7 +144,7 @@ class Driver:
                     self._again.append(step)
                     return
                 self.on_finished(step)
-                self.executor.finished(step, self.engine.finished(step))
+                self.executor.finished(step, self.engine)
             except ControllerError as error:
                 self._fail(error, halt=not self.keep_going)
         elif job.id in self._taken_up and _deserves_another_try(self._taken_up[job.id], job):

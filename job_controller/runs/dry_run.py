@@ -16,7 +16,7 @@ from job_controller.config.yaml_models import Warn
 from job_controller.core import admission
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job, JobSpec
-from job_controller.core.journal import Journal
+from job_controller.core.lookup import jobs_of
 from job_controller.engines.interface import SelfResumingWorkflow
 from job_controller.errors import errors_at
 from job_controller.runs.backends import LOCAL, backend_for, check_needs
@@ -149,8 +149,7 @@ def describe_resume(
         detached = cache(lambda name: held.enter_context(detached_backend(config, name, run.id)))
         for needs in analysis.workflow.needs:
             check_needs(needs, detached(backend_for(needs, config, backend)), workspace.path, run.id)
-        with closing(Journal(home.folder)) as journal:
-            jobs = {job.id: job for job in journal.jobs()}
+        jobs = {job.id: job for job in jobs_of(home)}
         options = options.by_label(jobs.values())
         progress.say(f"Workspace: {workspace.path}")
         announce_parameters(run, analysis, progress.say)
@@ -159,7 +158,7 @@ def describe_resume(
         surroundings = Surroundings(config, lambda name: detached(name) if name in local else None)
         if isinstance(analysis.workflow, SelfResumingWorkflow):
             outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
-            announce_reasons(analysis.workflow, analysis, workspace, options, outdated, progress)
+            announce_reasons(analysis, workspace.path, options, outdated, progress.say)
             has_folders = any(needs.options.get("cluster_folders") for needs in analysis.workflow.needs)
             progress.say(_ONLY_LISTED if has_folders else _LAST_LINE)
             return

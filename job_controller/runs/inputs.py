@@ -16,9 +16,9 @@ from job_controller.config.yaml_reader import Node
 from job_controller.engines.paths import OUTSIDE_INPUTS, OWN_FOLDER, input_path, relative_path
 from job_controller.errors import ControllerError
 from job_controller.runs.reuse.contents import file_digest
-from job_controller.runs.reuse.names import folders_above, folders_holding
+from job_controller.runs.reuse.names import folders_above, folders_holding, is_litter
 from job_controller.runs.reuse.values import FOLDER
-from job_controller.runs.workspaces import Workspace, is_litter, is_workspace
+from job_controller.runs.workspaces import Workspace, is_workspace
 from job_controller.workspace.left_results.placeholders import leads_to_placeholder
 from job_controller.workspace.mentions import paths_named, with_targets
 from job_controller.workspace.paths import outermost, parent

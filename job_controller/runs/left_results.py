@@ -79,8 +79,6 @@ class LeftResults:
 
     def bring_outputs(self) -> None:
         """One may be a link to a left result, or have been declared since its step ran."""
-        if not is_marked(self.workspace):
-            return
         found = (match for output in self.outputs for match in glob.glob(output, root_dir=self.workspace))
         self.bring([*self.outputs, *found])
 

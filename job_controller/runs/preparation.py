@@ -19,11 +19,11 @@ from job_controller.runs.record import Record, RunFacts, facts_of
 from job_controller.runs.reuse.backup import ResultBackup, users_files
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs
-from job_controller.runs.reuse.names import folders_above
+from job_controller.runs.reuse.names import folders_above, is_litter
 from job_controller.runs.reuse.planner import ResumePlan
 from job_controller.runs.reuse.run_state import RunState, attribution_for
 from job_controller.runs.reuse.values import FOLDER, some
-from job_controller.runs.workspaces import Mark, Workspace, is_litter
+from job_controller.runs.workspaces import Mark, Workspace
 from job_controller.workspace.scan import scan
 from job_controller_agent.files import walking
 

@@ -19,7 +19,8 @@ from job_controller.core.jobs import Job
 from job_controller.core.logs import printable
 from job_controller.core.states import State
 from job_controller.engines.interface import WorkflowStep
-from job_controller.runs.workspaces import is_litter
+from job_controller.errors import ControllerError
+from job_controller.runs.reuse.names import is_litter
 from job_controller.watching.wording import counted, size
 from job_controller.workspace.paths import ancestors, show
 from job_controller.workspace.scan import Entry
@@ -84,12 +85,12 @@ class Progress:
     def warn(self, text: str) -> None:
         self._once("Warning: ", text)
 
-    def confirm(self, question: str) -> bool:
+    def confirm(self, question: str, refusal: str) -> None:
         """Only a terminal is asked. A script has been told, and goes on."""
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-            return True
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise ControllerError(refusal)
 
     @contextmanager
     def watching(self) -> Iterator[None]:

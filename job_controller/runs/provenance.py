@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,11 +11,10 @@ from pathlib import Path
 
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
-from job_controller.core.journal import Journal
+from job_controller.core.lookup import jobs_of
 from job_controller.core.states import State
 from job_controller.runs.record import FILE_NAME, SESSIONS_FILE_NAME, copy_of_record
 from job_controller.runs.reuse.contents import content_of
-from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.names import folders_above, source_of
 from job_controller.runs.reuse.values import FOLDER
 from job_controller.workspace.observation import Observation
@@ -50,9 +48,9 @@ def image_that_ran(job: Job) -> str:
 class Provenance:
     def __init__(self, home: Home, name: str = FILE_NAME) -> None:
         self._home = home
-        with copy_of_record(home, name) as record, closing(Journal(home.folder)) as journal:
-            self._history: History = record.history()
-            self._jobs = {job.id: job for job in journal.jobs()}
+        with copy_of_record(home, name) as record:
+            self._history = record.history()
+            self._jobs = {job.id: job for job in jobs_of(home)}
             self.run = next(reversed(record.runs()), None)
         self._tries = {each.job: each for each in self._history.tries.values() if each.job in self._jobs}
 

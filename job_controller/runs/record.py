@@ -72,11 +72,6 @@ class RunFacts:
     def is_among_users_files(self) -> bool:
         return self.in_users_folder or Path(self.reana_yaml).is_relative_to(self.workspace)
 
-    def is_of(self, analysis: Analysis) -> bool:
-        return digest_of(analysis.workflow.definition) == self.workflow and not self.changed_parameters(
-            analysis
-        )
-
     def changed_parameters(self, analysis: Analysis) -> dict[str, tuple[str, str]]:
         """Their values then and now."""
         names = sorted({*self.parameters, *analysis.parameters})

@@ -123,7 +123,13 @@ class Run:
             self._cancel(self.controller.live_jobs(), "belong to an earlier run that cannot be resumed")
             self._record.begin(self.facts)
         with ExitStack() as held, preparation.writing_workspace():
-            engine, executor, backup = self._engine_and_executor(held)
+            run, workflow, backup = self._prepared(), self.analysis.workflow, None
+            executor: ResumeExecutor | EngineExecutor
+            if isinstance(workflow, SelfResumingWorkflow):
+                engine, executor = self._self_resuming(workflow, run)
+            else:
+                executor, backup = self._get_ready(run, held)
+                engine = self._state.engine()
             self.controller.start()
             outcome = Driver(
                 controller=self.controller,
@@ -144,7 +150,7 @@ class Run:
                     if backup:
                         engine.deliver(backup.set_aside)
                     self._left.bring_outputs()
-                    if self.analysis.workflow.delivery_folder:
+                    if workflow.delivery_folder:
                         self._state.attribution.settle()  # for `why`, which is asked about the copies
                 except ControllerError as error:
                     outcome.error = str(error)
@@ -169,37 +175,31 @@ class Run:
             if not self.analysis.is_delivered(path)
         ]
 
-    def _engine_and_executor(
-        self, held: ExitStack
-    ) -> tuple[Engine, ResumeExecutor | EngineExecutor, ResultBackup | None]:
+    def _prepared(self) -> RunFacts:
+        """The run as the workspace has it, before any edit is taken in."""
         if not self._record.is_prepared(self.facts.id):
             preparation.prepare(
                 self.analysis, self.controller, self._record, self.workspace, self._progress.warn
             )
             self._record.update(self.facts.brought_up_to(self.analysis))
             self._record.set_prepared(self.facts.id)
-        run = replace(self._record.runs()[-1], backend=self.facts.backend)
-        if isinstance(self.analysis.workflow, SelfResumingWorkflow):
-            return *self._self_resuming(self.analysis.workflow, run), None
-        state, backup, plan = self._get_ready(run, held)
-        say = self._progress.say if self._resume else lambda text: None
-        return state.engine(), ResumeExecutor(state, backup, plan, say), backup
+        return replace(self._record.runs()[-1], backend=self.facts.backend)
 
     def _self_resuming(self, workflow: SelfResumingWorkflow, run: RunFacts) -> tuple[Engine, EngineExecutor]:
         jobs, home = self.controller.jobs(), self.controller.home
         outdated = outdated_steps(jobs, run, self.analysis, home, self._surroundings)
         if self._resume:
             preparation.announce_parameters(self.facts, self.analysis, self._progress.say)
-            announce_reasons(workflow, self.analysis, self.workspace, self._resume, outdated, self._progress)
-            update_inputs(self.analysis.inputs, run.inputs, self.workspace, self._progress)
+            announce_reasons(self.analysis, self.workspace.path, self._resume, outdated, self._progress.say)
+            update_inputs(self.analysis.inputs, run.inputs, self.workspace, self._progress.warn)
             self._record.update(self.facts.brought_up_to(self.analysis))
         rerun = self._resume.rerun if self._resume else ()
-        executor = EngineExecutor(self.controller, workflow, self._progress, run, rerun)
+        executor = EngineExecutor(self.controller, workflow, self._progress.say, run, rerun)
         # Before the controller starts, so that the engine sees the jobs as the workspace does.
         workflow.take_over(self.controller.jobs(), [*rerun, *outdated], executor.stop, self._progress.say)
         return workflow.start(self.analysis.parameters, self.workspace.path), executor
 
-    def _get_ready(self, run: RunFacts, held: ExitStack) -> tuple[RunState, ResultBackup, ResumePlan]:
+    def _get_ready(self, run: RunFacts, held: ExitStack) -> tuple[ResumeExecutor, ResultBackup]:
         known, options = KnownJobs.of(self.controller), self._resume or RerunOptions()
         state = self._state = RunState(
             self.analysis, run, self._record, known, options, held, self._cluster_data, self._surroundings
@@ -209,7 +209,7 @@ class Run:
         if not self._resume:
             state.attribution.settle(state.run.inputs)
             state.look_again()
-            return state, backup, ResumePlan()
+            return ResumeExecutor(state, backup, ResumePlan(), lambda text: None), backup
         preparation.announce_parameters(self.facts, self.analysis, self._progress.say)
         state.catch_up(self.controller.jobs(), self._progress.warn)
         plan = state.plan()
@@ -223,7 +223,7 @@ class Run:
         state.run = self.facts.brought_up_to(self.analysis)
         self._record.update(state.run)
         state.look_again()
-        return state, backup, plan
+        return ResumeExecutor(state, backup, plan, self._progress.say), backup
 
     @property
     def left_out(self) -> dict[bytes, bytes]:
@@ -260,10 +260,8 @@ class Run:
             f"{counted(len(jobs), 'job')} may still be running, and must be cancelled first. "
             f"They {why}: {some((job.label for job in jobs), 50)}"
         )
-        if not self._progress.confirm("Cancel them and go on?"):
-            raise ControllerError(
-                "Nothing was cancelled. With --resume, --keep STEP lets a job go on despite an edit."
-            )
+        refusal = "Nothing was cancelled. With --resume, --keep STEP lets a job go on despite an edit."
+        self._progress.confirm("Cancel them and go on?", refusal)
         ids = [job.id for job in jobs]
         self.controller.cancel(ids)
         self.controller.start()

@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
+from job_controller.config.yaml_models import Warn
 from job_controller.core.controller import Controller
 from job_controller.core.homes import Home
 from job_controller.core.jobs import Job
 from job_controller.core.states import State
-from job_controller.engines.interface import SelfResumingWorkflow, WorkflowStep
+from job_controller.engines.interface import Engine, SelfResumingWorkflow, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.backends import backend_for
 from job_controller.runs.checkpoints import set_aside_outdated
 from job_controller.runs.inputs import Inputs
-from job_controller.runs.progress import Progress
 from job_controller.runs.reana_yaml import Analysis
 from job_controller.runs.record import RunFacts
 from job_controller.runs.reuse.jobs import Surroundings
@@ -68,29 +67,22 @@ def outdated_steps(
 
 
 def announce_reasons(
-    workflow: SelfResumingWorkflow,
-    analysis: Analysis,
-    workspace: Workspace,
-    rerun_options: RerunOptions,
-    outdated: Mapping[str, str],
-    progress: Progress,
+    analysis: Analysis, workspace: Path, options: RerunOptions, outdated: Mapping[str, str], say: Warn
 ) -> None:
-    if rerun_options.keep:
+    assert isinstance(analysis.workflow, SelfResumingWorkflow)
+    if options.keep:
         raise ControllerError(
             "--keep does not work with this type of workflow, whose engine decides what is up to date. "
             "Leave it out. With Snakemake, `snakemake --touch` in the workspace marks results as up to date."
         )
-    reasons = workflow.reasons_to_run(analysis.parameters, workspace.path, rerun_options.rerun)
-    reasons = {**outdated, **reasons}
+    reasons = {**outdated, **analysis.workflow.reasons_to_run(analysis.parameters, workspace, options.rerun)}
     for name, reason in reasons.items():
-        progress.say(f"{name} is not up to date: {reason}")
+        say(f"{name} is not up to date: {reason}")
     if not reasons:
-        progress.say("All steps are up to date.")
+        say("All steps are up to date.")
 
 
-def update_inputs(
-    inputs: Inputs, copied: Mapping[str, str], workspace: Workspace, progress: Progress
-) -> None:
+def update_inputs(inputs: Inputs, copied: Mapping[str, str], workspace: Workspace, warn: Warn) -> None:
     """`copied` are the inputs as they were last copied in. Safe to repeat."""
     if workspace.path == inputs.folder.resolve():
         return
@@ -109,7 +101,7 @@ def update_inputs(
     earlier = {path: [content] for path, content in copied.items()}
     inputs.copy_to(workspace, earlier, set_aside, inputs.contents.keys() - current)
     if moved:
-        progress.warn(f"The inputs have changed, and the workspace's {some(moved)} is kept in {aside}")
+        warn(f"The inputs have changed, and the workspace's {some(moved)} is kept in {aside}")
 
 
 @dataclass
@@ -118,14 +110,14 @@ class EngineExecutor:
 
     controller: Controller
     workflow: SelfResumingWorkflow
-    progress: Progress
+    say: Warn
     run: RunFacts
     rerun: Sequence[str]
     """The names that the user has given."""
 
     def sort(self, steps: Sequence[WorkflowStep]) -> list[Job | None]:
         for step in (step for step in steps if step.earlier_job):
-            self.progress.say(f"{step.label} goes on: its job is taken up")
+            self.say(f"{step.label} goes on: its job is taken up")
         return [self.controller.job(step.earlier_job) if step.earlier_job else None for step in steps]
 
     def submit(
@@ -137,19 +129,14 @@ class EngineExecutor:
             is_named = any(
                 fnmatchcase(name, each) for name in (step.label, step.stage) for each in self.rerun
             )
-            set_aside_outdated(
-                self.controller, spec, self.progress.say, self.workflow.comparable, rerun=is_named
-            )
+            set_aside_outdated(self.controller, spec, self.say, self.workflow.comparable, rerun=is_named)
         return submit(steps)
 
     def is_outdated(self, step: WorkflowStep) -> bool:
         return False
 
-    def published(self, step: WorkflowStep) -> Any:
-        return None
-
-    def finished(self, step: WorkflowStep, published: Any) -> None:
-        pass
+    def finished(self, step: WorkflowStep, engine: Engine) -> None:
+        engine.finished(step)
 
     def look_if_due(self) -> None:
         pass
@@ -161,6 +148,6 @@ class EngineExecutor:
 
     def stop(self, job_ids: Sequence[str]) -> None:
         names = some((self.controller.job(each).label for each in job_ids), 20)
-        self.progress.say(f"Cancelling the earlier jobs that are out of date: {names}")
+        self.say(f"Cancelling the earlier jobs that are out of date: {names}")
         self.controller.cancel(job_ids)
         self.controller.wait(job_ids)

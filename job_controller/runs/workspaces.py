@@ -13,10 +13,6 @@ from job_controller.config.file import Config
 from job_controller.engines.paths import OWN_FOLDER, SAFE_IN_SHELL
 from job_controller.errors import ControllerError, os_errors_as
 
-_LITTER = re.compile(
-    r"(?:^|/)(?:__pycache__|\.ipynb_checkpoints|\.DS_Store|\.nfs[0-9a-f]{16,}"
-    r"|\.[^/]+\.(?:sw[a-px]|kate-swp)|[^/]+~|\.#[^/]+|#[^/]+#)(?:/|$)"
-)
 _LOCK = "run.lock"
 _MARK_FORMAT = 1
 
@@ -113,9 +109,3 @@ class Workspace:
     def aside_folder(self) -> Path:
         """A new place for what is in the way of a run."""
         return self._own / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-
-
-def is_litter(path: str) -> bool:
-    """What editors, Python and file systems leave beside people's files."""
-    may_be = "~" in path or "#" in path or "__" in path or "/." in path or path.startswith(".")
-    return may_be and bool(_LITTER.search(path))

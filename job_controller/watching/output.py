@@ -99,6 +99,13 @@ class Watch:
             if not data or self.offset >= size:
                 return
 
+    def or_tell(self, problem: str, pieces: Pieces) -> Pieces:
+        """For a Reader whose failure is no reason to stop following."""
+        try:
+            yield from pieces
+        except ControllerError as error:
+            self.tell(f"{problem} {error}")
+
     def _has_just_ended(self) -> bool:
         """A job's folder on the cluster goes once the job has ended."""
         return not self.job.state.is_final and self._journal.job(self.job.id).state.is_final

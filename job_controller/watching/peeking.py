@@ -20,6 +20,8 @@ from job_controller_agent.login.peeking import find_files, read_piece
 _OVERLAP = 4096
 _TRIES = 3
 _CLOCK_TICK = 0.02
+_Taking = Generator[tuple[bytes, bytes], None, bool]
+"""Pieces, and then False if the file was replaced or cut before all of it was read."""
 
 
 class Peek:
@@ -65,7 +67,7 @@ class Peek:
     def copy_to(self, folder: Path) -> Pieces:
         """Gives the path of each file that it has copied, with no bytes."""
 
-        def copy(file: WrittenFile) -> Generator[tuple[bytes, bytes], None, bool]:
+        def copy(file: WrittenFile) -> _Taking:
             self._require_outside(target := folder / os.fsdecode(file.path))
             with os_errors_as(f"Cannot copy {show(file.path)} to {folder}", "Choose another folder."):
                 is_whole = self._copy(file, target)
@@ -76,10 +78,7 @@ class Peek:
         self._require_outside(folder)
         return self._each_changed(copy)
 
-    def _each_changed(
-        self, take: Callable[[WrittenFile], Generator[tuple[bytes, bytes], None, bool]]
-    ) -> Pieces:
-        """`take` returns False if the file was replaced or cut before it had all of it."""
+    def _each_changed(self, take: Callable[[WrittenFile], _Taking]) -> Pieces:
         for _ in range(_TRIES):
             torn = b""
             for file in self.look():
@@ -91,7 +90,7 @@ class Peek:
                 return
         raise TransientError(f"{show(torn)} was replaced each time that it was read. Try again.")
 
-    def _give(self, file: WrittenFile) -> Generator[tuple[bytes, bytes], None, bool]:
+    def _give(self, file: WrittenFile) -> _Taking:
         if file.path not in self.paths:
             yield file.path, b""
             return True

@@ -7,9 +7,8 @@ import pytest
 from job_controller.core.jobs import JobSpec
 from job_controller.core.states import State
 from job_controller.runs.reuse.decision import Case, decide, dragged_along, ties
-from job_controller.runs.reuse.names import Mentions, naming_part
+from job_controller.runs.reuse.names import Mentions, is_litter, naming_part
 from job_controller.runs.reuse.values import FOLDER, Effect, Recipe, Try, VisibleInputs, is_chosen
-from job_controller.runs.workspaces import is_litter
 
 SPEC = JobSpec(name="fit", workspace="/w", image="bash:5", command="fit")
 KEPT = "kept: nothing that it uses has changed"

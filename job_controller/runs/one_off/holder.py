@@ -162,10 +162,7 @@ class _Holder:
             return job
 
         def output() -> Pieces:
-            try:
-                yield from watch.output()
-            except ControllerError as error:
-                notices.append(f"The output cannot be read just now. {error}")
+            return watch.or_tell("The output cannot be read just now.", watch.output())
 
         found, backend = Found(controller.home, job), controller.backend(job.spec.backend)
         with closing(Watch(controller.config, found, notices.append, backend)) as watch:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from job_controller.runs.reuse import names
 from job_controller.runs.reuse.contents import content_of, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
 from job_controller.runs.reuse.jobs import KnownJobs
-from job_controller.runs.reuse.names import Mentions, folders_above, is_program, naming_part, redirected_to
+from job_controller.runs.reuse.names import Mentions, folders_above, is_litter, is_program
 from job_controller.runs.reuse.reads import versions_read
 from job_controller.runs.reuse.values import FOLDER, Effect, Try
-from job_controller.runs.workspaces import is_litter
 from job_controller.watching.conflicts import conflicts_of
 from job_controller.workspace.scan import Entry, each_entry, entry_at, quiet_scanner
 from job_controller_agent.files.walking import FILE, LINK
@@ -261,8 +261,9 @@ class WriteAttribution:
             texts = [job.spec.pretty_command if job else ""]
             used = {*Mentions(texts, workspace, folders).paths, *self.jobs.observation_of(attempt).opened}
             programs = {p: self._text(p, c) for p in used if (c := files.get(p)) and is_program(p, c)}
-            targets = redirected_to("\n".join([*texts, *programs.values()]), workspace, folders)
-            mentions = Mentions([*texts, *map(naming_part, programs, programs.values())], workspace, folders)
+            targets = names.redirected_to("\n".join([*texts, *programs.values()]), workspace, folders)
+            texts += map(names.naming_part, programs, programs.values())
+            mentions = Mentions(texts, workspace, folders)
             outputs = set(map(os.path.normpath, self.outputs))
             self._known[key] = _Mentions(mentions, targets | outputs, mentions.spelled | outputs)
         return self._known[key]

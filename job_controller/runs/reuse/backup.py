@@ -10,9 +10,9 @@ from job_controller.config.yaml_models import Warn
 from job_controller.engines.interface import WorkflowStep
 from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.history import History
-from job_controller.runs.reuse.names import folders_above
+from job_controller.runs.reuse.names import folders_above, is_litter
 from job_controller.runs.reuse.values import FOLDER, Effect, some
-from job_controller.runs.workspaces import Workspace, is_litter
+from job_controller.runs.workspaces import Workspace
 from job_controller_agent.files.globs import also_from, matches
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from job_controller.config.cluster_folders import asked_folders
 from job_controller.core.jobs import Job
-from job_controller.engines.interface import WorkflowStep
+from job_controller.engines.interface import Engine, WorkflowStep
 from job_controller.errors import ControllerError
 from job_controller.runs.reuse.backup import ResultBackup
 from job_controller.runs.reuse.decision import Action
@@ -65,9 +65,6 @@ class ResumeExecutor:
             self._say(f"{step.label} {decision}")
         return decision.action is Action.RUN
 
-    def published(self, step: WorkflowStep) -> Any:
-        return self._history.tries[step.key].published
-
     def submit(
         self, steps: Sequence[WorkflowStep], submit: Callable[[Sequence[WorkflowStep]], Sequence[Job]]
     ) -> Sequence[Job]:
@@ -90,10 +87,12 @@ class ResumeExecutor:
                 history.change_try(step.key, job=job.id)
         return jobs
 
-    def finished(self, step: WorkflowStep, published: Any) -> None:
-        if self._history.tries[step.key].is_open and _may_write_on_cluster(step):
+    def finished(self, step: WorkflowStep, engine: Engine) -> None:
+        attempt = self._history.tries[step.key]
+        published = engine.finished(step, attempt.published)
+        if attempt.is_open and _may_write_on_cluster(step):
             self._planner.cluster_data.forget()
-        if self._history.tries[step.key].is_open or published != self.published(step):
+        if attempt.is_open or published != attempt.published:
             self._ended[step.key] = published
 
     def look_if_due(self) -> None:

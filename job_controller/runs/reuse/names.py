@@ -1,4 +1,4 @@
-"""Which files a command or a script names. It may add a rerun to those that observation calls for."""
+"""What names tell: a file's kind, and the files that a text mentions, which may add to the observed ones."""
 
 import fnmatch
 import os
@@ -14,6 +14,10 @@ _COMMENT = re.compile(r"^[ \t]*(?:#(?!include)|//).*", re.MULTILINE)
 _STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
 _REDIRECTED = re.compile(r""">\|?\s*((?:"[^"]*"|'[^']*'|[^\s;&|<>])+)|\btee\s+([^;&|<>\n]+)""")
 _CD = re.compile(r"\bcd +([\w./-]+)(?=[\s;&|)]|$)")
+_LITTER = re.compile(
+    r"(?:^|/)(?:__pycache__|\.ipynb_checkpoints|\.DS_Store|\.nfs[0-9a-f]{16,}"
+    r"|\.[^/]+\.(?:sw[a-px]|kate-swp)|[^/]+~|\.#[^/]+|#[^/]+#)(?:/|$)"
+)
 _PROGRAMS = (".py", ".C", ".c", ".cc", ".cpp", ".cxx", ".h", ".R", ".jl")
 _SCRIPTS = (".sh", ".bash", ".pl", ".mk", ".ipynb", "Makefile", "makefile")
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".conf", ".ini")
@@ -51,6 +55,12 @@ def redirected_to(text: str, workspace: str, folders: Iterable[str]) -> set[str]
     """The paths that shell text writes with `>`, `>>` or `tee`."""
     targets = "\n".join(map("".join, _REDIRECTED.findall(text)))
     return {path for word in words_in(targets, workspace) for path in candidates(word, folders)}
+
+
+def is_litter(path: str) -> bool:
+    """What editors, Python and file systems leave beside people's files."""
+    may_be = "~" in path or "#" in path or "__" in path or "/." in path or path.startswith(".")
+    return may_be and bool(_LITTER.search(path))
 
 
 def is_program(path: str, content: str) -> bool:

@@ -24,7 +24,7 @@ from job_controller.runs.reuse.attribution import WriteAttribution
 from job_controller.runs.reuse.decision import Action
 from job_controller.runs.reuse.history import History
 from job_controller.runs.reuse.jobs import KnownJobs, Surroundings
-from job_controller.runs.reuse.names import folders_above
+from job_controller.runs.reuse.names import folders_above, is_litter
 from job_controller.runs.reuse.planner import RerunOptions, ResumePlan, ResumePlanner
 from job_controller.runs.reuse.reads import Reads
 from job_controller.runs.reuse.values import (
@@ -34,11 +34,11 @@ from job_controller.runs.reuse.values import (
     Recipe,
     Try,
     VisibleInputs,
+    digest_of,
     is_chosen,
     some,
 )
 from job_controller.runs.reuse.visibility import GivenFiles
-from job_controller.runs.workspaces import is_litter
 
 
 def attribution_for(analysis: Analysis, run: RunFacts, history: History, jobs: KnownJobs) -> WriteAttribution:
@@ -131,7 +131,8 @@ class RunState:
         """A run of version 1, whose record holds no tries. What it does not say counts as unknown."""
         run, history, analysis = self.run, self.history, self.analysis
         self.attribution.settle(run.inputs)
-        published = self.record.published(run.id) if run.is_of(analysis) else {}
+        edited = digest_of(analysis.workflow.definition) != run.workflow or run.changed_parameters(analysis)
+        published = {} if edited else self.record.published(run.id)
         inputs = Listing.of({path: c for path, c in run.inputs.items() if not is_litter(path)})
         # Version 1 counted serial steps from FROM.
         steps = analysis.workflow.preview(analysis.parameters, self.workspace)[0]
