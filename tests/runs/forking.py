@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import functools
 import gc
+import glob
 import importlib
 import json
 import math
@@ -23,9 +24,11 @@ import time
 import traceback
 from pathlib import Path
 
+from job_controller.core import registry
+
 COMMAND = [sys.executable, "-m", "job_controller"]
 PRELOADED = {
-    "job_controller": ("job_controller.engines.yadage.workflow",),
+    "job_controller": ("job_controller.engines.serial", "job_controller.engines.yadage.workflow"),
     "snakemake": ("snakemake.cli", "snakemake_executor_plugin_job_controller.executor"),
 }
 BACKENDS = ("job_controller_local", "job_controller_slurm")
@@ -146,6 +149,10 @@ def _serve(module):
         *(each.name for each in commands if module == "job_controller"),
     ):
         importlib.import_module(name)
+    # Looking through all installed packages is half of a short run.
+    registry.entry_points = functools.cache(registry.entry_points)
+    for group in (registry.GROUP, "job_controller.engines"):
+        registry.installed_in(group)
     gc.freeze()
     gc.enable()
     requests = socket.socket(fileno=0)
@@ -180,6 +187,8 @@ def _fork_and_report(request, news, *streams):
 def _run(module, arguments, cwd, env, umask):
     os.chdir(cwd)
     sys.path.insert(0, os.getcwd())  # as with `python -m`
+    if glob.glob("*-info"):  # a package is installed here
+        registry.entry_points.cache_clear()
     os.umask(umask)
     os.environ.clear()
     os.environ.update(env)
