@@ -36,15 +36,20 @@ __all__ = [
     "Report",
     "Resources",
     "Secrets",
+    "Section",
     "State",
     "TransientError",
 ]
 
 
-class BackendSettings(BaseModel):
-    """One entry under `backends` in the config. A backend adds its own keys in a subclass."""
+class Section(BaseModel):
+    """A part of a backend's settings. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class BackendSettings(Section):
+    """One entry under `backends` in the config. A backend adds its own keys in a subclass."""
 
     type: str = Field(description="The kind of backend.")
     max_jobs: int | None = Field(None, ge=1, description="Jobs in the backend at once; the rest wait here.")

@@ -4,12 +4,11 @@ import hashlib
 import io
 import os
 import tarfile
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from job_controller.errors import ControllerError, os_errors_as
-from job_controller_agent.files.disks import read_file
+from job_controller_agent.files.disks import read_file, write_whole
 
 VERSION = "2.9.0-0"
 BUILDS = {
@@ -40,10 +39,7 @@ def fetched_micromamba(machine: str) -> Path:
         program = _download(*BUILDS[machine])
         with os_errors_as(f"Cannot write in {path.parent}", "Set XDG_CACHE_HOME to a folder of your own."):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                draft.write(program)
-            os.chmod(draft.name, 0o700)
-            os.rename(draft.name, path)
+            write_whole(str(path), program, 0o700)
     return path
 
 

@@ -14,6 +14,7 @@ from job_controller.config.step_options import StepOptions
 from job_controller.core.backoff import Backoff
 from job_controller.core.database import Database
 from job_controller.core.disk import sync_paths
+from job_controller.core.grouping import grouped
 from job_controller.core.homes import folder_name
 from job_controller.core.jobs import ENTRYPOINT_VARIABLE
 from job_controller.core.logs import PREFIX, describe_exit, move_log, read_part
@@ -42,6 +43,7 @@ __all__ = [
     "describe_exit",
     "folder_name",
     "for_kubernetes",
+    "grouped",
     "image_path",
     "keep_doing",
     "mapped_image",

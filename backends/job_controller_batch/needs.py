@@ -5,9 +5,9 @@ import posixpath
 import re
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, Field
 
-from job_controller.backend import BackendSettings
+from job_controller.backend import Section
 
 _UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
 _MEMORY = r"([0-9]{1,12}(?:\.[0-9]+)?) ?([KMGT]?)(?:(?<=[KMGT])I?B?)"
@@ -53,10 +53,9 @@ Input = Annotated[str, Field(max_length=4096), AfterValidator(_within_workspace)
 Count = Annotated[int, Field(ge=1, le=10**6)]
 
 
-class Needs(BaseModel):
+class Needs(Section):
     """A scheduler adds its own keys in a subclass."""
 
-    model_config = BackendSettings.model_config
     gpu_option: ClassVar[str] = "(?!)"
     """A pattern for the `options` that ask for GPUs."""
     whole_job_option: ClassVar[str] = "(?!)"
@@ -96,9 +95,7 @@ class Rule(Needs):
     match: str = Field(description="A glob for step names. A rule takes all keys that say what a step needs.")
 
 
-class Caps(BaseModel):
-    model_config = BackendSettings.model_config
-
+class Caps(Section):
     time: TimeLimit | None = Field(None, description="The longest time limit.")
     cpus: Count | None = Field(None, description="The most CPUs for each task.")
     memory: Memory | None = Field(None, description="The most memory for each node.")
@@ -107,9 +104,7 @@ class Caps(BaseModel):
     tasks: Count | None = Field(None, description="The most tasks.")
 
 
-class Packing(BaseModel):
-    model_config = BackendSettings.model_config
-
+class Packing(Section):
     allocations: Count = Field(
         4, description="The most jobs for one batch of steps. With `linger`, for one workspace and shape."
     )
@@ -123,9 +118,7 @@ class Packing(BaseModel):
     )
 
 
-class Retries(BaseModel):
-    model_config = BackendSettings.model_config
-
+class Retries(Section):
     after: tuple[Literal["node_failure", "preemption", "memory", "time"], ...] = Field(
         ("node_failure", "preemption"), description="The ends after which a step is run again."
     )

@@ -87,6 +87,12 @@ def request_for(settings: BatchSettings, spec: JobSpec, raised: Mapping[str, str
     )
 
 
+def default_options(settings: BatchSettings, name: str, time: str | None = None) -> list[str]:
+    """What the scheduler is told for a step of that name that asks for nothing."""
+    needs = request_for(settings, JobSpec(name=name, workspace="/", image="", command="")).needs
+    return settings.scheduler.options(needs.model_copy(update={"time": time or needs.time}))
+
+
 def mounts_view(settings: BatchSettings, spec: JobSpec, needs: Needs) -> bool:
     """Whether a step with no container gets mounts of its own, which tasks that it starts would not see."""
     if spec.image or settings.container == "none" or (needs.nodes or 1) > 1 or (needs.tasks or 1) > 1:

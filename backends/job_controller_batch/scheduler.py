@@ -16,6 +16,7 @@ from pydantic import Field, ValidationError, create_model
 from job_controller.backend import ControllerError
 from job_controller.set_up import Suggestion
 from job_controller.toolkit import parse_reference
+from job_controller_agent.login.programs import Outcome
 from job_controller_agent.node.scheduler import SchedulerJob
 from job_controller_batch.needs import Needs
 from job_controller_batch.progress import EndedProgress
@@ -31,12 +32,8 @@ _USAGE_ERROR = re.compile(
 )
 
 
-class Answer(NamedTuple):
+class Answer(Outcome):
     """What one command of the scheduler printed."""
-
-    status: int
-    output: str
-    errors: str
 
     @property
     def timed_out(self) -> bool:

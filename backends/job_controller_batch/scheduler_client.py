@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from job_controller.backend import ControllerError, TransientError
-from job_controller.toolkit import RepeatLog
+from job_controller.toolkit import RepeatLog, grouped
 from job_controller_agent.login.programs import run_command
 from job_controller_agent.login.site import account_name
 from job_controller_batch.link.sessions import Sessions
@@ -82,11 +82,8 @@ class SchedulerClient:
 
     def cancel(self, jobs: Iterable[JobAddress], *, only_waiting: bool = False) -> str:
         """Returns the scheduler's complaint, if a job may live on."""
-        by_cluster = defaultdict(list)
-        for job in sorted(set(jobs)):
-            by_cluster[job.cluster].append(job)
         complaint = ""
-        for cluster_name, own in by_cluster.items():
+        for cluster_name, own in grouped(sorted(set(jobs)), lambda job: job.cluster).items():
             by_name: dict[str, list[JobAddress]] = {"": own}
             if not self._scheduler.cancels_by_token:
                 try:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from job_controller.backend import BackendSettings
+from job_controller.backend import BackendSettings, Section
 from job_controller.toolkit import amount, mapped_image
 
 _LARGEST_NUMBER = 2**31 - 1
@@ -26,11 +26,7 @@ AccountId = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER)]
 Seconds = Annotated[int, Field(ge=1, le=_LARGEST_NUMBER)]
 
 
-class _Section(BaseModel):
-    model_config = BackendSettings.model_config
-
-
-class WorkspaceVolume(_Section):
+class WorkspaceVolume(Section):
     """Where pods find the workspaces under `path`."""
 
     path: AbsolutePath
@@ -44,13 +40,13 @@ class WorkspaceVolume(_Section):
         return self
 
 
-class HostMount(_Section):
+class HostMount(Section):
     host_path: AbsolutePath
     mount_path: AbsolutePath | None = None
     read_only: bool = False
 
 
-class Resources(_Section):
+class Resources(Section):
     cpu_request: str | None = None
     cpu_limit: str | None = None
     memory_request: str | None = None

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 import job_controller_agent
 from job_controller.backend import JobProgress
 from job_controller.staging import Observation
-from job_controller_agent.files import records
+from job_controller_agent.files import receipts, records
 from job_controller_agent.files.disks import read_file
 
 PACKAGE = Path(__file__).parent
@@ -137,14 +136,11 @@ class StepFolder:
             exit_code, seconds = int(ended.read_text()), ended.stat().st_mtime - started.stat().st_mtime
         except (FileNotFoundError, ValueError):
             return JobProgress()
-        # The supervisor's own, then its children's. One of release 0.1 uses the locale's decimal mark.
-        used = re.findall(r"(\d+)m(\d+)\D(\d+)s", self._text("times"))[2:]
-        cpu_seconds = sum(60 * int(m) + float(f"{s}.{part}") for m, s, part in used)
         peaks = [int(kib) << 10 for kib in self._text("peaks").split() if kib.isdecimal()]
         return JobProgress(
             exit_code=exit_code,
             run_seconds=round(max(0, seconds), 3),
-            cpu_seconds=round(cpu_seconds, 3) if used else None,
+            cpu_seconds=receipts.cpu_seconds(self._text("times")),
             peak_memory=max(peaks, default=None),
         ).without_unknowns()
 

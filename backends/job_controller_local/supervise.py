@@ -22,7 +22,7 @@ sys.modules["typing"] = __import__("job_controller_agent.untyped").untyped
 from typing import NoReturn
 
 from job_controller_agent.files import records
-from job_controller_agent.files.disks import write_file
+from job_controller_agent.files.disks import write_file, write_whole
 from job_controller_agent.files.log_writer import LogWriter
 from job_controller_agent.files.masking import Masker
 from job_controller_agent.files.removal import remove_tree
@@ -89,8 +89,7 @@ def observing() -> Iterator[None]:
     # A container in a virtual machine, or behind a daemon, may reach the files without an event here.
     gap = observer.gap or ("" if seen or not ENGINE else "its container engine shows no reads")
     with suppress(OSError):
-        write_file(f"{FOLDER}/observed.new", records.joined([gap.encode(), *seen]))
-        os.rename(f"{FOLDER}/observed.new", f"{FOLDER}/observed")
+        write_whole(f"{FOLDER}/observed", records.joined([gap.encode(), *seen]))
 
 
 def start() -> NoReturn:
@@ -136,8 +135,7 @@ def record(ending: Ending, used: os.times_result) -> None:
             write_file(f"{FOLDER}/peaks", str(ending.peak_kib))
     if ending.note:
         write_file(f"{FOLDER}/left-running", ending.note)
-    write_file(f"{FOLDER}/exit.new", str(ending.exit_code))
-    os.rename(f"{FOLDER}/exit.new", f"{FOLDER}/exit")
+    write_whole(f"{FOLDER}/exit", str(ending.exit_code))
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 import os
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import click
 
 from job_controller.cli._shared import Call, job_json, optional_job, print_json, print_table, subcommand
+from job_controller.core.grouping import grouped
 from job_controller.core.jobs import Job
 from job_controller.core.lookup import Found
 from job_controller.core.states import State
@@ -112,10 +113,8 @@ def _shown_status(job: Job, seen: Mapping[str, Sighting]) -> _ShownStatus:
 
 
 def _print_runs(jobs: Sequence[Found], seen: Mapping[str, Sighting], progress: Progress) -> None:
-    runs = defaultdict(list)
-    for found in jobs:
-        runs[found.run].append(found.job)
-    for number, run in enumerate(runs.values()):
+    for number, of_run in enumerate(grouped(jobs, lambda found: found.run).values()):
+        run = [found.job for found in of_run]
         counts = Counter(_shown_status(job, seen).status for job in run)
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
         if number:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -143,27 +144,29 @@ def read_bytes(path: Path, named_by: Node | None = None) -> bytes:
 
 def decoded(content: bytes, source: str) -> str:
     """In the encodings that YAML has."""
+    with _explained(content, source):
+        return str(Reader(content).prefix(len(content))).strip("\ufeff\0")
+
+
+def parse_yaml(content: bytes, source: str) -> Node:
+    with _explained(content, source):
+        return _Composer(yaml.parse(content, _PARSER), source).document()
+
+
+@contextmanager
+def _explained(content: bytes, source: str) -> Iterator[None]:
     if len(content) > SIZE_LIMIT:
         raise ControllerError(
             f"{source} is larger than {SIZE_LIMIT >> 20} MiB, the limit. Shorten it, or move bulk data out."
         )
     try:
-        return str(Reader(content).prefix(len(content))).strip("\ufeff\0")
-    except ReaderError as error:
-        # The position counts characters once the bytes are decoded.
-        counted = content.decode("utf-8" if error.encoding == "unicode" else "latin-1", "replace")
-        raise Node(None, source, counted.count("\n", 0, error.position) + 1).error(
-            f"This is not text in UTF-8 or UTF-16: {error.reason}. "
-            "Save it as UTF-8, with no control characters."
-        ) from None
-
-
-def parse_yaml(content: bytes, source: str) -> Node:
-    text = decoded(content, source)
-    try:
-        return _Composer(yaml.parse(text, _PARSER), source).document()
+        yield
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, source) from None
+        raise _syntax_error(error, decoded(content, source), source) from None
+    except ReaderError as error:
+        place = Node(None, source, content.count(b"\n", 0, error.position) + 1)
+        cure = "Save it as UTF-8, with no control characters."
+        raise place.error(f"This is not text in UTF-8 or UTF-16: {error.reason}. {cure}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ControllerError(f"{source} is not valid YAML: {error}. Correct it.") from None
 

@@ -2,12 +2,12 @@
 
 import os
 import unicodedata
-from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from job_controller.core.grouping import grouped
 from job_controller.workspace.manifest import Manifest
 from job_controller.workspace.paths import BOOKKEEPING, ancestors, folders_above, join, parent
 from job_controller.workspace.tree import Tree
@@ -15,11 +15,10 @@ from job_controller.workspace.tree import Tree
 
 def taken_for_others(paths: Collection[bytes], workspace: str) -> dict[bytes, bytes]:
     """Each of the paths and their folders that the disk takes for an earlier one, with that one."""
-    alike, everything = defaultdict(list), {*paths, *folders_above(paths)}
+    everything = {*paths, *folders_above(paths)}
     if len(set(map(bytes.lower, filter(bytes.isascii, everything)))) == len(everything):
         return {}
-    for path in everything:
-        alike[parent(path), _folded(os.path.basename(path))].append(path)
+    alike = grouped(everything, lambda path: (parent(path), _folded(os.path.basename(path))))
     groups = (sorted(group) for group in alike.values() if len(group) > 1)
     return {path: group[0] for group in groups for path in _taken(group, workspace)}
 

@@ -1,12 +1,12 @@
 """What a step is not sent and would have found. Its view gets a stand-in, whose opening fails the step."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+from job_controller.core.grouping import grouped
 from job_controller.workspace.paths import is_within, matches, parent
 from job_controller.workspace.project.rule import is_environment
 from job_controller.workspace.scan import Entry, entry_at
@@ -43,9 +43,7 @@ def stand_ins_for(originals: Mapping[bytes, bytes], disposable: Sequence[str] = 
             if entry and entry.kind in (FILE, FOLDER):
                 yield StandIn(path, entry.kind, entry.size, entry.mtime_ns)
 
-    groups = defaultdict(list)
-    for path in sorted(originals):
-        groups[parent(path), os.path.splitext(path)[1]].append(path)
+    groups = grouped(sorted(originals), lambda path: (parent(path), os.path.splitext(path)[1]))
     in_turns = chain.from_iterable(zip_longest(*map(described, groups.values())))
     return list(islice(filter(None, in_turns), MOST_STAND_INS))
 

@@ -8,12 +8,14 @@ import time
 from contextlib import suppress
 from typing import BinaryIO, Optional, Tuple
 
+from job_controller_agent.files.disks import Path
+
 READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _CLONE = 0x40049409
 _BLOCK, _HOLE = 1 << 20, 1 << 16
 
 
-def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
+def copy_file(source: Path, target: Path, must_clone: bool = False) -> None:
     """Or a link, to a name that is free. It keeps the mode, the times and the holes, and leaves no part."""
     try:
         original = os.open(source, READ)
@@ -21,7 +23,7 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
         if error.errno != errno.ELOOP:
             raise
         status = os.lstat(source)
-        os.symlink(os.readlink(source), target)
+        os.symlink(os.readlink(os.fsencode(source)), target)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         return
     try:
@@ -36,7 +38,14 @@ def copy_file(source: bytes, target: bytes, must_clone: bool = False) -> None:
         os.close(original)
 
 
-def _copy_large(original: int, status: os.stat_result, target: bytes, must_clone: bool) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        copy_file(source, target)
+
+
+def _copy_large(original: int, status: os.stat_result, target: Path, must_clone: bool) -> None:
     with open(original, "rb", 0, closefd=False) as file, open(target, "xb") as copy:
         try:
             file.seek(0)
@@ -59,7 +68,7 @@ def read_start(descriptor: int, size: int) -> Tuple[bytes, os.stat_result]:
         os.close(descriptor)
 
 
-def write_new(path: bytes, content: bytes, mode: int, mtime_ns: int, folder: Optional[int] = None) -> None:
+def write_new(path: Path, content: bytes, mode: int, mtime_ns: int, folder: Optional[int] = None) -> None:
     """With the fewest calls, since small files come in great numbers. It leaves no part."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:

@@ -76,6 +76,17 @@ def write_file(path: Path, content: Union[str, bytes] = b"", mode: str = "wb") -
         raise
 
 
+def write_whole(path: str, content: Union[str, bytes], mode: int = 0o600) -> None:
+    """Nobody sees a part of it."""
+    draft = f"{path}.{os.urandom(6).hex()}"
+    try:
+        write_file(draft, content, "xb")
+        os.chmod(draft, mode)
+        os.rename(draft, path)
+    finally:
+        unlink(draft)
+
+
 def touch(path: Path) -> None:
     write_file(path, mode="ab")
     os.utime(path)

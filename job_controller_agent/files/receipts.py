@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from typing import Dict, Iterable, List, NamedTuple, Sequence
+from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence
 
 from job_controller_agent.files import records
 
@@ -62,6 +62,12 @@ def decode(data: bytes) -> Contents:
 def times(user: float, system: float) -> str:
     """As bash's `times` prints them: its own, and then its children's."""
     return "0m0.0s 0m0.0s\n" + " ".join("{:.0f}m{:.3f}s".format(*divmod(each, 60)) for each in (user, system))
+
+
+def cpu_seconds(printed: str) -> Optional[float]:
+    """Of the children, from what `times` has printed. Its decimal mark may be the locale's."""
+    used = re.findall(r"([0-9]{1,12})m([0-9]{1,2}\.[0-9]+)s", printed.replace(",", "."))[2:]
+    return round(sum(60 * int(minutes) + float(rest) for minutes, rest in used), 3) if used else None
 
 
 def version_of(status: os.stat_result) -> bytes:

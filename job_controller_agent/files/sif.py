@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Callable, Dict, List, Sequence, Tuple
 
 
-def set_for_runtime(**values: str) -> None:
-    for name, value in values.items():
+def set_for_pulls(scratch: str, cache: str, user: str, password: str) -> None:
+    login = {"DOCKER_USERNAME": user, "DOCKER_PASSWORD": password} if user else {}
+    for name, value in {"TMPDIR": scratch, "CACHEDIR": cache, **login}.items():
         os.environ[f"APPTAINER_{name}"] = os.environ[f"SINGULARITY_{name}"] = value
 
 

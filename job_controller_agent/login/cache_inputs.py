@@ -100,6 +100,6 @@ def _copy_in(source: Path, incoming: str, file: LargeFile) -> bool:
 
 
 def _copy(source: Path, target: Path, file: LargeFile) -> None:
-    copy_file(os.fsencode(source), os.fsencode(target))
+    copy_file(source, target)
     os.chmod(target, file.mode & 0o7777)
     os.utime(target, ns=(file.mtime_ns, file.mtime_ns))

@@ -9,16 +9,15 @@ from typing import List, Mapping, NamedTuple, Optional, Sequence
 
 from job_controller_agent.files import disks, pieces
 from job_controller_agent.files.disks import matching, unlink, write_file
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.records import joined, split
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import FOLDER, LINK, kind_of, walk
 from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.left import make_writable
-from job_controller_agent.login.programs import output_of
 from job_controller_agent.node import continuing, spec
 from job_controller_agent.node.changes import with_folders_above
 
-RESULTS_MARKER = "job-controller: the results follow"
 SECRETS_ARCHIVE = "secrets/step.tar"
 # Only this format keeps the fractions of a second in an mtime.
 _TAR = ["env", "-u", "TAR_OPTIONS", "tar", "--format=posix", "--pax-option=delete=atime,delete=ctime"]
@@ -120,7 +119,7 @@ def _pack_some(file: str, mirror: str, patterns: Sequence[str]) -> None:
     """The other files are listed in `.job-controller`, and the node gives each a stand-in."""
     # A pattern means what it does to find, which also knows escapes and classes.
     tests = [word for each in patterns for word in ("-o", "-path", f"./{each}", "-o", "-path", f"./{each}/*")]
-    chosen = set(split(output_of("find", "-P", ".", "(", "-false", *tests, ")", "-print0", folder=mirror)))
+    chosen = set(split(output_of("find", "-P", ".", "(", "-false", *tests, ")", "-print0", cwd=mirror)))
     packed, others, work = [b"."], [], os.fsencode(f"{file}.work/")
     for name, status in sorted(walk(os.fsencode(mirror)), key=lambda found: found[0].split(b"/")):
         path = b"./" + name
@@ -142,7 +141,7 @@ def _has_results(job: str) -> bool:
 
 def _take_streamed_results(job: str, output_file: str) -> None:
     """A stopped job has nothing carried back, so it sends its results after a marker in its output."""
-    marker = f"\n{RESULTS_MARKER}\n".encode()
+    marker = f"\n{spec.RESULTS_MARKER}\n".encode()
     with open(output_file, "rb") as output:
         with mmap.mmap(output.fileno(), 0, access=mmap.ACCESS_READ) as content:
             start = 0 if content[: len(marker) - 1] == marker[1:] else content.find(marker) + 1 or None

@@ -7,8 +7,8 @@ from typing import Iterator, List, Mapping, NamedTuple, Optional, Sequence, Set,
 
 from job_controller_agent.files import receipts, records
 from job_controller_agent.files.disks import read_file, refresh, refusal_of_room, write_file
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.login.calls import as_text, operation
-from job_controller_agent.login.programs import output_of
 from job_controller_agent.node.changes import salvage
 from job_controller_agent.node.continuing import try_numbers
 
@@ -127,7 +127,7 @@ def _receipt(job: str, number: int, *, may_salvage: bool) -> bytes:
     if _size(f"{job}/results.tar"):
         # The scheduler has carried them here, and no controller has unpacked them.
         with suppress(OSError):
-            return output_of("tar", "-xOf", "results.tar", "--occurrence", name, folder=job)
+            return output_of("tar", "-xOf", "results.tar", "--occurrence", name, cwd=job)
         return b""
     return receipts.encode(_salvaged(job, f"{job}/try-{number}")) if may_salvage else b""
 

@@ -1,10 +1,8 @@
 """Runs the login node's programs."""
 
-import os
 import subprocess
 from typing import NamedTuple, Optional, Sequence
 
-from job_controller_agent.files.disks import Path
 from job_controller_agent.login.calls import as_text, operation
 
 
@@ -24,11 +22,3 @@ def run_command(
     output, errors = (as_text(data.replace(b"\0", b"")) for data in (done.stdout, done.stderr))
     status = done.returncode if done.returncode >= 0 else 128 - done.returncode
     return Outcome(status, output, errors.rstrip("\n"))
-
-
-def output_of(*command: Path, stdin: bytes = b"", folder: Optional[str] = None) -> bytes:
-    """Raises OSError with the program's words if it fails."""
-    done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=folder)
-    if done.returncode:
-        raise OSError(as_text(done.stderr[-2000:]).strip() or f"{os.fsdecode(command[0])} failed")
-    return done.stdout

@@ -11,12 +11,12 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 from job_controller_agent.files import disks, records, sif
 from job_controller_agent.files.disks import first_line, matching, read_file, write_file
 from job_controller_agent.files.hashing import checksum
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.login.cache import USING, Place, lock, publish, unlock
 from job_controller_agent.login.cache_images import MACHINE, is_whole, stamp_of
 from job_controller_agent.login.cache_inputs import has_sum
 from job_controller_agent.login.calls import as_text, operation
-from job_controller_agent.login.programs import output_of
 from job_controller_agent.login.site import own_file
 from job_controller_agent.login.submissions import AGENT_LINK
 from job_controller_agent.login.tasks import Task, start
@@ -78,9 +78,7 @@ def _pull_in_job(job: PullJob, login: Tuple[str, str], source: str, options: Tup
 
 class _Puller:
     def __init__(self, cache: Place, task: Task, access: Access, work: str, scratch: str) -> None:
-        sif.set_for_runtime(TMPDIR=scratch, CACHEDIR=work)
-        if access.login[0]:
-            sif.set_for_runtime(DOCKER_USERNAME=access.login[0], DOCKER_PASSWORD=access.login[1])
+        sif.set_for_pulls(scratch, work, *access.login)
         self._cache, self._holder, self._lock = cache, task.holder, task.lock
         self._root, self._work, self._data = cache.folder, work, f"{work}/data"
         self._runtime = shutil.which("apptainer") or shutil.which("singularity") or ""

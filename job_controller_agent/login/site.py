@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 from typing import Dict, NamedTuple, Sequence
 
-from job_controller_agent.files.disks import is_plain_file, read_file, read_whole, unlink, write_file
+from job_controller_agent.files.disks import is_plain_file, read_file, read_whole, write_whole
 from job_controller_agent.login.calls import Refusal, as_text, operation
 from job_controller_agent.login.ownership import check_root, name_of_account
 
@@ -82,7 +82,7 @@ def prepare_root(folders: Folders, version: int, group: str, agent: str) -> bool
     make_private_folder(folders, version, group)
     if not os.path.exists(f"{folders.root}/layout"):
         with suppress(PermissionError):  # another account's was quicker
-            _write_whole(f"{folders.root}/layout", b"%d\n" % version, 0o644)
+            write_whole(f"{folders.root}/layout", b"%d\n" % version, 0o644)
     for folder in (folders.trash, folders.expiring, folders.workspaces, folders.signals):
         os.makedirs(folder, exist_ok=True)
     # A full disk must not keep `gc` out. Each submission sees to it again.
@@ -97,14 +97,4 @@ def store_agent(path: str) -> None:
         os.utime(path)
     else:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        _write_whole(path, bytes(own_file), 0o600)
-
-
-def _write_whole(path: str, content: bytes, mode: int) -> None:
-    draft = f"{path}.{os.urandom(6).hex()}"
-    try:
-        write_file(draft, content, "xb")
-        os.chmod(draft, mode)
-        os.rename(draft, path)
-    finally:
-        unlink(draft)
+        write_whole(path, bytes(own_file))

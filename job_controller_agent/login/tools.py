@@ -14,12 +14,13 @@ import zipfile
 from contextlib import suppress
 from typing import List
 
+from job_controller_agent.files.copying import link_or_copy
 from job_controller_agent.files.disks import first_line, matching, readable_tree, write_file
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.login import site
 from job_controller_agent.login.calls import LONG, operation
 from job_controller_agent.login.cargo import Parcel
-from job_controller_agent.login.programs import output_of
 
 # The system's Python is packed with the system's libraries, whatever modules are loaded.
 _PLAINLY = ["env", "-u", "LD_LIBRARY_PATH", "-u", "LD_PRELOAD"] if sys.executable.startswith("/usr/") else []
@@ -50,7 +51,7 @@ def pack_tools(submission: str, agent: str) -> Parcel:
                 os.rename(draft, stored)
         finally:
             remove_tree(draft)
-    shutil.copytree(f"{stored}/tools", f"{submission}/tools", copy_function=_link_or_copy)
+    shutil.copytree(f"{stored}/tools", f"{submission}/tools", copy_function=link_or_copy)
     return Parcel("tools", _size(f"{submission}/tools"))
 
 
@@ -106,10 +107,3 @@ def _libraries(program: str) -> List[str]:
 
 def _size(folder: str) -> int:
     return sum(status.st_size for _, status in readable_tree(folder) if stat.S_ISREG(status.st_mode))
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy(source, target)

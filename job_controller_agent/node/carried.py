@@ -4,18 +4,19 @@ It lays out a remote_root of one job, in the folder to which the scheduler has c
 """
 
 import os
-import subprocess
 import sys
 from contextlib import suppress
 from typing import Iterable, List, Optional, Sequence
 
 from job_controller_agent.files import pieces, records
 from job_controller_agent.files.disks import matching, read_whole, touch, unlink, write_file
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node import job
 from job_controller_agent.node.changes import Changes, Listing, list_tree, size_of
 from job_controller_agent.node.running import NO_RECEIPT, StepRun
 from job_controller_agent.node.scheduler import HOST
+from job_controller_agent.node.spec import RESULTS_MARKER
 from job_controller_agent.node.step import Problem, Step
 from job_controller_agent.node.view_copy import PrivateCopy
 
@@ -40,12 +41,7 @@ def _tar(landing: str, *words: str, names: Iterable[bytes] = (), stdout: Optiona
     """An image may have another tar, or none."""
     program = f"{landing}/tools/bin/tar" if os.path.isdir(f"{landing}/tools") else "tar"
     variables = {name: value for name, value in os.environ.items() if name != "TAR_OPTIONS"}
-    command = [program, "--force-local", *words]
-    ended = subprocess.run(
-        command, env=variables, input=records.joined(names), stdout=stdout, stderr=subprocess.PIPE
-    )
-    if ended.returncode:
-        raise OSError(os.fsdecode(ended.stderr).strip()[-1000:])
+    output_of(program, "--force-local", *words, stdin=records.joined(names), stdout=stdout, env=variables)
 
 
 def _unpack(landing: str, pattern: str, folder: str) -> None:
@@ -124,7 +120,7 @@ class CarriedRun(StepRun):
             # A job that is stopped has nothing carried back. Its log is on the submit host already.
             whole, fitting = read_whole(f"{folder}/receipt"), self._what_fits()
             write_file(f"{folder}/receipt", self.receipt(fitting))
-            os.write(2, os.fsencode(f"\n{self.step.job.spec.results_marker}\n"))
+            os.write(2, os.fsencode(f"\n{RESULTS_MARKER}\n"))
             self._pack("-", ["receipt", *["log"] * (self.log.size < MOST_STREAMED // 16)], fitting.written)
             write_file(f"{folder}/receipt", whole)
         self._pack(f"{self._landing}/results.tar", ["receipt", "log"], self.changes.written)

@@ -23,9 +23,7 @@ def main(arguments: List[str]) -> int:
         unlink(f"{folder}/request")
         os.mkdir(scratch)
         os.umask(int(asked["umask"]))
-        sif.set_for_runtime(TMPDIR=scratch, CACHEDIR=work)
-        if asked.get("user"):
-            sif.set_for_runtime(DOCKER_USERNAME=asked["user"], DOCKER_PASSWORD=asked["password"])
+        sif.set_for_pulls(scratch, work, asked.get("user", ""), asked.get("password", ""))
         workdir = sif.pull(runtime, asked["source"], f"{work}/data", asked.get("options", "").split())
         write_file(f"{folder}/workdir", workdir)
         return 0

@@ -1,8 +1,10 @@
 """Calls Apptainer or Singularity."""
 
 import os
+from contextlib import suppress
 from typing import Callable, Dict, List, NoReturn, Optional, Sequence, Tuple
 
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.node.launcher import IN_CONTAINER, complaint_of, has_begun
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import BatchJob, Problem, Step
@@ -116,13 +118,10 @@ class Runtime:
 
     def _has_option(self, option: str) -> bool:
         """Of Singularity's."""
-        if os.path.basename(os.path.realpath(self._program)) == "apptainer":
-            return False
-        import subprocess
-
-        command = [self._program, "exec", "--help"]
-        usage = subprocess.run(command, input=b"", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout
-        return option.encode() in usage
+        with suppress(OSError):
+            is_apptainer = os.path.basename(os.path.realpath(self._program)) == "apptainer"
+            return not is_apptainer and option.encode() in output_of(self._program, "exec", "--help")
+        return False
 
     def _call(
         self, image: str, mounts: Sequence[Mount], words: Sequence[str]

@@ -5,6 +5,8 @@ from typing import Any, List, NamedTuple, Optional, Tuple, TypeVar, Union
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file
 
+RESULTS_MARKER = "job-controller: the results follow"
+
 
 class SubmissionSpec(NamedTuple):
     workspace_folder: str = ""
@@ -30,7 +32,6 @@ class SubmissionSpec(NamedTuple):
     remote_root: str = ""
     job_links: str = ""
     """Set if the scheduler carries the files. With a step's id added, it is a link to that step's folder."""
-    results_marker: str = ""
 
 
 class StepSpec(NamedTuple):

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import subprocess
 import time
 from typing import Dict, List
 
 from job_controller_agent.files import records
 from job_controller_agent.files.disks import read_file, write_file
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.running import StepRun
 from job_controller_agent.node.runtime import runtime_of
@@ -50,7 +50,7 @@ def main(arguments: List[str]) -> int:
 
 def _find_runtime_and_image(job: BatchJob, steps: List[Step], answer: Dict[str, str]) -> bool:
     try:
-        answer["runtime"] = _output_of(runtime_of(job), "--version")
+        answer["runtime"] = os.fsdecode(output_of(runtime_of(job), "--version")).strip()
     except (Problem, OSError) as problem:
         answer["no_runtime"] = str(problem)
         return False
@@ -70,8 +70,8 @@ def _make_image(folder: str) -> None:
         os.makedirs(f"{folder}/{name}")
     for name in ("passwd", "group"):
         write_file(f"{folder}/etc/{name}")
-    libraries = _output_of("env", "-uLD_LIBRARY_PATH", "-uLD_PRELOAD", "ldd", "/bin/bash").split()
-    for path in ["/bin/bash", *(word for word in libraries if word.startswith("/"))]:
+    libraries = os.fsdecode(output_of("env", "-uLD_LIBRARY_PATH", "-uLD_PRELOAD", "ldd", "/bin/bash"))
+    for path in ["/bin/bash", *(word for word in libraries.split() if word.startswith("/"))]:
         os.makedirs(folder + os.path.dirname(path), exist_ok=True)
         shutil.copy(path, folder + path)
     os.symlink("bash", f"{folder}/bin/sh")
@@ -96,10 +96,3 @@ def _try(step: Step) -> str:
     if not run.ending or run.ending.exit_code or read_file(f"{step.out}/own/output") != b"word\n":
         return "The step cannot use its workspace: " + os.fsdecode(read_file(f"{step.try_folder}/log")[-500:])
     return ""
-
-
-def _output_of(*command: str) -> str:
-    ended = subprocess.run(command, input=b"", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    if ended.returncode:
-        raise OSError(os.fsdecode(ended.stdout).strip())
-    return os.fsdecode(ended.stdout).strip()

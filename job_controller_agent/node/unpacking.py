@@ -9,6 +9,7 @@ import stat
 import time
 from contextlib import suppress
 
+from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.node.scheduler import HOST
 from job_controller_agent.node.step import BatchJob
@@ -88,8 +89,6 @@ class ImageStore:
         remove_tree(f"{self._store}/evicted")
 
     def _unpack_into(self, folder: str) -> None:
-        import subprocess
-
         remove_tree(folder)
         os.makedirs(f"{folder}/temporary")
         variables = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"}
@@ -97,14 +96,6 @@ class ImageStore:
         # Singularity would first ask its makers' key server about the file, and might wait long for that.
         # With a proxy that cannot exist, it goes on at once.
         variables.update(dict.fromkeys(("https_proxy", "HTTPS_PROXY"), "http://127.0.0.1:0"))
-        ended = subprocess.run(
-            [self._runtime, "--quiet", "build", "--sandbox", f"{folder}/root", self._image],
-            env=variables,
-            preexec_fn=lambda: os.umask(0o022),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-        )
-        if ended.returncode:
-            raise OSError(os.fsdecode(ended.stderr))
+        command = [self._runtime, "--quiet", "build", "--sandbox", f"{folder}/root", self._image]
+        output_of(*command, env=variables, preexec_fn=lambda: os.umask(0o022))
         remove_tree(f"{folder}/temporary")

@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from typing import Callable, Optional
 
-from job_controller_agent.files.copying import copy_file
+from job_controller_agent.files.copying import copy_file, link_or_copy
 from job_controller_agent.files.disks import give_group_of
 from job_controller_agent.files.removal import remove_tree
 from job_controller_agent.files.walking import walk
@@ -104,7 +104,7 @@ class OverlayView(ReadOnlyView):
                 if is_folder(version):
                     os.makedirs(out + path[1:], exist_ok=True)
                 elif version.startswith((b"f", b"l")):
-                    _link_or_copy(upper + path[1:], out + path[1:])
+                    link_or_copy(upper + path[1:], out + path[1:])
                     placed.append(path)
         except OSError:
             for path in placed:
@@ -155,7 +155,7 @@ class OverlayView(ReadOnlyView):
                 os.mkdir(target)
                 os.chmod(target, os.stat(source).st_mode | 0o200)
             else:
-                copy_file(os.fsencode(source), os.fsencode(target))
+                copy_file(source, target)
             if not stat.S_ISDIR(os.lstat(target).st_mode):
                 break
         return pinned
@@ -165,10 +165,3 @@ def _is_opaque(folder: bytes) -> bool:
     with suppress(OSError):
         return os.getxattr(folder, "user.overlay.opaque") == b"y"
     return False
-
-
-def _link_or_copy(source: bytes, target: bytes) -> None:
-    try:
-        os.link(source, target, follow_symlinks=False)
-    except OSError:
-        copy_file(source, target)

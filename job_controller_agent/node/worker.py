@@ -187,8 +187,7 @@ class Worker:
         return os.path.exists(f"{folder}/dismissed") or not os.path.exists(f"{folder}/spec")
 
     def _signal(self, what: str) -> None:
-        with suppress(OSError):
-            self._job.signal(f"{self._token}.{self._job.scheduler.task or 0}.{what}")
+        self._job.signal(f"{self._token}.{self._job.scheduler.task or 0}.{what}")
 
     def _template_for(self, step: Step) -> Optional[Template]:
         spec = step.spec

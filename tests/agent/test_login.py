@@ -16,6 +16,7 @@ from job_controller.errors import ControllerError, TransientError
 from job_controller_agent.login import cache, calls, cargo, data, gc, jobs, mirror, submissions, tools
 from job_controller_agent.login.cache_images import MACHINE, is_whole
 from job_controller_agent.login.left import Listed
+from job_controller_agent.node.spec import RESULTS_MARKER
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.sessions import Session
 from job_controller_slurm.backend import SlurmSettings
@@ -166,7 +167,7 @@ def test_a_view_of_some_inputs_and_results_that_come_in_the_output(cluster, tmp_
         assert "./a/other" not in view.getnames()
         assert view.extractfile("./.job-controller").read().endswith(b" ./a/other\0")
     results = subprocess.check_output(["tar", "-cC", tmp_path / "job", "--remove-files", "try-0"])
-    (tmp_path / "output").write_bytes(f"log\n{cargo.RESULTS_MARKER}\n".encode() + results)
+    (tmp_path / "output").write_bytes(f"log\n{RESULTS_MARKER}\n".encode() + results)
     assert cluster.call(cargo.unpack_results, {f"{tmp_path}/job": f"{tmp_path}/output"}) == [""]
     assert [(tmp_path / path).read_text() for path in ("output", "job/try-0/receipt")] == ["log\n", "x"]
 

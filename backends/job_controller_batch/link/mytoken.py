@@ -15,6 +15,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 from urllib.parse import urljoin
 
+from job_controller.toolkit import os_errors_as
 from job_controller_batch import shell_files
 from job_controller_batch.link.settings import MytokenSettings
 from job_controller_batch.link.target import Target
@@ -43,13 +44,9 @@ class Mytoken:
 
     def text(self) -> str:
         """Read at each use, so that a replaced file takes effect."""
-        try:
-            with self._file.open("rb") as file:
-                return file.read(_LONGEST_TOKEN).decode("utf-8-sig", "replace").strip()
-        except OSError as error:
-            raise LoginRefused(
-                f"Cannot read the mytoken in {self._file}: {error.strerror}. Check its name and mode."
-            ) from None
+        problem, cure = f"Cannot read the mytoken in {self._file}", "Check its name and mode."
+        with os_errors_as(problem, cure, LoginRefused), self._file.open("rb") as file:
+            return file.read(_LONGEST_TOKEN).decode("utf-8-sig", "replace").strip()
 
     def account(self) -> str:
         return self._account or self._deploy(self._access_token())

@@ -5,9 +5,9 @@ import socket
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from job_controller.backend import BackendSettings
+from job_controller.backend import Section
 
 HOST = re.compile(
     r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:\[(?P<address>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?"
@@ -15,17 +15,13 @@ HOST = re.compile(
 _ONLY_FOR_SSH = ("host", "ssh_config", "identity_file", "known_hosts", "kerberos", "mytoken")
 
 
-class KerberosSettings(BaseModel):
-    model_config = BackendSettings.model_config
-
+class KerberosSettings(Section):
     principal: str = Field(pattern=r"^\w\S*$", description="name@REALM.")
     keytab: Path = Field(description="The file with the principal's key.")
     config: Path | None = Field(None, description="A krb5.conf. Default: the system's.")
 
 
-class MytokenSettings(BaseModel):
-    model_config = BackendSettings.model_config
-
+class MytokenSettings(Section):
     file: Path = Field(description="Holds the mytoken, as a JWT.")
     service: str | None = Field(None, description="The login node's motley_cue. Default: https://HOST.")
     upload_command: str | None = Field(
@@ -40,9 +36,7 @@ class MytokenSettings(BaseModel):
         return url
 
 
-class LinkSettings(BaseModel):
-    model_config = BackendSettings.model_config
-
+class LinkSettings(Section):
     host: str = Field("", description="A name, user@name:port, or an alias in ssh_config. Required for SSH.")
     ssh_config: Path | None = Field(None, description="Default: the files that ssh reads.")
     identity_file: Path | None = Field(None, description="A private key, tried before those in ssh_config.")

@@ -13,9 +13,10 @@ from job_controller_batch.link.login_scripts import LoginScriptFault
 from job_controller_batch.link.rsync import require_rsync
 from job_controller_batch.link.sessions import NoPython
 from job_controller_batch.link.transport import HostKeyRefused, LinkDown, LoginRefused
+from job_controller_batch.resources import default_options
 from job_controller_batch.scheduler import Verdict
 from job_controller_batch.set_up.trial_folder import TrialFolder
-from job_controller_batch.set_up.trial_job import TrialJob, default_options
+from job_controller_batch.set_up.trial_job import TrialJob
 from job_controller_batch.settings import BatchSettings
 
 _SHORTEST_PATIENCE = 10
@@ -139,7 +140,11 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
 
 
 def _dry_run(cluster: Cluster) -> Finding:
-    options, client, scheduler = default_options(cluster.settings), cluster.client, cluster.scheduler
+    options, client, scheduler = (
+        default_options(cluster.settings, "doctor"),
+        cluster.client,
+        cluster.scheduler,
+    )
     check, command = scheduler.queue_word, scheduler.dry_run(options)
     lack = f"{scheduler.submit_program} allows no dry run, so the job will tell"
     if command is None:

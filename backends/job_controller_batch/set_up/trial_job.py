@@ -2,10 +2,10 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
-from job_controller.backend import ControllerError, JobSpec, TransientError
+from job_controller.backend import ControllerError, TransientError
 from job_controller.set_up import Finding, Trial
 from job_controller.toolkit import Backoff
 from job_controller_agent.login.jobs import write_files
@@ -24,7 +24,6 @@ from job_controller_batch.scheduler import (
     Submitted,
     Verdict,
 )
-from job_controller_batch.settings import BatchSettings
 
 _WORKSPACE = "/job-controller-doctor"
 _CANCEL_SECONDS = 30
@@ -34,13 +33,6 @@ _EXITS = {
     69: "The compute node has no Python 3.6 or later. Have python3 installed there, or load one in `setup`.",
     73: "The compute node cannot write in remote_root. Choose a folder that jobs may write in.",
 }
-
-
-def default_options(settings: BatchSettings, time: str | None = None) -> Sequence[str]:
-    """What the scheduler is told for a step that asks for nothing."""
-    spec = JobSpec(name="doctor", workspace="/", image="", command="")
-    needs = resources.request_for(settings, spec).needs
-    return settings.scheduler.options(needs.model_copy(update={"time": time or needs.time}))
 
 
 class TrialJob:
@@ -120,7 +112,7 @@ class TrialJob:
             step_names=["doctor"],
             token=self._token,
             folder=self._folder,
-            options=default_options(self._settings, time="5"),
+            options=resources.default_options(self._settings, "doctor", time="5"),
             script=self._cluster.batch_script("node.trial"),
             arguments=(self._folder, str(patience)),
             may_requeue=False,

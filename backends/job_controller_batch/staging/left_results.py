@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from job_controller.backend import JobSpec, TransientError
@@ -47,25 +48,21 @@ from job_controller_batch.staging.mirror_plan import LeftFile
 from job_controller_batch.staging.receipts import SECOND
 
 
+@dataclass
 class LeftResults:
     """Of one mirror. Whoever has it call the cluster holds the mirror's lock."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        workspace: str,
-        store: WorkspaceStore,
-        held: MirrorIndex,
-        owner: tuple[str, str],
-    ) -> None:
-        """`owner` is the backend's name and the workspace's key."""
-        self._cluster = cluster
-        self._workspace = workspace
-        self._store = store
-        self._held = held
-        self._owner = owner
-        self._note = f"has left {' '.join(owner)}"
+    _cluster: Cluster
+    _workspace: str
+    _store: WorkspaceStore
+    _held: MirrorIndex
+    _owner: tuple[str, str]
+    """The backend's name and the workspace's key."""
+
+    @property
+    def _note(self) -> str:
         """Outlives the workspace's mark, so that the cluster is tidied after a workspace was made anew."""
+        return f"has left {' '.join(self._owner)}"
 
     @property
     def may_exist(self) -> bool:

@@ -24,7 +24,7 @@ from job_controller.staging import (
     matches,
     show_some,
 )
-from job_controller.toolkit import asked_folders
+from job_controller.toolkit import asked_folders, os_errors_as
 from job_controller.workspace.left_results.fetcher import lost_message
 from job_controller_agent.login.data import existing
 from job_controller_agent.login.left import StepsFile
@@ -375,10 +375,8 @@ class Mirror:
     def _forget_for_good(self, paths: Iterable[bytes]) -> None:
         """Even after a power cut, a left result must not be taken for the one that was at its path before."""
         self._outdate(paths)
-        try:
+        with os_errors_as("Cannot sync the index", "Check state_dir.", TransientError):
             self.store.index.sync()
-        except OSError as error:
-            raise TransientError(f"Cannot sync the index: {error.strerror}. Check state_dir.") from error
 
     def _settled_size(self) -> int:
         sizes = self._earlier_sizes

@@ -1,6 +1,5 @@
 """Works out the orders that bring the mirror in line with the workspace. `change_mirror` carries them out."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from job_controller.staging import (
     parent,
     staged_mode,
 )
+from job_controller.toolkit import grouped
 from job_controller_agent.files import records
 from job_controller_agent.login.left import LeftPlace
 from job_controller_agent.login.mirror import Files, Filling, Listing, Orders
@@ -118,17 +118,13 @@ def plan_changes(
 def _fillings(made: list[bytes], placed: list[bytes], sources: Mapping[bytes, Source]) -> list[Filling]:
     """Makes folders and places files. A new folder with many files from one source moves as a whole."""
     roots: dict[bytes, bytes] = {}
-    folders, files = defaultdict(list), defaultdict(list)
     for path in made:
         roots[path] = roots.get(parent(path), path)
-        folders[roots[path]].append(path)
-    for path in placed:
-        files[roots.get(parent(path), b"")].append(path)
+    folders = grouped(made, roots.__getitem__)
+    files = grouped(placed, lambda path: roots.get(parent(path), b""))
     fillings = []
     for root in dict.fromkeys((b"", *folders)):
-        groups = defaultdict(list)
-        for path in files[root]:
-            groups[sources[path].folder, sources[path].stays, parent(path)].append(path)
+        groups = grouped(files[root], lambda path: (sources[path].folder, sources[path].stays, parent(path)))
         origins = {group[:2] for group in groups}
         is_whole = len(files[root]) >= MOVED_WHOLE_FROM and len(origins) == 1 and not origins.pop()[1]
         placing = [Files(origin, paths, stay) for (origin, stay, _), paths in groups.items()]

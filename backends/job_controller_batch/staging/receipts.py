@@ -123,12 +123,8 @@ def parse_receipt(data: bytes) -> Receipt:
     deleted = {path for path in (*contents.deleted, *skipped) if path and not is_within(path, BOOKKEEPING)}
     times = [text(name).replace(",", ".") for name in (b"began", b"ended")]
     timed = all(re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", time) for time in times)
-    # The second line of bash's `times` is about its children.
-    used = re.findall(r"([0-9]{1,12})m([0-9]{1,2}\.[0-9]+)s", text(b"times"))[2:]
     return Receipt(
-        cpu_seconds=round(sum(60 * int(minutes) + float(rest) for minutes, rest in used), 3)
-        if used
-        else None,
+        cpu_seconds=receipts.cpu_seconds(text(b"times")),
         peak_memory=(kib := number(b"peak_kib")) and kib << 10,
         manifest=Manifest(written, deleted),
         statuses=statuses,

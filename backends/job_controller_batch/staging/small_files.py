@@ -37,13 +37,8 @@ class SmallFiles:
             for path in paths:
                 if (content := _read(workspace, path, version := files[path])) is not None:
                     sums[path] = hashlib.sha256(content).hexdigest()
-                    fields = (
-                        version.mode | 0o400,
-                        version.mtime_ns,
-                        b2a_base64(content, newline=False),
-                        path,
-                    )
-                    packed.append(b"%d %d %s %s" % fields)
+                    head = b"%d %d" % (version.mode | 0o400, version.mtime_ns)
+                    packed.append(b" ".join((head, b2a_base64(content, newline=False), path)))
             sent = (folder, sorted(folders_above(sums)), records.joined(packed))
             return lambda: sums if self._cluster.call(store_small_files, *sent) else {}
 
@@ -52,10 +47,8 @@ class SmallFiles:
 
     def fetch(self, retrieval: Retrieval) -> None:
         """Those that arrive as the receipt has them are no longer `missing`."""
-        written, remote = (
-            retrieval.manifest.written,
-            self._cluster.layout.out(retrieval.job, retrieval.try_number),
-        )
+        written = retrieval.manifest.written
+        remote = self._cluster.layout.out(retrieval.job, retrieval.try_number)
         small = [p for p in retrieval.missing if written[p].sha256 and (written[p].size or 0) <= LARGEST]
 
         def bring(paths: Sequence[bytes]) -> list[bytes]:
@@ -107,11 +100,8 @@ def _store(retrieval: Retrieval, contents: Iterable[tuple[bytes, str]]) -> Itera
     manifest, statuses, made = retrieval.manifest, retrieval.receipt.statuses, b""
     with Tree(retrieval.out) as staged:
         for path, text in contents:
-            content, written, mtime_ns = (
-                a2b_base64(text),
-                manifest.written[path],
-                parse_time(statuses[path].mtime),
-            )
+            content, written = a2b_base64(text), manifest.written[path]
+            mtime_ns = parse_time(statuses[path].mtime)
             if mtime_ns is not None and hashlib.sha256(content).hexdigest() == written.sha256:
                 if (folder := path.rpartition(b"/")[0]) != made:
                     staged.make_folders(made := folder)

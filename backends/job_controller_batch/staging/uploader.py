@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from job_controller.backend import TransientError
@@ -23,15 +24,13 @@ CHECKED_FILES, CHECKED_BYTES = 1000, 16 * 1024 * 1024
 FRESH_LINK_SECONDS = 60
 
 
+@dataclass
 class Uploader:
-    def __init__(
-        self, cluster: Cluster, cache: Cache, workspace: str, key: str, store: WorkspaceStore
-    ) -> None:
-        self._cluster = cluster
-        self._cache = cache
-        self._workspace = workspace
-        self._key = key
-        self._store = store
+    _cluster: Cluster
+    _cache: Cache
+    _workspace: str
+    _key: str
+    _store: WorkspaceStore
 
     def send(
         self, files: Mapping[bytes, Entry], abandoned: Callable[[], bool], progress: Progress | None

@@ -13,7 +13,6 @@ from job_controller.conda import activated
 from job_controller.staging import ENCODED_SCRIPT, with_scripts
 from job_controller.toolkit import ClusterFolder, asked_folders
 from job_controller_agent.files.records import encode_fields, joined
-from job_controller_agent.login.cargo import RESULTS_MARKER
 from job_controller_agent.node.spec import StepSpec, SubmissionSpec, encode
 from job_controller_batch import resources
 from job_controller_batch.layout import Layout
@@ -67,7 +66,7 @@ def step_files(
         umask = b"" if step.job.spec.umask is None else b"umask %03o\n" % step.job.spec.umask
         if not step.request.has_container:
             variables["JOB_CONTROLLER_SECRETS"] = secret_files = f"{on_node}/secrets/files"
-            if _mounts_view(settings, step):
+            if resources.mounts_view(settings, step.job.spec, step.request.needs):
                 # Only the node can tell which of the two forms it is able to run.
                 files[f"{folder}/step/usual-command"] = command.encode()
                 files[f"{folder}/step/usual-environment"] = umask + _exports(variables)
@@ -105,9 +104,8 @@ def submission_spec(
         node_scratch=settings.node_scratch,
         nodes=layout.nodes,
         remote_root=layout.root,
+        job_links=_JOB_LINKS if settings.is_carried else "",
     )
-    if settings.is_carried:
-        spec = spec._replace(job_links=_JOB_LINKS, results_marker=RESULTS_MARKER)
     if steps_at_once and (packing := settings.packing):
         time_limit = min(seconds(packing.time), 2**31)
         spec = spec._replace(
@@ -150,10 +148,6 @@ def _isolation(settings: BatchSettings, step: Step) -> str:
     return "copy" if is_unfit or settings.isolation == "auto" else settings.isolation
 
 
-def _mounts_view(settings: BatchSettings, step: Step) -> bool:
-    return resources.mounts_view(settings, step.job.spec, step.request.needs)
-
-
 def wants_modules(spec: JobSpec) -> bool:
     """A `setup` may load them in a file that it sources."""
     return not spec.image and bool(spec.options.get("setup") or "module " in with_scripts(spec.command))
@@ -178,7 +172,7 @@ def _job_spec(
         shares_files=has_siblings and settings.isolation == "auto" and not settings.is_carried,
         read_only=settings.read_only,
         absent_cure=staged.absent_cure,
-        mounts_view=_mounts_view(settings, step),
+        mounts_view=resources.mounts_view(settings, spec, step.request.needs),
         moved_note="" if spec.image else f"So the step {resources.MOVED}",
         cvmfs=",".join(resources.cvmfs_repositories(spec)),
         cluster_folders=_folder_lines([*asked_folders(spec.options), *prefixes]),

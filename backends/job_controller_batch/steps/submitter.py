@@ -2,12 +2,12 @@
 
 import os
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from job_controller.backend import (
     BackendContext,
@@ -21,12 +21,13 @@ from job_controller.backend import (
 )
 from job_controller.conda import environment_key, environments_of
 from job_controller.staging import Tree, infer_workdir
-from job_controller.toolkit import image_path, mapped_image
+from job_controller.toolkit import grouped, image_path, mapped_image
 from job_controller_agent.login.jobs import write_files
 from job_controller_batch import resources
 from job_controller_batch.cluster import Cluster
 from job_controller_batch.link.transport import LoginRefused
 from job_controller_batch.progress import BatchProgress, shape_of, token_of
+from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.cache.cache import Cache, Environment, Image
 from job_controller_batch.staging.disk_space import DiskSpace
 from job_controller_batch.staging.mirror import Mirror, StagedIn
@@ -34,9 +35,6 @@ from job_controller_batch.steps.allocations.pool import AllocationPool
 from job_controller_batch.steps.carrying import Carrying
 from job_controller_batch.steps.job_files import Step, step_files, submission_spec
 from job_controller_batch.steps.submit_once import Acceptance, Asked, Outcome, SubmitOnce
-
-Item = TypeVar("Item")
-Key = TypeVar("Key")
 
 
 class _Batch(NamedTuple):
@@ -48,23 +46,15 @@ class _Batch(NamedTuple):
     has_siblings: bool
 
 
+@dataclass
 class Submitter:
-    def __init__(
-        self,
-        cluster: Cluster,
-        cache: Cache,
-        context: BackendContext,
-        submit_once: SubmitOnce,
-        allocations: AllocationPool,
-        disk_space: DiskSpace,
-    ) -> None:
-        self._cluster = cluster
-        self._settings = cluster.settings
-        self._cache = cache
-        self._context = context
-        self._submit_once = submit_once
-        self._allocations = allocations
-        self._disk_space = disk_space
+    _cluster: Cluster
+    _settings: BatchSettings
+    _cache: Cache
+    _context: BackendContext
+    _submit_once: SubmitOnce
+    _allocations: AllocationPool
+    _disk_space: DiskSpace
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
         """It records only what must be on disk before its next action, or be seen during a long upload."""
@@ -88,7 +78,7 @@ class Submitter:
                 )
 
     def _recall(self, jobs: Sequence[Job]) -> Iterator[Report]:
-        for token, group in _grouped(jobs, token_of).items():
+        for token, group in grouped(jobs, token_of).items():
             if token and (outcome := self._submit_once.recall(self._asked(group[0]))):
                 yield from (self._outcome_report(job, outcome) for job in group)
 
@@ -96,7 +86,7 @@ class Submitter:
         jobs = self._still_fresh(jobs)
         if jobs and (reason := self._submit_once.pause):
             # Allocations that stay may take steps with no new submission.
-            lingers = _grouped(jobs, lambda job: self._request(job).lingers)
+            lingers = grouped(jobs, lambda job: self._request(job).lingers)
             self._report(lingers[False], Event.WAITING, reason)
             jobs = lingers[True]
         if not jobs:
@@ -126,16 +116,16 @@ class Submitter:
             for job in self._still_fresh(jobs)
         ]
         batch = _Batch(mirror, staged, share, self._has_several_steps_in(mirror.workspace))
-        packable = _grouped(steps, lambda step: step.request.is_packable)
+        packable = grouped(steps, lambda step: step.request.is_packable)
         alone = packable[False]
-        for shape, group in _grouped(
+        for shape, group in grouped(
             packable[True], lambda x: self._allocations.shape(x.job, x.request)
         ).items():
             if len(group) > 1 or group[0].request.lingers:
                 self._pack(shape, group, batch)
             else:
                 alone += group
-        for waiting in _grouped(alone, lambda step: step.request).values():
+        for waiting in grouped(alone, lambda step: step.request).values():
             while waiting and not self._submit_once.pause:
                 size = self._submit_once.largest_array
                 yield from self._hand_over(waiting[:size], batch)
@@ -162,7 +152,7 @@ class Submitter:
         if self._settings.container == "none":
             return {job.spec.image: Image("", "") for job in jobs}
         ready: dict[str, Image] = {}
-        for name, group in _grouped(jobs, lambda job: job.spec.image).items():
+        for name, group in grouped(jobs, lambda job: job.spec.image).items():
             if not name:
                 ready[name] = Image("", "")
                 continue
@@ -189,7 +179,7 @@ class Submitter:
         """By job id and option, for the jobs that have all theirs. The others are told why not."""
         ready: dict[str, dict[str, Environment]] = {job.id: {} for job in jobs}
         asked = [(job, *each) for job in jobs for each in environments_of(job.spec).items()]
-        for group in _grouped(
+        for group in grouped(
             () if self._settings.is_carried else asked, lambda x: environment_key(x[2])
         ).values():
             users = [job for job, _, _ in group]
@@ -318,10 +308,3 @@ class Submitter:
 def _workdir(job: Job, mirror: Mirror) -> str | None:
     workdir = job.spec.workdir or infer_workdir(job.spec, mirror.is_folder)
     return workdir if workdir and mirror.is_folder(workdir) else None
-
-
-def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups

@@ -5,11 +5,11 @@ also written into Snakemake's marks on unfinished outputs. Snakemake removes tho
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from job_controller.core.grouping import grouped
 from job_controller.core.jobs import Job, JobSpec
 from job_controller.core.states import State
 
@@ -57,12 +57,9 @@ class EarlierJob(NamedTuple):
 class EarlierJobs:
     def __init__(self, jobs: Iterable[EarlierJob]) -> None:
         """Oldest first."""
-        self._by_key: defaultdict[str, list[EarlierJob]] = defaultdict(list)
-        self._by_try_id: dict[str, EarlierJob] = {}
-        for job in jobs:
-            if job.try_id:
-                self._by_key[job.key].append(job)
-                self._by_try_id[job.try_id] = job
+        tried = [job for job in jobs if job.try_id]
+        self._by_key = grouped(tried, lambda job: job.key)
+        self._by_try_id = {job.try_id: job for job in tried}
 
     def claim(self, key: str, marks: Collection[str]) -> tuple[EarlierJob | None, list[str]]:
         """The job that may stand for this step, and the ids of all live ones that write its outputs.

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from job_controller.conda import ENGINE_CONDA
+from job_controller.core.grouping import grouped
 from job_controller.core.logs import LOG_FILES
 from job_controller.core.secrets import with_names
 from job_controller.engines.interface import Needs, WorkflowStep
@@ -229,10 +229,7 @@ def _version(path: str) -> list[int]:
 
 
 def _joined_by_pipes(level: Sequence[Any]) -> list[list[Any]]:
-    joined = defaultdict(list)
-    for job in level:
-        joined[job.pipe_group or job].append(job)
-    return list(joined.values())
+    return list(grouped(level, lambda job: job.pipe_group or job).values())
 
 
 def _batches(job_set: JobSet) -> Iterator[list[Any]]:

@@ -3,13 +3,13 @@
 import fnmatch
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from job_controller.core.grouping import grouped
 from job_controller.runs.reuse import names
 from job_controller.runs.reuse.contents import content_of, file_digest, text_of_file, unread
 from job_controller.runs.reuse.history import History, Seen
@@ -279,10 +279,7 @@ class WriteAttribution:
         self, owners: Mapping[str, tuple[str, ...]], news: Mapping[str, Seen | None], unproven: set[str]
     ) -> None:
         history = self.history
-        grouped: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
-        for path, keys in owners.items():
-            grouped[keys].append(path)
-        for keys, paths in grouped.items():
+        for keys, paths in grouped(owners, owners.__getitem__).items():
             earlier = next((each for each in history.effects_of(keys[0]) if each.owners == keys), None)
             wrote, replaced = (dict(earlier.wrote), dict(earlier.replaced)) if earlier else ({}, {})
             for path in sorted(paths):

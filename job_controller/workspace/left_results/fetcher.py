@@ -4,13 +4,13 @@ import fcntl
 import os
 import shutil
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from job_controller.core.disk import sync_paths
+from job_controller.core.grouping import grouped
 from job_controller.errors import ControllerError, TransientError, os_errors_as
 from job_controller.workspace.left_results.placeholders import (
     Placeholder,
@@ -115,11 +115,8 @@ class RemoteResultFetcher:
         places = store.download_results(
             wanted, self._folder, is_retry=is_retry, abandoned=self.abandoned, progress=self.progress
         )
-        twins = defaultdict(list)
-        for path, place in places.items():
-            twins[place].append(path)
         with Tree(self._folder) as fetched:
-            for place, paths in twins.items():
+            for place, paths in grouped(places, places.__getitem__).items():
                 entry = fetched.entry(place)
                 found = checksum(fetched.open(place)) if entry and entry.kind == FILE else ""
                 whole = [path for path in paths if wanted[path].sha256 == found]

@@ -6,7 +6,7 @@ import re
 import threading
 from functools import partial
 
-from job_controller.backend import ControllerError, JobSpec
+from job_controller.backend import ControllerError
 from job_controller.toolkit import Reference
 from job_controller_agent.login.cache_images import Image, MissingImage, find_image, forget_tag
 from job_controller_agent.login.pulls import Access, PullJob, start_pull, start_tag_check
@@ -80,12 +80,11 @@ class Pull(Filling[Image]):
         settings, scheduler = cluster.settings, cluster.scheduler
         if settings.is_carried:
             return None
-        step = JobSpec(name="pull", workspace="/", image="", command="")
         job = BatchJob(
-            step_names=[step.name],
+            step_names=["pull"],
             token=holder[-12:],
             folder=folder,
-            options=scheduler.options(resources.request_for(settings, step).needs),
+            options=resources.default_options(settings, "pull"),
             script=_JOB_SCRIPT,
             arguments=(folder, str(round(settings.sync_timeout))),
             may_requeue=False,

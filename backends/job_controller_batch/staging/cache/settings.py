@@ -4,22 +4,16 @@ import os
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
+from pydantic import ByteSize, Field, field_validator, model_validator
 
-from job_controller.backend import ControllerError
-from job_controller.toolkit import REGISTRY, registry_name
-
-_STRICT = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+from job_controller.backend import ControllerError, Section
+from job_controller.toolkit import REGISTRY, os_errors_as, registry_name
 
 
-class RegistryLogin(BaseModel):
-    model_config = _STRICT
-
+class RegistryLogin(Section):
     username: str = Field(pattern=r"^[^\x00-\x1f]+$")
-    password_file: Path | None = Field(default=None, description="A file on the controller's machine.")
-    password_variable: str | None = Field(
-        default=None, description="A variable in the controller's environment."
-    )
+    password_file: Path | None = Field(None, description="A file on the controller's machine.")
+    password_variable: str | None = Field(None, description="A variable in the controller's environment.")
 
     @model_validator(mode="after")
     def _one_password(self) -> Self:
@@ -30,45 +24,31 @@ class RegistryLogin(BaseModel):
     def password(self) -> str:
         """Read at each pull, so that a token can be renewed under a running controller."""
         place = self.password_file or f"the variable {self.password_variable}"
-        try:
+        with os_errors_as(f"Cannot read {place}", "Mend cache.registries."):
             if self.password_file:
                 text = os.fsdecode(self.password_file.read_bytes())
             else:
                 text = os.environ.get(self.password_variable or "", "")
-        except OSError as error:
-            raise ControllerError(f"Cannot read {place}: {error.strerror}. Mend cache.registries.") from None
         if not text.strip() or "\0" in text:
             raise ControllerError(f"There is no password in {place}. Put it there, or mend cache.registries.")
         return text.rstrip("\r\n")
 
 
-class CacheSettings(BaseModel):
-    model_config = _STRICT
-
-    max_size: ByteSize = Field(
-        default=ByteSize(100 << 30), description="What is not in use goes to keep this limit."
-    )
-    min_input_size: ByteSize = Field(
-        default=ByteSize(8 << 20), ge=1, description="Smaller inputs are not cached."
-    )
-    tag_lifetime: float = Field(
-        default=3600, ge=0, description="Seconds after which a tag is looked up again."
-    )
-    lock_lease: float = Field(
-        default=60, ge=1, description="Seconds of silence after which a holder counts as dead."
-    )
+class CacheSettings(Section):
+    max_size: ByteSize = Field(ByteSize(100 << 30), description="What is not in use goes to keep this limit.")
+    min_input_size: ByteSize = Field(ByteSize(8 << 20), ge=1, description="Smaller inputs are not cached.")
+    tag_lifetime: float = Field(3600, ge=0, description="Seconds after which a tag is looked up again.")
+    lock_lease: float = Field(60, ge=1, description="Seconds of silence after which a holder counts as dead.")
     reference_lease: float = Field(
-        default=7 * 86400, ge=1, description="Seconds that a job which is in no queue keeps its image."
+        7 * 86400, ge=1, description="Seconds that a job which is in no queue keeps its image."
     )
-    pull_timeout: float = Field(default=7200, ge=1, description="Seconds that one pull or build may take.")
+    pull_timeout: float = Field(7200, ge=1, description="Seconds that one pull or build may take.")
     group: str | None = Field(
-        default=None,
+        None,
         pattern=r"^\w[\w.@ -]*$",
         description="Share the cache with the accounts of this Unix group.",
     )
-    registries: dict[str, RegistryLogin] = Field(
-        default={}, description="Logins, by the registry's host and port."
-    )
+    registries: dict[str, RegistryLogin] = Field({}, description="Logins, by the registry's host and port.")
 
     @field_validator("registries")
     @classmethod

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from job_controller.backend import TransientError
+from job_controller.toolkit import os_errors_as
 
 logger = logging.getLogger(__name__)
 
@@ -69,10 +70,8 @@ class Roster:
 
     def _store(self, by_token: dict[str, Order]) -> None:
         draft = self._path.with_suffix(".part")
-        try:
+        with os_errors_as(f"Cannot write {self._path}", "Check its disk.", TransientError):
             draft.parent.mkdir(parents=True, exist_ok=True)
             draft.write_text(_File(allocations=list(by_token.values())).model_dump_json())
             draft.replace(self._path)
-        except OSError as error:
-            raise TransientError(f"Cannot write {self._path}: {error.strerror}.") from error
         self.by_token = by_token
