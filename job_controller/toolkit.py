@@ -23,6 +23,7 @@ from job_controller.core.resources import RESOURCES
 from job_controller.errors import os_errors_as
 from job_controller.process import private_folder
 from job_controller.spellings.fields import amount, for_kubernetes, reana_resources
+from job_controller.watching.wording import size as in_bytes
 from job_controller_agent.files.log_writer import LogWriter
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "for_kubernetes",
     "grouped",
     "image_path",
+    "in_bytes",
     "keep_doing",
     "mapped_image",
     "move_log",

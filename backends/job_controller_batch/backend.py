@@ -82,7 +82,11 @@ class BatchBackend(
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         resources.cvmfs_repositories(spec)
-        resources.check_folders(self.settings, spec)
+        if self.settings.pool_starts_container and spec.options.get("cluster_folders"):
+            raise ControllerError(
+                "With container: pool, the site chooses what a step sees. Leave out cluster_folders, "
+                "or set container: apptainer."
+            )
         if spec.conda and self.settings.is_carried:
             raise ControllerError(
                 "`conda` needs nodes that see remote_root. Set shared_disk: true if they do, or use an image."

@@ -130,14 +130,6 @@ def continued_files(spec: JobSpec) -> tuple[str, ...]:
     return also_from(spec.workdir, spec.options.get("continue_from", ()))
 
 
-def check_folders(settings: BatchSettings, spec: JobSpec) -> None:
-    if settings.pool_starts_container and spec.options.get("cluster_folders"):
-        raise ControllerError(
-            "With container: pool, the site chooses what a step sees. Leave out cluster_folders, "
-            "or set container: apptainer."
-        )
-
-
 def cvmfs_repositories(spec: JobSpec) -> list[str]:
     text = spec.options.get("cvmfs_mounts", "")
     try:

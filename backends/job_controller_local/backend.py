@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -38,6 +37,7 @@ from job_controller.toolkit import (
     ClusterFolder,
     RepeatLog,
     describe_exit,
+    grouped,
     image_path,
     mapped_image,
 )
@@ -133,12 +133,10 @@ class LocalBackend(Backend, Diagnosis, Inspector, LocalUpkeep):
             self._environments.get(spec.conda, say, self.context.closing.is_set)
 
     def submit(self, jobs: Sequence[Job]) -> Iterable[Report]:
-        by_image: dict[str, list[Job]] = defaultdict(list)
-        for job in jobs:
-            if self._folder(job).was_started():
-                yield Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id))
-            else:
-                by_image[self._image(job.spec)].append(job)
+        by_start = grouped(jobs, lambda job: self._folder(job).was_started())
+        for job in by_start[True]:
+            yield Report(job.id, Event.STARTED, progress=JobProgress(backend_job_id=job.id))
+        by_image = grouped(by_start[False], lambda job: self._image(job.spec))
         for image in sorted(by_image, key=lambda image: not self._runtimes.is_quick(image)):
             yield from self._start_all(image, by_image[image])
 
@@ -148,9 +146,6 @@ class LocalBackend(Backend, Diagnosis, Inspector, LocalUpkeep):
                 self._watch(job)
             else:
                 yield Report(job.id, Event.ENDED)
-
-    def has_ended(self, job: Job, folder: Path) -> bool:
-        return not StepFolder.of(job.id, folder).is_alive()
 
     def inspect(self, jobs: Sequence[Job], folder: Path) -> Mapping[str, Sighting]:
         return {job.id: _status(job, StepFolder.of(job.id, folder)) for job in jobs}

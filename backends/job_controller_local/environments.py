@@ -2,8 +2,6 @@
 
 import fcntl
 import os
-import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,10 +15,10 @@ from job_controller.staging import remove_tree
 from job_controller.upkeep import Stored, Upkeep
 from job_controller_agent.files import conda
 from job_controller_agent.files.disks import first_line, readable_tree
+from job_controller_local.programs import run_to_end
 from job_controller_local.step_folder import StepFolder
 
 _HERE = "this machine"
-_PAUSE = 0.1
 
 
 class Environments:
@@ -40,9 +38,8 @@ class Environments:
                 raise no_environment(wanted["label"], _HERE)
             return conda.activation(prefix)
 
-        def pause(doing: str) -> None:
+        def tell(doing: str) -> None:
             say(building(wanted, _HERE, doing))
-            time.sleep(_PAUSE)
             if give_up():
                 raise TransientError("No step waits for the environment any more.")
 
@@ -51,18 +48,19 @@ class Environments:
             while True:
                 with _locked(entry) as is_mine:
                     if is_mine:
-                        return self._made(entry, wanted, pause, users)
-                pause("waiting for another process")
+                        return self._made(entry, wanted, tell, users)
+                tell("waiting for another process")
+                time.sleep(0.1)
         except OSError as error:
             raise ControllerError(f"Cannot build in {_root()}: {error}. Check its disk.") from error
 
     def _made(
-        self, entry: Path, wanted: CondaEnvironment, pause: Callable[[str], None], users: tuple[Path, ...]
+        self, entry: Path, wanted: CondaEnvironment, tell: Callable[[str], None], users: tuple[Path, ...]
     ) -> conda.Activation:
         (entry / "refs").mkdir(parents=True, exist_ok=True)
         if not conda.built_prefix(str(entry), thorough=entry not in self._checked):
             (entry / "label").write_bytes(os.fsencode(wanted["label"]))
-            _build(entry, wanted, pause)
+            _build(entry, wanted, tell)
         self._checked.add(entry)
         (entry / "label").touch()
         _has_users(entry)
@@ -135,26 +133,11 @@ def _has_users(entry: Path) -> bool:
     return any(entry.glob("refs/*"))
 
 
-def _build(entry: Path, wanted: CondaEnvironment, pause: Callable[[str], None]) -> None:
+def _build(entry: Path, wanted: CondaEnvironment, tell: Callable[[str], None]) -> None:
     work = entry / f"data-work-{os.urandom(4).hex()}"
 
     def run(doing: str, command: list[str], variables: dict[str, str]) -> bool:
-        process = subprocess.Popen(
-            command,
-            env=variables,
-            cwd=work,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            process_group=0,
-        )
-        try:
-            while process.poll() is None:
-                pause(doing)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        return not process.wait()
+        return not run_to_end(command, lambda: tell(doing), env=variables, cwd=work, stdout=log, stderr=log)
 
     micromamba = conda.own_micromamba() or str(fetched_micromamba(conda.MACHINE))
     conda.remove_unfinished(str(entry))

@@ -5,8 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
 import threading
 import time
@@ -21,6 +19,7 @@ from job_controller.staging import remove_tree
 from job_controller.toolkit import folder_name
 from job_controller_agent.files import sif
 from job_controller_agent.files.disks import first_line
+from job_controller_local.programs import run_to_end
 from job_controller_local.runtimes import Apptainer, Engine, Host, Runtime
 from job_controller_local.step_folder import StepFolder
 
@@ -186,40 +185,25 @@ class _Probe:
         *,
         wants_errors: bool = False,
     ) -> str:
+        deadline = time.monotonic() + seconds
+
+        def check_patience() -> None:
+            if self.give_up():
+                raise TransientError(f"Preparing the image {self.image} was interrupted.")
+            if time.monotonic() > deadline:
+                raise _Unusable(f"it gave no answer within {seconds:g} s")
+
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
-                process = subprocess.Popen(
-                    arguments,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=errors,
-                    env=environment,
-                    start_new_session=True,
-                )
+                code = run_to_end(arguments, check_patience, stdout=output, stderr=errors, env=environment)
             except OSError as error:
                 raise _Unusable(f"it does not start: {error.strerror}") from error
-            self._wait(process, seconds)
             output.seek(0)
             errors.seek(0)
             answer, complaint = (file.read().decode(errors="replace") for file in (output, errors))
         if wants_errors:
             return complaint
-        if process.returncode:
+        if code:
             words = re.sub(r"\x1b\[[0-9;]*m", "", complaint.strip() or answer).split()
-            raise _Unusable(" ".join(words)[-400:].rstrip(".") or f"it exited with code {process.returncode}")
+            raise _Unusable(" ".join(words)[-400:].rstrip(".") or f"it exited with code {code}")
         return answer
-
-    def _wait(self, process: "subprocess.Popen[bytes]", seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        try:
-            while time.monotonic() < deadline:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.1)
-                    return
-                if self.give_up():
-                    raise TransientError(f"Preparing the image {self.image} was interrupted.")
-            raise _Unusable(f"it gave no answer within {seconds:g} s")
-        finally:
-            if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()

@@ -15,7 +15,7 @@ import job_controller_agent
 from job_controller.backend import JobProgress
 from job_controller.staging import Observation
 from job_controller_agent.files import receipts, records
-from job_controller_agent.files.disks import read_file
+from job_controller_agent.files.disks import read_file, write_whole
 
 PACKAGE = Path(__file__).parent
 AGENT_PATH = Path(job_controller_agent.__file__).parents[1]
@@ -55,9 +55,9 @@ class StepFolder:
         (self.input / "umask").write_text(f"{0o022 if umask is None else umask:03o}\n")
         (self.input / "command").write_bytes(command.encode())
         entries = "".join(f"{name}={value}\0" for name, value in variables.items())
-        _write_private(self.input / "environment", entries.encode(errors="surrogateescape"))
+        write_whole(f"{self.input}/environment", entries.encode(errors="surrogateescape"), 0o400)
         for name, content in files.items():
-            _write_private(self.secrets / name, content)
+            write_whole(f"{self.secrets}/{name}", content, 0o400)
 
     def ask_to_observe(self, workspace: str, folders: Iterable[bytes]) -> None:
         if len(watched := list(islice(folders, MOST_OBSERVED + 1))) <= MOST_OBSERVED:
@@ -161,9 +161,3 @@ class StepFolder:
 
     def _text(self, name: str) -> str:
         return read_file(bytes(self.path / name)).decode(errors="replace").strip()
-
-
-def _write_private(path: Path, content: bytes) -> None:
-    path.unlink(missing_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400), "wb") as file:
-        file.write(content)

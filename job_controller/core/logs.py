@@ -1,6 +1,5 @@
 """A step's log as users read it: its output, cut to size, and then the controller's own lines."""
 
-import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from job_controller.core.jobs import Job
+from job_controller_agent.files import disks
 from job_controller_agent.files.log_writer import PIECE, RESERVE, LogWriter, free_bytes
 
 LOG_LIMIT = 1024 * 1024
@@ -23,17 +23,12 @@ class LogPart(NamedTuple):
 
 
 def read_part(path: Path, offset: int, length: int) -> LogPart:
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return LogPart(file.read(length), os.fstat(file.fileno()).st_size)
-    except FileNotFoundError:
-        return LogPart(b"", 0)
+    return LogPart(*disks.read_part(bytes(path), offset, length))
 
 
 def last_lines(path: Path) -> str:
     """For the report of a failure. Raises OSError."""
-    data = read_part(path, max(0, read_part(path, 0, 0).size - 4096), 4096).data
+    data = read_part(path, -4096, 4096).data
     return "\n".join(data.decode(errors="replace").splitlines()[-20:])
 
 

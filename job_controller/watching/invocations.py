@@ -13,6 +13,7 @@ from pathlib import Path
 
 from job_controller.core.homes import Home, is_locked
 from job_controller.errors import ControllerError, os_errors_as
+from job_controller_agent.files.disks import write_whole
 
 _FOLDER, _FACTS, _FORMAT = "invocations", "facts.json", 1
 
@@ -77,9 +78,7 @@ def begin_invocation(home: Home, workspace: Path, reana_yaml: Path) -> tuple[Inv
         lock = os.open(invocation.exit_file, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX)
         # Last, and whole: the folder counts only once this is there.
-        draft = invocation.folder / f"{_FACTS}.part"
-        draft.write_text(json.dumps({"format": _FORMAT, **asdict(facts)}))
-        draft.replace(invocation.folder / _FACTS)
+        write_whole(f"{invocation.folder}/{_FACTS}", json.dumps({"format": _FORMAT, **asdict(facts)}))
     return invocation, lock
 
 

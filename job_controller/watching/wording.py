@@ -2,18 +2,15 @@
 
 import time
 
+from pydantic import ByteSize
+
 from job_controller.workspace.left_results.placeholders import Placeholders
 
 UNKNOWN = "\N{EN DASH}"
 
 
 def size(count: float | None) -> str:
-    if count is None:
-        return UNKNOWN
-    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
-        if count >= 1024**power:
-            return f"{count / 1024**power:.1f} {unit}"
-    return f"{count:.0f} B"
+    return UNKNOWN if count is None else ByteSize(round(count)).human_readable(separator=" ")
 
 
 def duration(seconds: float | None) -> str:

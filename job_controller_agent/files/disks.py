@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from contextlib import suppress
-from typing import Iterable, Iterator, List, Union
+from typing import Iterable, Iterator, List, Tuple, Union
 
 from job_controller_agent.files.walking import Found, walk
 
@@ -61,6 +61,15 @@ def read_file(path: Path) -> bytes:
         return b""
 
 
+def read_part(path: Path, offset: int, length: int) -> Tuple[bytes, int]:
+    """With the file's size. A negative offset counts from its end. A file that is not there is empty."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        start = max(0, size + offset) if offset < 0 else min(offset, size)
+        return os.pread(file.fileno(), min(length, size - start), start), size
+    return b"", 0
+
+
 def first_line(path: Path) -> str:
     """Empty unless the line is there, and whole."""
     line, end, _ = read_file(path).partition(b"\n")
@@ -78,9 +87,10 @@ def write_file(path: Path, content: Union[str, bytes] = b"", mode: str = "wb") -
 
 def write_whole(path: str, content: Union[str, bytes], mode: int = 0o600) -> None:
     """Nobody sees a part of it."""
-    draft = f"{path}.{os.urandom(6).hex()}"
+    draft = os.path.join(os.path.dirname(path), f"draft-{os.urandom(6).hex()}")
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     try:
-        write_file(draft, content, "xb")
+        write_file(draft, content)
         os.chmod(draft, mode)
         os.rename(draft, path)
     finally:
@@ -95,6 +105,10 @@ def touch(path: Path) -> None:
 def unlink(path: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)
+
+
+def has_content(path: Path) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > 0
 
 
 def is_plain_file(path: Path) -> bool:

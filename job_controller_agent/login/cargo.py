@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import List, Mapping, NamedTuple, Optional, Sequence
 
 from job_controller_agent.files import disks, pieces
-from job_controller_agent.files.disks import matching, unlink, write_file
+from job_controller_agent.files.disks import has_content, matching, unlink, write_file
 from job_controller_agent.files.programs import output_of
 from job_controller_agent.files.records import joined, split
 from job_controller_agent.files.removal import remove_tree
@@ -96,7 +96,7 @@ def unpack_results(output_files: Mapping[str, str]) -> List[str]:
     for job, output_file in output_files.items():
         with suppress(OSError, ValueError):  # an empty file cannot be mapped
             _take_streamed_results(job, output_file)
-        problems.append(_unpack_into_tries(job, output_file) if _has_results(job) else "")
+        problems.append(_unpack_into_tries(job, output_file) if has_content(f"{job}/results.tar") else "")
     return problems
 
 
@@ -135,10 +135,6 @@ def _pack_some(file: str, mirror: str, patterns: Sequence[str]) -> None:
         remove_tree(work)
 
 
-def _has_results(job: str) -> bool:
-    return os.path.isfile(f"{job}/results.tar") and os.path.getsize(f"{job}/results.tar") > 0
-
-
 def _take_streamed_results(job: str, output_file: str) -> None:
     """A stopped job has nothing carried back, so it sends its results after a marker in its output."""
     marker = f"\n{spec.RESULTS_MARKER}\n".encode()
@@ -147,7 +143,7 @@ def _take_streamed_results(job: str, output_file: str) -> None:
             start = 0 if content[: len(marker) - 1] == marker[1:] else content.find(marker) + 1 or None
         if start is None:
             return
-        if not _has_results(job):
+        if not has_content(f"{job}/results.tar"):
             output.seek(start + len(marker) - 1)
             with open(f"{job}/results.part", "wb") as part:
                 shutil.copyfileobj(output, part)

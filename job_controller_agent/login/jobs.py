@@ -6,7 +6,14 @@ from contextlib import suppress
 from typing import Iterator, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from job_controller_agent.files import receipts, records
-from job_controller_agent.files.disks import read_file, refresh, refusal_of_room, write_file
+from job_controller_agent.files.disks import (
+    has_content,
+    read_file,
+    read_part,
+    refresh,
+    refusal_of_room,
+    write_file,
+)
 from job_controller_agent.files.programs import output_of
 from job_controller_agent.login.calls import as_text, operation
 from job_controller_agent.node.changes import salvage
@@ -97,18 +104,12 @@ def read_earlier_tries(job_folder: str, first: int, end: int) -> List[End]:
 @operation("read the log")
 def read_log(job_folder: str, first_try: int, offset: int, length: int) -> Tuple[bytes, int]:
     """That part of it, and its size."""
-    path = f"{job_folder}/try-{latest_try(job_folder, first_try)}/log"
-    with suppress(FileNotFoundError), open(path, "rb") as log:
-        size = os.fstat(log.fileno()).st_size
-        log.seek(min(offset, size))
-        return log.read(max(0, min(length, size - offset))), size
-    return b"", 0
+    return read_part(f"{job_folder}/try-{latest_try(job_folder, first_try)}/log", offset, length)
 
 
 def read_tail(path: str) -> bytes:
-    with suppress(OSError), open(path, "rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - 4000))
-        return file.read(4000)
+    with suppress(OSError):
+        return read_part(path, -4000, 4000)[0]
     return b""
 
 
@@ -124,7 +125,7 @@ def _receipt(job: str, number: int, *, may_salvage: bool) -> bytes:
     name = f"try-{number}/receipt"
     if _has_receipt(job, number):
         return read_file(f"{job}/{name}")
-    if _size(f"{job}/results.tar"):
+    if has_content(f"{job}/results.tar"):
         # The scheduler has carried them here, and no controller has unpacked them.
         with suppress(OSError):
             return output_of("tar", "-xOf", "results.tar", "--occurrence", name, cwd=job)
@@ -142,13 +143,9 @@ def _salvaged(job: str, try_folder: str) -> Iterator[bytes]:
         yield records.field("note", f"Nothing can be written in {job}: {error.strerror}")
         if refusal_of_room(job):
             yield b"full=remote_root"
-    if _size(f"{try_folder}/log"):
+    if has_content(f"{try_folder}/log"):
         yield b"log=yes"
     try:
         yield from salvage(try_folder)
     except OSError:
         yield b"problem=its files cannot be listed"
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0

@@ -6,7 +6,7 @@ from typing import List, NamedTuple, Optional, Sequence
 
 from job_controller_agent.files import receipts
 from job_controller_agent.files.copying import copy_file
-from job_controller_agent.files.disks import matching, read_file, refresh, write_file
+from job_controller_agent.files.disks import has_content, matching, read_file, refresh, write_file
 from job_controller_agent.files.globs import fingerprint, matches
 from job_controller_agent.files.reads import ObservedReads, decode_reads
 from job_controller_agent.files.removal import remove_tree
@@ -87,5 +87,4 @@ def put_in_place(saved: Optional[Saved], try_folder: str) -> None:
 
 
 def last_log(tries: Sequence[str]) -> str:
-    logs = (f"{folder}/log" for folder in tries)
-    return next((log for log in logs if os.path.isfile(log) and os.path.getsize(log)), "")
+    return next(filter(has_content, (f"{folder}/log" for folder in tries)), "")

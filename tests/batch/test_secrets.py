@@ -62,17 +62,19 @@ def test_values_leave_with_a_job_that_is_refused_or_cancelled_in_the_queue(slurm
 
 
 @pytest.mark.slow
-def test_a_requeued_step_is_submitted_again_with_its_values(slurm, lab, workspace):
+def test_a_requeued_step_is_submitted_again_with_its_values(slurm, lab, workspace, monkeypatch):
+    # Other tests run beside this one, and some have the usual value in a command line.
+    monkeypatch.setenv("KEY", value := f"hush-{os.urandom(8).hex()}")
     bench = slurm()
     job = bench.submit_gated(after=f"{MEASURE} >> size", secrets=["KEY"])
-    assert copies(bench) == processes_with("hush-") == []
+    assert copies(bench) == processes_with(value) == []
     first = bench.slurm_id(job)
     lab.run(["scontrol", "requeue", first])
     bench.until(lambda: bench.job(job).state == "pending")
     bench.open_gate(job)
     assert "submitted again with its secrets" in bench.wait(job)
     assert bench.slurm_id(job) != first and not bench.job(job).details.get("retries")
-    assert (workspace / "size").read_text().split() == [str(len(MARKER))]
+    assert (workspace / "size").read_text().split() == [str(len(value))]
     assert copies(bench) == []
 
 

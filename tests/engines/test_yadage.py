@@ -6,7 +6,6 @@ from unittest import mock
 import glob2
 import jq
 import jsonpath_rw
-import pytest
 from packtivity import datamodel
 from runs.projects import EXAMPLES, stage, step, yadage
 
@@ -131,14 +130,6 @@ def test_a_thousand_nested_steps_unfold_with_their_own_folders(project):
     assert len({each.key for each in done}) == len({each.workdir for each in done}) == 1000
     assert [each.workdir for each in done[:3]] == ["row_332/cell_1", "row_332/cell_0", "row_332/sum"]
     assert done[-1].pretty_command.count("/sum/total.txt") == 334
-
-
-def test_a_query_is_read_as_by_the_librarys_own_parser():
-    for text in ("fit_2-b", "_", "where_to", "a.b"):
-        assert tuning._parse_path(text) == jsonpath_rw.parse(text)
-    for text in ("where", "2nd", "é"):
-        with pytest.raises(Exception, match=r"(?i)error"):
-            tuning._parse_path(text)
 
 
 def test_yadage_calls_each_stand_in_and_has_its_own_functions_back_afterwards(monkeypatch, tmp_path, project):

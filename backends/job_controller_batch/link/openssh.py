@@ -13,7 +13,7 @@ from job_controller_batch.link.children import Child, run_briefly
 from job_controller_batch.link.kerberos import Ticket
 from job_controller_batch.link.mytoken import Mytoken
 from job_controller_batch.link.shared_sessions import SharedSessions
-from job_controller_batch.link.standing_login import StandingLogin, socket_folder
+from job_controller_batch.link.standing_login import NO_EXTRAS, StandingLogin, socket_folder
 from job_controller_batch.link.target import Target
 from job_controller_batch.link.transport import (
     SESSION_COMMAND,
@@ -70,10 +70,7 @@ class OpenSsh:
             "BatchMode": "yes",
             "StrictHostKeyChecking": "yes",
             "UpdateHostKeys": "no",
-            "ClearAllForwardings": "yes",
-            "ForwardAgent": "no",
-            "ForwardX11": "no",
-            "RemoteCommand": "none",
+            **NO_EXTRAS,
             "RequestTTY": "no",
             "ControlPersist": "no",
             "LogLevel": "ERROR",

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from job_controller.backend import ControllerError, TransientError
@@ -106,19 +106,16 @@ class Session:
     ) -> None:
         self._send(calls.encode([self.private, calls.name_of(function), arguments, keywords]))
 
-    def answer(self, function: Callable[..., Result], seconds: float) -> Result:
+    def answer(self, function: Callable[..., Any], seconds: float) -> Any:
+        """The next one, if the function goes on answering."""
         host, (doing, _) = self._settings.machine, calls.OPERATIONS[function]
         kind, value = self._message(time.monotonic() + seconds, doing)
         if kind == "value":
-            return cast(Result, value)
+            return value
         text = calls.as_text(os.fsencode(value))
         if kind == "refusal":
             raise RemoteFailure(f"Cannot {doing} on {host}: {text}")
         raise remote_error(host, doing, text)
-
-    def next_answer(self, function: Callable[..., Iterator[Result]], seconds: float) -> Result:
-        """From a function that goes on answering."""
-        return cast(Result, self.answer(function, seconds))
 
     def nudge(self) -> None:
         """Send an empty line to a function that goes on running."""
@@ -221,7 +218,7 @@ class Sessions:
             try:
                 session.private = self.needs.private
                 session.request(function, *arguments, **keywords)
-                return session.answer(function, seconds + more_seconds)
+                return cast(Result, session.answer(function, seconds + more_seconds))
             except BaseException as error:
                 # An error that the agent has sent leaves the session in order.
                 is_usable = isinstance(error, ControllerError) and not isinstance(error, LinkDown)

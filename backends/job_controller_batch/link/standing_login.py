@@ -19,15 +19,13 @@ from job_controller_batch.link.transport import HostKeyRefused, LoginLapsed, Log
 
 _CROWDED_FOR = 30
 _SOCKET_PATH_LIMIT = 100
+NO_EXTRAS = {"ClearAllForwardings": "yes", "ForwardAgent": "no", "ForwardX11": "no", "RemoteCommand": "none"}
 _MASTER_OPTIONS = {
     "ControlMaster": "yes",
     "ControlPersist": "yes",
     "BatchMode": "no",
     "StrictHostKeyChecking": "ask",
-    "ClearAllForwardings": "yes",
-    "ForwardAgent": "no",
-    "ForwardX11": "no",
-    "RemoteCommand": "none",
+    **NO_EXTRAS,
     "ConnectTimeout": 60,
     # A new login needs a person, so this one sits out five minutes of silence.
     "ServerAliveInterval": 30,

@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from pydantic import ByteSize, ValidationError
+from pydantic import ValidationError
 
 from job_controller.backend import BackendSettings, ControllerError
 from job_controller.set_up import Discovery, NotThere, Suggestion
+from job_controller.toolkit import in_bytes
 from job_controller_agent.login.programs import run_command
 from job_controller_agent.login.site import describe_site
 from job_controller_agent.login.trial import scratch_folders
@@ -131,7 +132,7 @@ def _remote_root(folders: Sequence[tuple[str, int | None]], *, is_shared: bool) 
     for folder, room in folders:
         # In remote_root, "$" would start a variable.
         if folder.isprintable() and "$" not in folder and not NOT_IN_ROOT.search(folder):
-            free = "" if room is None else f", {ByteSize(room).human_readable(separator=' ')} free"
+            free = "" if room is None else f", {in_bytes(room)} free"
             comment = f"Scratch space{free}." + (" The compute nodes must see it too." if is_shared else "")
             return Suggestion("remote_root", posixpath.join(folder, "job-controller"), comment)
     other = "a folder that the compute nodes see too" if is_shared else "another folder"

@@ -5,9 +5,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from pydantic import ByteSize
-
 from job_controller.backend import ControllerError
+from job_controller.toolkit import in_bytes
 from job_controller_agent.login.trial import (
     WRITTEN_MEBIBYTES,
     make_trial_folder,
@@ -41,14 +40,12 @@ class TrialFolder:
         took = f"{place.root} took a file of {WRITTEN_MEBIBYTES} MiB"
         if free is None:
             return f"{took}. df does not say how much room it has."
-        room = ByteSize(free)
-        words = f"{room.human_readable(separator=' ')} free"
-        if room < LEAST_ROOM:
+        if free < LEAST_ROOM:
             raise ControllerError(
-                f"{place.root} on {host} has only {words}, too little for most images. "
+                f"{place.root} on {host} has only {in_bytes(free)} free, too little for most images. "
                 "Make room, perhaps with `job-controller gc`, or choose another remote_root."
             )
-        return f"{took}, and its disk has {words}."
+        return f"{took}, and its disk has {in_bytes(free)} free."
 
     def exchange_files(self) -> str:
         rsync = Rsync(self._cluster.link, self._cluster.settings, lambda _: self._rsync)

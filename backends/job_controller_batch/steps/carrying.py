@@ -12,9 +12,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from pydantic import ByteSize
-
 from job_controller.backend import BackendContext, ControllerError, Event, Report, TransientError
+from job_controller.toolkit import in_bytes
 from job_controller_agent.login.cargo import (
     SECRETS_ARCHIVE,
     Parcel,
@@ -125,10 +124,6 @@ class Carrying:
         cure = f" To carry less, name the files that the step reads in {scheduler.field_prefix}inputs."
         is_worth_it = not step.request.inputs and carried["the workspace"].size > 10 << 20
         return f"{scheduler.name} carries to the node: {parts}.{cure if is_worth_it else ''}"
-
-
-def in_bytes(size: int) -> str:
-    return ByteSize(size).human_readable(separator=" ")
 
 
 def unpack(cluster: Cluster, retrievals: Sequence[Retrieval]) -> None:

@@ -143,7 +143,7 @@ class SignalWatch:
             session.request(watch_signals, layout.signals)
             is_first = True
             while self._is_wanted():
-                names = session.next_answer(watch_signals, self._cluster.settings.link_timeout + _HEARTBEAT)
+                names = session.answer(watch_signals, self._cluster.settings.link_timeout + _HEARTBEAT)
                 self._session, self._failure = session, None
                 for name in names:
                     take_in(self.known, name)

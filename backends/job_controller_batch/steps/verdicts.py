@@ -6,13 +6,12 @@ from datetime import timedelta
 
 from job_controller.backend import CANCELLED, Event, Job, JobProgress, Report, State
 from job_controller.staging import Published, describe_clashes, matches, show_some
-from job_controller.toolkit import describe_exit
+from job_controller.toolkit import describe_exit, in_bytes
 from job_controller_batch.progress import EndedProgress
 from job_controller_batch.scheduler import Cause, Scheduler
 from job_controller_batch.settings import BatchSettings
 from job_controller_batch.staging.receipts import Receipt
 from job_controller_batch.staging.retrieval import Retrieval
-from job_controller_batch.steps.carrying import in_bytes
 from job_controller_batch.steps.retries import FailedTry
 
 CLASHES_SHOWN = 50

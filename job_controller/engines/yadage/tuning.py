@@ -6,7 +6,6 @@ pyproject.toml allows only the releases of Yadage and packtivity that the tests 
 
 import math
 import os
-import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -95,19 +94,10 @@ def _checked_input(*arguments: Any) -> Any:
     return parameters, inputs
 
 
-_parse_with_grammar = jsonpath_rw.parse
-
-
-def _parse_path(text: str) -> Any:
-    """Most are one name. The parser would build its tables anew for each."""
-    is_name = re.fullmatch(r"[A-Za-z_][\w-]*", text, re.ASCII) and text != "where"
-    return jsonpath_rw.Fields(text) if is_name else _parse_with_grammar(text)
-
-
 _STAND_INS = (
     # Yadage compiles the same few expressions at each use, for 3 to 10 ms each time.
     (jq, "jq", lru_cache(1024)(jq.jq)),
-    (jsonpath_rw, "parse", lru_cache(1024)(_parse_path)),
+    (jsonpath_rw, "parse", lru_cache(1024)(jsonpath_rw.parse)),
     (datamodel, "create", _Data),
     (glob2, "glob", _sorted_glob),
     (publisher_handlers, "os", SimpleNamespace(path=SimpleNamespace(**vars(os.path) | {"exists": _exists}))),

@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from job_controller.backend import TransientError
 from job_controller.toolkit import os_errors_as
+from job_controller_agent.files.disks import write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -69,9 +70,7 @@ class Roster:
         self._store({token: each for token, each in self.by_token.items() if token not in tokens})
 
     def _store(self, by_token: dict[str, Order]) -> None:
-        draft = self._path.with_suffix(".part")
         with os_errors_as(f"Cannot write {self._path}", "Check its disk.", TransientError):
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(_File(allocations=list(by_token.values())).model_dump_json())
-            draft.replace(self._path)
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(str(self._path), _File(allocations=list(by_token.values())).model_dump_json())
         self.by_token = by_token
