@@ -74,7 +74,7 @@ class BatchBackend(
         submit_once = SubmitOnce(self._cluster, context)
         self._allocations = AllocationPool(self._cluster, context, self._tracker, submit_once, disk_space)
         self._submitter = Submitter(
-            self._cluster, settings, self._cache, context, submit_once, self._allocations, disk_space
+            self._cluster, self._cache, context, submit_once, self._allocations, disk_space
         )
         self._collector = Collector(self._cluster, context)
         self._releaser = Releaser(self._cluster, context, disk_space)

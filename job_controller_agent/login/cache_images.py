@@ -41,10 +41,10 @@ def find_image(
     if name.startswith("tag-"):
         record = first_line(tag)
         entry = record.rpartition(" ")[0]
-        if not re.fullmatch(r"(image|built)-[\w-]+", entry):
+        may_age = outdated in ("unknown", record)
+        is_named = re.fullmatch(r"(image|built)-[\w-]+", entry)
+        if not is_named or (may_age and lifetime is not None and _age(root, tag) >= lifetime):
             entry = ""
-        elif lifetime is not None and outdated in ("unknown", record):
-            entry = entry if abs(now_in(root) - os.stat(tag).st_mtime) < lifetime else ""
     folder = f"{root}/entries/{entry}"
     if not (entry and refer(folder, "workdir", jobs) and is_whole(folder)):
         return MissingImage(entry if entry.startswith("image-") else name, record)
@@ -69,3 +69,7 @@ def is_whole(folder: str) -> bool:
     with suppress(OSError):
         return stamp_of(folder) == first_line(f"{folder}/stamp")
     return False
+
+
+def _age(root: str, path: str) -> float:
+    return abs(now_in(root) - os.stat(path).st_mtime)

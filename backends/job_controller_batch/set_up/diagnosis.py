@@ -140,11 +140,8 @@ def _check_programs(cluster: Cluster, programs: dict[str, str]) -> Generator[Fin
 
 
 def _dry_run(cluster: Cluster) -> Finding:
-    options, client, scheduler = (
-        default_options(cluster.settings, "doctor"),
-        cluster.client,
-        cluster.scheduler,
-    )
+    client, scheduler = cluster.client, cluster.scheduler
+    options = default_options(cluster.settings, "doctor")
     check, command = scheduler.queue_word, scheduler.dry_run(options)
     lack = f"{scheduler.submit_program} allows no dry run, so the job will tell"
     if command is None:

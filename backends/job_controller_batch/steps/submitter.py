@@ -49,12 +49,15 @@ class _Batch(NamedTuple):
 @dataclass
 class Submitter:
     _cluster: Cluster
-    _settings: BatchSettings
     _cache: Cache
     _context: BackendContext
     _submit_once: SubmitOnce
     _allocations: AllocationPool
     _disk_space: DiskSpace
+
+    @property
+    def _settings(self) -> BatchSettings:
+        return self._cluster.settings
 
     def submit(self, mirror: Mirror, jobs: Sequence[Job]) -> Iterator[Report]:
         """It records only what must be on disk before its next action, or be seen during a long upload."""
