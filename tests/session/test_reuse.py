@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 
 import pytest
-from runs.projects import IMAGE, until_exists
+from runs.projects import IMAGE, until_exists, wait_for
 
 from job_controller import ControllerError, Session
 from job_controller.core.homes import Home
@@ -77,20 +77,34 @@ def test_a_rerun_does_not_find_its_old_files(project, prefix, glob):
     assert split_and_join([7, 8]) == (2, ["7", "8"])
 
 
-def test_files_that_the_script_writes_between_steps_stay_its_own(project):
+@pytest.mark.parametrize("overlaps", [False, True], ids=["between steps", "while steps run"])
+def test_files_that_the_script_writes_stay_its_own(project, overlaps):
+    go, awaited = project.root / "go", ["finished", "running"] if overlaps else ["finished"]
+
     def sweep(texts):
         with Session(project.workspace, config=project.config) as session:
             before, steps = len(session.steps()), []
+            if overlaps:
+                go.unlink(missing_ok=True)
+            else:
+                go.touch()
             for n, text in enumerate(texts):
                 (project.workspace / f"in{n}").write_text(text)
-                steps.append(session.submit(f"cat in{n} >> out{n}", image=IMAGE, reuse=True))
+                command = f"{until_exists(go)}; cat in{n} >> out{n}"
+                steps.append(session.submit(command, image=IMAGE, reuse=True))
+                # Not with `wait`, which would book the step's changes before the script writes again.
+                wait_for(lambda: steps[-1].status in awaited, "the step")
+            go.touch()
             session.wait(steps)
             session.submit("cat out? > all", image=IMAGE, reuse=True).wait()
-            return len(session.steps()) - before, project.result("all")
+            assert [(project.workspace / f"in{n}").read_text() for n in range(len(texts))] == list(texts)
+            assert project.result("all") == texts
+            return len(session.steps()) - before
 
-    assert sweep("abc") == (4, "abc")
-    assert sweep("abc") == (0, "abc")
-    assert sweep("xbcd")[1] == "xbcd"
+    submitted = [sweep(texts) for texts in ("abc", "abc", "ayc", "xycd")]
+    assert not list(project.workspace.glob(".job-controller/set-aside/*/in?"))
+    if not overlaps:  # a local step is credited with all that is opened while it runs
+        assert submitted == [4, 0, 2, 3]
 
 
 def test_a_step_of_the_first_release_runs_again_without_its_old_results(project):
