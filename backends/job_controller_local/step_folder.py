@@ -16,6 +16,7 @@ from job_controller.backend import JobProgress
 from job_controller.staging import Observation
 from job_controller_agent.files import receipts, records
 from job_controller_agent.files.disks import read_file, write_whole
+from job_controller_agent.files.removal import remove_tree
 
 PACKAGE = Path(__file__).parent
 AGENT_PATH = Path(job_controller_agent.__file__).parents[1]
@@ -49,6 +50,7 @@ class StepFolder:
         self, command: str, variables: Mapping[str, str], files: Mapping[str, bytes], umask: int | None = None
     ) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove_tree(str(self.input))  # a start that was cut off may have left a draft among the secrets
         self.secrets.mkdir(parents=True, exist_ok=True)
         self.scratch.mkdir(exist_ok=True)
         shutil.copyfile(PACKAGE / "scripts/step.sh", self.input / "step.sh")

@@ -229,6 +229,14 @@ def test_a_supervisor_refuses_a_second_or_cancelled_start(tmp_path, cancel_first
     assert log.read_text() == output
 
 
+def test_a_start_that_was_cut_off_leaves_no_draft_among_the_secrets(tmp_path):
+    folder = StepFolder(tmp_path / "step")
+    folder.write_input("true", {}, {"key": b"1"})
+    (folder.secrets / "draft-0").write_bytes(b"1")
+    folder.write_input("true", {}, {"key": b"2"})
+    assert {path.name: path.read_bytes() for path in folder.secrets.iterdir()} == {"key": b"2"}
+
+
 def test_auto_never_falls_back_to_the_host_and_says_what_failed(local, programs, monkeypatch):
     harness = local(runtime="auto")
     job = harness.ended(harness.submit(": > ran"))
