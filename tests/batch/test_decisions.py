@@ -223,6 +223,14 @@ def test_the_cause_of_a_failure(receipt, state, words):
 
 
 @pytest.mark.parametrize(
+    ("status", "words"), [(9, "signal 9 (SIGKILL))"), (40, "signal 40)"), (7 << 8, "exit code 7)")]
+)
+def test_a_job_without_a_receipt_is_told_by_its_wait_status(status, words):
+    progress = Slurm.progress(end_state="FAILED", end_status=status)
+    assert words in cause_of_failure(Receipt(salvaged=True), progress, Slurm())
+
+
+@pytest.mark.parametrize(
     ("state", "progress", "expected"),
     [
         (State.FINISHED, {"token": "t"}, "trash"),

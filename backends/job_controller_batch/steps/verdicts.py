@@ -1,6 +1,7 @@
 """Gives an ended step its verdict, the cause of its failure, and the notes for its log. No I/O."""
 
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
@@ -138,8 +139,9 @@ def _schedulers_verdict(
 
 
 def _wait_status(status: int) -> str:
-    if status & 0x7F:
-        return f", killed by signal {status & 0x7F}"
+    if number := status & 0x7F:
+        name = next((f" ({each.name})" for each in signal.Signals if each == number), "")
+        return f", killed by signal {number}{name}"
     return f", exit code {status >> 8}" if status else ""
 
 
