@@ -158,7 +158,9 @@ def describe_resume(
         surroundings = Surroundings(config, lambda name: detached(name) if name in local else None)
         if isinstance(analysis.workflow, SelfResumingWorkflow):
             outdated = outdated_steps(jobs.values(), run, analysis, home, surroundings)
-            announce_reasons(analysis, workspace.path, options, outdated, progress.say)
+            announce_reasons(
+                analysis.workflow, analysis.parameters, workspace.path, options, outdated, progress.say
+            )
             has_folders = any(needs.options.get("cluster_folders") for needs in analysis.workflow.needs)
             progress.say(_ONLY_LISTED if has_folders else _LAST_LINE)
             return

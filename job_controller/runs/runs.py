@@ -190,7 +190,14 @@ class Run:
         outdated = outdated_steps(jobs, run, self.analysis, home, self._surroundings)
         if self._resume:
             preparation.announce_parameters(self.facts, self.analysis, self._progress.say)
-            announce_reasons(self.analysis, self.workspace.path, self._resume, outdated, self._progress.say)
+            announce_reasons(
+                workflow,
+                self.analysis.parameters,
+                self.workspace.path,
+                self._resume,
+                outdated,
+                self._progress.say,
+            )
             update_inputs(self.analysis.inputs, run.inputs, self.workspace, self._progress.warn)
             self._record.update(self.facts.brought_up_to(self.analysis))
         rerun = self._resume.rerun if self._resume else ()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from job_controller.config.yaml_models import Warn
 from job_controller.core.controller import Controller
@@ -67,15 +68,19 @@ def outdated_steps(
 
 
 def announce_reasons(
-    analysis: Analysis, workspace: Path, options: RerunOptions, outdated: Mapping[str, str], say: Warn
+    workflow: SelfResumingWorkflow,
+    parameters: Mapping[str, Any],
+    workspace: Path,
+    options: RerunOptions,
+    outdated: Mapping[str, str],
+    say: Callable[[str], None],
 ) -> None:
-    assert isinstance(analysis.workflow, SelfResumingWorkflow)
     if options.keep:
         raise ControllerError(
             "--keep does not work with this type of workflow, whose engine decides what is up to date. "
             "Leave it out. With Snakemake, `snakemake --touch` in the workspace marks results as up to date."
         )
-    reasons = {**outdated, **analysis.workflow.reasons_to_run(analysis.parameters, workspace, options.rerun)}
+    reasons = {**outdated, **workflow.reasons_to_run(parameters, workspace, options.rerun)}
     for name, reason in reasons.items():
         say(f"{name} is not up to date: {reason}")
     if not reasons:
@@ -110,7 +115,7 @@ class EngineExecutor:
 
     controller: Controller
     workflow: SelfResumingWorkflow
-    say: Warn
+    say: Callable[[str], None]
     run: RunFacts
     rerun: Sequence[str]
     """The names that the user has given."""
