@@ -15,6 +15,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from job_controller.set_up import Suggestion
+from job_controller_agent.files.wording import first_few
 from job_controller_batch.backend import BatchBackend
 from job_controller_batch.listings import TASKS, read_rows
 from job_controller_batch.needs import Needs, Rule, like, mebibytes, seconds
@@ -453,9 +454,8 @@ def _seconds(time_limit: str, otherwise: float) -> float:
     return seconds(time_limit) if re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", time_limit, re.ASCII) else otherwise
 
 
-def _listed(names: Sequence[str], most: int = 12) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+def _listed(names: Sequence[str]) -> str:
+    return first_few(list(dict.fromkeys(names)), 12)
 
 
 class SlurmSettings(SlurmNeeds, BatchSettings):

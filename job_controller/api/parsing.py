@@ -16,6 +16,7 @@ from job_controller.config.step_options import third_party_options
 from job_controller.core.admission import no_image
 from job_controller.core.jobs import JobSpec
 from job_controller.errors import ControllerError, Forbidden
+from job_controller_agent.files.wording import first_few
 
 SIZE_LIMIT = 16 * 1024 * 1024
 NESTING_LIMIT = 32
@@ -43,7 +44,7 @@ def parse_job(body: bytes, config: Config, review: Review) -> tuple[JobSpec, lis
     warnings = list(review(spec))
     spec = _within_allowances(spec, config)
     if unknown := [repr(name[:100]) for name in data if name not in JobRequest.model_fields]:
-        warnings.insert(0, f"Unknown fields of the request are ignored: {_some(unknown, ', ')}.")
+        warnings.insert(0, f"Unknown fields of the request are ignored: {first_few(unknown, _SHOWN)}.")
     return spec, warnings
 
 
@@ -105,8 +106,4 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors(include_input=False):
         field = ".".join(str(part)[:100] for part in problem["loc"])
         problems.append(f"{field}: {problem['msg'].removeprefix('Value error, ')}")
-    return f"{_some(problems, '; ')}."
-
-
-def _some(items: Sequence[str], separator: str) -> str:
-    return separator.join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if items[_SHOWN:] else "")
+    return f"{first_few(problems, _SHOWN, separator='; ')}."

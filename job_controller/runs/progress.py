@@ -24,6 +24,7 @@ from job_controller.runs.reuse.names import is_litter
 from job_controller.watching.wording import counted, size
 from job_controller.workspace.paths import ancestors, show
 from job_controller.workspace.scan import Entry
+from job_controller_agent.files.wording import first_few
 
 COLOURS = {"queued": "yellow", "running": "cyan", "finished": "green", "failed": "red", "stopped": "red"}
 _NUMBER = re.compile(r"[\d.]+(?: ?[kKMGT]?i?B)?")
@@ -171,8 +172,7 @@ def _main_reasons(jobs: list[Job]) -> list[str]:
 def show_at_home(paths: Sequence[bytes]) -> str:
     """Those that matter most come first."""
     ordered = sorted(paths, key=lambda path: (is_litter(os.fsdecode(path)), path[:-1].count(b"/"), path))
-    more = f" and {len(ordered) - _NAMED} more" if len(ordered) > _NAMED else ""
-    return ", ".join(map(show, ordered[:_NAMED])) + more
+    return first_few(ordered, _NAMED, show)
 
 
 class UploadNotice:

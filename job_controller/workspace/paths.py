@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from job_controller_agent.files.globs import matches as matches
+from job_controller_agent.files.wording import first_few
 
 BOOKKEEPING = b".job-controller"
 """The one name in a workspace that is the controller's."""
@@ -59,6 +60,4 @@ def show(path: bytes) -> str:
 
 
 def show_some(paths: Iterable[bytes], limit: int = 10) -> str:
-    listed = sorted(paths)
-    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(map(show, listed[:limit])) + more
+    return first_few(sorted(paths), limit, show)

@@ -10,6 +10,7 @@ from job_controller_agent.files.hashing import checksum
 from job_controller_agent.files.receipts import version_of
 from job_controller_agent.files.removal import OPEN_FOLDER
 from job_controller_agent.files.walking import walk
+from job_controller_agent.files.wording import first_few
 from job_controller_agent.node.side_by_side import side_by_side
 
 Listing = Dict[bytes, bytes]
@@ -68,8 +69,7 @@ def time_of(version: bytes, which: int) -> int:
 
 def shown(paths: Collection[bytes]) -> str:
     """For a message."""
-    names = sorted(os.fsdecode(path[2:]) for path in paths)
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return first_few(sorted(os.fsdecode(path[2:]) for path in paths), 5)
 
 
 def with_folders_above(paths: Iterable[bytes], top: bytes = b".") -> List[bytes]:
