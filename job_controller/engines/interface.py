@@ -196,7 +196,9 @@ class SelfResumingWorkflow(Workflow):
     """Set before `check`: the config, and the name from --backend."""
 
     @abstractmethod
-    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
+    def take_over(
+        self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Callable[[str], None]
+    ) -> None:
         """Called before `start`, with the workspace's jobs, oldest first, and the patterns of --rerun."""
 
     @abstractmethod

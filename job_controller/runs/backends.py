@@ -10,7 +10,6 @@ from pathlib import Path
 from job_controller.backend import Backend
 from job_controller.conda import BUILDS_AT_ONCE, environment_key, environments_of
 from job_controller.config.file import Config, parse_config
-from job_controller.config.yaml_models import Warn
 from job_controller.config.yaml_reader import spelled_like
 from job_controller.core import admission
 from job_controller.core.backoff import Backoff
@@ -46,7 +45,9 @@ def check_backend(backend: Backend) -> None:
         backend.check()
 
 
-def build_environments(needs: Iterable[Needs], backend_of: Callable[[Needs], Backend], say: Warn) -> None:
+def build_environments(
+    needs: Iterable[Needs], backend_of: Callable[[Needs], Backend], say: Callable[[str], None]
+) -> None:
     """So that one which cannot be built stops a run before its first job."""
     say, distinct = cache(say), dict[tuple[str, ...], tuple[JobSpec, Needs]]()
     for each in needs:

@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -155,7 +155,7 @@ def run_to_resume(record: Record, workspace: Workspace, analysis: Analysis, stat
     return run
 
 
-def announce_parameters(run: RunFacts, analysis: Analysis, say: Warn) -> None:
+def announce_parameters(run: RunFacts, analysis: Analysis, say: Callable[[str], None]) -> None:
     changed = run.changed_parameters(analysis)
     for name, (then, now) in changed.items():
         say(f"The parameter {name} has changed from {then} to {now}.")

@@ -17,7 +17,6 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from job_controller.config.file import Config
-from job_controller.config.yaml_models import Warn
 from job_controller.core.jobs import Job
 from job_controller.engines.interface import Bring, Engine, StopJobs, WorkflowStep
 from job_controller.engines.snakemake import OWN_FOLDER
@@ -145,7 +144,9 @@ def describe_errors(errors: Sequence[str], exit_code: int) -> str:
 
 
 class SnakemakeEngine(Engine):
-    def __init__(self, call: SnakemakeCall, workspace: Path, stop: StopJobs, say: Warn) -> None:
+    def __init__(
+        self, call: SnakemakeCall, workspace: Path, stop: StopJobs, say: Callable[[str], None]
+    ) -> None:
         self._call, self._workspace = call, workspace
         self._stop, self._say = stop, say
         self._process: SnakemakeProcess | None = None

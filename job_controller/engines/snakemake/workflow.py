@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -165,7 +165,9 @@ class SnakemakeWorkflow(SelfResumingWorkflow):
     ) -> Mapping[str, str]:
         return self._plan_for(replace(self._call_with(parameters), rerun=tuple(rerun)), workspace).reasons
 
-    def take_over(self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Warn) -> None:
+    def take_over(
+        self, jobs: Sequence[Job], rerun: Sequence[str], stop: StopJobs, say: Callable[[str], None]
+    ) -> None:
         self._call = replace(self._call, rerun=rerun, earlier=[EarlierJob.of(job) for job in jobs])
         self._stop, self._say = stop, say
 
