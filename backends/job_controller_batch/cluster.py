@@ -86,6 +86,7 @@ class Cluster:
         job = self.scheduler.node_job
         head = f"#!/usr/bin/env bash\n# For the agent {self.agent.name}\n"
         head += f"_module={module} _scheduler={job.__module__} _job_variables=({' '.join(job.VARIABLES)})\n"
+        head += f"_restart_variable={self.scheduler.variables.restart_count}\n"
         return head.encode() + shell_files.joined("environment.sh", "profile.sh", "python.sh", "boot.sh")
 
     def upload_mytoken(self) -> list[str]:

@@ -270,7 +270,7 @@ def token_in(job_name: str) -> str:
 
 
 class Variables(NamedTuple):
-    """Which variables its commands must not get. All but `job_id` are POSIX expressions for whole names."""
+    """`job_id` and `restart_count` are names. The others are POSIX expressions for names to drop or keep."""
 
     harmful: str
     """Not even `setup` may set these."""
@@ -280,6 +280,8 @@ class Variables(NamedTuple):
     of_login_scripts: str = "-"
     """These are dropped before `setup`, except the `needed`."""
     needed: str = "-"
+    restart_count: str = ""
+    """Set, and above 0, in a job that the scheduler starts again."""
 
 
 class Scheduler(ABC):

@@ -136,6 +136,19 @@ def test_a_job_requeued_as_it_ends_does_not_hold_a_node(slurm, lab, workspace):
     assert not bench.job(slow).state.is_final
 
 
+@pytest.mark.slow
+def test_a_job_requeued_after_its_files_were_removed_does_not_wait_for_them(slurm, lab, workspace):
+    """Newer releases make the folder of a job's output anew, and start the job."""
+    bench = slurm(poll_interval=600, sync_timeout=600)
+    job = bench.submit("echo ran >> result")
+    bench.until(lambda: bench.job(job).released)
+    slurm_id = bench.slurm_id(job)
+    bench.controller.close()
+    bench.until(lambda: lab.run(["scontrol", "requeue", slurm_id], check=False).returncode == 0)
+    bench.until(lambda: not lab.run(["squeue", "-h", "-j", slurm_id]).stdout, "the job to leave the queue")
+    assert (workspace / "result").read_text() == "ran\n"
+
+
 def test_a_job_requeued_after_its_step_has_ended_is_taken_out_of_the_queue(slurm, lab):
     bench = slurm()
     requeue = '"$REAL" "$@"; scontrol requeuehold "$SLURM_JOB_ID"; sleep 60'

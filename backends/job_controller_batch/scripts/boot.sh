@@ -1,9 +1,10 @@
 # shellcheck shell=bash
 # The batch script of every job, after environment.sh, profile.sh and python.sh. It runs `setup`, and becomes the agent.
 # Its arguments are a folder that holds `spec` and the agent, and the seconds to wait for them.
-# shellcheck disable=SC2154 # cluster.py puts _module, _scheduler and _job_variables in front
+# shellcheck disable=SC2154 # cluster.py puts _module, _scheduler, _job_variables and _restart_variable in front
 
 LOGIN_SHELL_SECONDS=60
+RESTART_SECONDS=10
 
 # read_spec FILE: it has KEY=VALUE records that end in NUL, and is whole if the last is "end=".
 read_spec() {
@@ -17,6 +18,8 @@ read_spec() {
 }
 
 start_job() {
+  # On a restart its files are old, or were removed as its steps ended. Waiting long would only hold the node.
+  [[ ! $_restart_variable || ${!_restart_variable:-0} == 0 ]] || set -- "$1" $(($2 < RESTART_SECONDS ? $2 : RESTART_SECONDS))
   # Global, since a trap needs them too.
   declare -gA _spec=()
   _arguments=("$@") _agent=$1/agent.py _facts=() _profile_problem=''
