@@ -62,7 +62,8 @@ def test_a_job_that_starts_again_after_its_results_were_carried_gives_those_of_o
     twice = """exec "$REAL" "$@" -append 'on_exit_remove = NumShadowStarts > 1' """
     late = """while [[ $* == *-x[pO]f*results.tar* && $(condor_q -af ClusterId) ]]; do sleep 0.2; done
         exec "$REAL" "$@" """
-    with lab.shim("condor_submit", twice), lab.shim("tar", late):
+    # A look at the queue between the two starts would have the job removed, as it is not needed any more.
+    with lab.shim("condor_submit", twice), lab.shim("tar", late), lab.shim("condor_rm", "true"):
         assert pool.run("echo once >> runs; echo said").count("said\n") == 1
     assert (workspace / "runs").read_text() == "once\n"
     assert pool.history("NumShadowStarts") == [["2"]]
